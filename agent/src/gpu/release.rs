@@ -1,0 +1,55 @@
+//! Waits for VRAM to come back. A dead process's memory can stay in use for a while after it.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Card;
+use crate::clock::wait_until;
+use crate::layout::{RunDir, read_json, write_json};
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+const TOLERANCE_MIB: u64 = 64;
+const FILE: &str = "vram-before.json";
+
+#[derive(Serialize, Deserialize)]
+struct Before {
+    uuid: String,
+    pids: Vec<u32>,
+    residue_mib: u64,
+}
+
+/// The memory in use that belongs to no process that is someone else's.
+fn residue(card: &Card, earlier: &[u32]) -> Option<u64> {
+    let clients = super::clients(card).unwrap_or_default();
+    let others = clients.iter().filter(|client| earlier.contains(&client.pid) || super::is_visible(client.pid));
+    Some(super::used_mib(card)?.saturating_sub(others.filter_map(|client| client.used_mib).sum()))
+}
+
+/// Notes how the cards stand before a process starts, where finalize can find it too.
+pub fn note<'a>(run: &RunDir, uuids: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut cards = Vec::new();
+    for uuid in uuids {
+        let card = super::card(uuid)?;
+        let pids: Vec<u32> = super::clients(&card).unwrap_or_default().iter().map(|client| client.pid).collect();
+        cards.extend(residue(&card, &pids).map(|residue_mib| Before { uuid: uuid.clone(), pids, residue_mib }));
+    }
+    if cards.is_empty() { Ok(()) } else { write_json(&run.file(FILE), &cards) }
+}
+
+/// Waits until the cards stand as noted, once the run's processes have gone. Gives the MiB that did not come back.
+pub fn wait(run: &RunDir) -> Option<u64> {
+    let noted: Vec<Before> = read_json(&run.file(FILE)).ok()?;
+    let cards: Vec<(Card, &Before)> =
+        noted.iter().filter_map(|before| Some((super::card(&before.uuid).ok()?, before))).collect();
+    let excess = |(card, before): &(Card, &Before)| residue(card, &before.pids)?.checked_sub(before.residue_mib);
+    let mut leaked = 0;
+    let returned = wait_until(PATIENCE, || {
+        leaked = cards.iter().filter_map(excess).filter(|&mib| mib > TOLERANCE_MIB).sum();
+        leaked == 0
+    });
+    let _ = fs::remove_file(run.file(FILE));
+    (!returned).then_some(leaked)
+}

@@ -1,0 +1,284 @@
+//! Reads memory at 100 Hz, journals each interval's highest with the slower figures, and notices disturbances.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use valctl_proto::Metrics;
+use valctl_proto::event::{Event, GpuSample};
+
+use super::{Card, Client};
+use crate::holders;
+use crate::journal::Journal;
+use crate::tree::{self, ProcessId};
+
+const TICK: Duration = Duration::from_millis(10);
+const INTERVAL_US: u64 = 200_000;
+/// A longer gap between two ticks means that the host slept or was frozen.
+const GAP_US: u64 = 3_000_000;
+const HEAT: ThrottleReasons = ThrottleReasons::SW_THERMAL_SLOWDOWN.union(ThrottleReasons::HW_THERMAL_SLOWDOWN);
+
+/// Answers "what was the highest since then". It keeps only readings that no later one has matched, so it never
+/// holds more entries than the cards have MiB.
+#[derive(Default)]
+struct Peaks(VecDeque<(u64, u64)>);
+
+impl Peaks {
+    fn add(&mut self, t_us: u64, mib: u64) {
+        while self.0.back().is_some_and(|&(_, earlier)| earlier <= mib) {
+            self.0.pop_back();
+        }
+        self.0.push_back((t_us, mib));
+    }
+
+    /// A span shorter than a tick gets the latest reading.
+    fn since(&self, t_us: u64) -> Option<u64> {
+        self.0.get(self.0.partition_point(|&(at, _)| at < t_us)).or(self.0.back()).map(|&(_, mib)| mib)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum Owner {
+    Ours,
+    Desktop,
+    Foreign(String),
+    Unknown,
+}
+
+struct Watched {
+    card: Card,
+    device: u32,
+    used_mib: Option<u64>,
+    /// Absent while NVML refuses the list.
+    clients: Option<Vec<Client>>,
+    interval: GpuSample,
+    hot: bool,
+}
+
+/// The step or variant being measured.
+#[derive(Default)]
+struct Focus {
+    devices: Vec<u32>,
+    /// The shim, or the processes of a server that was already running.
+    roots: Vec<ProcessId>,
+    /// Holders that were there at the start and were allowed to stay.
+    residents: Vec<u32>,
+    owners: HashMap<u32, Owner>,
+    card: Peaks,
+    own: Peaks,
+    /// Our processes have shown in NVML's list, so its pids are this machine's.
+    pids_map: bool,
+    unattributed: bool,
+}
+
+struct Inner {
+    journal: Journal,
+    cards: Vec<Watched>,
+    focus: Focus,
+    disturbances: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub struct Sampler(Arc<Mutex<Inner>>);
+
+impl Sampler {
+    pub fn start(gpus: &BTreeMap<u32, String>, journal: Journal) -> Result<Self> {
+        let watch = |(&device, uuid): (&u32, &String)| {
+            let card = super::card(uuid)?;
+            Ok(Watched { card, device, used_mib: None, clients: None, interval: GpuSample::default(), hot: false })
+        };
+        let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
+        let inner = Inner { journal: journal.clone(), cards, focus: Focus::default(), disturbances: BTreeSet::new() };
+        let sampler = Sampler(Arc::new(Mutex::new(inner)));
+        let (ticking, tick) = (sampler.clone(), if gpus.is_empty() { 20 * TICK } else { TICK });
+        std::thread::spawn(move || ticking.tick_forever(&journal, tick));
+        Ok(sampler)
+    }
+
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().expect("the sampler does not panic")
+    }
+
+    fn tick_forever(&self, journal: &Journal, tick: Duration) {
+        let (mut due, mut last_us, mut flushed_us) = (Instant::now(), journal.clock.now_us(), 0);
+        loop {
+            let now_us = journal.clock.now_us();
+            if now_us - last_us > GAP_US {
+                let cause = format!("the host slept or stalled for {:.0} s", crate::clock::seconds(now_us - last_us));
+                journal.push(Event::Disturbed { cause: cause.clone(), from_us: last_us });
+                journal.push(Event::Undisturbed { cause });
+            }
+            last_us = now_us;
+            let flush = now_us - flushed_us >= INTERVAL_US;
+            self.inner().read(flush);
+            if flush {
+                self.inner().flush();
+                flushed_us = now_us;
+            }
+            due = (due + tick).max(Instant::now());
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    /// Starts measuring a step or variant on these devices, or with none, stops.
+    pub fn focus(&self, devices: &[u32]) {
+        let mut inner = self.inner();
+        inner.focus = Focus::default();
+        inner.read(true);
+        inner.flush();
+        let residents =
+            inner.cards.iter().flat_map(|card| card.clients.iter().flatten()).map(|client| client.pid).collect();
+        inner.focus = Focus { devices: devices.to_vec(), residents, ..Focus::default() };
+    }
+
+    /// Counts these processes, and all below them, as ours.
+    pub fn adopt(&self, roots: Vec<ProcessId>) {
+        let focus = &mut self.inner().focus;
+        focus.roots = roots;
+        focus.owners.clear();
+    }
+
+    pub fn read_now(&self) {
+        self.inner().read(false);
+    }
+
+    pub fn peak_since(&self, t_us: u64) -> Option<f64> {
+        self.inner().focus.card.since(t_us).map(|mib| mib as f64)
+    }
+
+    /// The peaks of the whole focus, and whether some of its memory could not be attributed.
+    pub fn totals(&self) -> (Metrics, bool) {
+        let mut inner = self.inner();
+        inner.read(true);
+        let Focus { card, own, pids_map, unattributed, .. } = &inner.focus;
+        let unattributed = *unattributed && !pids_map;
+        let peaks = [("vram_peak_mib", card.since(0)), ("vram_own_peak_mib", own.since(0).filter(|_| !unattributed))];
+        (peaks.into_iter().filter_map(|(name, mib)| Some((name.to_owned(), mib? as f64))).collect(), unattributed)
+    }
+}
+
+impl Focus {
+    fn owner(&mut self, client: &Client) -> Owner {
+        let Client { pid, .. } = *client;
+        if let Some(known) = self.owners.get(&pid).filter(|owner| !matches!(owner, Owner::Desktop | Owner::Unknown)) {
+            return known.clone();
+        }
+        let process = tree::stat(pid).filter(|_| super::is_visible(pid)).map(|stat| stat.comm);
+        let owner = match &process {
+            Some(_) if self.roots.iter().any(|&root| tree::descends_from(pid, root)) => Owner::Ours,
+            _ if self.residents.contains(&pid) || holders::is_desktop(client, process.as_deref()) => Owner::Desktop,
+            Some(name) if tree::stat(pid).is_some() => Owner::Foreign(format!("{name} (pid {pid})")),
+            // A process that ends between NVML's list and our look is unknown only once.
+            _ if self.owners.get(&pid) != Some(&Owner::Unknown) => Owner::Unknown,
+            _ if self.pids_map => Owner::Foreign(format!("a process that this account cannot see (pid {pid})")),
+            _ => {
+                self.unattributed = true;
+                Owner::Unknown
+            }
+        };
+        self.pids_map |= owner == Owner::Ours;
+        self.owners.insert(pid, owner.clone());
+        owner
+    }
+}
+
+impl Inner {
+    /// The process lists cost three times what the memory does, so they are read when it moves, or when `thorough`.
+    fn read(&mut self, thorough: bool) {
+        let now_us = self.journal.clock.now_us();
+        let mut moved = thorough;
+        for watched in &mut self.cards {
+            let used_mib = super::used_mib(&watched.card);
+            if thorough || used_mib != watched.used_mib {
+                watched.clients = super::clients(&watched.card).ok();
+                moved = true;
+            }
+            watched.used_mib = used_mib;
+            watched.interval.used_mib = watched.interval.used_mib.max(used_mib.map(|mib| mib as u32));
+        }
+        if self.focus.devices.is_empty() {
+            return self.disturbed_by(BTreeSet::new(), now_us);
+        }
+        let focused = self.cards.iter().filter(|watched| self.focus.devices.contains(&watched.device));
+        if let Some(total) = focused.map(|watched| watched.used_mib).reduce(|a, b| Some(a? + b?)).flatten() {
+            self.focus.card.add(now_us, total);
+        }
+        if moved {
+            self.attribute(now_us);
+        }
+    }
+
+    fn attribute(&mut self, now_us: u64) {
+        let (mut causes, mut own_total, devices) = (BTreeSet::new(), None, self.focus.devices.clone());
+        for watched in self.cards.iter_mut().filter(|watched| devices.contains(&watched.device)) {
+            let mut own = watched.clients.as_ref().map(|_| 0);
+            for client in watched.clients.iter().flatten() {
+                match self.focus.owner(client) {
+                    Owner::Ours => own = own.zip(client.used_mib).map(|(sum, mib)| sum + mib),
+                    Owner::Foreign(name) => drop(causes.insert(format!("{name} used GPU {}", watched.device))),
+                    Owner::Desktop | Owner::Unknown => {}
+                }
+            }
+            if watched.hot {
+                causes.insert(format!("GPU {} was throttled for heat", watched.device));
+            }
+            watched.interval.own_mib = watched.interval.own_mib.max(own.map(|mib| mib as u32));
+            own_total = Some(own_total.unwrap_or(Some(0)).zip(own).map(|(sum, mib)| sum + mib));
+        }
+        match own_total {
+            Some(Some(total)) => self.focus.own.add(now_us, total),
+            Some(None) => (self.focus.unattributed, self.focus.pids_map) = (true, false),
+            None => {}
+        }
+        self.disturbed_by(causes, now_us);
+    }
+
+    fn disturbed_by(&mut self, causes: BTreeSet<String>, now_us: u64) {
+        for cause in causes.difference(&self.disturbances) {
+            self.journal.push(Event::Disturbed { cause: cause.clone(), from_us: now_us });
+        }
+        for cause in self.disturbances.difference(&causes) {
+            self.journal.push(Event::Undisturbed { cause: cause.clone() });
+        }
+        self.disturbances = causes;
+    }
+
+    fn flush(&mut self) {
+        for Watched { card, device, interval, hot, .. } in &mut self.cards {
+            let throttle = card.current_throttle_reasons().ok();
+            *hot = throttle.is_some_and(|reasons| reasons.intersects(HEAT));
+            self.journal.push(Event::Gpu(GpuSample {
+                gpu: *device,
+                util_pct: card.utilization_rates().ok().map(|rates| rates.gpu),
+                power_w: card.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
+                temp_c: card.temperature(TemperatureSensor::Gpu).ok(),
+                sm_mhz: card.clock_info(Clock::SM).ok(),
+                mem_mhz: card.clock_info(Clock::Memory).ok(),
+                throttle: throttle.map(|reasons| reasons.bits() as u32),
+                ..std::mem::take(interval)
+            }));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Peaks;
+
+    #[test]
+    fn the_peak_since_any_time_equals_a_plain_search() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let (mut peaks, mut all) = (Peaks::default(), Vec::new());
+        for t in 0..500 {
+            all.push(rng.u64(..50));
+            peaks.add(t, all[t as usize]);
+            let from = rng.u64(..=t);
+            assert_eq!(peaks.since(from), all[from as usize..].iter().max().copied());
+            assert_eq!(peaks.since(t + 1), all.last().copied());
+            assert!(peaks.0.len() <= 50);
+        }
+    }
+}

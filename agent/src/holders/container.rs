@@ -1,0 +1,54 @@
+//! Asks Docker, Podman or nerdctl about a container.
+
+use serde_json::Value;
+
+use crate::tool;
+
+pub struct Container(Value);
+
+/// Whether `ENGINE stop ID` stops it for good. Kubernetes would only start it again.
+pub fn is_stoppable(engine: &str) -> bool {
+    matches!(engine, "docker" | "podman" | "nerdctl")
+}
+
+impl Container {
+    /// Nothing if this account may not ask the engine, or the container is gone.
+    pub fn inspect(engine: &str, id: &str) -> Option<Self> {
+        let text = is_stoppable(engine).then(|| tool::run(&[engine, "inspect", id], tool::QUICK))?.ok()?;
+        Some(Container(serde_json::from_str::<Value>(&text).ok()?.get(0)?.clone()))
+    }
+
+    fn text(&self, pointer: &str) -> &str {
+        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("/Name").trim_start_matches('/')
+    }
+
+    pub fn started(&self) -> &str {
+        self.text("/State/StartedAt")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.0["State"]["Running"] == true
+    }
+
+    pub fn main_pid(&self) -> Option<u32> {
+        self.0["State"]["Pid"].as_u64()?.try_into().ok()
+    }
+
+    /// A container started with `--rm` is deleted when it stops.
+    pub fn can_restart(&self) -> bool {
+        self.0["HostConfig"]["AutoRemove"] != true
+    }
+
+    pub fn starts_at_boot(&self) -> bool {
+        matches!(self.text("/HostConfig/RestartPolicy/Name"), "always" | "unless-stopped")
+    }
+
+    pub fn publishes(&self, port: u16) -> bool {
+        let published = self.0["NetworkSettings"]["Ports"].as_object().into_iter().flat_map(|ports| ports.values());
+        published.filter_map(Value::as_array).flatten().any(|binding| binding["HostPort"] == port.to_string())
+    }
+}

@@ -1,0 +1,165 @@
+//! Who holds each GPU. Looking stops nothing.
+
+mod cgroup;
+pub mod container;
+mod identify;
+pub mod unit;
+
+use valctl_proto::host::{Driver, Gpu, Holder, HolderKind, Manager, Policy, Survey, Target, Watched};
+
+use crate::gpu::{self, Card, Client};
+use crate::layout::State;
+use crate::tree::{self, ProcessId};
+use crate::{debts, listener};
+use cgroup::Home;
+use container::Container;
+pub use identify::owner_uid;
+use unit::Unit;
+
+/// A card holds a few MiB that no process does. More than this is someone's.
+const UNEXPLAINED_MIB: u64 = 256;
+/// A graphics client under this is a browser or a terminal, not a workload.
+const SMALL_DESKTOP_MIB: u64 = 1024;
+/// As `/proc` spells them, cut to 15 bytes.
+const DISPLAY_SERVERS: &str = "Xorg X Xwayland Xvnc gnome-shell mutter kwin_wayland kwin_x11 plasmashell sway Hyprland \
+    weston cinnamon cosmic-comp niri xfwm4 picom sddm-greeter";
+
+pub fn is_desktop(client: &Client, process: Option<&str>) -> bool {
+    let display = DISPLAY_SERVERS.split_whitespace().any(|name| Some(name) == process);
+    let limit = if client.compute { SMALL_DESKTOP_MIB / 2 } else { SMALL_DESKTOP_MIB };
+    client.graphics && (display || client.used_mib.is_some_and(|mib| mib < limit))
+}
+
+pub fn survey(state: &State, policy: &Policy) -> Survey {
+    let mut survey = Survey { driver: gpu::driver(), ..Survey::default() };
+    if matches!(survey.driver, Driver::Loaded { .. }) {
+        let look = |cards: Vec<Card>| (0..).zip(&cards).map(|(index, card)| look_at(index, card, policy)).collect();
+        match gpu::cards().and_then(look) {
+            Ok(gpus) => survey.gpus = gpus,
+            Err(error) => survey.driver = Driver::Unknown { reason: format!("NVML cannot list the GPUs: {error:#}") },
+        }
+    }
+    for name in &policy.watch {
+        let (watched, holder) = watch(&unit::full_name(name), policy);
+        survey.watched.push(watched);
+        add_loading(&mut survey.gpus, holder, None, "watched and active, so it may take the GPU at any moment");
+    }
+    for debt in debts::just_restored(state) {
+        let holder = debt.holder.target.as_ref().and_then(|target| running(target, policy));
+        add_loading(&mut survey.gpus, holder, Some(&debt.gpus), "was just started again, and may still be loading");
+    }
+    for holder in survey.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders) {
+        if holder.needs_owner() && policy.url_ports.iter().any(|&port| serves(holder, port)) {
+            (holder.blocking, holder.target) = (false, None);
+            holder.note = Some("the server that the plan's `url` names".into());
+        }
+    }
+    survey
+}
+
+fn look_at(index: u32, card: &Card, policy: &Policy) -> anyhow::Result<Gpu> {
+    let mut gpu = gpu::describe(index, card)?;
+    let clients =
+        gpu::clients(card).inspect_err(|error| gpu.process_error = Some(error.to_string())).unwrap_or_default();
+    // Memory is read on both sides of the list, so that a process that starts or ends meanwhile is not a riddle.
+    let used = gpu.used_mib.min(gpu::used_mib(card)).unwrap_or(0);
+    gpu.holders = clients.iter().map(|client| Holder { used_mib: client.used_mib, ..holder(client, policy) }).collect();
+    let unexplained = used.saturating_sub(clients.iter().filter_map(|client| client.used_mib).sum());
+    let unsized_holder = gpu.holders.iter().any(|holder| holder.blocking && holder.used_mib.is_none());
+    if unexplained > UNEXPLAINED_MIB && !unsized_holder {
+        let note = Some("a process in another container or namespace, or memory that the driver has not freed".into());
+        gpu.holders.push(Holder {
+            kind: HolderKind::Unexplained,
+            used_mib: Some(unexplained),
+            blocking: true,
+            note,
+            ..Holder::default()
+        });
+    }
+    Ok(gpu)
+}
+
+fn holder(client: &Client, policy: &Policy) -> Holder {
+    let visible = gpu::is_visible(client.pid);
+    let basics =
+        if visible { identify::basics(client.pid) } else { Holder { pid: Some(client.pid), ..Holder::default() } };
+    if is_desktop(client, basics.process.as_deref()) {
+        Holder { kind: HolderKind::Desktop, ..basics }
+    } else if visible {
+        identify::process(client.pid, policy)
+    } else {
+        Holder { blocking: true, note: Some("hidden from this account, or in another PID namespace".into()), ..basics }
+    }
+}
+
+/// Adds a holder that blocks by being active, unless it already shows by its VRAM.
+fn add_loading(gpus: &mut [Gpu], holder: Option<Holder>, only: Option<&[String]>, why: &str) {
+    let Some(holder) = holder else { return };
+    if gpus.iter().flat_map(|gpu| &gpu.holders).any(|listed| listed.label() == holder.label()) {
+        return;
+    }
+    for gpu in gpus.iter_mut().filter(|gpu| only.is_none_or(|uuids| uuids.contains(&gpu.uuid))) {
+        let note = holder.note.clone().or_else(|| Some(why.to_owned()));
+        gpu.holders.push(Holder { blocking: true, used_mib: Some(0), note, ..holder.clone() });
+    }
+}
+
+fn active_unit(manager: Manager, name: &str, shown: Unit, policy: &Policy) -> Option<Holder> {
+    let base = shown.main_pid().map(identify::basics).unwrap_or_default();
+    let carrier = unit::is_carrier(name) || shown.runs_a_carrier();
+    let holder = shown.is_active().then(|| identify::in_unit(base, manager, name, Ok(shown), policy))?;
+    Some(Holder { target: holder.target.clone().filter(|_| !carrier), ..holder })
+}
+
+/// The unit or container of `target` as it runs now, in whichever life.
+fn running(target: &Target, policy: &Policy) -> Option<Holder> {
+    match target {
+        Target::Unit { manager, name, .. } => active_unit(manager.clone(), name, Unit::show(manager, name)?, policy),
+        Target::Container { engine, id, .. } => {
+            let shown = Container::inspect(engine, id).filter(Container::is_running)?;
+            let base = shown.main_pid().map(identify::basics).unwrap_or_default();
+            Some(identify::in_container(base, engine, id, String::new(), policy))
+        }
+        Target::Process { .. } => None,
+    }
+}
+
+fn watch(name: &str, policy: &Policy) -> (Watched, Option<Holder>) {
+    let answers: Vec<(Manager, Unit)> = [Manager::System, Manager::User]
+        .into_iter()
+        .filter_map(|m| Unit::show(&m, name).map(|unit| (m, unit)))
+        .collect();
+    let watched =
+        |state: &str, starts_at_boot| Watched { unit: name.to_owned(), state: state.to_owned(), starts_at_boot };
+    if let Some((manager, shown)) =
+        answers.iter().filter(|(_, unit)| unit.exists()).max_by_key(|(_, unit)| unit.is_active())
+    {
+        let holder = active_unit(manager.clone(), name, shown.clone(), policy);
+        return (watched(shown.get("ActiveState"), Some(shown.starts_at_boot())), holder);
+    }
+    match cgroup::first_member(&format!("system.slice/{name}")) {
+        Some(pid) => (watched("active", None), Some(identify::process(pid, policy))),
+        None if answers.iter().any(|(manager, _)| *manager == Manager::System) => (watched("not-found", None), None),
+        None => (watched("unknown", None), None),
+    }
+}
+
+/// Whether the holder is part of the server that listens on `port`.
+fn serves(holder: &Holder, port: u16) -> bool {
+    let Some(pid) = holder.pid.filter(|_| holder.kind != HolderKind::Unidentified) else { return false };
+    let home = identify::home_of(pid);
+    let published = |engine, id| Container::inspect(engine, id).is_some_and(|shown| shown.publishes(port));
+    if matches!(&home, Home::Container { engine, id } if published(engine, id)) {
+        return true;
+    }
+    listener::sockets(port).iter().any(|socket| {
+        let owners = socket.owners();
+        let related = |owner: &ProcessId| {
+            let shared = matches!(&home, Home::Service { name, .. } if !unit::is_carrier(name))
+                || matches!(home, Home::Container { .. });
+            tree::descends_from(pid, *owner) || (shared && identify::home_of(owner.pid) == home)
+        };
+        // Another account's descriptors cannot be read, so its socket is known only by whose it is.
+        if owners.is_empty() { identify::owner_uid(pid) == Some(socket.uid) } else { owners.iter().any(related) }
+    })
+}

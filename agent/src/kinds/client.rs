@@ -1,0 +1,222 @@
+//! HTTP to the server under test, with a bound on every reply.
+
+use std::io::Write;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use valctl_proto::event::{Failure, FailureKind};
+
+use super::protocol;
+
+/// A larger reply goes to a file as it arrives.
+const IN_MEMORY: usize = 8 << 20;
+/// For error bodies, and for pages such as `/metrics`.
+const MAX_PAGE: usize = 4 << 20;
+
+pub struct Client {
+    pub base: String,
+    http: reqwest::Client,
+    scratch: PathBuf,
+    reply_limit: u64,
+}
+
+impl Client {
+    pub fn new(base: String, scratch: PathBuf, reply_limit: u64) -> reqwest::Result<Self> {
+        // Idle connections are dropped before uvicorn's 5 s, so no request is sent into one that is closing.
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_idle_timeout(Duration::from_secs(2));
+        Ok(Client { base, http: http.build()?, scratch, reply_limit })
+    }
+
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.base))
+    }
+
+    /// Says why the path does not answer with success.
+    pub async fn probe(&self, path: &str, limit: Duration) -> Result<(), String> {
+        match self.request(Method::GET, path).timeout(limit).send().await {
+            Ok(response) if response.status().is_success() => Ok(()),
+            Ok(response) => Err(format!("HTTP {}", response.status().as_u16())),
+            Err(error) => Err(cause(&error)),
+        }
+    }
+
+    pub async fn page(&self, path: &str) -> Result<String, Failure> {
+        self.send(self.request(Method::GET, path)).await?.text().await
+    }
+
+    /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
+    pub(super) async fn exchange(&self, request: RequestBuilder) -> Result<Reply<'_>, Failure> {
+        let request = request.build().map_err(|error| protocol(cause(&error)))?;
+        let sent = Instant::now();
+        let lost = |error| Failure::new(FailureKind::Crash, format!("the server gave no reply: {}", cause(&error)));
+        Ok(Reply {
+            client: self,
+            response: self.http.execute(request).await.map_err(lost)?,
+            sent,
+            first_byte: None,
+            bytes: 0,
+        })
+    }
+
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Reply<'_>, Failure> {
+        let reply = self.exchange(request).await?;
+        match reply.status() {
+            status if status.is_success() => Ok(reply),
+            status => Err(refusal(status, &reply.text().await.unwrap_or_default())),
+        }
+    }
+}
+
+fn cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+/// The message of an error body, in the shapes that vLLM, FastAPI and stable-diffusion.cpp give it.
+pub fn error_in(body: &Value) -> Option<String> {
+    let error = [&body["error"], &body["detail"]].into_iter().find(|error| !error.is_null())?;
+    Some(error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned))
+}
+
+pub fn refusal(status: StatusCode, body: &str) -> Failure {
+    let message = serde_json::from_str(body).ok().as_ref().and_then(error_in).unwrap_or_else(|| body.trim().to_owned());
+    Failure::new(FailureKind::Http, format!("HTTP {}: {message}", status.as_u16()))
+}
+
+/// An error that came with a 200.
+pub fn hidden_error(message: &str) -> Failure {
+    Failure::new(FailureKind::Http, format!("HTTP 200 with an error: {message}"))
+}
+
+pub struct Reply<'a> {
+    client: &'a Client,
+    response: Response,
+    pub sent: Instant,
+    pub first_byte: Option<Duration>,
+    pub bytes: u64,
+}
+
+impl Reply<'_> {
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
+    }
+
+    pub fn is(&self, media_type: &str) -> bool {
+        self.header(CONTENT_TYPE.as_str()).is_some_and(|value| value.to_lowercase().starts_with(media_type))
+    }
+
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+        let chunk = self
+            .response
+            .chunk()
+            .await
+            .map_err(|error| protocol(format!("the reply was cut short: {}", cause(&error))))?;
+        if let Some(chunk) = &chunk {
+            self.first_byte.get_or_insert_with(|| self.sent.elapsed());
+            self.bytes += chunk.len() as u64;
+        }
+        let limit = self.client.reply_limit;
+        if self.bytes + self.response.content_length().unwrap_or(0) > limit {
+            return Err(protocol(format!(
+                "the reply is over the limit of {limit} bytes; raise `limits.reply` if it is meant to be"
+            )));
+        }
+        Ok(chunk)
+    }
+
+    /// The start of the body, as text.
+    pub async fn text(mut self) -> Result<String, Failure> {
+        let mut bytes = Vec::new();
+        while bytes.len() < MAX_PAGE
+            && let Some(chunk) = self.chunk().await?
+        {
+            bytes.extend(&chunk);
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn sink(&self) -> Sink {
+        Sink { scratch: self.client.scratch.clone(), held: Vec::new(), spool: None }
+    }
+
+    /// The whole body, and the time from the request to its last byte.
+    pub async fn body(&mut self) -> Result<(Body, Duration), Failure> {
+        let mut sink = self.sink();
+        while let Some(chunk) = self.chunk().await? {
+            sink.add(&chunk).await;
+        }
+        let latency = self.sent.elapsed();
+        Ok((sink.close().await?, latency))
+    }
+}
+
+type Spool = (mpsc::Sender<Vec<u8>>, tokio::task::JoinHandle<std::io::Result<std::fs::File>>);
+
+/// Gathers a body. A large one is written out by another thread, so that the disk stays off the timed path.
+pub struct Sink {
+    scratch: PathBuf,
+    held: Vec<u8>,
+    spool: Option<Spool>,
+}
+
+impl Sink {
+    pub async fn add(&mut self, bytes: &[u8]) {
+        self.held.extend(bytes);
+        if self.held.len() >= IN_MEMORY {
+            let (sender, _) = self.spool.get_or_insert_with(|| {
+                let ((sender, mut receiver), scratch) = (mpsc::channel::<Vec<u8>>(2), self.scratch.clone());
+                let writing = tokio::task::spawn_blocking(move || {
+                    let mut file = tempfile::tempfile_in(scratch)?;
+                    std::iter::from_fn(|| receiver.blocking_recv())
+                        .try_for_each(|piece| file.write_all(&piece))
+                        .map(|()| file)
+                });
+                (sender, writing)
+            });
+            // A writer that has failed says why when the sink is closed.
+            let _ = sender.send(std::mem::take(&mut self.held)).await;
+        }
+    }
+
+    pub async fn close(self) -> Result<Body, Failure> {
+        let Some((sender, writing)) = self.spool else { return Ok(Body::Held(self.held)) };
+        let _ = sender.send(self.held).await;
+        drop(sender);
+        let file = writing.await.expect("writing a file does not panic");
+        // SAFETY: the file has no name and no other descriptor, so nothing can change it under the map.
+        #[allow(unsafe_code)]
+        let mapped = file.and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+        mapped.map(Body::Spooled).map_err(|error| protocol(format!("the host cannot spool the reply: {error}")))
+    }
+}
+
+pub enum Body {
+    Held(Vec<u8>),
+    Spooled(memmap2::Mmap),
+}
+
+impl Deref for Body {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Body::Held(bytes) => bytes,
+            Body::Spooled(map) => map,
+        }
+    }
+}

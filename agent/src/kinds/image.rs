@@ -1,0 +1,89 @@
+//! `image` and `edit`: `/v1/images/generations` and `/v1/images/edits`.
+
+use std::borrow::Cow;
+
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::read::DecoderReader;
+use futures_util::future::LocalBoxFuture;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use valctl_proto::event::{Failure, Medium};
+use valctl_proto::job::{Case, Kind};
+
+use super::client::{error_in, hidden_error};
+use super::{Answer, Client, Inputs, Reading, Shot, Workload, protocol};
+
+pub const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+pub struct Image {
+    pub case: &'static Case,
+    pub inputs: Inputs,
+}
+
+#[derive(Deserialize)]
+struct Images<'a> {
+    #[serde(borrow)]
+    data: Option<Vec<Entry<'a>>>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    #[serde(borrow)]
+    b64_json: Option<Encoded<'a>>,
+    url: Option<String>,
+}
+
+/// Borrowed from the reply, which may be larger than memory.
+#[derive(Deserialize)]
+struct Encoded<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Workload for Image {
+    fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+        // SGLang defaults to a URL and JPEG; vLLM-Omni gives its step time only when asked.
+        let defaults = [
+            ("response_format", "b64_json".into()),
+            ("output_format", "png".into()),
+            ("return_stage_metrics", true.into()),
+        ];
+        let fields = shot.fields(self.case, &defaults);
+        let request = match self.case.kind {
+            Kind::Edit => client.request(Method::POST, "/v1/images/edits").multipart(self.inputs.form(fields, "image")),
+            _ => client.request(Method::POST, "/v1/images/generations").json(&self.inputs.json(fields)),
+        };
+        Box::pin(async move {
+            let mut reply = client.send(request).await?;
+            let bare = reply.is("image/");
+            let (body, latency) = reply.body().await?;
+            Ok(Answer::new(latency, reply.bytes, move |reading| {
+                if bare { reading.output(Medium::Image, &*body) } else { read(&body, reading) }
+            }))
+        })
+    }
+}
+
+fn read(body: &[u8], reading: &mut Reading) -> Result<(), Failure> {
+    let Images { data, rest } = serde_json::from_slice(body)
+        .map_err(|error| protocol(format!("the reply is not the JSON of an image route: {error}")))?;
+    let rest = Value::from(rest);
+    error_in(&rest).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
+    reading.note_servers_figures(&rest);
+    reading.note_servers_figures(&rest["metrics"]);
+    for entry in data.unwrap_or_default() {
+        match (entry.b64_json, entry.url) {
+            (Some(Encoded(text)), _) => reading.output(Medium::Image, DecoderReader::new(text.as_bytes(), &BASE64))?,
+            (None, Some(_)) => {
+                return Err(protocol(
+                    "the reply has a URL instead of the picture; set `response_format` to \"b64_json\"",
+                ));
+            }
+            (None, None) => {}
+        }
+    }
+    Ok(())
+}

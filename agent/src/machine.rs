@@ -1,0 +1,84 @@
+//! Who and where the agent is.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use valctl_proto::host::{Machine, Policy, Supervisor};
+use valctl_proto::word::{Slot, Word};
+
+pub fn uid() -> u32 {
+    rustix::process::getuid().as_raw()
+}
+
+pub fn user_name(uid: u32) -> String {
+    uzers::get_user_by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name().to_string_lossy().into_owned())
+}
+
+pub fn home() -> PathBuf {
+    std::env::home_dir().unwrap_or_else(|| "/".into())
+}
+
+/// A path of the plan that depends on no run. A relative one starts at the home folder.
+pub fn path(word: &Word) -> PathBuf {
+    path_from(&home(), word)
+}
+
+pub fn path_from(base: &Path, word: &Word) -> PathBuf {
+    base.join(word.fill(|slot| {
+        if slot == Slot::Home { home().to_string_lossy().into_owned() } else { slot.placeholder().into() }
+    }))
+}
+
+fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn first_line(path: &str) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.lines().next()?.to_owned()).filter(|line| !line.is_empty())
+}
+
+/// Tells apart the machines that share a home. Containers often have no machine id.
+pub fn key() -> String {
+    first_line("/etc/machine-id").unwrap_or_else(hostname).replace('/', "_")
+}
+
+pub fn boot_id() -> String {
+    first_line("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// The runtime folder in which this account's systemd listens. SSH logins without PAM do not name it.
+pub fn manager_dir() -> Option<PathBuf> {
+    let candidates =
+        [std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from), Some(format!("/run/user/{}", uid()).into())];
+    let ours = |dir: &PathBuf| rustix::fs::stat(dir).is_ok_and(|stat| stat.st_uid == uid());
+    candidates.into_iter().flatten().find(|dir| ours(dir) && UnixStream::connect(dir.join("systemd/private")).is_ok())
+}
+
+pub fn supervisor(policy: &Policy) -> Supervisor {
+    match (&policy.sbatch, manager_dir()) {
+        (Some(_), _) => Supervisor::Slurm,
+        (None, Some(_)) => Supervisor::Systemd,
+        (None, None) => Supervisor::Process,
+    }
+}
+
+/// Read from logind's own record, which is there even where `loginctl` does not answer.
+pub fn lingers() -> bool {
+    Path::new("/var/lib/systemd/linger").join(user_name(uid())).exists()
+}
+
+pub fn describe(supervisor: Supervisor) -> Machine {
+    let uname = rustix::system::uname();
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let os = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    Machine {
+        hostname: hostname(),
+        user: user_name(uid()),
+        home: home().to_string_lossy().into_owned(),
+        os: os.map(|name| name.trim_matches('"').to_owned()),
+        kernel: uname.release().to_string_lossy().into_owned(),
+        arch: uname.machine().to_string_lossy().into_owned(),
+        supervisor,
+    }
+}

@@ -1,0 +1,102 @@
+//! Replaces secrets in a stream, wherever its chunks happen to end.
+
+use memchr::memmem;
+
+const MASK: &[u8] = b"***";
+
+#[derive(Clone, Default)]
+pub struct Masker {
+    secrets: Vec<Vec<u8>>,
+    /// The end of the stream so far, where it may be the start of a secret.
+    held: Vec<u8>,
+}
+
+impl Masker {
+    pub fn new<'a>(values: impl IntoIterator<Item = &'a String>) -> Self {
+        let mut secrets = Vec::new();
+        for value in values.into_iter().filter(|value| !value.is_empty()) {
+            let json = serde_json::Value::from(value.as_str()).to_string();
+            secrets.extend([value.as_bytes().to_vec(), json.as_bytes()[1..json.len() - 1].to_vec()]);
+        }
+        secrets.dedup();
+        Masker { secrets, held: Vec::new() }
+    }
+
+    /// Appends to `out` all of the stream that can no longer turn out to be a secret.
+    pub fn feed(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
+        self.held.extend(chunk);
+        self.release(out, false);
+    }
+
+    pub fn finish(&mut self, out: &mut Vec<u8>) {
+        self.release(out, true);
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let (mut masker, mut out) = (Masker { held: text.into(), ..self.clone() }, Vec::new());
+        masker.finish(&mut out);
+        String::from_utf8_lossy(&out).into_owned()
+    }
+
+    fn release(&mut self, out: &mut Vec<u8>, last: bool) {
+        let held = &self.held;
+        let spans_of =
+            |secret: &Vec<u8>| memmem::find_iter(held, secret).map(|at| (at, at + secret.len())).collect::<Vec<_>>();
+        let mut spans: Vec<(usize, usize)> = self.secrets.iter().flat_map(spans_of).collect();
+        spans.sort_unstable();
+
+        let longest = self.secrets.iter().map(Vec::len).max().unwrap_or(0);
+        let unfinished =
+            |&at: &usize| self.secrets.iter().any(|s| s.len() > held.len() - at && s.starts_with(&held[at..]));
+        let undecided = (held.len().saturating_sub(longest)..held.len()).find(unfinished);
+        let mut safe = undecided.filter(|_| !last).unwrap_or(held.len());
+        // A secret that reaches into the undecided end waits with it.
+        for &(start, end) in spans.iter().rev() {
+            if start < safe && safe < end {
+                safe = start;
+            }
+        }
+
+        let mut copied = 0;
+        for &(start, end) in spans.iter().filter(|span| span.0 < safe) {
+            if start >= copied {
+                out.extend(&held[copied..start]);
+                out.extend(MASK);
+            }
+            copied = copied.max(end);
+        }
+        out.extend(&held[copied..safe.max(copied)]);
+        self.held.drain(..safe.max(copied));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_masked_stream_is_the_same_at_any_split_and_holds_no_secret() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        let secrets = ["abca".to_owned(), "abcabb".to_owned(), "cc\"b".to_owned()];
+        for _ in 0..3000 {
+            let text: String = (0..rng.usize(..60)).map(|_| ['a', 'b', 'c', '"'][rng.usize(..4)]).collect();
+            let (mut masker, mut out, mut rest) = (Masker::new(&secrets), Vec::new(), text.as_bytes());
+            while !rest.is_empty() {
+                masker.feed(rest.split_off(..rng.usize(1..=rest.len().min(7))).unwrap(), &mut out);
+            }
+            masker.finish(&mut out);
+            let out = String::from_utf8(out).unwrap();
+            assert_eq!(out, Masker::new(&secrets).text(&text), "{text}");
+            assert!(secrets.iter().all(|secret| !out.contains(secret)), "{text} gave {out}");
+        }
+    }
+
+    #[test]
+    fn text_that_cannot_begin_a_secret_is_not_delayed() {
+        let (mut masker, mut out) = (Masker::new(&["hf_token".to_owned()]), Vec::new());
+        masker.feed(b"loading 40%\rkey hf_to", &mut out);
+        assert_eq!(out, b"loading 40%\rkey ");
+        masker.feed(b"ken\n", &mut out);
+        assert_eq!(out, b"loading 40%\rkey ***\n");
+    }
+}

@@ -1,0 +1,224 @@
+//! Sends one case to a server: warm-ups one at a time, then the samples in a closed loop or at their arrival times.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use valctl_proto::event::{Event, Failure, FailureKind, Sample};
+use valctl_proto::job::{Amount, Case, FIRST_SEED, Variant};
+
+use super::process::Slots;
+use super::server::Serving;
+use super::{Run, blocking, gauges};
+use crate::clock::seconds;
+use crate::kinds::{self, Inputs, Reading, Shot, Workload};
+use crate::machine;
+
+const MAX_SAMPLES: u64 = 10_000_000;
+/// Replies that may wait to be decoded and stored before new requests wait too.
+const MAX_UNSTORED: usize = 64;
+/// A reply under this size that is not kept costs less to read here than to hand to a thread.
+const SMALL_REPLY: u64 = 16 << 10;
+
+/// Whether a load test keeps this sample's outputs: the first 128, then 64 in each doubling.
+fn is_kept(index: u32) -> bool {
+    index < 128 || index.trailing_zeros() >= index.ilog2() - 6
+}
+
+struct Sender<'a> {
+    run: &'static Run,
+    serving: &'a Serving,
+    variant: &'static Variant,
+    case: &'static Case,
+    repeat: u32,
+    workload: Box<dyn Workload>,
+    failed: Cell<bool>,
+    /// The first request and the last reply so far, and the sum of the requests' times.
+    span_us: Cell<Option<(u64, u64, u64)>>,
+}
+
+/// The inner error ends the variant; the outer one ends the run.
+pub async fn send(
+    run: &'static Run,
+    serving: &Serving,
+    variant: &'static Variant,
+    case: &'static Case,
+    repeat: u32,
+) -> Result<Result<(), Failure>> {
+    run.journal.push(Event::CaseStarted { variant: variant.name.clone(), case: case.name.clone() });
+    let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
+    let workload = match blocking(move || Inputs::read(case, path)).await {
+        Ok(inputs) => kinds::prepare(case, inputs, &serving.client).await,
+        Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))),
+    };
+    let sender =
+        Sender { run, serving, variant, case, repeat, workload, failed: Cell::new(false), span_us: Cell::new(None) };
+    tokio::select! {
+        sent = sender.all() => sent,
+        never = gauges::watch(run, &serving.client, &variant.name, &case.name) => match never {},
+    }
+}
+
+fn thread_cpu_s() -> f64 {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default().as_secs_f64()
+}
+
+impl Sender<'_> {
+    /// Whether each reply is stored before the next request, so that nothing of ours runs beside a timed one.
+    fn is_serial(&self) -> bool {
+        self.case.amount == Amount::Grid && self.case.concurrency == 1 && self.case.rate.is_none()
+    }
+
+    async fn all(&self) -> Result<Result<(), Failure>> {
+        let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
+        let one_by_one = (0..self.case.warmup).map(|index| (index, true)).chain((0..count).map(|index| (index, false)));
+        let (mut complete, mut health) = (true, Ok(()));
+        for (index, warmup) in one_by_one.take_while(|&(_, warmup)| warmup || self.is_serial()) {
+            if health.is_err() {
+                return Ok(health);
+            }
+            self.sample(index, warmup, None, None).await?;
+            health = self.check().await;
+        }
+        let cpu_before = thread_cpu_s();
+        if !self.is_serial() {
+            complete = health.is_ok() && self.load(count).await?;
+            health = if health.is_ok() { self.check().await } else { health };
+        }
+        let health = if health.is_ok() { self.serving.prove_ours().await } else { health };
+        if complete {
+            let (first_us, last_us, busy_us) = self.span_us.get().unwrap_or_default();
+            let wall_s = seconds(if self.is_serial() { busy_us } else { last_us - first_us });
+            let client_busy =
+                if self.is_serial() || wall_s == 0.0 { 0.0 } else { (thread_cpu_s() - cpu_before) / wall_s };
+            self.run.journal.push(Event::CaseEnded {
+                variant: self.variant.name.clone(),
+                case: self.case.name.clone(),
+                wall_s,
+                client_busy,
+            });
+        }
+        Ok(health)
+    }
+
+    async fn check(&self) -> Result<(), Failure> {
+        if self.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
+    }
+
+    /// Says whether the server lasted to the end.
+    async fn load(&self, count: u32) -> Result<bool> {
+        let (run, case) = (self.run, self.case);
+        let slots = Semaphore::new(case.concurrency as usize);
+        let mut flying = FuturesUnordered::new();
+        let mut arrivals = fastrand::Rng::with_seed(case.seeds.as_ref().map_or(FIRST_SEED, |seeds| seeds[0]) as u64);
+        let mut scheduled_us = case.rate.map(|_| run.now_us());
+        let end_us =
+            if let Amount::Seconds(limit) = case.amount { run.now_us() + (limit * 1e6) as u64 } else { u64::MAX };
+        for index in 0..count {
+            let slots = &slots;
+            let next_slot = async move {
+                if let Some(early_us) = scheduled_us.and_then(|at| at.min(end_us).checked_sub(run.now_us())) {
+                    tokio::time::sleep(Duration::from_micros(early_us)).await;
+                }
+                while run.journal.is_behind() {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                slots.acquire().await.expect("the semaphore stays open")
+            };
+            tokio::pin!(next_slot);
+            let slot = loop {
+                tokio::select! {
+                    biased;
+                    slot = &mut next_slot, if flying.len() < case.concurrency as usize + MAX_UNSTORED => break slot,
+                    Some(done) = flying.next() => done?,
+                }
+            };
+            if run.now_us() >= end_us || self.serving.has_exited() {
+                break;
+            }
+            flying.push(self.sample(index, false, scheduled_us, Some(slot)));
+            scheduled_us =
+                scheduled_us.zip(case.rate).map(|(at, rate)| at + (-(1.0 - arrivals.f64()).ln() / rate * 1e6) as u64);
+        }
+        while let Some(done) = flying.next().await {
+            done?;
+        }
+        Ok(!self.serving.has_exited())
+    }
+
+    async fn sample(
+        &self,
+        index: u32,
+        warmup: bool,
+        scheduled_us: Option<u64>,
+        slot: Option<SemaphorePermit<'_>>,
+    ) -> Result<()> {
+        let (run, case) = (self.run, self.case);
+        let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
+        let shot = Shot { prompt: case.prompt(draw), seed: draw.seed };
+        let sent_us = run.now_us();
+        let answer = tokio::time::timeout(
+            Duration::from_secs_f64(case.timeout_s),
+            self.workload.send(&self.serving.client, shot),
+        )
+        .await;
+        let done_us = run.now_us();
+        if slot.is_none() {
+            run.sampler().read_now();
+        }
+        drop(slot);
+        if !warmup {
+            let (first_us, _, busy_us) = self.span_us.get().unwrap_or((sent_us, 0, 0));
+            self.span_us.set(Some((first_us.min(sent_us), done_us, busy_us + done_us - sent_us)));
+        }
+
+        let late = || {
+            Failure::new(
+                FailureKind::Timeout,
+                format!("no complete reply within the case's `timeout` of {} s", case.timeout_s),
+            )
+        };
+        let mut reading =
+            Reading::new((case.amount == Amount::Grid || is_kept(index)).then_some(&run.dir), &run.masker);
+        reading.metrics.extend(run.sampler().peak_since(sent_us).map(|mib| ("vram_peak_mib".to_owned(), mib)));
+        let (reading, error) = match answer.unwrap_or_else(|_| Err(late())) {
+            Ok(answer) if !reading.keeps() && answer.bytes < SMALL_REPLY => answer.read(reading),
+            Ok(answer) => blocking(move || answer.read(reading)).await,
+            Err(failure) => (reading, Some(failure)),
+        };
+        let Reading { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = reading;
+        disk_error.map_or(Ok(()), Err).context("the host cannot store an output")?;
+        self.failed.set(self.failed.get() || error.is_some());
+        let (variant, case, error) = (self.variant.name.clone(), case.name.clone(), run.masked(error));
+        run.journal.push(Event::Sample(Sample {
+            variant,
+            case,
+            index,
+            warmup,
+            draw,
+            scheduled_us,
+            sent_us,
+            done_us,
+            error,
+            metrics,
+            gaps_us,
+            tokens_source,
+            outputs,
+            process: None,
+        }));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_a_load_test_keeps_grows_with_the_logarithm_of_its_length() {
+        let kept = |count: u32| (0..count).filter(|&index| super::is_kept(index)).count();
+        assert_eq!([kept(128), kept(256), kept(1 << 20)], [128, 192, 128 + 13 * 64]);
+    }
+}

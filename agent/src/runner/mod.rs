@@ -1,0 +1,172 @@
+//! Carries out one run. It never cleans up after itself: finalize does, so that every ending takes the same path.
+
+mod case;
+mod gauges;
+mod process;
+mod script;
+mod server;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
+use valctl_proto::event::{Ending, Event, Failure};
+use valctl_proto::job::{Job, Variant};
+
+use crate::gpu::sampler::Sampler;
+use crate::handoff::{self, Parcel};
+use crate::journal::Journal;
+use crate::layout::{Meta, RunDir, read_json, write_json};
+use crate::mask::Masker;
+use crate::supervisor::guardian::RUNNER_ID;
+use crate::tree::ProcessId;
+use crate::{gpu, machine, software, tool};
+
+const CANCEL_POLL: Duration = Duration::from_millis(50);
+
+pub struct Run {
+    dir: RunDir,
+    meta: Meta,
+    job: Job,
+    journal: Journal,
+    parcel: Parcel,
+    masker: Masker,
+    processes: AtomicU32,
+    /// Started when the run has its turn, so that it never records another run's memory.
+    sampler: OnceLock<Sampler>,
+}
+
+pub fn main(dir: RunDir, _umask: u32) -> Result<()> {
+    let life = dir.life()?;
+    life.lock_shared()?;
+    let meta = dir.meta()?;
+    tool::adopt(&meta.tool_env);
+    write_json(&dir.file(RUNNER_ID), &ProcessId::own())?;
+    let (parcel, _) = handoff::collect(&dir.path)?;
+    let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
+    let (job, masker) = (read_json(&dir.job())?, Masker::new(parcel.secrets.values()));
+    let run = Run { dir, meta, job, journal, parcel, masker, processes: AtomicU32::new(1), sampler: OnceLock::new() };
+    let run: &'static Run = Box::leak(Box::new(run));
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (ending, reason) = runtime.block_on(run.until_it_ends());
+    run.journal.push(Event::Closing { ending, reason: reason.map(|reason| run.masker.text(&reason)) });
+    // Threads may be waiting on systemd or on a server. Finalize takes over from them.
+    std::process::exit(run.journal.sync().is_err().into())
+}
+
+/// Runs what blocks away from the thread that times requests.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
+}
+
+impl Run {
+    async fn until_it_ends(&'static self) -> (Ending, Option<String>) {
+        let mut terminate = signal(SignalKind::terminate()).expect("SIGTERM can be caught");
+        let trouble = async {
+            while !self.dir.is_cancelled() {
+                self.journal.failure().map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
+                tokio::time::sleep(CANCEL_POLL).await;
+            }
+            Ok(Ending::Cancelled)
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = trouble => outcome,
+            _ = terminate.recv() => Err(anyhow!("the runner was told to stop, as happens at shutdown, or at logout without lingering")),
+            outcome = self.take_turn_and_work() => outcome.map(|()| Ending::Finished),
+        };
+        outcome.map_or_else(|error| (Ending::Interrupted, Some(format!("{error:#}"))), |ending| (ending, None))
+    }
+
+    async fn take_turn_and_work(&'static self) -> Result<()> {
+        let (_locks, mut turn) = blocking(|| turn::Turn::take(self)).await?;
+        let _ = self.sampler.set(Sampler::start(&self.meta.gpus, self.journal.clone())?);
+        let limit = self.job.timeout_s;
+        let work = tokio::time::timeout(Duration::from_secs_f64(limit), self.work(&mut turn));
+        work.await.map_err(|_| anyhow!("the run reached the plan's `timeout` of {limit} s"))?
+    }
+
+    async fn work(&'static self, turn: &mut turn::Turn) -> Result<()> {
+        let gpus = self
+            .meta
+            .gpus
+            .iter()
+            .map(|(&index, uuid)| gpu::describe(index, &gpu::card(uuid)?))
+            .collect::<Result<_>>()?;
+        self.journal.push(Event::Environment {
+            machine: machine::describe(self.meta.supervisor),
+            driver: gpu::driver(),
+            gpus,
+        });
+        self.record_software().await;
+        for step in &self.job.steps {
+            turn.check(&step.devices).await?;
+            script::step(self, step).await?;
+        }
+        if !self.job.steps.is_empty() && !self.job.variants.is_empty() {
+            // A step may have installed or checked out something else.
+            self.record_software().await;
+        }
+        for variant in &self.job.variants {
+            turn.check(&variant.devices).await?;
+            self.variant(variant).await?;
+        }
+        Ok(())
+    }
+
+    async fn record_software(&'static self) {
+        let software = blocking(|| software::probe(&self.dir.state(), &self.job.probe)).await;
+        self.journal.push(Event::Software { software });
+    }
+
+    async fn variant(&'static self, variant: &'static Variant) -> Result<()> {
+        let gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
+        self.sampler().focus(&gpus);
+        self.journal.push(Event::VariantStarted { variant: variant.name.clone(), gpus });
+        let error = match &variant.server {
+            Some(server) => server::serve(self, variant, server).await?,
+            None => script::samples(self, variant).await.map(|()| None)?,
+        };
+        let (metrics, unattributed) = self.sampler().totals();
+        self.sampler().focus(&[]);
+        self.journal.push(Event::VariantEnded {
+            variant: variant.name.clone(),
+            error: self.masked(error),
+            metrics,
+            unattributed,
+        });
+        Ok(())
+    }
+
+    fn sampler(&self) -> &Sampler {
+        self.sampler.get().expect("work starts after the sampler")
+    }
+
+    /// The UUIDs behind these devices; none on a host without a driver.
+    fn gpus(&self, devices: &[u32]) -> BTreeMap<u32, String> {
+        self.meta
+            .gpus
+            .iter()
+            .filter(|(device, _)| devices.contains(device))
+            .map(|(&device, uuid)| (device, uuid.clone()))
+            .collect()
+    }
+
+    fn now_us(&self) -> u64 {
+        self.journal.clock.now_us()
+    }
+
+    /// A failure as it may be stored. It is cut only after masking, so that no half of a secret stays.
+    fn masked(&self, failure: Option<Failure>) -> Option<Failure> {
+        const MAX_CHARS: usize = 2000;
+        failure.map(|Failure { kind, message }| Failure {
+            kind,
+            message: self.masker.text(&message).chars().take(MAX_CHARS).collect(),
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! A variant with a server: start it, see that it is ready and ours, send the cases, stop it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Role};
+use valctl_proto::job::{Origin, Server, Variant};
+
+use super::process::{self, Slots, Started};
+use super::{Run, blocking, case};
+use crate::kinds::Client;
+use crate::listener::{self, Reservation};
+
+/// How long a server has to be healthy again after a request failed.
+const RECOVERY: Duration = Duration::from_secs(10);
+const PROBE: Duration = Duration::from_secs(5);
+
+pub struct Serving {
+    pub client: Client,
+    ready_path: &'static str,
+    port: u16,
+    /// Absent for a server that was already running.
+    process: Option<Started>,
+}
+
+/// Gives the failure that ended the variant early, if any.
+pub async fn serve(run: &'static Run, variant: &'static Variant, server: &'static Server) -> Result<Option<Failure>> {
+    let (url, port, process, _reservation) = match &server.origin {
+        Origin::Url { url, port } => {
+            let port = *port;
+            run.sampler().adopt(
+                blocking(move || listener::sockets(port).iter().flat_map(|socket| socket.owners()).collect()).await,
+            );
+            (url.clone(), port, None, None)
+        }
+        Origin::Command { launch, port } => {
+            let reservation = match Reservation::new(*port) {
+                Ok(reservation) => reservation,
+                Err(error) => {
+                    return Ok(Some(Failure::new(FailureKind::Protocol, format!("was not started: {error}"))));
+                }
+            };
+            let slots = Slots { port: reservation.port, ..Slots::default() };
+            match process::start(run, Role::Variant(variant.name.clone()), launch, &variant.devices, slots).await? {
+                Ok(process) => (
+                    format!("http://127.0.0.1:{}", reservation.port),
+                    reservation.port,
+                    Some(process),
+                    Some(reservation),
+                ),
+                Err(failure) => return Ok(Some(failure)),
+            }
+        }
+    };
+    let client = Client::new(url, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
+    let serving = Serving { client, ready_path: &server.ready_path, port, process };
+    let mut failure = serving.send_cases(run, variant, server).await?;
+    run.sampler().read_now();
+    if let Some(process) = serving.process {
+        failure = failure.or_else(|| process.exit().map(|exit| died(&exit)));
+        let trouble = process.stop(run).await?.trouble;
+        failure = trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure);
+    }
+    Ok(failure)
+}
+
+fn died(exit: &Exit) -> Failure {
+    let early = "exited with code 0; a server has to stay in the foreground until it is stopped";
+    exit.failure().unwrap_or_else(|| Failure::new(FailureKind::Exit, early))
+}
+
+impl Serving {
+    async fn send_cases(
+        &self,
+        run: &'static Run,
+        variant: &'static Variant,
+        server: &Server,
+    ) -> Result<Option<Failure>> {
+        let timeout_s = server.ready_timeout_s;
+        let not_ready = |last| {
+            Failure::new(
+                FailureKind::Timeout,
+                format!("was not ready within its `ready_timeout` of {timeout_s} s ({last})"),
+            )
+        };
+        if let Err(failure) = self.healthy_within(Duration::from_secs_f64(timeout_s), not_ready).await {
+            return Ok(Some(failure));
+        }
+        let ready_s = self.process.as_ref().map(|process| process.at.elapsed().as_secs_f64());
+        if let Err(failure) = self.prove_ours().await {
+            return Ok(Some(failure));
+        }
+        run.journal.push(Event::Ready { variant: variant.name.clone(), url: self.client.base.clone(), ready_s });
+        for task in &variant.tasks {
+            let case = run.job.case(&task.case).context("the job is inconsistent")?;
+            if let Err(failure) = case::send(run, self, variant, case, task.repeat).await? {
+                return Ok(Some(failure));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.exit().is_some())
+    }
+
+    /// A request's failure may have taken the server with it, or left it alive and useless.
+    pub async fn recover(&self) -> Result<(), Failure> {
+        let lost = |last| Failure::new(FailureKind::Crash, format!("stopped answering its health check ({last})"));
+        self.healthy_within(RECOVERY, lost).await
+    }
+
+    async fn healthy_within(&self, limit: Duration, failure: impl FnOnce(String) -> Failure) -> Result<(), Failure> {
+        let (start, mut last) = (Instant::now(), "no answer".to_owned());
+        let polling = async {
+            while let Err(state) = self.client.probe(self.ready_path, PROBE).await {
+                last = format!("{}: {state}", self.ready_path);
+                // Often enough that the wait adds at most 1% to `ready_s`.
+                tokio::time::sleep((start.elapsed() / 100).clamp(Duration::from_millis(2), Duration::from_millis(250)))
+                    .await;
+            }
+        };
+        let exited = async {
+            match &self.process {
+                Some(process) => process.ended().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            exit = exited => Err(died(&exit)),
+            polled = tokio::time::timeout(limit, polling) => polled.map_err(|_| failure(last)),
+        }
+    }
+
+    pub async fn prove_ours(&self) -> Result<(), Failure> {
+        let Some(process) = &self.process else { return Ok(()) };
+        let (port, shim) = (self.port, process.shim);
+        let Err(error) = blocking(move || listener::prove_ours(port, shim)).await else { return Ok(()) };
+        // A listener that has just gone is better explained by its server's exit.
+        self.recover().await?;
+        Err(Failure::new(FailureKind::Protocol, error.to_string()))
+    }
+}

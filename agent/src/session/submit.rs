@@ -1,0 +1,88 @@
+//! Starts a run, and passes on what is said to it afterwards.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, ensure};
+use valctl_proto::JOURNAL_FORMAT;
+use valctl_proto::host::{Approval, Supervisor, Ticket};
+use valctl_proto::message::{Reply, Submission};
+
+use crate::clock::Clock;
+use crate::finalize::{self, RESERVE_BYTES};
+use crate::handoff::{Offer, Parcel};
+use crate::layout::{self, Meta, RunDir, State, write_json, write_json_synced};
+use crate::{gpu, machine, queue, supervisor, tool};
+
+pub fn put(run: &RunDir, path: &str, executable: bool, bytes: &[u8]) -> Result<()> {
+    let inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+    ensure!(
+        inside && (path.starts_with("upload/") || path.starts_with("inputs/")),
+        "{path:?} is outside the run's folder"
+    );
+    let path = run.file(path);
+    fs::create_dir_all(path.parent().context("no folder")?)?;
+    let file = File::options().append(true).create(true).mode(if executable { 0o700 } else { 0o600 }).open(&path);
+    file.and_then(|mut file| file.write_all(bytes))
+        .with_context(|| format!("cannot write {} on the host", path.display()))
+}
+
+pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
+    let Submission { run, job, policy, approvals, secrets } = submission;
+    let run = state.run(&run)?;
+    for folder in ["artifacts", "processes", "approvals", "scratch", "upload"] {
+        fs::create_dir_all(run.file(folder))
+            .with_context(|| format!("cannot create {} on the host", run.path.display()))?;
+    }
+    let life = run.life()?;
+    life.lock_shared()?;
+    ensure!(!run.has_ended() && !run.is_submitted(), "this run was given up before it arrived");
+
+    let supervisor = machine::supervisor(&policy);
+    let gpus = if supervisor == Supervisor::Slurm { BTreeMap::new() } else { gpu::choose(&job)? };
+    let (machine, boot_id, tool_env) = (machine::key(), machine::boot_id(), tool::env().clone());
+    let meta =
+        Meta { format: JOURNAL_FORMAT, machine, boot_id, clock: Clock::start(), supervisor, policy, gpus, tool_env };
+    let reserve = fs::write(
+        run.file("reserve"),
+        (0..RESERVE_BYTES / 8).flat_map(|_| fastrand::u64(..).to_le_bytes()).collect::<Vec<_>>(),
+    );
+    reserve.context("the host's disk is full; free some space, for example with `valctl host clean`")?;
+    File::create(run.journal())?;
+    write_json(&run.job(), &job)?;
+    approve(&run, &approvals)?;
+    write_json_synced(&run.file("meta.json"), &meta)?;
+    layout::sync_dir(run.path.parent().context("no folder")?)?;
+
+    let started = start(state, &run, &meta, &Parcel::of_this_process(secrets, umask));
+    drop(life);
+    if started.is_err() {
+        finalize::if_dead(&run)?;
+    }
+    started
+}
+
+fn start(state: &State, run: &RunDir, meta: &Meta, parcel: &Parcel) -> Result<()> {
+    queue::join(state, &Ticket { run: run.id.clone(), gpus: meta.gpus.values().cloned().collect() })?;
+    let offer = Offer::open(&run.path)?;
+    supervisor::of(meta.supervisor).start_runner(run, meta)?;
+    parcel.send(&offer.accept().context("the runner did not come up")?)
+}
+
+pub fn approve(run: &RunDir, approvals: &[Approval]) -> Result<()> {
+    if approvals.is_empty() {
+        return Ok(());
+    }
+    write_json(&run.file("approvals").join(format!("{:016x}", fastrand::u64(..))), &approvals)
+}
+
+pub fn cancel(run: &RunDir) -> Result<Reply> {
+    if !run.is_submitted() {
+        return Ok(Reply::NoSuchRun);
+    }
+    File::create(run.file("cancel")).context("cannot leave word for the runner")?;
+    Ok(Reply::Done)
+}

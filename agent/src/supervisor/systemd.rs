@@ -1,0 +1,70 @@
+//! Transient units of the account's own systemd: one for the runner, and a slice with one for each process.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Supervise, agent_path};
+use crate::layout::{Meta, RunDir, is_run_id};
+use crate::{shim, tool};
+
+/// Finalize runs under this limit, so it must cover stopping the server, waiting for VRAM and restoring holders.
+const FINALIZE_LIMIT: &str = "15min";
+
+pub struct Systemd;
+
+/// A dash would nest the slice in a parent that outlives the run.
+fn slice(run: &RunDir) -> String {
+    format!("valctl_{}.slice", run.id)
+}
+
+pub fn is_run_slice(unit: &str) -> bool {
+    unit.strip_prefix("valctl_").and_then(|rest| rest.strip_suffix(".slice")).is_some_and(is_run_id)
+}
+
+/// systemd expands `$` in a command's arguments, and only the state folder's path reaches one.
+fn argument(path: &Path) -> String {
+    path.to_string_lossy().replace('$', "$$")
+}
+
+fn quoted(word: &str) -> String {
+    format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+fn start(unit: &str, options: &[String], role: &str, path: &Path) -> Result<()> {
+    let mut command =
+        tool::command(&["systemd-run", "--user", "--quiet", "--collect", "--property=Type=exec", "--unit", unit]);
+    // With `mixed`, only the main process gets SIGTERM, and whatever it leaves is killed.
+    command.arg("--property=KillMode=mixed").args(options).arg(agent_path()?).arg(role).arg(argument(path));
+    tool::output(command, tool::QUICK).map(drop).with_context(|| format!("systemd could not start {unit}"))
+}
+
+impl Supervise for Systemd {
+    fn start_runner(&self, run: &RunDir, _: &Meta) -> Result<()> {
+        let agent = quoted(&agent_path()?.to_string_lossy());
+        let options = [
+            "--description=valctl runner".to_owned(),
+            format!("--property=ExecStopPost={agent} finalize {}", quoted(&argument(&run.path))),
+            format!("--property=TimeoutStopSec={FINALIZE_LIMIT}"),
+        ];
+        start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path)
+    }
+
+    fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {
+        let unit = format!("valctl-{}-{process}.service", run.id);
+        let options = [
+            "--description=valctl workload".to_owned(),
+            format!("--slice={}", slice(run)),
+            format!("--property=TimeoutStopSec={}", shim::GRACE.as_secs() + 5),
+            "--property=TasksMax=infinity".to_owned(),
+        ];
+        start(&unit, &options, "shim", &run.process(process).join(shim::SPEC))?;
+        Ok(Some(unit))
+    }
+
+    fn sweep(&self, run: &RunDir) {
+        // It fails only when there is no such slice, or no manager, and then the slice's processes are gone too.
+        let _ = tool::run(&["systemctl", "--user", "stop", &slice(run)], Duration::from_secs(60));
+    }
+}

@@ -1,0 +1,62 @@
+//! Runs the host's own programs (`systemctl`, `docker`, `git`), each within a time limit.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::Signal;
+
+use crate::machine;
+use crate::tree::ProcessId;
+
+/// For a program that only answers a question.
+pub const QUICK: Duration = Duration::from_secs(30);
+
+const CARRIED: [&str; 5] = ["PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "SLURM_CONF"];
+static ENV: OnceLock<BTreeMap<String, String>> = OnceLock::new();
+
+/// The variables that decide which programs run and which daemon they ask.
+pub fn env() -> &'static BTreeMap<String, String> {
+    ENV.get_or_init(|| CARRIED.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect())
+}
+
+/// A unit has a bare environment, so the roles that systemd starts take the submitting session's.
+pub fn adopt(env: &BTreeMap<String, String>) {
+    ENV.get_or_init(|| env.clone());
+}
+
+pub fn command<S: AsRef<OsStr>>(argv: &[S]) -> Command {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]).envs(env()).stdin(Stdio::null());
+    if let Some(dir) = machine::manager_dir() {
+        command.env("XDG_RUNTIME_DIR", dir);
+    }
+    command
+}
+
+/// What the program printed, or what it complained of.
+pub fn run<S: AsRef<OsStr>>(argv: &[S], limit: Duration) -> Result<String> {
+    output(command(argv), limit)
+}
+
+pub fn output(mut command: Command, limit: Duration) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    let id = ProcessId::of(child.id());
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send(child.wait_with_output()));
+    let Ok(output) = receiver.recv_timeout(limit) else {
+        let _ = id.map(|id| id.signal(Signal::KILL));
+        bail!("{program} gave no answer in {} s", limit.as_secs());
+    };
+    let output = output?;
+    if !output.status.success() {
+        let complaint: String = String::from_utf8_lossy(&output.stderr).trim().chars().take(500).collect();
+        bail!("{}", if complaint.is_empty() { format!("{program} ended with {}", output.status) } else { complaint });
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

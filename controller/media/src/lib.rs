@@ -1,0 +1,63 @@
+//! Decodes outputs, looks at them, and scores one against another. `docs/metrics.md` defines each figure.
+
+pub mod difference;
+pub mod picture;
+pub mod ssim;
+
+use serde::{Deserialize, Serialize};
+
+/// Which channels a score covers. `Rgb` drops alpha without blending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Channels {
+    Rgb,
+    Rgba,
+}
+
+impl Channels {
+    pub fn count(self) -> usize {
+        if self == Channels::Rgb { 3 } else { 4 }
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Channels::Rgb { "rgb" } else { "rgba" }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The file is at fault.
+    #[error("{0}")]
+    Undecodable(String),
+    /// The file could not be looked at here, which says nothing about it.
+    #[error("{0}")]
+    NotMeasured(String),
+}
+
+/// `None` for equal samples.
+pub fn psnr_db(mse: f64) -> Option<f64> {
+    (mse > 0.0).then(|| 10.0 * (255.0 * 255.0 / mse).log10())
+}
+
+/// Every answer of [`extension`].
+pub const EXTENSIONS: [&str; 11] = ["png", "txt", "wav", "mp4", "jpg", "webp", "webm", "flac", "mp3", "ogg", "bin"];
+/// How much of a file [`extension`] wants to see.
+pub const HEAD: usize = 64;
+
+/// The extension that goes with a file's first bytes.
+pub fn extension(head: &[u8]) -> &'static str {
+    let at = |offset: usize, magic: &[u8]| head.get(offset..offset + magic.len()) == Some(magic);
+    match () {
+        () if at(0, b"\x89PNG") => "png",
+        () if at(0, b"\xff\xd8\xff") => "jpg",
+        () if at(0, b"RIFF") && at(8, b"WEBP") => "webp",
+        () if at(0, b"RIFF") && at(8, b"WAVE") => "wav",
+        () if at(4, b"ftyp") => "mp4",
+        () if at(0, b"\x1a\x45\xdf\xa3") => "webm",
+        () if at(0, b"fLaC") => "flac",
+        () if at(0, b"OggS") => "ogg",
+        () if at(0, b"ID3") || matches!(head, [0xff, 0xe2..=0xfb, ..]) => "mp3",
+        () if head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace()) => "txt",
+        () => "bin",
+    }
+}

@@ -1,0 +1,235 @@
+//! The command line. The doc comments are its help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXITS: &str = "Exit codes: 0 passed or done, 1 a check or finding failed, 2 bad plan or argument, 3 the GPU is held,\n\
+                     4 host, link or store trouble, 5 inconclusive, 130 Ctrl-C.";
+
+/// Validate a model server on a GPU box you reach by SSH
+#[derive(Parser)]
+#[command(name = "valctl", version, after_help = EXITS)]
+pub struct Cli {
+    /// Print JSON on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Use this file instead of ~/.ssh/config
+    #[arg(long, global = true, env = "VALCTL_SSH_CONFIG", value_name = "FILE")]
+    pub ssh_config: Option<String>,
+    /// Trace connections on standard error
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check hosts, and keep the list of them
+    #[command(subcommand)]
+    Host(HostCommand),
+    /// Write a starter plan
+    Init {
+        /// Default: serve.toml, or demo.toml with --demo
+        path: Option<PathBuf>,
+        /// A plan that runs on this machine without a GPU
+        #[arg(long)]
+        demo: bool,
+    },
+    /// Work with plans, without a host
+    #[command(subcommand)]
+    Plan(PlanCommand),
+    /// Run a plan, follow it and judge it. Ctrl-C detaches
+    Launch(Launch),
+    /// List open runs and the latest ended ones
+    Status { run: Option<String> },
+    /// Follow a run to its end, and exit as launch would
+    Attach { run: String },
+    /// Print what a run's servers and commands printed
+    Logs(Logs),
+    /// Stop a run, and put back what it stopped
+    Cancel { run: String },
+    /// Start a new run of what an ended one did not finish
+    Resume {
+        run: String,
+        /// Run it on this host instead
+        #[arg(long)]
+        host: Option<String>,
+        #[command(flatten)]
+        manner: Attendance,
+    },
+    /// At a terminal, answer a waiting run's request to stop a holder
+    Approve { run: String },
+    /// Show verdicts and figures. Exits 0 whatever they are
+    Results {
+        #[command(flatten)]
+        which: Which,
+        #[arg(long, value_enum, default_value_t)]
+        format: ResultsFormat,
+    },
+    /// Score two pictures, videos, folders or runs (run:N) against each other
+    Compare {
+        baseline: String,
+        candidate: String,
+        /// Default: rgb, or rgba with --transparent
+        #[arg(long, value_enum, ignore_case = true)]
+        channels: Option<Channels>,
+        /// The pictures are meant to be cut-outs
+        #[arg(long)]
+        transparent: bool,
+    },
+    /// Look for blank, transparent or damaged files
+    Inspect {
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// The pictures are meant to be cut-outs
+        #[arg(long)]
+        transparent: bool,
+    },
+    /// Follow every open run, judge each as it ends, and notify
+    Daemon,
+}
+
+#[derive(Subcommand)]
+pub enum HostCommand {
+    /// Show a host's GPUs and who holds them. Stops nothing
+    Check {
+        host: Option<String>,
+    },
+    /// Add a host to config.toml, or change one
+    Add(HostAdd),
+    List,
+    Remove {
+        name: String,
+    },
+    /// Ask once to stop the holders, and keep them stopped until `host restore`
+    Hold {
+        host: Option<String>,
+        /// The work that they are stopped for
+        #[arg(long)]
+        issue: String,
+        /// Only this GPU's holders; may be repeated
+        #[arg(long = "gpu", value_name = "INDEX")]
+        gpus: Vec<u32>,
+    },
+    /// Start again what was stopped for valctl
+    Restore {
+        host: Option<String>,
+        /// Only this unit, container or pid; may be repeated
+        #[arg(long = "only", value_name = "NAME")]
+        names: Vec<String>,
+        /// Start nothing, and stop naming it
+        #[arg(long)]
+        dismiss: bool,
+    },
+    /// Delete from a host the runs that are wholly stored here
+    Clean {
+        host: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct HostAdd {
+    pub name: String,
+    /// What ssh would be given. Default: the name
+    pub target: Option<String>,
+    /// You may decide what is stopped there. Without it valctl only prints a request for the owner
+    #[arg(long)]
+    pub owner: bool,
+    /// A unit that is always shown, and blocks while active; may be repeated
+    #[arg(long, value_name = "UNIT")]
+    pub watch: Vec<String>,
+    /// A unit or container that is never offered for stopping; may be repeated
+    #[arg(long, value_name = "UNIT")]
+    pub protected: Vec<String>,
+    /// May be repeated
+    #[arg(long = "label", value_name = "NAME")]
+    pub labels: Vec<String>,
+    /// The agent to upload to this host
+    #[arg(long, value_name = "PATH")]
+    pub agent: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum PlanCommand {
+    /// Validate a plan and show its resolved commands
+    Check(PlanArgs),
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    pub plan: PathBuf,
+    /// Set a var; may be repeated
+    #[arg(long = "var", value_name = "K=V", value_parser = assignment)]
+    pub vars: Vec<(String, String)>,
+    /// Only this variant; may be repeated
+    #[arg(long = "variant", value_name = "NAME")]
+    pub variants: Vec<String>,
+    /// Only this case; may be repeated
+    #[arg(long = "case", value_name = "NAME")]
+    pub cases: Vec<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}
+
+#[derive(Args)]
+pub struct Launch {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Default: the plan's, else the default host, else the only one
+    #[arg(long)]
+    pub host: Option<String>,
+    #[arg(long)]
+    pub issue: Option<String>,
+    #[command(flatten)]
+    pub manner: Attendance,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Attendance {
+    /// Return once the run is on the host
+    #[arg(long)]
+    pub detach: bool,
+    /// If the GPU is held, leave the run waiting for it instead of exiting with 3
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub run: String,
+    /// Go on until the run ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only this variant or step
+    #[arg(long, alias = "step", value_name = "NAME")]
+    pub variant: Option<String>,
+    /// The exact bytes, with colours and redrawn lines
+    #[arg(long, conflicts_with = "json")]
+    pub raw: bool,
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// A run's number, or `last`, which is the default
+    pub run: Option<String>,
+    /// Every run of this issue
+    #[arg(long, conflicts_with = "run")]
+    pub issue: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum ResultsFormat {
+    #[default]
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Channels {
+    Rgb,
+    Rgba,
+}

@@ -1,0 +1,109 @@
+//! `host check`, `hold`, `restore` and `clean`.
+
+use anyhow::Result;
+use serde_json::json;
+use valctl_proto::host::{Debt, HostReport, Policy, blockers};
+use valctl_proto::message::{Reply, Request};
+
+use crate::app::App;
+use crate::config::Host;
+use crate::exit::{Exit, held};
+use crate::link::{Link, Manner, unexpected};
+use crate::show::host::{Checked, debt_lines};
+use crate::store::Selection;
+use crate::text::count;
+use crate::{consent, follow};
+
+/// Connects, catches up with the host's open runs, and looks at it.
+pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, HostReport)> {
+    let (link, store) = tokio::try_join!(Link::open(host, Manner::Attended), app.store())?;
+    let mut open =
+        store.runs(&Selection { host: Some(host.name.clone()), unjudged: true, ..Selection::default() }).await?;
+    // A name can mean another machine under another ssh_config, and that one would say it has no such run.
+    open.retain(|run| run.address == host.address);
+    let mut link = follow::collect(store, host, link, open).await?;
+    let report = link.inspect(policy).await?;
+    store.replace_debts(&host.name, &report.debts).await?;
+    Ok((link, report))
+}
+
+pub async fn check(app: &App, name: Option<&str>) -> Result<Exit> {
+    let host = app.host(name)?;
+    let (_, report) = visit(app, &host, host.policy()).await?;
+    let checked = Checked::new(&host, report);
+    app.show(&checked, || checked.text())?;
+    Ok(checked.exit())
+}
+
+async fn settled(app: &App, host: &Host, reply: Reply, verb: &str) -> Result<bool> {
+    let Reply::Settled { done, problems, debts } = reply else { return Err(unexpected(&reply)) };
+    app.store().await?.replace_debts(&host.name, &debts).await?;
+    let text = |debts: &[Debt]| {
+        let lines = done
+            .iter()
+            .map(|name| format!("{verb} {name}\n"))
+            .chain(problems.iter().map(|problem| format!("{problem}\n")));
+        let text = lines.collect::<String>() + &debt_lines(&host.name, debts);
+        if text.is_empty() { format!("Nothing on {} is stopped for valctl.", host.name) } else { text }
+    };
+    app.show(json!({ "host": host.name, "done": done, "problems": problems, "still_stopped": debts }), || {
+        text(&debts)
+    })?;
+    Ok(problems.is_empty())
+}
+
+pub async fn hold(app: &App, name: Option<&str>, issue: String, gpus: &[u32]) -> Result<Exit> {
+    let host = app.host(name)?;
+    let (mut link, report) = visit(app, &host, host.policy()).await?;
+    let checked = Checked::new(&host, report.clone());
+    anyhow::ensure!(
+        checked.exit() != Exit::Trouble,
+        "the state of the GPUs on {} is unknown; `valctl host check` says why",
+        host.name
+    );
+    let holders = blockers(report.survey.gpus.iter().filter(|gpu| gpus.is_empty() || gpus.contains(&gpu.index)));
+    let afterwards = format!("it stays stopped for issue {issue} until `valctl host restore {}`", host.name);
+    let approvals = match holders.is_empty() {
+        true => Vec::new(),
+        false => consent::seek(&host, &holders, &afterwards, true)
+            .await
+            .map_err(|no| held(format!("{}\n{}", consent::request(&host, &holders), no.explain(&host))))?,
+    };
+    let all_offered = approvals.len() == holders.len();
+    let reply = link.call(Request::Hold { issue, approvals, policy: host.policy() }).await?;
+    Ok(if settled(app, &host, reply, "stopped").await? && all_offered { Exit::Done } else { Exit::Held })
+}
+
+pub async fn restore(app: &App, name: Option<&str>, names: Vec<String>, dismiss: bool) -> Result<Exit> {
+    let host = app.host(name)?;
+    let (mut link, _) = visit(app, &host, host.policy()).await?;
+    let reply = link.call(Request::Restore { names, dismiss }).await?;
+    Ok(if settled(app, &host, reply, if dismiss { "dismissed" } else { "started" }).await? {
+        Exit::Done
+    } else {
+        Exit::Trouble
+    })
+}
+
+pub async fn clean(app: &App, name: Option<&str>) -> Result<Exit> {
+    let (host, store) = (app.host(name)?, app.store().await?);
+    let (mut link, _) = visit(app, &host, host.policy()).await?;
+    let runs = store.runs(&Selection { host: Some(host.name.clone()), ..Selection::default() }).await?;
+    store.sync().await?;
+    let collected =
+        runs.iter().filter(|run| run.state.has_ended() && !run.cleaned).map(|run| run.uuid.clone()).collect();
+    let reply = link.call(Request::Clean { runs: collected }).await?;
+    let Reply::Cleaned { runs: removed, bytes } = reply else { return Err(unexpected(&reply)) };
+    store.mark_cleaned(&removed).await?;
+    let ids: Vec<i64> = runs.iter().filter(|run| removed.contains(&run.uuid)).map(|run| run.id).collect();
+    let text = || {
+        format!(
+            "Removed {} ({}) from {}. The evidence stays here.",
+            count(ids.len(), "run"),
+            bytesize::ByteSize(bytes),
+            host.name
+        )
+    };
+    app.show(json!({ "host": host.name, "removed": ids, "bytes": bytes }), text)?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,54 @@
+//! One module for each verb, or for a few that belong together.
+
+mod attend;
+mod compare;
+mod daemon;
+mod host;
+mod host_list;
+mod launch;
+mod logs;
+mod plan;
+mod results;
+mod runs;
+
+use anyhow::Result;
+
+use crate::app::App;
+use crate::cli::{Cli, Command, HostCommand, PlanCommand};
+use crate::exit::Exit;
+
+pub async fn run(cli: Cli) -> Result<Exit> {
+    let app = App::new(cli.json, cli.ssh_config.map(Into::into))?;
+    let outcome = dispatch(&app, cli.command).await;
+    app.close().await;
+    outcome
+}
+
+async fn dispatch(app: &App, command: Command) -> Result<Exit> {
+    match command {
+        Command::Host(HostCommand::Check { host }) => host::check(app, host.as_deref()).await,
+        Command::Host(HostCommand::Add(settings)) => host_list::add(app, settings),
+        Command::Host(HostCommand::List) => host_list::list(app),
+        Command::Host(HostCommand::Remove { name }) => host_list::remove(app, &name),
+        Command::Host(HostCommand::Hold { host, issue, gpus }) => host::hold(app, host.as_deref(), issue, &gpus).await,
+        Command::Host(HostCommand::Restore { host, names, dismiss }) => {
+            host::restore(app, host.as_deref(), names, dismiss).await
+        }
+        Command::Host(HostCommand::Clean { host }) => host::clean(app, host.as_deref()).await,
+        Command::Init { path, demo } => plan::init(app, path, demo),
+        Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
+        Command::Launch(launch) => launch::launch(app, launch).await,
+        Command::Status { run } => runs::status(app, run.as_deref()).await,
+        Command::Attach { run } => runs::attach(app, &run).await,
+        Command::Logs(logs) => logs::logs(app, logs).await,
+        Command::Cancel { run } => runs::cancel(app, &run).await,
+        Command::Resume { run, host, manner } => launch::resume(app, &run, host, manner).await,
+        Command::Approve { run } => runs::approve(app, &run).await,
+        Command::Results { which, format } => results::results(app, &which, format).await,
+        Command::Compare { baseline, candidate, channels, transparent } => {
+            compare::compare(app, &baseline, &candidate, channels, transparent).await
+        }
+        Command::Inspect { paths, transparent } => compare::inspect(app, &paths, transparent),
+        Command::Daemon => daemon::daemon(app).await,
+    }
+}

@@ -1,0 +1,154 @@
+//! `status`, `attach`, `cancel` and `approve`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use valctl_proto::event::Event;
+use valctl_proto::host::{Holder, blockers};
+use valctl_proto::message::Request;
+
+use super::{attend, results};
+use crate::app::App;
+use crate::cli::Attendance;
+use crate::exit::{Exit, held, usage};
+use crate::follow::{self, Follower};
+use crate::link::Manner;
+use crate::results::{State, name_of};
+use crate::show::host::debt_lines;
+use crate::store::{Entry, Run, Selection};
+use crate::terminal::on_interrupt;
+use crate::text::{Table, brief};
+use crate::{consent, judge};
+
+const RECENT: u32 = 20;
+
+fn summary(run: &Run) -> Value {
+    json!({
+        "id": run.id, "plan": run.name, "issue": run.issue, "host": run.host, "created_at": run.created_at,
+        "state": run.state, "reason": run.reason, "verdict": run.verdict, "resumed_from": run.resumed_from,
+    })
+}
+
+pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
+    let store = app.store().await?;
+    let mut selection = Selection::default();
+    if let Some(name) = name {
+        selection.id = Some(store.find_run(name).await?.id);
+    }
+    let unreachable = follow::catch_up(app, &selection).await?;
+    let mut runs = store.runs(&Selection { unjudged: true, ..selection.clone() }).await?;
+    runs.extend(store.runs(&Selection { newest: Some(RECENT), ..selection }).await?);
+    runs.sort_by_key(|run| run.id);
+    runs.dedup_by_key(|run| run.id);
+
+    let (mut table, mut listed) =
+        (Table::new(["run", "plan", "issue", "host", "started", "state", "verdict", "note"]), Vec::new());
+    for run in &runs {
+        let disconnected = !run.state.has_ended() && unreachable.contains_key(&run.host);
+        let started = chrono::DateTime::parse_from_rfc3339(&run.created_at)
+            .map(|time| crate::text::local_time(time.timestamp()))
+            .unwrap_or_default();
+        let note =
+            if disconnected { "disconnected".to_owned() } else { brief(run.reason.as_deref().unwrap_or_default(), 60) };
+        table.row([
+            run.id.to_string(),
+            run.name.clone(),
+            run.issue.clone().unwrap_or_default(),
+            run.host.clone(),
+            started,
+            name_of(run.state),
+            name_of(run.verdict),
+            note,
+        ]);
+        listed.push(summary(run));
+        listed.last_mut().into_iter().for_each(|run| run["disconnected"] = disconnected.into());
+    }
+    let mut text =
+        if runs.is_empty() { "No runs yet. Start one with: valctl launch PLAN".to_owned() } else { table.text() };
+    for host in store.hosts_with_debts().await? {
+        text += &debt_lines(&host, &store.debts(&host).await?);
+    }
+    app.show(json!({ "runs": listed }), || text)?;
+    Ok(Exit::Done)
+}
+
+/// A follower of the run, which is up to date if the run is open.
+pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
+    let store = app.store().await?;
+    let run = store.find_run(name).await?;
+    if !run.state.has_ended() {
+        // Waits for whoever is still submitting it.
+        drop(store.lock(&Run::lock_name(&run.uuid)).await?);
+    }
+    let mut follower = Follower::new(store, app.host_of(&run), run, None).await?;
+    if !follower.run.state.has_ended() {
+        follower.link(Manner::Attended).await?;
+        follower.fetch().await?;
+    }
+    Ok(follower)
+}
+
+pub async fn attach(app: &App, name: &str) -> Result<Exit> {
+    let follower = follower(app, name).await?;
+    let (id, manner) = (follower.run.id, Attendance { detach: false, wait: true });
+    on_interrupt(format!(
+        "Detached. Run {id} goes on.\n  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}"
+    ));
+    let plan = app.store().await?.plan(id).await?.plan;
+    results::conclude(app, vec![attend::attend(app, follower, plan, manner).await?], manner)
+}
+
+pub async fn cancel(app: &App, name: &str) -> Result<Exit> {
+    let mut follower = follower(app, name).await?;
+    let (uuid, was_open) = (follower.run.uuid.clone(), !follower.run.state.has_ended());
+    if was_open {
+        follower.tell(|| Request::Cancel { run: uuid.clone() }).await?;
+        follower.follow(&mut |_: &[Entry]| false).await?;
+    }
+    let store = app.store().await?;
+    let result = judge::results(store, &follower.run, None).await?;
+    let said = match result.state {
+        State::Cancelled if was_open => format!("Run {} is cancelled, and its processes are gone.\n", result.id),
+        state => format!("Run {} had already ended: {}.\n", result.id, name_of(state)),
+    };
+    let holders: String = result.holders.iter().map(|line| format!("{line}.\n")).collect();
+    app.show(json!({ "runs": [summary(&store.run(result.id).await?)] }), || {
+        said + &holders + &debt_lines(&result.host, &result.still_stopped)
+    })?;
+    Ok(Exit::Done)
+}
+
+pub async fn approve(app: &App, name: &str) -> Result<Exit> {
+    let mut follower = follower(app, name).await?;
+    let (host, id, uuid) = (follower.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let Some(Event::Waiting { holders: waited_for, .. }) = app.store().await?.state_event(&follower.run).await? else {
+        return Err(usage(format!("run {id} is not waiting for anyone: it is {}", name_of(follower.run.state))));
+    };
+    // The question is about the holders as they are now, under today's config.
+    let report = follower.link(Manner::Attended).await?.inspect(host.policy()).await?;
+    let mut holders: Vec<Holder> = blockers(&report.survey.gpus);
+    holders.retain(|now| waited_for.iter().any(|waited| waited.label() == now.label()));
+    if !holders.is_empty() {
+        let approvals = consent::seek(&host, &holders, attend::AFTERWARDS, true).await;
+        let approvals = approvals.map_err(|refusal| {
+            held(format!("{}\n{} Run {id} goes on waiting.", consent::request(&host, &holders), refusal.explain(&host)))
+        })?;
+        follower.tell(|| Request::Approve { run: uuid.clone(), approvals: approvals.clone() }).await?;
+    }
+    let mut heard = holders.is_empty();
+    let mut answered = |entries: &[Entry]| {
+        entries.iter().any(|entry| {
+            heard |= matches!(entry.event, Event::Approved { .. });
+            heard && matches!(entry.event, Event::Running {} | Event::Waiting { .. } | Event::Queued { .. })
+        })
+    };
+    follower.follow(&mut answered).await?;
+    if let Some(Event::Waiting { holders, snag }) = app.store().await?.state_event(&follower.run).await? {
+        let cause =
+            snag.map_or("What holds the GPU is not what was agreed to.".to_owned(), |snag| snag.cause().to_owned());
+        return Err(held(format!("{}\n{cause}\nRun {id} goes on waiting.", consent::request(&host, &holders))));
+    }
+    app.show(json!({ "runs": [summary(&follower.run)] }), || {
+        format!("Run {id} is {}. Follow it with: valctl attach {id}", name_of(follower.run.state))
+    })?;
+    Ok(Exit::Done)
+}

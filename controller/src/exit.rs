@@ -1,0 +1,99 @@
+//! Exit codes, and the errors that lead to them.
+
+use std::io::Write;
+
+use crate::results::Verdict;
+use crate::text::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Held = 3,
+    Trouble = 4,
+    Inconclusive = 5,
+    Interrupted = 130,
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Exit::Done,
+            Verdict::Inconclusive => Exit::Inconclusive,
+            Verdict::Fail => Exit::Failed,
+        }
+    }
+}
+
+/// An error that is not trouble with a host, a link or the store.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refusal {
+    exit: Exit,
+    message: String,
+}
+
+/// A bad plan, argument or file.
+pub fn usage(message: impl Into<String>) -> anyhow::Error {
+    Refusal { exit: Exit::Usage, message: message.into() }.into()
+}
+
+/// The GPU is held, and its owner has not agreed.
+pub fn held(message: impl Into<String>) -> anyhow::Error {
+    Refusal { exit: Exit::Held, message: message.into() }.into()
+}
+
+pub fn code_of(error: &anyhow::Error) -> Exit {
+    error.downcast_ref::<Refusal>().map_or(Exit::Trouble, |refusal| refusal.exit)
+}
+
+/// SQLite's code for a full disk is 13.
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::StorageFull)
+            || cause
+                .downcast_ref::<sqlx::Error>()
+                .and_then(|error| error.as_database_error()?.code())
+                .is_some_and(|code| code == "13")
+    })
+}
+
+pub fn is_store_trouble(error: &anyhow::Error) -> bool {
+    is_disk_full(error)
+        || error.chain().any(|cause| cause.is::<sqlx::Error>() || cause.is::<sqlx::migrate::MigrateError>())
+}
+
+fn describe(error: &anyhow::Error) -> (&'static str, String) {
+    match code_of(error) {
+        Exit::Usage => ("usage", format!("{error:#}")),
+        Exit::Held => ("held", format!("{error:#}")),
+        _ if is_disk_full(error) => {
+            ("store", "this workstation's disk is full; free some space and try again. Runs go on, and their evidence waits on the host".into())
+        }
+        _ if error.is::<sqlx::Error>() => ("store", format!("valctl's database failed, as it also does on a full disk: {}", error.root_cause())),
+        _ if is_store_trouble(error) => ("store", format!("{error}: {}", error.root_cause())),
+        _ => ("host", format!("{error:#}")),
+    }
+}
+
+pub fn print_json(error: &anyhow::Error) {
+    let (kind, message) = describe(error);
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::json!({ "error": { "kind": kind, "message": message } }));
+}
+
+/// Whoever read our output has seen enough.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct OutputClosed;
+
+pub fn report(error: &anyhow::Error, json: bool) -> Exit {
+    if error.is::<OutputClosed>() {
+        return Exit::Done;
+    }
+    if json {
+        print_json(error);
+    }
+    crate::terminal::say(&format!("valctl: {}", printable(&describe(error).1)));
+    code_of(error)
+}

@@ -1,0 +1,234 @@
+//! A run's events, folded into what the rules ask about. Its size does not grow with the length of a load test.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Process, Role, Sample};
+use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
+use valctl_proto::software::Software;
+
+use super::logs::Diagnosis;
+use super::outputs;
+use super::series::Series;
+use super::tally::Tally;
+use crate::plan::Plan;
+use crate::results::Figures;
+use crate::store::Store;
+
+/// Samples of a case that are listed whatever they hold. Past it, only kept outputs and the first oddities are.
+const LISTED: usize = 5000;
+const LISTED_ODDITIES: usize = 1000;
+
+#[derive(Default)]
+pub struct Evidence {
+    pub host: Option<(Machine, Driver, Vec<Gpu>)>,
+    pub software: Option<Software>,
+    pub processes: BTreeMap<u32, ProcessFacts>,
+    pub steps: IndexMap<String, StepFacts>,
+    pub variants: IndexMap<String, VariantFacts>,
+    pub disturbances: Vec<(String, RangeInclusive<u64>)>,
+    /// With the variant that had just run, if it was not a step.
+    pub leaks: Vec<(Option<String>, u64)>,
+    pub approvals: Vec<Approval>,
+    pub holders: Vec<String>,
+    pub notices: Vec<String>,
+    pub debts: Vec<Debt>,
+    samples_seen: u64,
+}
+
+pub struct ProcessFacts {
+    pub started: Process,
+    pub exit: Option<Exit>,
+    pub extracted: Figures,
+    pub failed_tests: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct StepFacts {
+    pub process: Option<u32>,
+    pub ended: bool,
+    pub failure: Option<Diagnosis>,
+    pub metrics: Figures,
+}
+
+#[derive(Default)]
+pub struct VariantFacts {
+    pub gpus: Vec<u32>,
+    pub from_us: u64,
+    pub ready_us: Option<u64>,
+    pub to_us: Option<u64>,
+    /// Its server, or its first sample's command.
+    pub process: Option<u32>,
+    pub failure: Option<Diagnosis>,
+    pub metrics: Figures,
+    pub unattributed: bool,
+    pub last_sent_us: u64,
+    pub cases: IndexMap<String, CaseFacts>,
+}
+
+#[derive(Default)]
+pub struct CaseFacts {
+    pub from_us: u64,
+    pub to_us: u64,
+    /// Set once the case has ended.
+    pub wall_s: Option<f64>,
+    pub client_busy: f64,
+    pub listed: Vec<Listed>,
+    oddities: usize,
+    pub omitted: u64,
+    pub omitted_failures: Vec<FailureKind>,
+    pub tally: Tally,
+    pub running: Series,
+    pub waiting: Series,
+}
+
+pub struct Listed {
+    pub id: u64,
+    pub sample: Sample,
+    pub failure: Option<Diagnosis>,
+}
+
+impl Evidence {
+    pub async fn load(store: &Store, run: i64, plan: &Plan) -> Result<Self> {
+        let mut evidence = Evidence::default();
+        store.each_event(run, |t_us, event| evidence.add(t_us, event, plan)).await?;
+        evidence.read_logs(store, run, plan).await?;
+        Ok(evidence)
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = &Listed> {
+        self.variants.values().flat_map(|variant| variant.cases.values()).flat_map(|case| &case.listed)
+    }
+
+    /// What disturbed the host at some time in the span.
+    pub fn disturbed(&self, from_us: u64, to_us: u64) -> impl Iterator<Item = &str> {
+        self.disturbances
+            .iter()
+            .filter(move |(_, span)| *span.start() <= to_us && from_us <= *span.end())
+            .map(|(cause, _)| cause.as_str())
+    }
+
+    fn variant(&mut self, name: &str) -> &mut VariantFacts {
+        self.variants.entry(name.to_owned()).or_default()
+    }
+
+    fn case(&mut self, variant: &str, case: &str) -> &mut CaseFacts {
+        self.variant(variant).cases.entry(case.to_owned()).or_default()
+    }
+
+    fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
+        let diagnosed = |failure: Option<Failure>| failure.map(Diagnosis::of);
+        match event {
+            Event::Approved { approval } => self.approvals.push(*approval),
+            Event::HolderStopped { name, by_owner } => {
+                self.holders.push(format!("{name} was stopped by {}", if by_owner { "its owner" } else { "valctl" }))
+            }
+            Event::HolderRestored { name, error: None } => self.holders.push(format!("{name} was started again")),
+            Event::HolderRestored { name, error: Some(error) } => {
+                self.holders.push(format!("{name} could not be started again: {error}"))
+            }
+            Event::Environment { machine, driver, gpus } => self.host = Some((machine, driver, gpus)),
+            Event::Software { software } => self.software = Some(software),
+            Event::ProcessStarted(started) => {
+                let first = match &started.role {
+                    Role::Step(step) => &mut self.steps.entry(step.clone()).or_default().process,
+                    Role::Variant(variant) => &mut self.variant(variant).process,
+                };
+                first.get_or_insert(started.process);
+                self.processes.insert(
+                    started.process,
+                    ProcessFacts { started, exit: None, extracted: Figures::default(), failed_tests: Vec::new() },
+                );
+            }
+            Event::ProcessEnded { process, exit } => {
+                drop(self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit)))
+            }
+            Event::StepEnded { step, error, metrics } => {
+                let facts = self.steps.entry(step).or_default();
+                (facts.ended, facts.failure, facts.metrics) = (true, diagnosed(error), metrics.into());
+            }
+            Event::VariantStarted { variant, gpus } => {
+                *self.variant(&variant) = VariantFacts { gpus, from_us: t_us, ..VariantFacts::default() }
+            }
+            Event::Ready { variant, ready_s, .. } => {
+                self.variant(&variant).ready_us = Some(t_us);
+                self.variant(&variant).metrics.set("ready_s", ready_s);
+            }
+            Event::CaseStarted { variant, case } => {
+                *self.case(&variant, &case) = CaseFacts { from_us: t_us, to_us: t_us, ..CaseFacts::default() }
+            }
+            Event::Sample(sample) => self.add_sample(sample, plan),
+            Event::CaseEnded { variant, case, wall_s, client_busy } => {
+                let facts = self.case(&variant, &case);
+                (facts.wall_s, facts.client_busy) = (Some(wall_s), client_busy);
+            }
+            Event::VariantEnded { variant, error, metrics, unattributed } => {
+                let facts = self.variant(&variant);
+                facts.metrics.merge(&metrics.into());
+                (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
+            }
+            Event::Leaked { mib } => self.leaks.push((self.variants.keys().last().cloned(), mib)),
+            Event::Gauges { variant, case, running, waiting } => {
+                let facts = self.case(&variant, &case);
+                facts.running.extend(running);
+                facts.waiting.extend(waiting);
+            }
+            Event::Disturbed { cause, from_us } => self.disturbances.push((cause, from_us..=u64::MAX)),
+            Event::Undisturbed { cause } => {
+                if let Some((_, span)) = self.disturbances.iter_mut().rfind(|(open, _)| *open == cause) {
+                    *span = *span.start()..=t_us;
+                }
+            }
+            Event::Notice { message } => self.notices.push(message),
+            Event::Ended { debts, .. } => self.debts = debts,
+            Event::Queued { .. }
+            | Event::Waiting { .. }
+            | Event::Running {}
+            | Event::Closing { .. }
+            | Event::Log { .. }
+            | Event::Gpu(_) => {}
+        }
+    }
+
+    fn add_sample(&mut self, mut sample: Sample, plan: &Plan) {
+        self.samples_seen += 1;
+        let id = self.samples_seen;
+        if sample.error.is_some() {
+            // How fast a request failed is no latency.
+            sample.metrics.retain(|name, _| name == "vram_peak_mib" || name == "wall_s");
+        }
+        if let Some(wait_us) = sample.scheduled_us.map(|scheduled| sample.sent_us.saturating_sub(scheduled)) {
+            let (wait_s, latency_s) = (wait_us as f64 / 1e6, sample.metrics.get("latency_s").copied());
+            sample.metrics.insert("client_wait_s".into(), wait_s);
+            sample.metrics.extend(latency_s.map(|latency_s| ("scheduled_latency_s".into(), wait_s + latency_s)));
+        }
+        let variant = self.variant(&sample.variant);
+        variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
+        let facts = self.case(&sample.variant, &sample.case);
+        facts.to_us = facts.to_us.max(sample.done_us);
+        facts.tally.add(id, &sample);
+        sample.gaps_us = Vec::new();
+
+        let failure = sample.error.take().map(Diagnosis::of);
+        let miscounted = || {
+            plan.job.case(&sample.case).is_some_and(|case| {
+                outputs::miscount(case, plan.rules.cases.get(&case.name), &sample.outputs).is_some()
+            })
+        };
+        let kept = sample.outputs.iter().any(|output| output.sha256.is_some());
+        let odd = || failure.is_some() || sample.outputs.iter().any(|output| output.bytes == 0) || miscounted();
+        if facts.listed.len() >= LISTED && !kept {
+            if facts.oddities == LISTED_ODDITIES || !odd() {
+                facts.omitted += 1;
+                facts
+                    .omitted_failures
+                    .extend(failure.map(|failure| failure.kind).filter(|kind| !facts.omitted_failures.contains(kind)));
+                return;
+            }
+            facts.oddities += 1;
+        }
+        facts.listed.push(Listed { id, sample, failure });
+    }
+}

@@ -1,0 +1,203 @@
+//! Decodes, scores and runs scorers, remembering each answer so that work begun during a run is not done again.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rayon::prelude::*;
+use valctl_media::picture::{Picture, Traits};
+use valctl_media::{Channels, Error, difference, psnr_db, ssim};
+use valctl_proto::event::{Medium, Output};
+
+use crate::results::Figures;
+use crate::store::{Artifacts, Store};
+use crate::text::brief;
+
+/// Each thread may hold two decoded pictures.
+const MAX_THREADS: usize = 8;
+const SCORER_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What one output is like.
+#[derive(Clone, Debug, Default)]
+pub struct Look {
+    /// Equal for equal content, however it was encoded.
+    pub content: String,
+    pub format: Option<&'static str>,
+    pub size: Option<(u32, u32)>,
+    pub traits: Option<Traits>,
+    /// Why there is nothing in it, for media other than pictures.
+    pub emptiness: Option<String>,
+    pub metrics: Figures,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Score {
+    pub identical: bool,
+    pub metrics: Figures,
+    pub notes: Vec<String>,
+    /// Why the two cannot be set side by side.
+    pub mismatch: Option<String>,
+}
+
+struct Memo<K, V>(Mutex<HashMap<K, Arc<V>>>);
+
+impl<K: Eq + Hash, V> Memo<K, V> {
+    fn new() -> Self {
+        Memo(Mutex::new(HashMap::new()))
+    }
+
+    fn get(&self, key: K, compute: impl FnOnce() -> V) -> Arc<V> {
+        let known = || self.0.lock().expect("no panic under this lock");
+        let found = known().get(&key).cloned();
+        found.unwrap_or_else(|| {
+            let value = Arc::new(compute());
+            known().insert(key, value.clone());
+            value
+        })
+    }
+}
+
+pub struct Lab {
+    artifacts: Option<Artifacts>,
+    looks: Memo<(PathBuf, Medium), Result<Look, Error>>,
+    scores: Memo<(PathBuf, PathBuf, Channels), Result<Score, Error>>,
+    scorings: Memo<Vec<String>, Result<serde_json::Value, String>>,
+}
+
+impl Look {
+    fn of_picture(picture: &Picture) -> Self {
+        let (traits, content) = rayon::join(|| picture.traits(), || picture.digest());
+        let mut metrics = Figures::default();
+        metrics.set("opaque_fraction", Some(traits.opaque_fraction));
+        metrics.set("alpha_mean", Some(traits.alpha_mean));
+        let notes = picture.notes.iter().map(|note| note.to_string()).collect();
+        Look {
+            content,
+            format: Some(picture.format),
+            size: Some(picture.size()),
+            traits: Some(traits),
+            emptiness: None,
+            metrics,
+            notes,
+        }
+    }
+
+    fn of_text(path: &Path) -> Result<Self, Error> {
+        let bytes = std::fs::read(path).map_err(|error| Error::NotMeasured(error.to_string()))?;
+        let emptiness = String::from_utf8_lossy(&bytes).trim().is_empty().then(|| "it has no text".to_owned());
+        Ok(Look { content: hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes)), emptiness, ..Look::default() })
+    }
+}
+
+impl Lab {
+    pub fn new(store: Option<&Store>) -> Arc<Self> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+        Arc::new(Lab {
+            artifacts: store.map(|store| store.artifacts.clone()),
+            looks: Memo::new(),
+            scores: Memo::new(),
+            scorings: Memo::new(),
+        })
+    }
+
+    pub fn path(&self, sha256: &str) -> Option<PathBuf> {
+        self.artifacts.as_ref()?.find(sha256)
+    }
+
+    pub fn look_at_all<'a>(&self, outputs: impl Iterator<Item = &'a Output>) {
+        let distinct: HashMap<&String, Medium> =
+            outputs.filter_map(|output| Some((output.sha256.as_ref()?, output.medium))).collect();
+        distinct
+            .into_par_iter()
+            .for_each(|(sha256, medium)| drop(self.path(sha256).map(|path| self.look(&path, medium))));
+    }
+
+    pub fn look(&self, path: &Path, medium: Medium) -> Arc<Result<Look, Error>> {
+        self.looks.get((path.to_owned(), medium), || match medium {
+            Medium::Image => Picture::open(path).map(|picture| Look::of_picture(&picture)),
+            Medium::Text => Look::of_text(path),
+            Medium::Video | Medium::Audio => Err(Error::NotMeasured("only pictures and text can be inspected".into())),
+        })
+    }
+
+    pub fn score(
+        &self,
+        baseline: &Path,
+        candidate: &Path,
+        medium: Medium,
+        channels: Channels,
+    ) -> Arc<Result<Score, Error>> {
+        self.scores.get((baseline.to_owned(), candidate.to_owned(), channels), || match medium {
+            Medium::Image => self.score_pictures(baseline, candidate, channels),
+            _ => match (&*self.look(baseline, medium), &*self.look(candidate, medium)) {
+                (Ok(a), Ok(b)) => Ok(Score { identical: a.content == b.content, ..Score::default() }),
+                (Err(error), _) | (_, Err(error)) => Err(error.clone()),
+            },
+        })
+    }
+
+    fn score_pictures(&self, baseline: &Path, candidate: &Path, channels: Channels) -> Result<Score, Error> {
+        let open = |path: &Path| {
+            let picture = Picture::open(path)?;
+            self.looks.get((path.to_owned(), Medium::Image), || Ok(Look::of_picture(&picture)));
+            Ok(picture)
+        };
+        let (a, b): (Result<Picture, Error>, _) = rayon::join(|| open(baseline), || open(candidate));
+        let (a, b, mut score) = (a?, b?, Score::default());
+        for (side, picture) in [("baseline", &a), ("candidate", &b)] {
+            score.notes.extend(picture.notes.iter().map(|note| format!("{side}: {note}")));
+        }
+        if a.size() != b.size() {
+            let ((a_width, a_height), (b_width, b_height)) = (a.size(), b.size());
+            return Ok(Score {
+                mismatch: Some(format!("it is {b_width}x{b_height}, and its baseline is {a_width}x{a_height}")),
+                ..score
+            });
+        }
+        let difference = difference::difference(&a, &b, channels);
+        score.identical = difference.mse == 0.0 && difference.alpha_mae == 0.0;
+        if difference.mse == 0.0 && !score.identical {
+            score.notes.push("the colours are equal, but alpha differs".into());
+        }
+        score.metrics.set_null("psnr_db");
+        score.metrics.set("psnr_db", psnr_db(difference.mse));
+        score.metrics.set("mse", Some(difference.mse));
+        score.metrics.set("max_abs_diff", Some(difference.max_abs_diff.into()));
+        score.metrics.set("alpha_mae", Some(difference.alpha_mae));
+        score.metrics.set("ssim", Some(if difference.mse == 0.0 { 1.0 } else { ssim::ssim(&a, &b, channels) }));
+        Ok(score)
+    }
+
+    /// What a scorer prints: all of its output if that is JSON, or else its last line, as libraries chatter.
+    pub fn scoring(&self, argv: Vec<String>, dir: &Path) -> Arc<Result<serde_json::Value, String>> {
+        self.scorings.get(argv.clone(), || {
+            let mut command = tokio::process::Command::new(&argv[0]);
+            command.args(&argv[1..]).current_dir(dir).stdin(std::process::Stdio::null()).kill_on_drop(true);
+            let output = tokio::runtime::Handle::current()
+                .block_on(async { tokio::time::timeout(SCORER_TIMEOUT, command.output()).await });
+            let output = output
+                .map_err(|_| "it did not finish in 10 minutes")?
+                .map_err(|error| format!("cannot run {}: {error}", argv[0]))?;
+            let (printed, complaint) =
+                (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+            if !output.status.success() {
+                return Err(format!(
+                    "it ended with {}: {}",
+                    output.status,
+                    brief(complaint.trim().lines().last().unwrap_or_default(), 200)
+                ));
+            }
+            let mut readings = [printed.trim()]
+                .into_iter()
+                .chain(printed.trim().lines().last())
+                .filter_map(|text| serde_json::from_str(text).ok());
+            readings
+                .find(serde_json::Value::is_object)
+                .ok_or_else(|| format!("it printed no JSON object: {}", brief(&printed, 100)))
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! The rules for one output. Each is a function that says what is wrong, if anything.
+
+use valctl_media::Error;
+use valctl_media::picture::Traits;
+use valctl_proto::event::{Medium, Output};
+use valctl_proto::job::{Case, Kind};
+
+use super::lab::Look;
+use crate::plan::CaseRules;
+use crate::results::{Comparison, FindingKind};
+
+/// What was asked for.
+#[derive(Clone, Debug, Default)]
+pub struct Asked {
+    pub size: Option<(u32, u32)>,
+    pub format: Option<String>,
+    pub frames: Option<u64>,
+    pub cut_out: bool,
+}
+
+pub fn parse_size(text: &str) -> Option<(u32, u32)> {
+    let (width, height) = text.split_once('x')?;
+    width.trim().parse().ok().zip(height.trim().parse().ok())
+}
+
+/// A whole number, which form routes also take as text.
+fn number(case: &Case, name: &str) -> Option<u64> {
+    case.params.get(name).and_then(|value| value.as_u64().or_else(|| value.as_str()?.parse().ok()))
+}
+
+impl Asked {
+    pub fn of(case: &Case, rules: Option<&CaseRules>) -> Self {
+        let side = |name| number(case, name).and_then(|side| u32::try_from(side).ok());
+        let format = matches!(case.kind, Kind::Image | Kind::Edit)
+            .then(|| case.text_param("output_format").unwrap_or("png").to_lowercase().replace("jpg", "jpeg"));
+        Asked {
+            size: case.text_param("size").and_then(parse_size).or(side("width").zip(side("height"))),
+            format,
+            frames: number(case, "num_frames"),
+            cut_out: rules.is_some_and(|rules| rules.transparent),
+        }
+    }
+}
+
+pub fn miscount(case: &Case, rules: Option<&CaseRules>, outputs: &[Output]) -> Option<String> {
+    if case.kind == Kind::Chat {
+        let asked = |name: &str| {
+            case.params.get("modalities").and_then(|list| Some(list.as_array()?.iter().any(|item| item == name)))
+        };
+        let wanted = [("text", Medium::Text, true), ("audio", Medium::Audio, false), ("image", Medium::Image, false)];
+        let absent = wanted.into_iter().find(|&(name, medium, usual)| {
+            asked(name).unwrap_or(usual) && outputs.iter().all(|output| output.medium != medium)
+        });
+        return absent.map(|(name, ..)| format!("the reply has no {name}"));
+    }
+    let n = number(case, "n").filter(|_| matches!(case.kind, Kind::Image | Kind::Edit));
+    let wanted = rules.and_then(|rules| rules.outputs).map(u64::from).or(n).unwrap_or(1);
+    (outputs.len() as u64 != wanted)
+        .then(|| format!("asked for {}, got {}", crate::text::count(wanted as usize, "output"), outputs.len()))
+}
+
+fn wrong_format(look: &Look, asked: &Asked) -> Option<String> {
+    let (found, wanted) = look.format.zip(asked.format.as_ref())?;
+    (found != wanted).then(|| format!("asked for {wanted}, got {found}"))
+}
+
+fn wrong_size(look: &Look, asked: &Asked) -> Option<String> {
+    let (found, wanted) = look.size.zip(asked.size)?;
+    (found != wanted).then(|| format!("asked for {}x{}, got {}x{}", wanted.0, wanted.1, found.0, found.1))
+}
+
+fn wrong_frame_count(look: &Look, asked: &Asked) -> Option<String> {
+    let (found, wanted) = look.metrics.get("frames").zip(asked.frames)?;
+    (found != wanted as f64).then(|| format!("asked for {wanted} frames, got {found}"))
+}
+
+fn transparent(traits: &Traits, cut_out: bool) -> Option<String> {
+    let (opaque, clear) = (100.0 * traits.opaque_fraction, 100.0 * traits.clear_fraction);
+    match cut_out {
+        false if opaque < 90.0 => {
+            Some(format!("{:.1}% of the picture is transparent, and only {opaque:.1}% opaque", 100.0 - opaque))
+        }
+        true if opaque < 5.0 => Some(format!("only {opaque:.1}% of the cut-out is opaque")),
+        true if clear < 5.0 => {
+            Some(format!("only {clear:.1}% of the cut-out is clear, so its background was not removed"))
+        }
+        _ => None,
+    }
+}
+
+fn blank(traits: &Traits) -> Option<String> {
+    let [red, green, blue, _] = traits.colour;
+    (traits.uniform_fraction >= 0.998)
+        .then(|| format!("the picture is a single colour or nearly (#{red:02x}{green:02x}{blue:02x})"))
+}
+
+/// For a pair that no other finding explains.
+pub fn diverged(pair: &Comparison) -> Option<String> {
+    let db = pair.metrics.get("psnr_db").filter(|&db| db < 15.0)?;
+    Some(format!(
+        "only {db:.2} dB against {}, with nothing to explain it; its quality is not established",
+        pair.baseline
+    ))
+}
+
+pub fn findings(look: &Result<Look, Error>, asked: &Asked) -> Vec<(FindingKind, String)> {
+    let look = match look {
+        Ok(look) => look,
+        Err(Error::Undecodable(cause)) => return vec![(FindingKind::Undecodable, cause.clone())],
+        Err(Error::NotMeasured(cause)) => return vec![(FindingKind::NotInspected, format!("not measured: {cause}"))],
+    };
+    let traits = look.traits.as_ref();
+    let rules = [
+        (FindingKind::Undecodable, wrong_format(look, asked)),
+        (FindingKind::WrongSize, wrong_size(look, asked).or(wrong_frame_count(look, asked))),
+        (FindingKind::Transparent, traits.and_then(|traits| transparent(traits, asked.cut_out))),
+        (FindingKind::Blank, traits.and_then(blank).or(look.emptiness.clone())),
+    ];
+    rules.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use valctl_media::picture::Picture;
+
+    use super::*;
+
+    /// Of a 100x100 picture whose first `count` pixels are `first` and whose others are `rest`.
+    fn traits(count: u32, first: [u8; 4], rest: [u8; 4]) -> Traits {
+        Picture::from(image::RgbaImage::from_fn(
+            100,
+            100,
+            |x, y| if 100 * y + x < count { first.into() } else { rest.into() },
+        ))
+        .traits()
+    }
+
+    #[test]
+    fn transparent_trips_under_90_percent_opaque_and_not_at_it() {
+        assert!(transparent(&traits(1001, [9, 9, 9, 249], [9, 9, 9, 255]), false).is_some());
+        assert!(transparent(&traits(1000, [9, 9, 9, 0], [9, 9, 9, 250]), false).is_none());
+    }
+
+    #[test]
+    fn a_cut_out_needs_both_a_subject_and_a_clear_background() {
+        let cut_out = |clear| transparent(&traits(clear, [9, 9, 9, 5], [9, 9, 9, 253]), true).is_some();
+        assert_eq!([499, 500, 9500, 9501].map(cut_out), [true, false, false, true]);
+    }
+
+    #[test]
+    fn blank_trips_on_faint_noise_and_stray_pixels_but_not_on_a_small_subject() {
+        assert!(blank(&traits(4000, [3, 0, 2, 255], [0, 0, 0, 255])).is_some());
+        assert!(blank(&traits(10, [255; 4], [0, 0, 0, 255])).is_some());
+        assert!(blank(&traits(50, [20, 20, 20, 255], [255; 4])).is_none());
+    }
+}

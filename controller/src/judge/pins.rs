@@ -1,0 +1,164 @@
+//! Differences between the software that a plan pins, or an earlier run had, and what a run found.
+
+use std::collections::BTreeSet;
+
+use valctl_proto::shell_line;
+use valctl_proto::software::{Package, Software};
+
+use crate::plan::{PackagePin, Pins, Plan};
+use crate::results::{Environment, Finding, FindingKind, Severity, Subject};
+use crate::text::listing;
+
+pub fn short(commit: &str) -> &str {
+    commit.get(..9).unwrap_or(commit)
+}
+
+/// As pip's `==` compares: a pin without a local part, such as `+cu129`, accepts any.
+fn is_version(found: &str, pinned: &str) -> bool {
+    let (found, pinned) = (found.to_lowercase(), pinned.trim().trim_start_matches(['=', 'v', ' ']).to_lowercase());
+    let public = if pinned.contains('+') { &found } else { found.split('+').next().unwrap_or_default() };
+    let unpadded = |version: &str| version.trim_end_matches(".0").to_owned();
+    pinned.strip_suffix('*').map_or_else(|| unpadded(public) == unpadded(&pinned), |prefix| public.starts_with(prefix))
+}
+
+fn is_commit(found: &str, pinned: &str) -> bool {
+    pinned == "*" || found.starts_with(&pinned.trim().to_lowercase())
+}
+
+fn package_drift(name: &str, pin: &PackagePin, found: Option<&Package>) -> Option<String> {
+    let Some(found) = found else { return Some(format!("{name} is pinned, but not installed")) };
+    match (&pin.version, &pin.commit, &found.commit) {
+        (Some(version), ..) if !is_version(&found.version, version) => {
+            Some(format!("{name} is {}, and the plan pins {version}", found.version))
+        }
+        (_, Some(commit), None) => {
+            Some(format!("{name} {} was not installed from git, and the plan pins commit {commit}", found.version))
+        }
+        (_, Some(pinned), Some(commit)) if !is_commit(commit, pinned) => {
+            Some(format!("{name} is at commit {}, and the plan pins {pinned}", short(commit)))
+        }
+        (_, Some(_), _) if found.dirty => Some(format!("{name} has uncommitted changes")),
+        _ => None,
+    }
+}
+
+pub fn drift(pins: &Pins, software: &Software) -> Vec<Finding> {
+    let mut messages = Vec::new();
+    for (name, pin) in &pins.packages {
+        // A reference pipeline's own environment need not have the server's packages.
+        let having: Vec<_> = software.pythons.iter().filter(|python| python.packages.contains_key(name)).collect();
+        let found = having
+            .iter()
+            .map(|python| (python.packages.get(name), python.venv.as_ref()))
+            .chain(having.is_empty().then_some((None, None)));
+        for (package, venv) in found {
+            let place = venv.filter(|_| having.len() > 1).map(|venv| format!(" (in {venv})")).unwrap_or_default();
+            let reason = pin.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            messages.extend(package_drift(name, pin, package).map(|drift| format!("{drift}{place}{reason}")));
+        }
+    }
+    for (path, pinned) in &pins.repos {
+        let (repo, name) =
+            (software.repos.get(path), if path == "." { "the working folder".to_owned() } else { path.clone() });
+        messages.extend(match repo.and_then(|repo| repo.commit.as_ref()) {
+            None => Some(format!(
+                "the commit of {name} is unknown: {}",
+                repo.and_then(|repo| repo.error.as_deref()).unwrap_or("it was not recorded")
+            )),
+            Some(commit) if !is_commit(commit, pinned) => {
+                Some(format!("{name} is at commit {}, and the plan pins {pinned}", short(commit)))
+            }
+            Some(_) => repo.filter(|repo| repo.dirty == Some(true)).map(|_| format!("{name} has uncommitted changes")),
+        });
+    }
+    for (path, snapshot) in &software.snapshots {
+        messages
+            .extend(snapshot.error.as_ref().map(|error| format!("the snapshot {path} could not be verified: {error}")));
+        messages.extend(
+            (!snapshot.mismatched.is_empty()).then(|| {
+                format!("in {path}, the content of {} does not match its digest", listing(&snapshot.mismatched))
+            }),
+        );
+        messages.extend(
+            (!snapshot.unverifiable.is_empty())
+                .then(|| format!("in {path}, there is no blob to verify {} against", listing(&snapshot.unverifiable))),
+        );
+        messages.extend((*snapshot == Default::default()).then(|| format!("the snapshot {path} is empty")));
+    }
+    messages.dedup();
+    let severity = if pins.strict { Severity::Fail } else { Severity::Warn };
+    messages
+        .into_iter()
+        .map(|message| Finding { severity, ..Finding::new(Subject::default(), FindingKind::PinDrift, message) })
+        .collect()
+}
+
+/// Packages that decide a model's output, whether or not a plan pins them.
+pub const NOTABLE: [&str; 9] =
+    ["vllm-omni", "vllm", "sglang", "torch", "diffusers", "transformers", "triton", "flash-attn", "xformers"];
+
+/// How a variant of an earlier run differed from one of this run, each as "theirs, not ours".
+pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environment, &str)) -> Vec<String> {
+    let pinned = [ours.0, theirs.0].into_iter().flat_map(|plan| plan.rules.pins.packages.keys().map(String::as_str));
+    let packages: BTreeSet<&str> = pinned.chain(NOTABLE).collect();
+    let cases: Vec<&String> =
+        ours.0.job.cases.iter().map(|case| &case.name).filter(|name| theirs.0.job.case(name).is_some()).collect();
+    let facts = |(plan, environment, variant): (&Plan, &Environment, &str)| {
+        let launch = plan.job.variant(variant).and_then(|variant| variant.launches().next());
+        let env = launch
+            .map(|launch| launch.env.iter().map(|(name, word)| format!("{name}={}", word.shown())).collect::<Vec<_>>());
+        let software = environment.software.as_ref();
+        let mut facts = vec![
+            ("GPU".to_owned(), environment.gpu_model()),
+            ("driver".to_owned(), environment.driver.clone()),
+            (
+                "the command".to_owned(),
+                launch.map(|launch| format!("`{}`", shell_line(&super::variant::shown(launch)))),
+            ),
+            ("the variables".to_owned(), env.filter(|env| !env.is_empty()).map(|env| env.join(" "))),
+            (
+                "commit".to_owned(),
+                software.and_then(|software| Some(short(software.repos.get(".")?.commit.as_ref()?).to_owned())),
+            ),
+        ];
+        for name in &packages {
+            let package =
+                software.and_then(|software| software.pythons.iter().find_map(|python| python.packages.get(*name)));
+            facts.push((
+                name.to_string(),
+                package.map(|p| {
+                    p.commit
+                        .as_ref()
+                        .map_or_else(|| p.version.clone(), |commit| format!("{} at {}", p.version, short(commit)))
+                }),
+            ));
+        }
+        for case in cases.iter().filter_map(|name| plan.job.case(name)) {
+            let params: std::collections::BTreeMap<_, _> = case.params.iter().collect();
+            facts.push((format!("for case {} the params", case.name), serde_json::to_string(&params).ok()));
+            facts.push((format!("for case {} concurrency", case.name), Some(case.concurrency.to_string())));
+        }
+        facts
+    };
+    let said = |fact: Option<String>| fact.unwrap_or_else(|| "none".into());
+    let changed = facts(theirs).into_iter().zip(facts(ours)).filter(|(theirs, ours)| theirs.1 != ours.1);
+    changed.map(|((name, theirs), (_, ours))| format!("{name} {}, not {}", said(theirs), said(ours))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn versions_match_as_pip_matches_them() {
+        for (found, pinned, same) in [
+            ("2.13.0+cu130", "2.13.0+cu129", false),
+            ("2.13.0+cu130", "2.13.0", true),
+            ("2.13.0", "==2.13", true),
+            ("2.130", "2.13", false),
+            ("0.31.0rc1", "0.31.0", false),
+            ("0.31.2", "0.31.*", true),
+            ("9", "*", true),
+        ] {
+            assert_eq!(super::is_version(found, pinned), same, "{found} against {pinned}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A case's totals over its successful samples, warm-ups aside.
+
+use std::collections::BTreeMap;
+
+use valctl_proto::event::{Medium, Sample};
+
+use super::series::Series;
+use crate::plan::{Bound, metric};
+use crate::results::Figures;
+
+/// One metric over a case's samples.
+#[derive(Clone, Debug)]
+struct Spread {
+    count: u64,
+    sum: f64,
+    /// Each with its sample.
+    lowest: (f64, u64),
+    highest: (f64, u64),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub succeeded: u64,
+    pub failed: u64,
+    /// Successful samples whose outputs were kept, and so could be looked at.
+    pub kept: u64,
+    images: u64,
+    videos: u64,
+    sent_us: Option<(u64, u64)>,
+    spreads: BTreeMap<String, Spread>,
+    distributions: [Series; metric::DISTRIBUTIONS.len()],
+}
+
+impl Tally {
+    pub fn add(&mut self, id: u64, sample: &Sample) {
+        if sample.warmup {
+            return;
+        }
+        let (first, last) = self.sent_us.unwrap_or((u64::MAX, 0));
+        self.sent_us = Some((first.min(sample.sent_us), last.max(sample.sent_us)));
+        if sample.error.is_some() {
+            self.failed += 1;
+            return;
+        }
+        let count = |medium| sample.outputs.iter().filter(|output| output.medium == medium).count() as u64;
+        (self.succeeded, self.images, self.videos) =
+            (self.succeeded + 1, self.images + count(Medium::Image), self.videos + count(Medium::Video));
+        self.kept += u64::from(sample.outputs.iter().any(|output| output.sha256.is_some()));
+        sample.metrics.iter().for_each(|(name, &value)| self.note(id, name, value));
+        self.distribution("itl")
+            .into_iter()
+            .for_each(|gaps| gaps.extend(sample.gaps_us.iter().map(|&us| f64::from(us) / 1e6)));
+    }
+
+    fn distribution(&mut self, name: &str) -> Option<&mut Series> {
+        metric::DISTRIBUTIONS.iter().position(|known| *known == name).map(|index| &mut self.distributions[index])
+    }
+
+    /// Adds a figure of a sample that has been added.
+    pub fn note(&mut self, id: u64, name: &str, value: f64) {
+        match self.spreads.get_mut(name) {
+            Some(spread) => {
+                (spread.count, spread.sum) = (spread.count + 1, spread.sum + value);
+                spread.lowest = if value < spread.lowest.0 { (value, id) } else { spread.lowest };
+                spread.highest = if value > spread.highest.0 { (value, id) } else { spread.highest };
+            }
+            None => {
+                drop(self.spreads.insert(
+                    name.to_owned(),
+                    Spread { count: 1, sum: value, lowest: (value, id), highest: (value, id) },
+                ))
+            }
+        }
+        name.strip_suffix("_s")
+            .and_then(|name| self.distribution(name))
+            .into_iter()
+            .for_each(|series| series.extend([value]));
+    }
+
+    /// The sample that comes closest to breaking a limit on `name`, its value, and how many samples have one.
+    pub fn worst(&self, name: &str, bound: Bound) -> Option<(u64, f64, u64)> {
+        let spread = self.spreads.get(name)?;
+        let (value, id) = if bound == Bound::Min { spread.lowest } else { spread.highest };
+        Some((id, value, spread.count))
+    }
+
+    /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
+    pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
+        let mut figures = Figures::default();
+        for (name, series) in metric::DISTRIBUTIONS.iter().zip(&self.distributions) {
+            figures.set(&format!("{name}_mean_s"), series.mean());
+            for (label, value) in
+                ["p50", "p95", "p99"].iter().zip(series.percentiles([50.0, 95.0, 99.0]).into_iter().flatten())
+            {
+                figures.set(&format!("{name}_{label}_s"), Some(value));
+            }
+        }
+        for name in ["vram_peak_mib", "server_peak_mib"] {
+            figures.set(name, self.worst(name, Bound::Max).map(|(_, peak, _)| peak));
+        }
+        for (name, spread) in self.spreads.iter().filter(|(name, _)| own_metrics.contains(name) || *name == "rtf") {
+            figures.set(&format!("{name}_mean"), Some(spread.sum / spread.count as f64));
+        }
+        let sent = self.succeeded + self.failed;
+        figures.set("error_rate", Some(self.failed as f64 / sent as f64));
+        let Some(wall_s) = wall_s.filter(|_| sent > 0) else { return figures };
+        // A total that some samples lack would understate the rate.
+        let total = |name: &str| {
+            self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
+        };
+        let made = |count: u64| (count > 0).then_some(count as f64);
+        let totals = [
+            ("rps", Some(self.succeeded as f64)),
+            ("images_per_s", made(self.images)),
+            ("videos_per_s", made(self.videos)),
+            ("output_tokens_per_s", total("output_tokens")),
+            ("audio_s_per_s", total("audio_s")),
+        ];
+        totals.into_iter().for_each(|(name, total)| figures.set(name, total.map(|total| total / wall_s)));
+        let sending_s = self
+            .sent_us
+            .filter(|_| self.spreads.contains_key("client_wait_s"))
+            .map(|(first, last)| (last - first) as f64 / 1e6);
+        figures.set("sent_rps", sending_s.map(|seconds| (sent - 1) as f64 / seconds));
+        figures
+    }
+}

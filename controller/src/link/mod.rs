@@ -1,0 +1,196 @@
+//! A conversation with the agent on one host, over SSH or, for `local`, a pipe.
+
+mod agents;
+mod bootstrap;
+
+use std::any::Any;
+use std::pin::Pin;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use valctl_proto::frame;
+use valctl_proto::host::{HostReport, Policy};
+use valctl_proto::message::{PROTOCOL, Reply, Request};
+use valctl_proto::word::Word;
+
+use crate::config::Host;
+use crate::ssh;
+use crate::text::brief;
+
+/// For the login shell to start the agent, upload included.
+const START: Duration = Duration::from_secs(300);
+const MAX_COMPLAINT: usize = 4096;
+
+/// How much a command may ask of the user and of their time in order to connect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manner {
+    /// May ask about a host key or a passphrase.
+    Attended,
+    Unattended,
+    /// For catching up, which no command should hang on.
+    InPassing,
+}
+
+impl Manner {
+    /// For the host to answer at all.
+    pub fn patience(self) -> Duration {
+        Duration::from_secs(if self == Manner::InPassing { 4 } else { 8 })
+    }
+}
+
+/// The link broke. The run is not affected.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Lost(String);
+
+/// A running `sh`.
+pub struct Pipes {
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: Pin<Box<dyn AsyncRead + Send>>,
+    pub errors: Pin<Box<dyn AsyncRead + Send>>,
+    pub _alive: Box<dyn Any + Send>,
+}
+
+pub struct Link {
+    input: Pin<Box<dyn AsyncWrite + Send>>,
+    output: BufReader<Pin<Box<dyn AsyncRead + Send>>>,
+    /// The end of what the host wrote to standard error.
+    complaint: Arc<Mutex<Vec<u8>>>,
+    listener: tokio::task::JoinHandle<()>,
+    _alive: Box<dyn Any + Send>,
+}
+
+fn local_shell() -> Result<Pipes> {
+    let mut command = tokio::process::Command::new("sh");
+    // In a group of its own, so that Ctrl-C here does not cut short what the agent is settling.
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let ((input, output), errors) =
+        child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).context("no pipes")?;
+    Ok(Pipes { input: Box::pin(input), output: Box::pin(output), errors: Box::pin(errors), _alive: Box::new(child) })
+}
+
+impl Link {
+    pub async fn open(host: &Host, manner: Manner) -> Result<Self> {
+        Self::connect(host, manner).await.with_context(|| format!("host {}", host.name))
+    }
+
+    async fn connect(host: &Host, manner: Manner) -> Result<Self> {
+        let agents = tokio::task::spawn_blocking({
+            let host = host.clone();
+            move || agents::available(&host)
+        });
+        let pipes = if host.is_local() {
+            local_shell()?
+        } else {
+            ssh::execute(&host.address, bootstrap::COMMAND, manner).await?
+        };
+        let Pipes { input, output, mut errors, _alive } = pipes;
+        let complaint = Arc::new(Mutex::new(Vec::new()));
+        let heard = complaint.clone();
+        let listener = tokio::spawn(async move {
+            let mut piece = [0; 1024];
+            while let Ok(len @ 1..) = errors.read(&mut piece).await {
+                let mut heard = heard.lock().expect("no panic under this lock");
+                heard.extend(&piece[..len]);
+                let excess = heard.len().saturating_sub(MAX_COMPLAINT);
+                heard.drain(..excess);
+            }
+        });
+        let mut link = Link { input, output: BufReader::new(output), complaint, listener, _alive };
+        let limit = if manner == Manner::InPassing { START / 10 } else { START };
+        let started = tokio::time::timeout(limit, link.start_agent(host, &agents.await??)).await;
+        started.map_err(|_| anyhow!("the login shell did not start the agent in {} s", limit.as_secs()))??;
+        match link.receive().await?.0 {
+            Reply::Hello { protocol: PROTOCOL } => {}
+            _ => bail!("the agent is from another release of valctl; install both programs from the same one"),
+        }
+        link.complaint.lock().expect("no panic under this lock").clear();
+        tracing::debug!("the agent answers");
+        Ok(link)
+    }
+
+    async fn lost(&mut self, what: &str) -> anyhow::Error {
+        if !self.listener.is_finished() {
+            let _ = tokio::time::timeout(Duration::from_millis(200), &mut self.listener).await;
+        }
+        let complaint =
+            brief(&String::from_utf8_lossy(&self.complaint.lock().expect("no panic under this lock")), MAX_COMPLAINT);
+        Lost(if complaint.is_empty() { what.to_owned() } else { format!("{what}; the host said: {complaint}") }).into()
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        // A write that waits for the channel's window is not woken when the connection dies, but the listener ends then.
+        let written = async { self.input.write_all(bytes).await.and(self.input.flush().await).is_ok() };
+        let over = async {
+            while !self.listener.is_finished() {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        let written = tokio::select! { biased; written = written => written, () = over => false };
+        if written { Ok(()) } else { Err(self.lost("the connection was lost").await) }
+    }
+
+    pub async fn send(&mut self, request: &Request, body: &[u8]) -> Result<()> {
+        self.write(&[&frame::head(request, body.len())?, body].concat()).await
+    }
+
+    async fn read(&mut self, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            if (&mut self.output).take((len - bytes.len()) as u64).read_buf(&mut bytes).await.unwrap_or(0) == 0 {
+                return Err(self.lost("the connection was lost").await);
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub async fn receive(&mut self) -> Result<(Reply, Vec<u8>)> {
+        let prefix = self.read(frame::PREFIX).await?;
+        let (message_len, body_len) = frame::lengths(prefix[..].try_into()?)?;
+        let (message, body) = (self.read(message_len).await?, self.read(body_len).await?);
+        match serde_json::from_slice(&message).context("the agent's reply makes no sense")? {
+            Reply::Error { message } => bail!("on the host: {message}"),
+            reply => Ok((reply, body)),
+        }
+    }
+
+    pub async fn call(&mut self, request: Request) -> Result<Reply> {
+        self.send(&request, &[]).await?;
+        Ok(self.receive().await?.0)
+    }
+
+    pub async fn inspect(&mut self, policy: Policy) -> Result<HostReport> {
+        match self.call(Request::Inspect { policy }).await? {
+            Reply::Host(report) => Ok(*report),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// A file of the host, in chunks.
+    pub async fn read_file(
+        &mut self,
+        path: Word,
+        limit: u64,
+        mut chunk: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.send(&Request::Read { path, limit }, &[]).await?;
+        let mut size = 0;
+        while let (Reply::Chunk, bytes) = self.receive().await? {
+            size += bytes.len() as u64;
+            ensure!(size <= limit, Lost(format!("the host sent over {limit} bytes of one file")));
+            chunk(&bytes)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn unexpected(reply: &Reply) -> anyhow::Error {
+    match reply {
+        Reply::NoSuchRun => anyhow!("the host knows no such run"),
+        other => anyhow!("the agent answered out of turn: {}", brief(&format!("{other:?}"), 80)),
+    }
+}

@@ -1,0 +1,254 @@
+//! Resolves `[[case]]`.
+
+use serde_json::Value;
+use valctl_proto::job::{Amount, Case, Kind};
+use valctl_proto::word::{Slot, Word};
+
+use super::raw::{self, Names};
+use super::resolver::{MAX_CELLS, Resolver};
+use super::{CaseRules, Cell, Purpose, Whereabouts, metric};
+use crate::document::{At, read_text, suggestion};
+use crate::results::FindingKind;
+
+pub const MAX_PROMPTS_BYTES: u64 = 16 << 20;
+pub const MAX_GRID: u64 = 100_000;
+const MAX_REQUESTS: u32 = 10_000_000;
+const MAX_CONCURRENCY: u32 = 4096;
+
+pub fn prompt_lines(text: &str) -> Vec<String> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+}
+
+impl Resolver<'_> {
+    /// The metrics that a limit on a case may name.
+    pub(super) fn case_metrics(&self) -> Vec<String> {
+        let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
+        let own = self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(extracted).cloned();
+        metric::of_a_case().into_iter().chain(metric::SAMPLE.map(String::from)).chain(own).collect()
+    }
+
+    pub(super) fn cases(&mut self) -> Vec<Case> {
+        let (raws, mut cases, mut prompt_bytes) = (&self.raw.case, Vec::new(), 0);
+        for (index, raw) in raws.iter().enumerate() {
+            let at = At::root("case").at(index);
+            self.check_name(&raw.name, &at, raws[..index].iter().any(|earlier| earlier.name == raw.name));
+            let rules = self.case_rules(raw, &at);
+            let whole = self.case(raw, &at);
+            for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
+                prompt_bytes += whole.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
+                if cases.len() == MAX_CELLS || prompt_bytes > 2 * MAX_PROMPTS_BYTES {
+                    self.problem(
+                        &at,
+                        format!("a plan may have {MAX_CELLS} cases with 32 MiB of prompts in all; split this one"),
+                    );
+                    return cases;
+                }
+                let case = self.cell(whole.clone(), raw, &cell, &at);
+                if let Some(path) = self.host_prompts.get(&raw.name).cloned() {
+                    self.host_prompts.insert(case.name.clone(), path);
+                }
+                self.rules.cases.insert(case.name.clone(), CaseRules { cell, ..rules.clone() });
+                cases.push(case);
+            }
+        }
+        cases
+    }
+
+    fn case_rules(&mut self, raw: &raw::Case, at: &At) -> CaseRules {
+        for (kind, reason) in &raw.waive {
+            let known = FindingKind::ALL.map(FindingKind::name);
+            if !known.contains(kind) {
+                self.problem(
+                    &at.at("waive").at(kind),
+                    format!("unknown finding `{kind}`; {}", suggestion(kind, known)),
+                );
+            } else if reason.trim().is_empty() {
+                self.problem(&at.at("waive").at(kind), "give the reason for this waiver; reports print it");
+            }
+        }
+        CaseRules {
+            cell: Cell::default(),
+            outputs: raw.outputs,
+            transparent: raw.transparent,
+            waive: raw.waive.clone().into_iter().collect(),
+            limits: self.limits(&raw.min, &raw.max, &self.case_metrics(), at),
+            allow: self.allow(&raw.allow_failure, at),
+        }
+    }
+
+    fn input(&mut self, written: &str, at: &At) -> Word {
+        let source = match self.location(written, at).path {
+            Whereabouts::Host(word) => return word,
+            Whereabouts::Workstation(source) => source,
+        };
+        let sent =
+            self.files.iter().find_map(|file| file.path.strip_prefix("inputs/").filter(|_| file.source == source));
+        if let Some(path) = sent {
+            return Word::under(Slot::Inputs, path);
+        }
+        if source.is_dir() {
+            self.problem(at, "this is a folder; list its files one by one");
+        }
+        let path = format!("{}/{}", self.files.len(), source.file_name().unwrap_or_default().to_string_lossy());
+        self.send(&source, &format!("inputs/{path}"), at);
+        Word::under(Slot::Inputs, &path)
+    }
+
+    fn prompts(&mut self, raw: &raw::Case, at: &At) -> Vec<String> {
+        let prompts = match &raw.prompts {
+            None => return Vec::new(),
+            Some(Names::Many(prompts)) => prompts.clone(),
+            Some(Names::One(_)) if self.purpose == Purpose::Judge => return vec![String::new()],
+            Some(Names::One(file)) => match self.location(file, at).path {
+                Whereabouts::Host(path) => {
+                    self.host_prompts.insert(raw.name.clone(), path);
+                    return vec![String::new()];
+                }
+                Whereabouts::Workstation(path) => {
+                    let read = read_text(&path, MAX_PROMPTS_BYTES).map(|text| prompt_lines(&text));
+                    let read = read.map_err(|cause| {
+                        format!("{cause}; `prompts` is a file with one prompt a line, or a list in square brackets")
+                    });
+                    read.unwrap_or_else(|message| {
+                        self.problem(at, message);
+                        vec![String::new()]
+                    })
+                }
+            },
+        };
+        if prompts.is_empty() {
+            self.problem(at, "there are no prompts here; give at least one");
+        }
+        prompts
+    }
+
+    /// The case before its matrix is applied.
+    fn case(&mut self, raw: &raw::Case, at: &At) -> Case {
+        let amount = match (raw.requests, self.seconds(&raw.duration, &at.at("duration"))) {
+            (None, None) => Amount::Grid,
+            (Some(count), None) => Amount::Requests(count),
+            (None, Some(seconds)) => Amount::Seconds(seconds),
+            (Some(count), Some(_)) => {
+                self.problem(&at.at("duration"), "give `requests` or `duration`, not both");
+                Amount::Requests(count)
+            }
+        };
+        if amount != Amount::Grid && raw.repeat.is_some() {
+            self.problem(&at.at("repeat"), "`requests` and `duration` set the number of samples; remove `repeat`");
+        }
+        for (key, value, least) in [
+            ("requests", raw.requests, 1),
+            ("repeat", raw.repeat, 1),
+            ("outputs", raw.outputs, 1),
+            ("warmup", raw.warmup, 0),
+        ] {
+            if value.is_some_and(|value| !(least..=MAX_REQUESTS).contains(&value)) {
+                self.problem(&at.at(key), format!("`{key}` has to be from {least} to {MAX_REQUESTS}"));
+            }
+        }
+        if raw.seeds.as_ref().is_some_and(Vec::is_empty) {
+            self.problem(&at.at("seeds"), "give at least one seed, or leave `seeds` out");
+        }
+        let kind = match raw.kind {
+            raw::Kind::Image => Kind::Image,
+            raw::Kind::Edit => Kind::Edit,
+            raw::Kind::Video => Kind::Video,
+            raw::Kind::Chat => Kind::Chat,
+            raw::Kind::Speech => Kind::Speech,
+            raw::Kind::Audio => Kind::Audio,
+        };
+        let images = raw.images.iter().flat_map(Names::all).enumerate();
+        let images: Vec<Word> = images.map(|(index, image)| self.input(image, &at.at("images").at(index))).collect();
+        match kind {
+            Kind::Edit if images.is_empty() => {
+                self.problem(&at.at("kind"), "an edit needs `images`, the pictures to start from")
+            }
+            Kind::Image if !images.is_empty() => {
+                self.problem(&at.at("images"), "an `image` case sends no pictures; use kind = \"edit\"")
+            }
+            Kind::Speech | Kind::Audio if !images.is_empty() => {
+                self.problem(&at.at("images"), "this kind sends no pictures; use `files` for a clip")
+            }
+            _ => {}
+        }
+        if raw.sync && kind != Kind::Video {
+            self.problem(&at.at("sync"), "only a video has a blocking route; remove `sync`");
+        }
+        Case {
+            name: raw.name.clone(),
+            kind,
+            params: raw.params.clone(),
+            prompts: self.prompts(raw, &at.at("prompts")),
+            seeds: raw.seeds.clone(),
+            warmup: raw.warmup.unwrap_or(0),
+            amount,
+            concurrency: raw.concurrency.unwrap_or(1),
+            rate: raw.rate,
+            timeout_s: self.seconds(&raw.timeout, &at.at("timeout")).unwrap_or(900.0),
+            images,
+            files: raw
+                .files
+                .iter()
+                .map(|(field, file)| (field.clone(), self.input(file, &at.at("files").at(field))))
+                .collect(),
+            sync: raw.sync,
+        }
+    }
+
+    fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &Cell, at: &At) -> Case {
+        case.name = cell.name();
+        for (key, value) in &cell.row {
+            match (key.as_str(), value.as_u64()) {
+                ("concurrency", count) => case.concurrency = count.and_then(|count| count.try_into().ok()).unwrap_or(0),
+                ("rate", _) => case.rate = Some(value.as_f64().unwrap_or(0.0)),
+                ("references", Some(count)) if (1..=case.images.len() as u64).contains(&count) => {
+                    case.images.truncate(count as usize)
+                }
+                ("references", _) => self.problem(
+                    &at.at("matrix"),
+                    format!("`references` has to be from 1 to the {} of `images`", case.images.len()),
+                ),
+                _ => drop(case.params.insert(key.clone(), value.clone())),
+            }
+        }
+        let origin = |key: &str| at.at(if cell.row.iter().any(|(set, _)| set == key) { "matrix" } else { key });
+        if !(1..=MAX_CONCURRENCY).contains(&case.concurrency) {
+            self.problem(
+                &origin("concurrency"),
+                format!("`concurrency` has to be a whole number from 1 to {MAX_CONCURRENCY}"),
+            );
+        }
+        if case.rate.is_some_and(|rate| !(1e-4..=1e6).contains(&rate)) {
+            self.problem(&origin("rate"), "`rate` is requests a second, from 0.0001 to 1000000");
+        }
+
+        let params = at.at("params");
+        match (case.params.shift_remove("seed"), &case.seeds) {
+            (None, _) => {}
+            (Some(seed), None) if seed.is_i64() => case.seeds = seed.as_i64().map(|seed| vec![seed]),
+            (Some(_), _) => self.problem(&params.at("seed"), "give seeds once, as whole numbers: `seeds = [42]`"),
+        }
+        let field = case.kind.prompt_field();
+        match (case.params.shift_remove(field), &raw.prompts) {
+            (Some(Value::String(prompt)), None) => case.prompts = vec![prompt],
+            (Some(_), _) => self.problem(
+                &params.at(field),
+                format!("give either one text as `{field}`, or several as `prompts = [...]`"),
+            ),
+            (None, None) if case.kind != Kind::Chat || !case.params.contains_key("messages") => {
+                self.problem(
+                    &params,
+                    format!("this case has no prompt; add `{field}` to `params`, or `prompts = [...]`"),
+                );
+            }
+            (None, _) => {}
+        }
+        let sized = |size: &Value| size == "auto" || size.as_str().and_then(crate::judge::parse_size).is_some();
+        if case.params.get("size").is_some_and(|size| !sized(size))
+            && matches!(case.kind, Kind::Image | Kind::Edit | Kind::Video)
+        {
+            self.problem(&params.at("size"), "write the size as width, a plain x and height, like \"1024x1024\"");
+        }
+        case
+    }
+}

@@ -1,0 +1,224 @@
+//! Splits a command line as a POSIX shell would, and fills in `{{names}}`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use valctl_proto::word::{Part, Slot, Word};
+
+use crate::document::suggestion;
+
+/// What a var may grow to through the vars it names. A longer word is more than Linux passes to a program.
+const MAX_WORD: usize = 128 << 10;
+const MAX_EXPANSIONS: usize = 1000;
+const MAX_NESTING: usize = 8;
+
+pub static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{\{ *([A-Za-z_][A-Za-z0-9_.-]*) *\}\}").expect("valid"));
+
+pub fn split(line: &str) -> Result<Vec<String>, String> {
+    let line = PLACEHOLDER.replace_all(line, "{{$1}}");
+    let (mut words, mut word, mut chars) = (Vec::new(), None::<String>, line.chars());
+    let unclosed =
+        |quote: char| format!("a {quote} is never closed; close it, or write the command as a list of words");
+    while let Some(c) = chars.next() {
+        match c {
+            ' ' | '\t' | '\n' | '\r' => words.extend(word.take()),
+            '#' if word.is_none() => drop(chars.find(|&c| c == '\n')),
+            '\\' => match chars.next() {
+                Some('\n') => {}
+                escaped => {
+                    word.get_or_insert_default().push(escaped.ok_or("the command ends in a backslash; remove it")?)
+                }
+            },
+            '\'' | '"' => {
+                let word = word.get_or_insert_default();
+                loop {
+                    match chars.next().ok_or_else(|| unclosed(c))? {
+                        end if end == c => break,
+                        '\\' if c == '"' => match chars.next().ok_or_else(|| unclosed(c))? {
+                            '\n' => {}
+                            special @ ('"' | '\\' | '$' | '`') => word.push(special),
+                            other => word.extend(['\\', other]),
+                        },
+                        other => word.push(other),
+                    }
+                }
+            }
+            '$' | '`' => {
+                return Err(format!(
+                    "no shell runs, so `{c}` is not expanded; use `vars` with {{{{name}}}}, `~/`, `env`, or sh -c '...'"
+                ));
+            }
+            '|' | '&' | ';' | '<' | '>' | '(' | ')' => {
+                return Err(format!(
+                    "no shell runs, so `{c}` does nothing; quote it, or wrap the command in sh -c '...' (output is logged anyway)"
+                ));
+            }
+            '\u{a0}' | '\u{201c}' | '\u{201d}' | '\u{2018}' => {
+                return Err(format!(
+                    "{c:?} is a typographic character that a shell does not treat as a space or quote; retype it"
+                ));
+            }
+            other => word.get_or_insert_default().push(other),
+        }
+    }
+    words.extend(word);
+    Ok(words)
+}
+
+/// Why a command that starts with this word cannot be run.
+pub fn objection(program: &str) -> Option<String> {
+    match (program.rsplit('/').next()?, program.split_once('=')) {
+        (_, Some((name, _))) if !name.contains('/') => {
+            Some(format!("no shell runs, so `{name}=` sets nothing; move it to `env`"))
+        }
+        (name @ ("docker" | "podman" | "sudo"), _) => Some(format!(
+            "`{name}` would escape the run's units, so valctl could not stop it; start that server yourself and give its `url` under [serve]"
+        )),
+        ("cd" | "source" | "export" | ".", _) => {
+            Some(format!("no shell runs, so `{program}` does nothing; use `workdir`, `venv` or `env`"))
+        }
+        _ => None,
+    }
+}
+
+/// The names that a word may use.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// May name other vars.
+    pub vars: BTreeMap<String, String>,
+    /// Taken as they are.
+    pub given: BTreeMap<String, Word>,
+    /// What `{{images}}` stands for, where it exists.
+    pub images: Option<Vec<Word>>,
+}
+
+impl Scope {
+    pub fn with(mut self, slots: &[(&str, Slot)]) -> Self {
+        self.given.extend(slots.iter().map(|&(name, slot)| (name.to_owned(), Word::slot(slot))));
+        self
+    }
+
+    pub fn word(&self, template: &str, used: &mut BTreeSet<String>) -> Result<Word, String> {
+        let mut parts = Vec::new();
+        self.expand(template, 0, &mut parts, used)?;
+        let mut word: Vec<Part> = Vec::new();
+        for part in parts {
+            match (word.last_mut(), part) {
+                (_, Part::Text(text)) if text.is_empty() => {}
+                (Some(Part::Text(so_far)), Part::Text(text)) => so_far.push_str(&text),
+                (_, part) => word.push(part),
+            }
+        }
+        let word = Word(word);
+        if word.shown().len() > MAX_WORD {
+            Err(format!("this word is over the limit of {MAX_WORD} bytes"))
+        } else {
+            Ok(word)
+        }
+    }
+
+    /// One word, or one for each image.
+    pub fn words(&self, template: &str, used: &mut BTreeSet<String>) -> Result<Vec<Word>, String> {
+        match &self.images {
+            Some(images) if template == "{{images}}" => Ok(images.clone()),
+            _ => self.word(template, used).map(|word| vec![word]),
+        }
+    }
+
+    fn expand(
+        &self,
+        template: &str,
+        depth: usize,
+        parts: &mut Vec<Part>,
+        used: &mut BTreeSet<String>,
+    ) -> Result<(), String> {
+        if depth > MAX_NESTING || parts.len() > MAX_EXPANSIONS {
+            return Err("these vars name each other in a circle, or too often".into());
+        }
+        let mut rest = template;
+        if parts.is_empty() && (template == "~" || template.starts_with("~/")) {
+            parts.push(Part::Slot { slot: Slot::Home });
+            rest = &template[1..];
+        }
+        while let Some(found) = PLACEHOLDER.captures(rest) {
+            let (whole, name) = (found.get_match(), &found[1]);
+            parts.extend((whole.start() > 0).then(|| Part::Text(rest[..whole.start()].to_owned())));
+            match (self.given.get(name), self.vars.get(name)) {
+                (Some(_), Some(_)) => {
+                    return Err(format!(
+                        "`{name}` is both a var and a name that valctl or the case gives; rename the var"
+                    ));
+                }
+                (Some(word), None) => parts.extend(word.0.iter().cloned()),
+                (None, Some(value)) => {
+                    used.insert(name.to_owned());
+                    self.expand(value, depth + 1, parts, used)?;
+                }
+                (None, None) if name == "images" && self.images.is_some() => {
+                    return Err("{{images}} gives a word for each image, so it has to stand alone".into());
+                }
+                (None, None) => {
+                    return Err(format!(
+                        "{{{{{name}}}}} is not defined here; add it to `vars`, or {}",
+                        suggestion(name, self.vars.keys().chain(self.given.keys()))
+                    ));
+                }
+            }
+            rest = &rest[whole.end()..];
+        }
+        parts.push(Part::Text(rest.to_owned()));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_is_accepted_splits_as_an_independent_splitter_does() {
+        let mut rng = fastrand::Rng::with_seed(6);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let line: String = (0..rng.usize(..12))
+                .map(|_| rng.choice("ab  '\"\\\n#$é=".chars().collect::<Vec<_>>()).unwrap())
+                .collect();
+            if let Ok(words) = split(&line) {
+                assert_eq!(Some(words), shlex::split(&line), "{line:?}");
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 5000);
+    }
+
+    #[test]
+    fn quoted_words_come_back_unchanged() {
+        let mut rng = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let word = |rng: &mut fastrand::Rng| {
+                (0..rng.usize(..8)).map(|_| rng.char('\t'..='~')).filter(|&c| c != '{').collect()
+            };
+            let words: Vec<String> = (0..rng.usize(1..5)).map(|_| word(&mut rng)).collect();
+            assert_eq!(split(&valctl_proto::shell_line(&words)), Ok(words));
+        }
+    }
+
+    #[test]
+    fn a_given_value_stays_text_while_a_var_is_expanded() {
+        let vars = [("model", "~/m/{{size}}"), ("size", "7b"), ("loop", "{{loop}}")]
+            .map(|(k, v)| (k.to_owned(), v.to_owned()));
+        let scope = Scope {
+            vars: vars.into(),
+            given: [("negative".to_owned(), Word::text("~/{{size}}"))].into(),
+            images: None,
+        };
+        let word = |template| scope.word(template, &mut BTreeSet::new());
+        assert_eq!(word("{{model}}"), Ok(Word::under(Slot::Home, "m/7b")));
+        assert_eq!(word("{{negative}}"), Ok(Word::text("~/{{size}}")));
+        assert_eq!(word(r#"{"a":{"b":1}}"#), Ok(Word::text(r#"{"a":{"b":1}}"#)));
+        assert!(word("{{loop}}").unwrap_err().contains("circle"));
+        assert!(word("{{modle}}").unwrap_err().contains("did you mean `model`"));
+    }
+}

@@ -1,0 +1,188 @@
+//! Resolves `[[compare]]`, `[[scorer]]` and `[report]`.
+
+use valctl_media::Channels;
+use valctl_proto::job::{Case, Variant};
+use valctl_proto::word::Slot;
+
+use super::command::PLACEHOLDER;
+use super::raw::{self, Names, OrTable};
+use super::resolver::Resolver;
+use super::{Cell, Compare, Scorer, Source, is_named, metric};
+use crate::document::{At, suggestion};
+
+const MAX_COMPARES: usize = 5000;
+const PATTERN_NAMES: [&str; 4] = ["case", "seed", "index", "prompt_index"];
+
+impl Resolver<'_> {
+    pub(super) fn compares(&mut self, variants: &[Variant]) {
+        let names: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
+        for (index, raw) in self.raw.compare.iter().enumerate() {
+            let at = At::root("compare").at(index);
+            let limits = self.limits(&raw.min, &raw.max, &metric::of_a_comparison(), &at);
+            let chosen = self.chosen("variant", raw.candidate.as_ref(), &names, &at.at("candidate"));
+            let is_baseline =
+                |name: &str| matches!(&raw.baseline, OrTable::Plain(baseline) if is_named(name, baseline));
+            let candidates: Vec<&Variant> = variants
+                .iter()
+                .filter(|variant| chosen.contains(&variant.name) && !is_baseline(&variant.name))
+                .collect();
+            if candidates.is_empty() && !chosen.is_empty() {
+                self.problem(&at.at("baseline"), "this compares a variant with itself; name another as `candidate`");
+            }
+            let mut runnable: Vec<&str> =
+                candidates.iter().flat_map(|variant| &variant.tasks).map(|task| task.case.as_str()).collect();
+            runnable.sort_unstable();
+            runnable.dedup();
+            let cases = self.chosen(
+                "case that the candidate runs",
+                raw.cases.as_ref().filter(|_| !candidates.is_empty()),
+                &runnable,
+                &at.at("cases"),
+            );
+            for candidate in candidates {
+                let baseline = match &raw.baseline {
+                    OrTable::Plain(name) => {
+                        Source::Variant(self.baseline_variant(name, &candidate.name, &names, &at.at("baseline")))
+                    }
+                    OrTable::Table(table) => self.source(table, &candidate.name, &at.at("baseline")),
+                };
+                self.rules.compares.push(Compare {
+                    baseline,
+                    candidate: candidate.name.clone(),
+                    cases: candidate
+                        .tasks
+                        .iter()
+                        .map(|task| task.case.clone())
+                        .filter(|case| cases.contains(case))
+                        .collect(),
+                    channels: raw.channels.map(|channels| {
+                        if matches!(channels, raw::Channels::Rgb) { Channels::Rgb } else { Channels::Rgba }
+                    }),
+                    expect: raw.expect,
+                    limits: limits.clone(),
+                });
+            }
+            if self.rules.compares.len() > MAX_COMPARES {
+                return self.problem(&at, format!("a plan may have {MAX_COMPARES} comparisons; split this one"));
+            }
+        }
+    }
+
+    /// A matrix as baseline means its row that matches the candidate's.
+    fn baseline_variant(&mut self, written: &str, candidate: &str, names: &[&str], at: &At) -> String {
+        let row = self.rules.variants.get(candidate).map(|rules| rules.cell.row.clone()).unwrap_or_default();
+        let same_row = Cell { base: written.to_owned(), row }.name();
+        match &self.chosen("variant", Some(&Names::One(written.to_owned())), names, at)[..] {
+            [only] => return only.clone(),
+            [first, ..] if !names.contains(&same_row.as_str()) => {
+                self.problem(at, format!("`{written}` is a matrix; name one row, such as `{first}`"))
+            }
+            _ => {}
+        }
+        same_row
+    }
+
+    fn source(&mut self, raw: &raw::Baseline, candidate: &str, at: &At) -> Source {
+        let strays = [
+            ("variant", raw.variant.is_some() && raw.run.is_none(), "run"),
+            ("pattern", raw.pattern.is_some() && raw.folder.is_none(), "folder"),
+            ("fields", raw.fields != raw::Fields::default() && raw.manifest.is_none(), "manifest"),
+            ("cases", !raw.cases.is_empty() && raw.manifest.is_none(), "manifest"),
+        ];
+        for (key, _, owner) in strays.into_iter().filter(|stray| stray.1) {
+            self.problem(&at.at(key), format!("`{key}` goes with `{owner}`; add that, or remove this"));
+        }
+        match (raw.run, &raw.folder, &raw.manifest) {
+            (Some(run), None, None) => {
+                Source::Run { run, variant: raw.variant.clone().unwrap_or_else(|| candidate.to_owned()) }
+            }
+            (None, Some(folder), None) => {
+                let pattern = raw.pattern.as_deref().unwrap_or("{{case}}-{{seed}}.png");
+                for found in PLACEHOLDER.captures_iter(pattern).filter(|found| !PATTERN_NAMES.contains(&&found[1])) {
+                    self.problem(
+                        &at.at("pattern"),
+                        format!("{} is not defined here; {}", &found[0], suggestion(&found[1], PATTERN_NAMES)),
+                    );
+                }
+                Source::Folder {
+                    folder: self.location(folder, &at.at("folder")),
+                    pattern: PLACEHOLDER.replace_all(pattern, "{{$1}}").into(),
+                }
+            }
+            (None, None, Some(manifest)) => {
+                let known: Vec<String> = self.rules.cases.keys().cloned().collect();
+                for name in raw.cases.keys().filter(|name| !known.iter().any(|case| is_named(case, name))) {
+                    self.problem(
+                        &at.at("cases").at(name),
+                        format!("there is no case `{name}`; {}", suggestion(name, &known)),
+                    );
+                }
+                let (fields, cases) = (raw.fields.clone(), raw.cases.clone().into_iter().collect());
+                Source::Manifest { manifest: self.location(manifest, &at.at("manifest")), fields, cases }
+            }
+            _ => {
+                self.problem(at, "give exactly one of `run`, `folder` and `manifest`, or a variant's name");
+                Source::Variant(String::new())
+            }
+        }
+    }
+
+    pub(super) fn scorer_names(&mut self) {
+        let mut taken: Vec<String> = metric::of_a_case().into_iter().chain(metric::SAMPLE.map(String::from)).collect();
+        for (index, raw) in self.raw.scorer.iter().enumerate() {
+            let at = At::root("scorer").at(index);
+            self.check_name(&raw.name, &at, self.raw.scorer[..index].iter().any(|earlier| earlier.name == raw.name));
+            if raw.metrics.is_empty() {
+                self.problem(&at.at("metrics"), "list the keys that the command prints");
+            }
+            for name in &raw.metrics {
+                if taken.contains(name) {
+                    self.problem(
+                        &at.at("metrics"),
+                        format!("there is a metric `{name}` already; have the scorer print another name"),
+                    );
+                }
+                taken.push(name.clone());
+            }
+        }
+    }
+
+    pub(super) fn scorers(&mut self, cases: &[Case]) {
+        let names: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
+        let scope = self.scope([]).with(&[("output", Slot::Output), ("prompt", Slot::Prompt), ("seed", Slot::Seed)]);
+        for (index, raw) in self.raw.scorer.iter().enumerate() {
+            let at = At::root("scorer").at(index);
+            let argv = self.words(&scope, &raw.command, &at.at("command"));
+            if !argv.iter().any(|word| word.uses(Slot::Output)) {
+                self.problem(&at.at("command"), "the scorer is never told what to score; pass it {{output}}");
+            }
+            let cases = self.chosen("case", raw.cases.as_ref(), &names, &at.at("cases"));
+            self.rules.scorers.push(Scorer {
+                name: raw.name.clone(),
+                argv,
+                dir: self.dir.clone(),
+                metrics: raw.metrics.clone(),
+                cases,
+            });
+        }
+    }
+
+    pub(super) fn report(&mut self, variants: &[Variant], cases: &[Case]) {
+        let variants: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
+        let cases: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
+        let own = self.raw.serve.extract.keys().cloned().chain(metric::VARIANT.map(String::from));
+        let known: Vec<String> = self.case_metrics().into_iter().chain(metric::of_a_comparison()).chain(own).collect();
+        for (index, reference) in self.raw.report.reference.iter().enumerate() {
+            let at = At::root("report").at("reference").at(index);
+            self.chosen("variant", reference.variant.clone().map(Names::One).as_ref(), &variants, &at.at("variant"));
+            self.chosen("case", reference.case.clone().map(Names::One).as_ref(), &cases, &at.at("case"));
+            for name in reference.metrics.keys().filter(|name| !known.contains(name)) {
+                self.problem(
+                    &at.at("metrics").at(name),
+                    format!("unknown metric `{name}`; {}", suggestion(name, &known)),
+                );
+            }
+        }
+        self.rules.report = self.raw.report.clone();
+    }
+}

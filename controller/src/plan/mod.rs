@@ -1,0 +1,232 @@
+//! Plans: parsed once, resolved once, and stored with each run as JSON. Stored types only ever gain fields with defaults.
+
+mod cases;
+mod command;
+mod compares;
+pub mod metric;
+pub mod raw;
+mod resolver;
+mod select;
+mod variants;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use chrono::NaiveDate;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use valctl_media::Channels;
+use valctl_proto::event::FailureKind;
+use valctl_proto::job::Job;
+use valctl_proto::word::Word;
+
+use crate::document::Document;
+pub use cases::{MAX_PROMPTS_BYTES, prompt_lines};
+pub use raw::{Expect, Fields, PackagePin, Report};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub name: String,
+    pub issue: Option<String>,
+    pub hosts: Vec<String>,
+    pub secret_env: Vec<String>,
+    pub files: Vec<Upload>,
+    /// Case name to its file of prompts on the host, which `launch` reads into the job.
+    pub host_prompts: BTreeMap<String, Word>,
+    pub job: Job,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upload {
+    pub source: PathBuf,
+    /// Below the run's folder on the host.
+    pub path: String,
+    pub executable: bool,
+    /// Set once a copy is in the artifact store.
+    pub sha256: Option<String>,
+}
+
+/// The half of a plan that judges. `recheck` may replace it; the job is what ran, and stays.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    pub pins: Pins,
+    pub steps: BTreeMap<String, StepRules>,
+    pub variants: BTreeMap<String, VariantRules>,
+    pub cases: BTreeMap<String, CaseRules>,
+    pub compares: Vec<Compare>,
+    pub scorers: Vec<Scorer>,
+    pub report: Report,
+}
+
+impl Rules {
+    pub fn channels(&self, compare: &Compare, case: &str) -> Channels {
+        let cut_out = self.cases.get(case).is_some_and(|rules| rules.transparent);
+        compare.channels.unwrap_or(if cut_out { Channels::Rgba } else { Channels::Rgb })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pins {
+    pub packages: BTreeMap<String, PackagePin>,
+    pub repos: BTreeMap<String, String>,
+    pub strict: bool,
+}
+
+/// Metric name to regular expression.
+pub type Extract = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRules {
+    pub extract: Extract,
+    pub allow: Vec<FailureKind>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VariantRules {
+    pub cell: Cell,
+    pub parent: Option<String>,
+    pub extract: Extract,
+    pub limits: Vec<Limit>,
+    pub allow: Vec<FailureKind>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CaseRules {
+    pub cell: Cell,
+    pub outputs: Option<u32>,
+    pub transparent: bool,
+    pub waive: BTreeMap<String, String>,
+    pub limits: Vec<Limit>,
+    pub allow: Vec<FailureKind>,
+}
+
+/// A variant's or case's place in its matrix.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    pub base: String,
+    pub row: Vec<(String, Value)>,
+}
+
+impl Cell {
+    pub fn name(&self) -> String {
+        let settings: Vec<String> =
+            self.row.iter().map(|(key, value)| format!("{key}={}", valctl_proto::job::param_text(value))).collect();
+        if settings.is_empty() { self.base.clone() } else { format!("{}[{}]", self.base, settings.join(",")) }
+    }
+}
+
+/// Whether `wanted` is this name, or the bare name of its matrix.
+pub fn is_named(name: &str, wanted: &str) -> bool {
+    name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    Min,
+    Max,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub metric: String,
+    pub bound: Bound,
+    pub value: f64,
+    pub reason: Option<String>,
+    pub until: Option<NaiveDate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compare {
+    pub baseline: Source,
+    pub candidate: String,
+    pub cases: Vec<String>,
+    pub channels: Option<Channels>,
+    pub expect: Option<Expect>,
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Variant(String),
+    Run { run: i64, variant: String },
+    Folder { folder: Location, pattern: String },
+    Manifest { manifest: Location, fields: Fields, cases: BTreeMap<String, String> },
+}
+
+impl Source {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Source::Variant(_) => "variant",
+            Source::Run { .. } => "run",
+            Source::Folder { .. } => "folder",
+            Source::Manifest { .. } => "manifest",
+        }
+    }
+
+    pub fn label(&self) -> String {
+        match self {
+            Source::Variant(name) => name.clone(),
+            Source::Run { run, variant } => format!("{variant} of run {run}"),
+            Source::Folder { folder: place, .. } | Source::Manifest { manifest: place, .. } => place.written.clone(),
+        }
+    }
+}
+
+/// An input file or folder, on either machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pub written: String,
+    pub path: Whereabouts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Whereabouts {
+    Workstation(PathBuf),
+    Host(Word),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scorer {
+    pub name: String,
+    pub argv: Vec<Word>,
+    /// The plan's folder, where the command runs.
+    pub dir: PathBuf,
+    pub metrics: Vec<String>,
+    pub cases: Vec<String>,
+}
+
+/// What the command line says about a plan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overrides {
+    pub vars: BTreeMap<String, String>,
+    pub variants: Vec<String>,
+    pub cases: Vec<String>,
+}
+
+/// Whether the files that a plan sends have to be there. Judging again needs none of them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Run,
+    Judge,
+}
+
+impl Plan {
+    pub fn load(path: &Path, overrides: &Overrides, purpose: Purpose) -> Result<(Self, Document)> {
+        let document = Document::read(path)?;
+        let raw: raw::RawPlan = document.parse()?;
+        let mut plan = resolver::resolve(&raw, &document, overrides, purpose)?;
+        plan.select(overrides)?;
+        Ok((plan, document))
+    }
+}

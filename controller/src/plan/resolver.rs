@@ -1,0 +1,508 @@
+//! Turns a raw plan into a resolved one, gathering every problem on the way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use valctl_proto::event::FailureKind;
+use valctl_proto::job::{GpuNeed, Job, Launch, Place, SizeLimits, Step};
+use valctl_proto::software::{Probe, package_key};
+use valctl_proto::word::{Slot, Word};
+
+use super::command::{self, Scope};
+use super::raw::{self, AllowFailure, Command, Matrix, OrTable, RawPlan, Scalar, Table};
+use super::{
+    Bound, Cell, Extract, Limit, Location, Overrides, PackagePin, Pins, Plan, Purpose, Rules, StepRules, Upload,
+    Whereabouts,
+};
+use crate::document::{At, Document, Problem, suggestion};
+use crate::exit::usage;
+
+pub const MAX_CELLS: usize = 1000;
+const MAX_NAME: usize = 100;
+const MAX_UPLOAD_FILES: usize = 10_000;
+const MAX_UPLOAD_BYTES: u64 = 1 << 30;
+const MAX_SECONDS: f64 = 30.0 * 86400.0;
+const RESERVED_VARS: [&str; 3] = ["port", "upload", "agent"];
+const FAILURE_KINDS: [(&str, FailureKind); 6] = [
+    ("oom", FailureKind::Oom),
+    ("http", FailureKind::Http),
+    ("timeout", FailureKind::Timeout),
+    ("exit", FailureKind::Exit),
+    ("protocol", FailureKind::Protocol),
+    ("crash", FailureKind::Crash),
+];
+
+pub struct Resolver<'a> {
+    pub raw: &'a RawPlan,
+    pub dir: PathBuf,
+    pub overrides: &'a Overrides,
+    pub purpose: Purpose,
+    pub rules: Rules,
+    pub files: Vec<Upload>,
+    pub host_prompts: BTreeMap<String, Word>,
+    uploaded_bytes: u64,
+    used_vars: BTreeSet<String>,
+    problems: Vec<Problem>,
+}
+
+pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Plan> {
+    let dir = std::path::absolute(&document.path)?.parent().map(Path::to_owned).unwrap_or_default();
+    let (rules, files, host_prompts, used_vars, problems) = Default::default();
+    let mut resolver =
+        Resolver { raw, dir, overrides, purpose, rules, files, host_prompts, uploaded_bytes: 0, used_vars, problems };
+    let job = resolver.job();
+    let Resolver { rules, files, host_prompts, used_vars, problems, .. } = resolver;
+    if !problems.is_empty() {
+        return Err(document.refusal(&problems));
+    }
+    if let Some(unused) = overrides
+        .vars
+        .keys()
+        .find(|name| purpose == Purpose::Run && !used_vars.contains(*name) && !raw.vars.contains_key(*name))
+    {
+        return Err(usage(format!(
+            "--var {unused}: the plan never uses {{{{{unused}}}}}; {}",
+            suggestion(unused, &used_vars)
+        )));
+    }
+    let stem = || document.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(Plan {
+        name: raw.name.clone().unwrap_or_else(stem),
+        issue: raw.issue.as_ref().map(|issue| issue.to_string().trim().to_owned()),
+        hosts: raw.host.as_ref().map(|hosts| hosts.all().to_vec()).unwrap_or_default(),
+        secret_env: raw.secret_env.clone(),
+        files,
+        host_prompts,
+        job,
+        rules,
+    })
+}
+
+impl Resolver<'_> {
+    pub fn problem(&mut self, at: &At, message: impl Into<String>) {
+        let problem = Problem { at: at.clone(), message: message.into() };
+        if self.problems.len() < MAX_CELLS && !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// The value, or a stand-in that lets resolving go on to find the other problems.
+    pub fn or_problem<T: Default>(&mut self, at: &At, result: Result<T, String>) -> T {
+        result.unwrap_or_else(|message| {
+            self.problem(at, message);
+            T::default()
+        })
+    }
+
+    fn job(&mut self) -> Job {
+        let raw = self.raw;
+        if raw.schema.is_some_and(|schema| schema != 1) {
+            self.problem(
+                &At::root("schema"),
+                "this valctl reads plans of `schema = 1`; upgrade it, or correct the number",
+            );
+        }
+        if let Some(name) = raw
+            .name
+            .as_ref()
+            .filter(|name| name.trim().is_empty() || name.len() > MAX_NAME || name.contains(char::is_control))
+        {
+            self.problem(
+                &At::root("name"),
+                format!("give a name of 1 to {MAX_NAME} characters on one line, not {name:?}"),
+            );
+        }
+        self.check_vars(&raw.vars, &At::root("vars"));
+        for (index, name) in raw.secret_env.iter().enumerate() {
+            self.check_env_name(name, &At::root("secret_env").at(index));
+        }
+        self.uploads();
+        let steps = self.steps();
+        self.scorer_names();
+        let cases = self.cases();
+        let variants = self.variants(&cases);
+        self.scorers(&cases);
+        self.compares(&variants);
+        self.report(&variants, &cases);
+        if steps.is_empty() && variants.is_empty() {
+            self.problem(
+                &At::default(),
+                "the plan runs nothing; add [serve] with a `command` and a [[case]], or a [[step]]",
+            );
+        }
+
+        let gpu = raw.gpu.as_ref();
+        let min_free = gpu.and_then(|gpu| self.size(&gpu.min_free, &At::root("gpu").at("min_free")));
+        let mut limit = |value, key| self.size(value, &At::root("limits").at(key)).unwrap_or(1 << 30);
+        let limits =
+            SizeLimits { log_bytes: limit(&raw.limits.log, "log"), reply_bytes: limit(&raw.limits.reply, "reply") };
+        let mut job = Job {
+            timeout_s: self.seconds(&raw.timeout, &At::root("timeout")).unwrap_or(86400.0),
+            gpu: GpuNeed {
+                required: gpu.is_some(),
+                min_free_mib: min_free.map(|bytes| bytes >> 20),
+                name: gpu.and_then(|gpu| gpu.name.clone()),
+            },
+            limits,
+            probe: self.pins(),
+            steps,
+            variants,
+            cases,
+        };
+        for place in job.variants.iter().flat_map(|variant| variant.launches()).map(|launch| &launch.place) {
+            if !job.probe.places.contains(place) {
+                job.probe.places.push(place.clone());
+            }
+        }
+        job
+    }
+
+    /// The plan's vars, then `more`, then the command line's.
+    pub fn scope(&self, more: impl IntoIterator<Item = (String, String)>) -> Scope {
+        let own = self.raw.vars.iter().map(|(name, value)| (name.clone(), value.to_string()));
+        Scope { vars: own.chain(more).chain(self.overrides.vars.clone()).collect(), ..Scope::default() }
+    }
+
+    pub fn host_scope(&self, more: impl IntoIterator<Item = (String, String)>) -> Scope {
+        self.scope(more).with(&[("upload", Slot::Upload), ("agent", Slot::Agent)])
+    }
+
+    pub fn word(&mut self, scope: &Scope, template: &str, at: &At) -> Word {
+        let word = scope.word(template, &mut self.used_vars);
+        self.or_problem(at, word)
+    }
+
+    pub fn words(&mut self, scope: &Scope, command: &Command, at: &At) -> Vec<Word> {
+        let templates = match command {
+            Command::Line(line) => self.or_problem(at, command::split(line)),
+            Command::Words(words) => words.iter().map(Scalar::to_string).collect(),
+        };
+        let mut words = Vec::new();
+        for template in templates {
+            let expanded = scope.words(&template, &mut self.used_vars);
+            words.extend(self.or_problem(at, expanded));
+        }
+        words
+    }
+
+    pub fn command(&mut self, scope: &Scope, command: &Command, at: &At) -> Vec<Word> {
+        let known = self.problems.len();
+        let argv = self.words(scope, command, at);
+        let objection =
+            argv.first().map_or(Some("the command is empty".into()), |program| command::objection(&program.shown()));
+        if let Some(objection) =
+            objection.filter(|_| self.problems.len() == known && self.problems.iter().all(|problem| problem.at != *at))
+        {
+            self.problem(at, objection);
+        }
+        argv
+    }
+
+    pub fn check_vars(&mut self, vars: &Table<Scalar>, at: &At) {
+        for name in vars.keys().filter(|name| RESERVED_VARS.contains(&name.as_str())) {
+            self.problem(&at.at(name), format!("valctl gives {{{{{name}}}}} itself; rename this var"));
+        }
+    }
+
+    fn check_env_name(&mut self, name: &str, at: &At) {
+        if name == "CUDA_VISIBLE_DEVICES" {
+            self.problem(at, "valctl sets this to the GPUs that it has checked; choose them with `devices`");
+        } else if name.is_empty() || name.contains(['=', ' ']) {
+            self.problem(at, "give only the variable's name here, without `=` or spaces");
+        }
+    }
+
+    pub fn env(&mut self, scope: &Scope, env: &Table<Scalar>, at: &At) -> BTreeMap<String, Word> {
+        let mut words = BTreeMap::new();
+        for (name, value) in env {
+            self.check_env_name(name, &at.at(name));
+            words.insert(name.clone(), self.word(scope, &value.to_string(), &at.at(name)));
+        }
+        words
+    }
+
+    pub fn place(&mut self, scope: &Scope) -> Place {
+        let raw = self.raw;
+        let mut word =
+            |value: &Option<String>, key| value.as_ref().map(|template| self.word(scope, template, &At::root(key)));
+        Place { workdir: word(&raw.workdir, "workdir"), venv: word(&raw.venv, "venv") }
+    }
+
+    /// The plan's own place, if its vars are enough to say. A variant's vars may complete it instead.
+    fn own_place(&mut self) -> Option<Place> {
+        let (scope, known) = (self.host_scope([]), self.problems.len());
+        let place = self.place(&scope);
+        let complete = self.problems.len() == known;
+        self.problems.truncate(known);
+        complete.then_some(place)
+    }
+
+    pub fn devices(&mut self, own: Option<(&Vec<u32>, &At)>) -> Vec<u32> {
+        let (shared, at) = (self.raw.gpu.as_ref().and_then(|gpu| gpu.devices.as_ref()), At::root("gpu").at("devices"));
+        let Some((devices, at)) = own.or(shared.zip(Some(&at))) else { return vec![0] };
+        if devices.iter().collect::<BTreeSet<_>>().len() < devices.len() || devices.len() > 64 {
+            self.problem(at, "name each device once, and at most 64");
+        }
+        devices.clone()
+    }
+
+    pub fn check_name(&mut self, name: &str, at: &At, taken: bool) {
+        if name.trim() != name
+            || name.is_empty()
+            || name.len() > MAX_NAME
+            || name.contains(|c: char| c.is_control() || "[]".contains(c))
+        {
+            self.problem(
+                &at.at("name"),
+                format!("give a name of 1 to {MAX_NAME} characters, without square brackets or spaces at its ends"),
+            );
+        } else if taken {
+            self.problem(&at.at("name"), format!("`{name}` is taken; give each a name of its own"));
+        }
+    }
+
+    pub fn seconds(&mut self, value: &Option<Scalar>, at: &At) -> Option<f64> {
+        let text = value.as_ref()?.to_string();
+        // In lower case, since `M` would mean months.
+        let parsed = text
+            .trim()
+            .parse()
+            .ok()
+            .or_else(|| Some(humantime::parse_duration(text.trim().to_lowercase().as_str()).ok()?.as_secs_f64()));
+        let valid = parsed.filter(|seconds| *seconds > 0.0 && *seconds <= MAX_SECONDS);
+        Some(self.or_problem(
+            at,
+            valid.ok_or(format!(
+                "{text:?} is not a time above zero and within 30 days; write it like \"90s\", \"15m\" or \"2h\""
+            )),
+        ))
+    }
+
+    fn size(&mut self, value: &Option<Scalar>, at: &At) -> Option<u64> {
+        let text = value.as_ref()?.to_string();
+        let parsed = text
+            .trim()
+            .parse::<bytesize::ByteSize>()
+            .ok()
+            .filter(|size| size.0 > 0 && text.contains(char::is_alphabetic));
+        Some(self.or_problem(
+            at,
+            parsed.map(|size| size.0).ok_or(format!("{text:?} is not a size with a unit; write it like \"23 GiB\"")),
+        ))
+    }
+
+    pub fn allow(&mut self, value: &Option<AllowFailure>, at: &At) -> Vec<FailureKind> {
+        let names = match value {
+            None | Some(AllowFailure::Any(false)) => return Vec::new(),
+            Some(AllowFailure::Any(true)) => return FAILURE_KINDS.map(|(_, kind)| kind).into(),
+            Some(AllowFailure::Kinds(names)) => names.all(),
+        };
+        let kind = |name: &String| {
+            let known = FAILURE_KINDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, kind)| kind);
+            known.ok_or_else(|| {
+                format!("`{name}` is no kind of failure; {}", suggestion(name, FAILURE_KINDS.map(|(known, _)| known)))
+            })
+        };
+        self.or_problem(&at.at("allow_failure"), names.iter().map(kind).collect())
+    }
+
+    pub fn extract(&mut self, table: &Table<String>, at: &At) -> Extract {
+        for (name, pattern) in table {
+            match regex::Regex::new(pattern) {
+                Ok(regex) if regex.captures_len() > 1 => {}
+                Ok(_) => {
+                    self.problem(&at.at("extract").at(name), "put the number in a group, as in 'took ([0-9.]+) s'")
+                }
+                Err(error) => {
+                    let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+                    self.problem(&at.at("extract").at(name), format!("this is not a regular expression: {cause}"));
+                }
+            }
+        }
+        table.clone().into_iter().collect()
+    }
+
+    pub fn limits(&mut self, min: &raw::Limits, max: &raw::Limits, known: &[String], at: &At) -> Vec<Limit> {
+        let mut limits: Vec<Limit> = Vec::new();
+        for (bound, key, table) in [(Bound::Min, "min", min), (Bound::Max, "max", max)] {
+            for (metric, setting) in table {
+                let at = at.at(key).at(metric);
+                let (value, reason, until) = match setting {
+                    OrTable::Plain(value) => (*value, None, None),
+                    OrTable::Table(loose) => (loose.value, Some(loose.reason.clone()), loose.until.as_ref()),
+                };
+                let date = |text: &String| {
+                    text.parse().map_err(|_| format!("{text:?} is not a date; write it like 2027-03-01"))
+                };
+                let until = self.or_problem(&at.at("until"), until.map(date).transpose());
+                if !known.contains(metric) && super::metric::of_a_comparison().contains(metric) {
+                    self.problem(&at, format!("`{metric}` needs a baseline; put this limit under [[compare]]"));
+                } else if !known.contains(metric) {
+                    self.problem(&at, format!("unknown metric `{metric}` here; {}", suggestion(metric, known)));
+                } else if (bound, metric.as_str()) == (Bound::Min, "rtf") {
+                    self.problem(
+                        &at,
+                        "`rtf` is time over audio length, so lower is better; use `max`, or a `min` on `audio_s_per_s`",
+                    );
+                } else if limits.iter().any(|floor| floor.metric == *metric && floor.value > value) {
+                    self.problem(&at, "this maximum is below the minimum, so nothing could pass");
+                }
+                limits.push(Limit { metric: metric.clone(), bound, value, reason, until });
+            }
+        }
+        limits
+    }
+
+    pub fn cells(&mut self, base: &str, matrix: Option<&Matrix>, at: &At) -> Vec<Cell> {
+        let rows: Vec<Vec<_>> = match matrix {
+            None => vec![Vec::new()],
+            Some(Matrix::Rows(rows)) => rows.iter().map(|row| row.clone().into_iter().collect()).collect(),
+            Some(Matrix::Product(axes)) => axes.iter().fold(vec![Vec::new()], |rows, (key, values)| {
+                let extended = |row: Vec<_>| {
+                    values.iter().map(move |value| [row.clone(), vec![(key.clone(), value.clone())]].concat())
+                };
+                rows.into_iter().flat_map(extended).take(MAX_CELLS + 1).collect()
+            }),
+        };
+        let cells: Vec<Cell> = rows.into_iter().map(|row| Cell { base: base.to_owned(), row }).collect();
+        if cells.is_empty() || cells.len() > MAX_CELLS {
+            self.problem(at, format!("a matrix needs from 1 to {MAX_CELLS} rows"));
+            return vec![Cell { base: base.to_owned(), row: Vec::new() }];
+        }
+        if cells.iter().map(Cell::name).collect::<BTreeSet<_>>().len() < cells.len() {
+            self.problem(at, "two rows of this matrix are the same; remove one");
+        }
+        cells
+    }
+
+    pub fn location(&mut self, written: &str, at: &At) -> Location {
+        let scope = self.scope([]);
+        let path = match written.strip_prefix("host:") {
+            Some(path) => Whereabouts::Host(self.word(&scope, path, at)),
+            None => Whereabouts::Workstation(
+                self.dir.clone().join(self.word(&scope, written, at).fill(|_| crate::home::user_home())),
+            ),
+        };
+        Location { written: written.to_owned(), path }
+    }
+
+    /// Sends a workstation file, or each file of a folder, to `path` in the run's folder.
+    pub fn send(&mut self, source: &Path, path: &str, at: &At) {
+        if self.purpose == Purpose::Judge {
+            return;
+        }
+        let wanted =
+            |entry: &walkdir::DirEntry| ![".git", "__pycache__"].iter().any(|skipped| entry.file_name() == *skipped);
+        for entry in
+            walkdir::WalkDir::new(source).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
+        {
+            let (entry, facts) = match entry.and_then(|entry| entry.metadata().map(|facts| (entry, facts))) {
+                Ok(found) => found,
+                Err(error) => {
+                    let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+                    return self.problem(
+                        at,
+                        format!(
+                            "cannot read {}: {cause}; paths are relative to the plan, or start with `host:`",
+                            source.display()
+                        ),
+                    );
+                }
+            };
+            if !facts.is_file() {
+                continue;
+            }
+            self.uploaded_bytes += facts.len();
+            if self.files.len() >= MAX_UPLOAD_FILES || self.uploaded_bytes > MAX_UPLOAD_BYTES {
+                return self.problem(
+                    at,
+                    format!("a plan may send {MAX_UPLOAD_FILES} files and 1 GiB; keep larger inputs on the host"),
+                );
+            }
+            let below = entry.path().strip_prefix(source).unwrap_or(Path::new("")).to_string_lossy().into_owned();
+            let path = if below.is_empty() { path.to_owned() } else { format!("{path}/{below}") };
+            self.files.push(Upload {
+                source: entry.into_path(),
+                path,
+                executable: facts.permissions().mode() & 0o100 != 0,
+                sha256: None,
+            });
+        }
+    }
+
+    fn uploads(&mut self) {
+        let mut names = BTreeSet::new();
+        for (index, written) in self.raw.upload.iter().flat_map(|upload| upload.all()).enumerate() {
+            let at = At::root("upload").at(index);
+            let Whereabouts::Workstation(source) = self.location(written, &at).path else {
+                self.problem(&at, "this file is on the host already; name its path in the command instead");
+                continue;
+            };
+            let name = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            if name.is_empty() || !names.insert(name.clone()) {
+                self.problem(&at, "each upload lands in {{upload}} under its last name, so that has to be its own");
+            }
+            self.send(&source, &format!("upload/{name}"), &at);
+        }
+    }
+
+    fn steps(&mut self) -> Vec<Step> {
+        let (raw, scope) = (self.raw, self.host_scope([]));
+        let mut steps = Vec::new();
+        for (index, step) in raw.step.iter().enumerate() {
+            let at = At::root("step").at(index);
+            self.check_name(&step.name, &at, self.rules.steps.contains_key(&step.name));
+            let rules =
+                StepRules { extract: self.extract(&step.extract, &at), allow: self.allow(&step.allow_failure, &at) };
+            self.rules.steps.insert(step.name.clone(), rules);
+            let argv = self.command(&scope, &step.command, &at.at("command"));
+            steps.push(Step {
+                name: step.name.clone(),
+                launch: Launch { argv, env: self.env(&scope, &raw.env, &At::root("env")), place: self.place(&scope) },
+                devices: self.devices(None),
+                timeout_s: self.seconds(&step.timeout, &at.at("timeout")).unwrap_or(3600.0),
+            });
+        }
+        steps
+    }
+
+    fn pins(&mut self) -> Probe {
+        let (raw, scope, at) = (&self.raw.pins, self.scope([]), At::root("pins"));
+        let mut probe = Probe { places: self.own_place().into_iter().collect(), ..Probe::default() };
+        let mut pins = Pins { strict: raw.strict, ..Pins::default() };
+        let mut commits = Vec::new();
+        for (name, pin) in &raw.packages {
+            let pin = match pin {
+                OrTable::Plain(version) => PackagePin { version: Some(version.clone()), ..PackagePin::default() },
+                OrTable::Table(pin) => pin.clone(),
+            };
+            if pin.version.as_ref().is_some_and(|version| version.trim_start().starts_with(['<', '>', '~', '!', '^'])) {
+                self.problem(
+                    &at.at("packages").at(name),
+                    "a pin is one exact version, or \"*\"; ranges are not supported",
+                );
+            }
+            commits.extend(pin.commit.clone().map(|commit| (commit, at.at("packages").at(name).at("commit"))));
+            pins.packages.insert(package_key(name), pin);
+        }
+        for (path, commit) in &raw.repos {
+            probe.repos.insert(path.clone(), self.word(&scope, path, &at.at("repos").at(path)));
+            commits.push((commit.clone(), at.at("repos").at(path)));
+            pins.repos.insert(path.clone(), commit.clone());
+        }
+        for (commit, at) in commits {
+            if commit != "*" && (commit.trim().len() < 4 || !commit.trim().bytes().all(|byte| byte.is_ascii_hexdigit()))
+            {
+                self.problem(&at, "give the commit's hash, at least its first four digits, or \"*\"");
+            }
+        }
+        for (index, path) in raw.snapshots.iter().enumerate() {
+            let word = self.word(&scope, path, &at.at("snapshots").at(index));
+            probe.snapshots.insert(word.shown(), word);
+        }
+        self.rules.pins = pins;
+        probe
+    }
+}

@@ -1,0 +1,452 @@
+//! A judged run, exactly as `results --json` prints it and the database stores it. Fields are only ever added.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use chrono::NaiveDate;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Serialize};
+use valctl_media::Channels;
+use valctl_proto::event::{FailureKind, Medium};
+use valctl_proto::host::{Approval, Debt, Gpu, Machine};
+use valctl_proto::job::Kind;
+use valctl_proto::software::Software;
+
+/// The JSON name of a plain enum's value.
+pub fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+pub fn named<T: DeserializeOwned>(name: &str) -> anyhow::Result<T> {
+    Ok(T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(name))?)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    Queued,
+    Waiting,
+    Running,
+    Finished,
+    Cancelled,
+    Interrupted,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        matches!(self, State::Finished | State::Cancelled | State::Interrupted)
+    }
+}
+
+/// In the order of what beats what.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    #[default]
+    Inconclusive,
+    Fail,
+}
+
+/// Named figures. A null says that a figure has no value, as PSNR has none for equal pictures.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Figures(BTreeMap<String, Option<f64>>);
+
+impl Figures {
+    pub fn get(&self, name: &str) -> Option<f64> {
+        *self.0.get(name)?
+    }
+
+    /// Leaves out what was not measured, or is no number.
+    pub fn set(&mut self, name: &str, value: Option<f64>) {
+        self.0.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), Some(value))));
+    }
+
+    pub fn set_null(&mut self, name: &str) {
+        self.0.insert(name.to_owned(), None);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.0.iter().filter_map(|(name, value)| Some((name.as_str(), (*value)?)))
+    }
+
+    pub fn merge(&mut self, other: &Figures) {
+        self.0.extend(other.0.clone());
+    }
+
+    /// For a table: empty if not measured.
+    pub fn shown(&self, name: &str) -> String {
+        self.get(name).map(|value| crate::text::figure(name, value)).unwrap_or_default()
+    }
+}
+
+impl From<valctl_proto::Metrics> for Figures {
+    fn from(metrics: valctl_proto::Metrics) -> Self {
+        Figures(metrics.into_iter().map(|(name, value)| (name, Some(value))).collect())
+    }
+}
+
+impl Serialize for Figures {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let number = |value: f64| {
+            if value.fract() == 0.0 && value.abs() < 1e15 {
+                serde_json::Value::from(value as i64)
+            } else {
+                value.into()
+            }
+        };
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value.map(number))))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunResult {
+    pub id: i64,
+    pub plan: String,
+    pub issue: Option<String>,
+    pub host: String,
+    pub created_at: String,
+    pub state: State,
+    /// Why it is in that state.
+    pub reason: Option<String>,
+    pub verdict: Option<Verdict>,
+    pub resumed_from: Option<i64>,
+    pub resumed_by: Vec<i64>,
+    pub environment: Environment,
+    pub steps: Vec<StepResult>,
+    pub variants: Vec<VariantResult>,
+    pub comparisons: Vec<Comparison>,
+    pub checks: Vec<Check>,
+    pub findings: Vec<Finding>,
+    /// What a reader should know that is no finding.
+    pub caveats: Vec<String>,
+    pub notes: Vec<String>,
+    pub corrections: Vec<Correction>,
+    pub approvals: Vec<Approval>,
+    /// What was stopped and started for the run, in order.
+    pub holders: Vec<String>,
+    pub still_stopped: Vec<Debt>,
+}
+
+impl RunResult {
+    pub fn variant(&self, name: &str) -> Option<&VariantResult> {
+        self.variants.iter().find(|variant| variant.name == name)
+    }
+
+    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let samples =
+            self.variants.iter_mut().flat_map(|variant| &mut variant.cases).flat_map(|case| &mut case.samples);
+        let outputs = samples.flat_map(|sample| &mut sample.outputs).map(|output| &mut output.path);
+        outputs
+            .chain(self.comparisons.iter_mut().flat_map(|pair| [&mut pair.baseline_path, &mut pair.candidate_path]))
+            .flatten()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    #[serde(flatten)]
+    pub machine: Option<Machine>,
+    pub driver: Option<String>,
+    pub cuda: Option<String>,
+    pub gpus: Vec<Gpu>,
+    #[serde(flatten)]
+    pub software: Option<Software>,
+    pub valctl: String,
+}
+
+impl Environment {
+    pub fn gpu_model(&self) -> Option<String> {
+        let mut names: Vec<&str> = self.gpus.iter().map(|gpu| gpu.name.as_str()).collect();
+        names.dedup();
+        (!names.is_empty()).then(|| names.join(" + "))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    pub kind: FailureKind,
+    pub message: String,
+    /// Whether `allow_failure` covers it.
+    pub allowed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted_mib: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_mib: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub log_tail: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepResult {
+    pub name: String,
+    pub argv: Vec<String>,
+    pub completed: bool,
+    pub verdict: Verdict,
+    pub error: Option<Error>,
+    pub metrics: Figures,
+    pub failed_tests: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VariantResult {
+    pub name: String,
+    /// Of its server or, without one, of its first sample.
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub workdir: Option<String>,
+    /// Of a server that was already running.
+    pub url: Option<String>,
+    pub started: bool,
+    pub completed: bool,
+    pub verdict: Verdict,
+    pub error: Option<Error>,
+    pub metrics: Figures,
+    /// The peak is within 3% of the card, so it shows the card's size and not the need.
+    pub saturated: bool,
+    pub ceilings: Vec<Ceiling>,
+    pub cases: Vec<CaseResult>,
+}
+
+impl VariantResult {
+    pub fn case(&self, name: &str) -> Option<&CaseResult> {
+        self.cases.iter().find(|case| case.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ceiling {
+    pub case: String,
+    pub statement: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CaseResult {
+    pub name: String,
+    pub kind: Option<Kind>,
+    pub completed: bool,
+    pub verdict: Verdict,
+    /// Measured samples, without warm-ups.
+    pub succeeded: u64,
+    pub failed: u64,
+    pub disturbed: bool,
+    pub saturated: bool,
+    pub metrics: Figures,
+    pub samples: Vec<SampleResult>,
+    /// Samples of a long load test that count in `metrics` but are not listed.
+    pub samples_omitted: u64,
+}
+
+impl CaseResult {
+    pub fn measured(&self) -> impl Iterator<Item = &SampleResult> {
+        self.samples.iter().filter(|sample| !sample.warmup)
+    }
+
+    pub fn first_error(&self) -> Option<&Error> {
+        self.samples.iter().find_map(|sample| sample.error.as_ref())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SampleResult {
+    pub id: u64,
+    pub seed: i64,
+    pub prompt: Option<String>,
+    pub warmup: bool,
+    pub completed: bool,
+    pub verdict: Verdict,
+    pub error: Option<Error>,
+    /// Seconds since the run was submitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduled_s: Option<f64>,
+    pub sent_s: f64,
+    pub done_s: f64,
+    pub metrics: Figures,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_source: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    pub outputs: Vec<OutputResult>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutputResult {
+    pub medium: Medium,
+    /// Absent when a long load test did not keep it.
+    pub path: Option<PathBuf>,
+    pub sha256: Option<String>,
+    /// A digest of the decoded content, equal for equal pixels.
+    pub content: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pairing {
+    #[default]
+    Compared,
+    /// One side failed.
+    NotCompared,
+    /// There should have been a usable baseline.
+    MissingBaseline,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Comparison {
+    pub baseline: String,
+    pub baseline_source: String,
+    pub candidate: String,
+    pub case: Option<String>,
+    pub sample: Option<u64>,
+    pub seed: Option<i64>,
+    pub output: usize,
+    pub status: Pairing,
+    pub medium: Option<Medium>,
+    pub channels: Option<Channels>,
+    pub identical: bool,
+    pub metrics: Figures,
+    /// 95% intervals of the ratios.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub intervals: BTreeMap<String, [f64; 2]>,
+    pub notes: Vec<String>,
+    pub baseline_path: Option<PathBuf>,
+    pub candidate_path: Option<PathBuf>,
+}
+
+/// What a check or finding is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subject {
+    pub variant: Option<String>,
+    pub case: Option<String>,
+    pub sample: Option<u64>,
+}
+
+impl Subject {
+    pub fn variant(name: &str) -> Self {
+        Subject { variant: Some(name.to_owned()), ..Subject::default() }
+    }
+
+    pub fn case(variant: &str, case: &str) -> Self {
+        Subject { case: Some(case.to_owned()), ..Subject::variant(variant) }
+    }
+
+    pub fn sample(&self, sample: Option<u64>) -> Self {
+        Subject { sample, ..self.clone() }
+    }
+
+    /// "variant, case".
+    pub fn label(&self) -> String {
+        self.variant.iter().chain(&self.case).cloned().collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    #[serde(flatten)]
+    pub subject: Subject,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<String>,
+    pub metric: String,
+    pub value: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    pub outcome: Verdict,
+    /// Why there is no value, or why it cannot be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Why the limit was loosened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<NaiveDate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    Undecodable,
+    WrongSize,
+    MissingOutputs,
+    Transparent,
+    Blank,
+    NotInspected,
+    Diverged,
+    BadBaseline,
+    SeedIgnored,
+    Nondeterministic,
+    InertVariant,
+    GpuUnused,
+    VramLeaked,
+    Disturbed,
+    PinDrift,
+    BaselineDiffers,
+    ClientBottleneck,
+    LimitExpired,
+}
+
+impl FindingKind {
+    #[rustfmt::skip]
+    pub const ALL: [Self; 18] = [
+        Self::Undecodable, Self::WrongSize, Self::MissingOutputs, Self::Transparent, Self::Blank, Self::NotInspected,
+        Self::Diverged, Self::BadBaseline, Self::SeedIgnored, Self::Nondeterministic, Self::InertVariant, Self::GpuUnused,
+        Self::VramLeaked, Self::Disturbed, Self::PinDrift, Self::BaselineDiffers, Self::ClientBottleneck, Self::LimitExpired,
+    ];
+
+    pub fn name(self) -> String {
+        name_of(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Fail,
+    Warn,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The file, for `inspect` and `compare`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    pub kind: FindingKind,
+    pub severity: Severity,
+    pub waived: Option<String>,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(subject: Subject, kind: FindingKind, message: impl Into<String>) -> Self {
+        let severity = if kind <= FindingKind::Blank { Severity::Fail } else { Severity::Warn };
+        Finding { subject, path: None, kind, severity, waived: None, message: message.into() }
+    }
+
+    pub fn fails(&self) -> bool {
+        self.severity == Severity::Fail && self.waived.is_none()
+    }
+}
+
+/// What a recheck changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Correction {
+    pub at: String,
+    pub earlier_verdict: Verdict,
+    pub verdict: Verdict,
+    /// Whether the plan was edited, as opposed to valctl's rules having changed.
+    pub edited_plan: bool,
+    pub changes: Vec<String>,
+}

@@ -1,0 +1,361 @@
+//! A run's results as text, in at most 100 columns where names allow.
+
+use indexmap::IndexMap;
+
+use super::host::debt_lines;
+use crate::results::{CaseResult, Check, Comparison, Error, Finding, Pairing, RunResult, Severity, Verdict, name_of};
+use crate::text::{Table, brief, count, figure, wrapped};
+
+const WIDTH: usize = 100;
+/// More pairs than this of one case are shown as their worst.
+const PAIRS_SHOWN: usize = 8;
+
+/// A case's columns, in groups that each fit a line.
+pub const CASE_COLUMNS: [&[&str]; 4] = [
+    &["latency_p50_s", "latency_p95_s", "wall_p50_s", "server_gen_p50_s", "vram_peak_mib", "server_peak_mib"],
+    &[
+        "rps",
+        "images_per_s",
+        "videos_per_s",
+        "output_tokens_per_s",
+        "audio_s_per_s",
+        "rtf_mean",
+        "queue_mean",
+        "queue_peak",
+    ],
+    &["ttft_p50_s", "ttft_p95_s", "tpot_p50_s", "itl_p95_s", "ttfb_p50_s"],
+    &["sent_rps", "client_wait_p95_s", "scheduled_latency_p50_s"],
+];
+pub const PAIR_COLUMNS: [&str; 5] = ["psnr_db", "ssim", "lpips", "lpips_256", "alpha_mae"];
+pub const RATIO_COLUMNS: [&str; 3] = ["latency_ratio", "vram_ratio", "server_peak_ratio"];
+
+fn line(text: &str) -> String {
+    wrapped(text, "      ", WIDTH) + "\n"
+}
+
+pub fn verdict_word(verdict: Verdict, error: Option<&Error>) -> String {
+    match error {
+        Some(error) if error.allowed && verdict == Verdict::Fail => format!("{} (allowed)", name_of(error.kind)),
+        _ => name_of(verdict),
+    }
+}
+
+/// A table whose columns after the first `keys` go on in further tables where a line would be too wide.
+fn folded(table: Table, keys: usize) -> String {
+    let filled = |column: &usize| table.rows.iter().any(|row| !row[*column].is_empty());
+    let width = |column: usize| {
+        2 + std::iter::once(&table.head).chain(&table.rows).map(|row| row[column].chars().count()).max().unwrap_or(0)
+    };
+    let keys: Vec<usize> = (0..keys).filter(filled).collect();
+    let mut parts: Vec<Vec<usize>> = Vec::new();
+    for column in (keys.last().map_or(0, |last| last + 1)..table.head.len()).filter(filled) {
+        match parts.last_mut().filter(|part| {
+            keys.iter().chain(part.iter()).map(|&known| width(known)).sum::<usize>() + width(column) <= WIDTH + 2
+        }) {
+            Some(part) => part.push(column),
+            None => parts.push(vec![column]),
+        }
+    }
+    let part = |columns: &Vec<usize>| {
+        let pick = |row: &Vec<String>| keys.iter().chain(columns).map(|&column| row[column].clone()).collect();
+        Table {
+            head: pick(&table.head),
+            rows: table
+                .rows
+                .iter()
+                .filter(|row| columns.iter().any(|&column| !row[column].is_empty()))
+                .map(pick)
+                .collect(),
+        }
+        .text()
+    };
+    parts.iter().map(part).collect::<Vec<_>>().join("\n")
+}
+
+fn step_table(run: &RunResult) -> String {
+    let names: indexmap::IndexSet<&str> =
+        run.steps.iter().flat_map(|step| step.metrics.iter().map(|(name, _)| name)).collect();
+    let mut table = Table::new(["step", "verdict"].into_iter().chain(names.iter().copied()));
+    for step in &run.steps {
+        table.row(
+            [step.name.clone(), verdict_word(step.verdict, step.error.as_ref())]
+                .into_iter()
+                .chain(names.iter().map(|name| step.metrics.shown(name))),
+        );
+    }
+    folded(table, 1)
+}
+
+fn variant_table(run: &RunResult) -> String {
+    let found = run.variants.iter().flat_map(|variant| variant.metrics.iter().map(|(name, _)| name));
+    let names: indexmap::IndexSet<&str> = crate::plan::metric::VARIANT.into_iter().chain(found).collect();
+    let mut table = Table::new(["variant", "verdict"].into_iter().chain(names.iter().copied()));
+    for variant in &run.variants {
+        let cell = |name: &&str| {
+            variant.metrics.shown(name)
+                + if *name == "vram_peak_mib" && variant.saturated { " (saturated)" } else { "" }
+        };
+        let verdict = if !variant.started {
+            "not run".into()
+        } else if run.verdict.is_none() && variant.verdict == Verdict::Inconclusive {
+            "running".into()
+        } else {
+            verdict_word(variant.verdict, variant.error.as_ref())
+        };
+        table.row([variant.name.clone(), verdict].into_iter().chain(names.iter().map(cell)));
+    }
+    folded(table, 1)
+}
+
+/// Throughput and tails say nothing about a few requests sent one by one.
+pub fn is_worth_showing(case: &CaseResult, metric: &str) -> bool {
+    let bulk = metric.contains("_p95_") || ["rps", "images_per_s", "videos_per_s"].contains(&metric);
+    !bulk || case.succeeded + case.failed > 3
+}
+
+fn case_table(run: &RunResult) -> String {
+    let cases = || {
+        run.variants
+            .iter()
+            .flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
+            .filter(|(_, case)| !case.samples.is_empty())
+    };
+    let scored =
+        cases().flat_map(|(_, case)| case.metrics.iter().map(|(name, _)| name)).filter(|name| name.ends_with("_mean"));
+    let names: indexmap::IndexSet<&str> = CASE_COLUMNS.into_iter().flatten().copied().chain(scored).collect();
+    let mut table = Table::new(["variant", "case", "verdict", "ok"].into_iter().chain(names.iter().copied()));
+    for (variant, case) in cases() {
+        let head = [
+            variant.name.clone(),
+            case.name.clone(),
+            verdict_word(case.verdict, case.first_error()),
+            format!("{}/{}", case.succeeded, case.succeeded + case.failed),
+        ];
+        table.row(
+            head.into_iter().chain(
+                names
+                    .iter()
+                    .map(|name| if is_worth_showing(case, name) { case.metrics.shown(name) } else { String::new() }),
+            ),
+        );
+    }
+    folded(table, 2)
+}
+
+/// A pair's figure, with its interval if it has one.
+pub fn pair_cell(row: &Comparison, name: &str) -> String {
+    match (name, row.intervals.get(name)) {
+        ("psnr_db", _) if row.identical => "identical".into(),
+        ("psnr_db", _) if row.status == Pairing::MissingBaseline => "no baseline".into(),
+        ("psnr_db", _) if row.status == Pairing::NotCompared => "not compared".into(),
+        ("psnr_db", _) if row.metrics.get("mse") == Some(0.0) => "equal colours".into(),
+        ("alpha_mae", _) if row.metrics.get(name) == Some(0.0) => String::new(),
+        (_, Some([low, high])) => {
+            format!("{} ({}-{})", row.metrics.shown(name), figure(name, *low), figure(name, *high))
+        }
+        _ => row.metrics.shown(name),
+    }
+}
+
+/// One row for each distinct pair, or for a case with many, the worst and how many there were.
+pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> {
+    let mut groups: IndexMap<_, IndexMap<_, &Comparison>> = IndexMap::new();
+    for row in rows {
+        groups
+            .entry((&row.candidate, &row.baseline, &row.case, row.channels))
+            .or_default()
+            .entry((row.seed, row.output, &row.candidate_path, &row.baseline_path))
+            .or_insert(row);
+    }
+    let db = |row: &Comparison| row.metrics.get("psnr_db").unwrap_or(if row.identical { f64::INFINITY } else { 0.0 });
+    let mut shown = Vec::new();
+    for group in groups.into_values() {
+        match group.values().min_by(|a, b| db(a).total_cmp(&db(b))) {
+            Some(worst) if group.len() > PAIRS_SHOWN => shown.push((*worst, Some(group.len()))),
+            _ => shown.extend(group.into_values().map(|row| (row, None))),
+        }
+    }
+    shown
+}
+
+pub fn comparison_table(rows: &[Comparison]) -> String {
+    let names = || PAIR_COLUMNS.into_iter().chain(RATIO_COLUMNS);
+    let mut table = Table::new(["candidate", "baseline", "case", "seed", "channels"].into_iter().chain(names()));
+    let mut notes = indexmap::IndexSet::new();
+    for (row, of) in distinct_pairs(rows) {
+        let seed = of.map_or_else(
+            || row.seed.map(|seed| seed.to_string()).unwrap_or_default(),
+            |count| format!("worst of {count}"),
+        );
+        let head = [
+            row.candidate.clone(),
+            row.baseline.clone(),
+            row.case.clone().unwrap_or_default(),
+            seed,
+            name_of(row.channels),
+        ];
+        table.row(head.into_iter().chain(names().map(|name| pair_cell(row, name))));
+        notes.extend(row.notes.iter().map(|note| {
+            line(&format!(
+                "  {}: {}",
+                [Some(&row.candidate), row.case.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join(", "),
+                brief(note, 300)
+            ))
+        }));
+    }
+    folded(table, 4) + &notes.into_iter().collect::<String>()
+}
+
+/// "psnr_db 7.05 against bf16, limit >= 30".
+pub fn check_text(check: &Check) -> String {
+    let limit = check
+        .min
+        .map(|min| format!(", limit >= {min}"))
+        .or(check.max.map(|max| format!(", limit <= {max}")))
+        .unwrap_or_default();
+    let digits = |value: f64| {
+        let shown = figure(&check.metric, value);
+        // A value that fails must not be rounded onto its limit.
+        if check.outcome == Verdict::Fail && shown.parse().ok() == check.min.or(check.max) {
+            value.to_string()
+        } else {
+            shown
+        }
+    };
+    let value = check.value.map(|value| format!(" {}", digits(value))).unwrap_or_default();
+    let against = check.baseline.as_ref().map(|baseline| format!(" against {baseline}")).unwrap_or_default();
+    let note = check.note.as_ref().map(|note| format!(" ({})", brief(note, 300))).unwrap_or_default();
+    format!("{}{value}{against}{limit}{note}", check.metric)
+}
+
+pub fn loosening(check: &Check) -> Option<String> {
+    check.reason.as_ref().map(|reason| {
+        format!("loosened{}: {reason}", check.until.map(|date| format!(" until {date}")).unwrap_or_default())
+    })
+}
+
+/// The first of each kind about each case, with how many there are.
+pub fn distinct_findings(findings: &[Finding]) -> Vec<(&Finding, usize)> {
+    let mut groups: IndexMap<_, (&Finding, usize)> = IndexMap::new();
+    for finding in findings {
+        let alone = finding.subject.sample.is_none().then_some(&finding.message);
+        groups.entry((finding.kind, finding.subject.sample(None), &finding.path, alone)).or_insert((finding, 0)).1 += 1;
+    }
+    let mut found: Vec<_> = groups.into_values().collect();
+    found.sort_by_key(|(finding, _)| !finding.fails());
+    found
+}
+
+pub fn finding_lines(findings: &[Finding]) -> String {
+    let text = |(finding, times): (&Finding, usize)| {
+        let severity = if finding.waived.is_some() {
+            "waived"
+        } else if finding.severity == Severity::Fail {
+            "FAIL"
+        } else {
+            "warn"
+        };
+        let subject = finding.path.as_ref().map_or_else(|| finding.subject.label(), |path| path.display().to_string());
+        let (subject, times) = (
+            if subject.is_empty() { subject } else { format!(" ({subject})") },
+            if times > 1 { format!(" [{times} times]") } else { String::new() },
+        );
+        let waiver = finding.waived.as_ref().map(|reason| format!(". Waived: {reason}")).unwrap_or_default();
+        line(&brief(&format!("{severity} {}{subject}: {}{times}{waiver}", finding.kind.name(), finding.message), 1500))
+    };
+    distinct_findings(findings).into_iter().map(text).collect()
+}
+
+/// Every error of the run with where it happened; of a case's, the first.
+pub fn errors(run: &RunResult) -> Vec<(String, &Error)> {
+    let mut errors: Vec<_> =
+        run.steps.iter().filter_map(|step| Some((format!("step {}", step.name), step.error.as_ref()?))).collect();
+    for variant in &run.variants {
+        errors.extend(variant.error.iter().map(|error| (format!("{}: the server", variant.name), error)));
+        let times = |case: &CaseResult| {
+            if case.failed > 1 { format!(" ({})", count(case.failed as usize, "sample")) } else { String::new() }
+        };
+        errors.extend(variant.cases.iter().filter_map(|case| {
+            Some((format!("{}, {}{}:", variant.name, case.name, times(case)), case.first_error()?))
+        }));
+    }
+    errors
+}
+
+fn error_lines(run: &RunResult) -> String {
+    let text = |(place, error): (String, &Error)| {
+        let tail = error.log_tail.iter().skip(error.log_tail.len().saturating_sub(if error.allowed { 0 } else { 10 }));
+        let head = format!(
+            "{} {}: {place} {}",
+            if error.allowed { "allowed" } else { "ERROR" },
+            name_of(error.kind),
+            brief(&error.message, 400)
+        );
+        line(&head) + &tail.map(|logged| format!("    | {}\n", brief(logged, WIDTH - 6))).collect::<String>()
+    };
+    let tests = run
+        .steps
+        .iter()
+        .flat_map(|step| step.failed_tests.iter().take(10))
+        .map(|test| line(&format!("  failed test: {test}")));
+    errors(run).into_iter().map(text).chain(tests).collect()
+}
+
+pub fn text(run: &RunResult) -> String {
+    let verdict = run.verdict.map_or_else(|| "no verdict yet".into(), |verdict| name_of(verdict).to_uppercase());
+    let issue = run.issue.as_ref().map(|issue| format!(", issue {issue}")).unwrap_or_default();
+    let gpu = run.environment.gpu_model().map(|gpu| format!(" ({gpu})")).unwrap_or_default();
+    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let head = line(&format!(
+        "Run {}: {verdict}. {}{issue} on {}{gpu}, {}{reason}",
+        run.id,
+        run.plan,
+        run.host,
+        name_of(run.state)
+    ));
+
+    let mut checks: Vec<&Check> = run.checks.iter().filter(|_| run.verdict.is_some()).collect();
+    checks.sort_by_key(|check| std::cmp::Reverse(check.outcome));
+    let check_line = |check: &Check| {
+        let outcome = if check.outcome == Verdict::Fail { "FAIL".into() } else { name_of(check.outcome) };
+        line(&format!(
+            "{outcome} {}: {}{}",
+            check.subject.label(),
+            check_text(check),
+            loosening(check).map(|why| format!("; {why}")).unwrap_or_default()
+        ))
+    };
+    let ceilings = run.variants.iter().flat_map(|variant| {
+        variant
+            .ceilings
+            .iter()
+            .map(|ceiling| format!("ceiling of {}, {}: {}", variant.name, ceiling.case, ceiling.statement))
+    });
+    let corrections =
+        run.corrections.iter().flat_map(|correction| &correction.changes).map(|change| format!("correction: {change}"));
+    let approvals =
+        run.approvals.iter().map(|yes| format!("{} agreed at {} to stopping {}", yes.by, yes.at, yes.holder.label()));
+    let links = run.resumed_by.iter().map(|id| format!("resumed by run {id}"));
+    let remarks = ceilings
+        .chain(corrections)
+        .chain(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")))
+        .chain(approvals)
+        .chain(run.holders.clone())
+        .chain(links);
+    let sections = [
+        head,
+        finding_lines(&run.findings) + &error_lines(run),
+        step_table(run),
+        variant_table(run),
+        case_table(run),
+        comparison_table(if run.verdict.is_some() { &run.comparisons } else { &[] }),
+        checks.into_iter().map(check_line).collect(),
+        remarks.map(|remark| line(&remark)).collect(),
+        debt_lines(&run.host, &run.still_stopped).trim_start().to_owned(),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+pub fn texts(runs: &[RunResult]) -> String {
+    runs.iter().map(text).collect::<Vec<_>>().join(&format!("\n{}\n\n", "-".repeat(40)))
+}

@@ -1,0 +1,94 @@
+//! Files named by their SHA-256, with the extension that their content has so that any viewer opens them.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+use valctl_proto::event::is_sha256;
+
+use crate::home;
+
+#[derive(Clone)]
+pub struct Artifacts(PathBuf);
+
+impl Artifacts {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Artifacts(dir)
+    }
+
+    pub fn find(&self, sha256: &str) -> Option<PathBuf> {
+        let stem = is_sha256(sha256).then(|| self.0.join(&sha256[..2]).join(sha256))?;
+        valctl_media::EXTENSIONS.iter().map(|extension| stem.with_extension(extension)).find(|path| path.exists())
+    }
+
+    /// Where a stored path is now, as the store may have moved since.
+    pub fn relocate(&self, path: &Path) -> PathBuf {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        self.0.join(name.get(..2).unwrap_or_default()).join(&*name)
+    }
+
+    pub fn receive(&self) -> Result<Incoming> {
+        home::create_private(&self.0)?;
+        Ok(Incoming {
+            dir: self.0.clone(),
+            file: NamedTempFile::new_in(&self.0)?,
+            hasher: Sha256::new(),
+            head: Vec::new(),
+            size: 0,
+        })
+    }
+
+    pub fn import(&self, path: &Path) -> Result<String> {
+        let mut incoming = self.receive()?;
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, file), &mut incoming)?;
+        incoming.keep()
+    }
+}
+
+/// A file on its way in. It gets its name only when it is whole and on disk.
+pub struct Incoming {
+    dir: PathBuf,
+    file: NamedTempFile,
+    hasher: Sha256,
+    head: Vec<u8>,
+    pub size: u64,
+}
+
+impl Write for Incoming {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.as_file().write_all(bytes)?;
+        self.hasher.update(bytes);
+        self.head.extend(bytes.iter().take(valctl_media::HEAD - self.head.len()));
+        self.size += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Incoming {
+    pub fn sha256(&self) -> String {
+        hex::encode(self.hasher.clone().finalize())
+    }
+
+    pub fn keep(self) -> Result<String> {
+        let sha256 = self.sha256();
+        let dir = self.dir.join(&sha256[..2]);
+        let path = dir.join(&sha256).with_extension(valctl_media::extension(&self.head));
+        if !path.exists() {
+            home::create_private(&dir)?;
+            self.file.as_file().set_permissions(fs::Permissions::from_mode(0o444))?;
+            self.file.as_file().sync_all()?;
+            self.file.persist(path)?;
+            [&dir, &self.dir].into_iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
+        }
+        Ok(sha256)
+    }
+}

@@ -1,0 +1,191 @@
+//! A run's journal in the database.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
+use sqlx::{QueryBuilder, Row, Sqlite};
+use valctl_proto::event::{Ending, Event, Process};
+use valctl_proto::host::Holder;
+use valctl_proto::record::Record;
+
+use super::runs::add_debts;
+use super::{Run, Store, from_json};
+use crate::results::{State, name_of};
+
+const ROWS_AT_ONCE: usize = 64;
+/// Of logs, at most 256 KiB each.
+const CHUNKS_AT_ONCE: i64 = 16;
+
+pub struct Entry<'a> {
+    pub record: Record<'a>,
+    pub event: Event,
+}
+
+pub struct LogChunk {
+    pub seq: i64,
+    pub process: u32,
+    pub bytes: Vec<u8>,
+}
+
+fn state_after(event: &Event) -> Option<(State, Option<String>)> {
+    Some(match event {
+        Event::Queued { reason } => (State::Queued, Some(reason.clone())),
+        Event::Waiting { holders, .. } => (
+            State::Waiting,
+            Some(format!("held by {}", holders.iter().map(Holder::label).collect::<Vec<_>>().join(", "))),
+        ),
+        Event::Running {} => (State::Running, None),
+        Event::Ended { ending: Ending::Finished, reason, .. } => (State::Finished, reason.clone()),
+        Event::Ended { ending: Ending::Cancelled, reason, .. } => (State::Cancelled, reason.clone()),
+        Event::Ended { ending: Ending::Interrupted, reason, .. } => (State::Interrupted, reason.clone()),
+        _ => return None,
+    })
+}
+
+impl Store {
+    /// Stores the entries that are new, and the cursor after them, in one transaction. `end` is the offset that follows them.
+    pub async fn ingest(&self, run: &Run, entries: &[Entry<'_>], end: u64) -> Result<()> {
+        let mut transaction = self.write().await?;
+        let stored: u64 = sqlx::query_scalar("SELECT cursor_seq FROM runs WHERE id = ?")
+            .bind(run.id)
+            .fetch_one(&mut *transaction)
+            .await?;
+        let new = &entries[entries.iter().take_while(|entry| entry.record.seq <= stored).count()..];
+        ensure!(
+            new.iter().zip(stored + 1..).all(|(entry, due)| entry.record.seq == due),
+            "the host's journal skips a record after number {stored}"
+        );
+        let Some(last) = new.last() else { return Ok(()) };
+
+        let mut plain = Vec::new();
+        for Entry { record, event } in new {
+            let start = |sql| sqlx::query(sql).bind(run.id).bind(record.seq as i64).bind(record.t_us as i64);
+            let insert = match event {
+                Event::Log { process, .. } => {
+                    start("INSERT INTO logs VALUES (?, ?, ?, ?, ?)").bind(process).bind(record.body)
+                }
+                Event::Gpu(gpu) => {
+                    let insert = start("INSERT INTO gpu_samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+                        .bind(gpu.gpu)
+                        .bind(gpu.used_mib)
+                        .bind(gpu.own_mib);
+                    insert
+                        .bind(gpu.util_pct)
+                        .bind(gpu.power_w)
+                        .bind(gpu.temp_c)
+                        .bind(gpu.sm_mhz)
+                        .bind(gpu.mem_mhz)
+                        .bind(gpu.throttle)
+                }
+                _ => {
+                    plain.push(record);
+                    continue;
+                }
+            };
+            insert.execute(&mut *transaction).await?;
+        }
+        for records in plain.chunks(ROWS_AT_ONCE) {
+            let mut insert = QueryBuilder::<Sqlite>::new("INSERT INTO events ");
+            insert.push_values(records, |mut row, record| {
+                let json = String::from_utf8_lossy(record.json).into_owned();
+                row.push_bind(run.id)
+                    .push_bind(record.seq as i64)
+                    .push_bind(record.t_us as i64)
+                    .push_bind(record.kind())
+                    .push_bind(json);
+            });
+            insert.build().execute(&mut *transaction).await?;
+        }
+
+        if let Some((seq, (state, reason))) =
+            new.iter().rev().find_map(|entry| Some((entry.record.seq, state_after(&entry.event)?)))
+        {
+            let update = sqlx::query("UPDATE runs SET state = ?, reason = ?, state_seq = ? WHERE id = ?");
+            update.bind(name_of(state)).bind(reason).bind(seq as i64).bind(run.id).execute(&mut *transaction).await?;
+        }
+        if let Event::Ended { debts, .. } = &last.event {
+            add_debts(&mut transaction, &run.host, debts).await?;
+        }
+        let update = sqlx::query("UPDATE runs SET cursor_seq = ?, cursor_offset = ? WHERE id = ?");
+        update.bind(last.record.seq as i64).bind(end as i64).bind(run.id).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Shows `visit` each event with its time, in order, but for logs and GPU samples.
+    pub async fn each_event(&self, run: i64, mut visit: impl FnMut(u64, Event)) -> Result<()> {
+        let mut after = 0;
+        loop {
+            // Rows cross from SQLite's thread one by one, so a page of them is sent as one.
+            let page = "SELECT max(seq), group_concat(t_us || ' ' || json, char(10) ORDER BY seq) FROM (SELECT * FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 500)";
+            let (Some(last), Some(lines)): (Option<i64>, Option<String>) =
+                sqlx::query_as(page).bind(run).bind(after).fetch_one(&self.pool).await?
+            else {
+                return Ok(());
+            };
+            for (t_us, json) in lines.lines().filter_map(|line| line.split_once(' ')) {
+                visit(t_us.parse()?, from_json(json)?);
+            }
+            after = last;
+        }
+    }
+
+    /// The event that gave the run its state.
+    pub async fn state_event(&self, run: &Run) -> Result<Option<Event>> {
+        let query =
+            sqlx::query_scalar("SELECT json FROM events WHERE run = ? AND seq = ?").bind(run.id).bind(run.state_seq);
+        query.fetch_optional(&self.pool).await?.map(|json: String| from_json(&json)).transpose()
+    }
+
+    /// The process with that number, which was started before record `before`.
+    pub async fn process(&self, run: i64, before: i64, number: u32) -> Result<Option<Process>> {
+        let sql = "SELECT json ->> 'process_started' FROM events WHERE run = ? AND seq < ? AND kind = 'process_started' \
+                   AND json ->> '$.process_started.process' = ? ORDER BY seq DESC LIMIT 1";
+        let json: Option<String> =
+            sqlx::query_scalar(sql).bind(run).bind(before).bind(number).fetch_optional(&self.pool).await?;
+        json.map(|json| from_json(&json)).transpose()
+    }
+
+    /// The next few chunks of the run's logs.
+    pub async fn logs_after(&self, run: i64, seq: i64) -> Result<Vec<LogChunk>> {
+        let query = sqlx::query("SELECT seq, process, bytes FROM logs WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?");
+        let rows = query.bind(run).bind(seq).bind(CHUNKS_AT_ONCE).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|row| LogChunk { seq: row.get(0), process: row.get(1), bytes: row.get(2) }).collect())
+    }
+
+    pub async fn each_log_chunk(&self, run: i64, process: u32, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let mut rows = sqlx::query("SELECT bytes FROM logs WHERE run = ? AND process = ? ORDER BY t_us, rowid")
+            .bind(run)
+            .bind(process)
+            .fetch(&self.pool);
+        while let Some(row) = rows.try_next().await? {
+            visit(row.get(0));
+        }
+        Ok(())
+    }
+
+    /// The last `bytes` or so that a process printed within a span of time.
+    pub async fn log_tail(
+        &self,
+        run: i64,
+        process: u32,
+        span_us: RangeInclusive<u64>,
+        bytes: usize,
+    ) -> Result<Vec<u8>> {
+        let query = sqlx::query_scalar(
+            "SELECT bytes FROM logs WHERE run = ? AND process = ? AND t_us BETWEEN ? AND ? ORDER BY t_us DESC, rowid DESC",
+        );
+        let bound = |t_us: &u64| i64::try_from(*t_us).unwrap_or(i64::MAX);
+        let mut rows =
+            query.bind(run).bind(process).bind(bound(span_us.start())).bind(bound(span_us.end())).fetch(&self.pool);
+        let (mut chunks, mut size) = (Vec::<Vec<u8>>::new(), 0);
+        while size < bytes
+            && let Some(chunk) = rows.try_next().await?
+        {
+            chunks.push(chunk);
+            size += chunks.last().map_or(0, Vec::len);
+        }
+        chunks.reverse();
+        Ok(chunks.concat().split_off(size.saturating_sub(bytes)))
+    }
+}

@@ -1,0 +1,196 @@
+//! Runs and their plans, and what hosts have said is still stopped.
+
+use anyhow::Result;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{QueryBuilder, Row, Sqlite};
+use valctl_proto::host::Debt;
+
+use super::{Store, from_json, to_json};
+use crate::config::{Address, Host};
+use crate::exit::usage;
+use crate::judge::Baselines;
+use crate::plan::{Overrides, Plan};
+use crate::results::{State, Verdict, named};
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: i64,
+    pub uuid: String,
+    pub name: String,
+    pub issue: Option<String>,
+    pub host: String,
+    pub address: Address,
+    pub created_at: String,
+    pub resumed_from: Option<i64>,
+    pub state: State,
+    pub reason: Option<String>,
+    pub state_seq: i64,
+    pub cursor_offset: u64,
+    pub verdict: Option<Verdict>,
+    pub cleaned: bool,
+}
+
+impl Run {
+    /// Held while the run is being submitted or judged.
+    pub fn lock_name(uuid: &str) -> String {
+        format!("run-{}", &uuid[..2])
+    }
+
+    fn of(row: SqliteRow) -> Result<Self> {
+        Ok(Run {
+            id: row.get("id"),
+            uuid: row.get("uuid"),
+            name: row.get("name"),
+            issue: row.get("issue"),
+            host: row.get("host"),
+            address: from_json(row.get("address"))?,
+            created_at: row.get("created_at"),
+            resumed_from: row.get("resumed_from"),
+            state: named(row.get("state"))?,
+            reason: row.get("reason"),
+            state_seq: row.get("state_seq"),
+            cursor_offset: row.get("cursor_offset"),
+            verdict: row.get::<Option<&str>, _>("verdict").map(named).transpose()?,
+            cleaned: row.get("cleaned"),
+        })
+    }
+}
+
+/// What is stored of a run's plan.
+#[derive(Clone)]
+pub struct Stored {
+    pub plan: Plan,
+    pub source: String,
+    pub overrides: Overrides,
+    pub baselines: Baselines,
+}
+
+/// Which runs. Every condition that is set has to hold.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub id: Option<i64>,
+    pub issue: Option<String>,
+    pub host: Option<String>,
+    pub name: Option<String>,
+    pub resumed_from: Option<i64>,
+    pub unjudged: bool,
+    /// Only this many of the newest.
+    pub newest: Option<u32>,
+}
+
+impl Store {
+    pub async fn create_run(&self, uuid: &str, host: &Host, stored: &Stored, resumed_from: Option<i64>) -> Result<Run> {
+        let mut transaction = self.write().await?;
+        let insert = sqlx::query(
+            "INSERT INTO runs (uuid, name, issue, host, address, created_at, resumed_from) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *",
+        );
+        let insert = insert
+            .bind(uuid)
+            .bind(&stored.plan.name)
+            .bind(&stored.plan.issue)
+            .bind(&host.name)
+            .bind(to_json(&host.address));
+        let run = Run::of(insert.bind(crate::text::now()).bind(resumed_from).fetch_one(&mut *transaction).await?)?;
+        let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
+            .bind(run.id)
+            .bind(&stored.source)
+            .bind(to_json(&stored.overrides));
+        insert.bind(to_json(&stored.plan)).bind(to_json(&stored.baselines)).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(run)
+    }
+
+    /// Oldest first.
+    pub async fn runs(&self, selection: &Selection) -> Result<Vec<Run>> {
+        let mut query = QueryBuilder::<Sqlite>::new("SELECT * FROM runs WHERE true");
+        for (condition, number) in [(" AND id = ", selection.id), (" AND resumed_from = ", selection.resumed_from)] {
+            number.map(|number| query.push(condition).push_bind(number));
+        }
+        for (condition, text) in
+            [(" AND issue = ", &selection.issue), (" AND host = ", &selection.host), (" AND name = ", &selection.name)]
+        {
+            text.as_ref().map(|text| query.push(condition).push_bind(text));
+        }
+        query.push(if selection.unjudged { " AND verdict IS NULL" } else { "" });
+        query.push(" ORDER BY id DESC LIMIT ").push_bind(selection.newest.map_or(-1, i64::from));
+        query.build().fetch_all(&self.pool).await?.into_iter().rev().map(Run::of).collect()
+    }
+
+    pub async fn run(&self, id: i64) -> Result<Run> {
+        let found = self.runs(&Selection { id: Some(id), ..Selection::default() }).await?.pop();
+        found.ok_or_else(|| usage(format!("there is no run {id}; `valctl status` lists the runs")))
+    }
+
+    /// A run as the command line names it: by number, or `last`.
+    pub async fn find_run(&self, name: &str) -> Result<Run> {
+        if name.eq_ignore_ascii_case("last") {
+            let newest = self.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.pop();
+            return newest.ok_or_else(|| usage("there are no runs yet; start one with `valctl launch PLAN`"));
+        }
+        self.run(name.parse().map_err(|_| usage(format!("{name:?} is not a run; give its number, or `last`")))?).await
+    }
+
+    pub async fn plan(&self, run: i64) -> Result<Stored> {
+        let row = sqlx::query("SELECT * FROM plans WHERE run = ?").bind(run).fetch_one(&self.pool).await?;
+        let (plan, overrides, baselines) =
+            (from_json(row.get("resolved"))?, from_json(row.get("overrides"))?, from_json(row.get("baselines"))?);
+        Ok(Stored { plan, source: row.get("source"), overrides, baselines })
+    }
+
+    /// Ends a run whose journal will never say that it ended.
+    pub async fn abandon(&self, run: i64, reason: &str) -> Result<()> {
+        let update = "UPDATE runs SET state = 'interrupted', reason = ?, state_seq = cursor_seq + 1 WHERE id = ? AND state IN ('queued', 'waiting', 'running')";
+        Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
+    }
+
+    /// For what is known of a run that has not started, outside its journal.
+    pub async fn explain_queued(&self, run: i64, reason: &str) -> Result<()> {
+        let update = "UPDATE runs SET reason = ? WHERE id = ? AND state = 'queued'";
+        Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
+    }
+
+    pub async fn mark_cleaned(&self, uuids: &[String]) -> Result<()> {
+        let update = "UPDATE runs SET cleaned = 1 WHERE uuid IN (SELECT value FROM json_each(?))";
+        Ok(sqlx::query(update).bind(to_json(&uuids)).execute(&self.pool).await.map(drop)?)
+    }
+
+    /// The runs that have ended or need their owner since the last call, by whichever process.
+    pub async fn take_news(&self) -> Result<Vec<Run>> {
+        let update = "UPDATE runs SET notified_seq = state_seq WHERE notified_seq < state_seq AND (state = 'waiting' OR verdict IS NOT NULL) RETURNING *";
+        sqlx::query(update).fetch_all(&self.pool).await?.into_iter().map(Run::of).collect()
+    }
+
+    pub async fn debts(&self, host: &str) -> Result<Vec<Debt>> {
+        let rows: Vec<String> = sqlx::query_scalar("SELECT json FROM debts WHERE host = ? ORDER BY id")
+            .bind(host)
+            .fetch_all(&self.pool)
+            .await?;
+        rows.iter().map(|json| from_json(json)).collect()
+    }
+
+    pub async fn hosts_with_debts(&self) -> Result<Vec<String>> {
+        Ok(sqlx::query_scalar("SELECT DISTINCT host FROM debts").fetch_all(&self.pool).await?)
+    }
+
+    pub async fn replace_debts(&self, host: &str, debts: &[Debt]) -> Result<()> {
+        if self.debts(host).await? == debts {
+            return Ok(());
+        }
+        let mut transaction = self.write().await?;
+        sqlx::query("DELETE FROM debts WHERE host = ?").bind(host).execute(&mut *transaction).await?;
+        add_debts(&mut transaction, host, debts).await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+pub(super) async fn add_debts(connection: &mut sqlx::SqliteConnection, host: &str, debts: &[Debt]) -> Result<()> {
+    for debt in debts {
+        sqlx::query("INSERT OR REPLACE INTO debts VALUES (?, ?, ?)")
+            .bind(host)
+            .bind(&debt.id)
+            .bind(to_json(debt))
+            .execute(&mut *connection)
+            .await?;
+    }
+    Ok(())
+}

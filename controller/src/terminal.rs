@@ -1,0 +1,92 @@
+//! Standard output for data, standard error for the rest, and questions for a person.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::sync::{LazyLock, Mutex};
+
+use anyhow::Result;
+use indicatif::MultiProgress;
+use serde::Serialize;
+
+use crate::exit::OutputClosed;
+use crate::text::printable;
+
+/// Live lines at the bottom of the terminal. Everything else is printed around them.
+pub static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static FAREWELL: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static QUESTION: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+pub fn say(text: &str) {
+    LIVE.suspend(|| drop(writeln!(io::stderr(), "{}", printable(text))));
+}
+
+/// Adds to what Ctrl-C prints.
+pub fn on_interrupt(text: String) {
+    FAREWELL.lock().expect("no panic under this lock").push(text);
+}
+
+pub fn say_farewell() {
+    let _ = LIVE.clear();
+    say("");
+    FAREWELL.lock().expect("no panic under this lock").iter().for_each(|text| say(text));
+}
+
+pub fn write(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
+        written => Ok(written?),
+    }
+}
+
+/// Prints a result. A reader that leaves early must not turn a failed run's exit code into 0, so that is no error here.
+fn print_with(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    write(print).or_else(|error| if error.is::<OutputClosed>() { Ok(()) } else { Err(error) })
+}
+
+pub fn print(text: &str) -> Result<()> {
+    print_with(|out| writeln!(out, "{}", printable(text.trim_end())))
+}
+
+#[derive(Serialize)]
+pub struct Versioned<T> {
+    schema: u32,
+    #[serde(flatten)]
+    data: T,
+}
+
+pub fn versioned<T: Serialize>(data: T) -> Versioned<T> {
+    Versioned { schema: 1, data }
+}
+
+pub fn print_json(data: impl Serialize) -> Result<()> {
+    print_with(|out| {
+        serde_json::to_writer_pretty(&mut *out, &versioned(data)).map_err(io::Error::from).and_then(|()| writeln!(out))
+    })
+}
+
+/// Whether a person can both see a question and answer it.
+pub fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+async fn converse<T: Send + 'static>(talk: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
+    let _turn = QUESTION.lock().await;
+    is_attended().then_some(())?;
+    tokio::task::spawn_blocking(talk).await.ok()?
+}
+
+/// True only if `yes` is typed at a terminal after the question was shown.
+pub async fn confirm(question: String) -> bool {
+    let answer = converse(move || {
+        rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok()?;
+        write!(io::stderr(), "{} Type yes to agree: ", printable(&question)).ok()?;
+        let mut line = String::new();
+        io::stdin().lock().read_line(&mut line).ok()?;
+        Some(line)
+    });
+    answer.await.is_some_and(|line| line.ends_with('\n') && line.trim() == "yes")
+}
+
+pub async fn passphrase(prompt: String) -> Option<String> {
+    converse(move || rpassword::prompt_password(printable(&prompt)).ok()).await
+}

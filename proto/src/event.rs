@@ -1,0 +1,286 @@
+//! The facts of a run, in the order the host saw them. Times are microseconds since the run was submitted.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Metrics;
+use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
+use crate::job::Draw;
+use crate::software::Software;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Queued {
+        reason: String,
+    },
+    /// The run has its turn, and these hold its GPUs.
+    Waiting {
+        holders: Vec<Holder>,
+        snag: Option<Snag>,
+    },
+    Approved {
+        approval: Box<Approval>,
+    },
+    HolderStopped {
+        name: String,
+        by_owner: bool,
+    },
+    HolderRestored {
+        name: String,
+        error: Option<String>,
+    },
+    /// The GPUs are free, at the start or after a wait.
+    Running {},
+    Environment {
+        machine: Machine,
+        driver: Driver,
+        gpus: Vec<Gpu>,
+    },
+    Software {
+        software: Software,
+    },
+    ProcessStarted(Process),
+    /// The record's body is what the process printed from `offset` on.
+    Log {
+        process: u32,
+        offset: u64,
+    },
+    ProcessEnded {
+        process: u32,
+        exit: Exit,
+    },
+    StepEnded {
+        step: String,
+        error: Option<Failure>,
+        metrics: Metrics,
+    },
+    VariantStarted {
+        variant: String,
+        gpus: Vec<u32>,
+    },
+    Ready {
+        variant: String,
+        url: String,
+        /// Absent for a server that was already running.
+        ready_s: Option<f64>,
+    },
+    CaseStarted {
+        variant: String,
+        case: String,
+    },
+    Sample(Sample),
+    CaseEnded {
+        variant: String,
+        case: String,
+        /// From the first measured request to the last reply, less the time spent storing replies between requests.
+        wall_s: f64,
+        /// The share of that time in which the thread that sends requests was busy.
+        client_busy: f64,
+    },
+    VariantEnded {
+        variant: String,
+        error: Option<Failure>,
+        metrics: Metrics,
+        /// Whether NVML listed processes that could not be matched to this machine's.
+        unattributed: bool,
+    },
+    /// This much VRAM did not come back after the last process was stopped.
+    Leaked {
+        mib: u64,
+    },
+    Gpu(GpuSample),
+    /// The server's own gauges.
+    Gauges {
+        variant: String,
+        case: String,
+        running: Option<f64>,
+        waiting: Option<f64>,
+    },
+    /// Something made figures untrustworthy from `from_us` on, until a matching `Undisturbed`.
+    Disturbed {
+        cause: String,
+        from_us: u64,
+    },
+    Undisturbed {
+        cause: String,
+    },
+    Notice {
+        message: String,
+    },
+    /// The runner's last word. Finalize turns it, or its absence, into `Ended`.
+    Closing {
+        ending: Ending,
+        reason: Option<String>,
+    },
+    /// Always the last record.
+    Ended {
+        ending: Ending,
+        reason: Option<String>,
+        debts: Vec<Debt>,
+    },
+}
+
+/// Why a yes did not free the GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Snag {
+    /// The host did not let this account stop the holder.
+    Refused(String),
+    Respawned(String),
+}
+
+impl Snag {
+    pub fn cause(&self) -> &str {
+        let (Snag::Refused(cause) | Snag::Respawned(cause)) = self;
+        cause
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Finished,
+    Cancelled,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub process: u32,
+    pub role: Role,
+    pub argv: Vec<String>,
+    pub workdir: String,
+    /// The plan's variables and those that steer CUDA, Hugging Face and PyTorch.
+    pub env: BTreeMap<String, String>,
+    pub unit: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Step(String),
+    /// A variant's server, or one of its samples' commands.
+    Variant(String),
+}
+
+impl Role {
+    pub fn name(&self) -> &str {
+        let (Role::Step(name) | Role::Variant(name)) = self;
+        name
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Why it never ran, or why valctl ended it early.
+    pub trouble: Option<String>,
+    /// From its start to the end of its main process.
+    pub wall_s: Option<f64>,
+}
+
+impl Exit {
+    /// What went wrong with a process that should have exited with 0.
+    pub fn failure(&self) -> Option<Failure> {
+        match (&self.trouble, self.code, self.signal) {
+            (Some(trouble), ..) => Some(Failure::new(FailureKind::Exit, trouble)),
+            (_, Some(0), _) => None,
+            (_, Some(code), _) => Some(Failure::new(FailureKind::Exit, format!("exited with code {code}"))),
+            (.., Some(signal)) => Some(Failure::new(FailureKind::Crash, format!("was killed by signal {signal}"))),
+            _ => Some(Failure::new(FailureKind::Crash, "was killed together with the process that watched it")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// Given by the workstation, from the message and the log.
+    Oom,
+    Http,
+    Timeout,
+    Exit,
+    Protocol,
+    Crash,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Failure { kind, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub variant: String,
+    pub case: String,
+    /// Warm-ups and measured samples are counted apart.
+    pub index: u32,
+    pub warmup: bool,
+    pub draw: Draw,
+    /// When an arrival `rate` wanted it sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduled_us: Option<u64>,
+    pub sent_us: u64,
+    pub done_us: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    pub metrics: Metrics,
+    /// Microseconds between a stream's text frames.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps_us: Vec<u32>,
+    /// Which of the server's counters gave `output_tokens`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_source: Option<String>,
+    pub outputs: Vec<Output>,
+    /// The sample's own process, for a variant without a server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Medium {
+    Image,
+    Video,
+    Audio,
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    pub medium: Medium,
+    pub bytes: u64,
+    /// Absent when a long load test did not keep it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+}
+
+/// Whether `text` is a SHA-256 in lower-case hex, and so safe as a file name.
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// One GPU over the interval that ends at the record's time. Memory figures are the interval's highest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuSample {
+    pub gpu: u32,
+    pub used_mib: Option<u32>,
+    pub own_mib: Option<u32>,
+    pub util_pct: Option<u32>,
+    pub power_w: Option<f64>,
+    pub temp_c: Option<u32>,
+    pub sm_mhz: Option<u32>,
+    pub mem_mhz: Option<u32>,
+    /// NVML's bit mask of reasons for lowered clocks.
+    pub throttle: Option<u32>,
+}

@@ -1,0 +1,256 @@
+//! A host as the agent sees it: its GPUs, who holds them, and what is owed to their owners.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Supervisor {
+    Systemd,
+    #[default]
+    Process,
+    Slurm,
+}
+
+/// What the workstation's config says about a host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub watch: Vec<String>,
+    pub protected: Vec<String>,
+    /// Whoever listens on these ports is the server being measured, and does not block.
+    pub url_ports: Vec<u16>,
+    /// Present on a Slurm login node: the arguments for `sbatch`.
+    pub sbatch: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub hostname: String,
+    pub user: String,
+    pub home: String,
+    pub os: Option<String>,
+    pub kernel: String,
+    pub arch: String,
+    pub supervisor: Supervisor,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostReport {
+    pub machine: Machine,
+    /// Whether the user's systemd outlives their last login. Absent without one.
+    pub linger: Option<bool>,
+    pub disk_free_mib: Option<u64>,
+    pub survey: Survey,
+    pub debts: Vec<Debt>,
+    /// This account's runs that have or await a turn, first in line first.
+    pub queue: Vec<Ticket>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub run: String,
+    pub gpus: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub driver: Driver,
+    pub gpus: Vec<Gpu>,
+    pub watched: Vec<Watched>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Driver {
+    Loaded {
+        version: Option<String>,
+        cuda: Option<String>,
+    },
+    /// Neither NVIDIA's library nor its kernel module is there.
+    Absent {
+        reason: String,
+    },
+    Unknown {
+        reason: String,
+    },
+}
+
+impl Default for Driver {
+    fn default() -> Self {
+        Driver::Absent { reason: "not looked for".into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    pub index: u32,
+    pub uuid: String,
+    pub name: String,
+    pub compute_capability: Option<String>,
+    pub total_mib: Option<u64>,
+    /// Without the driver's reservation, as nvidia-smi shows it.
+    pub used_mib: Option<u64>,
+    pub reserved_mib: Option<u64>,
+    pub free_mib: Option<u64>,
+    /// The NVML call that gave the memory figures.
+    pub memory_source: Option<String>,
+    /// Why there are no memory figures.
+    pub memory_error: Option<String>,
+    /// Why there is no list of processes.
+    pub process_error: Option<String>,
+    pub holders: Vec<Holder>,
+}
+
+impl Gpu {
+    /// With neither figures nor processes, nothing says whether the card is free.
+    pub fn is_unknown(&self) -> bool {
+        self.memory_error.is_some() && self.process_error.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watched {
+    pub unit: String,
+    /// systemd's `ActiveState`, `not-found`, or `unknown` when no manager answers.
+    pub state: String,
+    pub starts_at_boot: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HolderKind {
+    SystemUnit,
+    UserUnit,
+    Container,
+    Process,
+    /// A display server, or a small graphics client.
+    Desktop,
+    /// A process of a valctl run, which is waited for.
+    Valctl,
+    /// NVML names a process that this account cannot see or confirm.
+    #[default]
+    Unidentified,
+    /// Memory in use that no listed process accounts for.
+    Unexplained,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub kind: HolderKind,
+    pub pid: Option<u32>,
+    pub process: Option<String>,
+    pub user: Option<String>,
+    pub used_mib: Option<u64>,
+    /// When the process started, in seconds since 1970.
+    pub since: Option<u64>,
+    pub unit: Option<String>,
+    pub container: Option<String>,
+    pub starts_at_boot: Option<bool>,
+    pub blocking: bool,
+    /// What the owner would type.
+    pub stop_command: Option<String>,
+    /// What a yes would stop. Absent for a holder that valctl never offers to stop.
+    pub target: Option<Target>,
+    /// Active units that stop with it.
+    pub takes_down: Vec<String>,
+    /// Timers, sockets and paths that may start it again.
+    pub restarted_by: Vec<String>,
+    pub restorable: bool,
+    pub protected: bool,
+    pub note: Option<String>,
+}
+
+impl Holder {
+    pub fn is_desktop(&self) -> bool {
+        self.kind == HolderKind::Desktop
+    }
+
+    /// Whether its owner has to act, as opposed to valctl's own runs, which end by themselves.
+    pub fn needs_owner(&self) -> bool {
+        self.blocking && self.kind != HolderKind::Valctl
+    }
+
+    pub fn label(&self) -> String {
+        match (&self.unit, &self.container, &self.process, self.pid) {
+            (Some(unit), ..) => unit.clone(),
+            (_, Some(container), ..) => format!("container {container}"),
+            (_, _, Some(process), Some(pid)) => format!("{process} (pid {pid})"),
+            (.., Some(pid)) => format!("an unidentified process (pid {pid} according to NVML)"),
+            _ => "memory that no visible process explains".into(),
+        }
+    }
+}
+
+/// The holders of `gpus` whose owner has to act: one for each thing to stop, with its processes' memory added up.
+pub fn blockers<'a>(gpus: impl IntoIterator<Item = &'a Gpu>) -> Vec<Holder> {
+    let mut found: Vec<Holder> = Vec::new();
+    for holder in gpus.into_iter().flat_map(|gpu| &gpu.holders).filter(|holder| holder.needs_owner()) {
+        match found.iter_mut().find(|seen| seen.label() == holder.label() && seen.target == holder.target) {
+            Some(seen) => seen.used_mib = seen.used_mib.zip(holder.used_mib).map(|(a, b)| a + b),
+            None => found.push(holder.clone()),
+        }
+    }
+    found
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Manager {
+    System,
+    /// The systemd of the account that the agent runs as.
+    User,
+    OtherUser(String),
+}
+
+/// One life of one holder. A restart gives another target, so a yes cannot outlast what it was given for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Target {
+    Unit { manager: Manager, name: String, invocation: String },
+    Container { engine: String, id: String, started: String },
+    Process { pid: u32, start_ticks: u64 },
+}
+
+/// An owner's yes to stopping `holder`, exactly as it was shown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub holder: Holder,
+    pub by: String,
+    pub at: String,
+}
+
+impl Approval {
+    pub fn covers(&self, now: &Holder) -> bool {
+        now.target.is_some()
+            && now.target == self.holder.target
+            && now.restorable == self.holder.restorable
+            && now.takes_down.iter().all(|unit| self.holder.takes_down.contains(unit))
+    }
+}
+
+/// A holder that was stopped for valctl's sake and is not back yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Debt {
+    pub id: String,
+    pub name: String,
+    pub holder: Holder,
+    pub gpus: Vec<String>,
+    pub cause: DebtCause,
+    /// Seconds since 1970.
+    pub since: u64,
+    /// True until the stop command has returned.
+    pub stopping: bool,
+    pub start_command: Option<String>,
+    /// Why the last attempt to start it failed.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum DebtCause {
+    /// valctl stopped it, and starts it once no run has its GPU.
+    Run { run: String },
+    /// valctl stopped it, and leaves it so until `host restore`.
+    Hold { issue: String, by: String },
+    /// Its owner stopped it while a run waited. Only `host restore` starts it.
+    Owner { run: String },
+}

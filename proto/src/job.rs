@@ -1,0 +1,261 @@
+//! The half of a resolved plan that the host carries out. Limits and comparisons stay on the workstation.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::host::Gpu;
+use crate::software::Probe;
+use crate::word::{Slot, Word};
+
+/// The seed of a case that names none.
+pub const FIRST_SEED: i64 = 42;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// Counted from the moment the run first has its GPUs.
+    pub timeout_s: f64,
+    pub gpu: GpuNeed,
+    pub limits: SizeLimits,
+    pub probe: Probe,
+    pub steps: Vec<Step>,
+    pub variants: Vec<Variant>,
+    pub cases: Vec<Case>,
+}
+
+impl Job {
+    pub fn variant(&self, name: &str) -> Option<&Variant> {
+        self.variants.iter().find(|variant| variant.name == name)
+    }
+
+    pub fn case(&self, name: &str) -> Option<&Case> {
+        self.cases.iter().find(|case| case.name == name)
+    }
+
+    /// Every device that a step or variant uses, in order.
+    pub fn devices(&self) -> Vec<u32> {
+        let steps = self.steps.iter().flat_map(|step| &step.devices);
+        let mut all: Vec<u32> = steps.chain(self.variants.iter().flat_map(|v| &v.devices)).copied().collect();
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    /// The ports of servers that are measured where they already run.
+    pub fn url_ports(&self) -> Vec<u16> {
+        let port = |variant: &Variant| match variant.server.as_ref()?.origin {
+            Origin::Url { port, .. } => Some(port),
+            Origin::Command { .. } => None,
+        };
+        self.variants.iter().filter_map(port).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuNeed {
+    /// Whether a host without an NVIDIA driver is refused.
+    pub required: bool,
+    pub min_free_mib: Option<u64>,
+    /// Part of the card's name, in any letter case.
+    pub name: Option<String>,
+}
+
+impl GpuNeed {
+    /// Why this card will not do, even once its blocking holders are gone.
+    pub fn objection(&self, gpu: &Gpu) -> Option<String> {
+        let index = gpu.index;
+        if let Some(name) = self.name.as_ref().filter(|name| !gpu.name.to_lowercase().contains(&name.to_lowercase())) {
+            return Some(format!("GPU {index} is a {}, and the plan asks for {name:?}", gpu.name));
+        }
+        let wanted = self.min_free_mib?;
+        let (Some(free), Some(used)) = (gpu.free_mib, gpu.used_mib) else {
+            return Some(format!("GPU {index} does not report its memory, so `min_free` cannot be checked"));
+        };
+        let staying: u64 = gpu.holders.iter().filter(|h| h.is_desktop()).filter_map(|h| h.used_mib).sum();
+        let attainable = (free + used).saturating_sub(staying);
+        (attainable < wanted)
+            .then(|| format!("GPU {index} can offer {attainable} MiB, and the plan's `min_free` is {wanted} MiB"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SizeLimits {
+    /// What one process may print before it is stopped.
+    pub log_bytes: u64,
+    /// The largest reply or output file.
+    pub reply_bytes: u64,
+}
+
+/// How to start one process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub argv: Vec<Word>,
+    pub env: BTreeMap<String, Word>,
+    pub place: Place,
+}
+
+impl Launch {
+    pub fn uses(&self, slot: Slot) -> bool {
+        self.argv.iter().chain(self.env.values()).any(|word| word.uses(slot))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub workdir: Option<Word>,
+    pub venv: Option<Word>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub launch: Launch,
+    pub devices: Vec<u32>,
+    pub timeout_s: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    pub name: String,
+    pub devices: Vec<u32>,
+    /// Absent when each sample is a process of its own.
+    pub server: Option<Server>,
+    pub tasks: Vec<Task>,
+}
+
+impl Variant {
+    /// The server's command, or each case's script.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        let server = self.server.iter().filter_map(|server| match &server.origin {
+            Origin::Command { launch, .. } => Some(launch),
+            Origin::Url { .. } => None,
+        });
+        server.chain(self.tasks.iter().filter_map(|task| task.launch.as_ref()))
+    }
+
+    pub fn task(&self, case: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.case == case)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub origin: Origin,
+    pub ready_path: String,
+    pub ready_timeout_s: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Command { launch: Launch, port: Option<u16> },
+    Url { url: String, port: u16 },
+}
+
+/// One case as one variant runs it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub case: String,
+    pub repeat: u32,
+    /// The command of each sample, for a variant without a server.
+    pub launch: Option<Launch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Image,
+    Edit,
+    Video,
+    Chat,
+    Speech,
+    Audio,
+}
+
+impl Kind {
+    /// The request field that carries the prompt.
+    pub fn prompt_field(self) -> &'static str {
+        match self {
+            Kind::Speech | Kind::Audio => "input",
+            Kind::Image | Kind::Edit | Kind::Video | Kind::Chat => "prompt",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amount {
+    /// Every prompt with every seed, `repeat` times.
+    Grid,
+    Requests(u32),
+    Seconds(f64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub name: String,
+    pub kind: Kind,
+    /// The server's own fields, less the prompt and the seed.
+    pub params: Map<String, Value>,
+    /// Empty only for a chat case that brings its own `messages`.
+    pub prompts: Vec<String>,
+    pub seeds: Option<Vec<i64>>,
+    pub warmup: u32,
+    pub amount: Amount,
+    pub concurrency: u32,
+    /// Mean arrivals a second.
+    pub rate: Option<f64>,
+    pub timeout_s: f64,
+    pub images: Vec<Word>,
+    pub files: BTreeMap<String, Word>,
+    /// Whether a video comes from the blocking route instead of a job.
+    pub sync: bool,
+}
+
+/// What tells one request of a case from the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Draw {
+    /// An index into the case's prompts.
+    pub prompt: u32,
+    pub seed: i64,
+}
+
+impl Case {
+    /// How many measured samples there are, unless the clock decides.
+    pub fn count(&self, repeat: u32) -> Option<u64> {
+        let seeds = self.seeds.as_ref().map_or(1, Vec::len);
+        match self.amount {
+            Amount::Grid => Some((self.prompts.len().max(1) * seeds) as u64 * u64::from(repeat)),
+            Amount::Requests(count) => Some(count.into()),
+            Amount::Seconds(_) => None,
+        }
+    }
+
+    pub fn draw(&self, index: u32, repeat: u32) -> Draw {
+        let prompts = self.prompts.len().max(1) as u32;
+        let seeds = self.seeds.as_deref().unwrap_or(&[FIRST_SEED]);
+        let seed = |turn: u32| seeds[turn as usize % seeds.len()];
+        match self.amount {
+            Amount::Grid => {
+                let pair = index / repeat.max(1);
+                Draw { prompt: pair / seeds.len() as u32 % prompts, seed: seed(pair) }
+            }
+            _ if self.seeds.is_some() => Draw { prompt: index % prompts, seed: seed(index / prompts) },
+            _ => Draw { prompt: index % prompts, seed: FIRST_SEED + i64::from(index) },
+        }
+    }
+
+    pub fn prompt(&self, draw: Draw) -> Option<&str> {
+        self.prompts.get(draw.prompt as usize).map(String::as_str)
+    }
+
+    pub fn text_param(&self, name: &str) -> Option<&str> {
+        self.params.get(name)?.as_str()
+    }
+}
+
+/// A parameter as a form field or a command's word holds it: text bare, anything else as JSON.
+pub fn param_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
