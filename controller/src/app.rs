@@ -45,9 +45,10 @@ impl App {
         let only = hosts.keys().next().filter(|_| hosts.len() == 1);
         let Some(name) = name.or(self.config.default_host.as_deref()).or(only.map(String::as_str)) else {
             let mend = if hosts.is_empty() {
-                "add one with `valctl host add NAME`"
+                "add one with `valctl host add NAME`".to_owned()
             } else {
-                "set `default_host` in config.toml"
+                let names: Vec<&str> = hosts.keys().map(String::as_str).collect();
+                format!("set `default_host` in config.toml, which has {}", names.join(", "))
             };
             return Err(usage(format!("which host? Name one (`local` is this machine), or {mend}")));
         };

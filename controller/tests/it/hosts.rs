@@ -30,8 +30,8 @@ fn the_only_host_is_the_default() {
 #[test]
 fn with_several_hosts_and_no_default_one_has_to_be_named() {
     let station = Workstation::new();
-    station.configure("[hosts.one]\n[hosts.two]\n");
-    station.check().exits(Exit::Usage).says("one").says("two");
+    station.configure("[hosts.attic]\n[hosts.cellar]\n");
+    station.check().exits(Exit::Usage).says("attic, cellar");
 }
 
 #[test]
