@@ -85,5 +85,5 @@ fn a_limit_whose_baseline_failed_does_not_pass() {
     let Some(host) = TestHost::new() else { return };
     let compare = "[[compare]]\nbaseline = \"a\"\ncandidate = \"b\"\nmin = { psnr_db = 30 }";
     let run = host.workstation().launch(&plan(&[("a", "--fail http"), ("b", "")], compare)).exits(Exit::Failed).run();
-    assert_eq!(run["checks"].only()["outcome"], "inconclusive");
+    assert_eq!(run["checks"].with("metric", "psnr_db")["outcome"], "inconclusive");
 }

@@ -34,7 +34,7 @@ fn every_reference_pair_scores_as_torchmetrics_does() {
             let (metrics, psnr) = (&scored["metrics"], pair[format!("psnr_{channels}")].as_f64());
             metrics["ssim"].is_near(pair[format!("ssim_{channels}_f64")].number(), 2e-5);
             metrics["max_abs_diff"].is_near(pair[format!("max_abs_diff_{channels}")].number(), 0.0);
-            assert_eq!(scored["identical"], psnr.is_none());
+            assert_eq!(scored["identical"], pair["psnr_rgba"] == "inf");
             match psnr {
                 Some(psnr) => metrics["psnr_db"].is_near(psnr, 1e-6),
                 None => assert!(metrics["psnr_db"].is_null() && metrics["mse"].number() == 0.0),
@@ -44,13 +44,14 @@ fn every_reference_pair_scores_as_torchmetrics_does() {
 }
 
 #[test]
-fn a_score_names_its_channels_and_alpha_counts_only_in_rgba() {
+fn a_score_names_its_channels_and_alpha_is_checked_apart_from_it() {
     let station = Workstation::new();
     grey(&station, "opaque.png", 100, 255);
     grey(&station, "clear.png", 100, 0);
     grey(&station, "lighter.png", 110, 255);
     let hidden = compare(&station, "opaque.png", "clear.png", "rgb");
-    assert_eq!((&hidden["identical"], hidden["metrics"]["alpha_mae"].number()), (&true.into(), 1.0));
+    assert_eq!(["mse", "alpha_mae"].map(|metric| hidden["metrics"][metric].number()), [0.0, 1.0]);
+    assert_eq!(hidden["identical"], false);
     assert!(hidden["findings"].each("kind").contains(&"transparent".into()));
     compare(&station, "opaque.png", "clear.png", "rgba")["metrics"]["psnr_db"].is_near(6.02, 0.005);
     compare(&station, "opaque.png", "lighter.png", "rgb")["metrics"]["psnr_db"].is_near(28.13, 0.005);

@@ -1,6 +1,7 @@
 //! GPU memory: whose it is, how high it went, that it came back, and what is said when it cannot be measured.
 
 use serde_json::Value;
+use sqlx::{Connection, SqliteConnection};
 
 use crate::support::*;
 
@@ -31,6 +32,24 @@ fn a_brief_spike_is_caught_and_charged_to_its_own_case() {
         [1000.0, 9000.0, 1000.0]
     );
     assert_eq!(peaks(&run, "only"), [Some(9000.0); 2]);
+}
+
+#[test]
+fn gpu_samples_reach_the_database_while_the_run_goes_on() {
+    let Some(host) = TestHost::new() else { return };
+    let station = host.workstation();
+    let mut launch = station.start_launch(&plan(&[("only", "--gate go")], ""));
+    launch.wait_until_it_says("ready");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let url = format!("sqlite://{}?mode=ro", station.path("valctl/valctl.db").display());
+    let mut database = runtime.block_on(SqliteConnection::connect(&url)).unwrap();
+    let query = "SELECT used_mib, util_pct, power_w, temp_c, sm_mhz, throttle FROM gpu_samples \
+                 WHERE own_mib = 1000 ORDER BY seq LIMIT 1 OFFSET 1";
+    let sample: (i64, i64, f64, i64, i64, i64) =
+        wait_for("a sample", || runtime.block_on(sqlx::query_as(query).fetch_optional(&mut database)).unwrap());
+    assert_eq!(sample, (1000, 90, 320.0, 55, 1695, 0));
+    host.write("go", "");
+    launch.finish().succeeds();
 }
 
 #[test]
