@@ -185,6 +185,10 @@ mod tests {
             let line: String = (0..rng.usize(..12))
                 .map(|_| rng.choice("ab  '\"\\\n#$é=".chars().collect::<Vec<_>>()).unwrap())
                 .collect();
+            // shlex takes a line continuation between words for the start of a word. A shell does not.
+            if format!(" {line}").contains(" \\\n") || line.contains("\n\\\n") {
+                continue;
+            }
             if let Ok(words) = split(&line) {
                 assert_eq!(Some(words), shlex::split(&line), "{line:?}");
                 accepted += 1;
