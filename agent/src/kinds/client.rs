@@ -18,6 +18,7 @@ use super::protocol;
 const IN_MEMORY: usize = 8 << 20;
 /// For error bodies, and for pages such as `/metrics`.
 const MAX_PAGE: usize = 4 << 20;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Client {
     pub base: String,
@@ -50,7 +51,7 @@ impl Client {
     }
 
     pub async fn page(&self, path: &str) -> Result<String, Failure> {
-        self.send(self.request(Method::GET, path)).await?.text().await
+        self.send(self.request(Method::GET, path).timeout(PAGE_TIMEOUT)).await?.text().await
     }
 
     /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
@@ -137,6 +138,12 @@ impl Reply<'_> {
             )));
         }
         Ok(chunk)
+    }
+
+    /// Reads past a stream's last event to the end of its body, which lets the connection be used again.
+    pub async fn drain(&mut self) {
+        let rest = async { while let Ok(Some(_)) = self.chunk().await {} };
+        let _ = tokio::time::timeout(Duration::from_millis(50), rest).await;
     }
 
     /// The start of the body, as text.

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::read::DecoderReader;
 use futures_util::future::LocalBoxFuture;
 use reqwest::Method;
@@ -12,12 +11,7 @@ use valctl_proto::event::{Failure, Medium};
 use valctl_proto::job::{Case, Kind};
 
 use super::client::{error_in, hidden_error};
-use super::{Answer, Client, Inputs, Reading, Shot, Workload, protocol};
-
-pub const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
+use super::{Answer, BASE64, Client, Inputs, Reading, Shot, Workload, protocol};
 
 pub struct Image {
     pub case: &'static Case,

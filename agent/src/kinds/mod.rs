@@ -1,7 +1,13 @@
 //! The kinds of case. Each is a [`Workload`]: it sends one request, and leaves the reading of the reply for later.
 
+mod audio;
+mod chat;
 mod client;
 mod image;
+mod sse;
+mod transcript;
+mod video;
+mod wav;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -9,6 +15,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::{Form, Part};
@@ -25,17 +33,22 @@ pub use client::Client;
 
 const MAX_INPUT: u64 = 256 << 20;
 const MAX_OUTPUTS: usize = 1000;
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 pub trait Workload {
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
     fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
 }
 
-pub async fn prepare(case: &'static Case, inputs: Inputs, _client: &Client) -> Box<dyn Workload> {
+pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client) -> Box<dyn Workload> {
     match case.kind {
-        Kind::Image | Kind::Edit | Kind::Video | Kind::Chat | Kind::Speech | Kind::Audio => {
-            Box::new(image::Image { case, inputs })
-        }
+        Kind::Image | Kind::Edit => Box::new(image::Image { case, inputs }),
+        Kind::Video => Box::new(video::Video { case, inputs }),
+        Kind::Chat => Box::new(chat::Chat::new(case, inputs, client).await),
+        Kind::Speech | Kind::Audio => Box::new(audio::Audio { case, inputs }),
     }
 }
 
@@ -113,6 +126,13 @@ impl Reading {
 
     fn note(&mut self, name: &str, value: Option<f64>) {
         self.metrics.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), value)));
+    }
+
+    /// Zero beside real output means that the server does not count.
+    fn note_tokens(&mut self, counted: Option<(f64, &str)>) {
+        let (count, source) = counted.filter(|(count, _)| *count > 0.0).unzip();
+        self.note("output_tokens", count);
+        self.tokens_source = source.map(str::to_owned);
     }
 
     /// What the server says of its own work, from vLLM-Omni's `metrics` object or the top level of a reply.
@@ -221,6 +241,5 @@ impl Inputs {
 }
 
 fn data_url(input: &Input) -> String {
-    use base64::Engine;
-    format!("data:{};base64,{}", input.media_type(), base64::prelude::BASE64_STANDARD.encode(&input.bytes))
+    format!("data:{};base64,{}", input.media_type(), BASE64.encode(&input.bytes))
 }

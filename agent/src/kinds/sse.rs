@@ -1,0 +1,53 @@
+//! Server-sent events. Bytes are gathered into whole events before any is decoded, so a split character is never seen.
+
+use valctl_proto::event::Failure;
+
+use super::protocol;
+
+const MAX_EVENT: usize = 64 << 20;
+
+#[derive(Default)]
+pub struct Events {
+    line: Vec<u8>,
+    data: Vec<u8>,
+    /// The last byte was a carriage return, so a line feed that follows belongs to it.
+    returned: bool,
+}
+
+impl Events {
+    /// Gives `event` the data of each event that `chunk` completes.
+    pub fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        mut event: impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        while !chunk.is_empty() {
+            if std::mem::take(&mut self.returned) && chunk[0] == b'\n' {
+                chunk = &chunk[1..];
+            }
+            let end = memchr::memchr2(b'\n', b'\r', chunk);
+            self.line.extend(&chunk[..end.unwrap_or(chunk.len())]);
+            if self.line.len() + self.data.len() > MAX_EVENT {
+                return Err(protocol("one event of the stream is over the limit of 64 MiB"));
+            }
+            let Some(end) = end else { break };
+            (self.returned, chunk) = (chunk[end] == b'\r', &chunk[end + 1..]);
+            if let Some(data) = self.line.strip_prefix(b"data:") {
+                self.data.extend(data.iter().chain(b"\n"));
+            } else if self.line.is_empty() && !self.data.is_empty() {
+                Some(self.data.trim_ascii()).filter(|data| !data.is_empty()).map_or(Ok(()), &mut event)?;
+                self.data.clear();
+            }
+            self.line.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Fed after a stream's last byte, it completes an event that lacks its blank line.
+pub const FLUSH: &[u8] = b"\r\r";
+
+pub fn json(data: &[u8]) -> Result<serde_json::Value, Failure> {
+    serde_json::from_slice(data)
+        .map_err(|error| protocol(format!("an event of the stream is cut short or not JSON: {error}")))
+}
