@@ -87,6 +87,36 @@ pub enum Command {
         #[arg(long)]
         transparent: bool,
     },
+    /// Judge a run's stored evidence again, with no host
+    Recheck {
+        run: String,
+        /// Take limits, comparisons, waivers and `extract` from this plan
+        #[arg(long)]
+        plan: Option<PathBuf>,
+    },
+    /// Add a caveat to a run, for its reports
+    Note {
+        run: String,
+        #[arg(required = true)]
+        text: Vec<String>,
+    },
+    /// Print limits derived from a run, to paste into its plan
+    Baseline {
+        run: String,
+        /// How far beyond the measured figures
+        #[arg(long, default_value = "25%", value_parser = crate::commands::baseline::parse_margin)]
+        margin: f64,
+    },
+    /// Write the draft comment. valctl never posts it
+    Report {
+        #[command(flatten)]
+        which: Which,
+        #[arg(long, value_enum, default_value_t)]
+        format: ReportFormat,
+        /// Write it to this file, with the renders to attach beside it
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+    },
     /// Follow every open run, judge each as it ends, and notify
     Daemon,
 }
@@ -226,6 +256,14 @@ pub enum ResultsFormat {
     #[default]
     Table,
     Json,
+    Csv,
+    Junit,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum ReportFormat {
+    #[default]
+    Md,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -13,6 +13,7 @@ mod judge;
 mod link;
 mod plan;
 mod progress;
+mod report;
 mod results;
 mod show;
 mod ssh;

@@ -230,6 +230,8 @@ pub struct Ceiling {
 pub struct CaseResult {
     pub name: String,
     pub kind: Option<Kind>,
+    /// What was sent, in one line.
+    pub request: String,
     pub completed: bool,
     pub verdict: Verdict,
     /// Measured samples, without warm-ups.

@@ -1,6 +1,7 @@
 //! One module for each verb, or for a few that belong together.
 
 mod attend;
+pub mod baseline;
 mod compare;
 mod daemon;
 mod host;
@@ -8,13 +9,15 @@ mod host_list;
 mod launch;
 mod logs;
 mod plan;
+mod recheck;
+mod report;
 mod results;
 mod runs;
 
 use anyhow::Result;
 
 use crate::app::App;
-use crate::cli::{Cli, Command, HostCommand, PlanCommand};
+use crate::cli::{Cli, Command, HostCommand, PlanCommand, ReportFormat};
 use crate::exit::Exit;
 
 pub async fn run(cli: Cli) -> Result<Exit> {
@@ -49,6 +52,12 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
             compare::compare(app, &baseline, &candidate, channels, transparent).await
         }
         Command::Inspect { paths, transparent } => compare::inspect(app, &paths, transparent),
+        Command::Recheck { run, plan } => recheck::recheck(app, &run, plan.as_deref()).await,
+        Command::Note { run, text } => report::note(app, &run, &text).await,
+        Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,
+        Command::Report { which, format: ReportFormat::Md, output } => {
+            report::report(app, &which, output.as_deref()).await
+        }
         Command::Daemon => daemon::daemon(app).await,
     }
 }

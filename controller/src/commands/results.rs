@@ -38,6 +38,8 @@ pub async fn results(app: &App, which: &Which, format: ResultsFormat) -> Result<
     let runs = gather(app, which).await?;
     match format {
         _ if app.json || format == ResultsFormat::Json => terminal::print_json(Runs { runs: &runs })?,
+        ResultsFormat::Csv => terminal::write(|out| show::csv::write(&runs, out))?,
+        ResultsFormat::Junit => terminal::print(&show::junit::text(&runs)?)?,
         _ if runs.is_empty() => terminal::print(
             &which.issue.as_ref().map_or("No runs yet.".into(), |issue| format!("No runs for issue {issue}.")),
         )?,

@@ -32,6 +32,7 @@ use evidence::Evidence;
 pub use head_start::HeadStart;
 use lab::Lab;
 pub use outputs::parse_size;
+pub use series::Series;
 
 /// Another run whose results this one is set against.
 struct Earlier {

@@ -2,7 +2,7 @@
 
 use valctl_media::Error;
 use valctl_proto::event::Output;
-use valctl_proto::job::{Case, Launch, Origin, Variant};
+use valctl_proto::job::{Case, Launch, Origin, Variant, param_text};
 use valctl_proto::word::{Slot, Word};
 
 use super::evidence::{CaseFacts, Listed, VariantFacts};
@@ -13,7 +13,7 @@ use super::tally::Tally;
 use super::{Judge, Remarks};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules, metric};
 use crate::results::{CaseResult, Figures, FindingKind, OutputResult, SampleResult, Subject, VariantResult};
-use crate::text::{abridged, figure};
+use crate::text::{abridged, brief, count, figure};
 
 const SATURATED: f64 = 0.97;
 
@@ -127,8 +127,12 @@ impl Judge {
 
     /// With `excused`, the variant has failed anyway, and limits on a case that never began are not worth listing.
     fn case(&self, cell: &Cell, facts: Option<&CaseFacts>, excused: bool, remarks: &mut Remarks) -> CaseResult {
-        let mut result =
-            CaseResult { name: cell.case.name.clone(), kind: Some(cell.case.kind), ..CaseResult::default() };
+        let mut result = CaseResult {
+            name: cell.case.name.clone(),
+            kind: Some(cell.case.kind),
+            request: describe(cell.case),
+            ..CaseResult::default()
+        };
         let mut tally = facts.map(|facts| facts.tally.clone()).unwrap_or_default();
         if let Some(facts) = facts {
             result.samples = facts.listed.iter().map(|listed| self.sample(cell, listed, &mut tally, remarks)).collect();
@@ -294,6 +298,23 @@ impl Judge {
         }
         (result, figures)
     }
+}
+
+fn describe(case: &Case) -> String {
+    let prompts = match &case.prompts[..] {
+        [] => None,
+        [only] => Some(format!("{:?}", brief(only, 120))),
+        several => Some(count(several.len(), "prompt")),
+    };
+    let params = case.params.iter().map(|(name, value)| format!("{name}={}", brief(&param_text(value), 60)));
+    let load = [
+        (!case.images.is_empty()).then(|| count(case.images.len(), "input picture")),
+        case.seeds.as_ref().map(|seeds| format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']']))),
+        (case.concurrency > 1).then(|| format!("concurrency {}", case.concurrency)),
+        case.rate.map(|rate| format!("{rate} arrivals a second")),
+        (case.warmup > 0).then(|| count(case.warmup as usize, "warm-up")),
+    ];
+    prompts.into_iter().chain(params).chain(load.into_iter().flatten()).collect::<Vec<_>>().join(", ")
 }
 
 /// A variant's other limits hold for each of its cases.

@@ -3,28 +3,22 @@
 use indexmap::IndexMap;
 
 use super::host::debt_lines;
-use crate::results::{CaseResult, Check, Comparison, Error, Finding, Pairing, RunResult, Severity, Verdict, name_of};
+use crate::results::{
+    CaseResult, Check, Comparison, Error, Finding, Pairing, RunResult, Severity, Subject, VariantResult, Verdict,
+    name_of,
+};
 use crate::text::{Table, brief, count, figure, wrapped};
 
 const WIDTH: usize = 100;
 /// More pairs than this of one case are shown as their worst.
 const PAIRS_SHOWN: usize = 8;
 
-/// A case's columns, in groups that each fit a line.
-pub const CASE_COLUMNS: [&[&str]; 4] = [
-    &["latency_p50_s", "latency_p95_s", "wall_p50_s", "server_gen_p50_s", "vram_peak_mib", "server_peak_mib"],
-    &[
-        "rps",
-        "images_per_s",
-        "videos_per_s",
-        "output_tokens_per_s",
-        "audio_s_per_s",
-        "rtf_mean",
-        "queue_mean",
-        "queue_peak",
-    ],
-    &["ttft_p50_s", "ttft_p95_s", "tpot_p50_s", "itl_p95_s", "ttfb_p50_s"],
-    &["sent_rps", "client_wait_p95_s", "scheduled_latency_p50_s"],
+#[rustfmt::skip]
+const CASE_COLUMNS: [&str; 22] = [
+    "latency_p50_s", "latency_p95_s", "wall_p50_s", "server_gen_p50_s", "vram_peak_mib", "server_peak_mib",
+    "rps", "images_per_s", "videos_per_s", "output_tokens_per_s", "audio_s_per_s", "rtf_mean", "queue_mean", "queue_peak",
+    "ttft_p50_s", "ttft_p95_s", "tpot_p50_s", "itl_p95_s", "ttfb_p50_s",
+    "sent_rps", "client_wait_p95_s", "scheduled_latency_p50_s",
 ];
 pub const PAIR_COLUMNS: [&str; 5] = ["psnr_db", "ssim", "lpips", "lpips_256", "alpha_mae"];
 pub const RATIO_COLUMNS: [&str; 3] = ["latency_ratio", "vram_ratio", "server_peak_ratio"];
@@ -91,10 +85,7 @@ fn variant_table(run: &RunResult) -> String {
     let names: indexmap::IndexSet<&str> = crate::plan::metric::VARIANT.into_iter().chain(found).collect();
     let mut table = Table::new(["variant", "verdict"].into_iter().chain(names.iter().copied()));
     for variant in &run.variants {
-        let cell = |name: &&str| {
-            variant.metrics.shown(name)
-                + if *name == "vram_peak_mib" && variant.saturated { " (saturated)" } else { "" }
-        };
+        let cell = |name: &&str| variant_cell(variant, name);
         let verdict = if !variant.started {
             "not run".into()
         } else if run.verdict.is_none() && variant.verdict == Verdict::Inconclusive {
@@ -107,39 +98,61 @@ fn variant_table(run: &RunResult) -> String {
     folded(table, 1)
 }
 
-/// Throughput and tails say nothing about a few requests sent one by one.
-pub fn is_worth_showing(case: &CaseResult, metric: &str) -> bool {
-    let bulk = metric.contains("_p95_") || ["rps", "images_per_s", "videos_per_s"].contains(&metric);
-    !bulk || case.succeeded + case.failed > 3
+pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
+    variant.metrics.shown(name) + if name == "vram_peak_mib" && variant.saturated { " (saturated)" } else { "" }
 }
 
-fn case_table(run: &RunResult) -> String {
-    let cases = || {
-        run.variants
-            .iter()
-            .flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
-            .filter(|(_, case)| !case.samples.is_empty())
-    };
-    let scored =
-        cases().flat_map(|(_, case)| case.metrics.iter().map(|(name, _)| name)).filter(|name| name.ends_with("_mean"));
-    let names: indexmap::IndexSet<&str> = CASE_COLUMNS.into_iter().flatten().copied().chain(scored).collect();
+/// Throughput and tails say nothing about a few requests sent one by one, so they are left out then.
+fn case_cell(case: &CaseResult, name: &str) -> String {
+    let bulk = name.contains("_p95_") || ["rps", "images_per_s", "videos_per_s"].contains(&name);
+    if bulk && case.succeeded + case.failed <= 3 { String::new() } else { case.metrics.shown(name) }
+}
+
+pub fn case_table<'a>(variants: impl Iterator<Item = &'a VariantResult>) -> Table {
+    let cases = variants.flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)));
+    let cases: Vec<_> = cases.filter(|(_, case)| !case.samples.is_empty()).collect();
+    let scored = cases
+        .iter()
+        .flat_map(|(_, case)| case.metrics.iter().map(|(name, _)| name))
+        .filter(|name| name.ends_with("_mean"));
+    let names: indexmap::IndexSet<&str> = CASE_COLUMNS.into_iter().chain(scored).collect();
     let mut table = Table::new(["variant", "case", "verdict", "ok"].into_iter().chain(names.iter().copied()));
-    for (variant, case) in cases() {
+    for (variant, case) in &cases {
         let head = [
             variant.name.clone(),
             case.name.clone(),
             verdict_word(case.verdict, case.first_error()),
             format!("{}/{}", case.succeeded, case.succeeded + case.failed),
         ];
-        table.row(
-            head.into_iter().chain(
-                names
-                    .iter()
-                    .map(|name| if is_worth_showing(case, name) { case.metrics.shown(name) } else { String::new() }),
-            ),
-        );
+        table.row(head.into_iter().chain(names.iter().map(|name| case_cell(case, name))));
     }
-    folded(table, 2)
+    table
+}
+
+/// The same variants and cases on several GPU models, a column each.
+pub fn side_by_side(columns: &[(Option<String>, Vec<&VariantResult>)]) -> Table {
+    let mut rows: IndexMap<[&str; 3], Vec<String>> = IndexMap::new();
+    for (column, (_, variants)) in columns.iter().enumerate() {
+        for (variant, case) in variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
+        {
+            let verdict = ("verdict", verdict_word(case.verdict, case.first_error()));
+            for (name, cell) in [verdict]
+                .into_iter()
+                .chain(CASE_COLUMNS.map(|name| (name, case_cell(case, name))))
+                .filter(|(_, cell)| !cell.is_empty())
+            {
+                rows.entry([&variant.name, &case.name, name]).or_insert_with(|| vec![String::new(); columns.len()])
+                    [column] = cell;
+            }
+        }
+    }
+    let mut table = Table::new(
+        ["variant", "case", "metric"]
+            .into_iter()
+            .chain(columns.iter().map(|(gpu, _)| gpu.as_deref().unwrap_or("no GPU"))),
+    );
+    rows.into_iter().for_each(|(keys, cells)| table.row(keys.map(String::from).into_iter().chain(cells)));
+    table
 }
 
 /// A pair's figure, with its interval if it has one.
@@ -178,10 +191,9 @@ pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> 
     shown
 }
 
-pub fn comparison_table(rows: &[Comparison]) -> String {
+pub fn pair_table(rows: &[Comparison]) -> Table {
     let names = || PAIR_COLUMNS.into_iter().chain(RATIO_COLUMNS);
     let mut table = Table::new(["candidate", "baseline", "case", "seed", "channels"].into_iter().chain(names()));
-    let mut notes = indexmap::IndexSet::new();
     for (row, of) in distinct_pairs(rows) {
         let seed = of.map_or_else(
             || row.seed.map(|seed| seed.to_string()).unwrap_or_default(),
@@ -195,15 +207,17 @@ pub fn comparison_table(rows: &[Comparison]) -> String {
             name_of(row.channels),
         ];
         table.row(head.into_iter().chain(names().map(|name| pair_cell(row, name))));
-        notes.extend(row.notes.iter().map(|note| {
-            line(&format!(
-                "  {}: {}",
-                [Some(&row.candidate), row.case.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join(", "),
-                brief(note, 300)
-            ))
-        }));
     }
-    folded(table, 4) + &notes.into_iter().collect::<String>()
+    table
+}
+
+pub fn comparison_table(rows: &[Comparison]) -> String {
+    let mut notes = indexmap::IndexSet::new();
+    for (row, _) in distinct_pairs(rows) {
+        let place = Subject { variant: Some(row.candidate.clone()), case: row.case.clone(), sample: None }.label();
+        notes.extend(row.notes.iter().map(|note| line(&format!("  {place}: {}", brief(note, 300)))));
+    }
+    folded(pair_table(rows), 4) + &notes.into_iter().collect::<String>()
 }
 
 /// "psnr_db 7.05 against bf16, limit >= 30".
@@ -347,7 +361,7 @@ pub fn text(run: &RunResult) -> String {
         finding_lines(&run.findings) + &error_lines(run),
         step_table(run),
         variant_table(run),
-        case_table(run),
+        folded(case_table(run.variants.iter()), 2),
         comparison_table(if run.verdict.is_some() { &run.comparisons } else { &[] }),
         checks.into_iter().map(check_line).collect(),
         remarks.map(|remark| line(&remark)).collect(),

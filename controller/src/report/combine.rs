@@ -1,0 +1,152 @@
+//! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that tried it stands.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+
+use super::Source;
+use crate::plan::Rules;
+use crate::results::{CaseResult, Error, RunResult, Subject, VariantResult, Verdict};
+
+/// What stands of the runs of one plan on one GPU model, oldest first.
+pub struct Group {
+    pub plan: String,
+    pub gpu: Option<String>,
+    /// Of the newest run.
+    pub rules: Rules,
+    pub runs: Vec<RunResult>,
+}
+
+fn was_tried(variant: &VariantResult, case: &CaseResult) -> bool {
+    case.completed || variant.error.is_some()
+}
+
+pub fn groups(sources: Vec<Source>) -> Vec<Group> {
+    let mut groups: IndexMap<(String, Option<String>), Group> = IndexMap::new();
+    let started: HashSet<String> = sources
+        .iter()
+        .filter(|source| source.run.environment.machine.is_some())
+        .map(|source| source.run.plan.clone())
+        .collect();
+    // A run that never had its turn says nothing that a run of the same plan which did does not say better.
+    for Source { run, rules, .. } in sources
+        .into_iter()
+        .filter(|source| source.run.environment.machine.is_some() || !started.contains(&source.run.plan))
+    {
+        let (plan, gpu) = (run.plan.clone(), run.environment.gpu_model());
+        let group = groups.entry((plan.clone(), gpu.clone())).or_insert(Group {
+            plan,
+            gpu,
+            rules: Rules::default(),
+            runs: Vec::new(),
+        });
+        group.rules = rules;
+        group.runs.push(run);
+    }
+    groups.values_mut().for_each(|group| prune(&mut group.runs));
+    groups.into_values().collect()
+}
+
+fn prune(runs: &mut Vec<RunResult>) {
+    // Keyed by variant and case, or by step alone. A run that did not get to something only stands where none did.
+    let mut owners: IndexMap<(Option<String>, String), (bool, i64)> = IndexMap::new();
+    for run in runs.iter() {
+        let steps = run.steps.iter().map(|step| ((None, step.name.clone()), step.completed || step.error.is_some()));
+        let cases = run.variants.iter().flat_map(|variant| {
+            variant.cases.iter().map(|case| ((Some(variant.name.clone()), case.name.clone()), was_tried(variant, case)))
+        });
+        for (key, tried) in steps.chain(cases) {
+            owners.entry(key).and_modify(|owner| *owner = (tried, run.id).max(*owner)).or_insert((tried, run.id));
+        }
+    }
+    for run in runs.iter_mut() {
+        let (id, size) = (run.id, extent(run));
+        let owns = |variant: Option<&String>, name: &String| {
+            owners.get(&(variant.cloned(), name.clone())).is_some_and(|owner| owner.1 == id)
+        };
+        run.steps.retain(|step| owns(None, &step.name));
+        for variant in &mut run.variants {
+            let (name, count) = (variant.name.clone(), variant.cases.len());
+            variant.cases.retain(|case| owns(Some(&name), &case.name));
+            variant.ceilings.retain(|_| variant.cases.len() == count);
+        }
+        run.variants.retain(|variant| !variant.cases.is_empty());
+        let variants: HashSet<String> = run.variants.iter().map(|variant| variant.name.clone()).collect();
+        let stands = |subject: &Subject| match subject {
+            Subject { variant: Some(variant), case: Some(case), .. } => {
+                owns(Some(variant), case)
+                    || (!variants.contains(variant)
+                        && run.resumed_from.is_some_and(|_| {
+                            !owners.get(&(Some(variant.clone()), case.clone())).is_some_and(|owner| owner.1 > id)
+                        }))
+            }
+            Subject { variant: Some(variant), .. } => variants.contains(variant),
+            Subject { variant: None, .. } => true,
+        };
+        run.checks.retain(|check| stands(&check.subject));
+        run.findings.retain(|finding| stands(&finding.subject));
+        run.comparisons.retain(|row| {
+            stands(&Subject { variant: Some(row.candidate.clone()), case: row.case.clone(), sample: None })
+        });
+        if extent(run) < size {
+            run.verdict = run.verdict.min(Some(what_is_left(run)));
+        }
+    }
+    runs.retain(|run| extent(run) > 0);
+}
+
+fn extent(run: &RunResult) -> usize {
+    run.steps.len() + run.variants.iter().map(|variant| variant.cases.len()).sum::<usize>()
+}
+
+/// The verdict of a run's remaining parts. It can only be better than the whole run's.
+fn what_is_left(run: &RunResult) -> Verdict {
+    let unless_allowed = |verdict: Verdict, error: Option<&Error>| {
+        if error.is_some_and(|error| error.allowed) { Verdict::Pass } else { verdict }
+    };
+    let steps = run.steps.iter().map(|step| unless_allowed(step.verdict, step.error.as_ref()));
+    let variants = run
+        .variants
+        .iter()
+        .filter(|variant| variant.error.is_some())
+        .map(|variant| unless_allowed(Verdict::Fail, variant.error.as_ref()));
+    let cases = run.variants.iter().flat_map(|variant| {
+        variant.cases.iter().map(|case| {
+            unless_allowed(case.verdict, case.first_error().or(variant.error.as_ref()).filter(|_| case.succeeded == 0))
+        })
+    });
+    let findings = run.findings.iter().filter(|finding| finding.fails()).map(|_| Verdict::Fail);
+    steps
+        .chain(variants)
+        .chain(cases)
+        .chain(findings)
+        .chain(run.checks.iter().map(|check| check.outcome))
+        .max()
+        .unwrap_or_default()
+}
+
+impl Group {
+    pub fn verdict(&self) -> Verdict {
+        let tried = self.variants().next().is_none()
+            || self.variants().any(|(_, variant)| variant.cases.iter().any(|case| case.succeeded > 0));
+        self.runs
+            .iter()
+            .filter_map(|run| run.verdict)
+            .chain((!tried).then_some(Verdict::Inconclusive))
+            .max()
+            .unwrap_or_default()
+    }
+
+    pub fn label(&self) -> String {
+        self.gpu.as_ref().map_or_else(|| self.plan.clone(), |gpu| format!("{} on {gpu}", self.plan))
+    }
+
+    pub fn variants(&self) -> impl Iterator<Item = (&RunResult, &VariantResult)> {
+        self.runs.iter().flat_map(|run| run.variants.iter().map(move |variant| (run, variant)))
+    }
+
+    /// A run's number for a table's column, which stays empty and so is left out when there is only one.
+    pub fn run_cell(&self, run: &RunResult) -> String {
+        if self.runs.len() > 1 { run.id.to_string() } else { String::new() }
+    }
+}

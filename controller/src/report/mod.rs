@@ -1,0 +1,128 @@
+//! The draft comment: what the evidence of some runs supports, in words that are safe to post.
+
+mod combine;
+mod markdown;
+mod mask;
+mod renders;
+mod sections;
+mod standing;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::plan::Rules;
+use crate::results::{RunResult, Verdict};
+use crate::text::Table;
+use combine::Group;
+use mask::Mask;
+pub use renders::Render;
+
+/// A judged run, and what its report needs from elsewhere.
+#[derive(Clone)]
+pub struct Source {
+    pub run: RunResult,
+    pub rules: Rules,
+    /// What `ssh` was given for its host.
+    pub target: String,
+}
+
+/// Text is plain, but for `code` in backticks. Whoever renders a block escapes it.
+#[derive(Clone, Debug, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Block {
+    Heading { level: usize, text: String },
+    Verdict { word: String, text: String },
+    Paragraph(String),
+    Bullets(Vec<String>),
+    Table(Table),
+    Code(String),
+}
+
+impl Block {
+    fn heading(level: usize, text: impl Into<String>) -> Self {
+        Block::Heading { level, text: text.into() }
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(self, Block::Bullets(items) if items.is_empty())
+            || matches!(self, Block::Table(table) if table.rows.is_empty())
+    }
+
+    fn texts_mut(&mut self) -> Vec<&mut String> {
+        match self {
+            Block::Heading { text, .. } | Block::Verdict { text, .. } | Block::Paragraph(text) | Block::Code(text) => {
+                vec![text]
+            }
+            Block::Bullets(items) => items.iter_mut().collect(),
+            Block::Table(table) => table.head.iter_mut().chain(table.rows.iter_mut().flatten()).collect(),
+        }
+    }
+}
+
+pub struct Draft {
+    pub verdict: Verdict,
+    pub blocks: Vec<Block>,
+    pub renders: Vec<Render>,
+}
+
+impl Draft {
+    /// `stem` begins the names of the renders to attach; without it there are none.
+    pub fn new(sources: Vec<Source>, stem: Option<&str>) -> Self {
+        let mask = Mask::new(&sources);
+        let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
+        let (judged, open): (Vec<Source>, Vec<Source>) =
+            sources.into_iter().partition(|source| source.run.verdict.is_some());
+        let (corrections, notes) = (sections::corrections(&judged), sections::notes(&judged, &open));
+        let groups = combine::groups(judged);
+        let verdict = groups
+            .iter()
+            .map(Group::verdict)
+            .chain((!open.is_empty()).then_some(Verdict::Inconclusive))
+            .max()
+            .unwrap_or_default();
+        let renders = stem.map(|stem| renders::choose(&groups, stem, &mask)).unwrap_or_default();
+
+        let mut plans: Vec<&str> = groups.iter().map(|group| group.plan.as_str()).collect();
+        plans.dedup();
+        let mut blocks = vec![
+            Block::heading(2, title.unwrap_or_else(|| format!("Validation of {}", crate::text::listing(&plans)))),
+            standing::headline(verdict, &groups, open.len()),
+        ];
+        section(&mut blocks, 3, "Corrections", vec![corrections]);
+        let level = if groups.len() > 1 { 4 } else { 3 };
+        section(&mut blocks, 3, "By GPU", sections::by_gpu(&groups));
+        for group in &groups {
+            blocks.extend((groups.len() > 1).then(|| Block::heading(3, group.label())));
+            for (title, content) in sections::of(group) {
+                section(&mut blocks, level, title, content);
+            }
+        }
+        section(&mut blocks, 3, "Notes", vec![notes]);
+        section(
+            &mut blocks,
+            3,
+            "Renders",
+            vec![Block::Bullets(
+                renders.iter().map(|render| format!("`{}`: {}", render.name, render.caption)).collect(),
+            )],
+        );
+        blocks.push(Block::Paragraph(sections::METHOD.into()));
+        blocks.iter_mut().flat_map(Block::texts_mut).for_each(|text| *text = mask.apply(text));
+        Draft { verdict, blocks, renders }
+    }
+
+    pub fn markdown(&self) -> String {
+        markdown::render(&self.blocks)
+    }
+
+    pub fn write_renders(&self, dir: &Path) -> Result<()> {
+        self.renders.iter().try_for_each(|render| render.write(dir))
+    }
+}
+
+fn section(blocks: &mut Vec<Block>, level: usize, title: &str, mut content: Vec<Block>) {
+    content.retain(|block| !block.is_empty());
+    blocks.extend((!content.is_empty()).then(|| Block::heading(level, title)));
+    blocks.extend(content);
+}

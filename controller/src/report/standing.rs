@@ -1,0 +1,131 @@
+//! The one-line verdict. A variant is said to work only when nothing at all speaks against it.
+
+use indexmap::IndexMap;
+use valctl_proto::event::FailureKind;
+
+use super::Block;
+use super::combine::Group;
+use crate::results::{Error, FindingKind, RunResult, VariantResult, Verdict, name_of};
+use crate::text::{count, listing};
+
+/// From best to worst. Each holds what is said of the variant, as it follows the variant's name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Standing {
+    Works,
+    Partly(String),
+    /// A failure that the plan allows.
+    Cannot(String),
+    Unproven(String),
+    Fails(String),
+}
+
+impl Standing {
+    pub fn text(&self) -> &str {
+        match self {
+            Standing::Works => "passed",
+            Standing::Partly(text) | Standing::Cannot(text) | Standing::Unproven(text) | Standing::Fails(text) => text,
+        }
+    }
+}
+
+fn mishap(error: &Error) -> String {
+    match error.kind {
+        FailureKind::Oom => "ran out of memory".into(),
+        FailureKind::Timeout => "timed out".into(),
+        kind => format!("failed ({} error)", name_of(kind)),
+    }
+}
+
+pub fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
+    let about = |subject: &crate::results::Subject| subject.variant.as_ref() == Some(&variant.name);
+    let findings = || run.findings.iter().filter(|finding| about(&finding.subject));
+    let checks = |outcome| run.checks.iter().find(|check| about(&check.subject) && check.outcome == outcome);
+    let errors = || variant.cases.iter().flat_map(|case| &case.samples).filter_map(|sample| sample.error.as_ref());
+    let failed = |error: &Error, text| if error.allowed { Standing::Cannot(text) } else { Standing::Fails(text) };
+    let (ran, succeeded) = (
+        variant.cases.len(),
+        variant.cases.iter().filter(|case| case.verdict == Verdict::Pass && case.failed == 0).count(),
+    );
+    if let Some(finding) = findings().find(|finding| finding.fails()) {
+        Standing::Fails(format!("gave bad output ({})", finding.kind.name().replace('_', " ")))
+    } else if let Some(check) = checks(Verdict::Fail) {
+        Standing::Fails(format!("missed the limit on `{}`", check.metric))
+    } else if let Some(error) = errors().find(|error| !error.allowed).filter(|_| variant.error.is_none()) {
+        Standing::Fails(mishap(error))
+    } else if let Some(error) = &variant.error {
+        failed(
+            error,
+            mishap(error)
+                + if variant.cases.iter().all(|case| case.samples.is_empty()) { " while starting" } else { " midway" },
+        )
+    } else if let Some(error) = errors().next().filter(|_| variant.cases.iter().all(|case| case.succeeded == 0)) {
+        failed(error, mishap(error) + " on every request")
+    } else if variant.cases.iter().any(|case| case.verdict == Verdict::Inconclusive)
+        || checks(Verdict::Inconclusive).is_some()
+    {
+        Standing::Unproven(
+            match findings().any(|finding| finding.kind == FindingKind::Diverged && finding.waived.is_none()) {
+                true => "diverged from the baseline, so quality is not established".into(),
+                false if !variant.started => "did not run".into(),
+                false => "gave no clear result".into(),
+            },
+        )
+    } else if let Some(error) = errors().next() {
+        Standing::Partly(format!("passed {succeeded} of {} and {} beyond that", count(ran, "case"), mishap(error)))
+    } else if variant.cases.iter().any(|case| case.verdict == Verdict::Fail) {
+        Standing::Fails("failed".into())
+    } else {
+        Standing::Works
+    }
+}
+
+fn clauses(group: &Group) -> Vec<String> {
+    let mut worst: IndexMap<&str, Standing> = IndexMap::new();
+    for (run, variant) in group.variants() {
+        let standing = standing(run, variant);
+        worst.entry(&variant.name).and_modify(|known| *known = standing.clone().max(known.clone())).or_insert(standing);
+    }
+    let mut alike: IndexMap<Standing, Vec<String>> = IndexMap::new();
+    worst.into_iter().for_each(|(name, standing)| alike.entry(standing).or_default().push(format!("`{name}`")));
+    alike.sort_by(|a, _, b, _| b.cmp(a));
+    let named = |names: &[String]| if names.len() > 6 { count(names.len(), "variant") } else { listing(names) };
+    let steps =
+        group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.verdict != Verdict::Pass || alike.is_empty());
+    let steps = steps.map(|step| match &step.error {
+        Some(error) => format!(
+            "step `{}` {}{}",
+            step.name,
+            if error.kind == FailureKind::Exit { "failed".into() } else { mishap(error) },
+            if error.allowed { ", which the plan allows" } else { "" }
+        ),
+        None => format!("step `{}` {}", step.name, if step.completed { "passed" } else { "did not run" }),
+    });
+    let whole = group
+        .runs
+        .iter()
+        .flat_map(|run| &run.findings)
+        .filter(|finding| finding.fails() && finding.subject.variant.is_none())
+        .take(1);
+    let whole = whole.map(|_| "the software differs from the plan's strict pins".to_owned());
+    whole
+        .chain(alike.iter().map(|(standing, names)| format!("{} {}", named(names), standing.text())))
+        .chain(steps)
+        .collect()
+}
+
+pub fn headline(verdict: Verdict, groups: &[Group], open: usize) -> Block {
+    let sentence = |group: &Group| {
+        let place = if groups.len() > 1 {
+            Some(format!("For {}", group.label()))
+        } else {
+            group.gpu.as_ref().map(|gpu| format!("On {gpu}"))
+        };
+        format!("{}{}.", place.map(|place| format!("{place}: ")).unwrap_or_default(), clauses(group).join("; "))
+    };
+    let sentences: Vec<String> = groups
+        .iter()
+        .map(sentence)
+        .chain((open > 0).then(|| format!("{} not ended yet.", count(open, "run"))))
+        .collect();
+    Block::Verdict { word: name_of(verdict), text: sentences.join(" ") }
+}
