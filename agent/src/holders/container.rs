@@ -49,6 +49,9 @@ impl Container {
 
     pub fn publishes(&self, port: u16) -> bool {
         let published = self.0["NetworkSettings"]["Ports"].as_object().into_iter().flat_map(|ports| ports.values());
-        published.filter_map(Value::as_array).flatten().any(|binding| binding["HostPort"] == port.to_string())
+        published
+            .filter_map(Value::as_array)
+            .flatten()
+            .any(|binding| binding["HostPort"].as_str() == Some(&port.to_string()))
     }
 }

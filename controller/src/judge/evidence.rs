@@ -143,7 +143,7 @@ impl Evidence {
                 );
             }
             Event::ProcessEnded { process, exit } => {
-                drop(self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit)))
+                self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit));
             }
             Event::StepEnded { step, error, metrics } => {
                 let facts = self.steps.entry(step).or_default();

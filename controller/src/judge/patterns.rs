@@ -7,7 +7,7 @@ use valctl_media::Channels;
 use valctl_proto::event::{FailureKind, Medium};
 
 use super::{Judge, Remarks};
-use crate::plan::{Expect, Rules, Source};
+use crate::plan::{Expect, Row, Rules, Source};
 use crate::results::{
     CaseResult, Ceiling, Comparison, FindingKind, Pairing, SampleResult, Severity, Subject, VariantResult, Verdict,
 };
@@ -154,7 +154,7 @@ impl Judge {
                 compare.expect == Some(Expect::Same) && compare.cases.iter().any(|covered| covered == case)
             })
         };
-        let mut suspects: IndexMap<String, (usize, Vec<&str>, [Option<f64>; 3])> = IndexMap::new();
+        let mut suspects = IndexMap::new();
         let parent = rules
             .variants
             .get(&variant.name)
@@ -246,10 +246,9 @@ pub fn ceilings(variant: &VariantResult, rules: &Rules) -> Vec<Ceiling> {
     {
         matrices.entry(&rules.cell.base).or_default().push((case, &rules.cell.row));
     }
-    let ceiling = |(name, cells): (&str, Vec<(&CaseResult, &Vec<(String, serde_json::Value)>)>)| {
-        let references = |row: &[(String, serde_json::Value)]| {
-            row.iter().find(|(key, _)| key == "references").and_then(|(_, count)| count.as_u64())
-        };
+    let ceiling = |(name, cells): (&str, Vec<(&CaseResult, &Row)>)| {
+        let references =
+            |row: &Row| row.iter().find(|(key, _)| key == "references").and_then(|(_, count)| count.as_u64());
         let counts: Option<Vec<u64>> = cells.iter().map(|(_, row)| references(row)).collect();
         let counts = counts.filter(|counts| counts.iter().collect::<HashSet<_>>().len() == counts.len());
         let mut fates: Vec<(Option<u64>, String, &str)> = Vec::new();

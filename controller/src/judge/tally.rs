@@ -65,10 +65,10 @@ impl Tally {
                 spread.highest = if value > spread.highest.0 { (value, id) } else { spread.highest };
             }
             None => {
-                drop(self.spreads.insert(
+                self.spreads.insert(
                     name.to_owned(),
                     Spread { count: 1, sum: value, lowest: (value, id), highest: (value, id) },
-                ))
+                );
             }
         }
         name.strip_suffix("_s")

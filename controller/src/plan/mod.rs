@@ -107,11 +107,14 @@ pub struct CaseRules {
     pub allow: Vec<FailureKind>,
 }
 
+/// The settings of one row of a matrix.
+pub type Row = Vec<(String, Value)>;
+
 /// A variant's or case's place in its matrix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cell {
     pub base: String,
-    pub row: Vec<(String, Value)>,
+    pub row: Row,
 }
 
 impl Cell {

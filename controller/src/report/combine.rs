@@ -77,7 +77,7 @@ fn prune(runs: &mut Vec<RunResult>) {
                 owns(Some(variant), case)
                     || (!variants.contains(variant)
                         && run.resumed_from.is_some_and(|_| {
-                            !owners.get(&(Some(variant.clone()), case.clone())).is_some_and(|owner| owner.1 > id)
+                            owners.get(&(Some(variant.clone()), case.clone())).is_none_or(|owner| owner.1 <= id)
                         }))
             }
             Subject { variant: Some(variant), .. } => variants.contains(variant),
