@@ -1,6 +1,7 @@
 //! Decodes outputs, looks at them, and scores one against another. `docs/metrics.md` defines each figure.
 
 pub mod difference;
+pub mod lpips;
 pub mod picture;
 pub mod ssim;
 

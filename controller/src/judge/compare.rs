@@ -313,7 +313,7 @@ fn why_not_measured(limit: &Limit, paired: &[&Comparison], lacking: usize) -> St
         _ if lacking < paired.len() => format!("not measured for {lacking} of {} pairs", paired.len()),
         "latency_ratio" => "not measured: one side has no `latency_s`; a script's comes from `extract`".into(),
         "lpips" | "lpips_256" if noted.is_none() => {
-            "not measured: LPIPS needs its weights (see docs/metrics.md) and pictures of 31 pixels a side".into()
+            "not measured: LPIPS is for pictures, and needs its weights (see docs/metrics.md)".into()
         }
         _ => noted.cloned().unwrap_or_else(|| "not measured".into()),
     }

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rayon::prelude::*;
+use valctl_media::lpips::{self, Weights};
 use valctl_media::picture::{Picture, Traits};
 use valctl_media::{Channels, Error, difference, psnr_db, ssim};
 use valctl_proto::event::{Medium, Output};
@@ -65,6 +66,15 @@ pub struct Lab {
     looks: Memo<(PathBuf, Medium), Result<Look, Error>>,
     scores: Memo<(PathBuf, PathBuf, Channels), Result<Score, Error>>,
     scorings: Memo<Vec<String>, Result<serde_json::Value, String>>,
+    lpips_weights: OnceLock<Option<Result<Weights, String>>>,
+}
+
+/// `None` if they were never set up.
+fn lpips_weights() -> Option<Result<Weights, String>> {
+    let named = std::env::var_os("VALCTL_LPIPS_WEIGHTS").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let path =
+        named.or_else(|| Some(crate::home::data().join("lpips-alex.safetensors")).filter(|path| path.exists()))?;
+    Some(Weights::open(&path).map_err(|why| format!("LPIPS cannot use the weights in {}: {why}", path.display())))
 }
 
 impl Look {
@@ -101,6 +111,7 @@ impl Lab {
             looks: Memo::new(),
             scores: Memo::new(),
             scorings: Memo::new(),
+            lpips_weights: OnceLock::new(),
         })
     }
 
@@ -169,7 +180,23 @@ impl Lab {
         score.metrics.set("max_abs_diff", Some(difference.max_abs_diff.into()));
         score.metrics.set("alpha_mae", Some(difference.alpha_mae));
         score.metrics.set("ssim", Some(if difference.mse == 0.0 { 1.0 } else { ssim::ssim(&a, &b, channels) }));
+        self.add_lpips(&a, &b, &mut score);
         Ok(score)
+    }
+
+    fn add_lpips(&self, a: &Picture, b: &Picture, score: &mut Score) {
+        let weights = match self.lpips_weights.get_or_init(lpips_weights) {
+            Some(Ok(weights)) => weights,
+            Some(Err(why)) => return score.notes.push(format!("not measured: {why}")),
+            None => return,
+        };
+        let native = lpips::lpips(weights, a, b);
+        if native.is_none() {
+            let (least, most) = (lpips::MIN_SIDE, lpips::MAX_SIDE);
+            score.notes.push(format!("not measured: `lpips` needs sides of {least} to {most} pixels"));
+        }
+        score.metrics.set("lpips", native);
+        score.metrics.set("lpips_256", lpips::lpips(weights, &lpips::resized(a), &lpips::resized(b)));
     }
 
     /// What a scorer prints: all of its output if that is JSON, or else its last line, as libraries chatter.

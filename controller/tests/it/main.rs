@@ -13,6 +13,7 @@ mod launch;
 mod live_runs;
 mod local;
 mod logs;
+mod lpips;
 mod pictures;
 mod plans;
 mod servers;

@@ -12,7 +12,7 @@ mod workstation;
 pub use host::{TestHost, free_port, keygen, on_each_supervisor};
 pub use outcome::{Exit, Json, Outcome};
 pub use plan::{SERVER, TEAPOT, plan, shipped_plan};
-pub use prerequisite::{has_programs, vectors};
+pub use prerequisite::{has_programs, lpips_weights, vectors};
 pub use relay::Relay;
 pub use wait::{wait_for, wait_until};
 pub use workstation::{Running, Workstation};

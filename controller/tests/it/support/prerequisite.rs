@@ -41,3 +41,12 @@ pub fn vectors() -> Option<PathBuf> {
     }
     found
 }
+
+/// What `scripts/lpips_test_weights.py` wrote.
+pub fn lpips_weights() -> Option<PathBuf> {
+    let found = std::env::var_os("VALCTL_TEST_LPIPS_WEIGHTS").map(|path| repository().join(path));
+    if found.is_none() {
+        lacking("VALCTL_TEST_LPIPS_WEIGHTS to name a file written by scripts/lpips_test_weights.py");
+    }
+    found
+}
