@@ -1,9 +1,16 @@
 //! Decodes outputs, looks at them, and scores one against another. `docs/metrics.md` defines each figure.
 
+pub mod audio;
 pub mod difference;
+mod ffmpeg;
 pub mod lpips;
 pub mod picture;
 pub mod ssim;
+pub mod video;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +40,22 @@ pub enum Error {
     /// The file could not be looked at here, which says nothing about it.
     #[error("{0}")]
     NotMeasured(String),
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error + Copy {
+    move |error| Error::NotMeasured(format!("cannot read {}: {error}", path.display()))
+}
+
+/// The name of a file's format, where its first bytes give that away.
+fn file_format(path: &Path) -> Result<Option<&'static str>, Error> {
+    let mut head = Vec::new();
+    File::open(path).and_then(|file| file.take(HEAD as u64).read_to_end(&mut head)).map_err(unreadable(path))?;
+    match extension(&head) {
+        _ if head.is_empty() => Err(Error::Undecodable("the file is empty".into())),
+        "txt" | "bin" => Ok(None),
+        "webm" => Ok(Some("matroska")),
+        known => Ok(Some(known)),
+    }
 }
 
 /// `None` for equal samples.

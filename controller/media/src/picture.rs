@@ -45,7 +45,7 @@ impl From<RgbaImage> for Picture {
 
 impl Picture {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let unreadable = |error| Error::NotMeasured(format!("cannot read {}: {error}", path.display()));
+        let unreadable = crate::unreadable(path);
         let file = BufReader::with_capacity(256 << 10, File::open(path).map_err(unreadable)?);
         let reader = ImageReader::new(file).with_guessed_format().map_err(unreadable)?;
         let format = match reader.format() {

@@ -7,8 +7,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rayon::prelude::*;
+use valctl_media::audio::Sound;
 use valctl_media::lpips::{self, Weights};
 use valctl_media::picture::{Picture, Traits};
+use valctl_media::video::{self, Pair, Video};
 use valctl_media::{Channels, Error, difference, psnr_db, ssim};
 use valctl_proto::event::{Medium, Output};
 
@@ -95,10 +97,50 @@ impl Look {
         }
     }
 
+    fn of_video(video: Video) -> Self {
+        let mut metrics = Figures::default();
+        metrics.set("frames", Some(video.frames as f64));
+        let (size, emptiness) = (Some(video.layout.size), video.emptiness());
+        Look { content: video.digest, format: video.format, size, emptiness, metrics, ..Look::default() }
+    }
+
+    fn of_sound(sound: Sound) -> Self {
+        let mut metrics = Figures::default();
+        metrics.set("audio_s", Some(sound.seconds()));
+        Look { emptiness: sound.emptiness(), content: sound.digest, format: sound.format, metrics, ..Look::default() }
+    }
+
     fn of_text(path: &Path) -> Result<Self, Error> {
         let bytes = std::fs::read(path).map_err(|error| Error::NotMeasured(error.to_string()))?;
         let emptiness = String::from_utf8_lossy(&bytes).trim().is_empty().then(|| "it has no text".to_owned());
         Ok(Look { content: hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes)), emptiness, ..Look::default() })
+    }
+}
+
+impl Score {
+    fn set_error(&mut self, mse: f64) {
+        self.metrics.set_null("psnr_db");
+        self.metrics.set("psnr_db", psnr_db(mse));
+        self.metrics.set("mse", Some(mse));
+    }
+
+    fn of_videos(baseline: &Path, candidate: &Path) -> Result<Self, Error> {
+        let scores = match video::compare(baseline, candidate)? {
+            Pair::Scored(scores) => scores,
+            Pair::Mismatched(how) => return Ok(Score { mismatch: Some(how), ..Score::default() }),
+        };
+        let mut score = Score { identical: scores.mse == 0.0 && !scores.ranges_differ, ..Score::default() };
+        score.set_error(scores.mse);
+        score.metrics.set("ssim", scores.ssim);
+        if let Some(db) = psnr_db(scores.worst_mse) {
+            score.metrics.set("worst_frame", Some(scores.worst_frame as f64));
+            score.metrics.set("worst_frame_psnr_db", Some(db));
+            score.notes.push(format!("the worst frame is {}, counting from 0, at {db:.2} dB", scores.worst_frame));
+        }
+        if scores.ranges_differ {
+            score.notes.push("one is in full range and the other in limited range; neither was converted".into());
+        }
+        Ok(score)
     }
 }
 
@@ -131,7 +173,8 @@ impl Lab {
         self.looks.get((path.to_owned(), medium), || match medium {
             Medium::Image => Picture::open(path).map(|picture| Look::of_picture(&picture)),
             Medium::Text => Look::of_text(path),
-            Medium::Video | Medium::Audio => Err(Error::NotMeasured("only pictures and text can be inspected".into())),
+            Medium::Video => Video::open(path).map(Look::of_video),
+            Medium::Audio => Sound::open(path).map(Look::of_sound),
         })
     }
 
@@ -144,7 +187,8 @@ impl Lab {
     ) -> Arc<Result<Score, Error>> {
         self.scores.get((baseline.to_owned(), candidate.to_owned(), channels), || match medium {
             Medium::Image => self.score_pictures(baseline, candidate, channels),
-            _ => match (&*self.look(baseline, medium), &*self.look(candidate, medium)) {
+            Medium::Video => Score::of_videos(baseline, candidate),
+            Medium::Audio | Medium::Text => match (&*self.look(baseline, medium), &*self.look(candidate, medium)) {
                 (Ok(a), Ok(b)) => Ok(Score { identical: a.content == b.content, ..Score::default() }),
                 (Err(error), _) | (_, Err(error)) => Err(error.clone()),
             },
@@ -174,9 +218,7 @@ impl Lab {
         if difference.mse == 0.0 && !score.identical {
             score.notes.push("the colours are equal, but alpha differs".into());
         }
-        score.metrics.set_null("psnr_db");
-        score.metrics.set("psnr_db", psnr_db(difference.mse));
-        score.metrics.set("mse", Some(difference.mse));
+        score.set_error(difference.mse);
         score.metrics.set("max_abs_diff", Some(difference.max_abs_diff.into()));
         score.metrics.set("alpha_mae", Some(difference.alpha_mae));
         score.metrics.set("ssim", Some(if difference.mse == 0.0 { 1.0 } else { ssim::ssim(&a, &b, channels) }));

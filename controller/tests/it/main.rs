@@ -18,4 +18,5 @@ mod pictures;
 mod plans;
 mod servers;
 mod ssh;
+mod video_and_audio;
 mod vram;
