@@ -192,6 +192,13 @@ pub struct StepResult {
     pub failed_tests: Vec<String>,
 }
 
+impl StepResult {
+    /// pytest exits with 0 then, as when its tests find no GPU.
+    pub fn skipped_every_test(&self) -> bool {
+        self.metrics.get("passed") == Some(0.0) && self.metrics.get("skipped").is_some_and(|count| count > 0.0)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VariantResult {

@@ -10,7 +10,7 @@ use super::evidence::{Evidence, ProcessFacts};
 use crate::plan::{Extract, Plan};
 use crate::results::{Error, Figures};
 use crate::store::Store;
-use crate::text::{Lines, brief};
+use crate::text::{Lines, brief, count};
 
 const TAIL_LINES: usize = 20;
 const SEARCHED_BYTES: usize = 256 << 10;
@@ -44,6 +44,13 @@ impl Diagnosis {
         };
         diagnosis.look_for_oom(&failure.message);
         diagnosis
+    }
+
+    /// For a step that exited with 0, as `pytest | tee log` does whatever the tests did.
+    pub fn of_tests(counts: &Figures) -> Option<Self> {
+        let bad = counts.get("passed").and(counts.get("failed"))? + counts.get("errors")?;
+        let message = format!("exited with 0, but {} did not pass", count(bad as usize, "test"));
+        (bad > 0.0).then(|| Diagnosis::of(Failure::new(FailureKind::Exit, message)))
     }
 
     pub fn error(&self, allowed: &[&[FailureKind]]) -> Error {

@@ -199,13 +199,18 @@ impl Judge {
             ..StepResult::default()
         };
         if let Some(facts) = facts.filter(|facts| facts.ended) {
-            result.error = facts.failure.as_ref().map(|failure| failure.error(&[allow]));
             result.completed =
                 process.is_some_and(|process| process.exit.as_ref().is_some_and(|exit| exit.code.is_some()));
-            result.verdict = if result.error.is_some() { Verdict::Fail } else { Verdict::Pass };
             result.metrics = facts.metrics.clone();
             process.inspect(|process| result.metrics.merge(&process.extracted));
             result.failed_tests = process.map(|process| process.failed_tests.clone()).unwrap_or_default();
+            let failure = facts.failure.clone().or_else(|| logs::Diagnosis::of_tests(&result.metrics));
+            result.error = failure.map(|failure| failure.error(&[allow]));
+            result.verdict = match result.error {
+                Some(_) => Verdict::Fail,
+                None if result.skipped_every_test() => Verdict::Inconclusive,
+                None => Verdict::Pass,
+            };
         }
         result
     }

@@ -98,6 +98,7 @@ fn clauses(group: &Group) -> Vec<String> {
             if error.kind == FailureKind::Exit { "failed".into() } else { mishap(error) },
             if error.allowed { ", which the plan allows" } else { "" }
         ),
+        None if step.skipped_every_test() => format!("step `{}` skipped every test", step.name),
         None => format!("step `{}` {}", step.name, if step.completed { "passed" } else { "did not run" }),
     });
     let whole = group
