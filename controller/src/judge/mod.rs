@@ -142,7 +142,7 @@ impl Judge {
         self.lab.look_at_all(evidence.samples().flat_map(|listed| &listed.sample.outputs));
         let variants: Vec<_> = plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
         let comparisons = self.comparisons(&variants, &mut remarks);
-        verdict::waive(&mut remarks.findings, &plan.rules);
+        verdict::waive(&mut remarks.findings, &variants, &plan.rules);
         self.patterns(&variants, &comparisons, &mut remarks);
         remarks.findings.extend(evidence.software.iter().flat_map(|software| pins::drift(&plan.rules.pins, software)));
         self.host_findings(&mut remarks);

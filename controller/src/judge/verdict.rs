@@ -7,13 +7,20 @@ use std::collections::HashMap;
 
 use super::evidence::Evidence;
 use crate::plan::Rules;
-use crate::results::{Error, Finding, FindingKind, RunResult, State, Subject, Verdict};
+use crate::results::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
 
-/// Gives each finding the reason that its case waives it for. One about a whole variant or run takes any case's.
-pub fn waive(findings: &mut [Finding], rules: &Rules) {
+/// Gives each finding the reason that its case waives it for. One about a whole variant takes that of any case
+/// which the variant runs, and one about the run takes any case's.
+pub fn waive(findings: &mut [Finding], variants: &[VariantResult], rules: &Rules) {
     for finding in findings {
-        let mut cases =
-            rules.cases.iter().filter(|(name, _)| finding.subject.case.as_ref().is_none_or(|case| case == *name));
+        let concerns = |name: &str| match &finding.subject {
+            Subject { case: Some(case), .. } => case == name,
+            Subject { variant: Some(own), .. } => {
+                variants.iter().any(|variant| variant.name == *own && variant.case(name).is_some())
+            }
+            _ => true,
+        };
+        let mut cases = rules.cases.iter().filter(|(name, _)| concerns(name));
         finding.waived = cases.find_map(|(_, rules)| rules.waive.get(&finding.kind.name())).cloned();
     }
 }
@@ -45,7 +52,7 @@ fn unless(condition: bool, verdict: Verdict) -> Verdict {
 }
 
 pub fn decide(result: &mut RunResult, rules: &Rules, evidence: &Evidence) {
-    waive(&mut result.findings, rules);
+    waive(&mut result.findings, &result.variants, rules);
     let findings = result.findings.iter().map(|finding| (&finding.subject, weight_of_finding(finding, result, rules)));
     let mut against: HashMap<Subject, Verdict> = HashMap::new();
     for (subject, weight) in findings.chain(result.checks.iter().map(|check| (&check.subject, check.outcome))) {
