@@ -68,7 +68,10 @@ pub fn drift(pins: &Pins, software: &Software) -> Vec<Finding> {
             Some(commit) if !is_commit(commit, pinned) => {
                 Some(format!("{name} is at commit {}, and the plan pins {pinned}", short(commit)))
             }
-            Some(_) => repo.filter(|repo| repo.dirty == Some(true)).map(|_| format!("{name} has uncommitted changes")),
+            Some(_) => match repo.and_then(|repo| repo.dirty) {
+                Some(dirty) => dirty.then(|| format!("{name} has uncommitted changes")),
+                None => Some(format!("git could not say whether {name} has uncommitted changes")),
+            },
         });
     }
     for (path, snapshot) in &software.snapshots {
