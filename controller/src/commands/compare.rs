@@ -16,7 +16,7 @@ use crate::exit::{Exit, usage};
 use crate::judge::lab::Lab;
 use crate::judge::outputs::{self, Asked};
 use crate::judge::{compare_variants, score_pair};
-use crate::results::{Comparison, Finding, FindingKind, Pairing, RunResult, Subject};
+use crate::results::{CaseResult, Comparison, Finding, FindingKind, Pairing, RunResult, Subject, Verdict};
 use crate::show::run::{comparison_table, finding_lines};
 use crate::text::Table;
 
@@ -187,6 +187,12 @@ fn compare_runs(
         };
         for case in &variant.cases {
             let paired = compare_variants(lab, &template, other, case, channels);
+            let sound = |case: &CaseResult| case.verdict != Verdict::Fail;
+            let unexplained = sound(case) && other.and_then(|other| other.case(&case.name)).is_some_and(sound);
+            findings.extend(paired.rows.iter().filter(|_| unexplained).filter_map(|row| {
+                let subject = Subject::case(&variant.name, &case.name).sample(row.sample);
+                Some(Finding::new(subject, FindingKind::Diverged, outputs::diverged(row)?))
+            }));
             rows.extend(paired.rows);
             findings.extend(paired.findings);
         }
