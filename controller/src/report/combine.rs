@@ -15,6 +15,8 @@ pub struct Group {
     /// Of the newest run.
     pub rules: Rules,
     pub runs: Vec<RunResult>,
+    /// Failures that a later pass replaces. They may have been luck, so a reader is told.
+    pub replaced: Vec<String>,
 }
 
 fn was_tried(variant: &VariantResult, case: &CaseResult) -> bool {
@@ -39,12 +41,32 @@ pub fn groups(sources: Vec<Source>) -> Vec<Group> {
             gpu,
             rules: Rules::default(),
             runs: Vec::new(),
+            replaced: Vec::new(),
         });
         group.rules = rules;
         group.runs.push(run);
     }
-    groups.values_mut().for_each(|group| prune(&mut group.runs));
+    for group in groups.values_mut() {
+        let failed = cases_that(Verdict::Fail, &group.runs);
+        prune(&mut group.runs);
+        let passed = cases_that(Verdict::Pass, &group.runs);
+        let replaced = failed.iter().filter_map(|(what, earlier)| {
+            let later = passed.get(what).filter(|later| *later > earlier)?;
+            Some(format!("{what} did not pass in run {earlier}, which run {later} replaces."))
+        });
+        group.replaced = replaced.collect();
+    }
     groups.into_values().collect()
+}
+
+/// Each variant's cases with this verdict, and the newest run in which they had it.
+fn cases_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
+    let mut found = IndexMap::new();
+    for (run, variant) in runs.iter().flat_map(|run| run.variants.iter().map(move |variant| (run, variant))) {
+        let cases = variant.cases.iter().filter(|case| case.verdict == verdict);
+        found.extend(cases.map(|case| (format!("`{}`, {}", variant.name, case.name), run.id)));
+    }
+    found
 }
 
 fn prune(runs: &mut Vec<RunResult>) {

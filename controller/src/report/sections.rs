@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::shell_line;
 
 use super::combine::Group;
-use super::standing::standing;
+use super::standing::standings;
 use super::{Block, Source};
 use crate::judge::pins::{NOTABLE, short};
 use crate::plan::{is_named, metric};
@@ -172,8 +172,9 @@ fn results(group: &Group) -> Vec<Block> {
         .filter(|name| !["latency_s", "vram_own_peak_mib"].contains(name))
         .collect();
     let mut variants = Table::new(["Variant", "Run", "Outcome"].into_iter().chain(names.iter().copied()));
+    let standings = standings(group);
     for (run, variant) in group.variants() {
-        let head = [variant.name.clone(), group.run_cell(run), standing(run, variant).text().to_owned()];
+        let head = [variant.name.clone(), group.run_cell(run), standings[variant.name.as_str()].text().to_owned()];
         variants.row(head.into_iter().chain(names.iter().map(|name| shown::variant_cell(variant, name))));
     }
     let cases = shown::case_table(group.variants().map(|(_, variant)| variant));
@@ -382,7 +383,7 @@ fn caveats(group: &Group) -> Block {
             run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
         ));
     }
-    Block::Bullets(lines.into_iter().chain(group.rules.report.caveats.iter().cloned()).collect())
+    Block::Bullets(lines.into_iter().chain(group.replaced.iter().chain(&group.rules.report.caveats).cloned()).collect())
 }
 
 fn commands(group: &Group) -> Vec<Block> {

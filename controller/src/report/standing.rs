@@ -5,7 +5,7 @@ use valctl_proto::event::FailureKind;
 
 use super::Block;
 use super::combine::Group;
-use crate::results::{Error, FindingKind, RunResult, VariantResult, Verdict, name_of};
+use crate::results::{Error, FindingKind, RunResult, Severity, VariantResult, Verdict, name_of};
 use crate::text::{count, listing};
 
 /// From best to worst. Each holds what is said of the variant, as it follows the variant's name.
@@ -36,12 +36,13 @@ fn mishap(error: &Error) -> String {
     }
 }
 
-pub fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
+fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
     let about = |subject: &crate::results::Subject| subject.variant.as_ref() == Some(&variant.name);
     let findings = || run.findings.iter().filter(|finding| about(&finding.subject));
     let checks = |outcome| run.checks.iter().find(|check| about(&check.subject) && check.outcome == outcome);
     let errors = || variant.cases.iter().flat_map(|case| &case.samples).filter_map(|sample| sample.error.as_ref());
     let failed = |error: &Error, text| if error.allowed { Standing::Cannot(text) } else { Standing::Fails(text) };
+    let warned = |kind| findings().any(|finding| finding.kind == kind && finding.waived.is_none());
     let (ran, succeeded) = (
         variant.cases.len(),
         variant.cases.iter().filter(|case| case.verdict == Verdict::Pass && case.failed == 0).count(),
@@ -63,30 +64,44 @@ pub fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
     } else if variant.cases.iter().any(|case| case.verdict == Verdict::Inconclusive)
         || checks(Verdict::Inconclusive).is_some()
     {
-        Standing::Unproven(
-            match findings().any(|finding| finding.kind == FindingKind::Diverged && finding.waived.is_none()) {
-                true => "diverged from the baseline, so quality is not established".into(),
-                false if !variant.started => "did not run".into(),
-                false => "gave no clear result".into(),
-            },
-        )
-    } else if let Some(error) = errors().next() {
-        Standing::Partly(format!("passed {succeeded} of {} and {} beyond that", count(ran, "case"), mishap(error)))
-    } else if variant.cases.iter().any(|case| case.verdict == Verdict::Fail) {
+        Standing::Unproven(match warned(FindingKind::Diverged) {
+            true => "diverged from the baseline, so quality is not established".into(),
+            false if !variant.started => "did not run".into(),
+            false => "gave no clear result".into(),
+        })
+    } else if variant.cases.iter().any(|case| case.verdict == Verdict::Fail && case.first_error().is_none()) {
         Standing::Fails("failed".into())
+    } else if warned(FindingKind::InertVariant) {
+        Standing::Partly("changed no output".into())
+    } else if let Some(error) = errors().next() {
+        Standing::Partly(match &variant.ceilings[..] {
+            [ceiling] => format!("reached a ceiling ({})", ceiling.statement),
+            _ => format!("passed {succeeded} of {} and {} beyond that", count(ran, "case"), mishap(error)),
+        })
+    } else if warned(FindingKind::Diverged) {
+        Standing::Partly("passed by a scorer, with a picture unlike the baseline's".into())
+    } else if let Some(finding) = findings().find(|finding| finding.severity == Severity::Fail) {
+        Standing::Partly(format!("passed with a waiver ({})", finding.kind.name().replace('_', " ")))
     } else {
         Standing::Works
     }
 }
 
-fn clauses(group: &Group) -> Vec<String> {
+/// Of each variant, the worst over the runs that hold its cases.
+pub fn standings(group: &Group) -> IndexMap<&str, Standing> {
     let mut worst: IndexMap<&str, Standing> = IndexMap::new();
     for (run, variant) in group.variants() {
         let standing = standing(run, variant);
         worst.entry(&variant.name).and_modify(|known| *known = standing.clone().max(known.clone())).or_insert(standing);
     }
+    worst
+}
+
+fn clauses(group: &Group) -> Vec<String> {
     let mut alike: IndexMap<Standing, Vec<String>> = IndexMap::new();
-    worst.into_iter().for_each(|(name, standing)| alike.entry(standing).or_default().push(format!("`{name}`")));
+    standings(group)
+        .into_iter()
+        .for_each(|(name, standing)| alike.entry(standing).or_default().push(format!("`{name}`")));
     alike.sort_by(|a, _, b, _| b.cmp(a));
     let named = |names: &[String]| if names.len() > 6 { count(names.len(), "variant") } else { listing(names) };
     let steps =
