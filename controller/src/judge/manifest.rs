@@ -1,5 +1,6 @@
 //! Reads a `samples.json` that another tool wrote, in whichever of the usual shapes.
 
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::plan::Fields;
@@ -131,8 +132,12 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
 
 /// Takes one JSON value, or one a line.
 pub fn parse(text: &str, fields: &Fields) -> Result<Vec<Entry>, String> {
+    // Python writes these for a figure that it does not have. Strings are matched so as to be skipped.
+    let no_number = Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("valid");
+    let text =
+        no_number.replace_all(text, |found: &Captures| found.get(1).map_or("null", |text| text.as_str()).to_owned());
     let mut found = Vec::new();
-    for value in serde_json::Deserializer::from_str(text).into_iter::<Value>() {
+    for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
         walk(
             &value.map_err(|error| format!("it is not valid JSON: {error}"))?,
             fields,
@@ -170,6 +175,12 @@ mod tests {
                 "{shape}"
             );
         }
+    }
+
+    #[test]
+    fn pythons_nan_is_a_figure_that_was_not_measured() {
+        let entries = parse(r#"[{"file": "a \"NaN.png", "time_s": NaN, "psnr": Infinity}]"#, &Fields::default());
+        assert_eq!(entries.unwrap(), [Entry { file: "a \"NaN.png".into(), ..Entry::default() }]);
     }
 
     #[test]
