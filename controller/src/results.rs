@@ -257,8 +257,9 @@ impl CaseResult {
         self.samples.iter().filter(|sample| !sample.warmup)
     }
 
+    /// One that the plan does not allow comes before any that it does.
     pub fn first_error(&self) -> Option<&Error> {
-        self.samples.iter().find_map(|sample| sample.error.as_ref())
+        self.samples.iter().filter_map(|sample| sample.error.as_ref()).min_by_key(|error| error.allowed)
     }
 }
 
