@@ -185,6 +185,8 @@ pub struct Error {
 pub struct StepResult {
     pub name: String,
     pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub workdir: Option<String>,
     pub completed: bool,
     pub verdict: Verdict,
     pub error: Option<Error>,

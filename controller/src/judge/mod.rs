@@ -196,6 +196,8 @@ impl Judge {
         let mut result = StepResult {
             name: step.name.clone(),
             argv: process.map_or_else(|| variant::shown(&step.launch), |p| p.started.argv.clone()),
+            env: process.map(|process| process.started.env.clone()).unwrap_or_default(),
+            workdir: process.map(|process| process.started.workdir.clone()),
             ..StepResult::default()
         };
         if let Some(facts) = facts.filter(|facts| facts.ended) {

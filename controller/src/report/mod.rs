@@ -1,6 +1,7 @@
 //! The draft comment: what the evidence of some runs supports, in words that are safe to post.
 
 mod combine;
+mod environment;
 mod markdown;
 mod mask;
 mod renders;
@@ -107,7 +108,7 @@ impl Draft {
                 renders.iter().map(|render| format!("`{}`: {}", render.name, render.caption)).collect(),
             )],
         );
-        blocks.push(Block::Paragraph(sections::METHOD.into()));
+        blocks.push(sections::method(&groups));
         blocks.iter_mut().flat_map(Block::texts_mut).for_each(|text| *text = mask.apply(text));
         Draft { verdict, blocks, renders }
     }

@@ -1,19 +1,33 @@
 //! The parts of a report below its verdict.
 
+use std::collections::BTreeMap;
+
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::shell_line;
 
 use super::combine::Group;
+use super::environment::environment;
 use super::standing::standings;
 use super::{Block, Source};
-use crate::judge::pins::{NOTABLE, short};
 use crate::plan::{is_named, metric};
 use crate::results::{Comparison, FindingKind, Pairing, RunResult, State, Verdict, name_of};
 use crate::show::run as shown;
-use crate::text::{Table, brief, count, figure};
+use crate::text::{Table, brief, figure, listing};
 
-pub const METHOD: &str = "Measured with valctl. Latency is timed on the host, over loopback, without warm-ups. `vram_peak_mib` is the whole \
-                          card's highest at 100 Hz; `server_` figures are the server's own. A script's `wall` time includes loading.";
+/// How the figures were taken, for those that the report has.
+pub fn method(groups: &[Group]) -> Block {
+    let cases = || groups.iter().flat_map(Group::variants).flat_map(|(_, variant)| &variant.cases);
+    let has = |name: &str| cases().any(|case| case.metrics.get(name).is_some());
+    let served = cases().flat_map(|case| &case.samples).any(|sample| sample.argv.is_empty());
+    let sentences = [
+        (served, " A request's latency is timed on the host, over loopback, without warm-ups."),
+        (has("wall_p50_s"), " A script's latency is the one it prints; its `wall` time includes loading."),
+        (has("server_gen_p50_s") || has("server_peak_mib"), " `server_` figures are the server's own."),
+        (has("vram_peak_mib"), " `vram_peak_mib` is the whole card's highest, sampled at 100 Hz."),
+    ];
+    let said: String = sentences.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
+    Block::Paragraph(format!("Measured with valctl {}.{said}", env!("CARGO_PKG_VERSION")))
+}
 
 pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
     vec![
@@ -30,117 +44,7 @@ pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
     ]
 }
 
-fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
-    let environment = &run.environment;
-    let card = |gpu: &valctl_proto::host::Gpu| {
-        let details = [
-            gpu.total_mib.map(|mib| format!("{mib} MiB")),
-            gpu.compute_capability.as_ref().map(|level| format!("compute capability {level}")),
-        ];
-        [Some(gpu.name.clone())].into_iter().chain(details).flatten().collect::<Vec<_>>().join(", ")
-    };
-    let mut cards: IndexMap<String, usize> = IndexMap::new();
-    environment.gpus.iter().for_each(|gpu| *cards.entry(card(gpu)).or_default() += 1);
-    let cards: Vec<String> =
-        cards.into_iter().map(|(card, times)| if times > 1 { format!("{times} x {card}") } else { card }).collect();
-    let mut facts = vec![("GPU".to_owned(), if cards.is_empty() { "none used".into() } else { cards.join("; ") })];
-    let driver = environment.driver.as_ref().filter(|_| !cards.is_empty());
-    facts.extend(driver.map(|driver| {
-        ("Driver".into(), format!("{driver}, CUDA {}", environment.cuda.as_deref().unwrap_or("unknown")))
-    }));
-    facts.extend(
-        environment.machine.as_ref().map(|machine| {
-            ("System".into(), format!("{}, {}", machine.os.as_deref().unwrap_or("Linux"), machine.arch))
-        }),
-    );
-    let Some(software) = &environment.software else { return facts };
-    let changed = |dirty: bool| if dirty { ", with uncommitted changes" } else { "" };
-    for python in &software.pythons {
-        let place = python
-            .venv
-            .as_ref()
-            .filter(|_| software.pythons.len() > 1)
-            .map(|venv| format!(" ({venv})"))
-            .unwrap_or_default();
-        let names: IndexSet<&str> =
-            NOTABLE.into_iter().chain(group.rules.pins.packages.keys().map(String::as_str)).collect();
-        facts.extend(python.version.clone().map(|version| (format!("Python{place}"), version)));
-        for (name, package) in names.into_iter().filter_map(|name| python.packages.get_key_value(name)) {
-            let commit =
-                package.commit.as_ref().map(|commit| format!(", commit {}", short(commit))).unwrap_or_default();
-            facts.push((
-                format!("{name}{place}"),
-                format!(
-                    "{}{commit}{}{}",
-                    package.version,
-                    if package.editable { ", editable" } else { "" },
-                    changed(package.dirty)
-                ),
-            ));
-        }
-    }
-    for (path, repo) in &software.repos {
-        let name = repo
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.trim_end_matches(".git").rsplit(['/', ':']).next())
-            .unwrap_or(if path == "." { "Working folder" } else { path });
-        facts.extend(repo.commit.as_ref().map(|commit| {
-            (format!("{name} (checkout)"), format!("commit {}{}", short(commit), changed(repo.dirty == Some(true))))
-        }));
-    }
-    for (path, snapshot) in &software.snapshots {
-        let name = path.split_once("models--").and_then(|(_, rest)| rest.split_once("/snapshots/"));
-        let name = name.map_or_else(
-            || path.clone(),
-            |(model, commit)| format!("{} at {}", model.replace("--", "/"), short(commit)),
-        );
-        let doubts = snapshot.mismatched.len() + snapshot.unverifiable.len();
-        let doubts = if doubts > 0 { format!(", {doubts} not") } else { String::new() };
-        facts.push((
-            format!("Weights {name}"),
-            format!("{} verified against their digests{doubts}", count(snapshot.verified as usize, "file")),
-        ));
-    }
-    facts
-}
-
-fn environment(group: &Group) -> Vec<Block> {
-    let mut values: IndexMap<String, IndexMap<String, Vec<String>>> = IndexMap::new();
-    for run in &group.runs {
-        facts(run, group).into_iter().for_each(|(name, value)| {
-            values.entry(name).or_default().entry(value).or_default().push(run.id.to_string())
-        });
-    }
-    let mut table = Table::new(["Component", "Found"]);
-    for (name, found) in values {
-        let said = |(value, runs): (&String, &Vec<String>)| {
-            if found.len() > 1 { format!("{value} (run {})", runs.join(", ")) } else { value.clone() }
-        };
-        table.row([name, found.iter().map(said).collect::<Vec<_>>().join("; ")]);
-    }
-    let drift: IndexSet<String> = group
-        .runs
-        .iter()
-        .flat_map(|run| &run.findings)
-        .filter(|found| found.kind == FindingKind::PinDrift)
-        .map(|found| format!("Drift: {}{}", found.message, waiver(&found.waived)))
-        .collect();
-    // A pin's reason explains a difference from upstream even when the host matches the pin.
-    let explained = group.rules.pins.packages.iter().filter_map(|(name, pin)| Some((name, pin, pin.reason.as_ref()?)));
-    let reasons = explained.filter(|(_, _, reason)| !drift.iter().any(|line| line.contains(*reason)));
-    let reasons: Vec<String> = reasons
-        .map(|(name, pin, reason)| {
-            format!(
-                "{name} is pinned to {}: {reason}",
-                pin.version.as_ref().or(pin.commit.as_ref()).map_or("any version", String::as_str)
-            )
-        })
-        .collect();
-    vec![Block::Table(table), Block::Bullets(drift.into_iter().chain(reasons).collect())]
-}
-
-fn waiver(reason: &Option<String>) -> String {
+pub fn waiver(reason: &Option<String>) -> String {
     reason.as_ref().map(|reason| format!(" (waived: {reason})")).unwrap_or_default()
 }
 
@@ -148,7 +52,7 @@ fn steps(group: &Group) -> Vec<Block> {
     let steps = || group.runs.iter().flat_map(|run| &run.steps);
     let found = steps().flat_map(|step| step.metrics.iter().map(|(name, _)| name));
     let names: IndexSet<&str> = ["passed", "failed", "errors", "skipped"].into_iter().chain(found).collect();
-    let mut table = Table::new(["Step", "Result"].into_iter().chain(names.iter().copied()));
+    let mut table = Table::new(["step", "result"].into_iter().chain(names.iter().copied()));
     for step in steps() {
         table.row(
             [step.name.clone(), shown::verdict_word(step.verdict, step.error.as_ref())]
@@ -171,7 +75,7 @@ fn results(group: &Group) -> Vec<Block> {
         .chain(found)
         .filter(|name| !["latency_s", "vram_own_peak_mib"].contains(name))
         .collect();
-    let mut variants = Table::new(["Variant", "Run", "Outcome"].into_iter().chain(names.iter().copied()));
+    let mut variants = Table::new(["variant", "run", "outcome"].into_iter().chain(names.iter().copied()));
     let standings = standings(group);
     for (run, variant) in group.variants() {
         let head = [variant.name.clone(), group.run_cell(run), standings[variant.name.as_str()].text().to_owned()];
@@ -224,7 +128,7 @@ fn references(group: &Group) -> Vec<Block> {
         .flat_map(|r| r.metrics.keys().map(|name| (r.variant.as_deref(), r.case.as_deref(), name.as_str())))
         .collect();
     let mut table = Table::new(
-        ["Variant", "Case", "Metric", group.gpu.as_deref().unwrap_or("Here")].into_iter().chain(labels.iter().copied()),
+        ["variant", "case", "metric", group.gpu.as_deref().unwrap_or("Here")].into_iter().chain(labels.iter().copied()),
     );
     for (variant, case, name) in rows {
         let published = |label: &&str| {
@@ -250,7 +154,7 @@ fn spread(rows: &[Comparison], name: &str) -> Option<String> {
         (values().sum::<f64>() / distinct.len() as f64, values().reduce(f64::min)?, values().reduce(f64::max)?);
     let [mean, low, high] = [mean, low, high].map(|value| figure(name, value));
     let aside = if name == "psnr_db" && rows.iter().any(|row| row.identical) { " that differ" } else { "" };
-    (distinct.len() > 1)
+    (distinct.len() > 1 && !rows.iter().all(|row| row.identical || row.status != Pairing::Compared))
         .then(|| format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
 }
 
@@ -265,14 +169,11 @@ fn comparisons(group: &Group) -> Vec<Block> {
     for ((candidate, baseline), rows) in &pairs {
         let mut table = shown::pair_table(rows);
         table.rows.iter_mut().for_each(|row| row[..2].fill(String::new()));
-        let notes: IndexSet<String> = rows
-            .iter()
-            .flat_map(|row| {
-                row.notes
-                    .iter()
-                    .map(|note| format!("{}: {}", row.case.as_deref().unwrap_or_default(), brief(note, 300)))
-            })
-            .collect();
+        let mut noted: IndexMap<String, IndexSet<&str>> = IndexMap::new();
+        for (row, note) in rows.iter().flat_map(|row| row.notes.iter().map(move |note| (row, note))) {
+            noted.entry(brief(note, 300)).or_default().extend(row.case.as_deref());
+        }
+        let notes = noted.into_iter().map(|(note, cases)| format!("{}: {note}", listing(&Vec::from_iter(cases))));
         let spreads = ["psnr_db", "ssim", "lpips"].into_iter().filter_map(|name| spread(rows, name));
         blocks.extend([
             Block::Paragraph(format!("`{candidate}` against `{baseline}`:")),
@@ -301,7 +202,7 @@ fn comparisons(group: &Group) -> Vec<Block> {
 }
 
 fn limits(group: &Group) -> Block {
-    let mut table = Table::new(["Of", "Check", "Outcome", "Loosened"]);
+    let mut table = Table::new(["of", "check", "outcome", "loosened"]);
     for check in group.runs.iter().flat_map(|run| &run.checks) {
         table.row([
             check.subject.label(),
@@ -388,23 +289,29 @@ fn caveats(group: &Group) -> Block {
 
 fn commands(group: &Group) -> Vec<Block> {
     let mut lines: Vec<String> = Vec::new();
-    for step in group.runs.iter().flat_map(|run| &run.steps) {
-        lines.push(format!("# step {}\n{}", step.name, shell_line(&step.argv)));
+    let mut folder = group.runs.iter().find_map(|run| Some(run.environment.machine.as_ref()?.home.clone()));
+    let mut ran = |title: &str, workdir: &Option<String>, env: &BTreeMap<String, String>, argv: &[String]| {
+        if let Some(dir) = workdir.as_ref().filter(|_| *workdir != folder) {
+            lines.push(format!("cd {}", shell_line(&[dir])));
+            folder.clone_from(workdir);
+        }
+        // A GPU's UUID would identify the machine.
+        let env = env.iter().filter(|(name, _)| *name != "CUDA_VISIBLE_DEVICES");
+        let env: String = env.map(|(name, value)| format!("{name}={} ", shell_line(&[value]))).collect();
+        lines.push(format!("# {title}\n{env}{}", shell_line(argv)).trim_end().to_owned());
+    };
+    for step in group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.completed || step.error.is_some()) {
+        ran(&format!("step {}", step.name), &step.workdir, &step.env, &step.argv);
     }
     for (_, variant) in group.variants().filter(|(_, variant)| variant.started) {
-        // A GPU's UUID would identify the machine.
-        let env = variant
-            .env
-            .iter()
-            .filter(|(name, _)| *name != "CUDA_VISIBLE_DEVICES")
-            .map(|(name, value)| format!("{name}={} ", shell_line(&[value])));
-        let command = variant.url.as_ref().map_or_else(
-            || env.collect::<String>() + &shell_line(&variant.argv),
-            |url| format!("# already running at {url}"),
-        );
-        lines.push(format!("# {}\n{command}", variant.name));
+        let title = match (&variant.url, variant.cases.iter().flat_map(|case| &case.samples).nth(1)) {
+            (Some(url), _) => format!("{}: already running at {url}", variant.name),
+            (None, Some(second)) if !second.argv.is_empty() => format!("{}, for its first sample", variant.name),
+            _ => variant.name.clone(),
+        };
+        ran(&title, &variant.workdir, &variant.env, &variant.argv);
     }
-    let mut requests = Table::new(["Case", "Kind", "Request"]);
+    let mut requests = Table::new(["case", "kind", "request"]);
     let cases: IndexMap<&String, _> =
         group.variants().flat_map(|(_, variant)| &variant.cases).map(|case| (&case.name, case)).collect();
     for (name, case) in cases {

@@ -41,7 +41,9 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
     let findings = || run.findings.iter().filter(|finding| about(&finding.subject));
     let checks = |outcome| run.checks.iter().find(|check| about(&check.subject) && check.outcome == outcome);
     let errors = || variant.cases.iter().flat_map(|case| &case.samples).filter_map(|sample| sample.error.as_ref());
-    let failed = |error: &Error, text| if error.allowed { Standing::Cannot(text) } else { Standing::Fails(text) };
+    let failed = |error: &Error, text: String| {
+        if error.allowed { Standing::Cannot(text + ", which the plan allows") } else { Standing::Fails(text) }
+    };
     let warned = |kind| findings().any(|finding| finding.kind == kind && finding.waived.is_none());
     let (ran, succeeded) = (
         variant.cases.len(),

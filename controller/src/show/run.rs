@@ -1,6 +1,7 @@
 //! A run's results as text, in at most 100 columns where names allow.
 
 use indexmap::IndexMap;
+use valctl_proto::event::FailureKind;
 
 use super::host::debt_lines;
 use crate::results::{
@@ -29,7 +30,9 @@ fn line(text: &str) -> String {
 
 pub fn verdict_word(verdict: Verdict, error: Option<&Error>) -> String {
     match error {
-        Some(error) if error.allowed && verdict == Verdict::Fail => format!("{} (allowed)", name_of(error.kind)),
+        Some(error) if error.allowed && verdict == Verdict::Fail => {
+            format!("{} (allowed)", if error.kind == FailureKind::Oom { "oom" } else { "fail" })
+        }
         _ => name_of(verdict),
     }
 }
@@ -222,6 +225,13 @@ pub fn comparison_table(rows: &[Comparison]) -> String {
 
 /// "psnr_db 7.05 against bf16, limit >= 30".
 pub fn check_text(check: &Check) -> String {
+    if let Some((share, baseline)) = check.value.zip(check.baseline.as_ref()).filter(|_| check.metric == "identical") {
+        let expected = if check.min.is_some() { "all" } else { "none" };
+        return format!(
+            "{:.0}% of the outputs equal those of {baseline}, and {expected} should",
+            (100.0 * share).floor()
+        );
+    }
     let limit = check
         .min
         .map(|min| format!(", limit >= {min}"))
