@@ -18,5 +18,6 @@ mod pictures;
 mod plans;
 mod servers;
 mod ssh;
+mod validation;
 mod video_and_audio;
 mod vram;
