@@ -84,6 +84,13 @@ impl Tally {
         Some((id, value, spread.count))
     }
 
+    /// How many successful samples lack the figure behind a statistic such as `ttft_p95_s`, if others have it.
+    pub fn lacking(&self, statistic: &str) -> Option<u64> {
+        let (name, _) = statistic.strip_suffix("_s")?.rsplit_once('_')?;
+        let spread = self.spreads.get(&format!("{name}_s")).filter(|_| metric::DISTRIBUTIONS.contains(&name))?;
+        self.succeeded.checked_sub(spread.count).filter(|&lacking| lacking > 0)
+    }
+
     /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
     pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
         let mut figures = Figures::default();

@@ -183,7 +183,10 @@ impl Judge {
                     Some(format!("not measured for {} of {due} samples", due - count))
                 }
                 _ if result.succeeded == 0 => Some("no sample succeeded".to_owned()),
-                _ => None,
+                Some(_) => None,
+                None => tally
+                    .lacking(&limit.metric)
+                    .map(|lacking| format!("not measured for {lacking} of {} samples", tally.succeeded)),
             };
             let value = worst.map(|(_, value, _)| value).or(result.metrics.get(&limit.metric));
             let measured = Measured {
