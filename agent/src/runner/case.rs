@@ -57,8 +57,12 @@ pub async fn send(
     };
     let sender =
         Sender { run, serving, variant, case, repeat, workload, failed: Cell::new(false), span_us: Cell::new(None) };
+    let health = sender.one_by_one(case.warmup, true).await?;
+    if health.is_err() {
+        return Ok(health);
+    }
     tokio::select! {
-        sent = sender.all() => sent,
+        sent = sender.measure() => sent,
         never = gauges::watch(run, &serving.client, &variant.name, &case.name) => match never {},
     }
 }
@@ -73,22 +77,27 @@ impl Sender<'_> {
         self.case.amount == Amount::Grid && self.case.concurrency == 1 && self.case.rate.is_none()
     }
 
-    async fn all(&self) -> Result<Result<(), Failure>> {
-        let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
-        let one_by_one = (0..self.case.warmup).map(|index| (index, true)).chain((0..count).map(|index| (index, false)));
-        let (mut complete, mut health) = (true, Ok(()));
-        for (index, warmup) in one_by_one.take_while(|&(_, warmup)| warmup || self.is_serial()) {
-            if health.is_err() {
-                return Ok(health);
+    /// Stops at a server that is lost with requests still to send.
+    async fn one_by_one(&self, count: u32, warmup: bool) -> Result<Result<(), Failure>> {
+        for index in 0..count {
+            if let Err(failure) = self.check().await {
+                return Ok(Err(failure));
             }
             self.sample(index, warmup, None, None).await?;
-            health = self.check().await;
         }
+        Ok(Ok(()))
+    }
+
+    async fn measure(&self) -> Result<Result<(), Failure>> {
+        let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
         let cpu_before = thread_cpu_s();
-        if !self.is_serial() {
-            complete = health.is_ok() && self.load(count).await?;
-            health = if health.is_ok() { self.check().await } else { health };
-        }
+        let health = match self.check().await {
+            Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
+            Ok(()) => self.load(count).await?,
+            lost => lost,
+        };
+        let complete = health.is_ok();
+        let health = if complete { self.check().await } else { health };
         let health = if health.is_ok() { self.serving.prove_ours().await } else { health };
         if complete {
             let (first_us, last_us, busy_us) = self.span_us.get().unwrap_or_default();
@@ -109,8 +118,8 @@ impl Sender<'_> {
         if self.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
     }
 
-    /// Says whether the server lasted to the end.
-    async fn load(&self, count: u32) -> Result<bool> {
+    /// The inner error says that the server did not last to the end.
+    async fn load(&self, count: u32) -> Result<Result<(), Failure>> {
         let (run, case) = (self.run, self.case);
         let slots = Semaphore::new(case.concurrency as usize);
         let mut flying = FuturesUnordered::new();
@@ -147,7 +156,7 @@ impl Sender<'_> {
         while let Some(done) = flying.next().await {
             done?;
         }
-        Ok(!self.serving.has_exited())
+        Ok(if self.serving.has_exited() { self.serving.recover().await } else { Ok(()) })
     }
 
     async fn sample(

@@ -9,6 +9,7 @@ use super::Run;
 use crate::kinds::Client;
 
 const EVERY: Duration = Duration::from_millis(250);
+const MAX_MISSES: u32 = 3;
 /// As vLLM-Omni, vLLM, SGLang and llama.cpp name them. A server with several sets gives the first.
 const RUNNING: [&str; 4] = [
     "vllm_omni:num_requests_running",
@@ -35,14 +36,18 @@ fn gauge(page: &str, names: &[&str]) -> Option<f64> {
 
 /// Samples the gauges until dropped. A server that turns out to have none is not asked again during the case.
 pub async fn watch(run: &Run, client: &Client, variant: &str, case: &str) -> Infallible {
-    loop {
+    let (mut seen, mut misses) = (false, 0);
+    while seen || misses < MAX_MISSES {
         tokio::time::sleep(EVERY).await;
-        let Ok(page) = client.page("/metrics").await else { break };
+        let page = client.page("/metrics").await.unwrap_or_default();
         let (running, waiting) = (gauge(&page, &RUNNING), gauge(&page, &WAITING));
-        if running.or(waiting).is_none() {
-            break;
+        // A gauge with labels is declared from the start, but has no value until it is first set.
+        seen |= RUNNING.iter().chain(&WAITING).any(|name| page.contains(name));
+        if running.or(waiting).is_some() {
+            run.journal.push(Event::Gauges { variant: variant.to_owned(), case: case.to_owned(), running, waiting });
+        } else {
+            misses += 1;
         }
-        run.journal.push(Event::Gauges { variant: variant.to_owned(), case: case.to_owned(), running, waiting });
     }
     std::future::pending().await
 }
