@@ -37,6 +37,8 @@ struct Sender<'a> {
     repeat: u32,
     workload: Box<dyn Workload>,
     failed: Cell<bool>,
+    /// A request got no reply at all, so the server may be gone.
+    unanswered: Cell<bool>,
     /// The first request and the last reply so far, and the sum of the requests' times.
     span_us: Cell<Option<(u64, u64, u64)>>,
 }
@@ -55,8 +57,17 @@ pub async fn send(
         Ok(inputs) => kinds::prepare(case, inputs, &serving.client).await,
         Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))),
     };
-    let sender =
-        Sender { run, serving, variant, case, repeat, workload, failed: Cell::new(false), span_us: Cell::new(None) };
+    let sender = Sender {
+        run,
+        serving,
+        variant,
+        case,
+        repeat,
+        workload,
+        failed: Cell::new(false),
+        unanswered: Cell::new(false),
+        span_us: Cell::new(None),
+    };
     let health = sender.one_by_one(case.warmup, true).await?;
     if health.is_err() {
         return Ok(health);
@@ -127,6 +138,7 @@ impl Sender<'_> {
         let mut scheduled_us = case.rate.map(|_| run.now_us());
         let end_us =
             if let Amount::Seconds(limit) = case.amount { run.now_us() + (limit * 1e6) as u64 } else { u64::MAX };
+        let mut health = Ok(());
         for index in 0..count {
             let slots = &slots;
             let next_slot = async move {
@@ -136,7 +148,11 @@ impl Sender<'_> {
                 while run.journal.is_behind() {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
-                slots.acquire().await.expect("the semaphore stays open")
+                let slot = slots.acquire().await.expect("the semaphore stays open");
+                if self.unanswered.take() {
+                    self.serving.recover().await?;
+                }
+                Ok(slot)
             };
             tokio::pin!(next_slot);
             let slot = loop {
@@ -146,6 +162,7 @@ impl Sender<'_> {
                     Some(done) = flying.next() => done?,
                 }
             };
+            let Ok(slot) = slot.map_err(|lost| health = Err(lost)) else { break };
             if run.now_us() >= end_us || self.serving.has_exited() {
                 break;
             }
@@ -156,7 +173,7 @@ impl Sender<'_> {
         while let Some(done) = flying.next().await {
             done?;
         }
-        Ok(if self.serving.has_exited() { self.serving.recover().await } else { Ok(()) })
+        Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
     }
 
     async fn sample(
@@ -202,6 +219,8 @@ impl Sender<'_> {
         let Reading { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = reading;
         disk_error.map_or(Ok(()), Err).context("the host cannot store an output")?;
         self.failed.set(self.failed.get() || error.is_some());
+        self.unanswered
+            .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
         let (variant, case, error) = (self.variant.name.clone(), case.name.clone(), run.masked(error));
         run.journal.push(Event::Sample(Sample {
             variant,
