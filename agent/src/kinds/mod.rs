@@ -41,12 +41,17 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 pub trait Workload {
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
     fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
+
+    /// Waits for the tidying that earlier samples began on the server, which is not timed.
+    fn settle(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client) -> Box<dyn Workload> {
     match case.kind {
         Kind::Image | Kind::Edit => Box::new(image::Image { case, inputs }),
-        Kind::Video => Box::new(video::Video { case, inputs }),
+        Kind::Video => Box::new(video::Video { case, inputs, deletions: Default::default() }),
         Kind::Chat => Box::new(chat::Chat::new(case, inputs, client).await),
         Kind::Speech | Kind::Audio => Box::new(audio::Audio { case, inputs }),
     }

@@ -95,6 +95,7 @@ impl Sender<'_> {
                 return Ok(Err(failure));
             }
             self.sample(index, warmup, None, None).await?;
+            self.workload.settle().await;
         }
         Ok(Ok(()))
     }
@@ -173,6 +174,7 @@ impl Sender<'_> {
         while let Some(done) = flying.next().await {
             done?;
         }
+        self.workload.settle().await;
         Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
     }
 
