@@ -24,9 +24,11 @@ const MAX_UNSTORED: usize = 64;
 /// A reply under this size that is not kept costs less to read here than to hand to a thread.
 const SMALL_REPLY: u64 = 16 << 10;
 
-/// Whether a load test keeps this sample's outputs: the first 128, then 64 in each doubling.
+/// Whether a load test keeps this sample's outputs: the first 128, then 64 in each doubling. Each is drawn from its
+/// stretch of samples, since a fixed step would keep meeting the same few prompts.
 fn is_kept(index: u32) -> bool {
-    index < 128 || index.trailing_zeros() >= index.ilog2() - 6
+    let stretch = 1 << (index.max(64).ilog2() - 6);
+    index % stretch == fastrand::Rng::with_seed((index - index % stretch).into()).u32(..stretch)
 }
 
 struct Sender<'a> {
