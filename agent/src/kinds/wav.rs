@@ -76,6 +76,10 @@ impl Reading {
             "rtf",
             self.metrics.get("latency_s").zip(self.metrics.get("audio_s")).map(|(latency, audio)| latency / audio),
         );
+        if seconds == Some(0.0) {
+            // A header alone would pass for an output in a sample that is not kept.
+            return self.output(Medium::Audio, std::io::empty());
+        }
         self.output(Medium::Audio, header.unwrap_or_default().as_slice().chain(bytes))
     }
 }

@@ -1,7 +1,7 @@
 //! Judges one variant on its own: its samples, their outputs, and the limits on them.
 
 use valctl_media::Error;
-use valctl_proto::event::Output;
+use valctl_proto::event::{Medium, Output};
 use valctl_proto::job::{Case, Launch, Origin, Variant, param_text};
 use valctl_proto::word::{Slot, Word};
 
@@ -266,7 +266,7 @@ impl Judge {
         let path = output.sha256.as_ref().and_then(|sha256| self.lab.path(sha256));
         let mut result =
             OutputResult { medium: output.medium, path: path.clone(), sha256: output.sha256.clone(), content: None };
-        if output.sha256.is_none() {
+        if output.sha256.is_none() || (output.bytes == 0 && output.medium == Medium::Audio) {
             if output.bytes == 0 {
                 remarks.find(subject.clone(), FindingKind::Blank, "the output is empty");
             }
