@@ -8,6 +8,9 @@ use super::series::Series;
 use crate::plan::{Bound, metric};
 use crate::results::Figures;
 
+/// Over a shorter time, one stall would decide how full the client kept its slots.
+const MIN_SENDING_US: u64 = 5_000_000;
+
 /// One metric over a case's samples.
 #[derive(Clone, Debug)]
 struct Spread {
@@ -27,6 +30,8 @@ pub struct Tally {
     images: u64,
     videos: u64,
     sent_us: Option<(u64, u64)>,
+    /// The sum of every request's time, whether or not it succeeded.
+    in_flight_us: u64,
     spreads: BTreeMap<String, Spread>,
     distributions: [Series; metric::DISTRIBUTIONS.len()],
 }
@@ -38,6 +43,7 @@ impl Tally {
         }
         let (first, last) = self.sent_us.unwrap_or((u64::MAX, 0));
         self.sent_us = Some((first.min(sample.sent_us), last.max(sample.sent_us)));
+        self.in_flight_us += sample.done_us.saturating_sub(sample.sent_us);
         if sample.error.is_some() {
             self.failed += 1;
             return;
@@ -91,6 +97,13 @@ impl Tally {
         self.succeeded.checked_sub(spread.count).filter(|&lacking| lacking > 0)
     }
 
+    /// The mean number of requests in flight in a closed loop, if the client left over a tenth of its slots idle.
+    /// Replies to the last requests count too, so the true mean is lower still.
+    pub fn short_of(&self, concurrency: u32) -> Option<f64> {
+        let (first, last) = self.sent_us.filter(|(first, last)| last - first >= MIN_SENDING_US)?;
+        Some(self.in_flight_us as f64 / (last - first) as f64).filter(|&mean| mean < 0.9 * f64::from(concurrency))
+    }
+
     /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
     pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
         let mut figures = Figures::default();
@@ -130,5 +143,18 @@ impl Tally {
             .map(|(first, last)| (last - first) as f64 / 1e6);
         figures.set("sent_rps", sending_s.map(|seconds| (sent - 1) as f64 / seconds));
         figures
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closed_loop_is_short_of_its_concurrency_under_nine_tenths_and_only_over_some_seconds() {
+        let tally = |in_flight_us, last| Tally { sent_us: Some((0, last)), in_flight_us, ..Tally::default() };
+        assert_eq!(tally(35_000_000, 10_000_000).short_of(4), Some(3.5));
+        assert_eq!(tally(36_000_000, 10_000_000).short_of(4), None);
+        assert_eq!(tally(1_000_000, 4_000_000).short_of(4), None);
     }
 }

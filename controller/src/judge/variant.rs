@@ -149,7 +149,7 @@ impl Judge {
             result.disturbed = self.evidence.disturbed(facts.from_us, facts.to_us).next().is_some();
             (result.completed, result.succeeded, result.failed, result.samples_omitted) =
                 (facts.wall_s.is_some(), tally.succeeded, tally.failed, facts.omitted);
-            if let Some(message) = client_bottleneck(cell.case, facts.client_busy, &result.metrics) {
+            if let Some(message) = client_bottleneck(cell, facts, &result.metrics) {
                 remarks.find(cell.subject.clone(), FindingKind::ClientBottleneck, message);
             }
             if tally.kept < tally.succeeded
@@ -326,11 +326,19 @@ fn is_on_the_variant(limit: &Limit, variant: &Variant, rules: &VariantRules) -> 
         || (variant.server.is_some() && rules.extract.contains_key(&limit.metric))
 }
 
-fn client_bottleneck(case: &Case, busy: f64, figures: &Figures) -> Option<String> {
+fn client_bottleneck(cell: &Cell, facts: &CaseFacts, figures: &Figures) -> Option<String> {
+    let (case, busy) = (cell.case, facts.client_busy);
     if busy > 0.9 {
         return Some(format!(
             "valctl's sending thread was {:.0}% busy, so the server may be able to do more",
             100.0 * busy.min(1.0)
+        ));
+    }
+    let closed_loop = cell.variant.server.is_some() && case.rate.is_none() && case.concurrency > 1;
+    if let Some(mean) = facts.tally.short_of(case.concurrency).filter(|_| closed_loop) {
+        return Some(format!(
+            "valctl kept only {mean:.1} of {} requests in flight, so the server was under less load than asked for",
+            case.concurrency
         ));
     }
     let (wait, latency) = figures.get("client_wait_p95_s").zip(figures.get("latency_p50_s"))?;
