@@ -8,33 +8,51 @@ use crate::text::figure;
 const MIN_SAMPLES: usize = 5;
 const ROUNDS: usize = 1000;
 
-/// Each ratio, the sample metric behind it, and the percentile that makes a case's figure of that.
-const RATIOS: [(&str, &str, f64); 5] = [
-    ("latency_ratio", "latency_s", 50.0),
-    ("ttft_ratio", "ttft_s", 50.0),
-    ("tpot_ratio", "tpot_s", 50.0),
-    ("vram_ratio", "vram_peak_mib", 100.0),
-    ("server_peak_ratio", "server_peak_mib", 100.0),
+/// How a case's figure follows from its samples'.
+#[derive(Clone, Copy)]
+enum Statistic {
+    Percentile(f64),
+    /// A closed loop's throughput goes as one over its mean latency. This is the factor by which it would have moved.
+    Pace,
+}
+
+/// Each ratio, and the sample metric behind it.
+const RATIOS: [(&str, &str, Statistic); 6] = [
+    ("latency_ratio", "latency_s", Statistic::Percentile(50.0)),
+    ("ttft_ratio", "ttft_s", Statistic::Percentile(50.0)),
+    ("tpot_ratio", "tpot_s", Statistic::Percentile(50.0)),
+    ("vram_ratio", "vram_peak_mib", Statistic::Percentile(100.0)),
+    ("server_peak_ratio", "server_peak_mib", Statistic::Percentile(100.0)),
+    ("rps_ratio", "latency_s", Statistic::Pace),
 ];
 
-fn resampled(values: &[f64], percent: f64, rng: &mut fastrand::Rng) -> f64 {
+fn resampled(values: &[f64], statistic: Statistic, rng: &mut fastrand::Rng) -> f64 {
     let mut drawn: Vec<f64> = values.iter().map(|_| values[rng.usize(..values.len())]).collect();
+    let Statistic::Percentile(percent) = statistic else {
+        return values.iter().sum::<f64>() / drawn.iter().sum::<f64>();
+    };
     let rank = percent / 100.0 * (drawn.len() - 1) as f64;
     let (_, &mut below, higher) = drawn.select_nth_unstable_by(rank as usize, f64::total_cmp);
     below + (higher.iter().copied().reduce(f64::min).unwrap_or(below) - below) * rank.fract()
 }
 
-fn interval(ours: &[f64], theirs: &[f64], percent: f64) -> Option<[f64; 2]> {
+fn interval(ours: &[f64], theirs: &[f64], statistic: Statistic) -> Option<[f64; 2]> {
     let mut rng = fastrand::Rng::with_seed(1);
     let ratios: Series =
-        (0..ROUNDS).map(|_| resampled(ours, percent, &mut rng) / resampled(theirs, percent, &mut rng)).collect();
+        (0..ROUNDS).map(|_| resampled(ours, statistic, &mut rng) / resampled(theirs, statistic, &mut rng)).collect();
     ratios.percentiles([2.5, 97.5]).filter(|ends| ends.iter().all(|end| end.is_finite()))
 }
 
 pub fn add(rows: &mut [Comparison], ours: &CaseResult, theirs: &CaseResult) {
     let Some(first) = rows.iter().find(|row| row.status == Pairing::Compared).cloned() else { return };
     let (mut intervals, mut notes) = (first.intervals, Vec::new());
-    for (ratio, of, percent) in RATIOS.into_iter().filter(|(ratio, ..)| first.metrics.get(ratio).is_some()) {
+    let has_arrivals = ours.measured().chain(theirs.measured()).any(|sample| sample.scheduled_s.is_some());
+    for (ratio, of, statistic) in RATIOS {
+        let scale = match (first.metrics.get(ratio), statistic) {
+            (Some(_), Statistic::Percentile(_)) => 1.0,
+            (Some(measured), Statistic::Pace) if !has_arrivals => measured,
+            _ => continue,
+        };
         let values = |case: &CaseResult| {
             case.measured()
                 .filter(|sample| sample.completed)
@@ -48,7 +66,7 @@ pub fn add(rows: &mut [Comparison], ours: &CaseResult, theirs: &CaseResult) {
                 ours.len(),
                 theirs.len()
             )];
-        } else if let Some([low, high]) = interval(&ours, &theirs, percent) {
+        } else if let Some([low, high]) = interval(&ours, &theirs, statistic).map(|ends| ends.map(|end| scale * end)) {
             intervals.insert(ratio.to_owned(), [low, high]);
             let within_noise = ratio == "latency_ratio" && (low..=high).contains(&1.0);
             notes.extend(within_noise.then(|| {
@@ -68,8 +86,9 @@ mod tests {
     fn the_interval_covers_the_true_ratio_about_as_often_as_it_claims() {
         let mut rng = fastrand::Rng::with_seed(10);
         let mut draw = |scale: f64| (0..12).map(|_| scale * (1.0 + 0.2 * rng.f64())).collect::<Vec<f64>>();
-        let intervals: Vec<[f64; 2]> =
-            (0..60).map(|_| super::interval(&draw(1.5), &draw(1.0), 50.0).unwrap()).collect();
+        let intervals: Vec<[f64; 2]> = (0..60)
+            .map(|_| super::interval(&draw(1.5), &draw(1.0), super::Statistic::Percentile(50.0)).unwrap())
+            .collect();
         assert!(intervals.iter().filter(|[low, high]| (*low..=*high).contains(&1.5)).count() >= 54);
         assert!(intervals.iter().all(|[low, _]| *low > 1.0));
     }
