@@ -154,6 +154,8 @@ impl Turn {
     fn stop_all(&mut self, held: &[Holder], gpus: &[Gpu]) -> Result<Option<Snag>> {
         let (run, mut snag) = (self.run, None);
         run.journal.sync()?;
+        // Should the run end right after the stop, finalize then waits for the holder's own VRAM before it restores.
+        release::note(&run.dir, gpus.iter().map(|gpu| &gpu.uuid))?;
         for holder in held {
             let Some(approval) = self.approvals.extract_if(.., |approval| approval.covers(holder)).last() else {
                 continue;
