@@ -93,10 +93,7 @@ impl<'a> Follower<'a> {
             return Err(cause);
         }
         self.link = None;
-        say(&format!(
-            "run {}: disconnected from {}. The run does not depend on the link; reconnecting",
-            self.run.id, self.host.name
-        ));
+        say(&format!("run {}: disconnected from {}; reconnecting", self.run.id, self.host.name));
         let (since, mut pause) = (Instant::now(), FIRST_RETRY);
         loop {
             tokio::time::sleep(pause).await;

@@ -91,7 +91,7 @@ pub async fn attach(app: &App, name: &str) -> Result<Exit> {
     let follower = follower(app, name).await?;
     let (id, manner) = (follower.run.id, Attendance { detach: false, wait: true });
     on_interrupt(format!(
-        "Detached. Run {id} goes on.\n  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}"
+        "Detached from run {id}, without cancelling it.\n  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}"
     ));
     let plan = app.store().await?.plan(id).await?.plan;
     results::conclude(app, vec![attend::attend(app, follower, plan, manner).await?], manner)
