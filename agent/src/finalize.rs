@@ -104,7 +104,9 @@ fn end(run: &RunDir, meta: &Meta) -> Result<()> {
     for debts::Attempt { name, error } in attempts? {
         journal.push(Event::HolderRestored { name, error });
     }
-    let (ending, reason) = past.closing.unwrap_or_else(|| {
+    // On a full disk, the runner's own account is only of whichever write happened to fail first.
+    let closing = past.closing.filter(|(ending, _)| !(disk_full && *ending == Ending::Interrupted));
+    let (ending, reason) = closing.unwrap_or_else(|| {
         let reason = match () {
             () if run.is_cancelled() => return (Ending::Cancelled, None),
             () if disk_full => "the host's disk is full; free some space, for example with `valctl host clean`",
