@@ -35,20 +35,22 @@ pub async fn check(app: &App, name: Option<&str>) -> Result<Exit> {
     Ok(checked.exit())
 }
 
-async fn settled(app: &App, host: &Host, reply: Reply, verb: &str) -> Result<bool> {
+async fn settled(app: &App, host: &Host, reply: Reply, verb: &str, back: &[String]) -> Result<bool> {
     let Reply::Settled { done, problems, debts } = reply else { return Err(unexpected(&reply)) };
     app.store().await?.replace_debts(&host.name, &debts).await?;
     let text = |debts: &[Debt]| {
-        let lines = done
+        let lines = back
             .iter()
-            .map(|name| format!("{verb} {name}\n"))
+            .map(|name| format!("{name} is back\n"))
+            .chain(done.iter().map(|name| format!("{verb} {name}\n")))
             .chain(problems.iter().map(|problem| format!("{problem}\n")));
         let text = lines.collect::<String>() + &debt_lines(&host.name, debts);
         if text.is_empty() { format!("Nothing on {} is stopped for valctl.", host.name) } else { text }
     };
-    app.show(json!({ "host": host.name, "done": done, "problems": problems, "still_stopped": debts }), || {
-        text(&debts)
-    })?;
+    app.show(
+        json!({ "host": host.name, "back": back, "done": done, "problems": problems, "still_stopped": debts }),
+        || text(&debts),
+    )?;
     Ok(problems.is_empty())
 }
 
@@ -71,14 +73,19 @@ pub async fn hold(app: &App, name: Option<&str>, issue: String, gpus: &[u32]) ->
     };
     let all_offered = approvals.len() == holders.len();
     let reply = link.call(Request::Hold { issue, approvals, policy: host.policy() }).await?;
-    Ok(if settled(app, &host, reply, "stopped").await? && all_offered { Exit::Done } else { Exit::Held })
+    Ok(if settled(app, &host, reply, "stopped", &[]).await? && all_offered { Exit::Done } else { Exit::Held })
 }
 
 pub async fn restore(app: &App, name: Option<&str>, names: Vec<String>, dismiss: bool) -> Result<Exit> {
     let host = app.host(name)?;
-    let (mut link, _) = visit(app, &host, host.policy()).await?;
+    let owed = app.store().await?.debts(&host.name).await?;
+    let (mut link, report) = visit(app, &host, host.policy()).await?;
+    // Any contact starts what is due, so the visit may already have done the work.
+    let is_running = |name: &String| blockers(&report.survey.gpus).iter().any(|holder| holder.label() == *name);
+    let paid = owed.into_iter().filter(|debt| report.debts.iter().all(|still| still.id != debt.id));
+    let back: Vec<String> = paid.map(|debt| debt.name).filter(is_running).collect();
     let reply = link.call(Request::Restore { names, dismiss }).await?;
-    Ok(if settled(app, &host, reply, if dismiss { "dismissed" } else { "started" }).await? {
+    Ok(if settled(app, &host, reply, if dismiss { "dismissed" } else { "started" }, &back).await? {
         Exit::Done
     } else {
         Exit::Trouble
