@@ -87,6 +87,10 @@ pub fn settle(state: &State, due: impl Fn(&Debt) -> bool) -> Result<Vec<Attempt>
 }
 
 fn paid(state: &State, debt: Debt) -> Result<()> {
+    // Every look at the GPUs asks a manager about each note, so a holder keeps only its latest.
+    for earlier in just_restored(state).iter().filter(|earlier| earlier.name == debt.name) {
+        let _ = fs::remove_file(state.local("restored")?.join(&earlier.id));
+    }
     // On a full disk the note is lost, and the holder blocks only once it holds VRAM.
     let _ =
         write_json_synced(&state.local("restored")?.join(&debt.id), &Debt { since: unix_seconds(), ..debt.clone() });
