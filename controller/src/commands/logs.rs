@@ -31,6 +31,7 @@ struct Printer<'a> {
     lines: Lines,
     /// The unfinished line as it was last shown, and when.
     shown: Option<(String, Instant)>,
+    unwritten: Vec<u8>,
 }
 
 pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
@@ -51,6 +52,7 @@ pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
         current: None,
         lines: Lines::default(),
         shown: None,
+        unwritten: Vec::new(),
     };
     if options.follow {
         printer.print_new().await?;
@@ -71,6 +73,7 @@ pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
             while !ended.get() {
                 printer.print_new().await?;
                 printer.show_unfinished()?;
+                printer.flush().await?;
                 let _ = tokio::time::timeout(REDRAW / 2, news.notified()).await;
             }
             Ok(())
@@ -80,6 +83,7 @@ pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
     follow::catch_up(app, &Selection { id: Some(run), ..Selection::default() }).await?;
     printer.print_new().await?;
     printer.end_process()?;
+    printer.flush().await?;
     Ok(Exit::Done)
 }
 
@@ -96,6 +100,12 @@ impl Printer<'_> {
         !self.json && std::io::stdout().is_terminal()
     }
 
+    /// Writes on another thread: a paused reader must not halt following, which may hold the database's write lock.
+    async fn flush(&mut self) -> Result<()> {
+        let bytes = std::mem::take(&mut self.unwritten);
+        tokio::task::spawn_blocking(move || terminal::write(|out| out.write_all(&bytes))).await?
+    }
+
     async fn print_new(&mut self) -> Result<()> {
         loop {
             let chunks = self.store.logs_after(self.run, self.seq).await?;
@@ -104,6 +114,7 @@ impl Printer<'_> {
             for chunk in chunks {
                 if self.current.as_ref().is_none_or(|(process, ..)| *process != chunk.process) {
                     self.end_process()?;
+                    self.flush().await?;
                     let process = self.store.process(self.run, chunk.seq, chunk.process).await?;
                     let name = process.map(|process| process.role.name().to_owned()).unwrap_or_default();
                     let wanted = self.options.variant.as_ref().is_none_or(|wanted| is_named(&name, wanted));
@@ -114,25 +125,25 @@ impl Printer<'_> {
                 }
                 self.print(|lines, line| lines.feed(&chunk.bytes, line), &chunk.bytes)?;
             }
+            self.flush().await?;
         }
     }
 
     fn print(&mut self, produce: impl FnOnce(&mut Lines, &mut dyn FnMut(&str)), raw: &[u8]) -> Result<()> {
         let (json, redraws) = (self.json, self.redraws());
         let Some((_, source, true)) = &self.current else { return Ok(()) };
-        terminal::write(|out| {
-            if self.options.raw {
-                return out.write_all(raw);
-            }
-            let mut written = Ok(());
-            produce(&mut self.lines, &mut |line| match self.shown.take() {
-                _ if written.is_err() => {}
-                Some(_) if redraws => written = writeln!(out, "\r\x1b[K{line}"),
-                Some((shown, _)) if shown == line => {}
-                _ => written = emit(out, json, source, line),
-            });
-            written
-        })
+        let out = &mut self.unwritten;
+        if self.options.raw {
+            return Ok(out.write_all(raw)?);
+        }
+        let mut written = Ok(());
+        produce(&mut self.lines, &mut |line| match self.shown.take() {
+            _ if written.is_err() => {}
+            Some(_) if redraws => written = writeln!(out, "\r\x1b[K{line}"),
+            Some((shown, _)) if shown == line => {}
+            _ => written = emit(out, json, source, line),
+        });
+        Ok(written?)
     }
 
     fn end_process(&mut self) -> Result<()> {
@@ -148,9 +159,12 @@ impl Printer<'_> {
             return Ok(());
         };
         if self.shown.as_ref().is_none_or(|(shown, at)| *shown != pending && (redraws || at.elapsed() >= REDRAW)) {
-            terminal::write(|out| {
-                if redraws { write!(out, "\r\x1b[K{pending}") } else { emit(out, self.json, source, &pending) }
-            })?;
+            let out = &mut self.unwritten;
+            if redraws {
+                write!(out, "\r\x1b[K{pending}")?
+            } else {
+                emit(out, self.json, source, &pending)?
+            }
             self.shown = Some((pending, Instant::now()));
         }
         Ok(())
