@@ -71,8 +71,8 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// A follower of the run, which is up to date if the run is open.
-pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
+/// A follower of the run, which is connected if the run is open.
+async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     let store = app.store().await?;
     let run = store.find_run(name).await?;
     if !run.state.has_ended() {
@@ -82,6 +82,14 @@ pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     let mut follower = Follower::new(store, app.host_of(&run), run, None).await?;
     if !follower.run.state.has_ended() {
         follower.link(Manner::Attended).await?;
+    }
+    Ok(follower)
+}
+
+/// A follower of the run, which is up to date if the run is open.
+pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
+    let mut follower = connected(app, name).await?;
+    if !follower.run.state.has_ended() {
         follower.fetch().await?;
     }
     Ok(follower)
@@ -98,7 +106,8 @@ pub async fn attach(app: &App, name: &str) -> Result<Exit> {
 }
 
 pub async fn cancel(app: &App, name: &str) -> Result<Exit> {
-    let mut follower = follower(app, name).await?;
+    // The word goes first, however much log there is still to fetch.
+    let mut follower = connected(app, name).await?;
     let (uuid, was_open) = (follower.run.uuid.clone(), !follower.run.state.has_ended());
     if was_open {
         follower.tell(|| Request::Cancel { run: uuid.clone() }).await?;
