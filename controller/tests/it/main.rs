@@ -5,19 +5,29 @@
 
 mod support;
 
+mod consent;
+mod daemon;
+mod faults;
 mod findings;
+mod guest;
 mod host_check;
 mod host_keys;
 mod hosts;
 mod launch;
+mod limits;
+mod link;
 mod live_runs;
 mod local;
 mod logs;
 mod lpips;
 mod pictures;
 mod plans;
+mod queueing;
+mod restoring;
+mod secrets;
 mod servers;
 mod ssh;
+mod survival;
 mod validation;
 mod video_and_audio;
 mod vram;

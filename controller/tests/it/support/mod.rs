@@ -1,18 +1,24 @@
 //! What the tests stand on: a workstation, hosts, a terminal and a link that can be harmed.
 
+mod evidence;
+mod guest;
 mod host;
 mod outcome;
 mod plan;
 mod prerequisite;
 mod relay;
+mod resident;
 mod terminal;
 mod wait;
 mod workstation;
 
+pub use evidence::{StoredRecord, StoredRun};
+pub use guest::Guest;
 pub use host::{TestHost, free_port, keygen, on_each_supervisor};
 pub use outcome::{Exit, Json, Outcome};
 pub use plan::{SERVER, TEAPOT, plan, shipped_plan};
 pub use prerequisite::{has_programs, lpips_weights, vectors};
 pub use relay::Relay;
+pub use resident::{QUESTION, Resident};
 pub use wait::{wait_for, wait_until};
 pub use workstation::{Running, Workstation};

@@ -7,7 +7,7 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package is in a workspace")
 }
 
-fn lacking(what: &str) {
+pub fn lacking(what: &str) {
     let message = format!("NOT RUN: {} needs {what}\n", std::thread::current().name().unwrap_or("a test"));
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{message}");
     // The print macros are captured, and shown only for a test that fails.

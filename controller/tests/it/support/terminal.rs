@@ -64,6 +64,28 @@ impl Terminal {
         self
     }
 
+    /// Sees the command to its end, typing `keys` each time it asks, if it ever does.
+    #[track_caller]
+    pub fn answer_if_asked(mut self, question: &str, keys: &str) -> Outcome {
+        poll(|| {
+            let ended = self.look();
+            if ended.is_none() && self.screen[self.seen..].ends_with(question.as_bytes()) {
+                self.seen = self.screen.len();
+                let _ = self.master.write_all(keys.as_bytes());
+            }
+            ended
+        });
+        self.finish()
+    }
+
+    /// Keeps reading meanwhile, as a command whose terminal is not read comes to a halt.
+    #[track_caller]
+    pub fn until(mut self, what: &str, mut holds: impl FnMut() -> bool) -> Self {
+        let held = poll(|| self.look().map(|_| holds()).or_else(|| holds().then_some(true)));
+        assert!(held == Some(true), "waited in vain for {what}: {}", self.outcome(None));
+        self
+    }
+
     /// Types once the terminal has stopped echoing, which a person is too slow to get ahead of.
     #[track_caller]
     pub fn press_unseen(self, keys: &str) -> Self {

@@ -1,0 +1,123 @@
+//! What takes a real system manager, sudo, logind or a power switch, on the emulated host.
+
+use std::time::Duration;
+
+use crate::faults::setting;
+use crate::support::*;
+
+const STOP: &str = "sudo systemctl stop resident.service";
+
+/// The agent's own server starts far sooner than Python does under emulation.
+fn demo(rest: &str) -> String {
+    format!("name = \"test\"\n[serve]\ncommand = \"{{{{agent}}}} demo-server --port {{{{port}}}}\"\n{TEAPOT}{rest}")
+}
+
+fn endless() -> String {
+    demo("duration = \"20m\"\nrate = 2")
+}
+
+fn has_a_sample(records: &[StoredRecord]) -> bool {
+    records.iter().any(|(.., json)| json.starts_with(b"{\"sample\""))
+}
+
+#[test]
+fn a_system_unit_is_stopped_through_sudo_after_a_yes_and_comes_back_still_enabled() {
+    let Some(guest) = Guest::new() else { return };
+    guest.allow_sudo();
+    let (station, before) = (guest.workstation().owning(), guest.resident("InvocationID"));
+    station.write("plan.toml", demo(""));
+    let asked = station.agree(&["launch", "plan.toml"]).succeeds().says(STOP).says("system unit");
+    asked.says(", starts at boot").says("started resident.service again").never_says("STILL STOPPED");
+    assert_ne!(guest.resident("InvocationID"), before);
+    assert_eq!(["ActiveState", "UnitFileState"].map(|property| guest.resident(property)), ["active", "enabled"]);
+}
+
+#[test]
+fn without_a_sudo_rule_the_unit_is_untouched_and_the_run_waits_for_its_owner() {
+    let Some(guest) = Guest::new() else { return };
+    let (station, before) = (guest.workstation().owning(), guest.resident("InvocationID"));
+    station.write("plan.toml", demo(""));
+    let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
+    let launch = launch.expect("password is required").expect(STOP).expect("waits for the owner");
+    assert_eq!(guest.resident("InvocationID"), before);
+
+    guest.as_root("systemctl stop resident.service");
+    launch.finish().succeeds().says("STILL STOPPED on testhost: resident.service");
+    station.valctl(&["host", "restore"]).exits(Exit::Trouble).says("sudo systemctl start resident.service");
+    guest.as_root("systemctl start resident.service");
+    station.valctl(&["host", "check"]).exits(Exit::Held).never_says("STILL STOPPED");
+}
+
+#[test]
+fn with_lingering_off_the_mend_is_printed_and_a_run_that_logout_ends_is_interrupted() {
+    let Some(guest) = Guest::new() else { return };
+    let station = guest.workstation().owning();
+    guest.allow_sudo();
+    guest.as_root("loginctl disable-linger tester");
+    station.write("plan.toml", endless());
+    let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
+    let launch = launch.expect("lingering is off").expect("sudo loginctl enable-linger tester").expect("run 1:");
+    let launch = launch.until("a sample", || has_a_sample(&station.stored_records(1)));
+    launch.press("\x03").finish().exits(Exit::Interrupted).says("only while you stay logged in");
+
+    wait_until("logind to end the run", || guest.leftovers().is_empty());
+    assert_eq!(guest.resident("ActiveState"), "active");
+    station.valctl(&["attach", "1", "--json"]).exits(Exit::Inconclusive).run()["reason"].mentions("lingering");
+    assert_eq!(station.check().exits(Exit::Held).json()["linger"], false);
+}
+
+/// Cuts the power under an endless run a `delay` after it is `ripe`, and leaves it to the same `launch` to find out.
+fn survive_a_power_cut(
+    guest: &mut Guest,
+    station: &Workstation,
+    id: i64,
+    ripe: impl Fn(&[StoredRecord]) -> bool,
+    delay: Duration,
+) -> StoredRun {
+    station.write("plan.toml", endless());
+    let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
+    let launch = launch.until("the moment", || station.stored_run(id).is_some() && ripe(&station.stored_records(id)));
+    std::thread::sleep(delay);
+    guest.cut_power();
+    let launch = launch.expect("disconnected");
+    let seen = station.stored_records(id);
+    guest.boot();
+    launch.finish().exits(Exit::Inconclusive).never_says("STILL STOPPED");
+
+    let run = station.stored_run(id).unwrap();
+    println!("{} records had been seen; {run:?}", seen.len());
+    assert_eq!(run.state, "interrupted");
+    assert!(station.stored_records(id).starts_with(&seen));
+    station.assert_holds_journal(id, &guest.journal(&run));
+    assert_eq!(guest.resident("ActiveState"), "active");
+    wait_until("nothing to be left", || guest.leftovers().is_empty());
+    run
+}
+
+#[test]
+fn a_power_cut_interrupts_the_run_keeps_all_that_was_seen_and_the_next_contact_restores() {
+    let Some(mut guest) = Guest::new() else { return };
+    guest.as_root("systemctl --quiet disable resident.service");
+    guest.allow_sudo();
+    let station = guest.workstation().owning();
+    let run = survive_a_power_cut(&mut guest, &station, 1, has_a_sample, Duration::ZERO);
+    assert_eq!(run.reason.as_deref(), Some("the host was restarted"));
+    assert_eq!(station.results("1")["variants"].only()["cases"].only()["samples"][0]["completed"], true);
+    assert_eq!(guest.resident("UnitFileState"), "disabled");
+}
+
+#[test]
+#[ignore = "a boot for each cut; part of the long fault test"]
+fn power_cut_faults_at_random_moments_lose_nothing() {
+    let Some(mut guest) = Guest::new() else { return };
+    guest.allow_sudo();
+    let (station, seed) = (guest.workstation().owning(), setting("VALCTL_TEST_SEED", 1));
+    let (mut rng, count) = (fastrand::Rng::with_seed(seed), setting("VALCTL_TEST_POWER_CUTS", 20));
+    for round in 1..=count {
+        // By the count of records, the moments spread over a run's phases however slow the emulator is.
+        let (records, delay) = (rng.usize(..20).saturating_sub(4), Duration::from_millis(rng.u64(..1500)));
+        println!("--- seed {seed}, power cut {round}: {delay:?} after record {records}");
+        survive_a_power_cut(&mut guest, &station, round as i64, |seen| seen.len() >= records, delay);
+    }
+    println!("{count} power cuts held");
+}
