@@ -10,7 +10,7 @@ use valctl_proto::host::DebtCause;
 use crate::gpu::release;
 use crate::journal::Journal;
 use crate::layout::{self, Meta, RunDir, State, read_json};
-use crate::{debts, machine, queue, shim, supervisor, tool};
+use crate::{debts, machine, queue, shim, stop, supervisor, tool};
 
 /// Disk that is set aside when a run is submitted, so that it can be ended on a full disk.
 pub const RESERVE_BYTES: u64 = 1 << 20;
@@ -73,6 +73,9 @@ fn end(run: &RunDir, meta: &Meta) -> Result<()> {
     if same_boot {
         run.open_processes().into_iter().for_each(|process| supervisor::stop_shim(run, process));
         supervisor::of(meta.supervisor).sweep(run);
+        // A holder that is still on its way down has VRAM to give back too.
+        let own = DebtCause::Run { run: run.id.clone() };
+        debts::all(&state).iter().flatten().filter(|debt| debt.cause == own).for_each(stop::complete);
         leaked_mib = release::wait(run);
     }
     let disk_full = layout::free_bytes(&run.path).is_some_and(|free| free < RESERVE_BYTES);

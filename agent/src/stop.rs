@@ -140,12 +140,18 @@ fn terminate(process: ProcessId) -> Result<()> {
     Ok(())
 }
 
-/// Completes a container's stop that was cut short. Its engine may still be at it, and would ignore a start until done.
+/// Completes a stop that was cut short. A container's engine may still be at it, and would ignore a start until done.
 pub fn complete(debt: &Debt) {
-    if let Some(target @ Target::Container { engine, id, started }) =
-        debt.holder.target.as_ref().filter(|_| debt.stopping)
-        && Container::inspect(engine, id).is_some_and(|shown| shown.is_running() && shown.started() == started)
-    {
+    let under_way = |target: &&Target| match target {
+        Target::Container { engine, id, started } => {
+            Container::inspect(engine, id).is_some_and(|shown| shown.is_running() && shown.started() == started)
+        }
+        Target::Unit { manager, name, .. } => {
+            Unit::show(manager, name).is_some_and(|shown| shown.get("ActiveState") == "deactivating")
+        }
+        Target::Process { .. } => false,
+    };
+    if let Some(target) = debt.holder.target.as_ref().filter(|_| debt.stopping).filter(under_way) {
         let _ = Order::new("stop", target).give();
     }
 }

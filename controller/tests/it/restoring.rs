@@ -63,6 +63,21 @@ fn a_holder_is_not_started_beside_its_own_unreturned_vram() {
 }
 
 #[test]
+fn a_stop_that_outlives_the_runner_is_seen_through_before_the_holder_is_started() {
+    let Some(host) = TestHost::new() else { return };
+    let resident = Resident::unit(&host, "ExecStop=sh -c 'touch %h/stopping; sleep 2'");
+    let station = host.workstation().owning();
+    host.set_gpu("release_ms", 1500);
+    station.write("plan.toml", plan(&[("only", "--gate never")], ""));
+    let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
+    let launch = launch.until("the stop to begin", || host.path("stopping").exists());
+    assert!(host.kill(&host.pids(" runner /")));
+    launch.finish().exits(Exit::Inconclusive);
+    resident.wait_until_back();
+    assert_eq!(resident.starts(), [0, 0]);
+}
+
+#[test]
 fn the_debt_is_on_the_host_before_the_stop() {
     let Some(host) = TestHost::new() else { return };
     let lines = "ExecStop=sh -c 'cat %h/.local/state/valctl/machines/*/debts/* >%h/owed'";
