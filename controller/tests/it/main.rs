@@ -5,10 +5,12 @@
 
 mod support;
 
+mod chat;
 mod consent;
 mod daemon;
 mod faults;
 mod findings;
+mod gates;
 mod guest;
 mod host_check;
 mod host_keys;
@@ -17,6 +19,7 @@ mod launch;
 mod limits;
 mod link;
 mod live_runs;
+mod load;
 mod local;
 mod logs;
 mod lpips;
@@ -26,8 +29,10 @@ mod queueing;
 mod restoring;
 mod secrets;
 mod servers;
+mod speech;
 mod ssh;
 mod survival;
 mod validation;
 mod video_and_audio;
+mod video_jobs;
 mod vram;

@@ -3,6 +3,7 @@
 mod evidence;
 mod guest;
 mod host;
+mod omni;
 mod outcome;
 mod plan;
 mod prerequisite;
@@ -15,6 +16,7 @@ mod workstation;
 pub use evidence::{StoredRecord, StoredRun};
 pub use guest::Guest;
 pub use host::{TestHost, free_port, keygen, on_each_supervisor};
+pub use omni::{case_of, content_of, faults_of, omni_case, omni_plan, sample_of};
 pub use outcome::{Exit, Json, Outcome};
 pub use plan::{SERVER, TEAPOT, plan, shipped_plan};
 pub use prerequisite::{has_programs, lpips_weights, vectors};
