@@ -2,7 +2,7 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::run::{check_text, finding_lines};
+use super::run::{check_text, finding_lines, loosening};
 use crate::results::{Error, Figures, Finding, RunResult, Verdict, name_of};
 
 fn case(class: &str, name: &str, verdict: Verdict, error: Option<&Error>, why: String, metrics: &Figures) -> TestCase {
@@ -73,14 +73,11 @@ fn suite(run: &RunResult) -> TestSuite {
             check.metric,
             check.baseline.as_ref().map(|baseline| format!(" against {baseline}")).unwrap_or_default()
         );
-        suite.add_test_case(case(
-            &format!("{}.limits", run.plan),
-            &name,
-            check.outcome,
-            None,
-            check_text(check),
-            &none,
-        ));
+        let mut limit = case(&format!("{}.limits", run.plan), &name, check.outcome, None, check_text(check), &none);
+        if let Some(loosened) = loosening(check) {
+            limit.set_system_out(loosened);
+        }
+        suite.add_test_case(limit);
     }
     suite
 }
