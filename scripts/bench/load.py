@@ -1,0 +1,123 @@
+"""The load generator: its rate, its timing error, and the memory of both sides."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from link import talkative
+from rig import NO_GPU, Rig, Row, need
+
+BODY = '{"model":"nothing","stream":true,"messages":[{"role":"user","content":"x"}]}'
+
+
+@contextmanager
+def server(rig: Rig, *delays: int) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with subprocess.Popen([str(rig.binaries / "examples/bench_server"), *map(str, (port, *delays))]) as process:
+        try:
+            time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def chat(url: str, settings: str) -> str:
+    return f'{NO_GPU}[serve]\nurl = "{url}"\n[[case]]\nname = "chat"\nkind = "chat"\nprompts = ["x"]\n{settings}\n'
+
+
+def case_of(run: Any) -> Any:
+    return run["variants"][0]["cases"][0]
+
+
+def guidellm_rate(rig: Rig, url: str) -> float:
+    prompts, report = rig.folder / "prompts.txt", rig.folder / "guidellm.json"
+    prompts.write_text("x\n" * 50_000)
+    tokenizer = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    rig.run(
+        *(need("guidellm"), "benchmark", "--target", url, "--model", "nothing", "--processor", tokenizer),
+        *("--data", prompts, "--rate-type", "concurrent", "--rate", "16", "--max-seconds", "5", "--output-path", report),
+    )
+    return float(json.loads(report.read_text())["benchmarks"][0]["metrics"]["requests_per_second"]["successful"]["mean"])
+
+
+def rate(rig: Rig) -> Iterator[Row]:
+    rig.host()
+    script = rig.folder / "post.lua"
+    script.write_text(f"wrk.method = 'POST'\nwrk.body = '{BODY}'\n")
+    with server(rig) as url:
+        ours = case_of(rig.launch(chat(url, 'duration = "5s"\nconcurrency = 16')))["metrics"]["rps"]
+        printed = rig.run(need("wrk"), "-t1", "-c16", "-d5s", "-s", script, f"{url}/v1/chat/completions")
+        wrk = float(re.findall(r"Requests/sec:\s+([\d.]+)", printed)[0])
+        work = "Requests a second against a server that does nothing"
+        yield Row(work, f"{ours:.0f}", f"wrk: {wrk:.0f}", ours / wrk, "x")
+        python = guidellm_rate(rig, url)
+        yield Row(work, f"{ours:.0f}", f"GuideLLM: {python:.0f}", ours / python, "x", 10, at_least=True)
+
+
+def timing(rig: Rig) -> Iterator[Row]:
+    rig.host()
+    with server(rig, 100, 20, 21) as url:
+        samples = case_of(rig.launch(chat(url, "requests = 1280\nconcurrency = 64")))["samples"]
+    for metric, truth in [("ttft_s", 0.1), ("latency_s", 0.5)]:
+        error = 1000 * statistics.median(abs(sample["metrics"][metric] - truth) for sample in samples)
+        yield Row(f"Median error of `{metric}`, 64 streams", f"{error:.2f} ms", f"the true {truth} s", error, " ms", 1)
+
+
+def high_water_mib(pid: int | str) -> float:
+    with suppress(OSError, IndexError):
+        return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+    return 0
+
+
+def runners(home: Path) -> list[str]:
+    found = []
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if f"\0runner\0{home}/".encode() in Path(f"/proc/{entry}/cmdline").read_bytes():
+                found.append(entry)
+    return found
+
+
+def peaks(rig: Rig, plan: str) -> tuple[float, float]:
+    """The highest resident size of the runner and of the controller during one launch, read every 10 ms."""
+    home, runner, controller = rig.host(), 0.0, 0.0
+    rig.new_store()
+    argv = [str(rig.binaries / "valctl"), "launch", str(rig.plan(plan))]
+    pids: list[str] = []
+    with subprocess.Popen(argv, env=rig.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            pids = pids or runners(home)
+            runner = max([runner, *map(high_water_mib, pids)])
+            controller = max(controller, high_water_mib(process.pid))
+            time.sleep(0.01)
+    if process.returncode:
+        raise RuntimeError(rig.valctl("results"))
+    rig.valctl("host", "clean", "testhost")
+    return runner, controller
+
+
+def memory(rig: Rig) -> Iterator[Row]:
+    with server(rig) as url:
+        loads = {
+            "1 and 10 million log lines": [talkative(rig, copies) for copies in (1, 10)],
+            "20,000 and 200,000 requests": [chat(url, f"requests = {n}\nconcurrency = 16") for n in (20_000, 200_000)],
+            "3 and 30 s at 200 requests a second": [
+                chat(url, f"duration = {seconds}\nrate = 200\nconcurrency = 16").removeprefix(NO_GPU) for seconds in (3, 30)
+            ],
+        }
+        for name, plans in loads.items():
+            small, large = (peaks(rig, plan) for plan in plans)
+            for side, who, target in [(0, "runner", 30), (1, "controller", 60)]:
+                sizes = f"{small[side]:.0f} and {large[side]:.0f} MiB"
+                yield Row(f"Memory of the {who}, {name}", sizes, "", max(small[side], large[side]), " MiB", target)
+    shutil.rmtree(rig.new_store(), ignore_errors=True)
