@@ -51,8 +51,8 @@ fn play(args: &[&str]) -> Result<()> {
     match args {
         ["session"] => session::serve(umask, None),
         ["session", "--install-as", path] => session::serve(umask, Some(Path::new(path))),
-        ["runner", dir] => runner::main(RunDir::at(dir)?, umask),
-        ["guardian", dir] => supervisor::guardian::main(&RunDir::at(dir)?, umask),
+        ["runner", dir] => runner::main(RunDir::at(dir)?),
+        ["guardian", dir] => supervisor::guardian::main(&RunDir::at(dir)?),
         ["finalize", dir] => finalize::main(&RunDir::at(dir)?),
         ["shim", spec] => shim::main(Path::new(spec)),
         ["demo-server", options @ ..] => demo::main(options),

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use valctl_proto::host::{Machine, Policy, Supervisor};
+use valctl_proto::host::{Machine, Supervisor};
 use valctl_proto::word::{Slot, Word};
 
 pub fn uid() -> u32 {
@@ -55,12 +55,8 @@ pub fn manager_dir() -> Option<PathBuf> {
     candidates.into_iter().flatten().find(|dir| ours(dir) && UnixStream::connect(dir.join("systemd/private")).is_ok())
 }
 
-pub fn supervisor(policy: &Policy) -> Supervisor {
-    match (&policy.sbatch, manager_dir()) {
-        (Some(_), _) => Supervisor::Slurm,
-        (None, Some(_)) => Supervisor::Systemd,
-        (None, None) => Supervisor::Process,
-    }
+pub fn supervisor() -> Supervisor {
+    if manager_dir().is_some() { Supervisor::Systemd } else { Supervisor::Process }
 }
 
 /// Read from logind's own record, which is there even where `loginctl` does not answer.

@@ -15,7 +15,7 @@ use crate::tree::ProcessId;
 /// For a program that only answers a question.
 pub const QUICK: Duration = Duration::from_secs(30);
 
-const CARRIED: [&str; 5] = ["PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "SLURM_CONF"];
+const CARRIED: [&str; 4] = ["PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST"];
 static ENV: OnceLock<BTreeMap<String, String>> = OnceLock::new();
 
 /// The variables that decide which programs run and which daemon they ask.

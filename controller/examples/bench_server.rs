@@ -17,7 +17,9 @@ fn chunk(data: &str) -> String {
 fn serve(mut stream: &TcpStream, [first_ms, gap_ms, frames]: [u64; 3]) -> io::Result<()> {
     let token = chunk(r#"{"id":"1","object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":"a"}}]}"#);
     let usage = format!(r#""usage":{{"prompt_tokens":1,"completion_tokens":{frames},"total_tokens":{}}}"#, frames + 1);
-    let end = chunk(&format!(r#"{{"id":"1","choices":[{{"index":0,"delta":{{}},"finish_reason":"stop"}}],{usage}}}"#)) + &chunk("[DONE]") + "0\r\n\r\n";
+    let end = chunk(&format!(r#"{{"id":"1","choices":[{{"index":0,"delta":{{}},"finish_reason":"stop"}}],{usage}}}"#))
+        + &chunk("[DONE]")
+        + "0\r\n\r\n";
     stream.set_nodelay(true)?;
     let mut reader = BufReader::new(stream);
     loop {
@@ -27,16 +29,27 @@ fn serve(mut stream: &TcpStream, [first_ms, gap_ms, frames]: [u64; 3]) -> io::Re
                 return Ok(());
             }
         }
-        let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+        let length =
+            head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
         io::copy(&mut (&mut reader).take(length.unwrap_or(0)), &mut io::sink())?;
         let read = Instant::now();
         if !head.starts_with("POST") {
-            stream.write_all(format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{MODELS}", MODELS.len()).as_bytes())?;
+            stream.write_all(
+                format!(
+                    "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{MODELS}",
+                    MODELS.len()
+                )
+                .as_bytes(),
+            )?;
             continue;
         }
         for frame in 0..frames {
             std::thread::sleep(Duration::from_millis(first_ms + frame * gap_ms).saturating_sub(read.elapsed()));
-            stream.write_all([if frame == 0 { HEAD } else { "" }, &token, if frame + 1 == frames { &end } else { "" }].concat().as_bytes())?;
+            stream.write_all(
+                [if frame == 0 { HEAD } else { "" }, &token, if frame + 1 == frames { &end } else { "" }]
+                    .concat()
+                    .as_bytes(),
+            )?;
         }
     }
 }

@@ -107,18 +107,26 @@ pub enum Command {
         #[arg(long, default_value = "25%", value_parser = crate::commands::baseline::parse_margin)]
         margin: f64,
     },
-    /// Write the draft comment. valctl never posts it
+    /// Write the draft comment, or one self-contained page. valctl never posts it
     Report {
         #[command(flatten)]
         which: Which,
-        #[arg(long, value_enum, default_value_t)]
-        format: ReportFormat,
+        /// Default: md, or html if the file's name ends so
+        #[arg(long, value_enum)]
+        format: Option<ReportFormat>,
         /// Write it to this file, with the renders to attach beside it
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
     },
-    /// Follow every open run, judge each as it ends, and notify
-    Daemon,
+    /// Follow every open run, judge each as it ends, notify, and serve the web page
+    Daemon {
+        /// A loopback address. Default: 127.0.0.1:7847, or a free port if that is taken
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<std::net::SocketAddr>,
+    },
+    /// Print shell completions, the man page or the plan schema
+    #[command(subcommand)]
+    Generate(Generated),
 }
 
 #[derive(Subcommand)]
@@ -260,10 +268,20 @@ pub enum ResultsFormat {
     Junit,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ReportFormat {
-    #[default]
     Md,
+    Html,
+}
+
+#[derive(Subcommand)]
+pub enum Generated {
+    /// Completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// The man page
+    Man,
+    /// The JSON Schema of plans
+    Schema,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -146,12 +146,6 @@ impl<'a> Follower<'a> {
                         link.send(&Request::Unfollow, &[]).await?;
                     }
                 }
-                (Reply::Pending { reason }, _) => {
-                    self.store.explain_queued(self.run.id, &reason).await?;
-                    if live {
-                        say(&format!("run {}: queued, {reason}", self.run.id));
-                    }
-                }
                 (Reply::NoSuchRun, _) => {
                     let reason =
                         if self.offset == 0 { "it never reached the host" } else { "its files are gone from the host" };

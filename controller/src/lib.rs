@@ -11,6 +11,7 @@ mod follow;
 mod home;
 mod judge;
 mod link;
+mod page;
 mod plan;
 mod progress;
 mod report;
@@ -20,6 +21,7 @@ mod ssh;
 mod store;
 mod terminal;
 mod text;
+mod web;
 
 use clap::Parser;
 

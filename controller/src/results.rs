@@ -211,7 +211,14 @@ pub struct VariantResult {
     pub workdir: Option<String>,
     /// Of a server that was already running.
     pub url: Option<String>,
+    /// The devices that were sampled for it.
+    pub gpus: Vec<u32>,
     pub started: bool,
+    /// Seconds since the run was submitted.
+    pub started_s: Option<f64>,
+    pub ended_s: Option<f64>,
+    /// The highest VRAM in each of a few equal parts of its time.
+    pub vram_outline_mib: Vec<u64>,
     pub completed: bool,
     pub verdict: Verdict,
     pub error: Option<Error>,

@@ -8,7 +8,6 @@ pub enum Supervisor {
     Systemd,
     #[default]
     Process,
-    Slurm,
 }
 
 /// What the workstation's config says about a host.
@@ -18,8 +17,6 @@ pub struct Policy {
     pub protected: Vec<String>,
     /// Whoever listens on these ports is the server being measured, and does not block.
     pub url_ports: Vec<u16>,
-    /// Present on a Slurm login node: the arguments for `sbatch`.
-    pub sbatch: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

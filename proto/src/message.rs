@@ -70,10 +70,6 @@ pub enum Reply {
     },
     /// The body is whole journal records.
     Records,
-    /// Why the scheduler has not started the run yet.
-    Pending {
-        reason: String,
-    },
     Settled {
         done: Vec<String>,
         problems: Vec<String>,

@@ -21,7 +21,9 @@ def cpu_seconds(pid: str) -> float:
 def gpu(rig: Rig) -> Iterator[Row]:
     need("nvidia-smi")
     plan = (REPOSITORY / "plans/torch-precision.toml").read_text().replace("repeat = 5", "repeat = 20")
-    plan = plan.replace('"torch_server.py", "image_route.py"', json.dumps([str(p) for p in REPOSITORY.glob("plans/*.py")])[1:-1])
+    plan = plan.replace(
+        '"torch_server.py", "image_route.py"', json.dumps([str(p) for p in REPOSITORY.glob("plans/*.py")])[1:-1]
+    )
     launched = rig.valctl("launch", rig.plan(plan, "local"), "--variant", "fp32", "--case", "spike", "--json")
     samples = json.loads(launched)["runs"][0]["variants"][0]["cases"][0]["samples"]
     caught = sum(sample["metrics"]["vram_peak_mib"] >= 8192 for sample in samples)

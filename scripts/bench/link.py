@@ -107,7 +107,10 @@ def fetch(rig: Rig) -> Iterator[Row]:
     with subprocess.Popen([sys.executable, __file__, port], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as relay:
         slow, relayed = rig.folder / "slow_config", int(next(iter(relay.stdout or [])))
         slow.write_text(f"Port {relayed}\nHostKeyAlias [127.0.0.1]:{port}\n{rig.ssh_config.read_text()}")
-        for name, config, rounds in [("on loopback", str(rig.ssh_config), 5), ("with a 50 ms round trip", str(slow), 1)]:
+        for name, config, rounds in [
+            ("on loopback", str(rig.ssh_config), 5),
+            ("with a 50 ms round trip", str(slow), 1),
+        ]:
             mine, theirs = in_turns(rounds, partial(ours, config), partial(peer, config))
             yield ratio(f"Fetching, verifying and inspecting 200 MB of outputs {name}", mine, "`scp`", theirs, 1.3)
 

@@ -45,9 +45,22 @@ def guidellm_rate(rig: Rig, url: str) -> float:
     tokenizer = "HuggingFaceTB/SmolLM2-135M-Instruct"
     rig.run(
         *(need("guidellm"), "benchmark", "--target", url, "--model", "nothing", "--processor", tokenizer),
-        *("--data", prompts, "--rate-type", "concurrent", "--rate", "16", "--max-seconds", "5", "--output-path", report),
+        *(
+            "--data",
+            prompts,
+            "--rate-type",
+            "concurrent",
+            "--rate",
+            "16",
+            "--max-seconds",
+            "5",
+            "--output-path",
+            report,
+        ),
     )
-    return float(json.loads(report.read_text())["benchmarks"][0]["metrics"]["requests_per_second"]["successful"]["mean"])
+    return float(
+        json.loads(report.read_text())["benchmarks"][0]["metrics"]["requests_per_second"]["successful"]["mean"]
+    )
 
 
 def rate(rig: Rig) -> Iterator[Row]:
@@ -112,7 +125,8 @@ def memory(rig: Rig) -> Iterator[Row]:
             "1 and 10 million log lines": [talkative(rig, copies) for copies in (1, 10)],
             "20,000 and 200,000 requests": [chat(url, f"requests = {n}\nconcurrency = 16") for n in (20_000, 200_000)],
             "3 and 30 s at 200 requests a second": [
-                chat(url, f"duration = {seconds}\nrate = 200\nconcurrency = 16").removeprefix(NO_GPU) for seconds in (3, 30)
+                chat(url, f"duration = {seconds}\nrate = 200\nconcurrency = 16").removeprefix(NO_GPU)
+                for seconds in (3, 30)
             ],
         }
         for name, plans in loads.items():

@@ -27,7 +27,9 @@ def compare(rig: Rig) -> Iterator[Row]:
     require_pair()
     graph = "[0:v]split[a][b];[1:v]split[c][d];[a][c]psnr;[b][d]ssim"
     ffmpeg = [need("ffmpeg"), "-nostdin", "-i", PAIR[0], "-i", PAIR[1], "-lavfi", graph, "-f", "null", "-"]
-    ours, peer = in_turns(15, lambda: timed(lambda: rig.valctl("compare", *PAIR)), lambda: timed(lambda: rig.run(*ffmpeg)))
+    ours, peer = in_turns(
+        15, lambda: timed(lambda: rig.valctl("compare", *PAIR)), lambda: timed(lambda: rig.run(*ffmpeg))
+    )
     yield ratio("`compare` of a 1024x1024 pair, whole process", ours, "ffmpeg", peer, 0.25)
 
 

@@ -40,7 +40,7 @@ pub struct Run {
     sampler: OnceLock<Sampler>,
 }
 
-pub fn main(dir: RunDir, _umask: u32) -> Result<()> {
+pub fn main(dir: RunDir) -> Result<()> {
     let life = dir.life()?;
     life.lock_shared()?;
     let meta = dir.meta()?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use valctl_proto::event::{Event, Snag};
-use valctl_proto::host::{Approval, DebtCause, Driver, Gpu, Holder, HolderKind, Supervisor, Target, blockers};
+use valctl_proto::host::{Approval, DebtCause, Driver, Gpu, Holder, HolderKind, Target, blockers};
 
 use super::{Run, blocking};
 use crate::gpu::release;
@@ -129,11 +129,6 @@ impl Turn {
         );
         if let Some(objection) = survey.gpus.iter().find_map(|gpu| self.run.job.gpu.objection(gpu)) {
             bail!("{objection}");
-        }
-        if self.run.meta.supervisor == Supervisor::Slurm {
-            // Nobody could be asked there, and waiting would spend the allocation.
-            let names: Vec<String> = blockers(&survey.gpus).iter().map(Holder::label).collect();
-            ensure!(names.is_empty(), "the GPU that Slurm allotted is in use by {}", names.join(", "));
         }
         Ok(survey.gpus)
     }

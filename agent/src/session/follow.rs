@@ -1,4 +1,4 @@
-//! Sends a run's journal as it grows. It polls, as a login node sees nothing but files.
+//! Sends a run's journal as it grows. It polls, which also works where the home is on NFS.
 
 use std::collections::HashSet;
 use std::fs::{self, File};

@@ -114,7 +114,7 @@ impl Session {
 
     fn inspect(&self, policy: &Policy) -> Result<HostReport> {
         finalize::settle(&self.state)?;
-        let supervisor = machine::supervisor(policy);
+        let supervisor = machine::supervisor();
         Ok(HostReport {
             machine: machine::describe(supervisor),
             linger: (supervisor == Supervisor::Systemd).then(machine::lingers),

@@ -1,6 +1,5 @@
 //! Starts a run, and passes on what is said to it afterwards.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,7 +7,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use valctl_proto::JOURNAL_FORMAT;
-use valctl_proto::host::{Approval, Supervisor, Ticket};
+use valctl_proto::host::{Approval, Ticket};
 use valctl_proto::message::{Reply, Submission};
 
 use crate::clock::Clock;
@@ -41,8 +40,8 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
     life.lock_shared()?;
     ensure!(!run.has_ended() && !run.is_submitted(), "this run was given up before it arrived");
 
-    let supervisor = machine::supervisor(&policy);
-    let gpus = if supervisor == Supervisor::Slurm { BTreeMap::new() } else { gpu::choose(&job)? };
+    let supervisor = machine::supervisor();
+    let gpus = gpu::choose(&job)?;
     let (machine, boot_id, tool_env) = (machine::key(), machine::boot_id(), tool::env().clone());
     let meta =
         Meta { format: JOURNAL_FORMAT, machine, boot_id, clock: Clock::start(), supervisor, policy, gpus, tool_env };

@@ -69,27 +69,24 @@ fn strays(run: &RunDir) -> HashSet<ProcessId> {
     strays
 }
 
-pub fn main(run: &RunDir, umask: u32) -> Result<()> {
+pub fn main(run: &RunDir) -> Result<()> {
     let _ = rustix::process::setsid();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     tool::adopt(&run.meta()?.tool_env);
     let life = run.life()?;
     life.lock_shared()?;
-    let guarded = guard(run, umask);
+    let guarded = guard(run);
     drop(life);
     finalize::main(run).and(guarded)
 }
 
-fn guard(run: &RunDir, umask: u32) -> Result<()> {
+fn guard(run: &RunDir) -> Result<()> {
     let (mut alarm, bell) = std::os::unix::net::UnixStream::pair()?;
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::low_level::pipe::register(signal, bell.try_clone()?)?;
     }
     write_json(&run.file(GUARDIAN_ID), &ProcessId::own())?;
-    let private = rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
-    let runner = spawn(run, "runner", &run.path);
-    rustix::process::umask(private);
-    let runner = runner?.id();
+    let runner = spawn(run, "runner", &run.path)?.id();
     let id = ProcessId::of(runner);
     std::thread::spawn(move || {
         let _ = std::io::Read::read_exact(&mut alarm, &mut [0]);

@@ -29,7 +29,7 @@ pub trait Supervise: Sync {
 pub fn of(supervisor: Supervisor) -> &'static dyn Supervise {
     match supervisor {
         Supervisor::Systemd => &systemd::Systemd,
-        Supervisor::Process | Supervisor::Slurm => &guardian::Guardian,
+        Supervisor::Process => &guardian::Guardian,
     }
 }
 

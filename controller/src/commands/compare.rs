@@ -168,7 +168,7 @@ async fn run_named(app: &App, name: &str) -> Result<RunResult> {
     if result.variants.is_empty() { Err(usage(format!("run {} has no such variant", result.id))) } else { Ok(result) }
 }
 
-fn compare_runs(
+pub fn compare_runs(
     lab: &Lab,
     earlier: &RunResult,
     later: &RunResult,

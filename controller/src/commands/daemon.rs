@@ -24,12 +24,18 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const REST: Duration = Duration::from_secs(15);
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn daemon(app: &App) -> Result<Exit> {
+pub async fn daemon(app: &App, listen: Option<std::net::SocketAddr>) -> Result<Exit> {
     let store = app.store().await?;
     // Runs that were judged before now have been seen by whoever judged them.
     let mut news = store.take_news().await?;
     news.retain(|run| run.state == State::Waiting);
-    say("valctl daemon: following every open run");
+    let url = crate::web::start(app, listen).await?;
+    if app.json {
+        crate::terminal::print(&serde_json::json!({ "schema": 1, "url": url }).to_string())?;
+    } else {
+        crate::terminal::print(&url)?;
+    }
+    say("valctl daemon: following every open run, and serving its page at the address above");
     let (mut followed, mut following, mut notifying) =
         (HashSet::new(), FuturesUnordered::new(), FuturesUnordered::new());
     let (mut tick, mut terminate) = (tokio::time::interval(LOOK_EVERY), signal(SignalKind::terminate())?);

@@ -31,6 +31,9 @@ pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
     let overrides = launch.plan.overrides();
     let (mut plan, document) = Plan::load(&launch.plan.plan, &overrides, Purpose::Run)?;
     plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue);
+    if launch.host.is_none() && plan.hosts.len() > 1 {
+        return Err(usage(format!("the plan lists several hosts; choose with --host, from {}", plan.hosts.join(", "))));
+    }
     let host = app.host(launch.host.as_deref().or(plan.hosts.first().map(String::as_str)))?;
     let stored = Stored { plan, source: document.text, overrides, baselines: Default::default() };
     let result = run(app, host, stored, None, launch.manner).await?;

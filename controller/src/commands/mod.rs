@@ -2,8 +2,9 @@
 
 mod attend;
 pub mod baseline;
-mod compare;
+pub mod compare;
 mod daemon;
+mod generate;
 mod host;
 mod host_list;
 mod launch;
@@ -11,13 +12,13 @@ mod logs;
 mod plan;
 mod recheck;
 mod report;
-mod results;
-mod runs;
+pub mod results;
+pub mod runs;
 
 use anyhow::Result;
 
 use crate::app::App;
-use crate::cli::{Cli, Command, HostCommand, PlanCommand, ReportFormat};
+use crate::cli::{Cli, Command, HostCommand, PlanCommand};
 use crate::exit::Exit;
 
 pub async fn run(cli: Cli) -> Result<Exit> {
@@ -55,9 +56,8 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Recheck { run, plan } => recheck::recheck(app, &run, plan.as_deref()).await,
         Command::Note { run, text } => report::note(app, &run, &text).await,
         Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,
-        Command::Report { which, format: ReportFormat::Md, output } => {
-            report::report(app, &which, output.as_deref()).await
-        }
-        Command::Daemon => daemon::daemon(app).await,
+        Command::Report { which, format, output } => report::report(app, &which, format, output.as_deref()).await,
+        Command::Daemon { listen } => daemon::daemon(app, listen).await,
+        Command::Generate(what) => generate::generate(what),
     }
 }

@@ -1,14 +1,17 @@
 //! `report` and `note`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::app::App;
-use crate::cli::Which;
+use crate::cli::{ReportFormat, Which};
 use crate::exit::{Exit, usage};
+use crate::page::embed::Embedded;
+use crate::page::{self, Evidence, Prose, Traces, chart, charts, raster};
 use crate::report::{Draft, Source};
+use crate::store::Store;
 use crate::terminal::say;
 use crate::text::count;
 
@@ -16,44 +19,66 @@ use crate::text::count;
 const COMMENT_CHARS: usize = 65_536;
 const MAX_NOTE: usize = 4000;
 
-pub async fn report(app: &App, which: &Which, path: Option<&Path>) -> Result<Exit> {
-    let (store, mut sources) = (app.store().await?, Vec::new());
-    for run in super::results::gather(app, which).await? {
-        sources.push(Source {
-            rules: store.plan(run.id).await?.plan.rules,
-            target: store.run(run.id).await?.address.target,
-            run,
-        });
-    }
-    if sources.iter().all(|source| source.run.verdict.is_none()) {
-        return Err(usage("there is no ended run to report on; `valctl status` lists the runs"));
-    }
-    let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
+pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path: Option<&Path>) -> Result<Exit> {
+    let store = app.store().await?;
+    let sources = Source::load_all(store, super::results::gather(app, which).await?).await?;
+    let named_html = path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case("html"));
+    let is_html = format.map_or(named_html, |format| format == ReportFormat::Html);
+    let stem = path.filter(|_| !is_html).and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
     let draft = Draft::new(sources, stem.as_deref());
-    let markdown = draft.markdown();
-    if markdown.chars().count() > COMMENT_CHARS {
+    let (key, text) = if is_html { ("html", html(store, &draft).await?) } else { ("markdown", draft.markdown()) };
+    if !is_html && text.chars().count() > COMMENT_CHARS {
         say(&format!(
             "warning: this is longer than the {COMMENT_CHARS} characters of a GitHub comment; report on single runs, or attach it"
         ));
     }
     let Some(path) = path else {
-        app.show(json!({ "verdict": draft.verdict, "markdown": markdown }), || markdown.clone())?;
+        app.show(json!({ "verdict": draft.verdict, key: text }), || text.clone())?;
         return Ok(Exit::Done);
     };
     let dir = path.parent().unwrap_or(Path::new(""));
-    let written = std::fs::create_dir_all(dir).and_then(|()| std::fs::write(path, &markdown));
+    let written = std::fs::create_dir_all(dir).and_then(|()| std::fs::write(path, &text));
     written.map_err(|error| usage(format!("cannot write {}: {error}; give -o the name of a file", path.display())))?;
     draft.write_renders(dir)?;
     let renders: Vec<_> = draft.renders.iter().map(|render| dir.join(&render.name)).collect();
-    let text = || {
-        format!(
-            "Wrote {}, and beside it {} to attach. Read it before you post it.",
-            path.display(),
-            count(renders.len(), "file")
-        )
-    };
-    app.show(json!({ "verdict": draft.verdict, "path": path, "renders": renders }), text)?;
+    let figures = if let Some(stem) = stem { write_figures(store, &draft, dir, &stem).await? } else { Vec::new() };
+    let beside = Some(renders.len() + figures.len())
+        .filter(|&files| files > 0)
+        .map(|files| format!(", and beside it {} to attach", count(files, "file")));
+    let said = || format!("Wrote {}{}. Read it before you post it.", path.display(), beside.unwrap_or_default());
+    app.show(json!({ "verdict": draft.verdict, "path": path, "renders": renders, "figures": figures }), said)?;
     Ok(Exit::Done)
+}
+
+async fn html(store: &Store, draft: &Draft) -> Result<String> {
+    let mut runs = Vec::new();
+    for (group, run) in draft.groups.iter().flat_map(|group| group.runs.iter().map(move |run| (group, run))) {
+        runs.push(Evidence::new(run, &group.rules, Traces::load(store, run).await?, &Embedded).masked(&draft.mask));
+    }
+    page::render("report.html", json!({ "prose": Prose::new(draft.blocks.clone()), "runs": runs }))
+}
+
+/// The contact sheet, and a VRAM chart for each run that has one.
+async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> Result<Vec<PathBuf>> {
+    let contacts =
+        draft.renders.iter().map(|render| (render.source.as_path(), draft.mask.apply(&render.caption), render.flawed));
+    let sheet = raster::contact_sheet(&contacts.collect::<Vec<_>>());
+    let mut pictures: Vec<(String, Vec<u8>)> = sheet.map(|png| ("contact-sheet".into(), png)).into_iter().collect();
+    let runs: Vec<_> = draft.groups.iter().flat_map(|group| &group.runs).collect();
+    for run in &runs {
+        if let Some(mut chart) = charts::memory(run, &Traces::load(store, run).await?.curves) {
+            chart.lines.iter_mut().for_each(|line| line.name = draft.mask.apply(&line.name));
+            pictures.push((
+                if runs.len() > 1 { format!("vram-run{}", run.id) } else { "vram".into() },
+                raster::chart(&chart.draw(chart::WIDE)),
+            ));
+        }
+    }
+    let write = |(name, png): (String, Vec<u8>)| {
+        let path = dir.join(format!("{stem}-{name}.png"));
+        std::fs::write(&path, png).with_context(|| format!("cannot write {}", path.display())).map(|()| path)
+    };
+    pictures.into_iter().map(write).collect()
 }
 
 pub async fn note(app: &App, name: &str, words: &[String]) -> Result<Exit> {

@@ -21,7 +21,7 @@ use crate::{consent, judge};
 
 const RECENT: u32 = 20;
 
-fn summary(run: &Run) -> Value {
+pub fn summary(run: &Run) -> Value {
     json!({
         "id": run.id, "plan": run.name, "issue": run.issue, "host": run.host, "created_at": run.created_at,
         "state": run.state, "reason": run.reason, "verdict": run.verdict, "resumed_from": run.resumed_from,

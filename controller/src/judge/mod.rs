@@ -34,6 +34,8 @@ use lab::Lab;
 pub use outputs::parse_size;
 pub use series::Series;
 
+const OUTLINE_POINTS: u32 = 20;
+
 /// Another run whose results this one is set against.
 struct Earlier {
     result: RunResult,
@@ -93,7 +95,12 @@ pub async fn judge(store: &Store, run: &Run, stored: Stored, lab: Arc<Lab>) -> R
     }
     let (judge, run) =
         (Judge { stored, evidence, lab, named_runs, resumed, ended: run.state.has_ended() }, run.clone());
-    Ok(tokio::task::spawn_blocking(move || judge.run(&run)).await?)
+    let mut result = tokio::task::spawn_blocking(move || judge.run(&run)).await?;
+    for variant in &mut result.variants {
+        let curve = store.curve(result.id, variant, OUTLINE_POINTS).await?;
+        variant.vram_outline_mib = curve.iter().filter_map(|reading| Some(reading.used_mib? as u64)).collect();
+    }
+    Ok(result)
 }
 
 /// A run's results as they stand. An ended run is judged once, by whichever process gets there first.

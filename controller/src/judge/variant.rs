@@ -45,7 +45,10 @@ impl Judge {
                 .unwrap_or_default(),
             env: process.map(|process| process.started.env.clone()).unwrap_or_default(),
             workdir: process.map(|process| process.started.workdir.clone()),
+            gpus: facts.gpus.clone(),
             started: self.evidence.variants.contains_key(&variant.name),
+            started_s: self.evidence.variants.get(&variant.name).map(|facts| facts.from_us as f64 / 1e6),
+            ended_s: facts.to_us.map(|us| us as f64 / 1e6),
             completed: facts.to_us.is_some() && facts.failure.is_none(),
             error: facts.failure.as_ref().map(|failure| failure.error(&[&rules.allow])),
             ..VariantResult::default()

@@ -71,7 +71,7 @@ pub fn fitting<'a>(agents: &'a [Agent], host: &Host, platform: &str) -> Result<&
         _ => bail!("the host did not say what it is"),
     };
     let mend = format!(
-        "Use a release archive, or build one with `cargo zigbuild --release --bin valctl-agent --target {arch}-unknown-linux-gnu.2.17` \
+        "Build one with `cargo zigbuild --release --bin valctl-agent --target {arch}-unknown-linux-gnu.2.17` \
          and name it with `valctl host add {} --agent PATH`",
         host.name
     );

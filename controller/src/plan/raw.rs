@@ -20,7 +20,7 @@ pub struct RawPlan {
     pub name: Option<String>,
     /// Groups runs for `results` and `report`.
     pub issue: Option<Scalar>,
-    /// A host, `label:NAME`, or a list to choose from in order.
+    /// Where it runs. Of several, `--host` chooses.
     pub host: Option<Names>,
     pub workdir: Option<String>,
     /// A virtual environment on the host, whose `bin` goes first on the PATH.

@@ -14,9 +14,10 @@ use anyhow::Result;
 
 use crate::plan::Rules;
 use crate::results::{RunResult, Verdict};
+use crate::store::Store;
 use crate::text::Table;
-use combine::Group;
-use mask::Mask;
+pub use combine::Group;
+pub use mask::Mask;
 pub use renders::Render;
 
 /// A judged run, and what its report needs from elsewhere.
@@ -26,6 +27,19 @@ pub struct Source {
     pub rules: Rules,
     /// What `ssh` was given for its host.
     pub target: String,
+}
+
+impl Source {
+    pub async fn load(store: &Store, run: RunResult) -> Result<Self> {
+        Ok(Source { rules: store.plan(run.id).await?.plan.rules, target: store.run(run.id).await?.address.target, run })
+    }
+
+    pub async fn load_all(store: &Store, runs: Vec<RunResult>) -> Result<Vec<Self>> {
+        if runs.iter().all(|run| run.verdict.is_none()) {
+            return Err(crate::exit::usage("there is no ended run to report on; `valctl status` lists the runs"));
+        }
+        futures_util::future::try_join_all(runs.into_iter().map(|run| Source::load(store, run))).await
+    }
 }
 
 /// Text is plain, but for `code` in backticks. Whoever renders a block escapes it.
@@ -65,6 +79,8 @@ pub struct Draft {
     pub verdict: Verdict,
     pub blocks: Vec<Block>,
     pub renders: Vec<Render>,
+    pub groups: Vec<Group>,
+    pub mask: Mask,
 }
 
 impl Draft {
@@ -110,7 +126,7 @@ impl Draft {
         );
         blocks.push(sections::method(&groups));
         blocks.iter_mut().flat_map(Block::texts_mut).for_each(|text| *text = mask.apply(text));
-        Draft { verdict, blocks, renders }
+        Draft { verdict, blocks, renders, groups, mask }
     }
 
     pub fn markdown(&self) -> String {

@@ -14,7 +14,8 @@ const MAX_RENDERS: usize = 40;
 pub struct Render {
     pub name: String,
     pub caption: String,
-    source: PathBuf,
+    pub source: PathBuf,
+    pub flawed: bool,
 }
 
 impl Render {
@@ -64,6 +65,7 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
                     name,
                     caption: format!("{}, {}, seed {}{flaw}", variant.name, case.name, sample.seed),
                     source,
+                    flawed: sample.verdict != Verdict::Pass,
                 },
             ));
         }

@@ -83,10 +83,21 @@ fn step_table(run: &RunResult) -> String {
     folded(table, 1)
 }
 
+/// From zero to `highest`, so that the variants of a run can be compared by eye.
+fn sparkline(values: &[u64], highest: u64) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    values
+        .iter()
+        .filter_map(|value| (7 * value + highest / 2).checked_div(highest))
+        .map(|level| BARS[level as usize])
+        .collect()
+}
+
 fn variant_table(run: &RunResult) -> String {
     let found = run.variants.iter().flat_map(|variant| variant.metrics.iter().map(|(name, _)| name));
     let names: indexmap::IndexSet<&str> = crate::plan::metric::VARIANT.into_iter().chain(found).collect();
-    let mut table = Table::new(["variant", "verdict"].into_iter().chain(names.iter().copied()));
+    let mut table = Table::new(["variant", "verdict"].into_iter().chain(names.iter().copied()).chain(["vram"]));
+    let highest = run.variants.iter().flat_map(|variant| &variant.vram_outline_mib).max().copied().unwrap_or(0);
     for variant in &run.variants {
         let cell = |name: &&str| variant_cell(variant, name);
         let verdict = if !variant.started {
@@ -96,7 +107,8 @@ fn variant_table(run: &RunResult) -> String {
         } else {
             verdict_word(variant.verdict, variant.error.as_ref())
         };
-        table.row([variant.name.clone(), verdict].into_iter().chain(names.iter().map(cell)));
+        let outline = sparkline(&variant.vram_outline_mib, highest);
+        table.row([variant.name.clone(), verdict].into_iter().chain(names.iter().map(cell)).chain([outline]));
     }
     folded(table, 1)
 }

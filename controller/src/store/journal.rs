@@ -146,6 +146,21 @@ impl Store {
         json.map(|json| from_json(&json)).transpose()
     }
 
+    /// Each step and variant with its latest process, in the order in which they ran.
+    pub async fn last_processes(&self, run: i64) -> Result<Vec<(String, u32)>> {
+        let sql = "SELECT coalesce(json ->> '$.process_started.role.variant', json ->> '$.process_started.role.step') AS name, \
+                   max(json ->> '$.process_started.process') AS last FROM events \
+                   WHERE run = ? AND kind = 'process_started' GROUP BY name ORDER BY last";
+        Ok(sqlx::query_as(sql).bind(run).fetch_all(&self.pool).await?)
+    }
+
+    /// The record after which about the last `bytes` of the run's logs come; 0 if that is all of them.
+    pub async fn log_seq_before(&self, run: i64, bytes: usize) -> Result<i64> {
+        let sql = "SELECT seq FROM (SELECT seq, sum(length(bytes)) OVER (ORDER BY seq DESC) AS later FROM logs WHERE run = ?) \
+                   WHERE later > ? LIMIT 1";
+        Ok(sqlx::query_scalar(sql).bind(run).bind(bytes as i64).fetch_optional(&self.pool).await?.unwrap_or(0))
+    }
+
     /// The next few chunks of the run's logs.
     pub async fn logs_after(&self, run: i64, seq: i64) -> Result<Vec<LogChunk>> {
         let query = sqlx::query("SELECT seq, process, bytes FROM logs WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?");

@@ -1,6 +1,7 @@
 //! The workstation's evidence: one SQLite database and a folder of artifacts. Any number of processes may share them.
 
 mod artifacts;
+mod curves;
 mod journal;
 mod judgements;
 mod runs;
@@ -16,6 +17,7 @@ use sqlx::{Sqlite, SqlitePool, Transaction};
 
 use crate::home;
 pub use artifacts::{Artifacts, Incoming};
+pub use curves::{Curve, Reading};
 pub use journal::Entry;
 pub use runs::{Run, Selection, Stored};
 

@@ -143,12 +143,6 @@ impl Store {
         Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
     }
 
-    /// For what is known of a run that has not started, outside its journal.
-    pub async fn explain_queued(&self, run: i64, reason: &str) -> Result<()> {
-        let update = "UPDATE runs SET reason = ? WHERE id = ? AND state = 'queued'";
-        Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
-    }
-
     pub async fn mark_cleaned(&self, uuids: &[String]) -> Result<()> {
         let update = "UPDATE runs SET cleaned = 1 WHERE uuid IN (SELECT value FROM json_each(?))";
         Ok(sqlx::query(update).bind(to_json(&uuids)).execute(&self.pool).await.map(drop)?)

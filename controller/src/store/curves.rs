@@ -1,0 +1,37 @@
+//! GPU samples, thinned for drawing.
+
+use anyhow::Result;
+
+use super::{Store, to_json};
+use crate::results::VariantResult;
+
+/// A variant's cards together, over the interval that ends `t_s` after its start.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub t_s: f64,
+    /// The interval's highest, so that no spike is thinned away.
+    pub used_mib: Option<f64>,
+    pub util_pct: Option<f64>,
+    pub power_w: Option<f64>,
+}
+
+pub type Curve = Vec<Reading>;
+
+impl Store {
+    /// At most `points` readings.
+    pub async fn curve(&self, run: i64, variant: &VariantResult, points: u32) -> Result<Curve> {
+        let Some(started_s) = variant.started_s.filter(|_| !variant.gpus.is_empty()) else { return Ok(Vec::new()) };
+        let sql = "WITH own AS (SELECT * FROM gpu_samples WHERE run = ?1 AND t_us > ?2 AND t_us <= ?3 AND gpu IN (SELECT value FROM json_each(?4))), \
+                   cards AS (SELECT (t_us - ?2 - 1) * ?5 / (SELECT max(t_us) - ?2 FROM own) AS bucket, max(t_us) AS t_us, max(used_mib) AS used, \
+                             avg(util_pct) AS util, avg(power_w) AS power FROM own GROUP BY bucket, gpu) \
+                   SELECT (max(t_us) - ?2) / 1e6, 1.0 * sum(used), avg(util), sum(power) FROM cards GROUP BY bucket HAVING count(*) = json_array_length(?4) ORDER BY bucket";
+        let micros = |seconds: f64| (seconds * 1e6).round() as i64;
+        let query =
+            sqlx::query_as(sql).bind(run).bind(micros(started_s)).bind(variant.ended_s.map_or(i64::MAX, micros));
+        let rows = query.bind(to_json(&variant.gpus)).bind(points).fetch_all(&self.pool).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(t_s, used_mib, util_pct, power_w)| Reading { t_s, used_mib, util_pct, power_w })
+            .collect())
+    }
+}

@@ -1,0 +1,67 @@
+//! What the hosts looked like when last asked. They are asked only while someone has the page open.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Site;
+use crate::config::Host;
+use crate::link::{Link, Manner};
+use crate::show::host::Checked;
+use crate::store::Run;
+
+const FRESH: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Sightings(Mutex<HashMap<String, Sighting>>);
+
+struct Sighting {
+    /// Absent while a look is under way.
+    at: Option<Instant>,
+    shown: Value,
+}
+
+impl Site {
+    /// The configured hosts and those of open runs. It never waits for one.
+    pub(super) fn hosts(self: &Arc<Self>, open: &[Run]) -> Result<Vec<Value>> {
+        let app = self.app.reloaded()?;
+        let configured = app.config.hosts.keys().filter_map(|name| app.host(Some(name)).ok());
+        let hosts: indexmap::IndexMap<String, Host> =
+            open.iter().map(|run| app.host_of(run)).chain(configured).map(|host| (host.name.clone(), host)).collect();
+        let mut sightings = self.hosts.0.lock().expect("no panic under this lock");
+        let shown = |(name, host): (String, Host)| {
+            let unseen = !sightings.contains_key(&name);
+            let sighting = sightings
+                .entry(name.clone())
+                .or_insert(Sighting { at: None, shown: json!({ "host": name, "gpu_state": "checking" }) });
+            if sighting.at.take_if(|at| at.elapsed() > FRESH).is_some() || unseen {
+                let (site, runtime) = (self.clone(), tokio::runtime::Handle::current());
+                tokio::task::spawn_blocking(move || runtime.block_on(site.look_at(host)));
+            }
+            sighting.shown.clone()
+        };
+        Ok(hosts.into_iter().map(shown).collect())
+    }
+
+    async fn look_at(&self, host: Host) {
+        let look = async {
+            let report = Link::open(&host, Manner::InPassing).await?.inspect(host.policy()).await?;
+            self.store.replace_debts(&host.name, &report.debts).await?;
+            anyhow::Ok(Checked::new(&host, report))
+        };
+        let shown = match look.await {
+            Ok(checked) => {
+                json!({ "host": host.name, "gpu_state": checked.gpu_state, "text": checked.text(), "report": checked })
+            }
+            Err(error) => json!({ "host": host.name, "gpu_state": "unreachable", "text": format!("{error:#}") }),
+        };
+        self.hosts
+            .0
+            .lock()
+            .expect("no panic under this lock")
+            .insert(host.name, Sighting { at: Some(Instant::now()), shown });
+    }
+}
