@@ -40,27 +40,17 @@ def case_of(run: Any) -> Any:
 
 
 def guidellm_rate(rig: Rig, url: str) -> float:
-    prompts, report = rig.folder / "prompts.txt", rig.folder / "guidellm.json"
-    prompts.write_text("x\n" * 50_000)
-    tokenizer = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    prompts, report = rig.folder / "prompts.jsonl", rig.folder / "guidellm.json"
+    prompts.write_text('{"prompt": "x"}\n' * 20_000)
+    # The name only picks a tokenizer.
+    backend = json.dumps({"kind": "openai_http", "target": url, "model": "HuggingFaceTB/SmolLM2-135M-Instruct"})
     rig.run(
-        *(need("guidellm"), "benchmark", "--target", url, "--model", "nothing", "--processor", tokenizer),
-        *(
-            "--data",
-            prompts,
-            "--rate-type",
-            "concurrent",
-            "--rate",
-            "16",
-            "--max-seconds",
-            "5",
-            "--output-path",
-            report,
-        ),
+        *(need("guidellm"), "run", "--backend", backend, "--profile", "kind=concurrent,streams=16"),
+        *("--constraint", "kind=max_duration,seconds=5", "--data", f"kind=json_file,path={prompts}"),
+        *("--output", f"kind=json,path={report}", "--disable-console-interactive"),
     )
-    return float(
-        json.loads(report.read_text())["benchmarks"][0]["metrics"]["requests_per_second"]["successful"]["mean"]
-    )
+    metrics = json.loads(report.read_text())["benchmarks"][0]["metrics"]
+    return float(metrics["requests_per_second"]["successful"]["mean"])
 
 
 def rate(rig: Rig) -> Iterator[Row]:

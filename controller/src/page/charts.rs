@@ -134,8 +134,11 @@ fn axis(cell: &Cell) -> Option<(&String, f64, String)> {
     Some((key, value, Cell { base: cell.base.clone(), row: others }.name()))
 }
 
+/// The cases along one axis of a matrix, each at its setting.
+type Sweep<'a> = Vec<(f64, &'a CaseResult)>;
+
 pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
-    let mut series: IndexMap<&String, IndexMap<String, Vec<(f64, &CaseResult)>>> = IndexMap::new();
+    let mut series: IndexMap<&String, IndexMap<String, Sweep>> = IndexMap::new();
     for (variant, case) in run.variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
     {
         let by_case = rules
@@ -160,7 +163,7 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
             .filter(|_| loaded)
             .chain(["latency_p50_s", "vram_peak_mib"])
         {
-            let line = |(colour, (name, cells)): (usize, (&String, &Vec<(f64, &CaseResult)>))| {
+            let line = |(colour, (name, cells)): (usize, (&String, &Sweep))| {
                 let mut points: Vec<[f64; 2]> =
                     cells.iter().filter_map(|(x, case)| Some([*x, case.metrics.get(metric)?])).collect();
                 points.sort_by(|a, b| a[0].total_cmp(&b[0]));

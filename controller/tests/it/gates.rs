@@ -46,7 +46,7 @@ fn a_loosened_limit_shows_in_every_report_and_warns_once_past_its_date() {
     let finding = run["findings"].only();
     assert!(finding["kind"] == "limit_expired" && finding["severity"] == "warn", "{finding}");
     finding["message"].mentions("2001-02-03");
-    for command in ["results 1", "results 1 --json", "results 1 --format junit", "report 1"] {
+    for command in ["results 1", "results 1 --json", "results 1 --format junit", "report 1", "report 1 --format html"] {
         let shown = station.valctl(&command.split(' ').collect::<Vec<_>>()).succeeds();
         shown.says("slow decoder").says("2999-01-01").says("cold cache");
     }
