@@ -104,20 +104,16 @@ fn a_power_cut_interrupts_the_run_keeps_all_that_was_seen_and_the_next_contact_r
     assert_eq!(run.reason.as_deref(), Some("the host was restarted"));
     assert_eq!(station.results("1")["variants"].only()["cases"].only()["samples"][0]["completed"], true);
     assert_eq!(guest.resident("UnitFileState"), "disabled");
-}
 
-#[test]
-#[ignore = "a boot for each cut; part of the long fault test"]
-fn power_cut_faults_at_random_moments_lose_nothing() {
-    let Some(mut guest) = Guest::new() else { return };
-    guest.allow_sudo();
-    let (station, seed) = (guest.workstation().owning(), setting("VALCTL_TEST_SEED", 1));
-    let (mut rng, count) = (fastrand::Rng::with_seed(seed), setting("VALCTL_TEST_POWER_CUTS", 20));
+    // The long fault test goes on with cuts at random moments. Each takes a boot.
+    guest.as_root("systemctl --quiet enable resident.service; sync");
+    let seed = setting("VALCTL_TEST_SEED", 1);
+    let (mut rng, count) = (fastrand::Rng::with_seed(seed), setting("VALCTL_TEST_POWER_CUTS", 0));
     for round in 1..=count {
         // By the count of records, the moments spread over a run's phases however slow the emulator is.
         let (records, delay) = (rng.usize(..20).saturating_sub(4), Duration::from_millis(rng.u64(..1500)));
         println!("--- seed {seed}, power cut {round}: {delay:?} after record {records}");
-        survive_a_power_cut(&mut guest, &station, round as i64, |seen| seen.len() >= records, delay);
+        survive_a_power_cut(&mut guest, &station, 1 + round as i64, |seen| seen.len() >= records, delay);
     }
-    println!("{count} power cuts held");
+    println!("{count} random power cuts held");
 }
