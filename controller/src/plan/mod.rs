@@ -3,6 +3,7 @@
 mod cases;
 mod command;
 mod compares;
+mod inputs;
 pub mod metric;
 pub mod raw;
 mod resolver;

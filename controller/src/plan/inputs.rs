@@ -1,0 +1,85 @@
+//! Finds a plan's input files, and lists those that have to be sent to the host.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::resolver::Resolver;
+use super::{Location, Purpose, Upload, Whereabouts};
+use crate::document::At;
+
+const MAX_UPLOAD_FILES: usize = 10_000;
+const MAX_UPLOAD_BYTES: u64 = 1 << 30;
+
+impl Resolver<'_> {
+    pub fn location(&mut self, written: &str, at: &At) -> Location {
+        let scope = self.scope([]);
+        let path = match written.strip_prefix("host:") {
+            Some(path) => Whereabouts::Host(self.word(&scope, path, at)),
+            None => Whereabouts::Workstation(
+                self.dir.clone().join(self.word(&scope, written, at).fill(|_| crate::home::user_home())),
+            ),
+        };
+        Location { written: written.to_owned(), path }
+    }
+
+    /// Sends a workstation file, or each file of a folder, to `path` in the run's folder.
+    pub fn send(&mut self, source: &Path, path: &str, at: &At) {
+        if self.purpose == Purpose::Judge {
+            return;
+        }
+        let wanted =
+            |entry: &walkdir::DirEntry| ![".git", "__pycache__"].iter().any(|skipped| entry.file_name() == *skipped);
+        for entry in
+            walkdir::WalkDir::new(source).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
+        {
+            let (entry, facts) = match entry.and_then(|entry| entry.metadata().map(|facts| (entry, facts))) {
+                Ok(found) => found,
+                Err(error) => {
+                    let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+                    return self.problem(
+                        at,
+                        format!(
+                            "cannot read {}: {cause}; paths are relative to the plan, or start with `host:`",
+                            source.display()
+                        ),
+                    );
+                }
+            };
+            if !facts.is_file() {
+                continue;
+            }
+            self.uploaded_bytes += facts.len();
+            if self.files.len() >= MAX_UPLOAD_FILES || self.uploaded_bytes > MAX_UPLOAD_BYTES {
+                return self.problem(
+                    at,
+                    format!("a plan may send {MAX_UPLOAD_FILES} files and 1 GiB; keep larger inputs on the host"),
+                );
+            }
+            let below = entry.path().strip_prefix(source).unwrap_or(Path::new("")).to_string_lossy().into_owned();
+            let path = if below.is_empty() { path.to_owned() } else { format!("{path}/{below}") };
+            self.files.push(Upload {
+                source: entry.into_path(),
+                path,
+                executable: facts.permissions().mode() & 0o100 != 0,
+                sha256: None,
+            });
+        }
+    }
+
+    pub(super) fn uploads(&mut self) {
+        let mut names = BTreeSet::new();
+        for (index, written) in self.raw.upload.iter().flat_map(|upload| upload.all()).enumerate() {
+            let at = At::root("upload").at(index);
+            let Whereabouts::Workstation(source) = self.location(written, &at).path else {
+                self.problem(&at, "this file is on the host already; name its path in the command instead");
+                continue;
+            };
+            let name = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            if name.is_empty() || !names.insert(name.clone()) {
+                self.problem(&at, "each upload lands in {{upload}} under its last name, so that has to be its own");
+            }
+            self.send(&source, &format!("upload/{name}"), &at);
+        }
+    }
+}
