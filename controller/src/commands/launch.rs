@@ -146,13 +146,17 @@ async fn run(
     ));
     let submitted = submit(store, &mut link, &stored.plan, uuid, policy, approvals, secrets).await;
     drop(lock);
+    let mut follower = Follower::new(store, host.clone(), run.clone(), Some(link)).await?;
     // After a lost link, whether the run arrived is the host's to say, once following has reconnected.
     if let Some(error) = submitted.err().filter(|error| !error.is::<crate::link::Lost>()) {
-        store.abandon(run.id, &format!("it could not be started: {error:#}")).await?;
+        // A runner that died at birth leaves a journal all the same.
+        if follower.fetch().await.is_err() {
+            store.abandon(run.id, &format!("it could not be started: {error:#}")).await?;
+        }
         return Err(error.context(format!("host {}", host.name)));
     }
     say(&format!("run {}: {} on {}", run.id, run.name, host.name));
-    attend::attend(app, Follower::new(store, host, run, Some(link)).await?, stored.plan, manner).await
+    attend::attend(app, follower, stored.plan, manner).await
 }
 
 /// Completes the plan with what has to be read from the host or copied into the store.
