@@ -6,13 +6,21 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::weights::{Layer, PANEL};
+use super::weights::{Layer, PANEL, Tap};
 use super::{Shape, windows};
 
 /// Six results of two vectors each, two of weights and one input fill 15 of AVX2's 16 registers.
 const TILE: usize = 6;
-/// Results in one task, each of which uses a panel of weights while that is in the cache.
-const TASK: usize = 12 * TILE;
+/// Columns in one task, each of which uses a panel of weights while that is in the cache.
+const SPAN: usize = 11 * TILE / 2;
+
+/// A span of one block of rows, for both pictures.
+struct Task<'a> {
+    /// Where its input begins among the waiting rows.
+    top: usize,
+    left: usize,
+    results: Vec<&'a mut [f32]>,
+}
 
 pub struct Convolution<'a> {
     level: Level,
@@ -59,65 +67,131 @@ impl<'a> Convolution<'a> {
             }
         });
 
-        let rows = windows(self.waiting.len() / line, kernel, stride);
-        band.resize(rows * self.output_width() * 2 * outputs, 0.0);
-        let tasks = band.par_chunks_mut(TASK * outputs).enumerate();
+        let (ready, together) = (windows(self.waiting.len() / line, kernel, stride), self.layer.scheme.rows);
+        let rows = if last { ready } else { ready - ready % together };
+        if last {
+            // The last block may lack rows, whose results are not kept.
+            self.waiting.resize(self.waiting.len() + (together - 1) * line, 0.0);
+        }
+        let row_len = self.output_width() * 2 * outputs;
+        band.resize(rows * row_len, 0.0);
+        let mut tasks = Vec::new();
+        for (index, block) in band.chunks_mut(together * row_len).enumerate() {
+            let mut spans: Vec<_> = block.chunks_mut(row_len).map(|row| row.chunks_mut(SPAN * 2 * outputs)).collect();
+            for left in (0..self.output_width()).step_by(SPAN) {
+                let results = spans.iter_mut().filter_map(Iterator::next).collect();
+                tasks.push(Task { top: index * together * stride, left: left * stride, results });
+            }
+        }
         // Collected before it is summed, so that the result does not depend on the number of threads.
         let distances: Vec<f64> =
-            tasks.map(|(task, results)| dispatch!(self.level, simd => self.task(simd, task * TASK, results))).collect();
+            tasks.par_iter_mut().map(|task| dispatch!(self.level, simd => self.carry_out(simd, task))).collect();
         self.distance += distances.iter().sum::<f64>();
         self.positions += rows * self.output_width();
         self.waiting.drain(..rows * stride * line);
     }
 
-    /// Fills in results from number `first` on, and gives the sum of their distances.
+    /// Fills in the task's results, and gives the sum of their distances.
     #[inline(always)]
-    fn task<S: Simd>(&self, simd: S, first: usize, results: &mut [f32]) -> f64 {
+    fn carry_out<S: Simd>(&self, simd: S, task: &mut Task) -> f64 {
         let Shape { inputs, outputs, kernel, stride, .. } = self.layer.shape;
-        let (lanes, line, width, run) = (S::f32s::LEN, self.line(), self.output_width(), kernel * inputs);
+        let (line, columns) = (self.line(), task.results[0].len() / (2 * outputs));
+        let reach = ((columns - 1) * stride + kernel) * inputs;
         // A last tile that is short repeats its last result.
-        let corners: [usize; TASK] = std::array::from_fn(|index| {
-            let result = first + index.min(results.len() / outputs - 1);
-            let (y, x, picture) = (result / 2 / width, result / 2 % width, result % 2);
-            y * stride * line + picture * line / 2 + x * stride * inputs
+        let corners: [usize; 2 * SPAN] = std::array::from_fn(|index| {
+            let result = index.min(2 * columns - 1);
+            result % 2 * reach + result / 2 * stride * inputs
         });
-        for channel in (0..outputs).step_by(2 * lanes) {
-            let channels = [channel, channel + lanes];
-            let load = |at: usize| S::f32s::from_slice(simd, &self.layer.bias[at..at + lanes]);
-            let biases = [load(channels[0]), load(channels[1])];
-            for (corners, results) in corners.as_chunks::<TILE>().0.iter().zip(results.chunks_mut(TILE * outputs)) {
-                let mut sums = [biases; TILE];
-                for row in 0..kernel {
-                    let panel = |at: usize| &self.layer.panels[(at / PANEL * kernel + row) * run..][..run];
-                    let (left, right) = (panel(channels[0]), panel(channels[1]));
-                    let mut values = [&self.waiting[..run]; TILE];
-                    for (values, corner) in values.iter_mut().zip(corners) {
-                        *values = &self.waiting[corner + row * line..][..run];
-                    }
-                    // Each is a multiple of `lanes`; the mask tells the compiler that it stays inside a panel.
-                    let within = [channels[0] & (PANEL - lanes), channels[1] & (PANEL - lanes)];
-                    for tap in 0..run {
-                        let left = S::f32s::from_slice(simd, &left[tap].0[within[0]..][..lanes]);
-                        let right = S::f32s::from_slice(simd, &right[tap].0[within[1]..][..lanes]);
-                        for index in 0..TILE {
-                            let value = S::f32s::splat(simd, values[index][tap]);
-                            sums[index] = [value.mul_add(left, sums[index][0]), value.mul_add(right, sums[index][1])];
-                        }
-                    }
-                }
-                for (result, sums) in results.chunks_exact_mut(outputs).zip(sums) {
-                    for (at, sum) in channels.into_iter().zip(sums) {
-                        sum.max(S::f32s::splat(simd, 0.0)).store_slice(&mut result[at..at + lanes]);
+        for result in task.results.iter_mut().flat_map(|row| row.chunks_exact_mut(outputs)) {
+            result.copy_from_slice(&self.layer.bias);
+        }
+        let (mut mixed, terms) = (vec![0.0; 2 * reach], &self.layer.scheme.terms);
+        for (term, panels) in terms.iter().zip(self.layer.panels.chunks(self.layer.panels.len() / terms.len())) {
+            mixed.fill(0.0);
+            for (row, &factor) in term.inputs.iter().enumerate().filter(|(_, factor)| **factor != 0.0) {
+                for (picture, mixed) in mixed.chunks_exact_mut(reach).enumerate() {
+                    let values = &self.waiting[(task.top + row) * line + picture * line / 2 + task.left * inputs..];
+                    for (mixed, value) in mixed.iter_mut().zip(values) {
+                        *mixed += factor * value;
                     }
                 }
             }
+            self.add_term(simd, &mixed, &corners, panels, &term.outputs, &mut task.results);
         }
         let mut total = 0.0;
-        for both in results.chunks_exact(2 * outputs) {
+        for both in task.results.iter_mut().flat_map(|row| row.chunks_exact_mut(2 * outputs)) {
+            for value in both.iter_mut() {
+                *value = if *value > 0.0 { *value } else { 0.0 };
+            }
             total += f64::from(distance(&both[..outputs], &both[outputs..], &self.layer.head));
         }
         total
     }
+
+    /// Convolves one mixed row, whose windows start at `corners`, and adds each row of results its share.
+    #[inline(always)]
+    fn add_term<S: Simd>(
+        &self,
+        simd: S,
+        mixed: &[f32],
+        corners: &[usize],
+        panels: &[Tap],
+        shares: &[f32],
+        results: &mut [&mut [f32]],
+    ) {
+        let Shape { inputs, outputs, kernel, .. } = self.layer.shape;
+        let (lanes, run, count) = (S::f32s::LEN, kernel * inputs, results[0].len() / outputs);
+        for channel in (0..outputs).step_by(2 * lanes) {
+            let (left, right) =
+                (&panels[channel / PANEL * run..][..run], &panels[(channel + lanes) / PANEL * run..][..run]);
+            for (first, corners) in (0..count).step_by(TILE).zip(corners.as_chunks::<TILE>().0) {
+                let sums = products(simd, mixed, corners, [left, right], channel);
+                for (row, &share) in results.iter_mut().zip(shares).filter(|(_, share)| **share != 0.0) {
+                    for (result, sums) in row[first * outputs..].chunks_exact_mut(outputs).zip(sums) {
+                        for (place, sum) in result[channel..][..2 * lanes].chunks_exact_mut(lanes).zip(sums) {
+                            sum.mul_add(S::f32s::splat(simd, share), S::f32s::from_slice(simd, place))
+                                .store_slice(place);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Each window of `mixed` times the weights of two vectors of channels, from `channel` on.
+/// It is compiled by itself, so that the sums stay in registers.
+#[inline(never)]
+fn products<S: Simd>(
+    simd: S,
+    mixed: &[f32],
+    corners: &[usize; TILE],
+    [left, right]: [&[Tap]; 2],
+    channel: usize,
+) -> [[S::f32s; 2]; TILE] {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let (lanes, run) = (S::f32s::LEN, left.len());
+            // Each is a multiple of `lanes`; the mask tells the compiler that it stays inside a panel.
+            let within = [channel & (PANEL - lanes), (channel + lanes) & (PANEL - lanes)];
+            let right = &right[..run];
+            let mut values = [&mixed[..run]; TILE];
+            for (values, &corner) in values.iter_mut().zip(corners) {
+                *values = &mixed[corner..][..run];
+            }
+            let mut sums = [[S::f32s::splat(simd, 0.0); 2]; TILE];
+            for tap in 0..run {
+                let left = S::f32s::from_slice(simd, &left[tap].0[within[0]..][..lanes]);
+                let right = S::f32s::from_slice(simd, &right[tap].0[within[1]..][..lanes]);
+                for index in 0..TILE {
+                    let value = S::f32s::splat(simd, values[index][tap]);
+                    sums[index] = [value.mul_add(left, sums[index][0]), value.mul_add(right, sums[index][1])];
+                }
+            }
+            sums
+        },
+    )
 }
 
 /// Sums in 16 separate lanes, which the compiler may then put in vectors.

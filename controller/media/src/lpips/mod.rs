@@ -5,6 +5,7 @@
 
 mod convolution;
 mod resize;
+mod scheme;
 mod weights;
 
 use fearless_simd::Level;

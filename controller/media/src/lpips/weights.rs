@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use rayon::prelude::*;
 use safetensors::{Dtype, SafeTensors};
 
+use super::scheme::Scheme;
 use super::{ALEXNET, Shape};
 
 /// Output channels whose weights lie side by side: one cache line, and the widest vector.
@@ -18,7 +20,8 @@ pub struct Tap(pub [f32; PANEL]);
 
 pub struct Layer {
     pub(super) shape: Shape,
-    /// Ordered by panel, row, column and input channel.
+    pub scheme: Scheme,
+    /// Ordered by term, panel, column and input channel.
     pub panels: Vec<Tap>,
     pub bias: Vec<f32>,
     pub head: Vec<f32>,
@@ -41,14 +44,21 @@ impl Layer {
     fn read(file: &SafeTensors, index: usize, shape: Shape) -> Result<Self, String> {
         let Shape { inputs, outputs, kernel, .. } = shape;
         let weights = tensor(file, &format!("conv{index}.weight"), &[outputs, inputs, kernel, kernel])?;
-        let area = kernel * kernel;
+        let (scheme, run) = (Scheme::of(shape), kernel * inputs);
+        let taps = outputs / PANEL * run;
         let tap = |at: usize| {
-            let (panel, place, input) = (at / inputs / area, at / inputs % area, at % inputs);
-            Tap(std::array::from_fn(|lane| weights[((panel * PANEL + lane) * inputs + input) * area + place]))
+            let (term, panel, column, input) =
+                (&scheme.terms[at / taps], at % taps / run, at % run / inputs, at % inputs);
+            Tap(std::array::from_fn(|lane| {
+                let top = ((panel * PANEL + lane) * inputs + input) * kernel * kernel + column;
+                let rows = weights[top..].iter().step_by(kernel).zip(&term.kernel_rows);
+                rows.map(|(&weight, factor)| f64::from(weight) * factor).sum::<f64>() as f32
+            }))
         };
         Ok(Layer {
             shape,
-            panels: (0..weights.len() / PANEL).map(tap).collect(),
+            panels: (0..scheme.terms.len() * taps).into_par_iter().map(tap).collect(),
+            scheme,
             bias: tensor(file, &format!("conv{index}.bias"), &[outputs])?,
             head: tensor(file, &format!("lin{index}.weight"), &[outputs])?,
         })
