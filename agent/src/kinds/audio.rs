@@ -35,11 +35,7 @@ impl Workload for Audio {
             .json(&self.inputs.json(shot.fields(case, &[])));
         Box::pin(async move {
             let mut reply = client.send(request).await?;
-            if reply.is("application/json") {
-                let body = serde_json::from_str(&reply.text().await?).unwrap_or_default();
-                return Err(error_in(&body)
-                    .map_or_else(|| protocol("the reply is JSON, not audio"), |message| hidden_error(&message)));
-            }
+            reply = reply.unless_json("audio").await?;
             if reply.header("x-audio-truncated").is_some_and(|flag| flag.eq_ignore_ascii_case("true") || flag == "1") {
                 return Err(protocol("the server says that it cut the audio short; raise `max_new_tokens`"));
             }

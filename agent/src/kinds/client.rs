@@ -146,6 +146,16 @@ impl Reply<'_> {
         let _ = tokio::time::timeout(Duration::from_millis(50), rest).await;
     }
 
+    /// Itself, unless it is JSON where `wanted` was asked for, as errors are that come with a 200.
+    pub async fn unless_json(self, wanted: &str) -> Result<Self, Failure> {
+        if !self.is("application/json") {
+            return Ok(self);
+        }
+        let error = error_in(&serde_json::from_str(&self.text().await?).unwrap_or_default());
+        Err(error
+            .map_or_else(|| protocol(format!("the reply is JSON, not {wanted}")), |message| hidden_error(&message)))
+    }
+
     /// The start of the body, as text.
     pub async fn text(mut self) -> Result<String, Failure> {
         let mut bytes = Vec::new();

@@ -69,13 +69,8 @@ impl Workload for Video {
     }
 }
 
-async fn content(mut reply: Reply<'_>) -> Result<(Body, Duration), Failure> {
-    if reply.is("application/json") {
-        let body = serde_json::from_str(&reply.text().await?).unwrap_or_default();
-        return Err(error_in(&body)
-            .map_or_else(|| protocol("the reply is JSON, not a video"), |message| hidden_error(&message)));
-    }
-    reply.body().await
+async fn content(reply: Reply<'_>) -> Result<(Body, Duration), Failure> {
+    reply.unless_json("a video").await?.body().await
 }
 
 async fn blocking(reply: Reply<'_>) -> Result<(Body, Duration, Value), Failure> {

@@ -80,7 +80,8 @@ pub fn extension(head: &[u8]) -> &'static str {
         () if at(0, b"\x1a\x45\xdf\xa3") => "webm",
         () if at(0, b"fLaC") => "flac",
         () if at(0, b"OggS") => "ogg",
-        () if at(0, b"ID3") || matches!(head, [0xff, 0xe2..=0xfb, ..]) => "mp3",
+        // AAC's frames start with the same sync bits, and give their layer as 0.
+        () if at(0, b"ID3") || matches!(head, [0xff, second @ 0xe2..=0xfb, ..] if second & 0b110 != 0) => "mp3",
         () if head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace()) => "txt",
         () => "bin",
     }
