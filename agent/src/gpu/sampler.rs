@@ -16,6 +16,8 @@ use crate::journal::Journal;
 use crate::tree::{self, ProcessId};
 
 const TICK: Duration = Duration::from_millis(10);
+/// Left between two readings however long they take, so that a slow driver cannot keep the runner from the lock.
+const LEAST_PAUSE: Duration = Duration::from_millis(3);
 const INTERVAL_US: u64 = 200_000;
 /// A longer gap between two ticks means that the host slept or was frozen.
 const GAP_US: u64 = 3_000_000;
@@ -67,7 +69,6 @@ struct Focus {
     /// Holders that were there at the start and were allowed to stay.
     residents: Vec<u32>,
     owners: HashMap<u32, Owner>,
-    card: Peaks,
     own: Peaks,
     /// Our processes have shown in NVML's list, so its pids are this machine's.
     pids_map: bool,
@@ -79,10 +80,24 @@ struct Inner {
     cards: Vec<Watched>,
     focus: Focus,
     disturbances: BTreeSet<String>,
+    card: CardPeaks,
+}
+
+/// Of the focus's cards together. It has a lock of its own, so that the thread that times requests never waits for NVML.
+#[derive(Clone, Default)]
+struct CardPeaks(Arc<Mutex<Peaks>>);
+
+impl CardPeaks {
+    fn lock(&self) -> MutexGuard<'_, Peaks> {
+        self.0.lock().expect("the sampler does not panic")
+    }
 }
 
 #[derive(Clone)]
-pub struct Sampler(Arc<Mutex<Inner>>);
+pub struct Sampler {
+    inner: Arc<Mutex<Inner>>,
+    card: CardPeaks,
+}
 
 impl Sampler {
     pub fn start(gpus: &BTreeMap<u32, String>, journal: Journal) -> Result<Self> {
@@ -91,15 +106,16 @@ impl Sampler {
             Ok(Watched { card, device, used_mib: None, clients: None, interval: GpuSample::default(), hot: false })
         };
         let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
-        let inner = Inner { journal: journal.clone(), cards, focus: Focus::default(), disturbances: BTreeSet::new() };
-        let sampler = Sampler(Arc::new(Mutex::new(inner)));
+        let (focus, disturbances, card) = (Focus::default(), BTreeSet::new(), CardPeaks::default());
+        let inner = Inner { journal: journal.clone(), cards, focus, disturbances, card: card.clone() };
+        let sampler = Sampler { inner: Arc::new(Mutex::new(inner)), card };
         let (ticking, tick) = (sampler.clone(), if gpus.is_empty() { 20 * TICK } else { TICK });
         std::thread::spawn(move || ticking.tick_forever(&journal, tick));
         Ok(sampler)
     }
 
     fn inner(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().expect("the sampler does not panic")
+        self.inner.lock().expect("the sampler does not panic")
     }
 
     fn tick_forever(&self, journal: &Journal, tick: Duration) {
@@ -118,7 +134,7 @@ impl Sampler {
                 self.inner().flush();
                 flushed_us = now_us;
             }
-            due = (due + tick).max(Instant::now());
+            due = (due + tick).max(Instant::now() + LEAST_PAUSE);
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
         }
     }
@@ -127,6 +143,7 @@ impl Sampler {
     pub fn focus(&self, devices: &[u32]) {
         let mut inner = self.inner();
         inner.focus = Focus::default();
+        *self.card.lock() = Peaks::default();
         inner.read(true);
         inner.flush();
         let residents =
@@ -146,16 +163,19 @@ impl Sampler {
     }
 
     pub fn peak_since(&self, t_us: u64) -> Option<f64> {
-        self.inner().focus.card.since(t_us).map(|mib| mib as f64)
+        self.card.lock().since(t_us).map(|mib| mib as f64)
     }
 
     /// The peaks of the whole focus, and whether some of its memory could not be attributed.
     pub fn totals(&self) -> (Metrics, bool) {
         let mut inner = self.inner();
         inner.read(true);
-        let Focus { card, own, pids_map, unattributed, .. } = &inner.focus;
+        let Focus { own, pids_map, unattributed, .. } = &inner.focus;
         let unattributed = *unattributed && !pids_map;
-        let peaks = [("vram_peak_mib", card.since(0)), ("vram_own_peak_mib", own.since(0).filter(|_| !unattributed))];
+        let peaks = [
+            ("vram_peak_mib", self.card.lock().since(0)),
+            ("vram_own_peak_mib", own.since(0).filter(|_| !unattributed)),
+        ];
         (peaks.into_iter().filter_map(|(name, mib)| Some((name.to_owned(), mib? as f64))).collect(), unattributed)
     }
 }
@@ -204,7 +224,7 @@ impl Inner {
         }
         let focused = self.cards.iter().filter(|watched| self.focus.devices.contains(&watched.device));
         if let Some(total) = focused.map(|watched| watched.used_mib).reduce(|a, b| Some(a? + b?)).flatten() {
-            self.focus.card.add(now_us, total);
+            self.card.lock().add(now_us, total);
         }
         if moved {
             self.attribute(now_us);

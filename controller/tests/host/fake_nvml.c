@@ -2,6 +2,9 @@
  *
  *   <pid>            MiB held while that process lives, then any of "graphics", "gpu=1" and "unsized" (listed without a figure)
  *   cards            how many cards there are (1)
+ *   name             the cards' model (Stand-in GPU 24GB)
+ *   forbidden        a mask of the cards that cannot be opened, as in a job's control group
+ *   delay_ms         how long a reading of the memory takes
  *   serial           goes into the cards' UUIDs, so that two hosts on one kernel have different cards
  *   release_ms       how long a dead process's memory stays in use, counted from when a caller first notices
  *   pid_offset       added to every reported PID, as when NVML answers for another PID namespace
@@ -16,12 +19,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { u64 total, free, used; } Memory1;
-enum { OK = 0, INVALID_ARGUMENT = 2, INSUFFICIENT_SIZE = 7, MAX_PROCESSES = 256 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, MAX_PROCESSES = 256 };
 #define MIB (1ULL << 20)
 #define TOTAL (24576 * MIB)
 #define RESERVED (400 * MIB)
@@ -107,6 +111,7 @@ static int list(void *card, int graphics, unsigned *count, Process *out) {
 static unsigned cards(void) { return setting("cards") ? setting("cards") : 1; }
 
 int nvmlDeviceGetMemoryInfo_v2(void *d, Memory2 *m) {
+  if (setting("delay_ms")) usleep(1000 * setting("delay_ms"));
   u64 u = used(d);
   *m = setting("memory_absurd") ? (Memory2){m->version, ~0ULL, ~0ULL, ~0ULL, ~0ULL}
                                 : (Memory2){m->version, TOTAL, RESERVED, TOTAL - RESERVED - u, u};
@@ -125,7 +130,7 @@ int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "stand-in NVML error"; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = cards(); return OK; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = HANDLE(index); return index < cards() ? OK : INVALID_ARGUMENT; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = HANDLE(index); return index >= cards() ? INVALID_ARGUMENT : setting("forbidden") >> index & 1 ? NO_PERMISSION : OK; }
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) { *device = HANDLE(atoi(strrchr(uuid, '-') + 1)); return OK; }
 int nvmlDeviceGetCudaComputeCapability(void *d, int *major, int *minor) { *major = 8; *minor = 6; return OK; }
 int nvmlDeviceGetComputeRunningProcesses_v3(void *d, unsigned *count, Process *out) { return list(d, 0, count, out); }
@@ -139,5 +144,5 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(void *d, u64 *reasons) { *reasons 
 int nvmlSystemGetCudaDriverVersion(int *version) { *version = 13000; return OK; }
 int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = 13000; return OK; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "580.00.00"); return OK; }
-int nvmlDeviceGetName(void *d, char *text, unsigned size) { snprintf(text, size, "Stand-in GPU 24GB"); return OK; }
+int nvmlDeviceGetName(void *d, char *text, unsigned size) { char line[256]; snprintf(text, size, "%s", read_line("/run/fake-gpu/%s", "name", line) ? line : "Stand-in GPU 24GB"); return OK; }
 int nvmlDeviceGetUUID(void *d, char *text, unsigned size) { snprintf(text, size, "GPU-%08llx-0000-0000-0000-%012d", setting("serial"), INDEX(d)); return OK; }

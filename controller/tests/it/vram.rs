@@ -103,3 +103,11 @@ fn throttling_for_heat_makes_a_time_limit_inconclusive() {
     let run = host.workstation().launch(&plan).exits(Exit::Inconclusive).run();
     run["findings"].with("kind", "disturbed")["message"].mentions("heat");
 }
+
+#[test]
+fn a_driver_slower_than_the_samplers_tick_still_lets_the_run_go_on() {
+    let Some(host) = TestHost::new() else { return };
+    host.set_gpu("delay_ms", 25);
+    let run = host.workstation().launch(&plan(&[("only", "")], "repeat = 40")).succeeds().run();
+    assert_eq!(peaks(&run, "only"), [Some(1000.0); 2]);
+}
