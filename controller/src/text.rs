@@ -17,7 +17,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let plain = |c: char| {
         matches!(c, '\n' | '\t') || !(c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
     };
-    if text.chars().all(plain) { text.into() } else { STEERING.replace_all(text, "") }
+    // Without an early exit this is vectorised, and settles nearly every line of a log.
+    let ascii = text.bytes().fold(true, |ascii, byte| ascii & matches!(byte, b' '..=b'~'));
+    if ascii || text.chars().all(plain) { text.into() } else { STEERING.replace_all(text, "") }
 }
 
 /// On one line, and cut to `most` characters.

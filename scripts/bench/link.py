@@ -26,6 +26,11 @@ def check(rig: Rig) -> Iterator[Row]:
         lambda: timed(lambda: rig.ssh("-o", "KexAlgorithms=curve25519-sha256", "testhost", "true")),
     )
     yield ratio("`host check`", ours, "`ssh true`, curve25519", peer, 1)
+    if shutil.which("ansible"):
+        options = ["-i", "testhost,", "-e", "ansible_pipelining=true", "--ssh-common-args", f"-F {rig.ssh_config}"]
+        options.append("--ssh-extra-args=-o ControlPath=none")
+        (peer,) = in_turns(3, lambda: timed(lambda: rig.run("ansible", "all", *options, "-m", "command", "-a", "true")))
+        yield ratio("`host check`", ours, "Ansible running one command", peer, None)
     size = (rig.binaries / "valctl-agent").stat().st_size / 1e6
     yield Row("Size of the agent", f"{size:.2f} MB", "", size, " MB", 5)
 
@@ -50,16 +55,20 @@ def talkative(rig: Rig, copies: int) -> str:
 
 
 def logs(rig: Rig) -> Iterator[Row]:
-    plan = talkative(rig, 1)
-
-    def ours() -> float:
+    def ours(plan: str) -> float:
         rig.new_store()
         took = timed(lambda: rig.launch(plan))
         rig.valctl("host", "clean", "testhost")
         return took
 
-    mine, peer = in_turns(5, ours, lambda: timed(lambda: rig.ssh("testhost", "cat lines", keep=False)))
-    yield ratio("A whole `launch` that logs 1,000,000 lines (98 MB)", mine, "`ssh cat`", peer, 2.5)
+    served, searched, peer = in_turns(
+        7,
+        partial(ours, talkative(rig, 1)),
+        partial(ours, '[[step]]\nname = "talk"\ncommand = "cat lines"\nextract = { load_s = "loaded in (.+) s" }\n'),
+        lambda: timed(lambda: rig.ssh("testhost", "cat lines", keep=False)),
+    )
+    yield ratio("A whole `launch` whose server logs 1,000,000 lines (98 MB)", served, "`ssh cat`", peer, 2.5)
+    yield ratio("The same from a step, searched for `extract` and test results", searched, "`ssh cat`", peer, None)
 
     ticking = "sleep 1; for i in $(seq 40); do date +%s.%N; sleep 0.13; done"
     rig.valctl("launch", rig.plan(f'[[step]]\nname = "tick"\ncommand = ["sh", "-c", "{ticking}"]'), "--detach")
@@ -99,29 +108,37 @@ def fetch(rig: Rig) -> Iterator[Row]:
         rig.valctl("host", "clean", "testhost")
         return took
 
-    def peer(config: str) -> float:
+    # scp pays several round trips for each file, so over the slow link it is given the same bytes as one.
+    (home / "whole").write_bytes(b"".join(path.read_bytes() for path in (home / "out").iterdir()))
+
+    def peer(config: str, source: str) -> float:
         shutil.rmtree(copies, ignore_errors=True)
-        return timed(lambda: rig.run("scp", "-qr", "-F", config, "testhost:out", copies))
+        copies.mkdir()
+        return timed(lambda: rig.run("scp", "-qr", "-F", config, f"testhost:{source}", copies))
 
     port = (rig.host_dir / "port").read_text().strip()
     with subprocess.Popen([sys.executable, __file__, port], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as relay:
         slow, relayed = rig.folder / "slow_config", int(next(iter(relay.stdout or [])))
         slow.write_text(f"Port {relayed}\nHostKeyAlias [127.0.0.1]:{port}\n{rig.ssh_config.read_text()}")
-        for name, config, rounds in [
-            ("on loopback", str(rig.ssh_config), 5),
-            ("with a 50 ms round trip", str(slow), 1),
+        for name, config, source, label, rounds in [
+            ("on loopback", str(rig.ssh_config), "out", "`scp -r`", 5),
+            ("with a 50 ms round trip", str(slow), "whole", "`scp` of one file", 3),
         ]:
-            mine, theirs = in_turns(rounds, partial(ours, config), partial(peer, config))
-            yield ratio(f"Fetching, verifying and inspecting 200 MB of outputs {name}", mine, "`scp`", theirs, 1.3)
+            mine, theirs = in_turns(rounds, partial(ours, config), partial(peer, config, source))
+            yield ratio(f"Fetching, verifying and inspecting 50 outputs (200 MB) {name}", mine, label, theirs, 1.3)
 
 
 async def delaying_relay(port: int) -> None:
     """Prints its port, then holds bytes for 25 ms each way until its input ends."""
     loop = asyncio.get_running_loop()
 
+    def deliver(sink: asyncio.StreamWriter, data: bytes) -> None:
+        if not sink.is_closing():
+            sink.write(data)
+
     async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
         while data := await source.read(1 << 20):
-            loop.call_later(0.025, sink.write, data)
+            loop.call_later(0.025, deliver, sink, data)
         loop.call_later(0.03, sink.close)
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -131,6 +148,7 @@ async def delaying_relay(port: int) -> None:
     server = await asyncio.start_server(accept, "127.0.0.1", 0)
     print(server.sockets[0].getsockname()[1], flush=True)
     await loop.run_in_executor(None, sys.stdin.read)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -114,9 +114,9 @@ def memory(rig: Rig) -> Iterator[Row]:
         loads = {
             "1 and 10 million log lines": [talkative(rig, copies) for copies in (1, 10)],
             "20,000 and 200,000 requests": [chat(url, f"requests = {n}\nconcurrency = 16") for n in (20_000, 200_000)],
-            "3 and 30 s at 200 requests a second": [
-                chat(url, f"duration = {seconds}\nrate = 200\nconcurrency = 16").removeprefix(NO_GPU)
-                for seconds in (3, 30)
+            "6 and 60 s of about 600 requests": [
+                chat(url, f"duration = {seconds}\nrate = {600 // seconds}\nconcurrency = 16").removeprefix(NO_GPU)
+                for seconds in (6, 60)
             ],
         }
         for name, plans in loads.items():

@@ -12,7 +12,7 @@ from rig import Unavailable, rig
 
 BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
-    *(scores.compare, scores.ssim, scores.lpips),
+    *(scores.compare, scores.large, scores.ssim, scores.lpips),
     *(load.rate, load.timing, load.memory, store.results, gpu.gpu),
 ]
 

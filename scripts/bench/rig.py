@@ -94,7 +94,9 @@ class Rig:
 
     def run(self, *argv: str | Path, keep: bool = True) -> str:
         output = subprocess.PIPE if keep else subprocess.DEVNULL
-        done = subprocess.run(argv, env=self.env, stdout=output, stderr=subprocess.PIPE, text=True, cwd=self.folder)
+        done = subprocess.run(
+            argv, env=self.env, input="", stdout=output, stderr=subprocess.PIPE, text=True, cwd=self.folder
+        )
         if done.returncode:
             raise RuntimeError(f"{argv} ended with {done.returncode}:\n{done.stdout}\n{done.stderr}")
         return done.stdout or ""

@@ -229,6 +229,7 @@ impl Evidence {
             }
             facts.oddities += 1;
         }
+        sample.outputs.shrink_to_fit();
         facts.listed.push(Listed { id, sample, failure });
     }
 }

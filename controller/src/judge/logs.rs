@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::Regex;
+use regex::{Captures, Regex};
 use valctl_proto::event::{Failure, FailureKind, Role};
 
 use super::evidence::{Evidence, ProcessFacts};
@@ -21,6 +21,11 @@ const MAX_FAILED_TESTS: usize = 500;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valid")
+}
+
+/// Most lines match nothing, and asking for captures costs an allocation even then.
+fn captures<'a>(pattern: &Regex, line: &'a str) -> Option<Captures<'a>> {
+    pattern.is_match(line).then(|| pattern.captures(line))?
 }
 
 /// A failure, with what its message and its log add to it.
@@ -128,15 +133,14 @@ impl Reader {
         for (name, pattern) in &self.patterns {
             figures.set(
                 name,
-                pattern
-                    .captures(line)
+                captures(pattern, line)
                     .and_then(|found| found.get(1)?.as_str().trim().trim_end_matches('.').parse().ok()),
             );
         }
         if !self.tests {
             return;
         }
-        if let Some(summary) = SUMMARY.captures(line) {
+        if let Some(summary) = captures(&SUMMARY, line) {
             let counted = |word: &str| {
                 summary[1].split(", ").find_map(|part| {
                     part.split_once(' ').filter(|(_, what)| what.trim_end_matches('s') == word)?.0.parse::<f64>().ok()
@@ -156,7 +160,7 @@ impl Reader {
                     figures.set(name, counted(word).or((!name.starts_with('x')).then_some(0.0)))
                 });
             }
-        } else if let Some(test) = FAILED.captures(line).filter(|_| failed.len() < MAX_FAILED_TESTS) {
+        } else if let Some(test) = captures(&FAILED, line).filter(|_| failed.len() < MAX_FAILED_TESTS) {
             failed.push(test[1].to_owned());
         }
     }

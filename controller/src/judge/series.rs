@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 /// Past this many values, percentiles come from a histogram, so that memory stops growing.
-const EXACT: usize = 200_000;
+const EXACT: usize = 50_000;
 /// Buckets for each factor of e, which keeps a percentile within 0.025%.
 const RESOLUTION: f64 = 2000.0;
 

@@ -219,6 +219,7 @@ impl Judge {
             metrics: sample.metrics.clone().into(),
             tokens_source: sample.tokens_source.clone(),
             argv: process.map(|process| process.started.argv.clone()).unwrap_or_default(),
+            outputs: Vec::with_capacity(sample.outputs.len()),
             ..SampleResult::default()
         };
         if failure.is_some() {
