@@ -19,17 +19,19 @@ pub fn main(run: &RunDir) -> Result<()> {
     tool::adopt(&run.meta()?.tool_env);
     let life = run.life()?;
     life.lock()?;
-    finalize(run)
+    finalize(run, None)
 }
 
 /// Finalizes the run if nothing of it lives to do so.
 pub fn if_dead(run: &RunDir) -> Result<()> {
+    let meta = run.meta()?;
     // On a shared home, a lock says nothing about another machine's processes.
-    if run.meta()?.machine == machine::key()
+    if !meta.is_scheduled()
+        && meta.machine == machine::key()
         && let life = run.life()?
         && life.try_lock().is_ok()
     {
-        finalize(run)?;
+        finalize(run, None)?;
     }
     Ok(())
 }
@@ -57,16 +59,18 @@ struct Past {
     ended: bool,
 }
 
-fn finalize(run: &RunDir) -> Result<()> {
+/// The caller has made sure that the runner is gone, and that nobody else does this now. `cause` is what interrupted
+/// the run, where the caller knows that better than the runner did.
+pub fn finalize(run: &RunDir, cause: Option<String>) -> Result<()> {
     let state = run.state();
     if !run.has_ended() {
-        end(run, &run.meta()?)?;
+        end(run, &run.meta()?, cause)?;
         File::create(run.file("ended"))?;
     }
     queue::leave(&state, &run.id)
 }
 
-fn end(run: &RunDir, meta: &Meta) -> Result<()> {
+fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     let state = run.state();
     let same_boot = meta.boot_id == machine::boot_id();
     let mut leaked_mib = None;
@@ -108,7 +112,8 @@ fn end(run: &RunDir, meta: &Meta) -> Result<()> {
         journal.push(Event::HolderRestored { name, error });
     }
     // On a full disk, the runner's own account is only of whichever write happened to fail first.
-    let closing = past.closing.filter(|(ending, _)| !(disk_full && *ending == Ending::Interrupted));
+    let known_better = disk_full || cause.is_some() || run.is_cancelled();
+    let closing = past.closing.filter(|(ending, _)| !(known_better && *ending == Ending::Interrupted));
     let (ending, reason) = closing.unwrap_or_else(|| {
         let reason = match () {
             () if run.is_cancelled() => return (Ending::Cancelled, None),
@@ -116,7 +121,7 @@ fn end(run: &RunDir, meta: &Meta) -> Result<()> {
             () if !same_boot => "the host was restarted",
             () => "the runner was killed",
         };
-        (Ending::Interrupted, Some(reason.to_owned()))
+        (Ending::Interrupted, cause.filter(|_| !disk_full).or_else(|| Some(reason.to_owned())))
     });
     let mut debts = debts::all(&state)?;
     debts.retain(|debt| match &debt.cause {

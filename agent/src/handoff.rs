@@ -28,6 +28,13 @@ impl Parcel {
         Parcel { env: std::env::vars_os().collect(), secrets, umask }
     }
 
+    /// Gives it to the runner that `start` brings up.
+    pub fn hand_to_runner(&self, dir: &Path, start: impl FnOnce() -> Result<()>) -> Result<()> {
+        let offer = Offer::open(dir)?;
+        start()?;
+        self.send(&offer.accept().context("the runner did not come up")?)
+    }
+
     pub fn send(&self, mut to: &UnixStream) -> Result<()> {
         Ok(frame::write(&mut to, self, &[])?)
     }

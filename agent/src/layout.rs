@@ -54,7 +54,7 @@ pub fn is_run_id(text: &str) -> bool {
     text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// What every role needs to know of a run. Written once, when it is submitted.
+/// What every role needs to know of a run. Written when it is submitted, and under Slurm again when it has a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Meta {
     pub format: u32,
@@ -67,6 +67,12 @@ pub struct Meta {
     pub gpus: BTreeMap<u32, String>,
     /// What finalize needs of the login environment to find `systemctl`, `sudo` and `docker`.
     pub tool_env: BTreeMap<String, String>,
+}
+
+impl Meta {
+    pub fn is_scheduled(&self) -> bool {
+        self.supervisor == Supervisor::Slurm
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -134,6 +140,13 @@ impl RunDir {
     /// Whoever submits, runs or guards the run holds this lock shared. Finalize holds it alone.
     pub fn life(&self) -> Result<File> {
         lock_file(&self.file("life"))
+    }
+
+    /// Keeps others from taking the run for dead. Of a job only Slurm can tell, and its folder may have no locks.
+    pub fn keep_alive(&self, supervisor: Supervisor) -> Result<Option<File>> {
+        let life = (supervisor != Supervisor::Slurm).then(|| self.life()).transpose()?;
+        life.iter().try_for_each(File::lock_shared)?;
+        Ok(life)
     }
 }
 

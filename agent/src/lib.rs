@@ -2,7 +2,8 @@
 //!
 //! One binary plays every role. A **session** answers one link and submits runs. A **runner** carries out one run and
 //! outlives the link. A **shim** is the parent of one server or command. **Finalize** ends a run whatever became of its
-//! runner; it is the runner's `ExecStopPost`, or the last act of a **guardian** where there is no systemd.
+//! runner; it is the runner's `ExecStopPost`, or the last act of a **guardian** where there is no systemd. Under Slurm,
+//! the guardian is the **batch** job.
 
 mod artifact;
 mod clock;
@@ -22,6 +23,7 @@ mod queue;
 mod runner;
 mod session;
 mod shim;
+mod slurm;
 mod software;
 mod stop;
 mod supervisor;
@@ -53,6 +55,7 @@ fn play(args: &[&str]) -> Result<()> {
         ["session", "--install-as", path] => session::serve(umask, Some(Path::new(path))),
         ["runner", dir] => runner::main(RunDir::at(dir)?),
         ["guardian", dir] => supervisor::guardian::main(&RunDir::at(dir)?),
+        ["batch", dir, umask] => supervisor::batch::main(&RunDir::at(dir)?, umask.parse()?),
         ["finalize", dir] => finalize::main(&RunDir::at(dir)?),
         ["shim", spec] => shim::main(Path::new(spec)),
         ["demo-server", options @ ..] => demo::main(options),

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use valctl_proto::host::{Machine, Supervisor};
+use valctl_proto::host::{Machine, Policy, Supervisor};
 use valctl_proto::word::{Slot, Word};
 
 pub fn uid() -> u32 {
@@ -55,8 +55,12 @@ pub fn manager_dir() -> Option<PathBuf> {
     candidates.into_iter().flatten().find(|dir| ours(dir) && UnixStream::connect(dir.join("systemd/private")).is_ok())
 }
 
-pub fn supervisor() -> Supervisor {
-    if manager_dir().is_some() { Supervisor::Systemd } else { Supervisor::Process }
+pub fn supervisor(policy: &Policy) -> Supervisor {
+    match () {
+        () if policy.slurm.is_some() => Supervisor::Slurm,
+        () if manager_dir().is_some() => Supervisor::Systemd,
+        () => Supervisor::Process,
+    }
 }
 
 /// Read from logind's own record, which is there even where `loginctl` does not answer.
@@ -76,5 +80,6 @@ pub fn describe(supervisor: Supervisor) -> Machine {
         kernel: uname.release().to_string_lossy().into_owned(),
         arch: uname.machine().to_string_lossy().into_owned(),
         supervisor,
+        slurm_job: std::env::var("SLURM_JOB_ID").ok().filter(|_| supervisor == Supervisor::Slurm),
     }
 }

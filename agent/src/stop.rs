@@ -107,6 +107,7 @@ pub fn stop(
     gpus: Vec<String>,
     cause: DebtCause,
 ) -> Result<Outcome> {
+    ensure!(policy.slurm.is_none(), "valctl stops nothing on a cluster");
     let target = approval.holder.target.as_ref().context("valctl does not stop this kind of holder")?;
     let mut debt = debts::new(&approval.holder, gpus, cause);
     debt.stopping = true;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
@@ -42,7 +42,11 @@ pub fn run<S: AsRef<OsStr>>(argv: &[S], limit: Duration) -> Result<String> {
     output(command(argv), limit)
 }
 
-pub fn output(mut command: Command, limit: Duration) -> Result<String> {
+pub fn output(command: Command, limit: Duration) -> Result<String> {
+    Ok(String::from_utf8_lossy(&succeed(command, limit)?.stdout).into_owned())
+}
+
+pub fn succeed(mut command: Command, limit: Duration) -> Result<Output> {
     let program = command.get_program().to_string_lossy().into_owned();
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
@@ -58,5 +62,5 @@ pub fn output(mut command: Command, limit: Duration) -> Result<String> {
         let complaint: String = String::from_utf8_lossy(&output.stderr).trim().chars().take(500).collect();
         bail!("{}", if complaint.is_empty() { format!("{program} ended with {}", output.status) } else { complaint });
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(output)
 }

@@ -1006,7 +1006,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__host__subcmd__add)
-            opts="-v -h --owner --watch --protected --label --agent --json --ssh-config --verbose --help"
+            opts="-v -h --owner --watch --protected --label --agent --scheduler --partition --account --time --sbatch-arg --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1028,6 +1028,26 @@ _valctl() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --scheduler)
+                    COMPREPLY=($(compgen -W "slurm" -- "${cur}"))
+                    return 0
+                    ;;
+                --partition)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --account)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --time)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sbatch-arg)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --ssh-config)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -1040,7 +1060,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__host__subcmd__check)
-            opts="-v -h --json --ssh-config --verbose --help"
+            opts="-v -h --all --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1322,7 +1342,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__launch)
-            opts="-v -h --var --variant --case --host --issue --detach --wait --json --ssh-config --verbose --help"
+            opts="-v -h --var --variant --case --host --each --issue --detach --wait --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -62,13 +62,19 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -l all -d 'Every host in config.toml'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l watch -d 'A unit that is always shown, and blocks while active; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l protected -d 'A unit or container that is never offered for stopping; may be repeated' -r
-complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l label -d 'May be repeated' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l label -d 'For --host label:NAME; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l agent -d 'The agent to upload to this host' -r -F
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l scheduler -d 'The host is a login node, and runs are batch jobs' -r -f -a "slurm\t''"
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l partition -d 'Slurm\'s partition' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l account -d 'Slurm\'s account' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l time -d 'A job\'s time limit, such as 2h' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l sbatch-arg -d 'A further argument for sbatch; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l owner -d 'You may decide what is stopped there. Without it valctl only prints a request for the owner'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l json -d 'Print JSON on standard output'
@@ -129,9 +135,10 @@ complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l var -d 'Set a var; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l variant -d 'Only this variant; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l case -d 'Only this case; may be repeated' -r
-complete -c valctl -n "__fish_valctl_using_subcommand launch" -l host -d 'Default: the plan\'s, else the default host, else the only one' -r
+complete -c valctl -n "__fish_valctl_using_subcommand launch" -l host -d 'A host, or the first free one of A,B or label:NAME. Default: the plan\'s, else the default host, else the only one' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l issue -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand launch" -l each -d 'Run on every one of the hosts, at once'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l detach -d 'Return once the run is on the host'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l wait -d 'If the GPU is held, leave the run waiting for it instead of exiting with 3'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l json -d 'Print JSON on standard output'
@@ -156,7 +163,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand cancel" -l ssh-config -d '
 complete -c valctl -n "__fish_valctl_using_subcommand cancel" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand cancel" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand cancel" -s h -l help -d 'Print help'
-complete -c valctl -n "__fish_valctl_using_subcommand resume" -l host -d 'Run it on this host instead' -r
+complete -c valctl -n "__fish_valctl_using_subcommand resume" -l host -d 'Run it on this host instead, or on the first free one of several' -r
 complete -c valctl -n "__fish_valctl_using_subcommand resume" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand resume" -l detach -d 'Return once the run is on the host'
 complete -c valctl -n "__fish_valctl_using_subcommand resume" -l wait -d 'If the GPU is held, leave the run waiting for it instead of exiting with 3'

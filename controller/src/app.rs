@@ -3,13 +3,22 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use serde::Serialize;
 use tokio::sync::OnceCell;
 
 use crate::config::{self, Address, Config, Host};
+use crate::document::suggestion;
 use crate::exit::usage;
 use crate::store::{Run, Store};
 use crate::{home, terminal};
+
+/// Each takes a connection and a few open files, of which a process may have as few as 256.
+const MAX_HOSTS: usize = 64;
+
+pub fn label_in(name: &str) -> Option<&str> {
+    name.split_once(':').filter(|(kind, _)| kind.trim().eq_ignore_ascii_case("label")).map(|(_, label)| label.trim())
+}
 
 pub struct App {
     pub config: Config,
@@ -52,10 +61,43 @@ impl App {
             };
             return Err(usage(format!("which host? Name one (`local` is this machine), or {mend}")));
         };
+        if label_in(name).is_some() || name.contains(',') {
+            return Err(usage(format!("{name:?} can be several hosts, and this command takes one; name it")));
+        }
         let settings = hosts.get(name).cloned().unwrap_or_default();
         let target = settings.ssh.clone().unwrap_or_else(|| name.to_owned());
         config::check_target(&target)?;
         Ok(Host { name: name.to_owned(), address: Address { target, ssh_config: self.ssh_config.clone() }, settings })
+    }
+
+    /// The hosts that these names, lists with commas and `label:NAME`s stand for, in order and each once.
+    pub fn hosts(&self, wanted: &[String]) -> Result<Vec<Host>> {
+        let wanted = if wanted.is_empty() { self.config.default_host.as_slice() } else { wanted };
+        if wanted.is_empty() {
+            return Ok(vec![self.host(None)?]);
+        }
+        let mut names = IndexSet::new();
+        for name in wanted.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|name| !name.is_empty()) {
+            names.extend(label_in(name).map_or(Ok(vec![name]), |label| self.labelled(label))?);
+        }
+        match names.len() {
+            0 => Err(usage("the list of hosts is empty; name one, or leave it out for the default host")),
+            1..=MAX_HOSTS => names.into_iter().map(|name| self.host(Some(name))).collect(),
+            count => Err(usage(format!("that is {count} hosts, and the limit for one command is {MAX_HOSTS}"))),
+        }
+    }
+
+    fn labelled(&self, label: &str) -> Result<Vec<&str>> {
+        let hosts = &self.config.hosts;
+        let carries = |labels: &[String]| labels.iter().any(|own| own.trim().eq_ignore_ascii_case(label));
+        let names: Vec<&str> =
+            hosts.iter().filter(|(_, host)| carries(&host.labels)).map(|(name, _)| &**name).collect();
+        if names.is_empty() {
+            let known: IndexSet<&String> = hosts.values().flat_map(|host| &host.labels).collect();
+            let mend = format!("give one with `valctl host add NAME --label {label}`");
+            return Err(usage(format!("no host has the label `{label}` ({}); {mend}", suggestion(label, known))));
+        }
+        Ok(names)
     }
 
     /// A run's host. Today's config has the last word on its address and on who owns it.

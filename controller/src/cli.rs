@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::config::slurm;
+
 const EXITS: &str = "Exit codes: 0 passed or done, 1 a check or finding failed, 2 bad plan or argument, 3 the GPU is held,\n\
                      4 host, link or store trouble, 5 inconclusive, 130 Ctrl-C.";
 
@@ -53,9 +55,9 @@ pub enum Command {
     /// Start a new run of what an ended one did not finish
     Resume {
         run: String,
-        /// Run it on this host instead
-        #[arg(long)]
-        host: Option<String>,
+        /// Run it on this host instead, or on the first free one of several
+        #[arg(long = "host", value_name = "HOST")]
+        hosts: Vec<String>,
         #[command(flatten)]
         manner: Attendance,
     },
@@ -133,7 +135,12 @@ pub enum Command {
 pub enum HostCommand {
     /// Show a host's GPUs and who holds them. Stops nothing
     Check {
-        host: Option<String>,
+        /// One, or several to check at once: NAME... or label:NAME
+        #[arg(value_name = "HOST")]
+        hosts: Vec<String>,
+        /// Every host in config.toml
+        #[arg(long, conflicts_with = "hosts")]
+        all: bool,
     },
     /// Add a host to config.toml, or change one
     Add(HostAdd),
@@ -181,12 +188,27 @@ pub struct HostAdd {
     /// A unit or container that is never offered for stopping; may be repeated
     #[arg(long, value_name = "UNIT")]
     pub protected: Vec<String>,
-    /// May be repeated
+    /// For --host label:NAME; may be repeated
     #[arg(long = "label", value_name = "NAME")]
     pub labels: Vec<String>,
     /// The agent to upload to this host
     #[arg(long, value_name = "PATH")]
     pub agent: Option<PathBuf>,
+    /// The host is a login node, and runs are batch jobs
+    #[arg(long, value_enum, ignore_case = true)]
+    pub scheduler: Option<slurm::Scheduler>,
+    /// Slurm's partition
+    #[arg(long, value_name = "NAME", requires = "scheduler")]
+    pub partition: Option<String>,
+    /// Slurm's account
+    #[arg(long, value_name = "NAME", requires = "scheduler")]
+    pub account: Option<String>,
+    /// A job's time limit, such as 2h
+    #[arg(long, value_name = "LIMIT", requires = "scheduler", value_parser = |text: &str| slurm::time_limit(text).map(|_| text.to_owned()))]
+    pub time: Option<String>,
+    /// A further argument for sbatch; may be repeated
+    #[arg(long = "sbatch-arg", value_name = "ARG", requires = "scheduler", allow_hyphen_values = true, value_parser = slurm::check_arg)]
+    pub sbatch_args: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -217,9 +239,12 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 pub struct Launch {
     #[command(flatten)]
     pub plan: PlanArgs,
-    /// Default: the plan's, else the default host, else the only one
+    /// A host, or the first free one of A,B or label:NAME. Default: the plan's, else the default host, else the only one
+    #[arg(long = "host", value_name = "HOST")]
+    pub hosts: Vec<String>,
+    /// Run on every one of the hosts, at once
     #[arg(long)]
-    pub host: Option<String>,
+    pub each: bool,
     #[arg(long)]
     pub issue: Option<String>,
     #[command(flatten)]
@@ -252,7 +277,7 @@ pub struct Logs {
 
 #[derive(Args)]
 pub struct Which {
-    /// A run's number, or `last`, which is the default
+    /// A run's number, or `last`. Default: the last run, with the others of its `launch --each`
     pub run: Option<String>,
     /// Every run of this issue
     #[arg(long, conflicts_with = "run")]

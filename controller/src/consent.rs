@@ -9,6 +9,7 @@ use crate::text::{listing, now};
 
 /// Why there is no approval.
 pub enum Refusal {
+    Cluster,
     Guest,
     NoTerminal,
     /// valctl never offers to stop this holder.
@@ -19,6 +20,7 @@ pub enum Refusal {
 impl Refusal {
     pub fn explain(&self, host: &Host) -> String {
         match self {
+            Refusal::Cluster => format!("{} is a cluster, so valctl stops nothing there.", host.name),
             Refusal::Guest => format!(
                 "You are a guest on {0}, so valctl stops nothing there. If it is yours: valctl host add {0} --owner",
                 host.name
@@ -37,6 +39,7 @@ impl Refusal {
 pub async fn seek(host: &Host, holders: &[Holder], afterwards: &str, partly: bool) -> Result<Vec<Approval>, Refusal> {
     let (offered, others): (Vec<&Holder>, Vec<&Holder>) = holders.iter().partition(|holder| holder.target.is_some());
     match others.first() {
+        _ if host.settings.scheduler.is_some() => return Err(Refusal::Cluster),
         _ if !host.settings.owner => return Err(Refusal::Guest),
         Some(holder) if !partly || offered.is_empty() => return Err(Refusal::NotOffered(holder.label())),
         _ if !terminal::is_attended() => return Err(Refusal::NoTerminal),

@@ -2,7 +2,10 @@
 
 use std::io::Write;
 
+use serde::Serialize;
+
 use crate::results::Verdict;
+use crate::store::TooNew;
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +64,7 @@ fn is_disk_full(error: &anyhow::Error) -> bool {
 
 pub fn is_store_trouble(error: &anyhow::Error) -> bool {
     is_disk_full(error)
+        || error.is::<TooNew>()
         || error.chain().any(|cause| cause.is::<sqlx::Error>() || cause.is::<sqlx::migrate::MigrateError>())
 }
 
@@ -71,9 +75,32 @@ fn describe(error: &anyhow::Error) -> (&'static str, String) {
         _ if is_disk_full(error) => {
             ("store", "this workstation's disk is full; free some space and try again. Runs go on, and their evidence waits on the host".into())
         }
+        _ if error.is::<TooNew>() => ("store", error.to_string()),
         _ if error.is::<sqlx::Error>() => ("store", format!("valctl's database failed, as it also does on a full disk: {}", error.root_cause())),
         _ if is_store_trouble(error) => ("store", format!("{error}: {}", error.root_cause())),
         _ => ("host", format!("{error:#}")),
+    }
+}
+
+#[derive(Serialize)]
+pub struct Described {
+    kind: &'static str,
+    pub message: String,
+}
+
+/// What went wrong with one of several hosts, while the others go on.
+#[derive(Serialize)]
+pub struct HostError {
+    pub host: String,
+    pub error: Described,
+    #[serde(skip)]
+    pub exit: Exit,
+}
+
+impl HostError {
+    pub fn new(host: &str, error: &anyhow::Error) -> Self {
+        let (kind, message) = describe(error);
+        HostError { host: host.to_owned(), error: Described { kind, message }, exit: code_of(error) }
     }
 }
 

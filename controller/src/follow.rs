@@ -34,6 +34,11 @@ impl<F: FnMut(&[Entry]) -> bool> Watcher for F {
     }
 }
 
+/// A watcher for whoever needs none.
+pub fn unwatched(_: &[Entry]) -> bool {
+    false
+}
+
 pub struct Follower<'a> {
     store: &'a Store,
     pub host: Host,
@@ -71,8 +76,8 @@ impl<'a> Follower<'a> {
     }
 
     /// As [`Follower::follow`], but only as far as the journal goes now.
-    pub async fn fetch(&mut self) -> Result<()> {
-        while let Err(error) = self.pump(false, &mut |_: &[Entry]| false).await {
+    pub async fn fetch(&mut self, watcher: &mut impl Watcher) -> Result<()> {
+        while let Err(error) = self.pump(false, watcher).await {
             self.reconnect(error).await?;
         }
         Ok(())
@@ -121,6 +126,7 @@ impl<'a> Follower<'a> {
         link.send(&Request::Follow { run: self.run.uuid.clone(), offset: self.offset, live }, &[]).await?;
         let (mut incoming, mut pausing) = (None::<Incoming>, false);
         loop {
+            let mut paused = false;
             match link.receive().await? {
                 (Reply::Artifact { sha256, last }, bytes) => {
                     let mut file = incoming.take().map_or_else(|| self.store.artifacts.receive(), Ok)?;
@@ -142,9 +148,12 @@ impl<'a> Follower<'a> {
                     let entries = self.parse(&bytes)?;
                     self.store.ingest(&self.run, &entries, self.offset + bytes.len() as u64).await?;
                     self.offset += bytes.len() as u64;
-                    if watcher.saw(&entries) && !std::mem::replace(&mut pausing, true) {
-                        link.send(&Request::Unfollow, &[]).await?;
-                    }
+                    paused = watcher.saw(&entries);
+                }
+                (Reply::Pending { reason }, _) => {
+                    self.store.explain_queued(self.run.id, &reason).await?;
+                    let record = record::Record { seq: 0, t_us: 0, json: &[], body: &[] };
+                    paused = watcher.saw(&[Entry { record, event: Event::Queued { reason } }]);
                 }
                 (Reply::NoSuchRun, _) => {
                     let reason =
@@ -154,6 +163,9 @@ impl<'a> Follower<'a> {
                 }
                 (Reply::Done, _) => break,
                 (other, _) => return Err(unexpected(&other)),
+            }
+            if paused && !std::mem::replace(&mut pausing, true) {
+                link.send(&Request::Unfollow, &[]).await?;
             }
         }
         self.link = Some(link);
@@ -202,7 +214,7 @@ pub async fn collect(store: &Store, host: &Host, mut link: Link, runs: Vec<Run>)
         }
         let mut follower = Follower::new(store, host.clone(), run, Some(link)).await?;
         if !follower.run.state.has_ended() {
-            follower.pump(false, &mut |_: &[Entry]| false).await?;
+            follower.pump(false, &mut unwatched).await?;
         }
         if follower.run.state.has_ended() {
             judge::results(store, &follower.run, None).await?;

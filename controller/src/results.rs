@@ -114,6 +114,8 @@ pub struct RunResult {
     pub verdict: Option<Verdict>,
     pub resumed_from: Option<i64>,
     pub resumed_by: Vec<i64>,
+    /// Shared by the runs of one `launch --each`.
+    pub batch: Option<String>,
     pub environment: Environment,
     pub steps: Vec<StepResult>,
     pub variants: Vec<VariantResult>,

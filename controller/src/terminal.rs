@@ -1,10 +1,10 @@
 //! Standard output for data, standard error for the rest, and questions for a person.
 
 use std::io::{self, BufRead, IsTerminal, Write};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use anyhow::Result;
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 
 use crate::exit::OutputClosed;
@@ -15,8 +15,23 @@ pub static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static FAREWELL: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static QUESTION: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
+/// While a question stands, what other runs have to say waits here, so that it cannot scroll the question away.
+static UNSAID: Mutex<Option<Vec<String>>> = Mutex::new(None);
+
+fn unsaid() -> MutexGuard<'static, Option<Vec<String>>> {
+    UNSAID.lock().expect("no panic under this lock")
+}
+
 pub fn say(text: &str) {
-    LIVE.suspend(|| drop(writeln!(io::stderr(), "{}", printable(text))));
+    match &mut *unsaid() {
+        Some(later) => later.push(text.to_owned()),
+        None => LIVE.suspend(|| drop(writeln!(io::stderr(), "{}", printable(text)))),
+    }
+}
+
+fn catch_up() {
+    let later = unsaid().take();
+    later.iter().flatten().for_each(|text| say(text));
 }
 
 /// Adds to what Ctrl-C prints.
@@ -26,6 +41,7 @@ pub fn on_interrupt(text: String) {
 
 pub fn say_farewell() {
     let _ = LIVE.clear();
+    catch_up();
     say("");
     FAREWELL.lock().expect("no panic under this lock").iter().for_each(|text| say(text));
 }
@@ -72,7 +88,13 @@ pub fn is_attended() -> bool {
 async fn converse<T: Send + 'static>(talk: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
     let _turn = QUESTION.lock().await;
     is_attended().then_some(())?;
-    tokio::task::spawn_blocking(talk).await.ok()?
+    *unsaid() = Some(Vec::new());
+    let _ = LIVE.clear();
+    LIVE.set_draw_target(ProgressDrawTarget::hidden());
+    let answer = tokio::task::spawn_blocking(talk).await;
+    LIVE.set_draw_target(ProgressDrawTarget::stderr());
+    catch_up();
+    answer.ok()?
 }
 
 /// True only if `yes` is typed at a terminal after the question was shown.

@@ -8,6 +8,7 @@ pub enum Supervisor {
     Systemd,
     #[default]
     Process,
+    Slurm,
 }
 
 /// What the workstation's config says about a host.
@@ -17,6 +18,36 @@ pub struct Policy {
     pub protected: Vec<String>,
     /// Whoever listens on these ports is the server being measured, and does not block.
     pub url_ports: Vec<u16>,
+    /// Set when the host is a login node. Nothing is ever stopped there.
+    #[serde(default)]
+    pub slurm: Option<Sbatch>,
+}
+
+/// What to ask of Slurm for a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sbatch {
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    /// As `sbatch --time` takes it.
+    pub time: Option<String>,
+    pub args: Vec<String>,
+    pub gpus: usize,
+    /// Whether to ask for them even of a partition that lists none.
+    pub gpus_required: bool,
+}
+
+/// What Slurm says of a job that would be submitted now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outlook", rename_all = "snake_case")]
+pub enum Forecast {
+    Starts,
+    Waits {
+        /// Slurm's estimate, in seconds since 1970.
+        until: Option<u64>,
+    },
+    Refused {
+        reason: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +59,8 @@ pub struct Machine {
     pub kernel: String,
     pub arch: String,
     pub supervisor: Supervisor,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_job: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +73,8 @@ pub struct HostReport {
     pub debts: Vec<Debt>,
     /// This account's runs that have or await a turn, first in line first.
     pub queue: Vec<Ticket>,
+    /// On a login node, where it takes the survey's place.
+    pub forecast: Option<Forecast>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,10 +10,13 @@ use crate::software::{Probe, Software};
 use crate::word::Word;
 
 /// Raised with every change to this module, so that an agent from another build is refused by name.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// The line that ends whatever a login shell prints. Frames follow it.
 pub const GREETING: &str = "valctl-agent-7f3a speaks";
+
+/// How many bytes of bodies may be on their way over a link with no delay.
+pub const LEAST_ALLOWANCE: usize = 3 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +36,8 @@ pub enum Request {
     Follow { run: String, offset: u64, live: bool },
     /// Not answered.
     Unfollow,
+    /// This many more bytes of the replies' bodies have been taken, and `allowance` may be on their way. Not answered.
+    Ack { bytes: usize, allowance: usize },
     /// Answered by `Done`.
     Cancel { run: String },
     /// Answered by `Done`.
@@ -70,6 +75,10 @@ pub enum Reply {
     },
     /// The body is whole journal records.
     Records,
+    /// Why the run has no journal yet. It comes during a `Follow`, whenever Slurm's reason changes.
+    Pending {
+        reason: String,
+    },
     Settled {
         done: Vec<String>,
         problems: Vec<String>,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml, cuda_driver_version_major, cuda_driver_version_minor};
@@ -50,9 +50,14 @@ pub fn driver() -> Driver {
     }
 }
 
+/// Without those that this process may not open, as in a job's control group. CUDA does not count them either.
 pub fn cards() -> Result<Vec<Card>> {
     let nvml = nvml().ok().context("NVML is not available")?;
-    (0..nvml.device_count()?).map(|index| nvml.device_by_index(index).with_context(|| format!("GPU {index}"))).collect()
+    let card = |index| match nvml.device_by_index(index) {
+        Err(NvmlError::NoPermission) => None,
+        card => Some(card.with_context(|| format!("GPU {index}"))),
+    };
+    (0..nvml.device_count()?).filter_map(card).collect()
 }
 
 pub fn card(uuid: &str) -> Result<Card> {
@@ -63,9 +68,10 @@ pub fn card(uuid: &str) -> Result<Card> {
 }
 
 /// The UUID behind each device that the job uses; none if there is no driver and the job can do without.
-pub fn choose(job: &Job) -> Result<BTreeMap<u32, String>> {
+/// With `allotted`, as `CUDA_VISIBLE_DEVICES` lists cards, the job's devices are those in order.
+pub fn choose(job: &Job, allotted: Option<&[&str]>) -> Result<BTreeMap<u32, String>> {
     let devices = job.devices();
-    if devices.is_empty() {
+    if devices.is_empty() || (allotted == Some(&[]) && !job.gpu.required) {
         return Ok(BTreeMap::new());
     }
     let cards = match driver() {
@@ -73,10 +79,21 @@ pub fn choose(job: &Job) -> Result<BTreeMap<u32, String>> {
         Driver::Absent { reason } | Driver::Unknown { reason } => bail!("{reason}"),
         Driver::Loaded { .. } => cards()?,
     };
-    let uuid = |device: u32| {
-        Ok((device, cards.get(device as usize).with_context(|| format!("there is no GPU {device}"))?.uuid()?))
+    let uuids: Vec<String> = cards.iter().map(Card::uuid).collect::<Result<_, _>>()?;
+    let names: Vec<String> = match allotted {
+        None => devices.iter().map(u32::to_string).collect(),
+        Some(names) if names.len() < devices.len() => {
+            bail!("Slurm allotted {} of the {} GPUs that the plan uses; check `slurm.args`", names.len(), devices.len())
+        }
+        Some(names) => names.iter().map(|name| name.to_string()).collect(),
     };
-    devices.into_iter().map(uuid).collect()
+    devices.into_iter().zip(names).map(|(device, name)| Ok((device, named(&uuids, &name)?.clone()))).collect()
+}
+
+fn named<'a>(uuids: &'a [String], name: &str) -> Result<&'a String> {
+    ensure!(!name.starts_with("MIG-"), "{name} is a MIG slice, and valctl measures only whole cards");
+    let found = name.parse().map_or_else(|_| uuids.iter().find(|uuid| *uuid == name), |index: usize| uuids.get(index));
+    found.with_context(|| format!("there is no GPU {name}"))
 }
 
 /// Some drivers answer "not available" with the largest number instead of an error.
@@ -143,4 +160,15 @@ pub fn clients(card: &Card) -> Result<Vec<Client>, NvmlError> {
 pub fn is_visible(pid: u32) -> bool {
     let on_a_gpu = |files: Vec<String>| files.iter().any(|file| file.starts_with("/dev/nvidia"));
     tree::stat(pid).is_some() && (!Path::new(CONTROL_DEVICE).exists() || tree::open_files(pid).is_none_or(on_a_gpu))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_allotted_card_is_named_by_index_or_uuid_and_never_guessed() {
+        let uuids = ["GPU-a".to_owned(), "GPU-b".to_owned()];
+        let named = |name| super::named(&uuids, name).map_or_else(|error| error.to_string(), String::clone);
+        assert_eq!([named("1"), named("GPU-b"), named("2")], ["GPU-b", "GPU-b", "there is no GPU 2"]);
+        assert!(named("MIG-a").contains("only whole cards"));
+    }
 }

@@ -53,6 +53,9 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
             (holder.blocking, holder.target) = (false, None);
             holder.note = Some("the server that the plan's `url` names".into());
         }
+        if policy.slurm.is_some() {
+            (holder.target, holder.stop_command, holder.restorable) = (None, None, false);
+        }
     }
     survey
 }

@@ -225,7 +225,7 @@ impl Sender<'_> {
         self.failed.set(self.failed.get() || error.is_some());
         self.unanswered
             .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
-        let (variant, case, error) = (self.variant.name.clone(), case.name.clone(), run.masked(error));
+        let (variant, case, error) = (self.variant.name.clone(), case.name.clone(), run.confirmed(error).await);
         run.journal.push(Event::Sample(Sample {
             variant,
             case,

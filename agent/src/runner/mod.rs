@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
-use valctl_proto::event::{Ending, Event, Failure};
+use valctl_proto::event::{Ending, Event, Failure, FailureKind};
 use valctl_proto::job::{Job, Variant};
 
 use crate::gpu::sampler::Sampler;
@@ -27,6 +27,7 @@ use crate::tree::ProcessId;
 use crate::{gpu, machine, software, tool};
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
+const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
 
 pub struct Run {
     dir: RunDir,
@@ -41,9 +42,8 @@ pub struct Run {
 }
 
 pub fn main(dir: RunDir) -> Result<()> {
-    let life = dir.life()?;
-    life.lock_shared()?;
     let meta = dir.meta()?;
+    let _life = dir.keep_alive(meta.supervisor)?;
     tool::adopt(&meta.tool_env);
     write_json(&dir.file(RUNNER_ID), &ProcessId::own())?;
     let (parcel, _) = handoff::collect(&dir.path)?;
@@ -74,10 +74,14 @@ impl Run {
             }
             Ok(Ending::Cancelled)
         };
+        let by_whom = match self.meta.is_scheduled() {
+            true => "as happens when Slurm ends a job",
+            false => "as happens at shutdown, or at logout without lingering",
+        };
         let outcome = tokio::select! {
             biased;
             outcome = trouble => outcome,
-            _ = terminate.recv() => Err(anyhow!("the runner was told to stop, as happens at shutdown, or at logout without lingering")),
+            _ = terminate.recv() => Err(anyhow!("the runner was told to stop, {by_whom}")),
             outcome = self.take_turn_and_work() => outcome.map(|()| Ending::Finished),
         };
         outcome.map_or_else(|error| (Ending::Interrupted, Some(format!("{error:#}"))), |ending| (ending, None))
@@ -103,6 +107,10 @@ impl Run {
             driver: gpu::driver(),
             gpus,
         });
+        if self.meta.is_scheduled() && self.meta.gpus.is_empty() && !self.job.devices().is_empty() {
+            self.journal
+                .push(Event::Notice { message: "Slurm allotted no NVIDIA GPU, so VRAM was not measured.".into() });
+        }
         self.record_software().await;
         for step in &self.job.steps {
             turn.check(&step.devices).await?;
@@ -132,14 +140,10 @@ impl Run {
             Some(server) => server::serve(self, variant, server).await?,
             None => script::samples(self, variant).await.map(|()| None)?,
         };
+        let error = self.confirmed(error).await;
         let (metrics, unattributed) = self.sampler().totals();
         self.sampler().focus(&[]);
-        self.journal.push(Event::VariantEnded {
-            variant: variant.name.clone(),
-            error: self.masked(error),
-            metrics,
-            unattributed,
-        });
+        self.journal.push(Event::VariantEnded { variant: variant.name.clone(), error, metrics, unattributed });
         Ok(())
     }
 
@@ -162,8 +166,13 @@ impl Run {
     }
 
     /// A failure as it may be stored. It is cut only after masking, so that no half of a secret stays.
-    fn masked(&self, failure: Option<Failure>) -> Option<Failure> {
+    async fn confirmed(&self, failure: Option<Failure>) -> Option<Failure> {
         const MAX_CHARS: usize = 2000;
+        // Slurm ends a job by signalling each of its processes in turn. A server that gets its signal before the runner
+        // does has not failed, so the runner's is given time to come.
+        if self.meta.is_scheduled() && failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Http) {
+            tokio::time::sleep(SIGNAL_SPREAD).await;
+        }
         failure.map(|Failure { kind, message }| Failure {
             kind,
             message: self.masker.text(&message).chars().take(MAX_CHARS).collect(),

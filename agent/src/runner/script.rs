@@ -39,7 +39,7 @@ async fn command(
     let (exit, error) = started.finish(run, timeout_s).await?;
     let figures = [("wall_s", exit.wall_s), ("vram_peak_mib", run.sampler().peak_since(from_us))];
     let metrics = figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-    Ok(Ran { process, error: run.masked(error), metrics })
+    Ok(Ran { process, error: run.confirmed(error).await, metrics })
 }
 
 pub async fn step(run: &'static Run, step: &'static Step) -> Result<()> {

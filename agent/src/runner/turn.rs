@@ -37,6 +37,9 @@ impl Turn {
         let mut turn = Turn { run, read: HashSet::new(), approvals: Vec::new(), stopped: Vec::new(), announced: None };
         let (state, start) = (run.dir.state(), Instant::now());
         let locks = loop {
+            if run.meta.is_scheduled() {
+                break Vec::new();
+            }
             let ahead = queue::ahead(&state, &run.dir.id)?;
             let reason = match ahead.len() {
                 0 => match queue::claim(run.meta.gpus.values()) {

@@ -5,18 +5,20 @@ use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use valctl_proto::event::Event;
 use valctl_proto::message::Reply;
 use valctl_proto::record;
 
 use super::Session;
+use super::vigil::Vigil;
 use crate::clock::wait_until;
 use crate::layout::RunDir;
 use crate::{finalize, journal};
 
 const LIVENESS_EVERY: Duration = Duration::from_millis(500);
 const SLOWEST_POLL: Duration = Duration::from_millis(20);
+/// On a cluster each look is a request to a file server.
+const SLOWEST_SHARED_POLL: Duration = Duration::from_millis(100);
 
 impl Session {
     pub(super) fn follow(&mut self, run: &RunDir, mut offset: u64, live: bool) -> Result<Reply> {
@@ -25,6 +27,11 @@ impl Session {
         }
         finalize::if_dead(run)?;
         finalize::settle(&self.state)?;
+        let mut job = run.meta()?.is_scheduled().then(|| Vigil::new(live));
+        let slowest = if job.is_some() { SLOWEST_SHARED_POLL } else { SLOWEST_POLL };
+        if let Some(job) = &mut job {
+            self.look_after(run, job)?;
+        }
         let known = fs::metadata(run.journal())?.len();
         let (mut sent, mut checked, mut active) = (HashSet::new(), Instant::now(), Instant::now());
         loop {
@@ -38,18 +45,24 @@ impl Session {
                     !over || offset == file.metadata()?.len(),
                     "the run's journal on the host is damaged at byte {offset}"
                 );
-                if over {
-                    // Lets finalize release the queue and exit, so that nothing of the run is left when we say it ended.
+                // Lets finalize release the queue and exit, so that nothing of the run is left when we say it ended.
+                if over && let Some(job) = &job {
+                    job.see_off(run);
+                } else if over {
                     let life = run.life()?;
                     wait_until(Duration::from_secs(2), || life.try_lock_shared().is_ok());
                 }
                 if over || !live {
                     return Ok(Reply::Done);
                 }
-                pause = (active.elapsed() / 8).clamp(Duration::from_millis(1), SLOWEST_POLL);
-                if checked.elapsed() > LIVENESS_EVERY {
-                    finalize::if_dead(run)?;
-                    checked = Instant::now();
+                pause = (active.elapsed() / 8).clamp(Duration::from_millis(1), slowest);
+                match &mut job {
+                    Some(job) if active.elapsed() > LIVENESS_EVERY => self.look_after(run, job)?,
+                    None if checked.elapsed() > LIVENESS_EVERY => {
+                        finalize::if_dead(run)?;
+                        checked = Instant::now();
+                    }
+                    _ => {}
                 }
             } else {
                 // The controller's cursor must never pass what a power cut would leave.
@@ -57,12 +70,14 @@ impl Session {
                 self.send_records(run, &bytes, &mut sent)?;
                 (offset, active) = (offset + bytes.len() as u64, Instant::now());
             }
-            let spoken_to =
-                poll(&mut [PollFd::new(&self.input, PollFlags::IN)], Some(&Timespec::try_from(pause)?))? > 0;
-            if spoken_to || (!live && !over && offset >= known) {
+            if self.wire.has_request(pause)? || (!live && !over && offset >= known) {
                 return Ok(Reply::Done);
             }
         }
+    }
+
+    fn look_after(&mut self, run: &RunDir, job: &mut Vigil) -> Result<()> {
+        Ok(job.look(run)?.map_or(Ok(()), |reason| self.wire.send(&Reply::Pending { reason }, &[]))?)
     }
 
     fn send_records(&mut self, run: &RunDir, bytes: &[u8], sent: &mut HashSet<String>) -> Result<()> {
@@ -75,18 +90,18 @@ impl Session {
                 {
                     // Earlier records go first, so that a link that keeps failing still makes headway.
                     if from < to {
-                        self.send(&Reply::Records, &bytes[from..to])?;
+                        self.wire.send(&Reply::Records, &bytes[from..to])?;
                         from = to;
                     }
                     // The workstation reports an output that someone has deleted here.
                     if let Ok(file) = File::open(run.artifact(&sha256)) {
-                        self.send_file(file, |last| Reply::Artifact { sha256: sha256.clone(), last })?;
+                        self.wire.send_file(file, |last| Reply::Artifact { sha256: sha256.clone(), last })?;
                     }
                 }
             }
             to += record.size();
         }
-        Ok(self.send(&Reply::Records, &bytes[from..])?)
+        Ok(self.wire.send(&Reply::Records, &bytes[from..])?)
     }
 }
 

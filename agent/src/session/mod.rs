@@ -2,25 +2,25 @@
 
 mod follow;
 mod submit;
+mod vigil;
+mod wire;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
-use valctl_proto::frame::{self, CHUNK};
-use valctl_proto::host::{Approval, Debt, DebtCause, HostReport, Policy, Supervisor};
-use valctl_proto::message::{GREETING, PROTOCOL, Reply, Request};
+use valctl_proto::host::{Approval, Debt, DebtCause, HostReport, Policy, Supervisor, Survey};
+use valctl_proto::message::{PROTOCOL, Reply, Request};
 
 use crate::layout::{self, State};
-use crate::{artifact, debts, finalize, holders, machine, queue, software, stop};
+use crate::{artifact, debts, finalize, holders, machine, queue, slurm, software, stop};
+use wire::Wire;
 
 struct Session {
     state: State,
-    input: File,
-    output: File,
+    wire: Wire,
     umask: u32,
     /// Why an upload failed, kept for the `Submit` that follows it.
     put_failure: Option<anyhow::Error>,
@@ -28,19 +28,16 @@ struct Session {
 
 pub fn serve(umask: u32, install_as: Option<&Path>) -> Result<()> {
     install_as.map(install).transpose()?;
-    let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-    let mut session =
-        Session { state: State::of_account()?, input: input.into(), output: output.into(), umask, put_failure: None };
-    write!(session.output, "\n{GREETING}\n")?;
-    session.send(&Reply::Hello { protocol: PROTOCOL }, &[])?;
+    let mut session = Session { state: State::of_account()?, wire: Wire::open()?, umask, put_failure: None };
+    session.wire.send(&Reply::Hello { protocol: PROTOCOL }, &[])?;
     loop {
-        let (request, body) = match frame::read(&mut session.input) {
+        let (request, body) = match session.wire.receive() {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
             read => read?,
         };
         let reply =
             session.answer(request, &body).unwrap_or_else(|error| Some(Reply::Error { message: format!("{error:#}") }));
-        reply.map(|reply| session.send(&reply, &[])).transpose()?;
+        reply.map(|reply| session.wire.send(&reply, &[])).transpose()?;
     }
 }
 
@@ -56,23 +53,6 @@ fn install(path: &Path) -> Result<()> {
 }
 
 impl Session {
-    fn send(&mut self, reply: &Reply, body: &[u8]) -> io::Result<()> {
-        frame::write(&mut self.output, reply, body)
-    }
-
-    /// Sends a file in chunks, each with the reply that `head` gives for whether it is the last.
-    fn send_file(&mut self, mut file: impl Read, head: impl Fn(bool) -> Reply) -> io::Result<()> {
-        let mut chunk = Vec::with_capacity(CHUNK);
-        loop {
-            chunk.clear();
-            let last = (&mut file).take(CHUNK as u64).read_to_end(&mut chunk)? < CHUNK;
-            self.send(&head(last), &chunk)?;
-            if last {
-                return Ok(());
-            }
-        }
-    }
-
     fn answer(&mut self, request: Request, body: &[u8]) -> Result<Option<Reply>> {
         Ok(Some(match request {
             Request::Inspect { policy } => Reply::Host(Box::new(self.inspect(&policy)?)),
@@ -86,7 +66,7 @@ impl Session {
                     "{} is not a file of at most {limit} bytes",
                     path.display()
                 );
-                self.send_file(File::open(&path).with_context(unreadable)?, |_| Reply::Chunk)?;
+                self.wire.send_file(File::open(&path).with_context(unreadable)?, |_| Reply::Chunk)?;
                 Reply::Done
             }
             Request::Put { run, path, executable } => {
@@ -100,7 +80,7 @@ impl Session {
                 Reply::Done
             }
             Request::Follow { run, offset, live } => self.follow(&self.state.run(&run)?, offset, live)?,
-            Request::Unfollow => return Ok(None),
+            Request::Unfollow | Request::Ack { .. } => return Ok(None),
             Request::Cancel { run } => submit::cancel(&self.state.run(&run)?)?,
             Request::Approve { run, approvals } => {
                 submit::approve(&self.state.run(&run)?, &approvals)?;
@@ -114,12 +94,13 @@ impl Session {
 
     fn inspect(&self, policy: &Policy) -> Result<HostReport> {
         finalize::settle(&self.state)?;
-        let supervisor = machine::supervisor();
+        let supervisor = machine::supervisor(policy);
         Ok(HostReport {
             machine: machine::describe(supervisor),
             linger: (supervisor == Supervisor::Systemd).then(machine::lingers),
             disk_free_mib: layout::free_bytes(self.state.path()).map(|bytes| bytes >> 20),
-            survey: holders::survey(&self.state, policy),
+            survey: if policy.slurm.is_some() { Survey::default() } else { holders::survey(&self.state, policy) },
+            forecast: policy.slurm.as_ref().map(slurm::forecast),
             debts: debts::all(&self.state)?,
             queue: queue::tickets(&self.state)?,
         })

@@ -12,7 +12,7 @@ use valctl_proto::message::{Reply, Submission};
 
 use crate::clock::Clock;
 use crate::finalize::{self, RESERVE_BYTES};
-use crate::handoff::{Offer, Parcel};
+use crate::handoff::Parcel;
 use crate::layout::{self, Meta, RunDir, State, write_json, write_json_synced};
 use crate::{gpu, machine, queue, supervisor, tool};
 
@@ -36,12 +36,11 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
         fs::create_dir_all(run.file(folder))
             .with_context(|| format!("cannot create {} on the host", run.path.display()))?;
     }
-    let life = run.life()?;
-    life.lock_shared()?;
+    let supervisor = machine::supervisor(&policy);
+    let life = run.keep_alive(supervisor)?;
     ensure!(!run.has_ended() && !run.is_submitted(), "this run was given up before it arrived");
 
-    let supervisor = machine::supervisor();
-    let gpus = gpu::choose(&job)?;
+    let gpus = if policy.slurm.is_some() { Default::default() } else { gpu::choose(&job, None)? };
     let (machine, boot_id, tool_env) = (machine::key(), machine::boot_id(), tool::env().clone());
     let meta =
         Meta { format: JOURNAL_FORMAT, machine, boot_id, clock: Clock::start(), supervisor, policy, gpus, tool_env };
@@ -65,10 +64,10 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
 }
 
 fn start(state: &State, run: &RunDir, meta: &Meta, parcel: &Parcel) -> Result<()> {
-    queue::join(state, &Ticket { run: run.id.clone(), gpus: meta.gpus.values().cloned().collect() })?;
-    let offer = Offer::open(&run.path)?;
-    supervisor::of(meta.supervisor).start_runner(run, meta)?;
-    parcel.send(&offer.accept().context("the runner did not come up")?)
+    if !meta.is_scheduled() {
+        queue::join(state, &Ticket { run: run.id.clone(), gpus: meta.gpus.values().cloned().collect() })?;
+    }
+    supervisor::of(meta.supervisor).start_runner(run, meta, parcel)
 }
 
 pub fn approve(run: &RunDir, approvals: &[Approval]) -> Result<()> {
@@ -83,5 +82,6 @@ pub fn cancel(run: &RunDir) -> Result<Reply> {
         return Ok(Reply::NoSuchRun);
     }
     File::create(run.file("cancel")).context("cannot leave word for the runner")?;
+    supervisor::of(run.meta()?.supervisor).cancel(run)?;
     Ok(Reply::Done)
 }

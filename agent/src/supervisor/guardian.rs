@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Signal, WaitOptions};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::{Supervise, agent_path, recorded};
 use crate::clock::wait_until;
+use crate::handoff::Parcel;
 use crate::layout::{Meta, RunDir, write_json};
 use crate::tree::{self, ProcessId, Table};
 use crate::{finalize, shim, tool};
@@ -19,12 +20,14 @@ use crate::{finalize, shim, tool};
 /// Set for every server and command. It finds them when guardian, runner and shim have all been killed.
 pub const RUN_VARIABLE: &str = "VALCTL_RUN";
 pub const RUNNER_ID: &str = "runner.json";
+/// Where the agent's own complaints go.
+pub const AGENT_LOG: &str = "agent.log";
 const GUARDIAN_ID: &str = "guardian.json";
 
 pub struct Guardian;
 
 fn spawn(run: &RunDir, role: &str, path: &Path) -> Result<std::process::Child> {
-    let complaints = File::options().append(true).create(true).open(run.file("agent.log"))?;
+    let complaints = File::options().append(true).create(true).open(run.file(AGENT_LOG))?;
     let mut command = Command::new(agent_path()?);
     command.arg(role).arg(path).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints);
     command.spawn().with_context(|| format!("cannot start the {role}"))
@@ -37,8 +40,8 @@ fn spawn_and_reap(run: &RunDir, role: &str, path: &Path) -> Result<()> {
 }
 
 impl Supervise for Guardian {
-    fn start_runner(&self, run: &RunDir, _: &Meta) -> Result<()> {
-        spawn_and_reap(run, "guardian", &run.path)
+    fn start_runner(&self, run: &RunDir, _: &Meta, parcel: &Parcel) -> Result<()> {
+        parcel.hand_to_runner(&run.path, || spawn_and_reap(run, "guardian", &run.path))
     }
 
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {
@@ -71,18 +74,19 @@ fn strays(run: &RunDir) -> HashSet<ProcessId> {
 
 pub fn main(run: &RunDir) -> Result<()> {
     let _ = rustix::process::setsid();
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    tool::adopt(&run.meta()?.tool_env);
-    let life = run.life()?;
-    life.lock_shared()?;
+    let meta = run.meta()?;
+    tool::adopt(&meta.tool_env);
+    let life = run.keep_alive(meta.supervisor)?;
     let guarded = guard(run);
     drop(life);
     finalize::main(run).and(guarded)
 }
 
-fn guard(run: &RunDir) -> Result<()> {
+/// Starts the runner, passes on any signal to stop, and returns when the runner has gone.
+pub(super) fn guard(run: &RunDir) -> Result<()> {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let (mut alarm, bell) = std::os::unix::net::UnixStream::pair()?;
-    for signal in [SIGTERM, SIGINT, SIGHUP] {
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGUSR1] {
         signal_hook::low_level::pipe::register(signal, bell.try_clone()?)?;
     }
     write_json(&run.file(GUARDIAN_ID), &ProcessId::own())?;

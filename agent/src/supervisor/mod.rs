@@ -1,5 +1,6 @@
 //! What keeps a run alive without a connection, and ends its processes with it.
 
+pub mod batch;
 pub mod guardian;
 pub mod systemd;
 
@@ -11,13 +12,19 @@ use rustix::process::Signal;
 use valctl_proto::host::Supervisor;
 
 use crate::clock::wait_until;
+use crate::handoff::Parcel;
 use crate::layout::{Meta, RunDir, read_json};
 use crate::shim;
 use crate::tree::ProcessId;
 
 pub trait Supervise: Sync {
     /// Starts the runner so that finalize follows it, however it ends.
-    fn start_runner(&self, run: &RunDir, meta: &Meta) -> Result<()>;
+    fn start_runner(&self, run: &RunDir, meta: &Meta, parcel: &Parcel) -> Result<()>;
+
+    /// Whatever a cancelled run needs besides the word that is left in its folder.
+    fn cancel(&self, _: &RunDir) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts the shim of one process, and names its unit if it has one.
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>>;
@@ -30,6 +37,7 @@ pub fn of(supervisor: Supervisor) -> &'static dyn Supervise {
     match supervisor {
         Supervisor::Systemd => &systemd::Systemd,
         Supervisor::Process => &guardian::Guardian,
+        Supervisor::Slurm => &batch::Batch,
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Supervise, agent_path};
+use crate::handoff::Parcel;
 use crate::layout::{Meta, RunDir, is_run_id};
 use crate::{shim, tool};
 
@@ -41,14 +42,14 @@ fn start(unit: &str, options: &[String], role: &str, path: &Path) -> Result<()> 
 }
 
 impl Supervise for Systemd {
-    fn start_runner(&self, run: &RunDir, _: &Meta) -> Result<()> {
+    fn start_runner(&self, run: &RunDir, _: &Meta, parcel: &Parcel) -> Result<()> {
         let agent = quoted(&agent_path()?.to_string_lossy());
         let options = [
             "--description=valctl runner".to_owned(),
             format!("--property=ExecStopPost={agent} finalize {}", quoted(&argument(&run.path))),
             format!("--property=TimeoutStopSec={FINALIZE_LIMIT}"),
         ];
-        start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path)
+        parcel.hand_to_runner(&run.path, || start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path))
     }
 
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use valctl_proto::event::{Event, Snag};
 use valctl_proto::message::Request;
 
+use super::results::Outcome;
 use crate::app::App;
 use crate::cli::Attendance;
 use crate::consent;
@@ -14,7 +15,6 @@ use crate::follow::Follower;
 use crate::judge::{self, HeadStart, lab::Lab};
 use crate::plan::Plan;
 use crate::progress::Progress;
-use crate::results::RunResult;
 use crate::store::Entry;
 use crate::terminal::say;
 
@@ -22,13 +22,20 @@ pub const AFTERWARDS: &str = "valctl starts it again when the run ends";
 /// How long `--detach` stays to learn whether the run is running, queued or waiting.
 const FIRST_WORD: Duration = Duration::from_secs(3);
 
-/// Gives the results, and the exit code if it is not the verdict's.
+#[derive(PartialEq)]
+pub enum Joining {
+    AtTheStart,
+    /// What has happened so far is fetched without being told.
+    Late,
+}
+
 pub async fn attend(
     app: &App,
     mut follower: Follower<'_>,
     plan: Plan,
     manner: Attendance,
-) -> Result<(RunResult, Option<Exit>)> {
+    joining: Joining,
+) -> Result<Outcome> {
     let store = app.store().await?;
     if manner.detach {
         let has_state = &mut |entries: &[Entry]| {
@@ -49,7 +56,16 @@ pub async fn attend(
     let lab = Lab::new(Some(store));
     // On this very machine, scoring would run beside the requests being timed.
     let head_start = (!follower.host.is_local()).then(|| HeadStart::new(lab.clone(), plan.rules));
-    let (mut progress, mut gave_up, mut answered) = (Progress::new(plan.job, String::new()), false, 0);
+    let offer = |entries: &[Entry]| head_start.iter().for_each(|head_start| head_start.offer(entries));
+    if joining == Joining::Late && !follower.run.state.has_ended() {
+        let mut watcher = |entries: &[Entry]| {
+            offer(entries);
+            false
+        };
+        follower.fetch(&mut watcher).await?;
+    }
+    let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.host.name)).unwrap_or_default();
+    let (mut progress, mut gave_up, mut answered) = (Progress::new(plan.job, prefix), false, 0);
     while !follower.run.state.has_ended() {
         if std::mem::replace(&mut answered, follower.run.state_seq) != follower.run.state_seq && !gave_up {
             progress.clear();
@@ -57,7 +73,7 @@ pub async fn attend(
         }
         let mut watcher = |entries: &[Entry]| {
             progress.show(entries);
-            head_start.iter().for_each(|head_start| head_start.offer(entries));
+            offer(entries);
             entries.iter().any(|entry| matches!(entry.event, Event::Waiting { .. }))
         };
         follower.follow(&mut watcher).await?;
@@ -101,7 +117,7 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool) -> Re
         },
     };
     let sequel = match patient {
-        true if host.settings.owner => format!(
+        true if host.may_stop() => format!(
             "Run {id} is waiting. It goes on when the GPU is free, or after `valctl approve {id}` at a terminal."
         ),
         true => format!("Run {id} is waiting, and goes on when the GPU is free. To give up: valctl cancel {id}"),

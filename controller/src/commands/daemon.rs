@@ -15,7 +15,7 @@ use crate::follow::{self, Follower};
 use crate::judge;
 use crate::link::Manner;
 use crate::results::{State, name_of};
-use crate::store::{Entry, Run, Selection};
+use crate::store::{Run, Selection};
 use crate::terminal::say;
 use crate::text::brief;
 
@@ -83,7 +83,7 @@ async fn see_through(app: &App, run: Run) -> i64 {
         let mut follower = Follower::new(store, host, run, None).await?;
         if !follower.run.state.has_ended() {
             follower.link(Manner::Unattended).await?;
-            follower.follow(&mut |_: &[Entry]| false).await?;
+            follower.follow(&mut follow::unwatched).await?;
         }
         judge::results(store, &follower.run, None).await.map(drop)
     };

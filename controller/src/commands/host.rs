@@ -1,18 +1,19 @@
 //! `host check`, `hold`, `restore` and `clean`.
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use serde_json::json;
 use valctl_proto::host::{Debt, HostReport, Policy, blockers};
 use valctl_proto::message::{Reply, Request};
 
 use crate::app::App;
 use crate::config::Host;
-use crate::exit::{Exit, held};
+use crate::exit::{Exit, HostError, held, usage};
 use crate::link::{Link, Manner, unexpected};
 use crate::show::host::{Checked, debt_lines};
 use crate::store::Selection;
 use crate::text::count;
-use crate::{consent, follow};
+use crate::{consent, follow, terminal};
 
 /// Connects, catches up with the host's open runs, and looks at it.
 pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, HostReport)> {
@@ -27,12 +28,45 @@ pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, Host
     Ok((link, report))
 }
 
-pub async fn check(app: &App, name: Option<&str>) -> Result<Exit> {
-    let host = app.host(name)?;
-    let (_, report) = visit(app, &host, host.policy()).await?;
-    let checked = Checked::new(&host, report);
+async fn checked(app: &App, host: &Host) -> Result<Checked> {
+    Ok(Checked::new(host, visit(app, host, host.policy()).await?.1))
+}
+
+pub async fn check(app: &App, names: &[String], all: bool) -> Result<Exit> {
+    let configured: Vec<String> = app.config.hosts.keys().cloned().collect();
+    if all && configured.is_empty() {
+        return Err(usage("config.toml has no hosts; add one with `valctl host add NAME`"));
+    }
+    let hosts = app.hosts(if all { &configured } else { names })?;
+    // The JSON's shape follows from what was asked, not from how many hosts that happens to be.
+    if all || names.len() > 1 || app.host(names.first().map(String::as_str)).is_err() {
+        return check_each(app, &hosts).await;
+    }
+    let checked = checked(app, &hosts[0]).await?;
     app.show(&checked, || checked.text())?;
     Ok(checked.exit())
+}
+
+/// Prints each host as it answers.
+async fn check_each(app: &App, hosts: &[Host]) -> Result<Exit> {
+    let look = async |host: &Host| {
+        let (exit, data, text) = match checked(app, host).await {
+            Ok(checked) => (checked.exit(), json!(checked), checked.text()),
+            Err(error) => {
+                let HostError { host, error, exit } = HostError::new(&host.name, &error);
+                let cause = error.message.trim_start_matches(&format!("host {host}: "));
+                (exit, json!({ "host": host, "ready": false, "error": error }), format!("{host}: not reached: {cause}"))
+            }
+        };
+        if !app.json {
+            terminal::print(&format!("{}\n{}", text.trim_end(), "-".repeat(40)))?;
+        }
+        anyhow::Ok((exit, data))
+    };
+    let (exits, listed): (Vec<Exit>, Vec<_>) = try_join_all(hosts.iter().map(look)).await?.into_iter().unzip();
+    let ready = exits.iter().filter(|&&exit| exit == Exit::Done).count();
+    app.show(json!({ "hosts": listed }), || format!("{ready} of {} ready.", count(hosts.len(), "host")))?;
+    Ok(exits.into_iter().max_by_key(|&exit| exit as i32).unwrap_or(Exit::Done))
 }
 
 async fn settled(app: &App, host: &Host, reply: Reply, verb: &str, back: &[String]) -> Result<bool> {
@@ -56,6 +90,9 @@ async fn settled(app: &App, host: &Host, reply: Reply, verb: &str, back: &[Strin
 
 pub async fn hold(app: &App, name: Option<&str>, issue: String, gpus: &[u32]) -> Result<Exit> {
     let host = app.host(name)?;
+    if host.settings.scheduler.is_some() {
+        return Err(usage(consent::Refusal::Cluster.explain(&host)));
+    }
     let (mut link, report) = visit(app, &host, host.policy()).await?;
     let checked = Checked::new(&host, report.clone());
     anyhow::ensure!(

@@ -4,16 +4,17 @@ use anyhow::Result;
 use serde_json::json;
 use toml_edit::{Array, Item, Table as TomlTable, value};
 
-use crate::app::App;
+use crate::app::{App, label_in};
 use crate::cli::HostAdd;
 use crate::config::{self, Config};
 use crate::document::suggestion;
 use crate::exit::{Exit, usage};
+use crate::results::name_of;
 use crate::text::Table;
 
 pub fn add(app: &App, add: HostAdd) -> Result<Exit> {
     [Some(&add.name), add.target.as_ref()].into_iter().flatten().try_for_each(|name| config::check_target(name))?;
-    if add.name.starts_with("label:") || add.name.contains(',') {
+    if label_in(&add.name).is_some() || add.name.contains(',') {
         return Err(usage("a host's name cannot start with `label:` or hold a comma, as those choose among hosts"));
     }
     let agent = add
@@ -36,6 +37,13 @@ pub fn add(app: &App, add: HostAdd) -> Result<Exit> {
         add.target.inspect(|target| host["ssh"] = value(target));
         agent.inspect(|path| host["agent"] = value(path.to_string_lossy().as_ref()));
         host["owner"] = value(owner);
+        add.scheduler.inspect(|scheduler| host["scheduler"] = value(name_of(scheduler)));
+        let slurm = [("partition", &add.partition), ("account", &add.account), ("time", &add.time)];
+        let slurm = slurm.into_iter().filter_map(|(key, text)| Some((key, value(text.as_ref()?))));
+        let args = (!add.sbatch_args.is_empty()).then(|| ("args", value(add.sbatch_args.iter().collect::<Array>())));
+        for (key, setting) in slurm.chain(args) {
+            host["slurm"].or_insert(value(toml_edit::InlineTable::new()))[key] = setting;
+        }
         let lists = [
             ("watch", &add.watch, known.map(|k| &k.watch)),
             ("protected", &add.protected, known.map(|k| &k.protected)),
@@ -46,7 +54,9 @@ pub fn add(app: &App, add: HostAdd) -> Result<Exit> {
             host[key] = value(kept.chain(new).collect::<Array>());
         }
     })?;
-    let role = if owner {
+    let role = if add.scheduler.or(known.and_then(|known| known.scheduler)).is_some() {
+        "Runs there are Slurm jobs, and valctl will stop nothing."
+    } else if owner {
         "You own it, so valctl will ask you before it stops anything."
     } else {
         "You are a guest there, so valctl will stop nothing."
@@ -63,7 +73,7 @@ pub fn list(app: &App) -> Result<Exit> {
     let (mut table, mut hosts) = (Table::new(["host", "ssh", "role", "labels", "watch", "protected"]), Vec::new());
     for (name, settings) in &app.config.hosts {
         let (ssh, is_default) = (settings.ssh.clone().unwrap_or_else(|| name.clone()), default.as_ref() == Some(name));
-        let role = if settings.owner { "owner" } else { "guest" };
+        let role = settings.scheduler.map_or(if settings.owner { "owner" } else { "guest" }, |_| "slurm");
         let shown = if is_default { format!("{name} (default)") } else { name.clone() };
         table.row([
             shown,

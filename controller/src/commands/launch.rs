@@ -3,25 +3,25 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use valctl_proto::frame::CHUNK;
-use valctl_proto::host::{Approval, Driver, Gpu, Holder, HolderKind, HostReport, Policy, blockers};
-use valctl_proto::job::Job;
+use valctl_proto::host::{Approval, Policy};
 use valctl_proto::message::{Reply, Request, Submission};
 
-use super::{attend, host::visit, results};
+use super::placement::{self, Candidate};
+use super::results::Outcome;
+use super::{attend, results};
 use crate::app::App;
 use crate::cli::{Attendance, Launch};
 use crate::config::Host;
 use crate::consent;
-use crate::exit::{Exit, held, usage};
+use crate::exit::{Exit, HostError, held, usage};
 use crate::follow::{self, Follower};
 use crate::judge::{self, baselines, pins};
 use crate::link::{Link, unexpected};
 use crate::plan::{MAX_PROMPTS_BYTES, Plan, Purpose, Source, prompt_lines};
-use crate::results::RunResult;
 use crate::show::host::linger_warning;
-use crate::store::{Run, Selection, Store, Stored};
+use crate::store::{Origin, Run, Selection, Store, Stored};
 use crate::terminal::{on_interrupt, say};
 
 /// Masking a shorter value would shred the logs.
@@ -31,16 +31,36 @@ pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
     let overrides = launch.plan.overrides();
     let (mut plan, document) = Plan::load(&launch.plan.plan, &overrides, Purpose::Run)?;
     plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue);
-    if launch.host.is_none() && plan.hosts.len() > 1 {
-        return Err(usage(format!("the plan lists several hosts; choose with --host, from {}", plan.hosts.join(", "))));
-    }
-    let host = app.host(launch.host.as_deref().or(plan.hosts.first().map(String::as_str)))?;
+    let hosts = app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?;
     let stored = Stored { plan, source: document.text, overrides, baselines: Default::default() };
-    let result = run(app, host, stored, None, launch.manner).await?;
-    results::conclude(app, vec![result], launch.manner)
+    let order = Order { stored: &stored, origin: Origin::default(), manner: launch.manner };
+    if launch.each { each(app, &hosts, order).await } else { one(app, &hosts, order).await }
 }
 
-pub async fn resume(app: &App, name: &str, host: Option<String>, manner: Attendance) -> Result<Exit> {
+async fn one(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Exit> {
+    results::conclude(app, vec![run(app, hosts, order).await?], &[], order.manner)
+}
+
+/// A host that fails holds up no other, and is not forgotten in the exit code.
+async fn each(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Exit> {
+    secrets(&order.stored.plan)?;
+    let batch = uuid::Uuid::new_v4().simple().to_string();
+    let order = Order { origin: Origin { batch: Some(&batch), ..order.origin }, ..order };
+    let attempt = async |host: &Host| {
+        run(app, std::slice::from_ref(host), order).await.map_err(|error| {
+            let failed = HostError::new(&host.name, &error);
+            say(&format!("valctl: {}", failed.error.message));
+            failed
+        })
+    };
+    let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
+    for attempt in futures_util::future::join_all(hosts.iter().map(attempt)).await {
+        attempt.map_or_else(|error| errors.push(error), |outcome| outcomes.push(outcome));
+    }
+    results::conclude(app, outcomes, &errors, order.manner)
+}
+
+pub async fn resume(app: &App, name: &str, hosts: &[String], manner: Attendance) -> Result<Exit> {
     let store = app.store().await?;
     let id = store.find_run(name).await?.id;
     follow::catch_up(app, &Selection { id: Some(id), ..Selection::default() }).await?;
@@ -61,8 +81,8 @@ pub async fn resume(app: &App, name: &str, host: Option<String>, manner: Attenda
     if stored.plan.job.steps.is_empty() && stored.plan.job.variants.is_empty() {
         return Err(usage(format!("run {id} left nothing unfinished; to run it all again, use `valctl launch`")));
     }
-    let host = host.map_or_else(|| Ok(app.host_of(&earlier)), |name| app.host(Some(&name)))?;
-    results::conclude(app, vec![run(app, host, stored, Some(id), manner).await?], manner)
+    let hosts = if hosts.is_empty() { vec![app.host_of(&earlier)] } else { app.hosts(hosts)? };
+    one(app, &hosts, Order { stored: &stored, origin: Origin { resumed_from: Some(id), batch: None }, manner }).await
 }
 
 fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
@@ -76,87 +96,72 @@ fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
     plan.secret_env.iter().map(read).collect()
 }
 
-/// The GPUs that the job would use, or why this host will not do.
-fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
-    let devices = job.devices();
-    match &report.survey.driver {
-        _ if devices.is_empty() => return Ok(Vec::new()),
-        Driver::Absent { .. } if !job.gpu.required => return Ok(Vec::new()),
-        Driver::Absent { reason } => bail!("the plan has a [gpu] table, and there is no NVIDIA driver: {reason}"),
-        Driver::Unknown { reason } => bail!("the GPU's state is unknown: {reason}"),
-        Driver::Loaded { .. } => {}
-    }
-    let find = |device: u32| {
-        let gpu = report.survey.gpus.get(device as usize).with_context(|| {
-            format!("the plan uses GPU {device}, and there are only {}; check `devices`", report.survey.gpus.len())
-        })?;
-        let unknown = gpu
-            .is_unknown()
-            .then(|| format!("the state of GPU {device} is unknown: NVML gives neither its memory nor its processes"));
-        unknown.or(job.gpu.objection(gpu)).map_or(Ok(gpu), |objection| Err(anyhow!(objection)))
-    };
-    devices.into_iter().map(find).collect()
-}
-
-fn holders_in_the_way(gpus: &[&Gpu], report: &HostReport) -> Vec<Holder> {
-    let behind_a_run = report.queue.iter().any(|ticket| gpus.iter().any(|gpu| ticket.gpus.contains(&gpu.uuid)));
-    let mut holders = blockers(gpus.iter().copied());
-    // Memory without a known owner is then most likely that run's, and the runner looks again when its turn comes.
-    holders
-        .retain(|holder| !behind_a_run || !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
-    holders
-}
-
-async fn run(
-    app: &App,
-    host: Host,
-    mut stored: Stored,
-    resumed_from: Option<i64>,
+/// What the runs of one command have in common.
+#[derive(Clone, Copy)]
+struct Order<'a> {
+    stored: &'a Stored,
+    origin: Origin<'a>,
     manner: Attendance,
-) -> Result<(RunResult, Option<Exit>)> {
-    let secrets = secrets(&stored.plan)?;
-    let policy = Policy { url_ports: stored.plan.job.url_ports(), ..host.policy() };
-    let (mut link, report) = visit(app, &host, policy.clone()).await?;
-    let holders = holders_in_the_way(
-        &gpus_for(&stored.plan.job, &report).with_context(|| format!("host {}", host.name))?,
-        &report,
-    );
-    let store = app.store().await?;
+}
+
+/// The plan as it will run on that host, and the owner's yes to whatever has to be stopped for it.
+async fn prepare(app: &App, chosen: &mut Candidate, order: Order<'_>) -> Result<(Stored, Vec<Approval>)> {
+    let (Candidate { host, link, holders, .. }, mut stored) = (chosen, order.stored.clone());
     // Whatever can still go wrong with the plan does so before anyone is asked for anything.
-    gather(app, &mut link, &mut stored).await?;
-    let mut approvals = Vec::new();
-    if !holders.is_empty() && !manner.wait {
-        approvals = consent::seek(&host, &holders, attend::AFTERWARDS, false).await.map_err(|refusal| {
-            held(format!(
-                "{}\n{} To queue the run until the GPU is free, add --wait.",
-                consent::request(&host, &holders),
-                refusal.explain(&host)
-            ))
-        })?;
+    gather(app, link, &mut stored).await?;
+    if holders.is_empty() || order.manner.wait {
+        return Ok((stored, Vec::new()));
     }
+    let approvals = consent::seek(host, holders, attend::AFTERWARDS, false).await.map_err(|refusal| {
+        held(format!(
+            "{}\n{} To queue the run until the GPU is free, add --wait.",
+            consent::request(host, holders),
+            refusal.explain(host)
+        ))
+    })?;
+    Ok((stored, approvals))
+}
+
+/// Starts one run on the best of `hosts`, and stays with it.
+async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
+    let (store, secrets) = (app.store().await?, secrets(&order.stored.plan)?);
+    // Two launches at once would both find the same host free.
+    let choosing = if hosts.len() > 1 { Some(store.lock("pool").await?) } else { None };
+    let mut chosen = placement::choose(app, hosts, &order.stored.plan).await?;
+    let choosing = choosing.filter(|_| chosen.is_free());
+    let mut prepared = prepare(app, &mut chosen, order).await?;
+    // The question may have stood for a long time.
+    if !prepared.1.is_empty()
+        && let Some(free) = placement::free_instead(app, hosts, &chosen.host, &order.stored.plan).await
+    {
+        say(&format!("{} has become free, so nothing is stopped on {}", free.host.name, chosen.host.name));
+        chosen = free;
+        prepared = prepare(app, &mut chosen, order).await?;
+    }
+    let (Candidate { host, mut link, report, policy, .. }, (stored, approvals)) = (chosen, prepared);
     linger_warning(&report).inspect(|warning| say(&format!("warning: {warning}")));
 
     let uuid = uuid::Uuid::new_v4().simple().to_string();
     let lock = store.lock(&Run::lock_name(&uuid)).await?;
-    let run = store.create_run(&uuid, &host, &stored, resumed_from).await?;
+    let run = store.create_run(&uuid, &host, &stored, order.origin).await?;
     let caution = if report.linger == Some(false) { ", but only while you stay logged in there" } else { "" };
     on_interrupt(format!(
         "Detached. Run {0} goes on on {1}{caution}.\n  Follow it: valctl attach {0}\n  Cancel it: valctl cancel {0}",
         run.id, host.name
     ));
     let submitted = submit(store, &mut link, &stored.plan, uuid, policy, approvals, secrets).await;
-    drop(lock);
+    drop((lock, choosing));
     let mut follower = Follower::new(store, host.clone(), run.clone(), Some(link)).await?;
     // After a lost link, whether the run arrived is the host's to say, once following has reconnected.
     if let Some(error) = submitted.err().filter(|error| !error.is::<crate::link::Lost>()) {
         // A runner that died at birth leaves a journal all the same.
-        if follower.fetch().await.is_err() {
+        if follower.fetch(&mut follow::unwatched).await.is_err() {
             store.abandon(run.id, &format!("it could not be started: {error:#}")).await?;
         }
         return Err(error.context(format!("host {}", host.name)));
     }
     say(&format!("run {}: {} on {}", run.id, run.name, host.name));
-    attend::attend(app, follower, stored.plan, manner).await
+    attend::attend(app, follower, stored.plan, order.manner, attend::Joining::AtTheStart).await
 }
 
 /// Completes the plan with what has to be read from the host or copied into the store.

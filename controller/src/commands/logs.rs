@@ -13,7 +13,7 @@ use crate::document::suggestion;
 use crate::exit::{Exit, usage};
 use crate::follow;
 use crate::plan::is_named;
-use crate::store::{Entry, Selection, Store};
+use crate::store::{Entry, LogCursor, Selection, Store};
 use crate::terminal::{self, say};
 use crate::text::Lines;
 
@@ -24,10 +24,9 @@ struct Printer<'a> {
     store: &'a Store,
     options: &'a Logs,
     json: bool,
-    run: i64,
-    seq: i64,
-    /// The process being printed, its variant or step, and whether that is wanted.
-    current: Option<(u32, String, bool)>,
+    cursor: LogCursor,
+    /// The variant or step being printed, if it is wanted.
+    source: Option<String>,
     lines: Lines,
     /// The unfinished line as it was last shown, and when.
     shown: Option<(String, Instant)>,
@@ -47,9 +46,8 @@ pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
         store,
         options: &options,
         json: app.json,
-        run,
-        seq: 0,
-        current: None,
+        cursor: LogCursor::after(run, 0),
+        source: None,
         lines: Lines::default(),
         shown: None,
         unwritten: Vec::new(),
@@ -108,20 +106,19 @@ impl Printer<'_> {
 
     async fn print_new(&mut self) -> Result<()> {
         loop {
-            let chunks = self.store.logs_after(self.run, self.seq).await?;
-            let Some(last) = chunks.last() else { return Ok(()) };
-            self.seq = last.seq;
+            let chunks = self.cursor.next(self.store).await?;
+            if chunks.is_empty() {
+                return Ok(());
+            }
             for chunk in chunks {
-                if self.current.as_ref().is_none_or(|(process, ..)| *process != chunk.process) {
+                if let Some(name) = chunk.begins {
                     self.end_process()?;
                     self.flush().await?;
-                    let process = self.store.process(self.run, chunk.seq, chunk.process).await?;
-                    let name = process.map(|process| process.role.name().to_owned()).unwrap_or_default();
                     let wanted = self.options.variant.as_ref().is_none_or(|wanted| is_named(&name, wanted));
                     if wanted && !self.json && !self.options.raw {
                         say(&format!("==> {name} <=="));
                     }
-                    self.current = Some((chunk.process, name, wanted));
+                    self.source = wanted.then_some(name);
                 }
                 self.print(|lines, line| lines.feed(&chunk.bytes, line), &chunk.bytes)?;
             }
@@ -131,7 +128,7 @@ impl Printer<'_> {
 
     fn print(&mut self, produce: impl FnOnce(&mut Lines, &mut dyn FnMut(&str)), raw: &[u8]) -> Result<()> {
         let (json, redraws) = (self.json, self.redraws());
-        let Some((_, source, true)) = &self.current else { return Ok(()) };
+        let Some(source) = &self.source else { return Ok(()) };
         let out = &mut self.unwritten;
         if self.options.raw {
             return Ok(out.write_all(raw)?);
@@ -153,8 +150,8 @@ impl Printer<'_> {
     /// A progress bar may not end its line for minutes.
     fn show_unfinished(&mut self) -> Result<()> {
         let redraws = self.redraws();
-        let (Some(pending), Some((_, source, _))) =
-            (self.lines.pending().filter(|_| redraws || self.lines.is_redrawn()), &self.current)
+        let (Some(pending), Some(source)) =
+            (self.lines.pending().filter(|_| redraws || self.lines.is_redrawn()), &self.source)
         else {
             return Ok(());
         };

@@ -9,6 +9,7 @@ mod host;
 mod host_list;
 mod launch;
 mod logs;
+mod placement;
 mod plan;
 mod recheck;
 mod report;
@@ -30,7 +31,7 @@ pub async fn run(cli: Cli) -> Result<Exit> {
 
 async fn dispatch(app: &App, command: Command) -> Result<Exit> {
     match command {
-        Command::Host(HostCommand::Check { host }) => host::check(app, host.as_deref()).await,
+        Command::Host(HostCommand::Check { hosts, all }) => host::check(app, &hosts, all).await,
         Command::Host(HostCommand::Add(settings)) => host_list::add(app, settings),
         Command::Host(HostCommand::List) => host_list::list(app),
         Command::Host(HostCommand::Remove { name }) => host_list::remove(app, &name),
@@ -46,7 +47,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Attach { run } => runs::attach(app, &run).await,
         Command::Logs(logs) => logs::logs(app, logs).await,
         Command::Cancel { run } => runs::cancel(app, &run).await,
-        Command::Resume { run, host, manner } => launch::resume(app, &run, host, manner).await,
+        Command::Resume { run, hosts, manner } => launch::resume(app, &run, &hosts, manner).await,
         Command::Approve { run } => runs::approve(app, &run).await,
         Command::Results { which, format } => results::results(app, &which, format).await,
         Command::Compare { baseline, candidate, channels, transparent } => {

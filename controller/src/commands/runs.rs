@@ -6,7 +6,8 @@ use valctl_proto::event::Event;
 use valctl_proto::host::{Holder, blockers};
 use valctl_proto::message::Request;
 
-use super::{attend, results};
+use super::attend::{self, Joining};
+use super::results;
 use crate::app::App;
 use crate::cli::Attendance;
 use crate::exit::{Exit, held, usage};
@@ -90,19 +91,19 @@ async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
 pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     let mut follower = connected(app, name).await?;
     if !follower.run.state.has_ended() {
-        follower.fetch().await?;
+        follower.fetch(&mut follow::unwatched).await?;
     }
     Ok(follower)
 }
 
 pub async fn attach(app: &App, name: &str) -> Result<Exit> {
-    let follower = follower(app, name).await?;
+    let follower = connected(app, name).await?;
     let (id, manner) = (follower.run.id, Attendance { detach: false, wait: true });
     on_interrupt(format!(
         "Detached from run {id}, without cancelling it.\n  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}"
     ));
     let plan = app.store().await?.plan(id).await?.plan;
-    results::conclude(app, vec![attend::attend(app, follower, plan, manner).await?], manner)
+    results::conclude(app, vec![attend::attend(app, follower, plan, manner, Joining::Late).await?], &[], manner)
 }
 
 pub async fn cancel(app: &App, name: &str) -> Result<Exit> {
@@ -111,7 +112,7 @@ pub async fn cancel(app: &App, name: &str) -> Result<Exit> {
     let (uuid, was_open) = (follower.run.uuid.clone(), !follower.run.state.has_ended());
     if was_open {
         follower.tell(|| Request::Cancel { run: uuid.clone() }).await?;
-        follower.follow(&mut |_: &[Entry]| false).await?;
+        follower.follow(&mut follow::unwatched).await?;
     }
     let store = app.store().await?;
     let result = judge::results(store, &follower.run, None).await?;

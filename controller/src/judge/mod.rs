@@ -162,6 +162,7 @@ impl Judge {
             state: run.state,
             reason: run.reason.clone(),
             resumed_from: run.resumed_from,
+            batch: run.batch.clone(),
             environment: self.environment(),
             steps: plan.job.steps.iter().map(|step| self.step(step)).collect(),
             variants,

@@ -6,14 +6,14 @@ mod bootstrap;
 use std::any::Any;
 use std::pin::Pin;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use valctl_proto::frame;
 use valctl_proto::host::{HostReport, Policy};
-use valctl_proto::message::{PROTOCOL, Reply, Request};
+use valctl_proto::message::{LEAST_ALLOWANCE, PROTOCOL, Reply, Request};
 use valctl_proto::word::Word;
 
 use crate::config::Host;
@@ -22,6 +22,10 @@ use crate::text::brief;
 
 /// For the login shell to start the agent, upload included.
 const START: Duration = Duration::from_secs(300);
+/// The bytes a second that the agent's allowance is sized to carry over the link's round trip.
+const RATE: f64 = 200e6;
+const MAX_ALLOWANCE: usize = 16 << 20;
+const ACK_EVERY: usize = 256 << 10;
 const MAX_COMPLAINT: usize = 4096;
 
 /// How much a command may ask of the user and of their time in order to connect.
@@ -51,6 +55,8 @@ pub struct Pipes {
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
     pub output: Pin<Box<dyn AsyncRead + Send>>,
     pub errors: Pin<Box<dyn AsyncRead + Send>>,
+    /// Set once it has been measured.
+    pub round_trip: Arc<OnceLock<Duration>>,
     pub _alive: Box<dyn Any + Send>,
 }
 
@@ -60,6 +66,8 @@ pub struct Link {
     /// The end of what the host wrote to standard error.
     complaint: Arc<Mutex<Vec<u8>>>,
     listener: tokio::task::JoinHandle<()>,
+    round_trip: Arc<OnceLock<Duration>>,
+    unacknowledged: usize,
     _alive: Box<dyn Any + Send>,
 }
 
@@ -70,7 +78,13 @@ fn local_shell() -> Result<Pipes> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
     let ((input, output), errors) =
         child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).context("no pipes")?;
-    Ok(Pipes { input: Box::pin(input), output: Box::pin(output), errors: Box::pin(errors), _alive: Box::new(child) })
+    Ok(Pipes {
+        input: Box::pin(input),
+        output: Box::pin(output),
+        errors: Box::pin(errors),
+        round_trip: Arc::default(),
+        _alive: Box::new(child),
+    })
 }
 
 impl Link {
@@ -88,7 +102,7 @@ impl Link {
         } else {
             ssh::execute(&host.address, bootstrap::COMMAND, manner).await?
         };
-        let Pipes { input, output, mut errors, _alive } = pipes;
+        let Pipes { input, output, mut errors, round_trip, _alive } = pipes;
         let complaint = Arc::new(Mutex::new(Vec::new()));
         let heard = complaint.clone();
         let listener = tokio::spawn(async move {
@@ -100,7 +114,8 @@ impl Link {
                 heard.drain(..excess);
             }
         });
-        let mut link = Link { input, output: BufReader::new(output), complaint, listener, _alive };
+        let mut link =
+            Link { input, output: BufReader::new(output), complaint, listener, round_trip, unacknowledged: 0, _alive };
         let limit = if manner == Manner::InPassing { START / 10 } else { START };
         let started = tokio::time::timeout(limit, link.start_agent(host, &agents.await??)).await;
         started.map_err(|_| anyhow!("the login shell did not start the agent in {} s", limit.as_secs()))??;
@@ -149,9 +164,16 @@ impl Link {
     }
 
     pub async fn receive(&mut self) -> Result<(Reply, Vec<u8>)> {
+        if self.unacknowledged >= ACK_EVERY {
+            let in_transit = self.round_trip.get().map_or(0.0, Duration::as_secs_f64) * RATE;
+            let allowance = (LEAST_ALLOWANCE + in_transit as usize).min(MAX_ALLOWANCE);
+            let bytes = std::mem::take(&mut self.unacknowledged);
+            self.send(&Request::Ack { bytes, allowance }, &[]).await?;
+        }
         let prefix = self.read(frame::PREFIX).await?;
         let (message_len, body_len) = frame::lengths(prefix[..].try_into()?)?;
         let (message, body) = (self.read(message_len).await?, self.read(body_len).await?);
+        self.unacknowledged += body_len;
         match serde_json::from_slice(&message).context("the agent's reply makes no sense")? {
             Reply::Error { message } => bail!("on the host: {message}"),
             reply => Ok((reply, body)),

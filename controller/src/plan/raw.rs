@@ -20,7 +20,7 @@ pub struct RawPlan {
     pub name: Option<String>,
     /// Groups runs for `results` and `report`.
     pub issue: Option<Scalar>,
-    /// Where it runs. Of several, `--host` chooses.
+    /// Where it runs: a host, a list of them, or `label:NAME`. Of several, the first that is free.
     pub host: Option<Names>,
     pub workdir: Option<String>,
     /// A virtual environment on the host, whose `bin` goes first on the PATH.

@@ -71,20 +71,29 @@ fn cases_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
 
 fn prune(runs: &mut Vec<RunResult>) {
     // Keyed by variant and case, or by step alone. A run that did not get to something only stands where none did.
-    let mut owners: IndexMap<(Option<String>, String), (bool, i64)> = IndexMap::new();
+    let mut claims = IndexMap::new();
     for run in runs.iter() {
-        let steps = run.steps.iter().map(|step| ((None, step.name.clone()), step.completed || step.error.is_some()));
+        let steps = run
+            .steps
+            .iter()
+            .map(|step| ((None, step.name.clone()), step.completed || step.error.is_some(), step.verdict));
         let cases = run.variants.iter().flat_map(|variant| {
-            variant.cases.iter().map(|case| ((Some(variant.name.clone()), case.name.clone()), was_tried(variant, case)))
+            let key = |case: &CaseResult| (Some(variant.name.clone()), case.name.clone());
+            variant.cases.iter().map(move |case| (key(case), was_tried(variant, case), case.verdict))
         });
-        for (key, tried) in steps.chain(cases) {
-            owners.entry(key).and_modify(|owner| *owner = (tried, run.id).max(*owner)).or_insert((tried, run.id));
+        // The runs of one `launch --each` are equally new, and none corrects another: the worst of them stands.
+        let age = runs.iter().find(|first| run.batch.is_some() && first.batch == run.batch).unwrap_or(run).id;
+        for (key, tried, verdict) in steps.chain(cases) {
+            let claim = (tried, age, verdict, run.verdict, run.id);
+            claims.entry(key).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
         }
     }
+    let owners: IndexMap<(Option<String>, String), i64> =
+        claims.into_iter().map(|(key, claim)| (key, claim.4)).collect();
     for run in runs.iter_mut() {
         let (id, size) = (run.id, extent(run));
         let owns = |variant: Option<&String>, name: &String| {
-            owners.get(&(variant.cloned(), name.clone())).is_some_and(|owner| owner.1 == id)
+            owners.get(&(variant.cloned(), name.clone())).is_some_and(|owner| *owner == id)
         };
         run.steps.retain(|step| owns(None, &step.name));
         for variant in &mut run.variants {
@@ -99,7 +108,7 @@ fn prune(runs: &mut Vec<RunResult>) {
                 owns(Some(variant), case)
                     || (!variants.contains(variant)
                         && run.resumed_from.is_some_and(|_| {
-                            owners.get(&(Some(variant.clone()), case.clone())).is_none_or(|owner| owner.1 <= id)
+                            owners.get(&(Some(variant.clone()), case.clone())).is_none_or(|owner| *owner <= id)
                         }))
             }
             Subject { variant: Some(variant), .. } => variants.contains(variant),

@@ -75,6 +75,15 @@ impl Block {
     }
 }
 
+/// Each plan that these runs took to several GPU models, with what stands of it side by side.
+pub fn by_gpu(runs: &[RunResult]) -> Vec<(String, Table)> {
+    if runs.iter().all(|run| run.environment.gpu_model() == runs[0].environment.gpu_model()) {
+        return Vec::new();
+    }
+    let source = |run: &RunResult| Source { run: run.clone(), rules: Rules::default(), target: String::new() };
+    sections::by_gpu(&combine::groups(runs.iter().filter(|run| run.verdict.is_some()).map(source).collect()))
+}
+
 pub struct Draft {
     pub verdict: Verdict,
     pub blocks: Vec<Block>,
@@ -108,7 +117,12 @@ impl Draft {
         ];
         section(&mut blocks, 3, "Corrections", vec![corrections]);
         let level = if groups.len() > 1 { 4 } else { 3 };
-        section(&mut blocks, 3, "By GPU", sections::by_gpu(&groups));
+        section(
+            &mut blocks,
+            3,
+            "By GPU",
+            sections::by_gpu(&groups).into_iter().map(|(_, table)| Block::Table(table)).collect(),
+        );
         for group in &groups {
             blocks.extend((groups.len() > 1).then(|| Block::heading(3, group.label())));
             for (title, content) in sections::of(group) {

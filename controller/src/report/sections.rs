@@ -321,7 +321,7 @@ fn commands(group: &Group) -> Vec<Block> {
 }
 
 /// One column for each GPU model, where a plan ran on several.
-pub fn by_gpu(groups: &[Group]) -> Vec<Block> {
+pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
     let plans: IndexSet<&String> = groups.iter().map(|group| &group.plan).collect();
     let table = |plan: &&String| {
         let columns: Vec<_> = groups
@@ -329,7 +329,7 @@ pub fn by_gpu(groups: &[Group]) -> Vec<Block> {
             .filter(|group| group.plan == **plan)
             .map(|group| (group.gpu.clone(), group.variants().map(|(_, variant)| variant).collect()))
             .collect();
-        (columns.len() > 1).then(|| Block::Table(shown::side_by_side(&columns)))
+        (columns.len() > 1).then(|| (plan.to_string(), shown::side_by_side(&columns)))
     };
     plans.iter().filter_map(table).collect()
 }

@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use serde::Serialize;
-use valctl_proto::host::{Debt, DebtCause, Driver, Gpu, Holder, HolderKind, HostReport, Machine, Supervisor, Watched};
+use valctl_proto::host::{
+    Debt, DebtCause, Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Machine, Supervisor, Watched,
+};
 
 use crate::config::Host;
 use crate::exit::Exit;
@@ -16,6 +18,8 @@ pub enum GpuState {
     Held,
     /// There is no NVIDIA driver, so plans without a `[gpu]` table run unmeasured.
     Absent,
+    /// The host is a login node, and Slurm allots GPUs to each run.
+    Scheduled,
     Unknown,
 }
 
@@ -39,6 +43,19 @@ pub struct Checked {
     /// This account's runs that have or await a turn on a GPU.
     queued_runs: usize,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slurm: Option<Forecast>,
+}
+
+pub fn forecast_text(forecast: &Forecast) -> String {
+    match forecast {
+        Forecast::Starts => "a job would start at once".into(),
+        Forecast::Waits { until: Some(at) } => {
+            format!("a job would wait, by Slurm's estimate until {}", local_time(*at as i64))
+        }
+        Forecast::Waits { until: None } => "a job would wait, and Slurm gives no estimate".into(),
+        Forecast::Refused { reason } => crate::text::brief(reason, 700),
+    }
 }
 
 pub fn linger_warning(report: &HostReport) -> Option<String> {
@@ -56,7 +73,7 @@ impl Checked {
             .into_iter()
             .chain((report.machine.supervisor == Supervisor::Process).then(|| weaker.into()))
             .collect();
-        let HostReport { machine, linger, disk_free_mib, survey, debts, queue } = report;
+        let HostReport { machine, linger, disk_free_mib, survey, debts, queue, forecast } = report;
         let queued_runs = queue.iter().filter(|ticket| !ticket.gpus.is_empty()).count();
         let held = queued_runs > 0 || survey.gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.blocking);
         let blind = survey
@@ -65,6 +82,10 @@ impl Checked {
             .find(|gpu| gpu.is_unknown())
             .map(|gpu| format!("NVML gives neither memory nor processes for GPU {}", gpu.index));
         let (gpu_state, gpu_error, driver, cuda) = match survey.driver {
+            _ if matches!(forecast, Some(Forecast::Refused { .. })) => {
+                (GpuState::Unknown, forecast.as_ref().map(forecast_text), None, None)
+            }
+            _ if forecast.is_some() => (GpuState::Scheduled, None, None, None),
             Driver::Absent { reason } => (GpuState::Absent, Some(reason), None, None),
             Driver::Unknown { reason } => (GpuState::Unknown, Some(reason), None, None),
             Driver::Loaded { version, cuda } if blind.is_some() => (GpuState::Unknown, blind, version, cuda),
@@ -75,8 +96,11 @@ impl Checked {
                 (if held { GpuState::Held } else { GpuState::Free }, None, version, cuda)
             }
         };
-        let (host, owner, ready) =
-            (host.name.clone(), host.settings.owner, matches!(gpu_state, GpuState::Free | GpuState::Absent));
+        let (host, owner, ready) = (
+            host.name.clone(),
+            host.may_stop(),
+            matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled),
+        );
         let (gpus, watched) = (survey.gpus, survey.watched);
         Checked {
             host,
@@ -94,12 +118,13 @@ impl Checked {
             still_stopped: debts,
             queued_runs,
             warnings,
+            slurm: forecast,
         }
     }
 
     pub fn exit(&self) -> Exit {
         match self.gpu_state {
-            GpuState::Free | GpuState::Absent => Exit::Done,
+            GpuState::Free | GpuState::Absent | GpuState::Scheduled => Exit::Done,
             GpuState::Held => Exit::Held,
             GpuState::Unknown => Exit::Trouble,
         }
@@ -111,6 +136,8 @@ impl Checked {
             GpuState::Free => "ready".to_owned(),
             GpuState::Held => "not ready, the GPU is held".to_owned(),
             GpuState::Absent => format!("ready, but with no NVIDIA driver, so VRAM is not measured ({cause})"),
+            GpuState::Scheduled => format!("ready; {}", self.slurm.as_ref().map(forecast_text).unwrap_or_default()),
+            GpuState::Unknown if self.slurm.is_some() => format!("not ready: {cause}"),
             GpuState::Unknown => format!("not ready, the GPU's state is unknown: {cause}"),
         };
         let role = if self.owner { "owner" } else { "guest" };

@@ -391,7 +391,3 @@ pub fn text(run: &RunResult) -> String {
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
-
-pub fn texts(runs: &[RunResult]) -> String {
-    runs.iter().map(text).collect::<Vec<_>>().join(&format!("\n{}\n\n", "-".repeat(40)))
-}

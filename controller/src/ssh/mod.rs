@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context as TaskContext, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use russh::keys::PublicKeyOrCertificate;
@@ -24,7 +24,7 @@ use known_hosts::{Known, bare_key};
 
 /// Three unanswered keepalives end a link.
 const KEEPALIVE: Duration = Duration::from_secs(3);
-/// Enough to fill a link with 50 ms of delay at 300 MB/s.
+/// Twice the agent's widest allowance, which does the pacing. russh refills the window when half of it is used.
 const WINDOW: u32 = 32 << 20;
 
 /// The host is there, but its key or ours was refused. Trying again would not help.
@@ -158,7 +158,13 @@ pub async fn execute(address: &Address, command: &str, manner: Manner) -> Result
         tracing::debug!("connecting to {}", hop.label());
         sessions.push(connect(&hop, sessions.last(), manner).await?);
     }
-    let (mut channel, writer) = sessions.last().context("no hops")?.channel_open_session().await?.split();
+    let session = Arc::new(sessions.pop().context("no hops")?);
+    let (mut channel, writer) = session.channel_open_session().await?.split();
+    let round_trip = Arc::new(OnceLock::new());
+    let ping = tokio::spawn({
+        let (session, round_trip, start) = (session.clone(), round_trip.clone(), Instant::now());
+        async move { drop(session.send_ping().await.map(|()| round_trip.set(start.elapsed()))) }
+    });
     writer.exec(false, command).await?;
     let (output, mut to_output) = tokio::io::duplex(1 << 20);
     let (errors, mut to_errors) = tokio::io::duplex(64 << 10);
@@ -175,7 +181,8 @@ pub async fn execute(address: &Address, command: &str, manner: Manner) -> Result
         }
     });
     let input = Box::pin(writer.make_writer());
-    Ok(Pipes { input, output: Box::pin(output), errors: Box::pin(errors), _alive: Box::new((sessions, Abort(pump))) })
+    let _alive = Box::new((session, sessions, Abort(pump), Abort(ping)));
+    Ok(Pipes { input, output: Box::pin(output), errors: Box::pin(errors), round_trip, _alive })
 }
 
 struct Abort(tokio::task::JoinHandle<()>);

@@ -1,11 +1,8 @@
 //! A run's journal in the database.
 
-use std::ops::RangeInclusive;
-
 use anyhow::{Result, ensure};
-use futures_util::TryStreamExt;
-use sqlx::{QueryBuilder, Row, Sqlite};
-use valctl_proto::event::{Ending, Event, Process};
+use sqlx::{QueryBuilder, Sqlite};
+use valctl_proto::event::{Ending, Event};
 use valctl_proto::host::Holder;
 use valctl_proto::record::Record;
 
@@ -14,18 +11,10 @@ use super::{Run, Store, from_json};
 use crate::results::{State, name_of};
 
 const ROWS_AT_ONCE: usize = 64;
-/// Of logs, at most 256 KiB each.
-const CHUNKS_AT_ONCE: i64 = 16;
 
 pub struct Entry<'a> {
     pub record: Record<'a>,
     pub event: Event,
-}
-
-pub struct LogChunk {
-    pub seq: i64,
-    pub process: u32,
-    pub bytes: Vec<u8>,
 }
 
 fn state_after(event: &Event) -> Option<(State, Option<String>)> {
@@ -137,70 +126,11 @@ impl Store {
         query.fetch_optional(&self.pool).await?.map(|json: String| from_json(&json)).transpose()
     }
 
-    /// The process with that number, which was started before record `before`.
-    pub async fn process(&self, run: i64, before: i64, number: u32) -> Result<Option<Process>> {
-        let sql = "SELECT json ->> 'process_started' FROM events WHERE run = ? AND seq < ? AND kind = 'process_started' \
-                   AND json ->> '$.process_started.process' = ? ORDER BY seq DESC LIMIT 1";
-        let json: Option<String> =
-            sqlx::query_scalar(sql).bind(run).bind(before).bind(number).fetch_optional(&self.pool).await?;
-        json.map(|json| from_json(&json)).transpose()
-    }
-
     /// Each step and variant with its latest process, in the order in which they ran.
     pub async fn last_processes(&self, run: i64) -> Result<Vec<(String, u32)>> {
         let sql = "SELECT coalesce(json ->> '$.process_started.role.variant', json ->> '$.process_started.role.step') AS name, \
                    max(json ->> '$.process_started.process') AS last FROM events \
                    WHERE run = ? AND kind = 'process_started' GROUP BY name ORDER BY last";
         Ok(sqlx::query_as(sql).bind(run).fetch_all(&self.pool).await?)
-    }
-
-    /// The record after which about the last `bytes` of the run's logs come; 0 if that is all of them.
-    pub async fn log_seq_before(&self, run: i64, bytes: usize) -> Result<i64> {
-        let sql = "SELECT seq FROM (SELECT seq, sum(length(bytes)) OVER (ORDER BY seq DESC) AS later FROM logs WHERE run = ?) \
-                   WHERE later > ? LIMIT 1";
-        Ok(sqlx::query_scalar(sql).bind(run).bind(bytes as i64).fetch_optional(&self.pool).await?.unwrap_or(0))
-    }
-
-    /// The next few chunks of the run's logs.
-    pub async fn logs_after(&self, run: i64, seq: i64) -> Result<Vec<LogChunk>> {
-        let query = sqlx::query("SELECT seq, process, bytes FROM logs WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?");
-        let rows = query.bind(run).bind(seq).bind(CHUNKS_AT_ONCE).fetch_all(&self.pool).await?;
-        Ok(rows.into_iter().map(|row| LogChunk { seq: row.get(0), process: row.get(1), bytes: row.get(2) }).collect())
-    }
-
-    pub async fn each_log_chunk(&self, run: i64, process: u32, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let mut rows = sqlx::query("SELECT bytes FROM logs WHERE run = ? AND process = ? ORDER BY t_us, rowid")
-            .bind(run)
-            .bind(process)
-            .fetch(&self.pool);
-        while let Some(row) = rows.try_next().await? {
-            visit(row.get(0));
-        }
-        Ok(())
-    }
-
-    /// The last `bytes` or so that a process printed within a span of time.
-    pub async fn log_tail(
-        &self,
-        run: i64,
-        process: u32,
-        span_us: RangeInclusive<u64>,
-        bytes: usize,
-    ) -> Result<Vec<u8>> {
-        let query = sqlx::query_scalar(
-            "SELECT bytes FROM logs WHERE run = ? AND process = ? AND t_us BETWEEN ? AND ? ORDER BY t_us DESC, rowid DESC",
-        );
-        let bound = |t_us: &u64| i64::try_from(*t_us).unwrap_or(i64::MAX);
-        let mut rows =
-            query.bind(run).bind(process).bind(bound(span_us.start())).bind(bound(span_us.end())).fetch(&self.pool);
-        let (mut chunks, mut size) = (Vec::<Vec<u8>>::new(), 0);
-        while size < bytes
-            && let Some(chunk) = rows.try_next().await?
-        {
-            chunks.push(chunk);
-            size += chunks.last().map_or(0, Vec::len);
-        }
-        chunks.reverse();
-        Ok(chunks.concat().split_off(size.saturating_sub(bytes)))
     }
 }

@@ -4,13 +4,14 @@ mod artifacts;
 mod curves;
 mod journal;
 mod judgements;
+mod logs;
 mod runs;
 
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{Sqlite, SqlitePool, Transaction};
@@ -19,9 +20,14 @@ use crate::home;
 pub use artifacts::{Artifacts, Incoming};
 pub use curves::{Curve, Reading};
 pub use journal::Entry;
-pub use runs::{Run, Selection, Stored};
+pub use logs::LogCursor;
+pub use runs::{Origin, Run, Selection, Stored};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("./migrations");
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} was written by a newer valctl; upgrade this one to open it. Nothing was changed", .0.display())]
+pub struct TooNew(PathBuf);
 
 #[derive(Clone)]
 pub struct Store {
@@ -51,10 +57,7 @@ impl Store {
         let store = Store { pool, artifacts: Artifacts::new(dir.join("artifacts")), dir };
         let _lock = store.lock("schema").await?;
         match MIGRATIONS.run(&store.pool).await {
-            Err(MigrateError::VersionMissing(_)) => bail!(
-                "{} was written by a newer valctl; upgrade this one to open it. Nothing was changed",
-                path.display()
-            ),
+            Err(MigrateError::VersionMissing(_)) => Err(TooNew(path).into()),
             migrated => migrated.map(|()| store).with_context(|| format!("cannot open {}", path.display())),
         }
     }

@@ -22,6 +22,7 @@ pub struct Run {
     pub address: Address,
     pub created_at: String,
     pub resumed_from: Option<i64>,
+    pub batch: Option<String>,
     pub state: State,
     pub reason: Option<String>,
     pub state_seq: i64,
@@ -46,6 +47,7 @@ impl Run {
             address: from_json(row.get("address"))?,
             created_at: row.get("created_at"),
             resumed_from: row.get("resumed_from"),
+            batch: row.get("batch"),
             state: named(row.get("state"))?,
             reason: row.get("reason"),
             state_seq: row.get("state_seq"),
@@ -65,6 +67,14 @@ pub struct Stored {
     pub baselines: Baselines,
 }
 
+/// How a run is tied to others.
+#[derive(Clone, Copy, Default)]
+pub struct Origin<'a> {
+    pub resumed_from: Option<i64>,
+    /// Shared by the runs of one `launch --each`.
+    pub batch: Option<&'a str>,
+}
+
 /// Which runs. Every condition that is set has to hold.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -73,24 +83,28 @@ pub struct Selection {
     pub host: Option<String>,
     pub name: Option<String>,
     pub resumed_from: Option<i64>,
+    pub batch: Option<String>,
     pub unjudged: bool,
     /// Only this many of the newest.
     pub newest: Option<u32>,
 }
 
 impl Store {
-    pub async fn create_run(&self, uuid: &str, host: &Host, stored: &Stored, resumed_from: Option<i64>) -> Result<Run> {
+    pub async fn create_run(&self, uuid: &str, host: &Host, stored: &Stored, origin: Origin<'_>) -> Result<Run> {
         let mut transaction = self.write().await?;
         let insert = sqlx::query(
-            "INSERT INTO runs (uuid, name, issue, host, address, created_at, resumed_from) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *",
+            "INSERT INTO runs (uuid, name, issue, host, address, created_at, resumed_from, batch) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
         );
         let insert = insert
             .bind(uuid)
             .bind(&stored.plan.name)
             .bind(&stored.plan.issue)
             .bind(&host.name)
-            .bind(to_json(&host.address));
-        let run = Run::of(insert.bind(crate::text::now()).bind(resumed_from).fetch_one(&mut *transaction).await?)?;
+            .bind(to_json(&host.address))
+            .bind(crate::text::now())
+            .bind(origin.resumed_from)
+            .bind(origin.batch);
+        let run = Run::of(insert.fetch_one(&mut *transaction).await?)?;
         let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
             .bind(run.id)
             .bind(&stored.source)
@@ -106,9 +120,12 @@ impl Store {
         for (condition, number) in [(" AND id = ", selection.id), (" AND resumed_from = ", selection.resumed_from)] {
             number.map(|number| query.push(condition).push_bind(number));
         }
-        for (condition, text) in
-            [(" AND issue = ", &selection.issue), (" AND host = ", &selection.host), (" AND name = ", &selection.name)]
-        {
+        for (condition, text) in [
+            (" AND issue = ", &selection.issue),
+            (" AND host = ", &selection.host),
+            (" AND name = ", &selection.name),
+            (" AND batch = ", &selection.batch),
+        ] {
             text.as_ref().map(|text| query.push(condition).push_bind(text));
         }
         query.push(if selection.unjudged { " AND verdict IS NULL" } else { "" });
@@ -135,6 +152,12 @@ impl Store {
         let (plan, overrides, baselines) =
             (from_json(row.get("resolved"))?, from_json(row.get("overrides"))?, from_json(row.get("baselines"))?);
         Ok(Stored { plan, source: row.get("source"), overrides, baselines })
+    }
+
+    /// Says why a run that has no journal yet is queued.
+    pub async fn explain_queued(&self, run: i64, reason: &str) -> Result<()> {
+        let update = "UPDATE runs SET reason = ? WHERE id = ? AND state = 'queued' AND cursor_seq = 0";
+        Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
     }
 
     /// Ends a run whose journal will never say that it ended.

@@ -18,7 +18,7 @@ use crate::report::{Draft, Source};
 use crate::results::{RunResult, Verdict};
 use crate::show::host::debt_lines;
 use crate::show::run as shown;
-use crate::store::{Run, Selection};
+use crate::store::{LogCursor, Run, Selection};
 use crate::text::{Lines, Table, figure};
 
 const RUNS_LISTED: u32 = 200;
@@ -100,30 +100,27 @@ impl Site {
 
     /// The last `most` lines that contain `wanted`, each with its variant or step, and whether older logs were not read.
     async fn search(&self, run: i64, wanted: &str, most: usize) -> Result<(VecDeque<(String, String)>, bool)> {
-        let mut seq =
-            self.store.log_seq_before(run, if wanted.is_empty() { 512 << 10 } else { SEARCHED_BYTES }).await?;
+        let seq = self.store.log_seq_before(run, if wanted.is_empty() { 512 << 10 } else { SEARCHED_BYTES }).await?;
         let (partial, pattern) =
             (seq > 0, regex::RegexBuilder::new(&regex::escape(wanted)).case_insensitive(true).build()?);
-        let (mut found, mut current, mut lines) = (VecDeque::new(), (0, String::new()), Lines::default());
+        let (mut found, mut source, mut lines) = (VecDeque::new(), String::new(), Lines::default());
         let mut keep = |source: &str, line: &str| {
             if pattern.is_match(line) {
                 found.push_back((source.to_owned(), line.chars().take(2000).collect()));
                 found.drain(..found.len().saturating_sub(most));
             }
         };
-        while let chunks @ [.., last] = &self.store.logs_after(run, seq).await?[..] {
-            seq = last.seq;
+        let mut cursor = LogCursor::after(run, seq);
+        while let chunks @ [_, ..] = &cursor.next(&self.store).await?[..] {
             for chunk in chunks {
-                if chunk.process != current.0 {
-                    std::mem::take(&mut lines).pending().inspect(|line| keep(&current.1, line));
-                    let process = self.store.process(run, chunk.seq, chunk.process).await?;
-                    current =
-                        (chunk.process, process.map(|process| process.role.name().to_owned()).unwrap_or_default());
+                if let Some(name) = &chunk.begins {
+                    std::mem::take(&mut lines).pending().inspect(|line| keep(&source, line));
+                    source.clone_from(name);
                 }
-                lines.feed(&chunk.bytes, |line| keep(&current.1, line));
+                lines.feed(&chunk.bytes, |line| keep(&source, line));
             }
         }
-        lines.pending().inspect(|line| keep(&current.1, line));
+        lines.pending().inspect(|line| keep(&source, line));
         Ok((found, partial))
     }
 

@@ -21,7 +21,7 @@ pub struct StoredRun {
 pub type StoredRecord = (u64, u64, Vec<u8>);
 
 impl Workstation {
-    fn query(&self, sql: &'static str, run: i64) -> Vec<SqliteRow> {
+    pub fn query(&self, sql: &'static str, run: i64) -> Vec<SqliteRow> {
         let rows = async {
             let mut database = SqliteConnectOptions::new().filename(self.path("valctl/valctl.db")).connect().await?;
             let rows = sqlx::query(sql).bind(run).fetch_all(&mut database).await;

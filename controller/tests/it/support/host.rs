@@ -27,6 +27,7 @@ type Slot = Mutex<Option<Machine>>;
 
 static WITH_SYSTEMD: [Slot; 3] = [const { Mutex::new(None) }; 3];
 static WITHOUT_SYSTEMD: [Slot; 1] = [Mutex::new(None)];
+static WITH_SLURM: [Slot; 1] = [Mutex::new(None)];
 
 struct Machine {
     dir: PathBuf,
@@ -79,6 +80,12 @@ impl TestHost {
         Self::lease(&WITHOUT_SYSTEMD, "process", &["--no-systemd"])
     }
 
+    /// The login node of a cluster whose one node, with two cards, is the same machine.
+    pub fn with_slurm() -> Option<Self> {
+        has_programs(&["/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/munged", "sbatch", "ip"]).then_some(())?;
+        Self::lease(&WITH_SLURM, "slurm", &["--no-systemd", "--slurm"]).inspect(|host| host.set_gpu("cards", 2))
+    }
+
     fn lease(slots: &'static [Slot], supervisor: &'static str, options: &[&str]) -> Option<Self> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         if !is_root() || !has_programs(&PROGRAMS) {
@@ -112,7 +119,18 @@ impl TestHost {
              UserKnownHostsFile HOME/known_hosts\n GlobalKnownHostsFile /dev/null",
             self.port
         ));
+        if self.supervisor == "slurm" {
+            self.introduce(&station, "testhost");
+            station.configure("[hosts.testhost]\nscheduler = \"slurm\"\n");
+        }
         station
+    }
+
+    /// Lets the station reach this host by that name. Of several hosts, a test takes the one with systemd first.
+    pub fn introduce(&self, station: &Workstation, name: &str) {
+        station.configure_ssh(
+            &fs::read_to_string(self.dir.join("ssh_config")).unwrap().replace("Host testhost", &format!("Host {name}")),
+        );
     }
 
     /// As a line of known_hosts ends.

@@ -42,11 +42,18 @@ pub fn vectors() -> Option<PathBuf> {
     found
 }
 
-/// What `scripts/lpips_test_weights.py` wrote.
-pub fn lpips_weights() -> Option<PathBuf> {
-    let found = std::env::var_os("VALCTL_TEST_LPIPS_WEIGHTS").map(|path| repository().join(path));
+fn made_by(script: &str, variable: &str) -> Option<PathBuf> {
+    let found = std::env::var_os(variable).map(|path| repository().join(path));
     if found.is_none() {
-        lacking("VALCTL_TEST_LPIPS_WEIGHTS to name a file written by scripts/lpips_test_weights.py");
+        lacking(&format!("{variable} to name a file written by {script}"));
     }
     found
+}
+
+pub fn lpips_weights() -> Option<PathBuf> {
+    made_by("scripts/lpips_test_weights.py", "VALCTL_TEST_LPIPS_WEIGHTS")
+}
+
+pub fn release_archive() -> Option<PathBuf> {
+    made_by("scripts/release", "VALCTL_TEST_ARCHIVE")
 }

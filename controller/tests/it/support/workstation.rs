@@ -82,6 +82,11 @@ impl Workstation {
         command
     }
 
+    #[track_caller]
+    pub fn run(&self, program: &str, args: &[&str]) -> Outcome {
+        Running::start(self.program(program, args)).finish()
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         self.program(env!("CARGO_BIN_EXE_valctl"), args)
     }

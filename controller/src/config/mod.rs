@@ -1,16 +1,20 @@
 //! `config.toml`, and the hosts that it names.
 
+pub mod slurm;
+
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use valctl_proto::host::Policy;
+use valctl_proto::host::{Policy, Sbatch};
+use valctl_proto::job::Job;
 
-use crate::document::Document;
+use crate::document::{At, Document, Problem};
 use crate::exit::usage;
 use crate::home;
+use slurm::{Scheduler, Slurm};
 
 pub const LOCAL: &str = "local";
 
@@ -33,6 +37,8 @@ pub struct Settings {
     pub labels: Vec<String>,
     /// The agent to upload, where the one beside `valctl` does not fit.
     pub agent: Option<String>,
+    pub scheduler: Option<Scheduler>,
+    pub slurm: Option<Slurm>,
 }
 
 /// How to reach a host. Stored with each run, so that later commands reach the same machine.
@@ -56,7 +62,25 @@ impl Host {
     }
 
     pub fn policy(&self) -> Policy {
-        Policy { watch: self.settings.watch.clone(), protected: self.settings.protected.clone(), ..Policy::default() }
+        let Settings { watch, protected, scheduler, slurm, .. } = self.settings.clone();
+        Policy {
+            watch,
+            protected,
+            url_ports: Vec::new(),
+            slurm: scheduler.map(|_| slurm.unwrap_or_default().request()),
+        }
+    }
+
+    pub fn policy_for(&self, job: &Job) -> Policy {
+        let policy = self.policy();
+        let slurm =
+            policy.slurm.map(|any| Sbatch { gpus: job.devices().len(), gpus_required: job.gpu.required, ..any });
+        Policy { url_ports: job.url_ports(), slurm, ..policy }
+    }
+
+    /// Whether the user may be asked to stop a holder.
+    pub fn may_stop(&self) -> bool {
+        self.settings.owner && self.settings.scheduler.is_none()
     }
 }
 
@@ -76,7 +100,18 @@ impl Config {
     }
 
     pub fn load() -> Result<Self> {
-        Self::document()?.parse()
+        let document = Self::document()?;
+        let config: Config = document.parse()?;
+        let mut problems = Vec::new();
+        for (name, settings) in &config.hosts {
+            let (Some(slurm), at) = (&settings.slurm, At::root("hosts").at(name).at("slurm")) else { continue };
+            problems.extend(slurm.problems(&at));
+            if settings.scheduler.is_none() {
+                let message = "add `scheduler = \"slurm\"` to this host, or its runs would be on the login node".into();
+                problems.push(Problem { at, message });
+            }
+        }
+        if problems.is_empty() { Ok(config) } else { Err(document.refusal(&problems)) }
     }
 
     /// Changes the file and keeps its comments and layout.

@@ -1,0 +1,136 @@
+//! Finds the host for a run: whether each will do, and which of several comes first.
+
+use anyhow::{Context, Result, anyhow, bail};
+use valctl_proto::host::{Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Policy, blockers};
+use valctl_proto::job::Job;
+
+use super::host::visit;
+use crate::app::App;
+use crate::config::Host;
+use crate::exit::{self, usage};
+use crate::link::Link;
+use crate::plan::Plan;
+use crate::show::host::forecast_text;
+use crate::terminal::say;
+use crate::text::{count, listing};
+
+/// Best first. A queue comes before any stop.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Prospect {
+    Free,
+    Queue,
+    /// The user owns the host, and valctl can offer to stop every holder.
+    Askable,
+    Held,
+    /// Slurm's trial says no, as it also does for a job that it would keep pending while nodes are down.
+    Doubtful,
+}
+
+/// A host that has answered and can do the job, now or later.
+pub struct Candidate {
+    pub host: Host,
+    pub link: Link,
+    pub report: HostReport,
+    pub policy: Policy,
+    /// Those whose owner has to act.
+    pub holders: Vec<Holder>,
+    prospect: Prospect,
+    why: String,
+}
+
+/// The GPUs that the job would use, or why this host will not do.
+fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
+    let devices = job.devices();
+    match &report.survey.driver {
+        _ if devices.is_empty() || report.forecast.is_some() => return Ok(Vec::new()),
+        Driver::Absent { .. } if !job.gpu.required => return Ok(Vec::new()),
+        Driver::Absent { reason } => bail!("the plan has a [gpu] table, and there is no NVIDIA driver: {reason}"),
+        Driver::Unknown { reason } => bail!("the GPU's state is unknown: {reason}"),
+        Driver::Loaded { .. } => {}
+    }
+    let find = |device: u32| {
+        let gpu = report.survey.gpus.get(device as usize).with_context(|| {
+            format!("the plan uses GPU {device}, and there are only {}; check `devices`", report.survey.gpus.len())
+        })?;
+        let unknown = gpu
+            .is_unknown()
+            .then(|| format!("the state of GPU {device} is unknown: NVML gives neither its memory nor its processes"));
+        unknown.or(job.gpu.objection(gpu)).map_or(Ok(gpu), |objection| Err(anyhow!(objection)))
+    };
+    devices.into_iter().map(find).collect()
+}
+
+impl Candidate {
+    async fn visit(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
+        let policy = host.policy_for(&plan.job);
+        if policy.slurm.is_some() && !plan.secret_env.is_empty() {
+            return Err(usage(format!(
+                "host {}: Slurm stores a job's environment on disk, so `secret_env` is refused; \
+                 keep the secret in a private file there, as `hf auth login` does",
+                host.name
+            )));
+        }
+        let (link, report) = visit(app, host, policy.clone()).await?;
+        let gpus = gpus_for(&plan.job, &report).with_context(|| format!("host {}", host.name))?;
+        let ahead = report.queue.iter().filter(|ticket| gpus.iter().any(|gpu| ticket.gpus.contains(&gpu.uuid))).count();
+        let mut holders = blockers(gpus.iter().copied());
+        // Memory without a known owner is then most likely that run's, and the runner looks again when its turn comes.
+        holders
+            .retain(|holder| ahead == 0 || !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
+        let anothers_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
+        let (prospect, why) = match &report.forecast {
+            Some(waits @ Forecast::Waits { .. }) => (Prospect::Queue, forecast_text(waits)),
+            Some(refused @ Forecast::Refused { .. }) => (Prospect::Doubtful, forecast_text(refused)),
+            _ if !holders.is_empty() => {
+                let askable = host.may_stop() && holders.iter().all(|holder| holder.target.is_some());
+                let names = listing(&holders.iter().map(Holder::label).collect::<Vec<_>>());
+                (if askable { Prospect::Askable } else { Prospect::Held }, format!("its GPU is held by {names}"))
+            }
+            _ if ahead > 0 || anothers_run => {
+                (Prospect::Queue, format!("its GPU is taken by {}", count(ahead.max(1), "valctl run")))
+            }
+            _ => (Prospect::Free, String::new()),
+        };
+        Ok(Candidate { host: host.clone(), link, report, policy, holders, prospect, why })
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.prospect == Prospect::Free
+    }
+}
+
+/// The first of `hosts` that is free or, if none is, the one with the best prospect. Those after a free one are left alone.
+pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate> {
+    if let [only] = hosts {
+        return Candidate::visit(app, only, plan).await;
+    }
+    let (mut busy, mut unfit) = (Vec::new(), String::new());
+    for host in hosts {
+        match Candidate::visit(app, host, plan).await {
+            Ok(candidate) if candidate.is_free() => return Ok(candidate),
+            Ok(candidate) => {
+                say(&format!("passed over host {}: {}", host.name, candidate.why));
+                busy.push(candidate);
+            }
+            Err(error) if exit::is_store_trouble(&error) => return Err(error),
+            Err(error) => {
+                say(&format!("passed over {error:#}"));
+                unfit += &format!("\n  {error:#}");
+            }
+        }
+    }
+    let best = busy.into_iter().min_by_key(|candidate| candidate.prospect);
+    let best = best.with_context(|| format!("none of the {} hosts can take this run:{unfit}", hosts.len()))?;
+    say(&format!("no host is free, so the run is for {}", best.host.name));
+    Ok(best)
+}
+
+/// A host other than `taken` that is free now.
+pub async fn free_instead(app: &App, hosts: &[Host], taken: &Host, plan: &Plan) -> Option<Candidate> {
+    for host in hosts.iter().filter(|host| *host != taken) {
+        if let Some(free) = Candidate::visit(app, host, plan).await.ok().filter(Candidate::is_free) {
+            return Some(free);
+        }
+    }
+    None
+}

@@ -1,0 +1,105 @@
+//! Reads what a run's processes printed.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use futures_util::TryStreamExt;
+use sqlx::Row;
+use valctl_proto::event::Process;
+
+use super::{Store, from_json};
+
+/// Of at most 256 KiB each.
+const CHUNKS_AT_ONCE: i64 = 16;
+
+/// A place in a run's logs, which come one process after another.
+pub struct LogCursor {
+    run: i64,
+    seq: i64,
+    process: Option<u32>,
+}
+
+pub struct LogChunk {
+    /// The variant or step, where another process begins.
+    pub begins: Option<String>,
+    pub bytes: Vec<u8>,
+}
+
+impl LogCursor {
+    pub fn after(run: i64, seq: i64) -> Self {
+        LogCursor { run, seq, process: None }
+    }
+
+    /// The next few chunks; none if there are no more for now.
+    pub async fn next(&mut self, store: &Store) -> Result<Vec<LogChunk>> {
+        let query =
+            sqlx::query_as("SELECT seq, process, bytes FROM logs WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?");
+        let rows: Vec<(i64, u32, Vec<u8>)> =
+            query.bind(self.run).bind(self.seq).bind(CHUNKS_AT_ONCE).fetch_all(&store.pool).await?;
+        let mut chunks = Vec::new();
+        for (seq, process, bytes) in rows {
+            let mut begins = None;
+            if self.process.replace(process) != Some(process) {
+                let started = store.process(self.run, seq, process).await?;
+                begins = Some(started.map(|started| started.role.name().to_owned()).unwrap_or_default());
+            }
+            self.seq = seq;
+            chunks.push(LogChunk { begins, bytes });
+        }
+        Ok(chunks)
+    }
+}
+
+impl Store {
+    /// The process with that number, which was started before record `before`.
+    async fn process(&self, run: i64, before: i64, number: u32) -> Result<Option<Process>> {
+        let sql = "SELECT json ->> 'process_started' FROM events WHERE run = ? AND seq < ? AND kind = 'process_started' \
+                   AND json ->> '$.process_started.process' = ? ORDER BY seq DESC LIMIT 1";
+        let json: Option<String> =
+            sqlx::query_scalar(sql).bind(run).bind(before).bind(number).fetch_optional(&self.pool).await?;
+        json.map(|json| from_json(&json)).transpose()
+    }
+
+    /// The record after which about the last `bytes` of the run's logs come; 0 if that is all of them.
+    pub async fn log_seq_before(&self, run: i64, bytes: usize) -> Result<i64> {
+        let sql = "SELECT seq FROM (SELECT seq, sum(length(bytes)) OVER (ORDER BY seq DESC) AS later FROM logs WHERE run = ?) \
+                   WHERE later > ? LIMIT 1";
+        Ok(sqlx::query_scalar(sql).bind(run).bind(bytes as i64).fetch_optional(&self.pool).await?.unwrap_or(0))
+    }
+
+    pub async fn each_log_chunk(&self, run: i64, process: u32, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let mut rows = sqlx::query("SELECT bytes FROM logs WHERE run = ? AND process = ? ORDER BY t_us, rowid")
+            .bind(run)
+            .bind(process)
+            .fetch(&self.pool);
+        while let Some(row) = rows.try_next().await? {
+            visit(row.get(0));
+        }
+        Ok(())
+    }
+
+    /// The last `bytes` or so that a process printed within a span of time.
+    pub async fn log_tail(
+        &self,
+        run: i64,
+        process: u32,
+        span_us: RangeInclusive<u64>,
+        bytes: usize,
+    ) -> Result<Vec<u8>> {
+        let query = sqlx::query_scalar(
+            "SELECT bytes FROM logs WHERE run = ? AND process = ? AND t_us BETWEEN ? AND ? ORDER BY t_us DESC, rowid DESC",
+        );
+        let bound = |t_us: &u64| i64::try_from(*t_us).unwrap_or(i64::MAX);
+        let mut rows =
+            query.bind(run).bind(process).bind(bound(span_us.start())).bind(bound(span_us.end())).fetch(&self.pool);
+        let (mut chunks, mut size) = (Vec::<Vec<u8>>::new(), 0);
+        while size < bytes
+            && let Some(chunk) = rows.try_next().await?
+        {
+            chunks.push(chunk);
+            size += chunks.last().map_or(0, Vec::len);
+        }
+        chunks.reverse();
+        Ok(chunks.concat().split_off(size.saturating_sub(bytes)))
+    }
+}
