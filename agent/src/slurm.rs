@@ -1,5 +1,6 @@
-//! Slurm's commands. A run's job is found by its name, which unlike a job's number is never used again.
+//! Slurm's commands. A run's job is known by its folder: a job's number is used again, and its name can be changed.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -30,48 +31,58 @@ const ENDED: [&str; 11] = [
     "TIMEOUT",
 ];
 
-/// Without the variables that would filter an answer or change its form, or name GPUs that were never allotted.
+/// Variables that would filter an answer, stand for an option that is refused, or name GPUs that were never allotted.
+fn steers(name: &str) -> bool {
+    ["SQUEUE_", "SINFO_", "SCANCEL_"].iter().any(|prefix| name.starts_with(prefix))
+        || ["SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS", "CUDA_VISIBLE_DEVICES"]
+            .contains(&name)
+}
+
 fn command(program: &str) -> Command {
     let mut command = tool::command(&[program]);
-    let steers = |name: &str| {
-        ["SQUEUE_", "SINFO_", "SCANCEL_", "CUDA_VISIBLE_DEVICES"].iter().any(|prefix| name.starts_with(prefix))
-    };
     for (name, _) in std::env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())) {
         command.env_remove(name);
     }
     command
 }
 
-fn about(program: &str, run: &RunDir) -> Command {
-    let mut command = command(program);
-    command.args([format!("--name=valctl-{}", run.id), format!("--user={}", machine::uid())]);
-    command
+/// The `--gres` that adds the GPUs to whatever else `args` ask for; none if they ask for GPUs themselves.
+fn gres(args: &[String], gpus: usize) -> Option<String> {
+    let value = |option: &str| {
+        let of = |(index, arg): (usize, &String)| match arg.strip_prefix(option)? {
+            "" => args.get(index + 1).cloned(),
+            rest => rest.strip_prefix('=').map(str::to_owned),
+        };
+        args.iter().enumerate().rev().find_map(of)
+    };
+    let asked = args.iter().any(|arg| arg.starts_with("--gpus") || arg.starts_with("-G"))
+        || ["--gres", "--tres-per-task"].iter().filter_map(|option| value(option)).any(|list| list.contains("gpu"));
+    let others = value("--gres").filter(|list| !list.eq_ignore_ascii_case("none")).map(|list| list + ",");
+    (gpus > 0 && !asked).then(|| format!("--gres={}gpu:{gpus}", others.unwrap_or_default()))
 }
 
-fn asks_for_gpus(arg: &str) -> bool {
-    ["--gres=", "--gpus", "-G", "--tres-per-task"].iter().any(|option| arg.starts_with(option)) || arg == "--gres"
-}
-
-/// Whether the partition, or the default one, has GPUs for Slurm to allot.
+/// Whether the partition, or without one the cluster, has GPUs for Slurm to allot.
 fn has_gpus(partition: Option<&String>) -> Result<bool> {
     let mut sinfo = command("sinfo");
-    sinfo.args(["--noheader", "--format=%P %G"]).args(partition.map(|name| format!("--partition={name}")));
-    let listed = tool::output(sinfo, PATIENCE)?;
-    let mut rows = listed.lines().filter_map(|line| line.split_once(' '));
-    Ok(rows.any(|(name, gres)| (partition.is_some() || name.ends_with('*')) && gres.contains("gpu")))
+    sinfo
+        .args(["--noheader", "--format=%G"])
+        .arg(partition.map_or("--all".into(), |name| format!("--partition={name}")));
+    Ok(tool::output(sinfo, PATIENCE)?.contains("gpu"))
 }
 
-fn sbatch(wanted: &Sbatch) -> Result<Command> {
+/// `mode` goes first, where an option of the user's that lacks its value cannot swallow it.
+fn sbatch(wanted: &Sbatch, mode: &[&str]) -> Result<Command> {
     let mut sbatch = command("sbatch");
-    sbatch.arg("--nodes=1");
+    sbatch.args(mode);
     for (option, value) in [("partition", &wanted.partition), ("account", &wanted.account), ("time", &wanted.time)] {
         sbatch.args(value.as_ref().map(|value| format!("--{option}={value}")));
     }
-    let left_to_us = wanted.gpus > 0 && !wanted.args.iter().any(|arg| asks_for_gpus(arg));
-    if left_to_us && (wanted.gpus_required || has_gpus(wanted.partition.as_ref())?) {
-        sbatch.arg(format!("--gres=gpu:{}", wanted.gpus));
+    sbatch.args(&wanted.args).arg("--nodes=1");
+    if let Some(gres) = gres(&wanted.args, wanted.gpus)
+        && (wanted.gpus_required || has_gpus(wanted.partition.as_ref())?)
+    {
+        sbatch.arg(gres);
     }
-    sbatch.args(&wanted.args);
     Ok(sbatch)
 }
 
@@ -84,8 +95,8 @@ fn explained(error: anyhow::Error) -> anyhow::Error {
 
 pub fn forecast(wanted: &Sbatch) -> Forecast {
     let ask = || {
-        let mut sbatch = sbatch(wanted)?;
-        sbatch.args(["--test-only", "--wrap=true"]).env("SLURM_TIME_FORMAT", "%s");
+        let mut sbatch = sbatch(wanted, &["--test-only", "--wrap=true"])?;
+        sbatch.env("SLURM_TIME_FORMAT", "%s");
         Ok(String::from_utf8_lossy(&tool::succeed(sbatch, PATIENCE)?.stderr).into_owned())
     };
     match ask().map(|said| said.split_once(" to start at ")?.1.split_whitespace().next()?.parse().ok()) {
@@ -95,18 +106,22 @@ pub fn forecast(wanted: &Sbatch) -> Forecast {
     }
 }
 
-/// Gives the job's number. `log` is a file of the run's folder. These options come last, and so win over the user's.
-pub fn submit(run: &RunDir, wanted: &Sbatch, script: &str, log: &str) -> Result<String> {
-    let mut sbatch = sbatch(wanted).map_err(explained)?;
-    sbatch.args(["--parsable", "--no-requeue", WARNING, "--open-mode=append", "--chdir"]).arg(&run.path);
+/// `log` is a file of the run's folder. These options come last, and so win over the user's.
+pub fn submit(run: &RunDir, wanted: &Sbatch, script: &str, log: &str) -> Result<()> {
+    let mut sbatch = sbatch(wanted, &["--wrap", script]).map_err(explained)?;
+    sbatch.args(["--no-requeue", WARNING, "--open-mode=append", "--chdir"]).arg(&run.path);
     sbatch.args([format!("--job-name=valctl-{}", run.id), format!("--output={log}"), format!("--error={log}")]);
-    sbatch.arg("--wrap").arg(script);
-    Ok(tool::output(sbatch, PATIENCE).map_err(explained)?.trim().to_owned())
+    tool::output(sbatch, PATIENCE).map(drop).map_err(explained)
 }
 
 pub fn cancel(run: &RunDir) -> Result<()> {
-    let cancelled = tool::output(about("scancel", run), PATIENCE);
-    cancelled.map(drop).context("Slurm did not cancel the job, which will end by itself as soon as it runs")
+    let cancel = || {
+        let Some(job) = Job::of(run)?.filter(|job| !job.has_ended()) else { return Ok(()) };
+        let mut scancel = command("scancel");
+        scancel.args(["--quiet", &job.id]);
+        tool::output(scancel, PATIENCE).map(drop)
+    };
+    cancel().context("Slurm did not cancel the job, which will end by itself as soon as it runs")
 }
 
 pub struct Job {
@@ -118,17 +133,39 @@ pub struct Job {
 impl Job {
     /// Nothing once Slurm has forgotten it, which by default is five minutes after its end.
     pub fn of(run: &RunDir) -> Result<Option<Self>> {
-        let mut squeue = about("squeue", run);
-        squeue.args(["--noheader", "--all", "--states=all", "--format=%i %T %r"]);
-        let listed = tool::output(squeue, tool::QUICK)?;
+        let mut squeue = command("squeue");
+        squeue.args([
+            "--noheader",
+            "--all",
+            "--states=all",
+            "--format=%i\t%T\t%r\t%Z",
+            &format!("--user={}", machine::uid()),
+        ]);
         let job = |line: &str| {
-            let [id, state, reason] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { return None };
-            Some(Job { id: id.into(), state: state.into(), reason: (reason != "None").then(|| reason.into()) })
+            let [id, state, reason, folder] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
+            let reason = (reason != "None").then(|| reason.into());
+            Path::new(folder).ends_with(&run.id).then(|| Job { id: id.into(), state: state.into(), reason })
         };
-        listed.lines().next().map(|line| job(line).with_context(|| format!("squeue printed {line:?}"))).transpose()
+        Ok(tool::output(squeue, tool::QUICK)?.lines().find_map(job))
     }
 
     pub fn has_ended(&self) -> bool {
         ENDED.contains(&self.state.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn gpus_are_added_to_other_resources_unless_the_user_asks_for_some() {
+        let gres = |args: &str| super::gres(&args.split(' ').map(String::from).collect::<Vec<_>>(), 2);
+        for args in ["--gres=gpu:l4:1", "--gres tmp:1G,gpu:1", "-G1", "--gpus-per-node=1", "--tres-per-task=gres/gpu:1"]
+        {
+            assert_eq!(gres(args), None, "{args}");
+        }
+        for args in ["--gres=none", "--gres-flags=enforce-binding", "--tres-per-task=cpu=4", "-p gpu"] {
+            assert_eq!(gres(args).unwrap(), "--gres=gpu:2", "{args}");
+        }
+        assert_eq!(gres("--gres tmp:100G").unwrap(), "--gres=tmp:100G,gpu:2");
     }
 }

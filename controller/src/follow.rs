@@ -161,7 +161,13 @@ impl<'a> Follower<'a> {
                     self.store.abandon(self.run.id, reason).await?;
                     break;
                 }
-                (Reply::Done, _) => break,
+                (Reply::Done, _) => {
+                    if live && !pausing {
+                        // Changes nothing for a run whose last record has come.
+                        self.store.abandon(self.run.id, "its journal on the host has no end").await?;
+                    }
+                    break;
+                }
                 (other, _) => return Err(unexpected(&other)),
             }
             if paused && !std::mem::replace(&mut pausing, true) {

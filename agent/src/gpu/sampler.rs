@@ -73,6 +73,7 @@ struct Focus {
     /// Our processes have shown in NVML's list, so its pids are this machine's.
     pids_map: bool,
     unattributed: bool,
+    stalled: bool,
 }
 
 struct Inner {
@@ -126,6 +127,7 @@ impl Sampler {
                 let cause = format!("the host slept or stalled for {:.0} s", crate::clock::seconds(now_us - last_us));
                 journal.push(Event::Disturbed { cause: cause.clone(), from_us: last_us });
                 journal.push(Event::Undisturbed { cause });
+                self.inner().focus.stalled = true;
             }
             last_us = now_us;
             let flush = now_us - flushed_us >= INTERVAL_US;
@@ -156,6 +158,11 @@ impl Sampler {
         let focus = &mut self.inner().focus;
         focus.roots = roots;
         focus.owners.clear();
+    }
+
+    /// Whether everything has stood still at some time during this focus.
+    pub fn saw_a_stall(&self) -> bool {
+        self.inner().focus.stalled
     }
 
     pub fn read_now(&self) {

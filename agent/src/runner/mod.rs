@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
 use valctl_proto::event::{Ending, Event, Failure, FailureKind};
 use valctl_proto::job::{Job, Variant};
 
@@ -39,6 +40,8 @@ pub struct Run {
     processes: AtomicU32,
     /// Started when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
+    /// Rung when Slurm has held the job still until one of the plan's timeouts ran out.
+    suspended: Notify,
 }
 
 pub fn main(dir: RunDir) -> Result<()> {
@@ -49,7 +52,17 @@ pub fn main(dir: RunDir) -> Result<()> {
     let (parcel, _) = handoff::collect(&dir.path)?;
     let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
     let (job, masker) = (read_json(&dir.job())?, Masker::new(parcel.secrets.values()));
-    let run = Run { dir, meta, job, journal, parcel, masker, processes: AtomicU32::new(1), sampler: OnceLock::new() };
+    let run = Run {
+        dir,
+        meta,
+        job,
+        journal,
+        parcel,
+        masker,
+        processes: AtomicU32::new(1),
+        sampler: OnceLock::new(),
+        suspended: Notify::new(),
+    };
     let run: &'static Run = Box::leak(Box::new(run));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -82,6 +95,7 @@ impl Run {
             biased;
             outcome = trouble => outcome,
             _ = terminate.recv() => Err(anyhow!("the runner was told to stop, {by_whom}")),
+            () = self.suspended.notified() => Err(anyhow!("the Slurm job was suspended, and a `timeout` ran out meanwhile")),
             outcome = self.take_turn_and_work() => outcome.map(|()| Ending::Finished),
         };
         outcome.map_or_else(|error| (Ending::Interrupted, Some(format!("{error:#}"))), |ending| (ending, None))
@@ -172,6 +186,10 @@ impl Run {
         // does has not failed, so the runner's is given time to come.
         if self.meta.is_scheduled() && failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Http) {
             tokio::time::sleep(SIGNAL_SPREAD).await;
+            if failure.as_ref().is_some_and(|late| late.kind == FailureKind::Timeout) && self.sampler().saw_a_stall() {
+                self.suspended.notify_one();
+                std::future::pending::<()>().await;
+            }
         }
         failure.map(|Failure { kind, message }| Failure {
             kind,

@@ -38,7 +38,7 @@ impl Vigil {
         if Instant::now() < self.next || run.has_ended() {
             return Ok(None);
         }
-        let submitted = run.file(batch::JOB_NUMBER).exists() || age(&run.file("meta.json")) > 3 * slurm::PATIENCE;
+        let submitted = run.file(batch::ACCEPTED).exists() || age(&run.file("meta.json")) > 3 * slurm::PATIENCE;
         let reason = match Job::of(run) {
             Ok(Some(job)) if job.has_ended() => return end(run, Some(&job)).map(|()| None),
             Ok(None) if submitted => return end(run, None).map(|()| None),

@@ -16,7 +16,7 @@ use crate::layout::{Meta, RunDir, entries, read_json, write_json_synced};
 use crate::{finalize, gpu, machine, slurm, tool};
 
 /// Written once `sbatch` has answered. Until then, a job that Slurm does not know may yet come.
-pub const JOB_NUMBER: &str = "slurm-job";
+pub const ACCEPTED: &str = "accepted";
 const TIME_LIMIT: &str = "the Slurm job reached its time limit; raise `slurm.time`, or resume the run";
 
 pub struct Batch;
@@ -27,7 +27,7 @@ impl Supervise for Batch {
         let (agent, umask) = (agent_path()?, parcel.umask.to_string());
         let script = shell_line(&["exec", &agent.to_string_lossy(), "batch", &run.path.to_string_lossy(), &umask]);
         match slurm::submit(run, wanted, &script, AGENT_LOG) {
-            Ok(number) => Ok(fs::write(run.file(JOB_NUMBER), number)?),
+            Ok(()) => Ok(File::create(run.file(ACCEPTED)).map(drop)?),
             Err(error) => finalize::finalize(run, Some(format!("{error:#}"))).and(Err(error)),
         }
     }
@@ -49,6 +49,7 @@ pub fn main(run: &RunDir, umask: u32) -> Result<()> {
     if run.has_ended() {
         return Ok(());
     }
+    File::create_new(run.file("begun")).context("a run is carried out once, by one job")?;
     let warned = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGUSR1, warned.clone())?;
     let trouble = move_in(run, umask).and_then(|parcel| guard(run, parcel)).err().map(|error| format!("{error:#}"));

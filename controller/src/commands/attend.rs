@@ -6,15 +6,18 @@ use anyhow::Result;
 use valctl_proto::event::{Event, Snag};
 use valctl_proto::message::Request;
 
+use super::placement;
 use super::results::Outcome;
 use crate::app::App;
 use crate::cli::Attendance;
+use crate::config::Host;
 use crate::consent;
 use crate::exit::Exit;
 use crate::follow::Follower;
 use crate::judge::{self, HeadStart, lab::Lab};
 use crate::plan::Plan;
 use crate::progress::Progress;
+use crate::results::{State, Verdict};
 use crate::store::Entry;
 use crate::terminal::say;
 
@@ -22,9 +25,9 @@ pub const AFTERWARDS: &str = "valctl starts it again when the run ends";
 /// How long `--detach` stays to learn whether the run is running, queued or waiting.
 const FIRST_WORD: Duration = Duration::from_secs(3);
 
-#[derive(PartialEq)]
-pub enum Joining {
-    AtTheStart,
+pub enum Joining<'a> {
+    /// `pool` holds the hosts that the run could have gone to.
+    AtTheStart { pool: &'a [Host] },
     /// What has happened so far is fetched without being told.
     Late,
 }
@@ -34,9 +37,10 @@ pub async fn attend(
     mut follower: Follower<'_>,
     plan: Plan,
     manner: Attendance,
-    joining: Joining,
+    joining: Joining<'_>,
 ) -> Result<Outcome> {
     let store = app.store().await?;
+    let pool = if let Joining::AtTheStart { pool } = joining { pool } else { &[] };
     if manner.detach {
         let has_state = &mut |entries: &[Entry]| {
             entries
@@ -45,19 +49,21 @@ pub async fn attend(
         };
         tokio::time::timeout(FIRST_WORD, follower.follow(has_state)).await.unwrap_or(Ok(()))?;
         follower.run = store.run(follower.run.id).await?;
-        on_waiting(app, &mut follower, true).await?;
+        on_waiting(app, &mut follower, true, pool).await?;
         let never_started = follower.run.state.has_ended() && follower.run.cursor_offset == 0;
-        return Ok((
-            judge::results(store, &follower.run, None).await?,
-            Some(if never_started { Exit::Trouble } else { Exit::Done }),
-        ));
+        let exit = match follower.run.state {
+            _ if never_started => Some(Exit::Trouble),
+            State::Interrupted => None,
+            _ => Some(Exit::Done),
+        };
+        return Ok((judge::results(store, &follower.run, None).await?, exit));
     }
 
     let lab = Lab::new(Some(store));
     // On this very machine, scoring would run beside the requests being timed.
     let head_start = (!follower.host.is_local()).then(|| HeadStart::new(lab.clone(), plan.rules));
     let offer = |entries: &[Entry]| head_start.iter().for_each(|head_start| head_start.offer(entries));
-    if joining == Joining::Late && !follower.run.state.has_ended() {
+    if matches!(joining, Joining::Late) && !follower.run.state.has_ended() {
         let mut watcher = |entries: &[Entry]| {
             offer(entries);
             false
@@ -69,7 +75,7 @@ pub async fn attend(
     while !follower.run.state.has_ended() {
         if std::mem::replace(&mut answered, follower.run.state_seq) != follower.run.state_seq && !gave_up {
             progress.clear();
-            gave_up = !on_waiting(app, &mut follower, manner.wait).await?;
+            gave_up = !on_waiting(app, &mut follower, manner.wait, pool).await?;
         }
         let mut watcher = |entries: &[Entry]| {
             progress.show(entries);
@@ -85,17 +91,22 @@ pub async fn attend(
         head_start.finish().await;
     }
     let result = judge::results(store, &follower.run, Some(lab)).await?;
-    let failed = result.verdict == Some(crate::results::Verdict::Fail);
+    let failed = result.verdict == Some(Verdict::Fail);
     Ok((result, (gave_up && !failed).then_some(Exit::Held)))
 }
 
 /// Acts on a run that waits for a holder, and says whether it goes on. Unless `patient`, it is a yes or the end.
-async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool) -> Result<bool> {
+async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool: &[Host]) -> Result<bool> {
     let Some(Event::Waiting { holders, snag }) = app.store().await?.state_event(&follower.run).await? else {
         return Ok(true);
     };
     let (host, id, run) = (follower.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let plan = app.store().await?.plan(id).await?.plan;
+    let free = async || Some(placement::free_instead(app, pool, &host, &plan).await?.host.name);
+    let mut elsewhere = if patient { None } else { free().await };
+    let spared = |name: &String| format!("{name} is free, so valctl stops nothing here.");
     let obstacle = match snag {
+        _ if elsewhere.is_some() => elsewhere.iter().map(spared).collect(),
         Some(Snag::Refused(cause) | Snag::Respawned(cause)) if patient => cause,
         Some(Snag::Refused(cause)) => {
             say(&format!(
@@ -107,12 +118,13 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool) -> Re
         Some(Snag::Respawned(cause)) => format!("{cause}, and valctl does not stop it twice."),
         None if patient => String::new(),
         None => match consent::seek(&host, &holders, AFTERWARDS, false).await {
-            Ok(approvals) => {
-                return follower
-                    .tell(|| Request::Approve { run: run.clone(), approvals: approvals.clone() })
-                    .await
-                    .map(|()| true);
-            }
+            Ok(approvals) => match free().await {
+                Some(name) => spared(elsewhere.insert(name)),
+                None => {
+                    follower.tell(|| Request::Approve { run: run.clone(), approvals: approvals.clone() }).await?;
+                    return Ok(true);
+                }
+            },
             Err(refusal) => refusal.explain(&host),
         },
     };
@@ -121,7 +133,10 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool) -> Re
             "Run {id} is waiting. It goes on when the GPU is free, or after `valctl approve {id}` at a terminal."
         ),
         true => format!("Run {id} is waiting, and goes on when the GPU is free. To give up: valctl cancel {id}"),
-        false => format!("Cancelling run {id}. To pick it up when the GPU is free: valctl resume {id} --wait"),
+        false => match elsewhere {
+            Some(name) => format!("Cancelling run {id}. To go on there: valctl resume {id} --host {name}"),
+            None => format!("Cancelling run {id}. To pick it up when the GPU is free: valctl resume {id} --wait"),
+        },
     };
     say(format!("{}\n{obstacle}", consent::request(&host, &holders)).trim_end());
     say(&sequel);

@@ -8,8 +8,8 @@ use valctl_proto::message::{Reply, Request};
 
 use crate::app::App;
 use crate::config::Host;
-use crate::exit::{Exit, HostError, held, usage};
-use crate::link::{Link, Manner, unexpected};
+use crate::exit::{Exit, HostError, held, is_store_trouble, usage};
+use crate::link::{Link, Lost, Manner, unexpected};
 use crate::show::host::{Checked, debt_lines};
 use crate::store::Selection;
 use crate::text::count;
@@ -22,7 +22,13 @@ pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, Host
         store.runs(&Selection { host: Some(host.name.clone()), unjudged: true, ..Selection::default() }).await?;
     // A name can mean another machine under another ssh_config, and that one would say it has no such run.
     open.retain(|run| run.address == host.address);
-    let mut link = follow::collect(store, host, link, open).await?;
+    let mut link = match follow::collect(store, host, link, open).await {
+        Err(error) if !is_store_trouble(&error) && !error.is::<Lost>() => {
+            terminal::say(&format!("warning: an open run on {} cannot be collected: {error:#}", host.name));
+            Link::open(host, Manner::Attended).await?
+        }
+        collected => collected?,
+    };
     let report = link.inspect(policy).await?;
     store.replace_debts(&host.name, &report.debts).await?;
     Ok((link, report))

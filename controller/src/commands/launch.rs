@@ -44,6 +44,7 @@ async fn one(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Exit> {
 /// A host that fails holds up no other, and is not forgotten in the exit code.
 async fn each(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Exit> {
     secrets(&order.stored.plan)?;
+    hosts.iter().try_for_each(|host| placement::check_secrets(host, &order.stored.plan))?;
     let batch = uuid::Uuid::new_v4().simple().to_string();
     let order = Order { origin: Origin { batch: Some(&batch), ..order.origin }, ..order };
     let attempt = async |host: &Host| {
@@ -53,9 +54,16 @@ async fn each(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Exit> {
             failed
         })
     };
-    let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
+    let (mut outcomes, mut errors) = (Vec::<Outcome>::new(), Vec::<HostError>::new());
     for attempt in futures_util::future::join_all(hosts.iter().map(attempt)).await {
         attempt.map_or_else(|error| errors.push(error), |outcome| outcomes.push(outcome));
+    }
+    if let Some((first, _)) = outcomes.first_mut().filter(|_| !errors.is_empty()) {
+        let note = format!("This launch was for {} hosts, of which {} gave no result.", hosts.len(), errors.len());
+        app.store().await?.add_note(first.id, &note).await?;
+        first.notes.push(note);
+        // That code says that nothing was started.
+        errors.iter_mut().filter(|failed| failed.exit == Exit::Usage).for_each(|failed| failed.exit = Exit::Trouble);
     }
     results::conclude(app, outcomes, &errors, order.manner)
 }
@@ -125,10 +133,7 @@ async fn prepare(app: &App, chosen: &mut Candidate, order: Order<'_>) -> Result<
 /// Starts one run on the best of `hosts`, and stays with it.
 async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
     let (store, secrets) = (app.store().await?, secrets(&order.stored.plan)?);
-    // Two launches at once would both find the same host free.
-    let choosing = if hosts.len() > 1 { Some(store.lock("pool").await?) } else { None };
     let mut chosen = placement::choose(app, hosts, &order.stored.plan).await?;
-    let choosing = choosing.filter(|_| chosen.is_free());
     let mut prepared = prepare(app, &mut chosen, order).await?;
     // The question may have stood for a long time.
     if !prepared.1.is_empty()
@@ -138,7 +143,7 @@ async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
         chosen = free;
         prepared = prepare(app, &mut chosen, order).await?;
     }
-    let (Candidate { host, mut link, report, policy, .. }, (stored, approvals)) = (chosen, prepared);
+    let (Candidate { host, mut link, report, policy, claim, .. }, (stored, approvals)) = (chosen, prepared);
     linger_warning(&report).inspect(|warning| say(&format!("warning: {warning}")));
 
     let uuid = uuid::Uuid::new_v4().simple().to_string();
@@ -150,7 +155,7 @@ async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
         run.id, host.name
     ));
     let submitted = submit(store, &mut link, &stored.plan, uuid, policy, approvals, secrets).await;
-    drop((lock, choosing));
+    drop((lock, claim));
     let mut follower = Follower::new(store, host.clone(), run.clone(), Some(link)).await?;
     // After a lost link, whether the run arrived is the host's to say, once following has reconnected.
     if let Some(error) = submitted.err().filter(|error| !error.is::<crate::link::Lost>()) {
@@ -161,7 +166,7 @@ async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
         return Err(error.context(format!("host {}", host.name)));
     }
     say(&format!("run {}: {} on {}", run.id, run.name, host.name));
-    attend::attend(app, follower, stored.plan, order.manner, attend::Joining::AtTheStart).await
+    attend::attend(app, follower, stored.plan, order.manner, attend::Joining::AtTheStart { pool: hosts }).await
 }
 
 /// Completes the plan with what has to be read from the host or copied into the store.

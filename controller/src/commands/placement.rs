@@ -1,6 +1,9 @@
 //! Finds the host for a run: whether each will do, and which of several comes first.
 
+use std::fs::File;
+
 use anyhow::{Context, Result, anyhow, bail};
+use sha2::{Digest, Sha256};
 use valctl_proto::host::{Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Policy, blockers};
 use valctl_proto::job::Job;
 
@@ -19,6 +22,8 @@ use crate::text::{count, listing};
 enum Prospect {
     Free,
     Queue,
+    /// A cluster, whose cards can be held against `[gpu]` only once the job runs.
+    Unproven,
     /// The user owns the host, and valctl can offer to stop every holder.
     Askable,
     Held,
@@ -34,6 +39,8 @@ pub struct Candidate {
     pub policy: Policy,
     /// Those whose owner has to act.
     pub holders: Vec<Holder>,
+    /// Kept until the run is submitted, or two launches at once would both find this host free.
+    pub claim: Option<File>,
     prospect: Prospect,
     why: String,
 }
@@ -60,16 +67,21 @@ fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
     devices.into_iter().map(find).collect()
 }
 
+pub fn check_secrets(host: &Host, plan: &Plan) -> Result<()> {
+    if host.settings.scheduler.is_none() || plan.secret_env.is_empty() {
+        return Ok(());
+    }
+    Err(usage(format!(
+        "host {}: Slurm stores a job's environment on disk, so `secret_env` is refused; \
+         keep the secret in a private file there, as `hf auth login` does",
+        host.name
+    )))
+}
+
 impl Candidate {
     async fn visit(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
         let policy = host.policy_for(&plan.job);
-        if policy.slurm.is_some() && !plan.secret_env.is_empty() {
-            return Err(usage(format!(
-                "host {}: Slurm stores a job's environment on disk, so `secret_env` is refused; \
-                 keep the secret in a private file there, as `hf auth login` does",
-                host.name
-            )));
-        }
+        check_secrets(host, plan)?;
         let (link, report) = visit(app, host, policy.clone()).await?;
         let gpus = gpus_for(&plan.job, &report).with_context(|| format!("host {}", host.name))?;
         let ahead = report.queue.iter().filter(|ticket| gpus.iter().any(|gpu| ticket.gpus.contains(&gpu.uuid))).count();
@@ -79,8 +91,11 @@ impl Candidate {
             .retain(|holder| ahead == 0 || !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
         let anothers_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
         let (prospect, why) = match &report.forecast {
-            Some(waits @ Forecast::Waits { .. }) => (Prospect::Queue, forecast_text(waits)),
             Some(refused @ Forecast::Refused { .. }) => (Prospect::Doubtful, forecast_text(refused)),
+            Some(_) if plan.job.gpu.name.is_some() || plan.job.gpu.min_free_mib.is_some() => {
+                (Prospect::Unproven, "whether its GPUs meet [gpu] shows only once a job runs".into())
+            }
+            Some(waits @ Forecast::Waits { .. }) => (Prospect::Queue, forecast_text(waits)),
             _ if !holders.is_empty() => {
                 let askable = host.may_stop() && holders.iter().all(|holder| holder.target.is_some());
                 let names = listing(&holders.iter().map(Holder::label).collect::<Vec<_>>());
@@ -91,10 +106,18 @@ impl Candidate {
             }
             _ => (Prospect::Free, String::new()),
         };
-        Ok(Candidate { host: host.clone(), link, report, policy, holders, prospect, why })
+        Ok(Candidate { host: host.clone(), link, report, policy, holders, claim: None, prospect, why })
     }
 
-    pub fn is_free(&self) -> bool {
+    /// As [`Candidate::visit`], for one of several.
+    async fn consider(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
+        let name = format!("host-{}", hex::encode(&Sha256::digest(&host.address.target)[..8]));
+        let claim = app.store().await?.lock(&name).await?;
+        let candidate = Candidate::visit(app, host, plan).await?;
+        Ok(Candidate { claim: candidate.is_free().then_some(claim), ..candidate })
+    }
+
+    fn is_free(&self) -> bool {
         self.prospect == Prospect::Free
     }
 }
@@ -106,7 +129,7 @@ pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate>
     }
     let (mut busy, mut unfit) = (Vec::new(), String::new());
     for host in hosts {
-        match Candidate::visit(app, host, plan).await {
+        match Candidate::consider(app, host, plan).await {
             Ok(candidate) if candidate.is_free() => return Ok(candidate),
             Ok(candidate) => {
                 say(&format!("passed over host {}: {}", host.name, candidate.why));
@@ -128,7 +151,7 @@ pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate>
 /// A host other than `taken` that is free now.
 pub async fn free_instead(app: &App, hosts: &[Host], taken: &Host, plan: &Plan) -> Option<Candidate> {
     for host in hosts.iter().filter(|host| *host != taken) {
-        if let Some(free) = Candidate::visit(app, host, plan).await.ok().filter(Candidate::is_free) {
+        if let Some(free) = Candidate::consider(app, host, plan).await.ok().filter(Candidate::is_free) {
             return Some(free);
         }
     }

@@ -75,7 +75,11 @@ pub fn conclude(app: &App, outcomes: Vec<Outcome>, errors: &[HostError], manner:
     let mut runs: Vec<RunResult> = outcomes.into_iter().map(|(run, _)| run).collect();
     runs.sort_by_key(|run| run.id);
     let detached = |run: &RunResult| {
-        let why = run.reason.as_ref().filter(|_| run.state == State::Queued).map(|reason| format!(" ({reason})"));
+        let why = run
+            .reason
+            .as_ref()
+            .filter(|_| matches!(run.state, State::Queued | State::Interrupted))
+            .map(|reason| format!(" ({reason})"));
         let (state, why) = (name_of(run.state), why.unwrap_or_default());
         format!("Run {0} is {state} on {1}{why}. Follow it with: valctl attach {0}\n", run.id, run.host)
     };

@@ -41,7 +41,10 @@ pub fn time_limit(text: &str) -> Result<String, String> {
 pub fn check_arg(arg: &str) -> Result<String, String> {
     let arg = arg.trim();
     let name = arg.split(['=', ' ']).next().unwrap_or_default();
-    let names = |option: &&&str| name == **option || (option.len() == 2 && name.starts_with(**option));
+    // A short option may have its value attached, and a long one may be abbreviated.
+    let names = |option: &&&str| {
+        if option.len() == 2 { name.starts_with(**option) } else { name.len() > 3 && option.starts_with(name) }
+    };
     match REFUSED.iter().find(names) {
         Some(option) => Err(format!("valctl cannot follow a job that is submitted with {option}; leave it out")),
         None if arg.starts_with('-') && arg[name.len()..].starts_with(' ') => {
@@ -85,7 +88,9 @@ mod tests {
 
     #[test]
     fn only_options_that_would_lose_the_job_are_refused() {
-        assert!(["--array=1-4", "-a1", "-M", "--wait", "--mem 4G"].iter().all(|arg| check_arg(arg).is_err()));
+        assert!(
+            ["--array=1-4", "--arr=1", "-a1", "-M", "--wait", "--mem 4G"].iter().all(|arg| check_arg(arg).is_err())
+        );
         assert!(["--wait-all-nodes=1", "-A", "--comment=a b", "l40s"].iter().all(|arg| check_arg(arg).is_ok()));
     }
 }

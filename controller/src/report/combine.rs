@@ -31,10 +31,22 @@ pub fn groups(sources: Vec<Source>) -> Vec<Group> {
         .map(|source| source.run.plan.clone())
         .collect();
     // A run that never had its turn says nothing that a run of the same plan which did does not say better.
-    for Source { run, rules, .. } in sources
-        .into_iter()
-        .filter(|source| source.run.environment.machine.is_some() || !started.contains(&source.run.plan))
-    {
+    // One of a batch does: that its host is still to be heard from.
+    let made_up_for = |run: &RunResult| {
+        let mut later =
+            sources.iter().map(|source| &source.run).filter(|later| later.id > run.id && later.plan == run.plan);
+        later.any(|later| later.host == run.host || later.resumed_from == Some(run.id))
+    };
+    let awaited: HashSet<i64> = sources
+        .iter()
+        .map(|source| &source.run)
+        .filter(|run| run.batch.is_some() && !made_up_for(run))
+        .map(|run| run.id)
+        .collect();
+    let counts = |run: &RunResult| {
+        run.environment.machine.is_some() || !started.contains(&run.plan) || awaited.contains(&run.id)
+    };
+    for Source { run, rules, .. } in sources.into_iter().filter(|source| counts(&source.run)) {
         let (plan, gpu) = (run.plan.clone(), run.environment.gpu_model());
         let group = groups.entry((plan.clone(), gpu.clone())).or_insert(Group {
             plan,
@@ -71,7 +83,7 @@ fn cases_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
 
 fn prune(runs: &mut Vec<RunResult>) {
     // Keyed by variant and case, or by step alone. A run that did not get to something only stands where none did.
-    let mut claims = IndexMap::new();
+    let mut claims = IndexMap::<_, (bool, _)>::new();
     for run in runs.iter() {
         let steps = run
             .steps
@@ -84,12 +96,13 @@ fn prune(runs: &mut Vec<RunResult>) {
         // The runs of one `launch --each` are equally new, and none corrects another: the worst of them stands.
         let age = runs.iter().find(|first| run.batch.is_some() && first.batch == run.batch).unwrap_or(run).id;
         for (key, tried, verdict) in steps.chain(cases) {
-            let claim = (tried, age, verdict, run.verdict, run.id);
-            claims.entry(key).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
+            let (any_tried, worst) = claims.entry((key, age)).or_insert((tried, (verdict, run.verdict, run.id)));
+            (*any_tried, *worst) = (*any_tried || tried, (verdict, run.verdict, run.id).max(*worst));
         }
     }
-    let owners: IndexMap<(Option<String>, String), i64> =
-        claims.into_iter().map(|(key, claim)| (key, claim.4)).collect();
+    // Of the claims to a key, the last one counts.
+    claims.sort_by_cached_key(|&(_, age), &(tried, _)| (tried, age));
+    let owners: IndexMap<_, i64> = claims.into_iter().map(|((key, _), (_, (.., id)))| (key, id)).collect();
     for run in runs.iter_mut() {
         let (id, size) = (run.id, extent(run));
         let owns = |variant: Option<&String>, name: &String| {

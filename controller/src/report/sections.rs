@@ -326,7 +326,7 @@ pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
     let table = |plan: &&String| {
         let columns: Vec<_> = groups
             .iter()
-            .filter(|group| group.plan == **plan)
+            .filter(|group| group.plan == **plan && group.runs.iter().any(|run| run.environment.machine.is_some()))
             .map(|group| (group.gpu.clone(), group.variants().map(|(_, variant)| variant).collect()))
             .collect();
         (columns.len() > 1).then(|| (plan.to_string(), shown::side_by_side(&columns)))

@@ -121,6 +121,7 @@ fn each_never_passes_with_a_host_missing_or_with_a_twin_that_failed() {
     let launch = pool.launch(&["--host", "label:any", "--each"]).exits(Exit::Trouble).json();
     assert_eq!(launch["runs"].each("verdict"), ["pass", "pass"]);
     assert!(launch["errors"].only()["host"] == "off" && launch["errors"][0]["error"]["kind"] == "host");
+    pool.station.valctl(&["report"]).says("3 hosts, of which 1 gave no result");
 
     pool.station.write("plan.toml", plan(&[("only", "--gate go")], "").replace("model_server.py", "~/server"));
     for (good, bad) in [(&pool.first, &pool.second), (&pool.second, &pool.first)] {
@@ -131,6 +132,46 @@ fn each_never_passes_with_a_host_missing_or_with_a_twin_that_failed() {
         pool.launch(&["--host", "label:any", "--each"]).exits(Exit::Failed);
         assert_eq!(pool.station.valctl(&["report", "--json"]).json()["verdict"], "fail");
     }
+}
+
+#[test]
+fn a_twin_that_was_cut_short_or_never_began_is_not_hidden_by_one_that_passed() {
+    let Some(Pool { first, second, station }) = pool() else { return };
+    let each = |options: &[&str]| {
+        let launch =
+            [&["launch", "plan.toml", "--host", "label:lab", "--each", "--detach", "--json"], options].concat();
+        let runs = station.valctl(&launch).succeeds().json()["runs"].clone();
+        ["first", "second"].map(|host| runs.with("host", host)["id"].to_string())
+    };
+    let verdict = |which: &[&str]| station.valctl(&[&["report", "--json"], which].concat()).json()["verdict"].clone();
+    station.write("plan.toml", plan(&[("only", "--gate go")], ""));
+    second.write("go", "");
+    let [cut, passed] = each(&[]);
+    station.wait_for_log(&cut, "generation started");
+    station.valctl(&["cancel", &cut]).succeeds();
+    station.valctl(&["attach", &passed]).succeeds();
+    assert_eq!(verdict(&[]), "inconclusive");
+
+    let holder = first.hold_vram(first.spawn("sleep 1000"), "9000");
+    let [waiting, passed] = each(&["--wait", "--issue", "7"]);
+    station.valctl(&["cancel", &waiting]).succeeds();
+    station.valctl(&["attach", &passed]).succeeds();
+    assert_eq!(verdict(&["--issue", "7"]), "inconclusive");
+    first.kill(&[holder]);
+    first.write("go", "");
+    station.valctl(&["resume", &waiting]).succeeds();
+    assert_eq!(verdict(&["--issue", "7"]), "pass");
+}
+
+#[test]
+fn a_holder_that_comes_later_is_not_offered_for_stopping_while_another_host_is_free() {
+    let Some(Pool { first, second: _second, station }) = pool() else { return };
+    station.write("plan.toml", plan(&[("a", "--gate go"), ("b", "")], ""));
+    let launch = station.at_a_terminal(&["launch", "plan.toml", "--host", "label:lab"]).expect("a: ready");
+    let resident = Resident::unit(&first, "");
+    first.write("go", "");
+    launch.finish().exits(Exit::Held).says("valctl resume 1 --host second").never_says(QUESTION);
+    assert!(resident.pid().is_some() && resident.starts().len() == 1);
 }
 
 #[test]

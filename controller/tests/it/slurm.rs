@@ -74,7 +74,7 @@ fn a_run_is_a_job_that_uses_the_allotted_card_by_its_uuid_and_no_lock() {
 #[test]
 fn cards_are_counted_among_those_the_job_may_open_and_a_job_without_any_sees_none() {
     let Some((host, station)) = cluster() else { return };
-    host.write(".bashrc", "export CUDA_VISIBLE_DEVICES=1 SQUEUE_PARTITION=urgent\n");
+    host.write(".bashrc", "export CUDA_VISIBLE_DEVICES=1 SQUEUE_PARTITION=urgent SBATCH_ARRAY_INX=1-2\n");
     let step =
         "[[step]]\nname = \"show\"\ncommand = [\"sh\", \"-c\", \"sleep 1; echo cards=[$CUDA_VISIBLE_DEVICES]\"]\n";
     station.launch(&format!("[gpu]\ndevices = []\n{step}")).succeeds();
@@ -106,9 +106,11 @@ fn a_pending_job_is_queued_with_slurms_reason_until_it_starts_or_is_cancelled() 
 }
 
 #[test]
-fn cancelling_a_running_job_ends_it_and_keeps_the_evidence() {
+fn cancelling_a_running_job_ends_it_whatever_its_name_and_keeps_the_evidence() {
     let Some((host, station)) = cluster() else { return };
     midway(&station);
+    host.as_root(&format!("scontrol update job={} name=renamed", our_jobs(&host, "%i")));
+    assert_eq!(station.results("1")["state"], "running");
     assert_eq!(station.valctl(&["cancel", "1", "--json"]).succeeds().run()["state"], "cancelled");
     assert_eq!(station.results("1")["variants"].each("verdict"), ["pass", "inconclusive"]);
     wait_until("the job to go", || our_jobs(&host, "%i").is_empty());
@@ -131,6 +133,15 @@ fn pre_emption_interrupts_the_run_and_is_no_failure_of_the_server() {
     midway(&station);
     host.as_root("sbatch -p urgent --exclusive --gres=gpu:2 --chdir=/ --output=/dev/null --wrap true");
     assert_interrupted(&host, &station, "pre-empted");
+}
+
+#[test]
+fn a_timeout_that_runs_out_while_the_job_is_suspended_is_no_failure() {
+    let Some((host, station)) = cluster() else { return };
+    let launch = station.start_launch(&plan(&[("only", GATED)], "timeout = \"10s\""));
+    wait_until("the request", || host.recorded("seen").len() == 2);
+    host.as_root(&format!("scontrol suspend {0}; sleep 11; scontrol resume {0}", our_jobs(&host, "%i")));
+    launch.finish().exits(Exit::Inconclusive).run()["reason"].mentions("suspended");
 }
 
 #[test]
@@ -161,7 +172,10 @@ fn nothing_is_stopped_on_a_cluster_even_for_an_owner_at_a_terminal() {
 
 #[test]
 fn a_job_that_slurm_refuses_is_trouble_in_slurms_own_words() {
-    let Some((_host, station)) = cluster() else { return };
+    let Some((host, station)) = cluster() else { return };
+    configure(&station, "args = [\"--hold\", \"--comment\"]");
+    station.check();
+    assert_eq!(our_jobs(&host, "%i"), "");
     configure(&station, "partition = \"gpus\"");
     station.valctl(&["host", "check"]).exits(Exit::Trouble).says("not ready").says("nvalid partition");
     station.launch(&plan(&[("only", "")], "")).exits(Exit::Trouble).says("nvalid partition").says("config.toml");
@@ -175,6 +189,8 @@ fn a_pool_passes_over_a_cluster_where_the_job_would_wait() {
     other.introduce(&station, "box");
     let pooled = format!("host = [\"testhost\", \"box\"]\n{}", plan(&[("only", "")], ""));
     assert_eq!(station.launch(&pooled).succeeds().run()["host"], "testhost");
+    let choosy = station.launch(&format!("{pooled}[gpu]\nname = \"24GB\"")).succeeds();
+    assert_eq!(choosy.says("only once a job runs").run()["host"], "box");
     occupy(&host, 2);
     assert_eq!(station.launch(&pooled).succeeds().says("host testhost: a job would wait").run()["host"], "box");
 }
