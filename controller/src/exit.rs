@@ -102,6 +102,11 @@ impl HostError {
         let (kind, message) = describe(error);
         HostError { host: host.to_owned(), error: Described { kind, message }, exit: code_of(error) }
     }
+
+    /// The message without the host's name in front.
+    pub fn cause(&self) -> &str {
+        self.error.message.trim_start_matches(&format!("host {}: ", self.host))
+    }
 }
 
 pub fn print_json(error: &anyhow::Error) {

@@ -69,8 +69,9 @@ def lpips(rig: Rig) -> Iterator[Row]:
     weights = os.environ.get("VALCTL_LPIPS_WEIGHTS")
     if not weights:
         raise Unavailable("needs VALCTL_LPIPS_WEIGHTS")
-    ours = float(rig.run(rig.binaries / "examples/bench_kernels", "lpips", *PAIR, os.path.abspath(weights)))
-    yield ratio("LPIPS of that pair, in process", ours, "`lpips` on CPU PyTorch", python_peer(rig, "lpips"), 1)
+    argv = [str(rig.binaries / "examples/bench_kernels"), "lpips", *PAIR, os.path.abspath(weights)]
+    ours, peer = in_turns(3, lambda: float(rig.run(*argv)), partial(python_peer, rig, "lpips"))
+    yield ratio("LPIPS of that pair, in process", ours, "`lpips` on CPU PyTorch", peer, 1)
 
 
 def time_opencv() -> float:

@@ -59,9 +59,9 @@ async fn check_each(app: &App, hosts: &[Host]) -> Result<Exit> {
         let (exit, data, text) = match checked(app, host).await {
             Ok(checked) => (checked.exit(), json!(checked), checked.text()),
             Err(error) => {
-                let HostError { host, error, exit } = HostError::new(&host.name, &error);
-                let cause = error.message.trim_start_matches(&format!("host {host}: "));
-                (exit, json!({ "host": host, "ready": false, "error": error }), format!("{host}: not reached: {cause}"))
+                let failed = HostError::new(&host.name, &error);
+                let data = json!({ "host": host.name, "ready": false, "error": failed.error });
+                (failed.exit, data, format!("{}: not reached: {}", host.name, failed.cause()))
             }
         };
         if !app.json {

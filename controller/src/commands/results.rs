@@ -83,8 +83,7 @@ pub fn conclude(app: &App, outcomes: Vec<Outcome>, errors: &[HostError], manner:
         let (state, why) = (name_of(run.state), why.unwrap_or_default());
         format!("Run {0} is {state} on {1}{why}. Follow it with: valctl attach {0}\n", run.id, run.host)
     };
-    let missing =
-        |failed: &HostError| format!("\nNO RESULT from {}: {}\n", failed.host, brief(&failed.error.message, 200));
+    let missing = |failed: &HostError| format!("\nNO RESULT from {}: {}\n", failed.host, brief(failed.cause(), 200));
     app.show(Concluded { runs: &runs, errors }, || {
         let shown: String = if manner.detach { runs.iter().map(detached).collect() } else { text(&runs) };
         shown + &errors.iter().map(missing).collect::<String>()

@@ -134,6 +134,15 @@ fn prune(runs: &mut Vec<RunResult>) {
         });
         if extent(run) < size {
             run.verdict = run.verdict.min(Some(what_is_left(run)));
+            for variant in &mut run.variants {
+                let own = |subject: &Subject| subject.variant.as_ref() == Some(&variant.name);
+                let checks = run.checks.iter().filter(|check| own(&check.subject)).map(|check| check.outcome);
+                let flawed =
+                    variant.error.is_some() || run.findings.iter().any(|found| own(&found.subject) && found.fails());
+                let left =
+                    variant.cases.iter().map(|case| case.verdict).chain(checks).chain(flawed.then_some(Verdict::Fail));
+                variant.verdict = variant.verdict.min(left.max().unwrap_or_default());
+            }
         }
     }
     runs.retain(|run| extent(run) > 0);

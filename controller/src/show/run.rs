@@ -145,19 +145,27 @@ pub fn case_table<'a>(variants: impl Iterator<Item = &'a VariantResult>) -> Tabl
 }
 
 /// The same variants and cases on several GPU models, a column each.
-pub fn side_by_side(columns: &[(Option<String>, Vec<&VariantResult>)]) -> Table {
+pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) -> Table {
     let mut rows: IndexMap<[&str; 3], Vec<String>> = IndexMap::new();
     for (column, (_, variants)) in columns.iter().enumerate() {
-        for (variant, case) in variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
-        {
-            let verdict = ("verdict", verdict_word(case.verdict, case.first_error()));
-            for (name, cell) in [verdict]
-                .into_iter()
-                .chain(CASE_COLUMNS.map(|name| (name, case_cell(case, name))))
-                .filter(|(_, cell)| !cell.is_empty())
-            {
-                rows.entry([&variant.name, &case.name, name]).or_insert_with(|| vec![String::new(); columns.len()])
-                    [column] = cell;
+        let mut set = |key: [&'a str; 3], cell: String| {
+            if !cell.is_empty() {
+                rows.entry(key).or_insert_with(|| vec![String::new(); columns.len()])[column] = cell;
+            }
+        };
+        for variant in variants {
+            // A variant can fail on a limit of its own while its cases pass, and can have parts from several runs.
+            let parts = variants.iter().filter(|part| part.name == variant.name);
+            let worst = parts.max_by_key(|part| part.verdict).unwrap_or(variant);
+            set([&variant.name, "", "verdict"], verdict_word(worst.verdict, worst.error.as_ref()));
+            for name in crate::plan::metric::VARIANT {
+                set([&variant.name, "", name], variant_cell(variant, name));
+            }
+            for case in &variant.cases {
+                set([&variant.name, &case.name, "verdict"], verdict_word(case.verdict, case.first_error()));
+                for name in CASE_COLUMNS {
+                    set([&variant.name, &case.name, name], case_cell(case, name));
+                }
             }
         }
     }

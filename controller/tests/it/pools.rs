@@ -113,6 +113,13 @@ fn each_runs_on_all_at_once_and_gives_a_column_for_each_model() {
     let runs = station.runs();
     assert!(runs.len() == 2 && runs[0]["batch"].is_string() && runs[0]["batch"] == runs[1]["batch"]);
     assert_eq!(station.results("last")["id"], 2);
+
+    station.write("plan.toml", plan(&[], "[[variant]]\nname = \"slow\"\nmax = { ready_s = 0.00001 }"));
+    let launch = station.valctl(&["launch", "plan.toml", "--host", "label:lab", "--each"]).exits(Exit::Failed);
+    assert!(
+        launch.stdout.lines().any(|line| line.split_whitespace().eq(["slow", "-", "verdict", "fail", "fail"])),
+        "{launch}"
+    );
 }
 
 #[test]
