@@ -30,6 +30,7 @@ def parse_args() -> argparse.Namespace:
     add("--cpu-offload", action="store_true", help="keep only the component at work on the GPU")
     add("--flow-shift", type=float, help="of the scheduler")
     add("--boundary-ratio", type=float, help="where a two-stage model changes to its low-noise transformer")
+    add("--warmup-size", type=size, help="first make one untimed step at WIDTHxHEIGHT, as the server does")
 
     add = parser.add_argument_group("the request").add_argument
     add("--prompt")
@@ -77,9 +78,17 @@ def request(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def warm_up(pipeline: Any, fields: dict[str, Any], width: int, height: int) -> None:
+    """Loads kernels and fills the allocator. It leaves the request's generator alone."""
+    shared = {name: fields[name] for name in ("image", "num_frames") if name in fields}
+    pipeline(prompt="warm-up", width=width, height=height, num_inference_steps=1, **shared)
+
+
 def main() -> None:
     args = parse_args()
     pipeline, fields = load(args), request(args)
+    if args.warmup_size:
+        warm_up(pipeline, fields, *args.warmup_size)
     start = time.perf_counter()
     # A pipeline returns its output in host memory, so the GPU has finished by then.
     result = pipeline(**fields)

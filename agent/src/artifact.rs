@@ -34,5 +34,5 @@ pub fn store(run: &RunDir, medium: Medium, content: impl Read) -> io::Result<Out
         draft.persist(path)?;
     }
     sync_dir(&dir)?;
-    Ok(Output { medium, bytes, sha256: Some(sha256) })
+    Ok(Output { medium, bytes, sha256: Some(sha256), choice: None })
 }

@@ -1,12 +1,14 @@
 //! Ports: finding a free one, and proving who listens on it.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{self, Ipv4Addr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
 use anyhow::{Context, Result, ensure};
 use procfs::net::TcpState;
 
+use crate::kinds::address_of;
+use crate::tool;
 use crate::tree::{self, ProcessId, Table};
 
 /// Below Linux's ephemeral range, so no outgoing connection takes the port while a model loads.
@@ -47,11 +49,22 @@ impl Reservation {
 pub struct Socket {
     inode: u64,
     pub uid: u32,
+    pub address: net::SocketAddr,
 }
 
 impl Socket {
     fn is_open_in(&self, process: ProcessId) -> bool {
         tree::open_files(process.pid).unwrap_or_default().contains(&format!("socket:[{}]", self.inode))
+    }
+
+    /// The control group that it was made in. The kernel tells anyone that, through `ss`, since Linux 5.9.
+    pub fn cgroup(&self) -> Option<String> {
+        let filter = format!("sport = :{}", self.address.port());
+        let listed =
+            tool::run(&["ss", "--listening", "--tcp", "--numeric", "--extended", "--cgroup", &filter], tool::QUICK);
+        let inode = format!("ino:{}", self.inode);
+        let line = listed.ok()?.lines().find(|line| line.split_whitespace().any(|word| word == inode))?.to_owned();
+        line.split_whitespace().find_map(|word| word.strip_prefix("cgroup:")).map(str::to_owned)
     }
 
     pub fn owners(&self) -> Vec<ProcessId> {
@@ -63,7 +76,23 @@ impl Socket {
 pub fn sockets(port: u16) -> Vec<Socket> {
     let entries = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
     let listening = entries.filter(|entry| entry.state == TcpState::Listen && entry.local_address.port() == port);
-    listening.map(|entry| Socket { inode: entry.inode, uid: entry.uid }).collect()
+    listening.map(|entry| Socket { inode: entry.inode, uid: entry.uid, address: entry.local_address }).collect()
+}
+
+/// The addresses of this machine that a URL leads to. An address is this machine's if a socket can be bound to it.
+pub fn own_addresses(url: &str) -> Vec<net::SocketAddr> {
+    let addresses = address_of(url).and_then(|address| address.to_socket_addrs().ok());
+    addresses.into_iter().flatten().filter(|address| UdpSocket::bind((address.ip(), 0)).is_ok()).collect()
+}
+
+/// The sockets that a request to the URL would reach; nothing if it names another machine.
+pub fn behind(url: &str) -> Option<Vec<Socket>> {
+    let addresses = own_addresses(url);
+    let reached = |socket: &Socket| {
+        let bound = socket.address.ip().to_canonical();
+        bound.is_unspecified() || addresses.iter().any(|named| named.ip() == bound || named.ip().is_unspecified())
+    };
+    Some(sockets(addresses.first()?.port()).into_iter().filter(reached).collect())
 }
 
 pub fn prove_ours(port: u16, shim: ProcessId) -> Result<()> {

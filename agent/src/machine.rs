@@ -1,9 +1,11 @@
 //! Who and where the agent is.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use rustix::process::{Resource, Rlimit};
 use valctl_proto::host::{Machine, Policy, Supervisor};
 use valctl_proto::word::{Slot, Word};
 
@@ -68,6 +70,25 @@ pub fn lingers() -> bool {
     Path::new("/var/lib/systemd/linger").join(user_name(uid())).exists()
 }
 
+/// Arm's kernel names no model, so there it is the number of threads alone.
+fn cpu() -> Option<String> {
+    let threads = std::thread::available_parallelism().ok()?;
+    let threads = format!("{threads} thread{}", if threads.get() == 1 { "" } else { "s" });
+    // The kernel makes this file as it is read, which is slow for many cores.
+    let mut lines = BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok);
+    let line = lines.find(|line| line.starts_with("model name")).unwrap_or_default();
+    Some(match line.split_once(':') {
+        Some((_, model)) => format!("{}, {threads}", model.trim()),
+        None => threads,
+    })
+}
+
+/// Units start with a limit of 1,024 open files, which is too few for a server or for a load test's connections.
+pub fn raise_file_limit() {
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}
+
 pub fn describe(supervisor: Supervisor) -> Machine {
     let uname = rustix::system::uname();
     let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
@@ -79,6 +100,7 @@ pub fn describe(supervisor: Supervisor) -> Machine {
         os: os.map(|name| name.trim_matches('"').to_owned()),
         kernel: uname.release().to_string_lossy().into_owned(),
         arch: uname.machine().to_string_lossy().into_owned(),
+        cpu: cpu(),
         supervisor,
         slurm_job: std::env::var("SLURM_JOB_ID").ok().filter(|_| supervisor == Supervisor::Slurm),
     }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, Signal, WaitOptions};
+use rustix::process::{Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use valctl_proto::event::Exit;
@@ -84,8 +84,7 @@ pub fn main(spec_path: &Path) -> Result<()> {
 
 fn spawn(spec: &Spec, parcel: &Parcel) -> Result<(u32, PipeReader)> {
     // A unit starts with 1024 open files, too few for a server under load.
-    let files = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    crate::machine::raise_file_limit();
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(parcel.umask));
     let (program, args) = spec.argv.split_first().context("has no command")?;
     let (reader, writer) = std::io::pipe()?;

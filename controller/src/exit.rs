@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::results::Verdict;
 use crate::store::TooNew;
@@ -82,10 +82,17 @@ fn describe(error: &anyhow::Error) -> (&'static str, String) {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Described {
-    kind: &'static str,
+    pub kind: String,
     pub message: String,
+}
+
+impl Described {
+    /// The message without the host's name in front.
+    pub fn cause(&self, host: &str) -> &str {
+        self.message.trim_start_matches(&format!("host {host}: "))
+    }
 }
 
 /// What went wrong with one of several hosts, while the others go on.
@@ -100,12 +107,11 @@ pub struct HostError {
 impl HostError {
     pub fn new(host: &str, error: &anyhow::Error) -> Self {
         let (kind, message) = describe(error);
-        HostError { host: host.to_owned(), error: Described { kind, message }, exit: code_of(error) }
+        HostError { host: host.to_owned(), error: Described { kind: kind.into(), message }, exit: code_of(error) }
     }
 
-    /// The message without the host's name in front.
     pub fn cause(&self) -> &str {
-        self.error.message.trim_start_matches(&format!("host {}: ", self.host))
+        self.error.cause(&self.host)
     }
 }
 

@@ -93,6 +93,7 @@ impl Progress {
                 Some(format!("step {step}: {}", error.as_ref().map_or_else(|| "done".into(), trouble)))
             }
             Event::VariantStarted { variant, .. } => doing(format!("{variant}: starting")),
+            Event::NotReady { variant, answer } => doing(format!("{variant}: waiting for {}", brief(answer, 200))),
             Event::Ready { variant, ready_s: Some(seconds), .. } => {
                 Some(format!("{variant}: ready in {} s", figure("_s", *seconds)))
             }
@@ -143,7 +144,9 @@ impl Progress {
         } else {
             String::new()
         };
-        Some(format!("{variant}, {case} {which}, seed {}: {outcome}{so_far}", sample.draw.seed))
+        let seed = self.job.case(case).and_then(|case| case.seed(sample.draw));
+        let seed = seed.map(|seed| format!(", seed {seed}")).unwrap_or_default();
+        Some(format!("{variant}, {case} {which}{seed}: {outcome}{so_far}"))
     }
 }
 

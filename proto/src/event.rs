@@ -60,11 +60,22 @@ pub enum Event {
         variant: String,
         gpus: Vec<u32>,
     },
+    /// What the readiness probe is getting, when that changes.
+    NotReady {
+        variant: String,
+        answer: String,
+    },
     Ready {
         variant: String,
         url: String,
         /// Absent for a server that was already running.
         ready_s: Option<f64>,
+        #[serde(default)]
+        identity: Identity,
+    },
+    /// valctl is about to stop this process, so what it prints from here on explains no failure.
+    Stopping {
+        process: u32,
     },
     CaseStarted {
         variant: String,
@@ -97,6 +108,9 @@ pub enum Event {
         case: String,
         running: Option<f64>,
         waiting: Option<f64>,
+        /// The prefix of their names, such as `vllm_omni`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        source: Option<String>,
     },
     /// Something made figures untrustworthy from `from_us` on, until a matching `Undisturbed`.
     Disturbed {
@@ -120,6 +134,16 @@ pub enum Event {
         reason: Option<String>,
         debts: Vec<Debt>,
     },
+}
+
+/// What a server says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    /// Its name and version, such as "Ollama 0.24.0".
+    pub engine: Option<String>,
+    /// From `/v1/models`, in its order.
+    pub models: Vec<String>,
 }
 
 /// Why a yes did not free the GPU.
@@ -245,6 +269,17 @@ pub struct Sample {
     /// The sample's own process, for a variant without a server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<u32>,
+    /// The first try met a connection that the server had closed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resent: bool,
+}
+
+impl Sample {
+    /// The digests of all the files that were kept for it.
+    pub fn digests(&self) -> impl Iterator<Item = &String> {
+        let reasoning = self.outputs.iter().filter_map(|output| output.choice.as_ref()?.reasoning_sha256.as_ref());
+        self.outputs.iter().filter_map(|output| output.sha256.as_ref()).chain(reasoning)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -263,6 +298,34 @@ pub struct Output {
     /// Absent when a long load test did not keep it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+    /// Of a chat reply, whose output is the answer alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub choice: Option<Box<Choice>>,
+}
+
+/// What one choice of a chat reply has beside its answer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<String>,
+    /// Set if there was reasoning, kept or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning_sha256: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// An answer that has no file, if its form has to be checked all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub name: String,
+    /// As the server sent them, whether or not they are JSON.
+    pub arguments: String,
 }
 
 /// Whether `text` is a SHA-256 in lower-case hex, and so safe as a file name.

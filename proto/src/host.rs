@@ -16,7 +16,10 @@ pub enum Supervisor {
 pub struct Policy {
     pub watch: Vec<String>,
     pub protected: Vec<String>,
-    /// Whoever listens on these ports is the server being measured, and does not block.
+    /// Of the servers that are measured where they already run. They do not block.
+    #[serde(default)]
+    pub urls: Vec<String>,
+    /// The ports of `urls`. Another release's agent on the same host needs this key.
     pub url_ports: Vec<u16>,
     /// Set when the host is a login node. Nothing is ever stopped there.
     #[serde(default)]
@@ -58,6 +61,9 @@ pub struct Machine {
     pub os: Option<String>,
     pub kernel: String,
     pub arch: String,
+    /// The processor's model, and how many of its threads the run could use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<String>,
     pub supervisor: Supervisor,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_job: Option<String>,

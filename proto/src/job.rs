@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::host::Gpu;
 use crate::software::Probe;
@@ -11,6 +11,8 @@ use crate::word::{Slot, Word};
 
 /// The seed of a case that names none.
 pub const FIRST_SEED: i64 = 42;
+/// The most requests in flight, and so the `concurrency` of a case that has only a `rate`.
+pub const MAX_CONCURRENCY: u32 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -42,13 +44,16 @@ impl Job {
         all
     }
 
-    /// The ports of servers that are measured where they already run.
-    pub fn url_ports(&self) -> Vec<u16> {
-        let port = |variant: &Variant| match variant.server.as_ref()?.origin {
-            Origin::Url { port, .. } => Some(port),
+    /// The address and port of each server that is measured where it already runs.
+    pub fn running_servers(&self) -> impl Iterator<Item = (&String, u16)> {
+        self.variants.iter().filter_map(|variant| match &variant.server.as_ref()?.origin {
+            Origin::Url { url, port } => Some((url, *port)),
             Origin::Command { .. } => None,
-        };
-        self.variants.iter().filter_map(port).collect()
+        })
+    }
+
+    pub fn url_ports(&self) -> Vec<u16> {
+        self.running_servers().map(|(_, port)| port).collect()
     }
 }
 
@@ -143,6 +148,9 @@ impl Variant {
 pub struct Server {
     pub origin: Origin,
     pub ready_path: String,
+    /// Asked instead when the server has no `ready_path`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_ready_path: Option<String>,
     pub ready_timeout_s: f64,
 }
 
@@ -200,8 +208,17 @@ pub struct Case {
     pub params: Map<String, Value>,
     /// Empty only for a chat case that brings its own `messages`.
     pub prompts: Vec<String>,
+    /// The whole `messages` of the prompts that came with them, by the prompt's index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub conversations: BTreeMap<u32, Vec<Value>>,
     pub seeds: Option<Vec<i64>>,
+    /// No seed is sent.
+    #[serde(default)]
+    pub unseeded: bool,
     pub warmup: u32,
+    /// Goes before a warm-up's prompt, so that no measured request finds itself in the server's cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warmup_prefix: Option<String>,
     pub amount: Amount,
     pub concurrency: u32,
     /// Mean arrivals a second.
@@ -241,13 +258,47 @@ impl Case {
                 let pair = index / repeat.max(1);
                 Draw { prompt: pair / seeds.len() as u32 % prompts, seed: seed(pair) }
             }
-            _ if self.seeds.is_some() => Draw { prompt: index % prompts, seed: seed(index / prompts) },
+            _ if self.seeds.is_some() || self.unseeded => Draw { prompt: index % prompts, seed: seed(index / prompts) },
             _ => Draw { prompt: index % prompts, seed: FIRST_SEED + i64::from(index) },
         }
     }
 
     pub fn prompt(&self, draw: Draw) -> Option<&str> {
         self.prompts.get(draw.prompt as usize).map(String::as_str)
+    }
+
+    /// The seed that is sent, if one is.
+    pub fn seed(&self, draw: Draw) -> Option<i64> {
+        (!self.unseeded).then_some(draw.seed)
+    }
+
+    /// Whether it has any of the keys that make a load test.
+    pub fn is_load_test(&self) -> bool {
+        self.amount != Amount::Grid || self.concurrency > 1 || self.rate.is_some()
+    }
+
+    /// The JSON Schema that a chat's answers have to meet, under OpenAI's, llama.cpp's or vLLM's key for it.
+    pub fn answer_schema(&self) -> Option<Value> {
+        let param = |name: &str| self.params.get(name).unwrap_or(&Value::Null);
+        let format = param("response_format");
+        let places = [
+            &format["json_schema"]["schema"],
+            &format["schema"],
+            param("json_schema"),
+            param("guided_json"),
+            &param("structured_outputs")["json"],
+        ];
+        let given = places.into_iter().find_map(|schema| match schema {
+            Value::Null => None,
+            Value::String(text) => serde_json::from_str(text).ok(),
+            schema => Some(schema.clone()),
+        });
+        let implied = match format["type"].as_str() {
+            Some("json_object") => Some(json!({ "type": "object" })),
+            Some("json_schema") => Some(json!({})),
+            _ => None,
+        };
+        given.or(implied).filter(|_| self.kind == Kind::Chat)
     }
 
     pub fn text_param(&self, name: &str) -> Option<&str> {

@@ -90,6 +90,23 @@ pub fn choose(job: &Job, allotted: Option<&[&str]>) -> Result<BTreeMap<u32, Stri
     devices.into_iter().zip(names).map(|(device, name)| Ok((device, named(&uuids, &name)?.clone()))).collect()
 }
 
+/// How `CUDA_VISIBLE_DEVICES` is to name each chosen card. vLLM up to 0.23 and SGLang take only numbers there, and CUDA
+/// counts the cards that a process can open, in the order of the bus.
+pub fn cuda_names(chosen: &BTreeMap<u32, String>) -> Result<BTreeMap<u32, String>> {
+    if chosen.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let mut cards = cards()?;
+    // Beside a card that is split into MIG slices CUDA counts otherwise, and only a UUID is sure to mean our card.
+    if cards.iter().any(|card| card.mig_mode().is_ok_and(|mode| mode.current != 0)) {
+        return Ok(chosen.clone());
+    }
+    cards.sort_by_cached_key(|card| card.pci_info().ok().map(|place| (place.domain, place.bus, place.device)));
+    let uuids: Vec<String> = cards.iter().map(Card::uuid).collect::<Result<_, _>>()?;
+    let number = |uuid| uuids.iter().position(|known| known == uuid).with_context(|| format!("{uuid} is gone"));
+    chosen.iter().map(|(&device, uuid)| Ok((device, number(uuid)?.to_string()))).collect()
+}
+
 fn named<'a>(uuids: &'a [String], name: &str) -> Result<&'a String> {
     ensure!(!name.starts_with("MIG-"), "{name} is a MIG slice, and valctl measures only whole cards");
     let found = name.parse().map_or_else(|_| uuids.iter().find(|uuid| *uuid == name), |index: usize| uuids.get(index));

@@ -3,15 +3,14 @@
 mod cgroup;
 pub mod container;
 mod identify;
+mod measured;
 pub mod unit;
 
 use valctl_proto::host::{Driver, Gpu, Holder, HolderKind, Manager, Policy, Survey, Target, Watched};
 
+use crate::debts;
 use crate::gpu::{self, Card, Client};
 use crate::layout::State;
-use crate::tree::{self, ProcessId};
-use crate::{debts, listener};
-use cgroup::Home;
 use container::Container;
 pub use identify::owner_uid;
 use unit::Unit;
@@ -49,7 +48,7 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
         add_loading(&mut survey.gpus, holder, Some(&debt.gpus), "was just started again, and may still be loading");
     }
     for holder in survey.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders) {
-        if holder.needs_owner() && policy.url_ports.iter().any(|&port| serves(holder, port)) {
+        if holder.needs_owner() && policy.urls.iter().any(|url| measured::serves(holder, url)) {
             (holder.blocking, holder.target) = (false, None);
             holder.note = Some("the server that the plan's `url` names".into());
         }
@@ -145,24 +144,4 @@ fn watch(name: &str, policy: &Policy) -> (Watched, Option<Holder>) {
         None if answers.iter().any(|(manager, _)| *manager == Manager::System) => (watched("not-found", None), None),
         None => (watched("unknown", None), None),
     }
-}
-
-/// Whether the holder is part of the server that listens on `port`.
-fn serves(holder: &Holder, port: u16) -> bool {
-    let Some(pid) = holder.pid.filter(|_| holder.kind != HolderKind::Unidentified) else { return false };
-    let home = identify::home_of(pid);
-    let published = |engine, id| Container::inspect(engine, id).is_some_and(|shown| shown.publishes(port));
-    if matches!(&home, Home::Container { engine, id } if published(engine, id)) {
-        return true;
-    }
-    listener::sockets(port).iter().any(|socket| {
-        let owners = socket.owners();
-        let related = |owner: &ProcessId| {
-            let shared = matches!(&home, Home::Service { name, .. } if !unit::is_carrier(name))
-                || matches!(home, Home::Container { .. });
-            tree::descends_from(pid, *owner) || (shared && identify::home_of(owner.pid) == home)
-        };
-        // Another account's descriptors cannot be read, so its socket is known only by whose it is.
-        if owners.is_empty() { identify::owner_uid(pid) == Some(socket.uid) } else { owners.iter().any(related) }
-    })
 }

@@ -28,11 +28,10 @@ struct Heard {
 }
 
 impl Workload for Audio {
-    fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, shot: Shot) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let (case, speech) = (self.case, self.case.kind == Kind::Speech);
-        let request = client
-            .request(Method::POST, if speech { "/v1/audio/speech" } else { "/v1/audio/generate" })
-            .json(&self.inputs.json(shot.fields(case, &[])));
+        let path = if speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
+        let request = move || client.request(Method::POST, path).json(&self.inputs.json(shot.fields(case, &[])));
         Box::pin(async move {
             let mut reply = client.send(request).await?;
             reply = reply.unless_json("audio").await?;
@@ -59,7 +58,7 @@ impl Workload for Audio {
                 .or(case.params.get("sample_rate").and_then(|rate| rate.as_u64()))
                 .unwrap_or(if speech { 24000 } else { 44100 });
             let raw = heard.raw.then(|| Format::pcm16(rate as u32, heard.channels.unwrap_or(1) as u16));
-            Ok(Answer::new(latency, reply.bytes, move |reading| {
+            Ok(Answer::new(&reply, latency, move |reading| {
                 reading.note("ttfb_s", first.map(|first| first.as_secs_f64()));
                 reading.note_tokens(heard.tokens);
                 reading.sound(&body, raw)

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, StatusCode};
-use serde_json::{Value, json};
-use valctl_proto::event::{Failure, FailureKind};
+use serde_json::{Map, Value, json};
+use valctl_proto::event::{Failure, FailureKind, Identity};
 use valctl_proto::job::Case;
 
 use super::client::Reply;
@@ -15,17 +15,27 @@ use super::{Answer, Client, Inputs, Shot, Workload, data_url, protocol, sse};
 pub struct Chat {
     case: &'static Case,
     inputs: Inputs,
-    model: Option<Value>,
+    /// The first that the server lists. The case's own `model` overrides it.
+    model: Option<String>,
+    /// The form of every answer is checked, also of those that a load test does not keep.
+    answers_are_checked: bool,
     /// Fields that vLLM-Omni needs and stricter servers refuse. One that is refused by name is not sent again.
     extras: RefCell<Vec<(&'static str, Value)>>,
 }
 
+/// Puts `prefix` before the first text of a message.
+fn prepend(prefix: &str, message: &mut Value) {
+    let text = match message.get_mut("content") {
+        Some(Value::Array(parts)) => parts.iter_mut().find_map(|part| part.get_mut("text")),
+        content => content,
+    };
+    if let Some(Value::String(text)) = text {
+        text.insert_str(0, prefix);
+    }
+}
+
 impl Chat {
-    pub async fn new(case: &'static Case, inputs: Inputs, client: &Client) -> Self {
-        let listed = async {
-            serde_json::from_str::<Value>(&client.page("/v1/models").await.ok()?).ok()?.pointer("/data/0/id").cloned()
-        };
-        let model = if case.params.contains_key("model") { None } else { listed.await };
+    pub fn new(case: &'static Case, inputs: Inputs, identity: &Identity) -> Self {
         let mut extras = vec![
             ("stream_options", json!({ "include_usage": true })),
             ("modalities", json!(["text"])),
@@ -35,44 +45,59 @@ impl Chat {
             !case.params.contains_key(*name)
                 && (*name != "stream_options" || case.params.get("stream") != Some(&false.into()))
         });
-        Chat { case, inputs, model, extras: extras.into() }
+        Chat {
+            case,
+            inputs,
+            model: identity.models.first().cloned(),
+            answers_are_checked: case.answer_schema().is_some(),
+            extras: extras.into(),
+        }
+    }
+
+    /// The case's own messages, then this request's, whose last one carries the pictures.
+    fn messages(&self, shot: Shot) -> Vec<Value> {
+        let case = self.case;
+        let mut messages = case.params.get("messages").and_then(Value::as_array).cloned().unwrap_or_default();
+        let shared = messages.len();
+        match case.conversations.get(&shot.draw.prompt) {
+            Some(conversation) => messages.extend(conversation.iter().cloned()),
+            None => messages.extend(case.prompt(shot.draw).map(|prompt| json!({ "role": "user", "content": prompt }))),
+        }
+        if let Some(prefix) = case.warmup_prefix.as_ref().filter(|_| shot.warmup) {
+            let first = if messages.len() > shared { shared } else { 0 };
+            if let Some(message) = messages.get_mut(first) {
+                prepend(prefix, message);
+            }
+        }
+        if let Some(content) = messages.last_mut().and_then(|last| last.get_mut("content"))
+            && !self.inputs.images.is_empty()
+        {
+            let picture = |image| json!({ "type": "image_url", "image_url": { "url": data_url(image) } });
+            let parts = match content.take() {
+                Value::Array(parts) => parts,
+                text => vec![json!({ "type": "text", "text": text })],
+            };
+            *content = self.inputs.images.iter().map(picture).chain(parts).collect();
+        }
+        messages
     }
 
     fn body(&self, shot: Shot, extras: &[(&'static str, Value)]) -> Value {
-        let defaults: Vec<_> = self
-            .model
-            .iter()
-            .map(|model| ("model", model.clone()))
-            .chain([("stream", true.into())])
-            .chain(extras.iter().cloned())
-            .collect();
-        let mut fields = Shot { prompt: None, ..shot }.fields(self.case, &defaults);
-        if let Some(prompt) = shot.prompt {
-            let pictures = self
-                .inputs
-                .images
-                .iter()
-                .map(|image| json!({ "type": "image_url", "image_url": { "url": data_url(image) } }));
-            let content = if self.inputs.images.is_empty() {
-                prompt.into()
-            } else {
-                pictures.chain([json!({ "type": "text", "text": prompt })]).collect::<Value>()
-            };
-            let earlier = fields.get("messages").and_then(Value::as_array).cloned().unwrap_or_default();
-            fields.insert(
-                "messages".into(),
-                earlier.into_iter().chain([json!({ "role": "user", "content": content })]).collect(),
-            );
-        }
+        let mut fields = Map::new();
+        fields.extend(self.model.clone().map(|model| ("model".to_owned(), model.into())));
+        fields.insert("stream".into(), true.into());
+        fields.extend(extras.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        fields.extend(self.case.params.clone());
+        fields.extend(self.case.seed(shot.draw).map(|seed| ("seed".to_owned(), seed.into())));
+        fields.insert("messages".into(), self.messages(shot).into());
         self.inputs.json(fields)
     }
 
-    async fn open<'a>(&self, client: &'a Client, shot: Shot<'_>) -> Result<Reply<'a>, Failure> {
+    async fn open<'a>(&self, client: &'a Client, shot: Shot) -> Result<Reply<'a>, Failure> {
         loop {
             let extras = self.extras.borrow().clone();
-            let reply = client
-                .exchange(client.request(Method::POST, "/v1/chat/completions").json(&self.body(shot, &extras)))
-                .await?;
+            let request = || client.request(Method::POST, "/v1/chat/completions").json(&self.body(shot, &extras));
+            let reply = client.exchange(request).await?;
             let status = reply.status();
             if status.is_success() {
                 return Ok(reply);
@@ -91,7 +116,7 @@ impl Chat {
 }
 
 impl Workload for Chat {
-    fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, shot: Shot) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             let mut reply = self.open(client, shot).await?;
             let mut transcript =
@@ -125,7 +150,8 @@ impl Workload for Chat {
             }
             sound.add(&transcript.take_sound()).await;
             let sound = sound.close().await?;
-            Ok(Answer::new(latency, reply.bytes, move |reading| transcript.read(&sound, reading)))
+            let checked = self.answers_are_checked;
+            Ok(Answer::new(&reply, latency, move |reading| transcript.read(&sound, checked, reading)))
         })
     }
 }

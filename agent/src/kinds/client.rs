@@ -3,15 +3,20 @@
 use std::io::Write;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use bytes::Bytes;
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderValue};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use valctl_proto::event::{Failure, FailureKind};
 
+use super::pool::{Connection, Pool, Trouble};
 use super::protocol;
 
 /// A larger reply goes to a file as it arrives.
@@ -19,57 +24,92 @@ const IN_MEMORY: usize = 8 << 20;
 /// For error bodies, and for pages such as `/metrics`.
 const MAX_PAGE: usize = 4 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const NO_REPLY: &str = "the server gave no reply: ";
 
+#[derive(Clone)]
 pub struct Client {
     pub base: String,
-    http: reqwest::Client,
+    authority: HeaderValue,
+    /// Only builds requests. The pool sends them.
+    builder: reqwest::Client,
+    pool: Arc<Pool>,
     scratch: PathBuf,
     reply_limit: u64,
 }
 
+/// The `host:port` of a server's URL.
+pub fn address_of(url: &str) -> Option<String> {
+    let url = Url::parse(url).ok()?;
+    Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+}
+
 impl Client {
-    pub fn new(base: String, scratch: PathBuf, reply_limit: u64) -> reqwest::Result<Self> {
-        // Idle connections are dropped before uvicorn's 5 s, so no request is sent into one that is closing.
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .pool_idle_timeout(Duration::from_secs(2));
-        Ok(Client { base, http: http.build()?, scratch, reply_limit })
-    }
-
-    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.base))
-    }
-
-    /// Says why the path does not answer with success.
-    pub async fn probe(&self, path: &str, limit: Duration) -> Result<(), String> {
-        match self.request(Method::GET, path).timeout(limit).send().await {
-            Ok(response) if response.status().is_success() => Ok(()),
-            Ok(response) => Err(format!("HTTP {}", response.status().as_u16())),
-            Err(error) => Err(cause(&error)),
-        }
-    }
-
-    pub async fn page(&self, path: &str) -> Result<String, Failure> {
-        self.send(self.request(Method::GET, path).timeout(PAGE_TIMEOUT)).await?.text().await
-    }
-
-    /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
-    pub(super) async fn exchange(&self, request: RequestBuilder) -> Result<Reply<'_>, Failure> {
-        let request = request.build().map_err(|error| protocol(cause(&error)))?;
-        let sent = Instant::now();
-        let lost = |error| Failure::new(FailureKind::Crash, format!("the server gave no reply: {}", cause(&error)));
-        Ok(Reply {
-            client: self,
-            response: self.http.execute(request).await.map_err(lost)?,
-            sent,
-            first_byte: None,
-            bytes: 0,
+    pub fn new(base: String, scratch: PathBuf, reply_limit: u64) -> anyhow::Result<Self> {
+        let address = address_of(&base).context("the server's URL has no host")?;
+        Ok(Client {
+            base,
+            authority: address.parse()?,
+            builder: reqwest::Client::builder().no_proxy().build()?,
+            pool: Arc::new(Pool::new(address)),
+            scratch,
+            reply_limit,
         })
     }
 
-    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Reply<'_>, Failure> {
-        let reply = self.exchange(request).await?;
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.builder.request(method, format!("{}{path}", self.base))
+    }
+
+    /// The status that a request without a body gets, or why it gets none.
+    pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, String> {
+        let asking = async {
+            let mut reply = self.exchange(|| self.request(method.clone(), path)).await?;
+            reply.drain().await;
+            Ok(reply.status())
+        };
+        match tokio::time::timeout(limit, asking).await {
+            Ok(Ok(status)) => Ok(status),
+            Ok(Err(Failure { message, .. })) => Err(message.trim_start_matches(NO_REPLY).to_owned()),
+            Err(_) => Err(format!("no answer in {} s", limit.as_secs())),
+        }
+    }
+
+    /// The start of a page, if the server has it.
+    pub async fn page(&self, path: &str) -> Option<String> {
+        let asking = async { self.send(|| self.request(Method::GET, path)).await?.text().await };
+        tokio::time::timeout(PAGE_TIMEOUT, asking).await.ok()?.ok()
+    }
+
+    fn for_the_wire(&self, request: RequestBuilder) -> anyhow::Result<hyper::Request<reqwest::Body>> {
+        let mut request = hyper::Request::try_from(request.build()?)?;
+        *request.uri_mut() = request.uri().path_and_query().context("the URL has no path")?.clone().into();
+        request.headers_mut().insert(HOST, self.authority.clone());
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("*/*"));
+        Ok(request)
+    }
+
+    /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
+    pub(super) async fn exchange(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+        let mut resent = false;
+        loop {
+            let request = self.for_the_wire(build()).map_err(|error| protocol(error.root_cause().to_string()))?;
+            let sent = Instant::now();
+            match self.pool.send(request).await {
+                Ok((response, connection)) => {
+                    let connection = Some(connection);
+                    return Ok(Reply { client: self, response, connection, sent, resent, first_byte: None, bytes: 0 });
+                }
+                // The pool keeps no connection after this, so it happens once.
+                Err(Trouble::Stale) => resent = true,
+                Err(Trouble::Lost(error)) => {
+                    return Err(Failure::new(FailureKind::Crash, format!("{NO_REPLY}{}", cause(&*error))));
+                }
+            }
+        }
+    }
+
+    pub(super) async fn send(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+        let reply = self.exchange(build).await?;
         match reply.status() {
             status if status.is_success() => Ok(reply),
             status => Err(refusal(status, &reply.text().await.unwrap_or_default())),
@@ -86,7 +126,9 @@ fn cause(mut error: &dyn std::error::Error) -> String {
 
 /// The message of an error body, in the shapes that vLLM, FastAPI and stable-diffusion.cpp give it.
 pub fn error_in(body: &Value) -> Option<String> {
-    let error = [&body["error"], &body["detail"]].into_iter().find(|error| !error.is_null())?;
+    let is_itself_one = body["object"] == "error" || body["type"] == "error";
+    let nested = [&body["error"], &body["detail"]].into_iter().find(|error| !error.is_null());
+    let error = nested.or(is_itself_one.then_some(body))?;
     Some(error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned))
 }
 
@@ -102,8 +144,11 @@ pub fn hidden_error(message: &str) -> Failure {
 
 pub struct Reply<'a> {
     client: &'a Client,
-    response: Response,
+    response: hyper::Response<Incoming>,
+    /// Goes back to the pool at the body's end.
+    connection: Option<Connection>,
     pub sent: Instant,
+    pub resent: bool,
     pub first_byte: Option<Duration>,
     pub bytes: u64,
 }
@@ -122,22 +167,23 @@ impl Reply<'_> {
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        let chunk = self
-            .response
-            .chunk()
-            .await
-            .map_err(|error| protocol(format!("the reply was cut short: {}", cause(&error))))?;
-        if let Some(chunk) = &chunk {
-            self.first_byte.get_or_insert_with(|| self.sent.elapsed());
-            self.bytes += chunk.len() as u64;
-        }
+        let Some(frame) = self.response.body_mut().frame().await else {
+            if let Some(connection) = self.connection.take() {
+                self.client.pool.keep(connection);
+            }
+            return Ok(None);
+        };
+        let frame = frame.map_err(|error| protocol(format!("the reply was cut short: {}", cause(&error))))?;
+        let chunk = frame.into_data().unwrap_or_default();
+        self.first_byte.get_or_insert_with(|| self.sent.elapsed());
+        self.bytes += chunk.len() as u64;
         let limit = self.client.reply_limit;
-        if self.bytes + self.response.content_length().unwrap_or(0) > limit {
+        if self.bytes + self.response.body().size_hint().lower() > limit {
             return Err(protocol(format!(
                 "the reply is over the limit of {limit} bytes; raise `limits.reply` if it is meant to be"
             )));
         }
-        Ok(chunk)
+        Ok(Some(chunk))
     }
 
     /// Reads past a stream's last event to the end of its body, which lets the connection be used again.

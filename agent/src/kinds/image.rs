@@ -38,23 +38,25 @@ struct Entry<'a> {
 struct Encoded<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Workload for Image {
-    fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, shot: Shot) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         // SGLang defaults to a URL and JPEG; vLLM-Omni gives its step time only when asked.
         let defaults = [
             ("response_format", "b64_json".into()),
             ("output_format", "png".into()),
             ("return_stage_metrics", true.into()),
         ];
-        let fields = shot.fields(self.case, &defaults);
-        let request = match self.case.kind {
-            Kind::Edit => client.request(Method::POST, "/v1/images/edits").multipart(self.inputs.form(fields, "image")),
-            _ => client.request(Method::POST, "/v1/images/generations").json(&self.inputs.json(fields)),
+        let request = move || {
+            let (post, fields) = (|path| client.request(Method::POST, path), shot.fields(self.case, &defaults));
+            match self.case.kind {
+                Kind::Edit => post("/v1/images/edits").multipart(self.inputs.form(fields, &["image"])),
+                _ => post("/v1/images/generations").json(&self.inputs.json(fields)),
+            }
         };
         Box::pin(async move {
             let mut reply = client.send(request).await?;
             let bare = reply.is("image/");
             let (body, latency) = reply.body().await?;
-            Ok(Answer::new(latency, reply.bytes, move |reading| {
+            Ok(Answer::new(&reply, latency, move |reading| {
                 if bare { reading.output(Medium::Image, &*body) } else { read(&body, reading) }
             }))
         })

@@ -2,9 +2,13 @@
 
 mod audio;
 mod chat;
+mod choices;
 mod client;
+mod identity;
 mod image;
+mod pool;
 mod sse;
+mod tokens;
 mod transcript;
 mod video;
 mod wav;
@@ -22,14 +26,16 @@ use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Map, Value};
 use valctl_proto::Metrics;
-use valctl_proto::event::{Failure, FailureKind, Medium, Output};
-use valctl_proto::job::{Case, Kind, param_text};
+use valctl_proto::event::{Failure, FailureKind, Identity, Medium, Output};
+use valctl_proto::job::{Case, Draw, Kind, param_text};
 use valctl_proto::word::Word;
 
 use crate::artifact;
 use crate::layout::RunDir;
 use crate::mask::Masker;
-pub use client::Client;
+use client::Reply;
+pub use client::{Client, address_of};
+pub use identity::identify;
 
 const MAX_INPUT: u64 = 256 << 20;
 const MAX_OUTPUTS: usize = 1000;
@@ -40,7 +46,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 pub trait Workload {
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
-    fn send<'a>(&'a self, client: &'a Client, shot: Shot<'a>) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
+    fn send<'a>(&'a self, client: &'a Client, shot: Shot) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
 
     /// Waits for the tidying that earlier samples began on the server, which is not timed.
     fn settle(&self) -> LocalBoxFuture<'_, ()> {
@@ -48,29 +54,30 @@ pub trait Workload {
     }
 }
 
-pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client) -> Box<dyn Workload> {
+pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client, identity: &Identity) -> Box<dyn Workload> {
     match case.kind {
         Kind::Image | Kind::Edit => Box::new(image::Image { case, inputs }),
-        Kind::Video => Box::new(video::Video { case, inputs, deletions: Default::default() }),
-        Kind::Chat => Box::new(chat::Chat::new(case, inputs, client).await),
+        Kind::Video => Box::new(video::Video::new(case, inputs, client).await),
+        Kind::Chat => Box::new(chat::Chat::new(case, inputs, identity)),
         Kind::Speech | Kind::Audio => Box::new(audio::Audio { case, inputs }),
     }
 }
 
+/// Which of a case's requests to send.
 #[derive(Clone, Copy)]
-pub struct Shot<'a> {
-    pub prompt: Option<&'a str>,
-    pub seed: i64,
+pub struct Shot {
+    pub draw: Draw,
+    pub warmup: bool,
 }
 
-impl Shot<'_> {
+impl Shot {
     /// The request's fields: `defaults`, overridden by the case's, with this sample's prompt and seed.
     fn fields(self, case: &Case, defaults: &[(&str, Value)]) -> Map<String, Value> {
         let mut fields: Map<String, Value> =
             defaults.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
         fields.extend(case.params.clone());
-        fields.extend(self.prompt.map(|prompt| (case.kind.prompt_field().to_owned(), prompt.into())));
-        fields.insert("seed".into(), self.seed.into());
+        fields.extend(case.prompt(self.draw).map(|prompt| (case.kind.prompt_field().to_owned(), prompt.into())));
+        fields.extend(case.seed(self.draw).map(|seed| ("seed".to_owned(), seed.into())));
         fields
     }
 }
@@ -81,16 +88,17 @@ type Reader = Box<dyn FnOnce(&mut Reading) -> Result<(), Failure> + Send>;
 pub struct Answer {
     latency: Duration,
     pub bytes: u64,
+    pub resent: bool,
     reader: Reader,
 }
 
 impl Answer {
     fn new(
+        reply: &Reply,
         latency: Duration,
-        bytes: u64,
         reader: impl FnOnce(&mut Reading) -> Result<(), Failure> + Send + 'static,
     ) -> Self {
-        Answer { latency, bytes, reader: Box::new(reader) }
+        Answer { latency, bytes: reply.bytes, resent: reply.resent, reader: Box::new(reader) }
     }
 
     pub fn read(self, mut reading: Reading) -> (Reading, Option<Failure>) {
@@ -155,21 +163,31 @@ impl Reading {
         self.note("server_peak_mib", positive(&figures["peak_memory_mb"]));
     }
 
-    fn output(&mut self, medium: Medium, mut content: impl Read) -> Result<(), Failure> {
-        if self.outputs.len() == MAX_OUTPUTS {
-            return Err(protocol(format!("the reply has over {MAX_OUTPUTS} outputs")));
-        }
+    /// Stores the content if this sample's is kept, and measures it either way. Gives nothing if the disk failed.
+    fn take(&mut self, medium: Medium, mut content: impl Read) -> Result<Option<Output>, Failure> {
+        let unkept = |bytes| Output { medium, bytes, sha256: None, choice: None };
         let stored = match self.store {
             Some(run) => artifact::store(run, medium, content),
-            None => io::copy(&mut content, &mut io::sink()).map(|bytes| Output { medium, bytes, sha256: None }),
+            None => io::copy(&mut content, &mut io::sink()).map(unkept),
         };
         match stored {
-            Ok(output) => self.outputs.push(output),
+            Ok(output) => Ok(Some(output)),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return Err(protocol(format!("an output is not base64: {error}")));
+                Err(protocol(format!("an output is not base64: {error}")))
             }
-            Err(error) => self.disk_error = Some(error),
+            Err(error) => {
+                self.disk_error = Some(error);
+                Ok(None)
+            }
         }
+    }
+
+    fn output(&mut self, medium: Medium, content: impl Read) -> Result<(), Failure> {
+        if self.outputs.len() >= MAX_OUTPUTS {
+            return Err(protocol(format!("the reply has over {MAX_OUTPUTS} outputs")));
+        }
+        let output = self.take(medium, content)?;
+        self.outputs.extend(output);
         Ok(())
     }
 }
@@ -231,10 +249,12 @@ impl Inputs {
         })
     }
 
-    /// A multipart body: the fields as text, then each image as `image_field`, then the other files.
-    fn form(&self, fields: Map<String, Value>, image_field: &'static str) -> Form {
-        let form = fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, param_text(&value)));
-        let form = self.images.iter().fold(form, |form, image| form.part(image_field, image.part()));
+    /// A multipart body: the fields as text, then each image under each of `image_fields`, then the other files.
+    fn form(&self, fields: Map<String, Value>, image_fields: &[&'static str]) -> Form {
+        let mut form = fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, param_text(&value)));
+        for field in image_fields {
+            form = self.images.iter().fold(form, |form, image| form.part(*field, image.part()));
+        }
         self.files.iter().fold(form, |form, (field, file)| form.part(field.clone(), file.part()))
     }
 

@@ -2,6 +2,7 @@
 
 use valctl_proto::event::Failure;
 
+use super::client::{error_in, hidden_error};
 use super::protocol;
 
 const MAX_EVENT: usize = 64 << 20;
@@ -10,12 +11,14 @@ const MAX_EVENT: usize = 64 << 20;
 pub struct Events {
     line: Vec<u8>,
     data: Vec<u8>,
+    /// The event is named `error`.
+    is_error: bool,
     /// The last byte was a carriage return, so a line feed that follows belongs to it.
     returned: bool,
 }
 
 impl Events {
-    /// Gives `event` the data of each event that `chunk` completes.
+    /// Gives `event` the data of each event that `chunk` completes. An `error:` line, as older llama.cpp sends, fails.
     pub fn feed(
         &mut self,
         mut chunk: &[u8],
@@ -34,14 +37,28 @@ impl Events {
             (self.returned, chunk) = (chunk[end] == b'\r', &chunk[end + 1..]);
             if let Some(data) = self.line.strip_prefix(b"data:") {
                 self.data.extend(data.iter().chain(b"\n"));
-            } else if self.line.is_empty() && !self.data.is_empty() {
-                Some(self.data.trim_ascii()).filter(|data| !data.is_empty()).map_or(Ok(()), &mut event)?;
+            } else if let Some(error) = self.line.strip_prefix(b"error:") {
+                return Err(failure_in(error));
+            } else if let Some(name) = self.line.strip_prefix(b"event:") {
+                self.is_error = name.trim_ascii() == b"error";
+            } else if self.line.is_empty() {
+                match self.data.trim_ascii() {
+                    data if self.is_error => return Err(failure_in(data)),
+                    b"" => {}
+                    data => event(data)?,
+                }
                 self.data.clear();
             }
             self.line.clear();
         }
         Ok(())
     }
+}
+
+fn failure_in(data: &[u8]) -> Failure {
+    let error = json(data).unwrap_or_default();
+    let message = error_in(&error).or(error["message"].as_str().map(str::to_owned));
+    hidden_error(&message.unwrap_or_else(|| String::from_utf8_lossy(data).trim().to_owned()))
 }
 
 /// Fed after a stream's last byte, it completes an event that lacks its blank line.

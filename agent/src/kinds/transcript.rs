@@ -1,40 +1,39 @@
 //! What a chat stream said, and when.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
 use serde_json::Value;
 use valctl_proto::event::{Failure, Medium};
 
+use super::choices::Writing;
 use super::client::{error_in, hidden_error};
+use super::tokens::Tokens;
 use super::wav::{self, Format};
-use super::{BASE64, Reading, protocol, sse};
+use super::{BASE64, MAX_OUTPUTS, Reading, protocol, sse};
 
 const MAX_TEXT: usize = 64 << 20;
-const MAX_GAPS: usize = 200_000;
-/// The server's counters, best first.
-const COUNTERS: [&str; 4] =
-    ["metrics.stage_metrics", "metrics.num_tokens_out", "usage.completion_tokens", "timings.predicted_n"];
+/// Of the text that goes into the journal. Escaped as JSON it can be six times as long, and still fits a record.
+const MAX_INLINE: usize = 1 << 20;
+const MAX_GAPS: usize = 100_000;
 
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
 pub struct Transcript {
-    content: String,
-    /// Reasoning and tool calls: tokens, but not the answer.
-    aside: String,
+    choices: BTreeMap<u64, Writing>,
+    last_finished: u64,
+    text_bytes: usize,
     pictures: Vec<String>,
     sound: Vec<u8>,
     sound_format: Option<Format>,
     sound_is_raw: bool,
     sound_s: Option<f64>,
-    first_token: Option<Duration>,
-    last_token: Option<Duration>,
     first_content: Option<Duration>,
     first_sound: Option<Duration>,
     gaps_us: Vec<u32>,
-    counts: [Option<f64>; COUNTERS.len()],
+    tokens: Tokens,
     figures: Value,
-    finished: bool,
     done: bool,
 }
 
@@ -52,7 +51,8 @@ impl Transcript {
 
     /// `transformers serve` sends no `[DONE]`.
     pub fn is_complete(&self) -> bool {
-        self.done || self.finished
+        let finished = |choice: &Writing| choice.finish_reason.is_some();
+        self.done || (!self.choices.is_empty() && self.choices.values().all(finished))
     }
 
     pub fn take_sound(&mut self) -> Vec<u8> {
@@ -73,82 +73,58 @@ impl Transcript {
     fn frame(&mut self, frame: &Value, part: &str, at: Option<Duration>) -> Result<(), Failure> {
         error_in(frame).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
         let choices = frame["choices"].as_array().map_or(&[][..], Vec::as_slice);
-        let (is_audio, before) = (frame["modality"] == "audio", (self.content.len(), self.aside.len()));
-        for choice in choices {
-            let (said, reason) = (&choice[part], choice["finish_reason"].as_str());
-            if let Some(reason @ ("error" | "abort")) = reason {
-                return Err(hidden_error(&format!("the finish reason is `{reason}`")));
-            }
-            self.finished |= reason.is_some_and(|reason| !reason.is_empty());
-            if let Some(audio) = said["content"]
-                .as_str()
-                .filter(|_| is_audio)
-                .or(said["audio"]["data"].as_str())
-                .filter(|audio| !audio.is_empty())
-            {
-                self.hear(audio, &choice["audio_metadata"])?;
-                self.first_sound = self.first_sound.or(at);
-                continue;
-            }
-            let parts = said["content"].as_array().into_iter().flatten();
-            self.content.extend(
-                said["content"].as_str().into_iter().chain(parts.clone().filter_map(|part| part["text"].as_str())),
-            );
-            self.pictures.extend(
-                parts.filter_map(|part| Some(part["image_url"]["url"].as_str()?.split_once(";base64,")?.1.to_owned())),
-            );
-            let calls = said["tool_calls"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .flat_map(|call| [&call["function"]["name"], &call["function"]["arguments"]]);
-            self.aside.extend(
-                said["reasoning"]
-                    .as_str()
-                    .or(said["reasoning_content"].as_str())
-                    .into_iter()
-                    .chain(calls.filter_map(Value::as_str)),
-            );
+        let mut last = self.last_finished;
+        for (position, choice) in (0..).zip(choices) {
+            last = choice["index"].as_u64().unwrap_or(position);
+            self.piece(last, choice, &choice[part], frame["modality"] == "audio", at)?;
         }
-        if self.content.len() + self.aside.len() > MAX_TEXT {
-            return Err(protocol("the reply has over 64 MiB of text"));
+        if self.text_bytes > MAX_TEXT || self.choices.len() > MAX_OUTPUTS {
+            return Err(protocol(format!("the reply has over 64 MiB of text, or over {MAX_OUTPUTS} choices")));
         }
-        if let Some(at) = at.filter(|_| (self.content.len(), self.aside.len()) != before) {
-            let gap = self
-                .last_token
-                .replace(at)
-                .filter(|_| self.gaps_us.len() < MAX_GAPS)
-                .map(|last| (at - last).as_micros());
-            self.gaps_us.extend(gap.map(|us| u32::try_from(us).unwrap_or(u32::MAX)));
-            self.first_token.get_or_insert(at);
-            self.first_content = self.first_content.or((self.content.len() > before.0).then_some(at));
+        self.tokens.note(frame, last, !choices.is_empty());
+        if frame["metrics"].as_object().is_some_and(|metrics| !metrics.is_empty()) {
+            self.figures = frame["metrics"].clone();
         }
-        self.count(
-            frame,
-            !choices.is_empty() && frame["modality"].as_str().is_none_or(|modality| modality == "text"),
-            is_audio,
-        );
         Ok(())
     }
 
-    /// Each counter is a total, never a frame's share, and audio frames report 0 or their own stage's.
-    fn count(&mut self, frame: &Value, is_text: bool, is_audio: bool) {
-        let metrics = &frame["metrics"];
-        let stages = metrics["stage_metrics"].as_object().into_iter().flat_map(|stages| stages.values());
-        let found = [
-            stages
-                .filter(|stage| stage["final_output_type"] == "text")
-                .find_map(|stage| stage["num_tokens_out"].as_f64()),
-            metrics["num_tokens_out"].as_f64().filter(|_| is_text),
-            frame["usage"]["completion_tokens"].as_f64().filter(|_| !is_audio),
-            frame["timings"]["predicted_n"].as_f64(),
-        ];
-        for (known, count) in self.counts.iter_mut().zip(found) {
-            *known = count.filter(|&count| count > known.unwrap_or(0.0)).or(*known);
+    fn piece(
+        &mut self,
+        index: u64,
+        choice: &Value,
+        said: &Value,
+        is_audio: bool,
+        at: Option<Duration>,
+    ) -> Result<(), Failure> {
+        let writing = self.choices.entry(index).or_default();
+        match choice["finish_reason"].as_str() {
+            None | Some("") => {}
+            Some(reason @ ("error" | "abort" | "content_filter")) => {
+                return Err(hidden_error(&format!("the finish reason is `{reason}`")));
+            }
+            Some(reason) => (writing.finish_reason, self.last_finished) = (Some(reason.to_owned()), index),
         }
-        if metrics.as_object().is_some_and(|metrics| !metrics.is_empty()) {
-            self.figures = metrics.clone();
+        let audio = said["content"].as_str().filter(|_| is_audio).or(said["audio"]["data"].as_str());
+        if let Some(audio) = audio.filter(|audio| !audio.is_empty()) {
+            writing.has_media = true;
+            self.first_sound = self.first_sound.or(at);
+            return self.hear(audio, &choice["audio_metadata"]);
         }
+        for part in said["content"].as_array().into_iter().flatten() {
+            if let Some((_, picture)) = part["image_url"]["url"].as_str().and_then(|url| url.split_once(";base64,")) {
+                writing.has_media = true;
+                self.pictures.push(picture.to_owned());
+            }
+        }
+        let added = writing.add(said)?;
+        self.text_bytes += added;
+        let Some(at) = at.filter(|_| added > 0) else { return Ok(()) };
+        if let Some((_, last)) = writing.span.filter(|_| self.gaps_us.len() < MAX_GAPS) {
+            self.gaps_us.push(u32::try_from((at - last).as_micros()).unwrap_or(u32::MAX));
+        }
+        writing.span = Some((writing.span.map_or(at, |(first, _)| first), at));
+        self.first_content = self.first_content.or((!writing.answer.is_empty()).then_some(at));
+        Ok(())
     }
 
     /// Each frame is encoded on its own, so a WAV's header is taken off before its samples are joined.
@@ -176,32 +152,49 @@ impl Transcript {
         Ok(())
     }
 
-    fn tokens(&self) -> Option<(f64, &'static str)> {
-        self.counts.iter().zip(COUNTERS).find_map(|(count, source)| Some(((*count)?, source)))
+    fn texts(&self) -> impl Iterator<Item = &Writing> {
+        self.choices.values().filter(|choice| choice.has_text() || !choice.has_media)
     }
 
-    pub fn read(self, sound: &[u8], reading: &mut Reading) -> Result<(), Failure> {
+    fn output_tokens(&self) -> Option<(f64, &'static str)> {
+        self.tokens.output(self.texts().count())
+    }
+
+    /// Choices are written side by side, so each one's time is set against its own tokens.
+    fn time_per_token(&self) -> Option<f64> {
+        let spans: Vec<Duration> = self.texts().filter_map(|choice| choice.span).map(|(from, to)| to - from).collect();
+        let (tokens, _) = self.output_tokens()?;
+        let later_tokens = tokens - spans.len() as f64;
+        // A reply in one frame shows nothing of the pace of its tokens.
+        (!self.gaps_us.is_empty() && later_tokens > 0.0)
+            .then(|| spans.iter().sum::<Duration>().as_secs_f64() / later_tokens)
+    }
+
+    /// With `checked`, the workstation needs every answer, whether or not this sample's outputs are kept.
+    pub fn read(mut self, sound: &[u8], checked: bool, reading: &mut Reading) -> Result<(), Failure> {
+        let first_token = self.choices.values().filter_map(|choice| choice.span).map(|(first, _)| first).min();
         for (name, time) in
-            [("ttft_s", self.first_token), ("first_content_s", self.first_content), ("first_audio_s", self.first_sound)]
+            [("ttft_s", first_token), ("first_content_s", self.first_content), ("first_audio_s", self.first_sound)]
         {
             reading.note(name, time.map(|time| time.as_secs_f64()));
         }
-        // A reply in one frame shows nothing of the pace of its tokens.
-        let writing = self
-            .first_token
-            .zip(self.last_token)
-            .filter(|_| !self.gaps_us.is_empty())
-            .map(|(first, last)| (last - first).as_secs_f64());
-        reading.note("tpot_s", writing.zip(self.tokens()).map(|(seconds, (tokens, _))| seconds / (tokens - 1.0)));
-        reading.note_tokens(self.tokens());
+        reading.note("tpot_s", self.time_per_token());
+        reading.note_tokens(self.output_tokens());
+        reading.note("input_tokens", self.tokens.input);
+        reading.note("cached_tokens", self.tokens.cached);
         reading.note_servers_figures(&self.figures);
         reading.gaps_us = self.gaps_us;
-        let text = if self.content.trim().is_empty() { self.aside } else { self.content };
-        if !text.trim().is_empty() || (sound.is_empty() && self.pictures.is_empty()) {
-            reading.output(
-                Medium::Text,
-                reading.masker.text(if text.trim().is_empty() { "" } else { &text }).as_bytes(),
-            )?;
+
+        let inline = checked && !reading.keeps();
+        let size = |choice: &Writing| choice.bytes_of_calls() + if inline { choice.answer.len() } else { 0 };
+        if self.choices.values().map(size).sum::<usize>() > MAX_INLINE {
+            return Err(protocol("the reply has over 1 MiB of tool calls or JSON to check; lower `max_tokens`"));
+        }
+        if self.choices.is_empty() {
+            self.choices.insert(0, Writing::default());
+        }
+        for choice in self.choices.into_values().filter(|choice| choice.has_text() || !choice.has_media) {
+            choice.store(inline, reading)?;
         }
         if !sound.is_empty() {
             reading.note("audio_s", self.sound_s);
@@ -250,7 +243,7 @@ mod tests {
             let bytes = stream(&words.iter().map(|word| text(word)).chain([end]).collect::<Vec<_>>(), line_end);
             let whole = parse([&bytes[..]]).unwrap();
             assert_eq!(
-                (&whole.content, whole.tokens(), whole.is_complete()),
+                (&whole.choices[&0].answer, whole.output_tokens(), whole.is_complete()),
                 (&words.concat(), Some((20.0, "usage.completion_tokens")), true)
             );
             assert_eq!(parse(bytes.chunks(1)).unwrap(), whole);
@@ -260,7 +253,7 @@ mod tests {
 
     #[test]
     fn tokens_come_from_the_best_counter_and_never_from_an_audio_stage() {
-        let tokens = |frames: &[Value]| parse([&stream(frames, "\n")[..]]).unwrap().tokens();
+        let tokens = |frames: &[Value]| parse([&stream(frames, "\n")[..]]).unwrap().output_tokens();
         let audio = json!({ "modality": "audio", "choices": [{ "delta": {} }], "metrics": { "num_tokens_out": 900 }, "usage": { "completion_tokens": 0 } });
         let counted = json!({ "modality": "text", "choices": [{ "delta": {} }], "metrics": { "num_tokens_out": 12 } });
         let usage = |count| json!({ "choices": [], "usage": { "completion_tokens": count }, "metrics": { "num_tokens_out": 900 } });
@@ -271,5 +264,83 @@ mod tests {
             Some((12.0, "metrics.num_tokens_out"))
         );
         assert_eq!(tokens(&[counted, stages]), Some((13.0, "metrics.stage_metrics")));
+    }
+
+    fn piece(index: u64, delta: Value, finish_reason: Option<&str>) -> Value {
+        json!({ "choices": [{ "index": index, "delta": delta, "finish_reason": finish_reason }] })
+    }
+
+    fn outputs(frames: &[Value]) -> Reading {
+        let mut reading = Reading::new(None, Box::leak(Box::new(crate::mask::Masker::new([]))));
+        parse([&stream(frames, "\n")[..]]).unwrap().read(&[], true, &mut reading).unwrap();
+        reading
+    }
+
+    #[test]
+    fn interleaved_choices_come_apart_and_their_tokens_add_up_however_they_are_counted() {
+        let mut rng = fastrand::Rng::with_seed(13);
+        for round in 0..200 {
+            let (choices, counts_each) = (rng.u64(1..5), round % 2 == 0);
+            let mut pieces: Vec<u64> = (0..choices).flat_map(|index| vec![index; rng.usize(1..6)]).collect();
+            rng.shuffle(&mut pieces);
+            let length = |index: u64| pieces.iter().filter(|&&own| own == index).count();
+            let usage = |count: usize| json!({ "choices": [], "usage": { "completion_tokens": count } });
+            let mut frames = Vec::new();
+            for (at, &index) in pieces.iter().enumerate() {
+                frames.push(piece(index, json!({ "content": index.to_string() }), None));
+                if !pieces[at + 1..].contains(&index) {
+                    frames.push(piece(index, json!({}), Some("stop")));
+                    frames.extend(counts_each.then(|| usage(length(index))));
+                }
+            }
+            frames.extend((!counts_each).then(|| usage(pieces.len())));
+            let reading = outputs(&frames);
+            let answers = reading.outputs.iter().map(|output| output.choice.clone().unwrap().answer.unwrap());
+            assert!(answers.eq((0..choices).map(|index| index.to_string().repeat(length(index)))));
+            assert_eq!(reading.metrics["output_tokens"], pieces.len() as f64);
+        }
+    }
+
+    #[test]
+    fn one_choices_count_is_never_taken_for_the_whole_replys() {
+        let choices = [0, 1].map(|index| json!({ "index": index, "message": { "content": "a b" } }));
+        let tokens = |reply: Value| {
+            let mut transcript = Transcript::new(None);
+            transcript.whole(&reply).unwrap();
+            transcript.output_tokens().map(|(count, _)| count)
+        };
+        assert_eq!(tokens(json!({ "choices": choices, "usage": { "completion_tokens": 4 } })), Some(4.0));
+        let llama = json!({ "choices": choices, "usage": { "completion_tokens": 2 }, "timings": { "predicted_n": 2 } });
+        assert_eq!(tokens(llama), None);
+    }
+
+    #[test]
+    fn tool_calls_are_joined_by_index_and_parted_by_id() {
+        let call = |call: Value| piece(0, json!({ "tool_calls": [call] }), None);
+        let reading = outputs(&[
+            piece(0, json!({ "reasoning_content": "Hmm." }), None),
+            call(json!({ "index": 0, "id": "a", "function": { "name": "first", "arguments": "{\"x\"" } })),
+            call(json!({ "index": 1, "id": "b", "function": { "name": "second", "arguments": { "y": 2 } } })),
+            call(json!({ "index": 0, "function": { "name": "first", "arguments": ":1}" } })),
+            call(json!({ "index": 0, "id": "c", "function": { "name": "first", "arguments": "{}" } })),
+        ]);
+        let choice = reading.outputs[0].choice.as_ref().unwrap();
+        let calls: Vec<String> = choice.tool_calls.iter().map(|call| call.name.clone() + &call.arguments).collect();
+        assert_eq!(calls, ["first{\"x\":1}", "second{\"y\":2}", "first{}"]);
+        assert_eq!((reading.outputs[0].bytes, choice.reasoning_bytes), (0, Some(4)));
+    }
+
+    #[test]
+    fn an_error_in_any_servers_shape_fails_the_stream_with_its_message() {
+        for error in [
+            "error: {\"code\":400,\"message\":\"too long\"}",
+            "error: too long",
+            "event: error\ndata: {\"message\":\"too long\"}",
+            "data: {\"object\":\"error\",\"message\":\"too long\"}",
+            "data: {\"error\":\"too long\"}",
+        ] {
+            let stream = format!("data: {}\n\n{error}\n\ndata: [DONE]\n\n", text("Some"));
+            assert_eq!(parse([stream.as_bytes()]).unwrap_err(), hidden_error("too long"), "{error}");
+        }
     }
 }

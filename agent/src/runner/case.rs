@@ -1,14 +1,14 @@
 //! Sends one case to a server: warm-ups one at a time, then the samples in a closed loop or at their arrival times.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use valctl_proto::event::{Event, Failure, FailureKind, Sample};
+use valctl_proto::event::{Event, Failure, FailureKind, Identity, Sample};
 use valctl_proto::job::{Amount, Case, FIRST_SEED, Variant};
 
 use super::process::Slots;
@@ -52,11 +52,12 @@ pub async fn send(
     variant: &'static Variant,
     case: &'static Case,
     repeat: u32,
+    identity: &Identity,
 ) -> Result<Result<(), Failure>> {
     run.journal.push(Event::CaseStarted { variant: variant.name.clone(), case: case.name.clone() });
     let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
     let workload = match blocking(move || Inputs::read(case, path)).await {
-        Ok(inputs) => kinds::prepare(case, inputs, &serving.client).await,
+        Ok(inputs) => kinds::prepare(case, inputs, &serving.client, identity).await,
         Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))),
     };
     let sender = Sender {
@@ -87,7 +88,7 @@ fn thread_cpu_s() -> f64 {
 impl Sender<'_> {
     /// Whether each reply is stored before the next request, so that nothing of ours runs beside a timed one.
     fn is_serial(&self) -> bool {
-        self.case.amount == Amount::Grid && self.case.concurrency == 1 && self.case.rate.is_none()
+        !self.case.is_load_test()
     }
 
     /// Stops at a server that is lost with requests still to send.
@@ -189,7 +190,7 @@ impl Sender<'_> {
     ) -> Result<()> {
         let (run, case) = (self.run, self.case);
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
-        let shot = Shot { prompt: case.prompt(draw), seed: draw.seed };
+        let shot = Shot { draw, warmup };
         let sent_us = run.now_us();
         let answer = tokio::time::timeout(
             Duration::from_secs_f64(case.timeout_s),
@@ -215,6 +216,7 @@ impl Sender<'_> {
         let mut reading =
             Reading::new((case.amount == Amount::Grid || is_kept(index)).then_some(&run.dir), &run.masker);
         reading.metrics.extend(run.sampler().peak_since(sent_us).map(|mib| ("vram_peak_mib".to_owned(), mib)));
+        let resent = matches!(&answer, Ok(Ok(answer)) if answer.resent);
         let (reading, error) = match answer.unwrap_or_else(|_| Err(late())) {
             Ok(answer) if !reading.keeps() && answer.bytes < SMALL_REPLY => answer.read(reading),
             Ok(answer) => blocking(move || answer.read(reading)).await,
@@ -222,7 +224,10 @@ impl Sender<'_> {
         };
         let Reading { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = reading;
         disk_error.map_or(Ok(()), Err).context("the host cannot store an output")?;
-        self.failed.set(self.failed.get() || error.is_some());
+        if error.is_some() {
+            self.failed.set(true);
+            self.serving.failed_at.set(Some(Instant::now()));
+        }
         self.unanswered
             .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
         let (variant, case, error) = (self.variant.name.clone(), case.name.clone(), run.confirmed(error).await);
@@ -241,6 +246,7 @@ impl Sender<'_> {
             tokens_source,
             outputs,
             process: None,
+            resent,
         }));
         Ok(())
     }

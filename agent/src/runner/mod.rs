@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use valctl_proto::event::{Ending, Event, Failure, FailureKind};
-use valctl_proto::job::{Job, Variant};
+use valctl_proto::job::{Job, Origin, Variant};
 
 use crate::gpu::sampler::Sampler;
 use crate::handoff::{self, Parcel};
@@ -25,7 +25,7 @@ use crate::layout::{Meta, RunDir, read_json, write_json};
 use crate::mask::Masker;
 use crate::supervisor::guardian::RUNNER_ID;
 use crate::tree::ProcessId;
-use crate::{gpu, machine, software, tool};
+use crate::{gpu, listener, machine, software, tool};
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
@@ -40,6 +40,8 @@ pub struct Run {
     processes: AtomicU32,
     /// Started when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
+    /// What `CUDA_VISIBLE_DEVICES` calls each of the plan's devices.
+    cuda_names: OnceLock<BTreeMap<u32, String>>,
     /// Rung when Slurm has held the job still until one of the plan's timeouts ran out.
     suspended: Notify,
 }
@@ -48,6 +50,7 @@ pub fn main(dir: RunDir) -> Result<()> {
     let meta = dir.meta()?;
     let _life = dir.keep_alive(meta.supervisor)?;
     tool::adopt(&meta.tool_env);
+    machine::raise_file_limit();
     write_json(&dir.file(RUNNER_ID), &ProcessId::own())?;
     let (parcel, _) = handoff::collect(&dir.path)?;
     let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
@@ -61,6 +64,7 @@ pub fn main(dir: RunDir) -> Result<()> {
         masker,
         processes: AtomicU32::new(1),
         sampler: OnceLock::new(),
+        cuda_names: OnceLock::new(),
         suspended: Notify::new(),
     };
     let run: &'static Run = Box::leak(Box::new(run));
@@ -104,6 +108,7 @@ impl Run {
     async fn take_turn_and_work(&'static self) -> Result<()> {
         let (_locks, mut turn) = blocking(|| turn::Turn::take(self)).await?;
         let _ = self.sampler.set(Sampler::start(&self.meta.gpus, self.journal.clone())?);
+        let _ = self.cuda_names.set(gpu::cuda_names(&self.meta.gpus)?);
         let limit = self.job.timeout_s;
         let work = tokio::time::timeout(Duration::from_secs_f64(limit), self.work(&mut turn));
         work.await.map_err(|_| anyhow!("the run reached the plan's `timeout` of {limit} s"))?
@@ -147,7 +152,17 @@ impl Run {
     }
 
     async fn variant(&'static self, variant: &'static Variant) -> Result<()> {
-        let gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
+        let mut gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
+        if let Some(Origin::Url { url, .. }) = variant.server.as_ref().map(|server| &server.origin)
+            && blocking(|| listener::behind(url).is_none()).await
+        {
+            gpus.clear();
+            let message = format!(
+                "The server of {} is on another machine, so its VRAM was not measured and the network is in its times.",
+                variant.name
+            );
+            self.journal.push(Event::Notice { message });
+        }
         self.sampler().focus(&gpus);
         self.journal.push(Event::VariantStarted { variant: variant.name.clone(), gpus });
         let error = match &variant.server {

@@ -69,10 +69,12 @@ impl Run {
     ) -> (Parcel, BTreeMap<String, String>) {
         let mut own: BTreeMap<String, String> =
             launch.env.iter().map(|(name, word)| (name.clone(), self.fill(word, slots))).collect();
-        let uuids: Vec<&str> =
-            devices.iter().filter_map(|device| self.meta.gpus.get(device)).map(String::as_str).collect();
-        if uuids.len() == devices.len() {
-            own.insert("CUDA_VISIBLE_DEVICES".into(), uuids.join(","));
+        let cards: Option<Vec<&str>> =
+            devices.iter().map(|device| Some(self.cuda_names.get()?.get(device)?.as_str())).collect();
+        if let Some(cards) = cards {
+            own.insert("CUDA_VISIBLE_DEVICES".into(), cards.join(","));
+            // Left to itself, CUDA counts from the fastest card.
+            own.extend((!cards.is_empty()).then(|| ("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into())));
         }
         let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
         env.extend(self.parcel.env.iter().cloned());
@@ -179,6 +181,9 @@ impl Started {
     /// Stops all of its processes, and waits for their VRAM.
     pub async fn stop(self, run: &'static Run) -> Result<Exit> {
         let number = self.number;
+        if self.exit().is_none() {
+            run.journal.push(Event::Stopping { process: number });
+        }
         blocking(move || {
             supervisor::stop_shim(&run.dir, number);
             supervisor::of(run.meta.supervisor).sweep(&run.dir);

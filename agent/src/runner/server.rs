@@ -1,23 +1,32 @@
 //! A variant with a server: start it, see that it is ready and ours, send the cases, stop it.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use valctl_proto::event::{Event, Exit, Failure, FailureKind, Role};
+use reqwest::{Method, StatusCode};
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
 use valctl_proto::job::{Origin, Server, Variant};
 
 use super::process::{self, Slots, Started};
 use super::{Run, blocking, case};
-use crate::kinds::Client;
+use crate::kinds::{self, Client};
 use crate::listener::{self, Reservation};
 
 /// How long a server has to be healthy again after a request failed.
 const RECOVERY: Duration = Duration::from_secs(10);
 const PROBE: Duration = Duration::from_secs(5);
+/// A server that is ready sooner needs no word about the wait.
+const QUIET: Duration = Duration::from_secs(2);
+const MAX_ANSWERS_TOLD: usize = 20;
+/// A server may log a request's error a little after it has replied.
+const LAST_WORDS: Duration = Duration::from_millis(250);
 
 pub struct Serving {
     pub client: Client,
-    ready_path: &'static str,
+    /// When a request last failed.
+    pub failed_at: Cell<Option<Instant>>,
+    server: &'static Server,
     port: u16,
     /// Absent for a server that was already running.
     process: Option<Started>,
@@ -27,11 +36,9 @@ pub struct Serving {
 pub async fn serve(run: &'static Run, variant: &'static Variant, server: &'static Server) -> Result<Option<Failure>> {
     let (url, port, process, _reservation) = match &server.origin {
         Origin::Url { url, port } => {
-            let port = *port;
-            run.sampler().adopt(
-                blocking(move || listener::sockets(port).iter().flat_map(|socket| socket.owners()).collect()).await,
-            );
-            (url.clone(), port, None, None)
+            let owners = || Some(listener::behind(url)?.iter().flat_map(|socket| socket.owners()).collect());
+            run.sampler().adopt(blocking(owners).await.unwrap_or_default());
+            (url.clone(), *port, None, None)
         }
         Origin::Command { launch, port } => {
             let reservation = match Reservation::new(*port) {
@@ -53,10 +60,13 @@ pub async fn serve(run: &'static Run, variant: &'static Variant, server: &'stati
         }
     };
     let client = Client::new(url, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
-    let serving = Serving { client, ready_path: &server.ready_path, port, process };
-    let mut failure = serving.send_cases(run, variant, server).await?;
+    let serving = Serving { client, failed_at: Cell::new(None), server, port, process };
+    let mut failure = serving.send_cases(run, variant).await?;
     run.sampler().read_now();
     if let Some(process) = serving.process {
+        if let Some(at) = serving.failed_at.get() {
+            tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
+        }
         failure = failure.or_else(|| process.exit().map(|exit| died(&exit)));
         let trouble = process.stop(run).await?.trouble;
         failure = trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure);
@@ -70,30 +80,39 @@ fn died(exit: &Exit) -> Failure {
 }
 
 impl Serving {
-    async fn send_cases(
-        &self,
-        run: &'static Run,
-        variant: &'static Variant,
-        server: &Server,
-    ) -> Result<Option<Failure>> {
-        let timeout_s = server.ready_timeout_s;
+    async fn send_cases(&self, run: &'static Run, variant: &'static Variant) -> Result<Option<Failure>> {
+        let timeout_s = self.server.ready_timeout_s;
         let not_ready = |last| {
             Failure::new(
                 FailureKind::Timeout,
                 format!("was not ready within its `ready_timeout` of {timeout_s} s ({last})"),
             )
         };
-        if let Err(failure) = self.healthy_within(Duration::from_secs_f64(timeout_s), not_ready).await {
+        let (start, mut told) = (Instant::now(), Vec::new());
+        let tell = |answer: &str| {
+            let answer = run.masker.text(answer);
+            if start.elapsed() > QUIET && told.last() != Some(&answer) && told.len() < MAX_ANSWERS_TOLD {
+                told.push(answer.clone());
+                run.journal.push(Event::NotReady { variant: variant.name.clone(), answer });
+            }
+        };
+        if let Err(failure) = self.healthy_within(Duration::from_secs_f64(timeout_s), tell, not_ready).await {
             return Ok(Some(failure));
         }
         let ready_s = self.process.as_ref().map(|process| process.at.elapsed().as_secs_f64());
         if let Err(failure) = self.prove_ours().await {
             return Ok(Some(failure));
         }
-        run.journal.push(Event::Ready { variant: variant.name.clone(), url: self.client.base.clone(), ready_s });
+        let identity = kinds::identify(&self.client).await;
+        let masked = Identity {
+            engine: identity.engine.as_ref().map(|engine| run.masker.text(engine)),
+            models: identity.models.iter().map(|model| run.masker.text(model)).collect(),
+        };
+        let url = self.client.base.clone();
+        run.journal.push(Event::Ready { variant: variant.name.clone(), url, ready_s, identity: masked });
         for task in &variant.tasks {
             let case = run.job.case(&task.case).context("the job is inconsistent")?;
-            if let Err(failure) = case::send(run, self, variant, case, task.repeat).await? {
+            if let Err(failure) = case::send(run, self, variant, case, task.repeat, &identity).await? {
                 return Ok(Some(failure));
             }
         }
@@ -107,14 +126,36 @@ impl Serving {
     /// A request's failure may have taken the server with it, or left it alive and useless.
     pub async fn recover(&self) -> Result<(), Failure> {
         let lost = |last| Failure::new(FailureKind::Crash, format!("stopped answering its health check ({last})"));
-        self.healthy_within(RECOVERY, lost).await
+        self.healthy_within(RECOVERY, |_| {}, lost).await
     }
 
-    async fn healthy_within(&self, limit: Duration, failure: impl FnOnce(String) -> Failure) -> Result<(), Failure> {
+    /// Says what the server answers instead of being healthy.
+    async fn probe(&self) -> Result<(), String> {
+        let mut path = &self.server.ready_path;
+        let mut status = self.client.status(Method::GET, path, PROBE).await;
+        if let (Ok(StatusCode::NOT_FOUND), Some(other)) = (&status, &self.server.other_ready_path) {
+            path = other;
+            status = self.client.status(Method::GET, path, PROBE).await;
+        }
+        match status {
+            Ok(status) if status.is_success() => Ok(()),
+            Ok(StatusCode::NOT_FOUND) => Err(format!("{path}: HTTP 404; set `ready_path` to a route that it has")),
+            Ok(status) => Err(format!("{path}: HTTP {}", status.as_u16())),
+            Err(cause) => Err(format!("{path}: {cause}")),
+        }
+    }
+
+    async fn healthy_within(
+        &self,
+        limit: Duration,
+        mut tell: impl FnMut(&str),
+        failure: impl FnOnce(String) -> Failure,
+    ) -> Result<(), Failure> {
         let (start, mut last) = (Instant::now(), "no answer".to_owned());
         let polling = async {
-            while let Err(state) = self.client.probe(self.ready_path, PROBE).await {
-                last = format!("{}: {state}", self.ready_path);
+            while let Err(answer) = self.probe().await {
+                tell(&answer);
+                last = answer;
                 // Often enough that the wait adds at most 1% to `ready_s`.
                 tokio::time::sleep((start.elapsed() / 100).clamp(Duration::from_millis(2), Duration::from_millis(250)))
                     .await;

@@ -85,16 +85,14 @@ impl Session {
         for record in record::records(bytes) {
             let names_outputs = record.kind() == "sample" && memchr::memmem::find(record.json, b"\"sha256\"").is_some();
             if let Some(Ok(Event::Sample(sample))) = names_outputs.then(|| record.event()) {
-                for sha256 in
-                    sample.outputs.into_iter().filter_map(|output| output.sha256).filter(|sha| sent.insert(sha.clone()))
-                {
+                for sha256 in sample.digests().filter(|sha| sent.insert(sha.to_string())) {
                     // Earlier records go first, so that a link that keeps failing still makes headway.
                     if from < to {
                         self.wire.send(&Reply::Records, &bytes[from..to])?;
                         from = to;
                     }
                     // The workstation reports an output that someone has deleted here.
-                    if let Ok(file) = File::open(run.artifact(&sha256)) {
+                    if let Ok(file) = File::open(run.artifact(sha256)) {
                         self.wire.send_file(file, |last| Reply::Artifact { sha256: sha256.clone(), last })?;
                     }
                 }

@@ -5,7 +5,6 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use crate::app::App;
-use crate::cli::Which;
 use crate::exit::{Exit, usage};
 use crate::plan::{Cell, metric};
 use crate::results::Figures;
@@ -72,7 +71,7 @@ pub fn parse_margin(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn baseline(app: &App, name: String, margin: f64) -> Result<Exit> {
-    let run = super::results::gather(app, &Which { run: Some(name), issue: None }).await?.remove(0);
+    let run = super::results::of_run(app, &name).await?;
     let rules = app.store().await?.plan(run.id).await?.plan.rules;
     let base = |cell: Option<&Cell>, name: &String| cell.map_or(name, |cell| &cell.base).clone();
     let (mut variants, mut cases, mut skipped) =
@@ -84,7 +83,7 @@ pub async fn baseline(app: &App, name: String, margin: f64) -> Result<Exit> {
             let flawed = run.findings.iter().any(|found| {
                 found.fails() && found.subject.sample(None) == crate::results::Subject::case(&variant.name, &case.name)
             });
-            if !case.completed || case.failed > 0 || case.disturbed || flawed {
+            if !case.completed || case.failed > 0 || case.disturbed || case.underloaded || flawed {
                 sound = false;
                 skipped.push(format!("{}, {}", variant.name, case.name));
                 continue;

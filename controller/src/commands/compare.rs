@@ -11,7 +11,7 @@ use valctl_media::Channels;
 use valctl_proto::event::Medium;
 
 use crate::app::App;
-use crate::cli::{self, Which};
+use crate::cli;
 use crate::exit::{Exit, usage};
 use crate::judge::lab::Lab;
 use crate::judge::outputs::{self, Asked};
@@ -163,7 +163,7 @@ fn compare_files(
 /// `run:N`, or `run:N:VARIANT`.
 async fn run_named(app: &App, name: &str) -> Result<RunResult> {
     let (run, variant) = name.split_once(':').map_or((name, None), |(run, variant)| (run, Some(variant)));
-    let mut result = super::results::gather(app, &Which { run: Some(run.to_owned()), issue: None }).await?.remove(0);
+    let mut result = super::results::of_run(app, run).await?;
     result.variants.retain(|known| variant.is_none_or(|wanted| known.name == wanted));
     if result.variants.is_empty() { Err(usage(format!("run {} has no such variant", result.id))) } else { Ok(result) }
 }

@@ -19,7 +19,7 @@ use crate::exit::{Exit, HostError, held, usage};
 use crate::follow::{self, Follower};
 use crate::judge::{self, baselines, pins};
 use crate::link::{Link, unexpected};
-use crate::plan::{MAX_PROMPTS_BYTES, Plan, Purpose, Source, prompt_lines};
+use crate::plan::{MAX_PROMPTS_BYTES, Plan, Prompts, Purpose, Source};
 use crate::show::host::linger_warning;
 use crate::store::{Origin, Run, Selection, Store, Stored};
 use crate::terminal::{on_interrupt, say};
@@ -30,6 +30,7 @@ const MIN_SECRET: usize = 4;
 pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
     let overrides = launch.plan.overrides();
     let (mut plan, document) = Plan::load(&launch.plan.plan, &overrides, Purpose::Run)?;
+    super::plan::warn(&plan);
     plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue);
     let hosts = app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?;
     let stored = Stored { plan, source: document.text, overrides, baselines: Default::default() };
@@ -46,22 +47,28 @@ async fn each(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Exit> {
     secrets(&order.stored.plan)?;
     hosts.iter().try_for_each(|host| placement::check_secrets(host, &order.stored.plan))?;
     let batch = uuid::Uuid::new_v4().simple().to_string();
+    let (store, names) = (app.store().await?, hosts.iter().map(|host| host.name.as_str()).collect::<Vec<_>>());
+    store.begin_batch(&batch, &order.stored.plan, &names).await?;
     let order = Order { origin: Origin { batch: Some(&batch), ..order.origin }, ..order };
     let attempt = async |host: &Host| {
-        run(app, std::slice::from_ref(host), order).await.map_err(|error| {
-            let failed = HostError::new(&host.name, &error);
-            say(&format!("valctl: {}", failed.error.message));
-            failed
-        })
+        let failed = match run(app, std::slice::from_ref(host), order).await {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => HostError::new(&host.name, &error),
+        };
+        // The host counts as absent whether or not the cause can be stored.
+        let _ = store.explain_absence(&batch, &host.name, &failed.error).await;
+        say(&format!("valctl: {}", failed.error.message));
+        Err(failed)
     };
     let (mut outcomes, mut errors) = (Vec::<Outcome>::new(), Vec::<HostError>::new());
     for attempt in futures_util::future::join_all(hosts.iter().map(attempt)).await {
         attempt.map_or_else(|error| errors.push(error), |outcome| outcomes.push(outcome));
     }
-    if let Some((first, _)) = outcomes.first_mut().filter(|_| !errors.is_empty()) {
-        let note = format!("This launch was for {} hosts, of which {} gave no result.", hosts.len(), errors.len());
-        app.store().await?.add_note(first.id, &note).await?;
-        first.notes.push(note);
+    for (result, _) in &mut outcomes {
+        // Other hosts may still have been unheard when this one's run ended.
+        result.notes = store.notes_on(&store.run(result.id).await?).await?;
+    }
+    if !outcomes.is_empty() {
         // That code says that nothing was started.
         errors.iter_mut().filter(|failed| failed.exit == Exit::Usage).for_each(|failed| failed.exit = Exit::Trouble);
     }
@@ -174,10 +181,10 @@ async fn gather(app: &App, link: &mut Link, stored: &mut Stored) -> Result<()> {
     let (store, plan) = (app.store().await?, &mut stored.plan);
     for (name, path) in std::mem::take(&mut plan.host_prompts) {
         let Some(case) = plan.job.cases.iter_mut().find(|case| case.name == name) else { continue };
-        case.prompts = prompt_lines(&baselines::host_text(link, &path, MAX_PROMPTS_BYTES).await?);
-        if case.prompts.is_empty() {
-            return Err(usage(format!("{} on the host has no prompts; give one a line", path.shown())));
-        }
+        let text = baselines::host_text(link, &path, MAX_PROMPTS_BYTES).await?;
+        let field = plan.rules.cases.get(&name).and_then(|rules| rules.prompt_field.as_deref());
+        let prompts = Prompts::parse(&path.shown(), &text, field, case.kind);
+        prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case);
     }
     if plan.rules.pins.strict {
         let reply = link.call(Request::Probe { probe: plan.job.probe.clone() }).await?;

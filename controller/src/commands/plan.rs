@@ -67,8 +67,15 @@ fn url(variant: &Variant) -> Option<&String> {
     }
 }
 
+pub fn warn(plan: &Plan) {
+    for warning in &plan.warnings {
+        crate::terminal::say(&format!("warning: {warning}"));
+    }
+}
+
 pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
     let (plan, _) = Plan::load(&args.plan, &args.overrides(), Purpose::Run)?;
+    warn(&plan);
     let job = &plan.job;
     let steps: Vec<_> = job.steps.iter().map(|step| json!({ "name": step.name, "argv": argv(&step.launch) })).collect();
     let variant = |variant: &Variant| {
@@ -84,7 +91,8 @@ pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
         json!({ "name": variant.name, "argv": launch.map(argv), "env": env, "url": url(variant), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
     };
     let variants: Vec<_> = job.variants.iter().map(variant).collect();
-    app.show(json!({ "plan": plan.name, "issue": plan.issue, "steps": steps, "variants": variants }), || text(&plan))?;
+    let data = json!({ "plan": plan.name, "issue": plan.issue, "steps": steps, "variants": variants, "warnings": plan.warnings });
+    app.show(data, || text(&plan))?;
     Ok(Exit::Done)
 }
 

@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::results::Runs;
+use super::results::Results;
 use crate::app::App;
 use crate::exit::{Exit, usage};
 use crate::judge::{self, baselines, lab::Lab};
 use crate::plan::{Overrides, Plan, Purpose};
-use crate::results::{Correction, Figures, RunResult, name_of};
+use crate::results::{Check, Correction, Figures, RunResult, Verdict, name_of};
 use crate::show::run::{check_text, text};
 use crate::store::{Run, Selection, Stored};
 use crate::terminal::say;
-use crate::text::{figure, now};
+use crate::text::{count, figure, now};
 
 pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exit> {
     let store = app.store().await?;
@@ -47,8 +47,9 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exi
         });
     }
     store.add_judgement(&result, edited.map(|_| &stored)).await?;
-    let runs = [judge::results(store, &store.run(run.id).await?, None).await?];
-    app.show(Runs { runs: &runs }, || text(&runs[0]))?;
+    let results =
+        Results { runs: vec![judge::results(store, &store.run(run.id).await?, None).await?], absent: Vec::new() };
+    app.show(&results, || text(&results.runs[0]))?;
     Ok(verdict.into())
 }
 
@@ -85,6 +86,14 @@ fn claims(run: &RunResult) -> IndexMap<String, String> {
     let mut claims = IndexMap::from([("the verdict".to_owned(), name_of(run.verdict))]);
     claims.extend(run.steps.iter().map(|step| (format!("step {}", step.name), name_of(step.verdict))));
     claims.extend(run.variants.iter().map(|variant| (format!("variant {}", variant.name), name_of(variant.verdict))));
+    for (variant, case) in run.variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
+    {
+        let passed = case.samples.iter().filter(|sample| sample.verdict == Verdict::Pass).count();
+        claims.insert(
+            format!("case {} of {}", case.name, variant.name),
+            format!("{} ({passed} of {} passed)", name_of(case.verdict), count(case.samples.len(), "sample")),
+        );
+    }
     for finding in &run.findings {
         let about = if finding.subject.variant.is_some() { finding.subject.label() } else { finding.message.clone() };
         let state =
@@ -104,7 +113,7 @@ fn claims(run: &RunResult) -> IndexMap<String, String> {
             format!(
                 "{} ({})",
                 name_of(check.outcome),
-                check_text(&crate::results::Check { baseline: None, ..check.clone() })
+                check_text(&Check { baseline: None, missed: None, ..check.clone() })
             ),
         );
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::results::Results;
 use crate::app::App;
 use crate::cli::{ReportFormat, Which};
 use crate::exit::{Exit, usage};
@@ -21,11 +22,12 @@ const MAX_NOTE: usize = 4000;
 
 pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path: Option<&Path>) -> Result<Exit> {
     let store = app.store().await?;
-    let sources = Source::load_all(store, super::results::gather(app, which).await?).await?;
+    let Results { runs, absent } = super::results::gather(app, which).await?;
+    let sources = Source::load_all(store, runs, &absent).await?;
     let named_html = path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case("html"));
     let is_html = format.map_or(named_html, |format| format == ReportFormat::Html);
     let stem = path.filter(|_| !is_html).and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
-    let draft = Draft::new(sources, stem.as_deref());
+    let draft = Draft::new(sources, &absent, stem.as_deref());
     let (key, text) = if is_html { ("html", html(store, &draft).await?) } else { ("markdown", draft.markdown()) };
     if !is_html && text.chars().count() > COMMENT_CHARS {
         say(&format!(

@@ -5,53 +5,62 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::cli::{Attendance, ResultsFormat, Which};
-use crate::exit::{Exit, HostError};
+use crate::exit::{Described, Exit, HostError};
 use crate::results::{RunResult, State, name_of};
-use crate::store::Selection;
+use crate::store::AbsentHost;
 use crate::text::brief;
 use crate::{follow, judge, report, show, terminal};
 
 /// A run's results, and its exit code if that is not the verdict's.
 pub type Outcome = (RunResult, Option<Exit>);
 
-#[derive(Serialize)]
-pub struct Runs<'a> {
-    pub runs: &'a [RunResult],
+/// Runs, oldest first, and the hosts of a `launch --each` that have none.
+#[derive(Default, Serialize)]
+pub struct Results {
+    pub runs: Vec<RunResult>,
+    #[serde(rename = "errors", skip_serializing_if = "Vec::is_empty")]
+    pub absent: Vec<AbsentHost>,
 }
 
-/// The results of the chosen runs, oldest first, after catching up with them.
-pub async fn gather(app: &App, which: &Which) -> Result<Vec<RunResult>> {
+/// The results of the chosen runs, after catching up with them.
+pub async fn gather(app: &App, which: &Which) -> Result<Results> {
     let store = app.store().await?;
-    let mut selection =
-        Selection { issue: which.issue.as_ref().map(|issue| issue.trim().to_owned()), ..Selection::default() };
-    if which.issue.is_none() {
-        if which.run.is_none() && store.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.is_empty() {
-            return Ok(Vec::new());
+    let chosen = store.choose(which.run.as_deref(), which.issue.as_deref()).await?;
+    let mut results = Results { runs: Vec::new(), absent: chosen.absent };
+    if let Some(selection) = chosen.runs {
+        follow::catch_up(app, &selection).await?;
+        for run in store.runs(&selection).await? {
+            results.runs.push(judge::results(store, &run, None).await?);
         }
-        let run = store.find_run(which.run.as_deref().unwrap_or("last")).await?;
-        selection.batch = run.batch.filter(|_| which.run.is_none());
-        selection.id = selection.batch.is_none().then_some(run.id);
-    }
-    follow::catch_up(app, &selection).await?;
-    let mut results = Vec::new();
-    for run in store.runs(&selection).await? {
-        results.push(judge::results(store, &run, None).await?);
     }
     Ok(results)
 }
 
+/// Of one run, by its number or `last`.
+pub async fn of_run(app: &App, name: &str) -> Result<RunResult> {
+    Ok(gather(app, &Which { run: Some(name.to_owned()), issue: None }).await?.runs.remove(0))
+}
+
 pub async fn results(app: &App, which: &Which, format: ResultsFormat) -> Result<Exit> {
-    let runs = gather(app, which).await?;
+    let results = gather(app, which).await?;
+    let Results { runs, absent } = &results;
     match format {
-        _ if app.json || format == ResultsFormat::Json => terminal::print_json(Runs { runs: &runs })?,
-        ResultsFormat::Csv => terminal::write(|out| show::csv::write(&runs, out))?,
-        ResultsFormat::Junit => terminal::print(&show::junit::text(&runs)?)?,
-        _ if runs.is_empty() => terminal::print(
+        _ if app.json || format == ResultsFormat::Json => terminal::print_json(&results)?,
+        ResultsFormat::Csv => terminal::write(|out| show::csv::write(runs, absent, out))?,
+        ResultsFormat::Junit => terminal::print(&show::junit::text(runs, absent)?)?,
+        _ if runs.is_empty() && absent.is_empty() => terminal::print(
             &which.issue.as_ref().map_or("No runs yet.".into(), |issue| format!("No runs for issue {issue}.")),
         )?,
-        ResultsFormat::Table | ResultsFormat::Json => terminal::print(&text(&runs))?,
+        ResultsFormat::Table | ResultsFormat::Json => {
+            let missing: String = absent.iter().map(|absent| no_result(&absent.host, &absent.error)).collect();
+            terminal::print((text(runs) + &missing).trim_start())?
+        }
     }
     Ok(Exit::Done)
+}
+
+fn no_result(host: &str, error: &Described) -> String {
+    format!("\nNO RESULT from {host}: {}\n", brief(error.cause(host), 200))
 }
 
 fn text(runs: &[RunResult]) -> String {
@@ -83,7 +92,7 @@ pub fn conclude(app: &App, outcomes: Vec<Outcome>, errors: &[HostError], manner:
         let (state, why) = (name_of(run.state), why.unwrap_or_default());
         format!("Run {0} is {state} on {1}{why}. Follow it with: valctl attach {0}\n", run.id, run.host)
     };
-    let missing = |failed: &HostError| format!("\nNO RESULT from {}: {}\n", failed.host, brief(failed.cause(), 200));
+    let missing = |failed: &HostError| no_result(&failed.host, &failed.error);
     app.show(Concluded { runs: &runs, errors }, || {
         let shown: String = if manner.detach { runs.iter().map(detached).collect() } else { text(&runs) };
         shown + &errors.iter().map(missing).collect::<String>()

@@ -42,7 +42,7 @@ pub struct Settings {
 }
 
 /// How to reach a host. Stored with each run, so that later commands reach the same machine.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Address {
     /// What `ssh` would be given, or `local`.
     pub target: String,
@@ -66,6 +66,7 @@ impl Host {
         Policy {
             watch,
             protected,
+            urls: Vec::new(),
             url_ports: Vec::new(),
             slurm: scheduler.map(|_| slurm.unwrap_or_default().request()),
         }
@@ -75,7 +76,8 @@ impl Host {
         let policy = self.policy();
         let slurm =
             policy.slurm.map(|any| Sbatch { gpus: job.devices().len(), gpus_required: job.gpu.required, ..any });
-        Policy { url_ports: job.url_ports(), slurm, ..policy }
+        let urls = job.running_servers().map(|(url, _)| url.clone()).collect();
+        Policy { urls, url_ports: job.url_ports(), slurm, ..policy }
     }
 
     /// Whether the user may be asked to stop a holder.

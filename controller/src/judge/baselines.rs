@@ -31,7 +31,7 @@ pub type Baselines = BTreeMap<String, Vec<Collected>>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Collected {
     case: String,
-    seed: i64,
+    seed: Option<i64>,
     prompt: Option<String>,
     outputs: Vec<String>,
     time_s: Option<f64>,
@@ -46,12 +46,7 @@ fn key(source: &Source) -> String {
 pub fn as_variant(baselines: &Baselines, source: &Source, lab: &Lab) -> Option<VariantResult> {
     let mut cases: BTreeMap<&str, CaseResult> = BTreeMap::new();
     for collected in baselines.get(&key(source))? {
-        let output = |sha256: &String| OutputResult {
-            medium: Medium::Image,
-            path: lab.path(sha256),
-            sha256: Some(sha256.clone()),
-            content: None,
-        };
+        let output = |sha256: &String| OutputResult::new(Medium::Image, Some(sha256.clone()), lab.path(sha256));
         let error = |message| Error {
             kind: FailureKind::Protocol,
             message,
@@ -71,7 +66,7 @@ pub fn as_variant(baselines: &Baselines, source: &Source, lab: &Lab) -> Option<V
         sample.metrics.set("latency_s", collected.time_s);
         cases
             .entry(&collected.case)
-            .or_insert_with(|| CaseResult { name: collected.case.clone(), ..CaseResult::default() })
+            .or_insert_with(|| CaseResult { name: collected.case.clone(), completed: true, ..CaseResult::default() })
             .samples
             .push(sample);
     }
@@ -257,7 +252,7 @@ impl Collector<'_> {
     ) -> Result<Collected> {
         let mut collected = Collected {
             case: case.name.clone(),
-            seed: draw.seed,
+            seed: case.seed(draw),
             prompt: case.prompt(draw).map(abridged),
             outputs: Vec::new(),
             time_s: None,

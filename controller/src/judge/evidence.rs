@@ -5,16 +5,19 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use valctl_proto::event::{Event, Exit, Failure, FailureKind, Process, Role, Sample};
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::software::Software;
 
-use super::logs::Diagnosis;
+use super::cache::{CacheFacts, Sent};
+use super::diagnosis::Diagnosis;
 use super::outputs;
+use super::reply::Form;
 use super::series::Series;
 use super::tally::Tally;
+use super::test_counts::TestCounts;
 use crate::plan::Plan;
-use crate::results::Figures;
+use crate::results::{Figures, Finding};
 use crate::store::Store;
 
 /// Samples of a case that are listed whatever they hold. Past it, only kept outputs and the first oddities are.
@@ -42,7 +45,9 @@ pub struct ProcessFacts {
     pub started: Process,
     pub exit: Option<Exit>,
     pub extracted: Figures,
-    pub failed_tests: Vec<String>,
+    pub tests: TestCounts,
+    /// When valctl began to stop it.
+    pub stopped_us: Option<u64>,
 }
 
 #[derive(Default)]
@@ -65,6 +70,8 @@ pub struct VariantFacts {
     pub metrics: Figures,
     pub unattributed: bool,
     pub last_sent_us: u64,
+    pub identity: Identity,
+    sent: Sent,
     pub cases: IndexMap<String, CaseFacts>,
 }
 
@@ -78,7 +85,14 @@ pub struct CaseFacts {
     pub listed: Vec<Listed>,
     oddities: usize,
     pub omitted: u64,
-    pub omitted_failures: Vec<FailureKind>,
+    /// What was found in omitted samples: the first of each kind, and how many there were.
+    pub omitted_findings: Vec<(Finding, u64)>,
+    /// The kinds of failure that have a listed sample.
+    listed_failures: Vec<FailureKind>,
+    pub form: Form,
+    pub cache: CacheFacts,
+    /// The gauges are vLLM-Omni's.
+    pub gauges_lag: bool,
     pub tally: Tally,
     pub running: Series,
     pub waiting: Series,
@@ -118,7 +132,7 @@ impl Evidence {
         self.variant(variant).cases.entry(case.to_owned()).or_default()
     }
 
-    fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
+    pub(super) fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
         let diagnosed = |failure: Option<Failure>| failure.map(Diagnosis::of);
         match event {
             Event::Approved { approval } => self.approvals.push(*approval),
@@ -137,13 +151,15 @@ impl Evidence {
                     Role::Variant(variant) => &mut self.variant(variant).process,
                 };
                 first.get_or_insert(started.process);
-                self.processes.insert(
-                    started.process,
-                    ProcessFacts { started, exit: None, extracted: Figures::default(), failed_tests: Vec::new() },
-                );
+                let (extracted, tests) = Default::default();
+                self.processes
+                    .insert(started.process, ProcessFacts { started, exit: None, extracted, tests, stopped_us: None });
             }
             Event::ProcessEnded { process, exit } => {
                 self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit));
+            }
+            Event::Stopping { process } => {
+                self.processes.entry(process).and_modify(|facts| facts.stopped_us = Some(t_us));
             }
             Event::StepEnded { step, error, metrics } => {
                 let facts = self.steps.entry(step).or_default();
@@ -152,12 +168,16 @@ impl Evidence {
             Event::VariantStarted { variant, gpus } => {
                 *self.variant(&variant) = VariantFacts { gpus, from_us: t_us, ..VariantFacts::default() }
             }
-            Event::Ready { variant, ready_s, .. } => {
-                self.variant(&variant).ready_us = Some(t_us);
-                self.variant(&variant).metrics.set("ready_s", ready_s);
+            Event::Ready { variant, ready_s, identity, .. } => {
+                let facts = self.variant(&variant);
+                (facts.ready_us, facts.identity) = (Some(t_us), identity);
+                facts.metrics.set("ready_s", ready_s);
             }
             Event::CaseStarted { variant, case } => {
-                *self.case(&variant, &case) = CaseFacts { from_us: t_us, to_us: t_us, ..CaseFacts::default() }
+                let tally = Tally::new(plan.limits_on(&variant, &case));
+                let form = plan.job.case(&case).map(Form::of).unwrap_or_default();
+                *self.case(&variant, &case) =
+                    CaseFacts { from_us: t_us, to_us: t_us, tally, form, ..CaseFacts::default() }
             }
             Event::Sample(sample) => self.add_sample(sample, plan),
             Event::CaseEnded { variant, case, wall_s, client_busy } => {
@@ -170,8 +190,14 @@ impl Evidence {
                 (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
             }
             Event::Leaked { mib } => self.leaks.push((self.variants.keys().last().cloned(), mib)),
-            Event::Gauges { variant, case, running, waiting } => {
+            Event::Gauges { variant, case, mut running, mut waiting, source } => {
                 let facts = self.case(&variant, &case);
+                facts.gauges_lag = source.as_deref() == Some("vllm_omni");
+                // vLLM-Omni counts a request as waiting when it arrives, and not again until a stage has output.
+                // It is never idle with requests in it, so one of them is running.
+                if facts.gauges_lag && running == Some(0.0) && waiting >= Some(1.0) {
+                    (running, waiting) = (Some(1.0), waiting.map(|count| count - 1.0));
+                }
                 facts.running.extend(running);
                 facts.waiting.extend(waiting);
             }
@@ -186,6 +212,7 @@ impl Evidence {
             Event::Queued { .. }
             | Event::Waiting { .. }
             | Event::Running {}
+            | Event::NotReady { .. }
             | Event::Closing { .. }
             | Event::Log { .. }
             | Event::Gpu(_) => {}
@@ -204,32 +231,44 @@ impl Evidence {
             sample.metrics.insert("client_wait_s".into(), wait_s);
             sample.metrics.extend(latency_s.map(|latency_s| ("scheduled_latency_s".into(), wait_s + latency_s)));
         }
+        let Some(case) = plan.job.case(&sample.case) else { return };
         let variant = self.variant(&sample.variant);
         variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
-        let facts = self.case(&sample.variant, &sample.case);
+        let facts = variant.cases.entry(sample.case.clone()).or_default();
         facts.to_us = facts.to_us.max(sample.done_us);
         facts.tally.add(id, &sample);
+        facts.cache.add(&sample, case, &mut variant.sent);
         sample.gaps_us = Vec::new();
 
         let failure = sample.error.take().map(Diagnosis::of);
-        let miscounted = || {
-            plan.job.case(&sample.case).is_some_and(|case| {
-                outputs::miscount(case, plan.rules.cases.get(&case.name), &sample.outputs).is_some()
-            })
-        };
-        let kept = sample.outputs.iter().any(|output| output.sha256.is_some());
-        let odd = || failure.is_some() || sample.outputs.iter().any(|output| output.bytes == 0) || miscounted();
-        if facts.listed.len() >= LISTED && !kept {
-            if facts.oddities == LISTED_ODDITIES || !odd() {
-                facts.omitted += 1;
-                facts
-                    .omitted_failures
-                    .extend(failure.map(|failure| failure.kind).filter(|kind| !facts.omitted_failures.contains(kind)));
-                return;
+        let new_failure =
+            failure.as_ref().map(|failure| failure.kind).filter(|kind| !facts.listed_failures.contains(kind));
+        facts.listed_failures.extend(new_failure);
+        if facts.listed.len() >= LISTED && new_failure.is_none() && sample.digests().next().is_none() {
+            let findings = match failure {
+                Some(_) => Vec::new(),
+                None => outputs::findings_without_files(&sample, case, plan.rules.cases.get(&case.name), &facts.form),
+            };
+            let is_odd = failure.is_some() || !findings.is_empty() || facts.tally.misses_a_limit(&sample);
+            if facts.oddities == LISTED_ODDITIES || !is_odd {
+                return facts.omit(findings);
             }
             facts.oddities += 1;
         }
         sample.outputs.shrink_to_fit();
         facts.listed.push(Listed { id, sample, failure });
+    }
+}
+
+impl CaseFacts {
+    fn omit(&mut self, findings: Vec<Finding>) {
+        self.omitted += 1;
+        for finding in findings {
+            let is_alike = |known: &Finding| (known.kind, known.severity) == (finding.kind, finding.severity);
+            match self.omitted_findings.iter_mut().find(|(known, _)| is_alike(known)) {
+                Some((_, count)) => *count += 1,
+                None => self.omitted_findings.push((finding, 1)),
+            }
+        }
     }
 }

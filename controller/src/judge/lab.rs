@@ -32,6 +32,7 @@ pub struct Look {
     pub traits: Option<Traits>,
     /// Why there is nothing in it, for media other than pictures.
     pub emptiness: Option<String>,
+    pub text: Option<String>,
     pub metrics: Figures,
     pub notes: Vec<String>,
 }
@@ -92,6 +93,7 @@ impl Look {
             size: Some(picture.size()),
             traits: Some(traits),
             emptiness: None,
+            text: None,
             metrics,
             notes,
         }
@@ -112,8 +114,10 @@ impl Look {
 
     fn of_text(path: &Path) -> Result<Self, Error> {
         let bytes = std::fs::read(path).map_err(|error| Error::NotMeasured(error.to_string()))?;
-        let emptiness = String::from_utf8_lossy(&bytes).trim().is_empty().then(|| "it has no text".to_owned());
-        Ok(Look { content: hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes)), emptiness, ..Look::default() })
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        let emptiness = text.trim().is_empty().then(|| "it has no text".to_owned());
+        let content = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes));
+        Ok(Look { content, emptiness, text: Some(text), ..Look::default() })
     }
 }
 

@@ -1,63 +1,128 @@
 //! Holds a figure against a limit.
 
 use crate::plan::{Bound, Limit, metric};
-use crate::results::{Check, Subject, Verdict};
+use crate::results::{CaseResult, Check, Subject, Verdict};
+
+const UNDERLOADED: &str = "valctl sent less load than was asked for";
 
 /// A figure, and how far it can be trusted.
 #[derive(Clone, Debug, Default)]
 pub struct Measured {
     /// Infinite for the PSNR of equal pictures.
     pub value: Option<f64>,
-    /// Why it is absent, or why it may not be the worst.
+    /// Why it is absent, or why it may not be the worst. A miss still counts.
     pub gap: Option<String>,
-    pub disturbed: bool,
 }
 
-pub fn check(limit: &Limit, subject: Subject, measured: Measured) -> Check {
-    let within = |value: f64| if limit.bound == Bound::Min { value >= limit.value } else { value <= limit.value };
-    let (outcome, note) = match measured {
-        Measured { value: None, gap, .. } => {
-            (Verdict::Inconclusive, Some(gap.unwrap_or_else(|| "not measured".into())))
+/// What went on while figures were taken.
+#[derive(Clone, Debug, Default)]
+pub struct Conditions {
+    pub disturbed: bool,
+    pub underloaded: bool,
+    /// The ratios whose two sides did different amounts of work.
+    pub unequal: Vec<&'static str>,
+}
+
+impl Conditions {
+    pub fn of<'a>(cases: impl IntoIterator<Item = &'a CaseResult>) -> Self {
+        let mut conditions = Conditions::default();
+        for case in cases {
+            conditions.disturbed |= case.disturbed;
+            conditions.underloaded |= case.underloaded;
         }
-        Measured { disturbed: true, .. } if metric::is_time_or_memory(&limit.metric) => {
-            (Verdict::Inconclusive, Some("the host was disturbed meanwhile".into()))
-        }
-        Measured { value: Some(value), .. } if !within(value) => (Verdict::Fail, None),
-        Measured { gap: Some(gap), .. } => (Verdict::Inconclusive, Some(gap)),
-        Measured { value, .. } => {
-            (Verdict::Pass, value.filter(|value| value.is_infinite()).map(|_| "identical".into()))
-        }
-    };
-    Check {
-        subject,
-        baseline: None,
-        metric: limit.metric.clone(),
-        value: measured.value.filter(|value| value.is_finite()),
-        min: (limit.bound == Bound::Min).then_some(limit.value),
-        max: (limit.bound == Bound::Max).then_some(limit.value),
-        outcome,
-        note,
-        reason: limit.reason.clone(),
-        until: limit.until,
+        conditions
     }
+
+    /// Why the figure says nothing, whichever side of its limit it is on.
+    fn spoil(&self, name: &str) -> Option<&'static str> {
+        let is_time = metric::is_time_or_memory(name) && !metric::is_memory(name);
+        if self.disturbed && metric::is_time_or_memory(name) {
+            Some("the host was disturbed meanwhile")
+        } else if self.underloaded && is_time && !metric::is_about_arrivals(name) {
+            Some(UNDERLOADED)
+        } else if self.unequal.contains(&name) {
+            Some("the two sides did different amounts of work")
+        } else {
+            None
+        }
+    }
+
+    /// Why the figure could have been worse.
+    fn gap(&self, name: &str) -> Option<String> {
+        (self.underloaded && (metric::is_memory(name) || name == "error_rate")).then(|| UNDERLOADED.to_owned())
+    }
+
+    fn judge(&self, limit: &Limit, measured: Measured) -> (Verdict, Option<String>) {
+        let gap = measured.gap.or_else(|| self.gap(&limit.metric));
+        let Some(value) = measured.value else {
+            return (Verdict::Inconclusive, Some(gap.unwrap_or_else(|| "not measured".into())));
+        };
+        if let Some(cause) = self.spoil(&limit.metric) {
+            (Verdict::Inconclusive, Some(cause.to_owned()))
+        } else if limit.is_missed_by(value) {
+            (Verdict::Fail, None)
+        } else if gap.is_some() {
+            (Verdict::Inconclusive, gap)
+        } else {
+            (Verdict::Pass, value.is_infinite().then(|| "identical".into()))
+        }
+    }
+
+    /// Of one sample or pair.
+    pub fn verdict(&self, limit: &Limit, value: Option<f64>) -> Verdict {
+        self.judge(limit, Measured { value, gap: None }).0
+    }
+
+    pub fn check(&self, limit: &Limit, subject: Subject, measured: Measured) -> Check {
+        let value = measured.value.filter(|value| value.is_finite());
+        let (outcome, note) = self.judge(limit, measured);
+        Check {
+            subject,
+            metric: limit.metric.clone(),
+            value,
+            min: (limit.bound == Bound::Min).then_some(limit.value),
+            max: (limit.bound == Bound::Max).then_some(limit.value),
+            outcome,
+            note,
+            reason: limit.reason.clone(),
+            until: limit.until,
+            ..Check::default()
+        }
+    }
+}
+
+/// Adds to a check's note.
+pub fn remark(check: &mut Check, text: String) {
+    check.note = Some(check.note.take().map_or_else(|| text.clone(), |note| format!("{note}; {text}")));
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn outcome(metric: &str, value: Option<f64>, gap: Option<&str>, conditions: &Conditions) -> Verdict {
+        let limit = Limit { metric: metric.into(), bound: Bound::Max, value: 2.0, reason: None, until: None };
+        conditions.check(&limit, Subject::default(), Measured { value, gap: gap.map(String::from) }).outcome
+    }
+
     #[test]
     fn limits_are_inclusive_and_never_pass_without_trustworthy_data() {
-        let outcome = |metric: &str, value, gap: Option<&str>, disturbed| {
-            let limit = Limit { metric: metric.into(), bound: Bound::Max, value: 2.0, reason: None, until: None };
-            check(&limit, Subject::default(), Measured { value, gap: gap.map(String::from), disturbed }).outcome
-        };
-        assert_eq!(outcome("latency_s", Some(2.0), None, false), Verdict::Pass);
-        assert_eq!(outcome("latency_s", Some(f64::NAN), None, false), Verdict::Fail);
-        assert_eq!(outcome("latency_s", None, None, false), Verdict::Inconclusive);
-        assert_eq!(outcome("latency_s", Some(1.0), Some("some lack it"), false), Verdict::Inconclusive);
-        assert_eq!(outcome("latency_s", Some(3.0), Some("some lack it"), false), Verdict::Fail);
-        assert_eq!(outcome("latency_s", Some(3.0), None, true), Verdict::Inconclusive);
-        assert_eq!(outcome("mse", Some(3.0), None, true), Verdict::Fail);
+        let (calm, disturbed) = (&Conditions::default(), &Conditions { disturbed: true, ..Conditions::default() });
+        assert_eq!(outcome("latency_s", Some(2.0), None, calm), Verdict::Pass);
+        assert_eq!(outcome("latency_s", Some(f64::NAN), None, calm), Verdict::Fail);
+        assert_eq!(outcome("latency_s", None, None, calm), Verdict::Inconclusive);
+        assert_eq!(outcome("latency_s", Some(1.0), Some("some lack it"), calm), Verdict::Inconclusive);
+        assert_eq!(outcome("latency_s", Some(3.0), Some("some lack it"), calm), Verdict::Fail);
+        assert_eq!(outcome("latency_s", Some(3.0), None, disturbed), Verdict::Inconclusive);
+        assert_eq!(outcome("mse", Some(3.0), None, disturbed), Verdict::Fail);
+    }
+
+    #[test]
+    fn under_too_little_load_times_say_nothing_and_memory_can_only_fail() {
+        let light = &Conditions { underloaded: true, ..Conditions::default() };
+        let outcomes = |metric| [1.0, 3.0].map(|value| outcome(metric, Some(value), None, light));
+        assert_eq!(outcomes("latency_p95_s"), [Verdict::Inconclusive; 2]);
+        assert_eq!(outcomes("vram_peak_mib"), [Verdict::Inconclusive, Verdict::Fail]);
+        assert_eq!(outcomes("client_wait_p95_s"), [Verdict::Pass, Verdict::Fail]);
     }
 }

@@ -1,23 +1,38 @@
 //! Verdicts, as a function of stored evidence and a plan's rules. Nothing here talks to a host but [`baselines`].
 
 pub mod baselines;
+mod cache;
+mod case;
 mod compare;
+mod comparison;
+mod diagnosis;
 mod evidence;
+mod excerpt;
 mod head_start;
+mod inert;
 mod interval;
 pub mod lab;
 mod limits;
+mod load;
 mod logs;
 mod manifest;
+mod oom;
 pub mod outputs;
+mod pair_limits;
 mod patterns;
 pub mod pins;
+#[cfg(test)]
+mod properties;
+mod reply;
+mod sample;
 mod series;
 mod tally;
+mod test_counts;
 mod variant;
 mod verdict;
+mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -32,7 +47,9 @@ use evidence::Evidence;
 pub use head_start::HeadStart;
 use lab::Lab;
 pub use outputs::parse_size;
+pub use reply::unusable_schema;
 pub use series::Series;
+pub use verdict::of_what_is_left;
 
 const OUTLINE_POINTS: u32 = 20;
 
@@ -60,11 +77,20 @@ struct Remarks {
     checks: Vec<Check>,
     findings: Vec<Finding>,
     caveats: Vec<String>,
+    /// How each sample stands against the limits that hold for every one, where that is not a pass.
+    marks: HashMap<u64, Verdict>,
 }
 
 impl Remarks {
     fn find(&mut self, subject: Subject, kind: FindingKind, message: impl Into<String>) {
         self.findings.push(Finding::new(subject, kind, message));
+    }
+
+    fn mark(&mut self, sample: u64, verdict: Verdict) {
+        if verdict != Verdict::Pass {
+            let worst = self.marks.entry(sample).or_insert(verdict);
+            *worst = verdict.max(*worst);
+        }
     }
 
     fn caveat(&mut self, text: impl Into<String>) {
@@ -122,7 +148,7 @@ pub async fn results(store: &Store, run: &Run, lab: Option<Arc<Lab>>) -> Result<
             result
         }
     };
-    result.notes = store.notes(run.id).await?;
+    result.notes = store.notes_on(run).await?;
     result.resumed_by = store
         .runs(&Selection { resumed_from: Some(run.id), ..Selection::default() })
         .await?
@@ -175,7 +201,7 @@ impl Judge {
             still_stopped: evidence.debts.clone(),
             ..RunResult::default()
         };
-        verdict::decide(&mut result, &plan.rules, evidence);
+        verdict::decide(&mut result, plan, &remarks.marks);
         for variant in &mut result.variants {
             variant.ceilings = patterns::ceilings(variant, &plan.rules);
         }
@@ -212,13 +238,16 @@ impl Judge {
             result.completed =
                 process.is_some_and(|process| process.exit.as_ref().is_some_and(|exit| exit.code.is_some()));
             result.metrics = facts.metrics.clone();
-            process.inspect(|process| result.metrics.merge(&process.extracted));
-            result.failed_tests = process.map(|process| process.failed_tests.clone()).unwrap_or_default();
-            let failure = facts.failure.clone().or_else(|| logs::Diagnosis::of_tests(&result.metrics));
+            if let Some(process) = process {
+                result.metrics.merge(&process.extracted);
+                result.metrics.merge(&process.tests.figures());
+                result.failed_tests.clone_from(&process.tests.not_passed);
+            }
+            let failure = facts.failure.clone().or_else(|| diagnosis::Diagnosis::of_tests(&result.metrics));
             result.error = failure.map(|failure| failure.error(&[allow]));
             result.verdict = match result.error {
                 Some(_) => Verdict::Fail,
-                None if result.skipped_every_test() => Verdict::Inconclusive,
+                None if process.is_none_or(|process| process.tests.has_an_empty_session) => Verdict::Inconclusive,
                 None => Verdict::Pass,
             };
         }
@@ -232,6 +261,7 @@ impl Judge {
             remarks.find(Subject { variant: variant.clone(), ..Subject::default() }, FindingKind::VramLeaked, message);
         }
         evidence.notices.iter().for_each(|notice| remarks.caveat(notice));
+        self.plan().warnings.iter().for_each(|warning| remarks.caveat(format!("At launch: {warning}.")));
         if matches!(evidence.host, Some((_, Driver::Absent { .. }, _))) && !self.plan().job.devices().is_empty() {
             remarks.caveat("The host has no NVIDIA driver, so VRAM was not measured.");
         }

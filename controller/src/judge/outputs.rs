@@ -2,12 +2,13 @@
 
 use valctl_media::Error;
 use valctl_media::picture::Traits;
-use valctl_proto::event::{Medium, Output};
+use valctl_proto::event::{Medium, Output, Sample};
 use valctl_proto::job::{Case, Kind};
 
 use super::lab::Look;
+use super::reply::Form;
 use crate::plan::CaseRules;
-use crate::results::{Comparison, FindingKind};
+use crate::results::{Comparison, Finding, FindingKind};
 
 /// What was asked for.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +43,28 @@ impl Asked {
     }
 }
 
-pub fn miscount(case: &Case, rules: Option<&CaseRules>, outputs: &[Output]) -> Option<String> {
+/// What is wrong with a successful sample, apart from what its files would show.
+pub fn findings_without_files(sample: &Sample, case: &Case, rules: Option<&CaseRules>, form: &Form) -> Vec<Finding> {
+    let miscounted = miscount(case, rules, sample).map(|message| Finding::of(FindingKind::MissingOutputs, message));
+    let mut findings = Vec::from_iter(miscounted);
+    for output in sample.outputs.iter().filter(|output| !has_a_file(output)) {
+        if output.medium == Medium::Text {
+            let answer = output.choice.as_ref().and_then(|choice| choice.answer.as_deref());
+            findings.extend(form.findings(sample, output, answer));
+        } else if output.bytes == 0 {
+            findings.push(Finding::of(FindingKind::Blank, "the output is empty"));
+        }
+    }
+    findings
+}
+
+/// Whether there is something to open. Sound without samples is stored as nothing at all.
+pub fn has_a_file(output: &Output) -> bool {
+    output.sha256.is_some() && (output.bytes > 0 || output.medium != Medium::Audio)
+}
+
+fn miscount(case: &Case, rules: Option<&CaseRules>, sample: &Sample) -> Option<String> {
+    let outputs = &sample.outputs;
     if case.kind == Kind::Chat {
         let asked = |name: &str| {
             case.params.get("modalities").and_then(|list| Some(list.as_array()?.iter().any(|item| item == name)))
@@ -51,7 +73,12 @@ pub fn miscount(case: &Case, rules: Option<&CaseRules>, outputs: &[Output]) -> O
         let absent = wanted.into_iter().find(|&(name, medium, usual)| {
             asked(name).unwrap_or(usual) && outputs.iter().all(|output| output.medium != medium)
         });
-        return absent.map(|(name, ..)| format!("the reply has no {name}"));
+        let choices = outputs.iter().filter(|output| output.choice.is_some()).count();
+        let wanted = number(case, "n").unwrap_or(1) as usize;
+        return absent.map(|(name, ..)| format!("the reply has no {name}")).or_else(|| {
+            let asked = crate::text::count(wanted, "choice");
+            (choices > 0 && choices != wanted).then(|| format!("asked for {asked}, got {choices}"))
+        });
     }
     let n = number(case, "n").filter(|_| matches!(case.kind, Kind::Image | Kind::Edit));
     let wanted = rules.and_then(|rules| rules.outputs).map(u64::from).or(n).unwrap_or(1);

@@ -7,17 +7,14 @@ use valctl_media::Channels;
 use valctl_proto::event::{FailureKind, Medium};
 
 use super::{Judge, Remarks};
-use crate::plan::{Expect, Row, Rules, Source};
+use crate::plan::{Expect, Row, Rules};
 use crate::results::{
-    CaseResult, Ceiling, Comparison, FindingKind, Pairing, SampleResult, Severity, Subject, VariantResult, Verdict,
+    CaseResult, Ceiling, Comparison, FindingKind, SampleResult, Severity, Subject, VariantResult, Verdict,
 };
-use crate::text::{count, figure, listing};
-
-/// A smaller change in time or memory is not called a change.
-const MOVED: f64 = 0.03;
+use crate::text::{figure, listing};
 
 /// The digests of a sample's outputs, if all could be decoded.
-fn content(sample: &SampleResult) -> Option<Vec<&String>> {
+pub fn content(sample: &SampleResult) -> Option<Vec<&String>> {
     sample
         .outputs
         .iter()
@@ -26,14 +23,15 @@ fn content(sample: &SampleResult) -> Option<Vec<&String>> {
         .filter(|all| !all.is_empty())
 }
 
-fn has_pixels(sample: &&SampleResult) -> bool {
-    content(sample).is_some()
+fn is_seeded_picture(sample: &&SampleResult) -> bool {
+    sample.seed.is_some()
+        && content(sample).is_some()
         && sample.outputs.iter().all(|output| matches!(output.medium, Medium::Image | Medium::Video))
 }
 
 fn seed_ignored(case: &CaseResult) -> Option<(&SampleResult, &SampleResult)> {
     let mut first_with = HashMap::new();
-    case.measured().filter(has_pixels).find_map(|sample| {
+    case.measured().filter(is_seeded_picture).find_map(|sample| {
         let first = *first_with.entry((&sample.prompt, content(sample))).or_insert(sample);
         (first.seed != sample.seed).then_some((first, sample))
     })
@@ -43,41 +41,9 @@ fn nondeterministic(case: &CaseResult) -> Vec<(&SampleResult, &SampleResult)> {
     let mut first_of = HashMap::new();
     let repeats = case
         .measured()
-        .filter(has_pixels)
+        .filter(is_seeded_picture)
         .map(|sample| (*first_of.entry((&sample.prompt, sample.seed)).or_insert(sample), sample));
     repeats.filter(|(first, sample)| content(first) != content(sample)).collect()
-}
-
-/// How many pairs there are, if all are equal, with the cases that they are in.
-fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(usize, Vec<&'a str>)> {
-    let (mut pairs, mut cases) = (0, Vec::new());
-    for (ours, theirs) in child.cases.iter().filter_map(|case| Some((case, parent.case(&case.name)?))) {
-        let known: HashMap<_, _> =
-            theirs.measured().filter_map(|sample| Some(((&sample.prompt, sample.seed), content(sample)?))).collect();
-        for (found, expected) in
-            ours.measured().filter_map(|sample| content(sample).zip(known.get(&(&sample.prompt, sample.seed))))
-        {
-            (found == *expected).then_some(())?;
-            pairs += 1;
-            cases.push(ours.name.as_str());
-        }
-    }
-    (pairs > 0).then_some((pairs, cases))
-}
-
-/// Says of each ratio whether it is far enough from 1.
-fn movement(ratios: [(&str, Option<f64>); 3]) -> String {
-    let said = |(what, ratio): (&str, Option<f64>)| {
-        ratio.map(|ratio| {
-            if (ratio - 1.0).abs() <= MOVED {
-                format!("{what} did not move")
-            } else {
-                format!("{what} moved by {:+.0}%", 100.0 * (ratio - 1.0))
-            }
-        })
-    };
-    let parts: Vec<String> = ratios.into_iter().filter_map(said).collect();
-    if parts.is_empty() { "time and memory were not measured on both".into() } else { listing(&parts) }
 }
 
 impl Judge {
@@ -113,7 +79,11 @@ impl Judge {
             remarks.find(
                 subject.sample(Some(second.id)),
                 FindingKind::SeedIgnored,
-                format!("seeds {} and {} gave the same pixels", first.seed, second.seed),
+                format!(
+                    "seeds {} and {} gave the same pixels",
+                    first.seed.unwrap_or_default(),
+                    second.seed.unwrap_or_default()
+                ),
             );
         }
         let psnr = |(first, again): &(&SampleResult, &SampleResult)| {
@@ -136,74 +106,8 @@ impl Judge {
         }
     }
 
-    fn inert(
-        &self,
-        variant: &VariantResult,
-        variants: &[VariantResult],
-        comparisons: &[Comparison],
-        remarks: &mut Remarks,
-    ) {
-        let rules = &self.plan().rules;
-        let own = || rules.compares.iter().filter(|compare| compare.candidate == variant.name);
-        let hoped = |baseline: &str, case: &str| {
-            let mirrored = rules.compares.iter().filter(|compare| {
-                compare.candidate == baseline && compare.baseline == Source::Variant(variant.name.clone())
-            });
-            let mut covering = own().filter(|compare| compare.baseline.label() == baseline).chain(mirrored);
-            covering.any(|compare| {
-                compare.expect == Some(Expect::Same) && compare.cases.iter().any(|covered| covered == case)
-            })
-        };
-        let mut suspects = IndexMap::new();
-        let parent = rules
-            .variants
-            .get(&variant.name)
-            .and_then(|rules| variants.iter().find(|other| Some(&other.name) == rules.parent.as_ref()));
-        if let Some((parent, (pairs, cases))) = parent.and_then(|parent| Some((parent, equal_pairs(parent, variant)?)))
-        {
-            let ratio = |name: &str| {
-                let both = variant
-                    .cases
-                    .iter()
-                    .filter_map(|case| case.metrics.get(name).zip(parent.case(&case.name)?.metrics.get(name)));
-                both.reduce(|a, b| (a.0 + b.0, a.1 + b.1))
-                    .map(|(ours, theirs)| ours / theirs)
-                    .filter(|ratio| ratio.is_finite())
-            };
-            let time = ratio("latency_p50_s").or(ratio("wall_p50_s"));
-            suspects
-                .insert(parent.name.clone(), (pairs, cases, [time, ratio("vram_peak_mib"), ratio("server_peak_mib")]));
-        }
-        for baseline in own().map(|compare| compare.baseline.label()) {
-            let rows: Vec<&Comparison> = comparisons
-                .iter()
-                .filter(|row| {
-                    row.candidate == variant.name && row.baseline == baseline && row.status == Pairing::Compared
-                })
-                .collect();
-            if !rows.is_empty() && rows.iter().all(|row| row.identical) {
-                let ratios = ["latency_ratio", "vram_ratio", "server_peak_ratio"].map(|name| rows[0].metrics.get(name));
-                suspects.entry(baseline).or_insert((
-                    rows.len(),
-                    rows.iter().filter_map(|row| row.case.as_deref()).collect(),
-                    ratios,
-                ));
-            }
-        }
-        for (other, (pairs, _, [time, card, server])) in
-            suspects.iter().filter(|(other, (_, cases, _))| !cases.iter().all(|case| hoped(other, case)))
-        {
-            let moved = movement([("time", *time), ("the card's peak", *card), ("the server's peak", *server)]);
-            let message = format!(
-                "its outputs equal those of {other} ({}), so what sets it apart may have had no effect; {moved}",
-                count(*pairs, "pair")
-            );
-            remarks.find(Subject::variant(&variant.name), FindingKind::InertVariant, message);
-        }
-    }
-
     fn diverged(&self, variants: &[VariantResult], comparisons: &[Comparison], remarks: &mut Remarks) {
-        let explains = |kind: FindingKind| kind <= FindingKind::Blank || kind == FindingKind::BadBaseline;
+        let explains = |kind: FindingKind| kind.best_verdict() == Verdict::Fail || kind == FindingKind::BadBaseline;
         let explained: HashSet<Option<u64>> = remarks
             .findings
             .iter()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use valctl_proto::event::{Medium, Sample};
 
 use super::series::Series;
-use crate::plan::{Bound, metric};
+use crate::plan::{Bound, Limit, metric};
 use crate::results::Figures;
 
 /// Over a shorter time, one stall would decide how full the client kept its slots.
@@ -33,10 +33,25 @@ pub struct Tally {
     /// The sum of every request's time, whether or not it succeeded.
     in_flight_us: u64,
     spreads: BTreeMap<String, Spread>,
+    /// The case's limits, each with how many samples missed it.
+    misses: Vec<(Limit, u64)>,
     distributions: [Series; metric::DISTRIBUTIONS.len()],
 }
 
 impl Tally {
+    pub fn new(limits: Vec<&Limit>) -> Self {
+        Tally { misses: limits.into_iter().map(|limit| (limit.clone(), 0)).collect(), ..Tally::default() }
+    }
+
+    pub fn missed(&self, wanted: &Limit) -> u64 {
+        self.misses.iter().find(|(limit, _)| limit == wanted).map_or(0, |&(_, count)| count)
+    }
+
+    pub fn misses_a_limit(&self, sample: &Sample) -> bool {
+        let value = |limit: &Limit| sample.metrics.get(&limit.metric).copied();
+        self.misses.iter().any(|(limit, _)| value(limit).is_some_and(|value| limit.is_missed_by(value)))
+    }
+
     pub fn add(&mut self, id: u64, sample: &Sample) {
         if sample.warmup {
             return;
@@ -52,7 +67,7 @@ impl Tally {
         (self.succeeded, self.images, self.videos) =
             (self.succeeded + 1, self.images + count(Medium::Image), self.videos + count(Medium::Video));
         self.kept += u64::from(sample.outputs.iter().any(|output| output.sha256.is_some()));
-        sample.metrics.iter().for_each(|(name, &value)| self.note(id, name, value));
+        sample.metrics.iter().for_each(|(name, &value)| self.note(id, name, &[value]));
         self.distribution("itl")
             .into_iter()
             .for_each(|gaps| gaps.extend(sample.gaps_us.iter().map(|&us| f64::from(us) / 1e6)));
@@ -62,20 +77,22 @@ impl Tally {
         metric::DISTRIBUTIONS.iter().position(|known| *known == name).map(|index| &mut self.distributions[index])
     }
 
-    /// Adds a figure of a sample that has been added.
-    pub fn note(&mut self, id: u64, name: &str, value: f64) {
-        match self.spreads.get_mut(name) {
-            Some(spread) => {
-                (spread.count, spread.sum) = (spread.count + 1, spread.sum + value);
-                spread.lowest = if value < spread.lowest.0 { (value, id) } else { spread.lowest };
-                spread.highest = if value > spread.highest.0 { (value, id) } else { spread.highest };
-            }
-            None => {
-                self.spreads.insert(
-                    name.to_owned(),
-                    Spread { count: 1, sum: value, lowest: (value, id), highest: (value, id) },
-                );
-            }
+    /// Adds a figure of a sample that has been added. It has several values if it is read from several outputs.
+    pub fn note(&mut self, id: u64, name: &str, values: &[f64]) {
+        let Some(&first) = values.first() else { return };
+        if !self.spreads.contains_key(name) {
+            self.spreads
+                .insert(name.to_owned(), Spread { count: 0, sum: 0.0, lowest: (first, id), highest: (first, id) });
+        }
+        let spread = self.spreads.get_mut(name).expect("it was just added");
+        let value = values.iter().sum::<f64>() / values.len() as f64;
+        (spread.count, spread.sum) = (spread.count + 1, spread.sum + value);
+        for &value in values {
+            spread.lowest = if value < spread.lowest.0 { (value, id) } else { spread.lowest };
+            spread.highest = if value > spread.highest.0 { (value, id) } else { spread.highest };
+        }
+        for (limit, missed) in self.misses.iter_mut().filter(|(limit, _)| limit.metric == name) {
+            *missed += u64::from(values.iter().any(|&value| limit.is_missed_by(value)));
         }
         name.strip_suffix("_s")
             .and_then(|name| self.distribution(name))
@@ -123,11 +140,20 @@ impl Tally {
         }
         let sent = self.succeeded + self.failed;
         figures.set("error_rate", Some(self.failed as f64 / sent as f64));
-        let Some(wall_s) = wall_s.filter(|_| sent > 0) else { return figures };
-        // A total that some samples lack would understate the rate.
+        // A total that some samples lack would understate the work.
         let total = |name: &str| {
             self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
         };
+        for (mean, name) in [
+            ("input_tokens_mean", "input_tokens"),
+            ("output_tokens_mean", "output_tokens"),
+            ("audio_mean_s", "audio_s"),
+        ] {
+            figures.set(mean, total(name).map(|total| total / self.succeeded as f64));
+        }
+        let input = total("cached_tokens").zip(total("input_tokens"));
+        figures.set("cached_fraction", input.map(|(cached, all)| cached / all));
+        let Some(wall_s) = wall_s.filter(|_| sent > 0) else { return figures };
         let made = |count: u64| (count > 0).then_some(count as f64);
         let totals = [
             ("rps", Some(self.succeeded as f64)),

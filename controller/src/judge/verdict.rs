@@ -5,8 +5,9 @@
 
 use std::collections::HashMap;
 
-use super::evidence::Evidence;
-use crate::plan::Rules;
+use valctl_proto::job::Case;
+
+use crate::plan::{Plan, Rules};
 use crate::results::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
 
 /// Gives each finding the reason that its case waives it for. One about a whole variant takes that of any case
@@ -25,21 +26,24 @@ pub fn waive(findings: &mut [Finding], variants: &[VariantResult], rules: &Rules
     }
 }
 
-fn weight_of_finding(finding: &Finding, result: &RunResult, rules: &Rules) -> Verdict {
+fn weight_of_finding(finding: &Finding, result: &RunResult, plan: &Plan) -> Verdict {
     let vouched_for = || {
-        let scored = |metric: &String| rules.scorers.iter().any(|scorer| scorer.metrics.contains(metric));
+        let scored = |metric: &String| plan.rules.scorers.iter().any(|scorer| scorer.metrics.contains(metric));
         result.checks.iter().any(|check| {
             check.outcome == Verdict::Pass
                 && scored(&check.metric)
                 && check.subject.sample(None) == finding.subject.sample(None)
         })
     };
+    let is_load_test =
+        || finding.subject.case.as_ref().and_then(|case| plan.job.case(case)).is_some_and(Case::is_load_test);
     match finding.kind {
-        _ if finding.fails() => Verdict::Fail,
         _ if finding.waived.is_some() => Verdict::Pass,
-        FindingKind::NotInspected | FindingKind::BadBaseline => Verdict::Inconclusive,
-        FindingKind::Diverged if !vouched_for() => Verdict::Inconclusive,
-        _ => Verdict::Pass,
+        _ if finding.fails() => Verdict::Fail,
+        FindingKind::Diverged if vouched_for() => Verdict::Pass,
+        // A load test is about time, and `max_tokens` is there to cut its replies.
+        FindingKind::NoAnswer if is_load_test() => Verdict::Pass,
+        kind => kind.best_verdict().min(Verdict::Inconclusive),
     }
 }
 
@@ -51,17 +55,24 @@ fn unless(condition: bool, verdict: Verdict) -> Verdict {
     if condition { Verdict::Pass } else { verdict }
 }
 
-pub fn decide(result: &mut RunResult, rules: &Rules, evidence: &Evidence) {
-    waive(&mut result.findings, &result.variants, rules);
-    let findings = result.findings.iter().map(|finding| (&finding.subject, weight_of_finding(finding, result, rules)));
+/// `marks` says how samples stand against the limits on each.
+pub fn decide(result: &mut RunResult, plan: &Plan, marks: &HashMap<u64, Verdict>) {
+    waive(&mut result.findings, &result.variants, &plan.rules);
+    let findings = result.findings.iter().map(|found| (found.subject.clone(), weight_of_finding(found, result, plan)));
+    // A check names its worst sample, and is about the whole case.
+    let checks = result.checks.iter().map(|check| (check.subject.sample(None), check.outcome));
     let mut against: HashMap<Subject, Verdict> = HashMap::new();
-    for (subject, weight) in findings.chain(result.checks.iter().map(|check| (&check.subject, check.outcome))) {
+    for (subject, weight) in findings.chain(checks) {
         let variant = Subject { variant: subject.variant.clone(), ..Subject::default() };
         for holder in [subject.clone(), subject.sample(None), variant, Subject::default()] {
             against.entry(holder).and_modify(|worst| *worst = weight.max(*worst)).or_insert(weight);
         }
     }
     let remarked = |subject: &Subject| against.get(subject).copied().unwrap_or(Verdict::Pass);
+    for pair in result.comparisons.iter_mut().filter(|pair| pair.sample.is_some()) {
+        let subject = Subject { variant: Some(pair.candidate.clone()), case: pair.case.clone(), sample: pair.sample };
+        pair.verdict = pair.verdict.max(Some(remarked(&subject)));
+    }
 
     let mut run = remarked(&Subject::default()).max(unless(result.state == State::Finished, Verdict::Inconclusive));
     for step in &result.steps {
@@ -74,16 +85,11 @@ pub fn decide(result: &mut RunResult, rules: &Rules, evidence: &Evidence) {
             .max(unless(variant.completed || cut_short, Verdict::Inconclusive));
         for case in &mut variant.cases {
             let subject = Subject::case(&variant.name, &case.name);
-            let facts = evidence.variants.get(&variant.name).and_then(|facts| facts.cases.get(&case.name));
-            let allowed = |kind| {
-                rules.cases.get(&case.name).is_some_and(|r| r.allow.contains(kind))
-                    || rules.variants.get(&variant.name).is_some_and(|r| r.allow.contains(kind))
-            };
-            let mut own = remarked(&subject)
-                .max(unless(facts.is_none_or(|facts| facts.omitted_failures.iter().all(allowed)), Verdict::Fail));
+            let mut own = remarked(&subject);
             for sample in &mut case.samples {
-                sample.verdict =
-                    remarked(&subject.sample(Some(sample.id))).max(unless(sample.completed, Verdict::Fail));
+                sample.verdict = remarked(&subject.sample(Some(sample.id)))
+                    .max(marks.get(&sample.id).copied().unwrap_or(Verdict::Pass))
+                    .max(unless(sample.completed, Verdict::Fail));
                 own = own.max(weight_of_error(&sample.error));
             }
             weight = weight.max(own).max(unless(case.completed || cut_short, Verdict::Inconclusive));
@@ -109,4 +115,33 @@ pub fn decide(result: &mut RunResult, rules: &Rules, evidence: &Evidence) {
         false => result.variants.iter().flat_map(|variant| &variant.cases).any(|case| case.succeeded > 0),
     };
     result.verdict = result.state.has_ended().then(|| run.max(unless(something_worked, Verdict::Inconclusive)));
+}
+
+/// Lowers the verdicts of a run and its variants to those of the parts that later runs have not replaced.
+pub fn of_what_is_left(run: &mut RunResult) {
+    let remarked = |variant: Option<&String>| {
+        let concerns = |subject: &Subject| variant.is_none() || subject.variant.as_ref() == variant;
+        let failing = run.findings.iter().filter(|found| found.fails() && concerns(&found.subject));
+        let checks = run.checks.iter().filter(|check| concerns(&check.subject)).map(|check| check.outcome);
+        failing.map(|_| Verdict::Fail).chain(checks).max().unwrap_or(Verdict::Pass)
+    };
+    let mut left = remarked(None);
+    for step in &run.steps {
+        left = left.max(if step.error.is_some() { weight_of_error(&step.error) } else { step.verdict });
+    }
+    for variant in &mut run.variants {
+        let cut_short = variant.error.is_some();
+        let mut own = remarked(Some(&variant.name)).max(unless(!cut_short, Verdict::Fail));
+        left = left.max(weight_of_error(&variant.error));
+        for case in &variant.cases {
+            own = own.max(case.verdict);
+            let error = case.first_error().or(variant.error.as_ref());
+            let is_allowed = case.succeeded == 0 && error.is_some_and(|error| error.allowed);
+            left = left
+                .max(unless(is_allowed, case.verdict))
+                .max(unless(case.completed || cut_short, Verdict::Inconclusive));
+        }
+        variant.verdict = variant.verdict.min(own);
+    }
+    run.verdict = run.verdict.min(Some(left));
 }

@@ -41,7 +41,7 @@ fn spans(variant: &VariantResult, end_s: f64) -> Vec<(Phase, f64, f64, String)> 
             let phase =
                 sample.error.as_ref().map_or(if sample.warmup { Phase::Warmup } else { Phase::Request }, phase_of);
             let caption =
-                format!("{}, seed {}, {} s", case.name, sample.seed, figure("_s", sample.done_s - sample.sent_s));
+                format!("{}, {}, {} s", case.name, sample.label(), figure("_s", sample.done_s - sample.sent_s));
             spans.push((phase, sample.sent_s - start_s, sample.done_s - start_s, caption));
         }
     }

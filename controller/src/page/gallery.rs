@@ -52,15 +52,24 @@ pub struct Card {
     figures: Vec<(&'static str, String)>,
     findings: Vec<String>,
     text: String,
+    reasoning: String,
+    tool_calls: String,
     sources: Sources,
 }
 
 impl Card {
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        [&mut self.title, &mut self.variant, &mut self.prompt, &mut self.text]
-            .into_iter()
-            .chain(&mut self.baseline)
-            .chain(&mut self.findings)
+        [
+            &mut self.title,
+            &mut self.variant,
+            &mut self.prompt,
+            &mut self.text,
+            &mut self.reasoning,
+            &mut self.tool_calls,
+        ]
+        .into_iter()
+        .chain(&mut self.baseline)
+        .chain(&mut self.findings)
     }
 }
 
@@ -91,7 +100,11 @@ fn items(run: &RunResult) -> Vec<Item<'_>> {
             .chain(case.samples.iter().filter(|sample| sample.warmup && sample.verdict != Verdict::Pass))
         {
             for (index, output) in sample.outputs.iter().enumerate() {
-                let Some(path) = output.path.as_deref().filter(|path| seen.insert((*path, sample.seed))) else {
+                let Some(path) = output
+                    .path
+                    .as_deref()
+                    .filter(|path| seen.insert((*path, &output.content, sample.seed, sample.verdict)))
+                else {
                     continue;
                 };
                 texts += usize::from(output.medium == Medium::Text);
@@ -117,14 +130,23 @@ fn items(run: &RunResult) -> Vec<Item<'_>> {
     items
 }
 
+fn start_of(text: &str) -> String {
+    printable(text).chars().take(TEXT_SHOWN).collect()
+}
+
+fn start_of_file(path: &Path) -> String {
+    start_of(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()))
+}
+
 /// The cards, and how many more there would be.
 pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, usize) {
     let mut items = items(run);
     let left_out = items.split_off(items.len().min(MAX_CARDS)).len();
     let card = |(rank, item): (usize, &Item)| {
         let Item { variant, case, sample, output, path, pair } = *item;
-        let own = ["latency_s", "wall_s", "vram_peak_mib", "opaque_fraction", "audio_s", "output_tokens"]
-            .map(|name| (name, sample.metrics.shown(name)));
+        let own =
+            ["latency_s", "wall_s", "vram_peak_mib", "opaque_fraction", "audio_s", "input_tokens", "output_tokens"]
+                .map(|name| (name, sample.metrics.shown(name)));
         let scores = pair.into_iter().flat_map(|pair| PAIR_COLUMNS.map(|name| (name, pair_cell(pair, name))));
         let findings = run.findings.iter().filter(|found| found.subject.sample == Some(sample.id));
         let wanted = Wanted {
@@ -134,12 +156,13 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, usize) {
             rank,
             count: items.len(),
         };
-        let text = (output.medium == Medium::Text).then(|| std::fs::read(path).ok()).flatten();
+        let is_text = output.medium == Medium::Text;
+        let calls = output.tool_calls.iter().map(|call| format!("{}({})\n", call.name, call.arguments));
         Card {
-            title: format!("{}, {}, seed {}", variant.replace(',', ", "), case.replace(',', ", "), sample.seed),
+            title: format!("{}, {}, {}", variant.replace(',', ", "), case.replace(',', ", "), sample.label()),
             variant: variant.to_owned(),
             baseline: pair.map(|pair| pair.baseline.clone()),
-            verdict: sample.verdict,
+            verdict: sample.verdict.max(pair.and_then(|pair| pair.verdict).unwrap_or(Verdict::Pass)),
             medium: output.medium,
             prompt: brief(sample.prompt.as_deref().unwrap_or_default(), 500),
             figures: scores
@@ -147,10 +170,10 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, usize) {
                 .filter(|(name, shown)| !shown.is_empty() && (*name, shown.as_str()) != ("opaque_fraction", "1"))
                 .collect(),
             findings: findings.map(|found| format!("{}: {}", found.kind.name(), found.message)).collect(),
-            sources: if text.is_some() { Sources::default() } else { media.sources(&wanted) },
-            text: text
-                .map(|bytes| printable(&String::from_utf8_lossy(&bytes)).chars().take(TEXT_SHOWN).collect())
-                .unwrap_or_default(),
+            sources: if is_text { Sources::default() } else { media.sources(&wanted) },
+            text: if is_text { start_of_file(path) } else { String::new() },
+            reasoning: output.reasoning_path.as_deref().map(start_of_file).unwrap_or_default(),
+            tool_calls: start_of(&calls.collect::<String>()),
         }
     };
     (items.par_iter().enumerate().map(card).collect(), left_out)

@@ -109,7 +109,8 @@ impl Grid {
         let row = |variant: &crate::results::VariantResult| {
             let cell = |name: &&String| {
                 let case = variant.case(name)?;
-                let error = case.first_error().or(variant.error.as_ref().filter(|_| !case.completed));
+                let error = case.first_error().filter(|_| case.verdict == Verdict::Pass).or(case.deciding_error());
+                let error = error.or(variant.error.as_ref().filter(|_| !case.completed));
                 let finding = run.findings.iter().find(|found| {
                     found.fails() && found.subject.sample(None) == crate::results::Subject::case(&variant.name, name)
                 });

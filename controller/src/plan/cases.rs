@@ -1,23 +1,18 @@
 //! Resolves `[[case]]`.
 
 use serde_json::Value;
-use valctl_proto::job::{Amount, Case, Kind};
+use valctl_proto::job::{Amount, Case, Kind, MAX_CONCURRENCY};
 use valctl_proto::word::{Slot, Word};
 
-use super::raw::{self, Names};
+use super::raw::{self, Names, Seeds};
 use super::resolver::{MAX_CELLS, Resolver};
-use super::{CaseRules, Cell, Purpose, Whereabouts, metric};
+use super::{CaseRules, Cell, MAX_PROMPTS_BYTES, Prompts, Purpose, Whereabouts, metric};
 use crate::document::{At, read_text, suggestion};
 use crate::results::FindingKind;
 
-pub const MAX_PROMPTS_BYTES: u64 = 16 << 20;
 pub const MAX_GRID: u64 = 100_000;
 const MAX_REQUESTS: u32 = 10_000_000;
-const MAX_CONCURRENCY: u32 = 4096;
-
-pub fn prompt_lines(text: &str) -> Vec<String> {
-    text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
-}
+const WARMUP_PREFIX: &str = "(warm-up) ";
 
 impl Resolver<'_> {
     /// The metrics that a limit on a case may name.
@@ -56,7 +51,7 @@ impl Resolver<'_> {
 
     fn case_rules(&mut self, raw: &raw::Case, at: &At) -> CaseRules {
         for (kind, reason) in &raw.waive {
-            let known = FindingKind::ALL.map(FindingKind::name);
+            let known: Vec<String> = FindingKind::ALL.iter().map(|kind| kind.name()).collect();
             if !known.contains(kind) {
                 self.problem(
                     &at.at("waive").at(kind),
@@ -70,6 +65,7 @@ impl Resolver<'_> {
             cell: Cell::default(),
             outputs: raw.outputs,
             transparent: raw.transparent,
+            prompt_field: raw.fields.prompt.clone(),
             waive: raw.waive.clone().into_iter().collect(),
             limits: self.limits(&raw.min, &raw.max, &self.case_metrics(), at),
             allow: self.allow(&raw.allow_failure, at),
@@ -94,32 +90,36 @@ impl Resolver<'_> {
         Word::under(Slot::Inputs, &path)
     }
 
-    fn prompts(&mut self, raw: &raw::Case, at: &At) -> Vec<String> {
-        let prompts = match &raw.prompts {
-            None => return Vec::new(),
-            Some(Names::Many(prompts)) => prompts.clone(),
-            Some(Names::One(_)) if self.purpose == Purpose::Judge => return vec![String::new()],
-            Some(Names::One(file)) => match self.location(file, at).path {
-                Whereabouts::Host(path) => {
-                    self.host_prompts.insert(raw.name.clone(), path);
-                    return vec![String::new()];
-                }
-                Whereabouts::Workstation(path) => {
-                    let read = read_text(&path, MAX_PROMPTS_BYTES).map(|text| prompt_lines(&text));
-                    let read = read.map_err(|cause| {
-                        format!("{cause}; `prompts` is a file with one prompt a line, or a list in square brackets")
-                    });
-                    read.unwrap_or_else(|message| {
-                        self.problem(at, message);
-                        vec![String::new()]
-                    })
-                }
-            },
+    fn prompts(&mut self, raw: &raw::Case, kind: Kind, at: &At) -> Prompts {
+        let to_come = || Prompts::from(vec![String::new()]);
+        let file = match &raw.prompts {
+            None => return Prompts::default(),
+            Some(Names::Many(prompts)) if prompts.is_empty() => {
+                self.problem(at, "there are no prompts here; give at least one");
+                return to_come();
+            }
+            Some(Names::Many(prompts)) => return prompts.clone().into(),
+            Some(Names::One(_)) if self.purpose == Purpose::Judge => return to_come(),
+            Some(Names::One(file)) => file,
         };
-        if prompts.is_empty() {
-            self.problem(at, "there are no prompts here; give at least one");
-        }
-        prompts
+        let path = match self.location(file, at).path {
+            Whereabouts::Workstation(path) => path,
+            Whereabouts::Host(path) => {
+                self.host_prompts.insert(raw.name.clone(), path);
+                return to_come();
+            }
+        };
+        let name = path.to_string_lossy();
+        let read = read_text(&path, MAX_PROMPTS_BYTES)
+            .map_err(|cause| format!("{cause}; `prompts` is a file, or a list in square brackets"))
+            .and_then(|text| {
+                Prompts::parse(&name, &text, raw.fields.prompt.as_deref(), kind)
+                    .map_err(|cause| format!("{file} {cause}"))
+            });
+        read.unwrap_or_else(|message| {
+            self.problem(at, message);
+            to_come()
+        })
     }
 
     /// The case before its matrix is applied.
@@ -146,8 +146,15 @@ impl Resolver<'_> {
                 self.problem(&at.at(key), format!("`{key}` has to be from {least} to {MAX_REQUESTS}"));
             }
         }
-        if raw.seeds.as_ref().is_some_and(Vec::is_empty) {
-            self.problem(&at.at("seeds"), "give at least one seed, or leave `seeds` out");
+        let seeds = match &raw.seeds {
+            Some(Seeds::These(seeds)) => Some(seeds.clone()),
+            Some(Seeds::Sent(_)) | None => None,
+        };
+        if seeds.as_ref().is_some_and(Vec::is_empty) {
+            self.problem(&at.at("seeds"), "give at least one seed, or `false` to send none");
+        }
+        if raw.fields.prompt.is_some() && !matches!(raw.prompts, Some(Names::One(_))) {
+            self.problem(&at.at("fields"), "`fields` goes with a file of `prompts`; add that, or remove this");
         }
         let kind = match raw.kind {
             raw::Kind::Image => Kind::Image,
@@ -174,13 +181,16 @@ impl Resolver<'_> {
         if raw.sync && kind != Kind::Video {
             self.problem(&at.at("sync"), "only a video has a blocking route; remove `sync`");
         }
-        Case {
+        let mut case = Case {
             name: raw.name.clone(),
             kind,
             params: raw.params.clone(),
-            prompts: self.prompts(raw, &at.at("prompts")),
-            seeds: raw.seeds.clone(),
+            prompts: Vec::new(),
+            conversations: Default::default(),
+            seeds,
+            unseeded: matches!(raw.seeds, Some(Seeds::Sent(false))),
             warmup: raw.warmup.unwrap_or(0),
+            warmup_prefix: (kind == Kind::Chat).then(|| WARMUP_PREFIX.to_owned()),
             amount,
             concurrency: raw.concurrency.unwrap_or(1),
             rate: raw.rate,
@@ -192,7 +202,9 @@ impl Resolver<'_> {
                 .map(|(field, file)| (field.clone(), self.input(file, &at.at("files").at(field))))
                 .collect(),
             sync: raw.sync,
-        }
+        };
+        self.prompts(raw, kind, &at.at("prompts")).give_to(&mut case);
+        case
     }
 
     fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &Cell, at: &At) -> Case {
@@ -211,7 +223,11 @@ impl Resolver<'_> {
                 _ => drop(case.params.insert(key.clone(), value.clone())),
             }
         }
-        let origin = |key: &str| at.at(if cell.row.iter().any(|(set, _)| set == key) { "matrix" } else { key });
+        let in_the_matrix = |key: &str| cell.row.iter().any(|(set, _)| set == key);
+        if case.rate.is_some() && raw.concurrency.is_none() && !in_the_matrix("concurrency") {
+            case.concurrency = MAX_CONCURRENCY;
+        }
+        let origin = |key: &str| at.at(if in_the_matrix(key) { "matrix" } else { key });
         if !(1..=MAX_CONCURRENCY).contains(&case.concurrency) {
             self.problem(
                 &origin("concurrency"),
@@ -225,7 +241,7 @@ impl Resolver<'_> {
         let params = at.at("params");
         match (case.params.shift_remove("seed"), &case.seeds) {
             (None, _) => {}
-            (Some(seed), None) if seed.is_i64() => case.seeds = seed.as_i64().map(|seed| vec![seed]),
+            (Some(seed), None) if seed.is_i64() && !case.unseeded => case.seeds = seed.as_i64().map(|seed| vec![seed]),
             (Some(_), _) => self.problem(&params.at("seed"), "give seeds once, as whole numbers: `seeds = [42]`"),
         }
         let field = case.kind.prompt_field();
@@ -248,6 +264,9 @@ impl Resolver<'_> {
             && matches!(case.kind, Kind::Image | Kind::Edit | Kind::Video)
         {
             self.problem(&params.at("size"), "write the size as width, a plain x and height, like \"1024x1024\"");
+        }
+        if let Some(cause) = crate::judge::unusable_schema(&case) {
+            self.warn(format!("case `{}`: {cause}, so its replies cannot be checked", raw.name));
         }
         case
     }

@@ -7,14 +7,14 @@ use valctl_proto::word::Slot;
 use super::command::PLACEHOLDER;
 use super::raw::{self, Names, OrTable};
 use super::resolver::Resolver;
-use super::{Cell, Compare, Scorer, Source, is_named, metric};
+use super::{Bound, Cell, Compare, Scorer, Source, is_named, metric};
 use crate::document::{At, suggestion};
 
 const MAX_COMPARES: usize = 5000;
 const PATTERN_NAMES: [&str; 4] = ["case", "seed", "index", "prompt_index"];
 
 impl Resolver<'_> {
-    pub(super) fn compares(&mut self, variants: &[Variant]) {
+    pub(super) fn compares(&mut self, variants: &[Variant], all_cases: &[Case]) {
         let names: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
         for (index, raw) in self.raw.compare.iter().enumerate() {
             let at = At::root("compare").at(index);
@@ -39,6 +39,17 @@ impl Resolver<'_> {
                 &runnable,
                 &at.at("cases"),
             );
+            for (limit, case) in limits.iter().flat_map(|limit| all_cases.iter().map(move |case| (limit, case))) {
+                if cases.contains(&case.name) && !metric::can_score(&limit.metric, case) {
+                    self.problem(
+                        &at.at(if limit.bound == Bound::Min { "min" } else { "max" }).at(&limit.metric),
+                        format!(
+                            "`{}` scores pictures and videos, and case `{}` makes neither; leave it out with `cases`, or use `expect = \"same\"`",
+                            limit.metric, case.name
+                        ),
+                    );
+                }
+            }
             for candidate in candidates {
                 let baseline = match &raw.baseline {
                     OrTable::Plain(name) => {

@@ -1,8 +1,10 @@
 //! The names of metrics, by the level at which they exist.
 
+use valctl_proto::job::{Case, Kind};
+
 pub const VARIANT: [&str; 3] = ["ready_s", "vram_peak_mib", "vram_own_peak_mib"];
 
-pub const SAMPLE: [&str; 19] = [
+pub const SAMPLE: [&str; 21] = [
     "latency_s",
     "wall_s",
     "vram_peak_mib",
@@ -17,6 +19,8 @@ pub const SAMPLE: [&str; 19] = [
     "first_audio_s",
     "tpot_s",
     "output_tokens",
+    "input_tokens",
+    "cached_tokens",
     "ttfb_s",
     "audio_s",
     "rtf",
@@ -28,7 +32,11 @@ pub const SAMPLE: [&str; 19] = [
 pub const DISTRIBUTIONS: [&str; 9] =
     ["latency", "server_gen", "ttft", "tpot", "itl", "ttfb", "wall", "client_wait", "scheduled_latency"];
 
-const CASE_TOTALS: [&str; 12] = [
+const CASE_TOTALS: [&str; 16] = [
+    "input_tokens_mean",
+    "output_tokens_mean",
+    "audio_mean_s",
+    "cached_fraction",
     "rps",
     "sent_rps",
     "images_per_s",
@@ -69,8 +77,29 @@ pub fn of_a_comparison() -> Vec<String> {
 
 /// Whether another process on the GPU, heat or sleep would have changed it.
 pub fn is_time_or_memory(name: &str) -> bool {
-    name != "audio_s"
+    !["audio_s", "audio_mean_s"].contains(&name)
         && ["_s", "_ms", "_mib", "_ratio", "rps", "rtf", "_peak", "queue_mean"].iter().any(|end| name.ends_with(end))
+}
+
+pub fn is_memory(name: &str) -> bool {
+    name.ends_with("_mib") || ["vram_ratio", "server_peak_ratio"].contains(&name)
+}
+
+/// Whether it shows how long requests waited in valctl.
+pub fn is_about_arrivals(name: &str) -> bool {
+    ["client_wait", "scheduled_latency", "sent_rps"].iter().any(|start| name.starts_with(start))
+}
+
+/// Whether a case of this kind can give pairs that have the score.
+pub fn can_score(name: &str, case: &Case) -> bool {
+    let modalities = case.params.get("modalities").and_then(|list| list.as_array());
+    let draws = modalities.is_some_and(|list| list.iter().any(|modality| modality == "image"));
+    match case.kind {
+        _ if !PAIR.contains(&name) && name != PSNR_MEAN => true,
+        Kind::Image | Kind::Edit | Kind::Video => true,
+        Kind::Chat => draws,
+        Kind::Speech | Kind::Audio => false,
+    }
 }
 
 pub fn is_better_higher(name: &str) -> bool {

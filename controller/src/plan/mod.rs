@@ -5,6 +5,7 @@ mod command;
 mod compares;
 mod inputs;
 pub mod metric;
+mod prompts;
 pub mod raw;
 mod resolver;
 mod select;
@@ -19,11 +20,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use valctl_media::Channels;
 use valctl_proto::event::FailureKind;
-use valctl_proto::job::Job;
+use valctl_proto::job::{Job, Variant};
 use valctl_proto::word::Word;
 
 use crate::document::Document;
-pub use cases::{MAX_PROMPTS_BYTES, prompt_lines};
+pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
 pub use raw::{Expect, Fields, PackagePin, Report};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct Plan {
     pub host_prompts: BTreeMap<String, Word>,
     pub job: Job,
     pub rules: Rules,
+    /// What is valid, and may not be what its author meant.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,6 +107,8 @@ pub struct CaseRules {
     pub cell: Cell,
     pub outputs: Option<u32>,
     pub transparent: bool,
+    /// The key or column that holds the prompt in its data set.
+    pub prompt_field: Option<String>,
     pub waive: BTreeMap<String, String>,
     pub limits: Vec<Limit>,
     pub allow: Vec<FailureKind>,
@@ -145,6 +151,13 @@ pub struct Limit {
     pub value: f64,
     pub reason: Option<String>,
     pub until: Option<NaiveDate>,
+}
+
+impl Limit {
+    pub fn is_missed_by(&self, value: f64) -> bool {
+        let within = if self.bound == Bound::Min { value >= self.value } else { value <= self.value };
+        !within
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -232,5 +245,20 @@ impl Plan {
         let mut plan = resolver::resolve(&raw, &document, overrides, purpose)?;
         plan.select(overrides)?;
         Ok((plan, document))
+    }
+
+    /// A variant's limits on its own figures, and those that hold for each of its cases.
+    pub fn limits_of(&self, variant: &Variant) -> (Vec<&Limit>, Vec<&Limit>) {
+        let Some(rules) = self.rules.variants.get(&variant.name) else { return Default::default() };
+        rules.limits.iter().partition(|limit| {
+            metric::VARIANT.contains(&limit.metric.as_str())
+                || (variant.server.is_some() && rules.extract.contains_key(&limit.metric))
+        })
+    }
+
+    /// The case's limits, then those that it has from the variant.
+    pub fn limits_on(&self, variant: &str, case: &str) -> Vec<&Limit> {
+        let own = self.rules.cases.get(case).into_iter().flat_map(|rules| &rules.limits);
+        own.chain(self.job.variant(variant).into_iter().flat_map(|variant| self.limits_of(variant).1)).collect()
     }
 }

@@ -97,7 +97,7 @@ pub struct Serve {
     pub url: Option<String>,
     /// Default: a free one.
     pub port: Option<u16>,
-    /// Default: /health.
+    /// Default: /health, or /v1/models on a server without that.
     pub ready_path: Option<String>,
     /// Default: 15m.
     pub ready_timeout: Option<Scalar>,
@@ -172,15 +172,18 @@ pub struct Case {
     /// Request field to file.
     #[serde(default)]
     pub files: Table<String>,
-    /// A list, or a file with one prompt a line.
+    /// A list, or a file: JSON Lines, JSON, CSV, or text with one prompt a line.
     pub prompts: Option<Names>,
-    /// Default: `[42]`.
-    pub seeds: Option<Vec<i64>>,
+    /// The data set's own names for its fields, where valctl does not know them.
+    #[serde(default)]
+    pub fields: DataFields,
+    /// Default: `[42]`. With `false`, none is sent.
+    pub seeds: Option<Seeds>,
     pub warmup: Option<u32>,
     pub repeat: Option<u32>,
     pub requests: Option<u32>,
     pub duration: Option<Scalar>,
-    /// The most requests in flight. Default: 1.
+    /// The most requests in flight. Default: 1, or with a `rate`, 4096.
     pub concurrency: Option<u32>,
     /// Mean arrivals a second.
     pub rate: Option<f64>,
@@ -203,6 +206,19 @@ pub struct Case {
     #[serde(default)]
     pub max: Limits,
     pub allow_failure: Option<AllowFailure>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DataFields {
+    pub prompt: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a list of whole numbers such as [42], or false")]
+pub enum Seeds {
+    Sent(bool),
+    These(Vec<i64>),
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -17,6 +17,7 @@ use crate::exit::usage;
 
 pub const MAX_CELLS: usize = 1000;
 const MAX_NAME: usize = 100;
+const MAX_WARNINGS: usize = 20;
 const MAX_SECONDS: f64 = 30.0 * 86400.0;
 const RESERVED_VARS: [&str; 3] = ["port", "upload", "agent"];
 const FAILURE_KINDS: [(&str, FailureKind); 6] = [
@@ -39,15 +40,27 @@ pub struct Resolver<'a> {
     pub uploaded_bytes: u64,
     used_vars: BTreeSet<String>,
     problems: Vec<Problem>,
+    warnings: Vec<String>,
 }
 
 pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Plan> {
     let dir = std::path::absolute(&document.path)?.parent().map(Path::to_owned).unwrap_or_default();
-    let (rules, files, host_prompts, used_vars, problems) = Default::default();
-    let mut resolver =
-        Resolver { raw, dir, overrides, purpose, rules, files, host_prompts, uploaded_bytes: 0, used_vars, problems };
+    let (rules, files, host_prompts, uploaded_bytes, used_vars, problems, warnings) = Default::default();
+    let mut resolver = Resolver {
+        raw,
+        dir,
+        overrides,
+        purpose,
+        rules,
+        files,
+        host_prompts,
+        uploaded_bytes,
+        used_vars,
+        problems,
+        warnings,
+    };
     let job = resolver.job();
-    let Resolver { rules, files, host_prompts, used_vars, problems, .. } = resolver;
+    let Resolver { rules, files, host_prompts, used_vars, problems, warnings, .. } = resolver;
     if !problems.is_empty() {
         return Err(document.refusal(&problems));
     }
@@ -71,6 +84,7 @@ pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpos
         host_prompts,
         job,
         rules,
+        warnings,
     })
 }
 
@@ -79,6 +93,12 @@ impl Resolver<'_> {
         let problem = Problem { at: at.clone(), message: message.into() };
         if self.problems.len() < MAX_CELLS && !self.problems.contains(&problem) {
             self.problems.push(problem);
+        }
+    }
+
+    pub fn warn(&mut self, message: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&message) {
+            self.warnings.push(message);
         }
     }
 
@@ -118,7 +138,7 @@ impl Resolver<'_> {
         let cases = self.cases();
         let variants = self.variants(&cases);
         self.scorers(&cases);
-        self.compares(&variants);
+        self.compares(&variants, &cases);
         self.report(&variants, &cases);
         if steps.is_empty() && variants.is_empty() {
             self.problem(
@@ -212,6 +232,9 @@ impl Resolver<'_> {
         let mut words = BTreeMap::new();
         for (name, value) in env {
             self.check_env_name(name, &at.at(name));
+            if name == "CUDA_DEVICE_ORDER" && value.to_string() != "PCI_BUS_ID" {
+                self.warn("the plan's CUDA_DEVICE_ORDER is replaced by PCI_BUS_ID, which `devices` counts by".into());
+            }
             words.insert(name.clone(), self.word(scope, &value.to_string(), &at.at(name)));
         }
         words

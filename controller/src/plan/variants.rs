@@ -69,6 +69,11 @@ impl Resolver<'_> {
             let at = At::root("variant").at(index);
             self.check_name(&raw.name, &at, raws[..index].iter().any(|earlier| earlier.name == raw.name));
             self.check_vars(&raw.vars, &at.at("vars"));
+            for (name, own) in &raw.vars {
+                if let Some(given) = self.overrides.vars.get(name).filter(|given| **given != own.to_string()) {
+                    self.warn(format!("--var {name}={given} replaces {own}, which variant `{}` sets itself", raw.name));
+                }
+            }
             if raw.run.is_some() && raw.command.is_some() {
                 self.problem(&at.at("run"), "give `command` for a server or `run` for a script, not both");
             }
@@ -247,6 +252,9 @@ impl Resolver<'_> {
             );
         }
         let launch = self.launch(lineage, &scope, command, at);
+        if case.unseeded && launch.uses(Slot::Seed) {
+            self.problem(at, format!("case `{}` has `seeds = false`, so there is no {{{{seed}}}} to give", case.name));
+        }
         if !launch.uses(Slot::Output) && !launch.argv.is_empty() {
             self.problem(at, "this script is never told where to write; pass it {{output}}, or make it a [[step]]");
         }
@@ -289,7 +297,12 @@ impl Resolver<'_> {
         };
         let ready_path = serve.ready_path.as_deref().unwrap_or("/health").trim();
         let ready_timeout_s = self.seconds(&serve.ready_timeout, &serve_at.at("ready_timeout")).unwrap_or(900.0);
-        Server { origin, ready_path: format!("/{}", ready_path.trim_start_matches('/')), ready_timeout_s }
+        Server {
+            origin,
+            ready_path: format!("/{}", ready_path.trim_start_matches('/')),
+            other_ready_path: serve.ready_path.is_none().then(|| "/v1/models".to_owned()),
+            ready_timeout_s,
+        }
     }
 }
 

@@ -1,128 +1,175 @@
-//! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that tried it stands.
+//! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that finished it stands, unless
+//! a still newer one that was cut short had already done worse.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 
 use super::Source;
+use crate::judge;
 use crate::plan::Rules;
-use crate::results::{CaseResult, Error, RunResult, Subject, VariantResult, Verdict};
+use crate::results::{CaseResult, RunResult, Subject, VariantResult, Verdict, name_of};
 
 /// What stands of the runs of one plan on one GPU model, oldest first.
+#[derive(Default)]
 pub struct Group {
     pub plan: String,
     pub gpu: Option<String>,
     /// Of the newest run.
     pub rules: Rules,
+    /// The names of the variables that the plan sets.
+    pub own_env: BTreeSet<String>,
     pub runs: Vec<RunResult>,
-    /// Failures that a later pass replaces. They may have been luck, so a reader is told.
-    pub replaced: Vec<String>,
+    /// Failures that a later pass replaces, which may have been luck, and newer runs that replace nothing.
+    pub left_out: Vec<String>,
 }
 
-fn was_tried(variant: &VariantResult, case: &CaseResult) -> bool {
-    case.completed || variant.error.is_some()
+/// A step by its name, or a case by its variant's name and its own.
+type Part = (Option<String>, String);
+
+/// What one run has to say about a part.
+#[derive(Clone, Copy)]
+struct Claim {
+    run: i64,
+    /// Its own number, or that of the first run of its `launch --each`. Those are equally new.
+    age: i64,
+    finished: bool,
+    verdict: Verdict,
+    /// The worst that it had shown, whether or not it finished.
+    so_far: Verdict,
+    whole_run: Option<Verdict>,
 }
 
 pub fn groups(sources: Vec<Source>) -> Vec<Group> {
-    let mut groups: IndexMap<(String, Option<String>), Group> = IndexMap::new();
-    let started: HashSet<String> = sources
-        .iter()
-        .filter(|source| source.run.environment.machine.is_some())
-        .map(|source| source.run.plan.clone())
-        .collect();
+    let runs = || sources.iter().map(|source| &source.run);
+    let had_its_turn = |run: &RunResult| run.environment.machine.is_some();
+    let started: HashSet<String> = runs().filter(|run| had_its_turn(run)).map(|run| run.plan.clone()).collect();
     // A run that never had its turn says nothing that a run of the same plan which did does not say better.
     // One of a batch does: that its host is still to be heard from.
     let made_up_for = |run: &RunResult| {
-        let mut later =
-            sources.iter().map(|source| &source.run).filter(|later| later.id > run.id && later.plan == run.plan);
+        let mut later = runs().filter(|later| later.id > run.id && later.plan == run.plan);
         later.any(|later| later.host == run.host || later.resumed_from == Some(run.id))
     };
-    let awaited: HashSet<i64> = sources
-        .iter()
-        .map(|source| &source.run)
-        .filter(|run| run.batch.is_some() && !made_up_for(run))
-        .map(|run| run.id)
-        .collect();
-    let counts = |run: &RunResult| {
-        run.environment.machine.is_some() || !started.contains(&run.plan) || awaited.contains(&run.id)
-    };
-    for Source { run, rules, .. } in sources.into_iter().filter(|source| counts(&source.run)) {
+    let awaited: HashSet<i64> =
+        runs().filter(|run| run.batch.is_some() && !made_up_for(run)).map(|run| run.id).collect();
+    let (counted, mut unused): (Vec<Source>, Vec<Source>) = sources
+        .into_iter()
+        .partition(|Source { run, .. }| had_its_turn(run) || !started.contains(&run.plan) || awaited.contains(&run.id));
+
+    let mut groups: IndexMap<(String, Option<String>), Group> = IndexMap::new();
+    for Source { run, rules, own_env, .. } in counted {
         let (plan, gpu) = (run.plan.clone(), run.environment.gpu_model());
-        let group = groups.entry((plan.clone(), gpu.clone())).or_insert(Group {
-            plan,
-            gpu,
-            rules: Rules::default(),
-            runs: Vec::new(),
-            replaced: Vec::new(),
-        });
+        let group = groups.entry((plan.clone(), gpu.clone())).or_insert(Group { plan, gpu, ..Group::default() });
         group.rules = rules;
+        group.own_env.extend(own_env);
         group.runs.push(run);
     }
     for group in groups.values_mut() {
-        let failed = cases_that(Verdict::Fail, &group.runs);
-        prune(&mut group.runs);
-        let passed = cases_that(Verdict::Pass, &group.runs);
-        let replaced = failed.iter().filter_map(|(what, earlier)| {
-            let later = passed.get(what).filter(|later| *later > earlier)?;
-            Some(format!("{what} did not pass in run {earlier}, which run {later} replaces."))
-        });
-        group.replaced = replaced.collect();
+        let failed = parts_that(Verdict::Fail, &group.runs);
+        let mut dropped = prune(&mut group.runs);
+        dropped.extend(unused.extract_if(.., |source| source.run.plan == group.plan).map(|source| source.run));
+        let passed = parts_that(Verdict::Pass, &group.runs);
+        for (what, earlier) in &failed {
+            if let Some(later) = passed.get(what).filter(|later| *later > earlier) {
+                group.left_out.push(format!("{what} did not pass in run {earlier}, which run {later} replaces."));
+            }
+        }
+        let newest = group.runs.iter().map(|run| run.id).max().unwrap_or(0);
+        let batches: HashSet<_> = group.runs.iter().filter_map(|run| run.batch.as_ref()).collect();
+        for run in
+            dropped.iter().filter(|run| run.id > newest && run.batch.as_ref().is_none_or(|own| !batches.contains(own)))
+        {
+            let state = name_of(run.state);
+            group
+                .left_out
+                .push(format!("Run {} is newer, but was {state} before it had a result, and is left out.", run.id));
+        }
     }
     groups.into_values().collect()
 }
 
-/// Each variant's cases with this verdict, and the newest run in which they had it.
-fn cases_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
+/// The steps and cases with this verdict, and the variants that have it on their own account, with the newest such run.
+fn parts_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
     let mut found = IndexMap::new();
-    for (run, variant) in runs.iter().flat_map(|run| run.variants.iter().map(move |variant| (run, variant))) {
-        let cases = variant.cases.iter().filter(|case| case.verdict == verdict);
-        found.extend(cases.map(|case| (format!("`{}`, {}", variant.name, case.name), run.id)));
+    for run in runs {
+        let steps = run.steps.iter().filter(|step| step.verdict == verdict);
+        found.extend(steps.map(|step| (format!("Step `{}`", step.name), run.id)));
+        for variant in &run.variants {
+            let cases: Vec<&CaseResult> = variant.cases.iter().filter(|case| case.verdict == verdict).collect();
+            found.extend(cases.iter().map(|case| (format!("`{}`, {}", variant.name, case.name), run.id)));
+            if variant.verdict == verdict && (verdict == Verdict::Pass || cases.is_empty()) {
+                found.insert(format!("`{}`", variant.name), run.id);
+            }
+        }
     }
     found
 }
 
-fn prune(runs: &mut Vec<RunResult>) {
-    // Keyed by variant and case, or by step alone. A run that did not get to something only stands where none did.
-    let mut claims = IndexMap::<_, (bool, _)>::new();
-    for run in runs.iter() {
-        let steps = run
-            .steps
-            .iter()
-            .map(|step| ((None, step.name.clone()), step.completed || step.error.is_some(), step.verdict));
-        let cases = run.variants.iter().flat_map(|variant| {
-            let key = |case: &CaseResult| (Some(variant.name.clone()), case.name.clone());
-            variant.cases.iter().map(move |case| (key(case), was_tried(variant, case), case.verdict))
-        });
-        // The runs of one `launch --each` are equally new, and none corrects another: the worst of them stands.
-        let age = runs.iter().find(|first| run.batch.is_some() && first.batch == run.batch).unwrap_or(run).id;
-        for (key, tried, verdict) in steps.chain(cases) {
-            let (any_tried, worst) = claims.entry((key, age)).or_insert((tried, (verdict, run.verdict, run.id)));
-            (*any_tried, *worst) = (*any_tried || tried, (verdict, run.verdict, run.id).max(*worst));
+/// The worst that a case had shown when its run ended, leaving aside that it was not finished.
+fn worst_so_far(run: &RunResult, variant: &VariantResult, case: &CaseResult) -> Verdict {
+    let is_above_it =
+        |subject: &Subject| subject.case.is_none() && subject.variant.as_ref().is_none_or(|name| *name == variant.name);
+    let fails = case.verdict == Verdict::Fail
+        || run.findings.iter().any(|found| found.fails() && is_above_it(&found.subject))
+        || run.checks.iter().any(|check| check.outcome == Verdict::Fail && is_above_it(&check.subject));
+    let samples = case.samples.iter().map(|sample| sample.verdict.min(Verdict::Inconclusive));
+    if fails { Verdict::Fail } else { samples.max().unwrap_or(Verdict::Pass) }
+}
+
+fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
+    let mut claims: IndexMap<Part, Vec<Claim>> = IndexMap::new();
+    let mut first_of_batch = IndexMap::new();
+    for run in runs {
+        let age = run.batch.as_ref().map_or(run.id, |batch| *first_of_batch.entry(batch).or_insert(run.id));
+        let mut claim = |part: Part, finished, verdict, so_far| {
+            let claim = Claim { run: run.id, age, finished, verdict, so_far, whole_run: run.verdict };
+            claims.entry(part).or_default().push(claim);
+        };
+        for step in &run.steps {
+            claim((None, step.name.clone()), step.completed || step.error.is_some(), step.verdict, Verdict::Pass);
+        }
+        for variant in &run.variants {
+            for case in &variant.cases {
+                let (part, finished) =
+                    ((Some(variant.name.clone()), case.name.clone()), case.completed || variant.error.is_some());
+                claim(part, finished, case.verdict, worst_so_far(run, variant, case));
+            }
         }
     }
-    // Of the claims to a key, the last one counts.
-    claims.sort_by_cached_key(|&(_, age), &(tried, _)| (tried, age));
-    let owners: IndexMap<_, i64> = claims.into_iter().map(|((key, _), (_, (.., id)))| (key, id)).collect();
+    claims
+}
+
+/// The run that stands for a part: the worst of the newest that finished it, and of any after those that went wrong.
+fn owner(claims: &[Claim]) -> Option<i64> {
+    let finished = claims.iter().filter(|claim| claim.finished).map(|claim| claim.age).max();
+    let newest = finished.or(claims.iter().map(|claim| claim.age).max());
+    let counts =
+        |claim: &&Claim| Some(claim.age) == newest || (Some(claim.age) > finished && claim.so_far != Verdict::Pass);
+    let rank = |claim: &&Claim| (claim.verdict.max(claim.so_far), claim.whole_run, claim.run);
+    Some(claims.iter().filter(counts).max_by_key(rank)?.run)
+}
+
+/// Cuts each run down to the parts that it stands for, and gives the runs of which nothing is left.
+fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
+    let owners: IndexMap<Part, i64> =
+        claims(runs).into_iter().filter_map(|(part, claims)| Some((part, owner(&claims)?))).collect();
     for run in runs.iter_mut() {
         let (id, size) = (run.id, extent(run));
-        let owns = |variant: Option<&String>, name: &String| {
-            owners.get(&(variant.cloned(), name.clone())).is_some_and(|owner| *owner == id)
-        };
-        run.steps.retain(|step| owns(None, &step.name));
+        let owner = |variant: Option<&String>, name: &String| owners.get(&(variant.cloned(), name.clone())).copied();
+        run.steps.retain(|step| owner(None, &step.name) == Some(id));
         for variant in &mut run.variants {
             let (name, count) = (variant.name.clone(), variant.cases.len());
-            variant.cases.retain(|case| owns(Some(&name), &case.name));
+            variant.cases.retain(|case| owner(Some(&name), &case.name) == Some(id));
             variant.ceilings.retain(|_| variant.cases.len() == count);
         }
         run.variants.retain(|variant| !variant.cases.is_empty());
         let variants: HashSet<String> = run.variants.iter().map(|variant| variant.name.clone()).collect();
         let stands = |subject: &Subject| match subject {
             Subject { variant: Some(variant), case: Some(case), .. } => {
-                owns(Some(variant), case)
-                    || (!variants.contains(variant)
-                        && run.resumed_from.is_some_and(|_| {
-                            owners.get(&(Some(variant.clone()), case.clone())).is_none_or(|owner| *owner <= id)
-                        }))
+                // A resumed run compares what it ran with what the run before it did.
+                let is_of_the_run_before = run.resumed_from.is_some() && !variants.contains(variant);
+                let owner = owner(Some(variant), case);
+                owner == Some(id) || (is_of_the_run_before && owner.is_none_or(|owner| owner <= id))
             }
             Subject { variant: Some(variant), .. } => variants.contains(variant),
             Subject { variant: None, .. } => true,
@@ -133,49 +180,14 @@ fn prune(runs: &mut Vec<RunResult>) {
             stands(&Subject { variant: Some(row.candidate.clone()), case: row.case.clone(), sample: None })
         });
         if extent(run) < size {
-            run.verdict = run.verdict.min(Some(what_is_left(run)));
-            for variant in &mut run.variants {
-                let own = |subject: &Subject| subject.variant.as_ref() == Some(&variant.name);
-                let checks = run.checks.iter().filter(|check| own(&check.subject)).map(|check| check.outcome);
-                let flawed =
-                    variant.error.is_some() || run.findings.iter().any(|found| own(&found.subject) && found.fails());
-                let left =
-                    variant.cases.iter().map(|case| case.verdict).chain(checks).chain(flawed.then_some(Verdict::Fail));
-                variant.verdict = variant.verdict.min(left.max().unwrap_or_default());
-            }
+            judge::of_what_is_left(run);
         }
     }
-    runs.retain(|run| extent(run) > 0);
+    runs.extract_if(.., |run| extent(run) == 0).collect()
 }
 
 fn extent(run: &RunResult) -> usize {
     run.steps.len() + run.variants.iter().map(|variant| variant.cases.len()).sum::<usize>()
-}
-
-/// The verdict of a run's remaining parts. It can only be better than the whole run's.
-fn what_is_left(run: &RunResult) -> Verdict {
-    let unless_allowed = |verdict: Verdict, error: Option<&Error>| {
-        if error.is_some_and(|error| error.allowed) { Verdict::Pass } else { verdict }
-    };
-    let steps = run.steps.iter().map(|step| unless_allowed(step.verdict, step.error.as_ref()));
-    let variants = run
-        .variants
-        .iter()
-        .filter(|variant| variant.error.is_some())
-        .map(|variant| unless_allowed(Verdict::Fail, variant.error.as_ref()));
-    let cases = run.variants.iter().flat_map(|variant| {
-        variant.cases.iter().map(|case| {
-            unless_allowed(case.verdict, case.first_error().or(variant.error.as_ref()).filter(|_| case.succeeded == 0))
-        })
-    });
-    let findings = run.findings.iter().filter(|finding| finding.fails()).map(|_| Verdict::Fail);
-    steps
-        .chain(variants)
-        .chain(cases)
-        .chain(findings)
-        .chain(run.checks.iter().map(|check| check.outcome))
-        .max()
-        .unwrap_or_default()
 }
 
 impl Group {

@@ -9,6 +9,39 @@ use crate::judge::pins::{NOTABLE, short};
 use crate::results::{FindingKind, RunResult};
 use crate::text::{Table, count};
 
+/// Variables of the login that say where things are, or how to fetch them, and not how a model runs.
+fn is_incidental(name: &str) -> bool {
+    name.starts_with("HF_")
+        || ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].contains(&name)
+        || ["_HOME", "_PATH", "_DIR", "_ROOT", "_CACHE", "_HOST", "_IP"].iter().any(|end| name.ends_with(end))
+}
+
+/// What the servers said of themselves, and what they got from the login without the plan asking.
+fn of_the_servers(run: &RunResult, group: &Group) -> Vec<(String, String)> {
+    let (mut engines, mut models) = (IndexMap::<&str, IndexSet<&str>>::new(), IndexMap::<&str, IndexSet<&str>>::new());
+    for variant in &run.variants {
+        if let Some(engine) = &variant.engine {
+            engines.entry(engine).or_default().insert(&variant.name);
+        }
+        for model in variant.cases.iter().filter_map(|case| case.model.as_ref()) {
+            models.entry(model).or_default().insert(&variant.name);
+        }
+    }
+    let said = |found: IndexMap<&str, IndexSet<&str>>| {
+        let whose = |(value, variants): (&&str, &IndexSet<&str>)| match variants.len() == run.variants.len() {
+            true => value.to_string(),
+            false => format!("{value} ({})", Vec::from_iter(variants.iter().copied()).join(", ")),
+        };
+        found.iter().map(whose).collect::<Vec<_>>().join("; ")
+    };
+    let all = run.steps.iter().map(|step| &step.env).chain(run.variants.iter().map(|variant| &variant.env)).flatten();
+    let ambient = all.filter(|(name, _)| !group.own_env.contains(*name) && !is_incidental(name));
+    let ambient: IndexSet<String> = ambient.map(|(name, value)| format!("`{name}={value}`")).collect();
+    let facts =
+        [("Engine", said(engines)), ("Model", said(models)), ("Set by the login", Vec::from_iter(ambient).join(" "))];
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
 fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     let environment = &run.environment;
     let card = |gpu: &valctl_proto::host::Gpu| {
@@ -32,6 +65,8 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
             ("System".into(), format!("{}, {}", machine.os.as_deref().unwrap_or("Linux"), machine.arch))
         }),
     );
+    facts.extend(environment.machine.as_ref().and_then(|machine| Some(("CPU".into(), machine.cpu.clone()?))));
+    facts.extend(of_the_servers(run, group));
     let Some(software) = &environment.software else { return facts };
     let changed = |dirty: bool| if dirty { ", with uncommitted changes" } else { "" };
     for python in &software.pythons {

@@ -47,7 +47,7 @@ impl Mask {
         users.extend(std::env::var("USER"));
         hosts.push(rustix::system::uname().nodename().to_string_lossy().into_owned());
         let mut versions = HashSet::new();
-        for Source { run, target, rules } in sources {
+        for Source { run, target, rules, .. } in sources {
             let target = target.trim_start_matches("ssh://");
             let (user, host) =
                 target.rsplit_once('@').map_or((None, target), |(user, host)| (Some(user.to_owned()), host));
@@ -134,7 +134,12 @@ mod tests {
             home: "/srv/ada".into(),
             ..Machine::default()
         });
-        let mask = Mask::new(&[Source { run, rules: Default::default(), target: "ada@box.lab.example".into() }]);
+        let mask = Mask::new(&[Source {
+            run,
+            rules: Default::default(),
+            own_env: Default::default(),
+            target: "ada@box.lab.example".into(),
+        }]);
         for (text, masked) in [
             (
                 "/srv/ada/venv/bin/x --out=/home/bob/y /data/ada/z /tmp/torchinductor_ada",

@@ -8,34 +8,41 @@ mod renders;
 mod sections;
 mod standing;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 
-use crate::plan::Rules;
+use crate::plan::{Plan, Rules};
 use crate::results::{RunResult, Verdict};
-use crate::store::Store;
+use crate::store::{AbsentHost, Store};
 use crate::text::Table;
 pub use combine::Group;
 pub use mask::Mask;
 pub use renders::Render;
 
 /// A judged run, and what its report needs from elsewhere.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Source {
     pub run: RunResult,
     pub rules: Rules,
+    /// The names of the variables that its plan sets.
+    pub own_env: BTreeSet<String>,
     /// What `ssh` was given for its host.
     pub target: String,
 }
 
 impl Source {
     pub async fn load(store: &Store, run: RunResult) -> Result<Self> {
-        Ok(Source { rules: store.plan(run.id).await?.plan.rules, target: store.run(run.id).await?.address.target, run })
+        let (Plan { job, rules, .. }, target) =
+            (store.plan(run.id).await?.plan, store.run(run.id).await?.address.target);
+        let launches =
+            job.steps.iter().map(|step| &step.launch).chain(job.variants.iter().flat_map(|variant| variant.launches()));
+        Ok(Source { own_env: launches.flat_map(|launch| launch.env.keys().cloned()).collect(), rules, target, run })
     }
 
-    pub async fn load_all(store: &Store, runs: Vec<RunResult>) -> Result<Vec<Self>> {
-        if runs.iter().all(|run| run.verdict.is_none()) {
+    pub async fn load_all(store: &Store, runs: Vec<RunResult>, absent: &[AbsentHost]) -> Result<Vec<Self>> {
+        if runs.iter().all(|run| run.verdict.is_none()) && absent.is_empty() {
             return Err(crate::exit::usage("there is no ended run to report on; `valctl status` lists the runs"));
         }
         futures_util::future::try_join_all(runs.into_iter().map(|run| Source::load(store, run))).await
@@ -80,7 +87,7 @@ pub fn by_gpu(runs: &[RunResult]) -> Vec<(String, Table)> {
     if runs.iter().all(|run| run.environment.gpu_model() == runs[0].environment.gpu_model()) {
         return Vec::new();
     }
-    let source = |run: &RunResult| Source { run: run.clone(), rules: Rules::default(), target: String::new() };
+    let source = |run: &RunResult| Source { run: run.clone(), ..Source::default() };
     sections::by_gpu(&combine::groups(runs.iter().filter(|run| run.verdict.is_some()).map(source).collect()))
 }
 
@@ -94,7 +101,7 @@ pub struct Draft {
 
 impl Draft {
     /// `stem` begins the names of the renders to attach; without it there are none.
-    pub fn new(sources: Vec<Source>, stem: Option<&str>) -> Self {
+    pub fn new(sources: Vec<Source>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
         let mask = Mask::new(&sources);
         let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
         let (judged, open): (Vec<Source>, Vec<Source>) =
@@ -104,16 +111,16 @@ impl Draft {
         let verdict = groups
             .iter()
             .map(Group::verdict)
-            .chain((!open.is_empty()).then_some(Verdict::Inconclusive))
+            .chain((!open.is_empty() || !absent.is_empty()).then_some(Verdict::Inconclusive))
             .max()
             .unwrap_or_default();
         let renders = stem.map(|stem| renders::choose(&groups, stem, &mask)).unwrap_or_default();
 
-        let mut plans: Vec<&str> = groups.iter().map(|group| group.plan.as_str()).collect();
-        plans.dedup();
+        let plans = groups.iter().map(|group| &group.plan).chain(absent.iter().map(|absent| &absent.plan));
+        let plans = Vec::from_iter(plans.collect::<indexmap::IndexSet<_>>());
         let mut blocks = vec![
             Block::heading(2, title.unwrap_or_else(|| format!("Validation of {}", crate::text::listing(&plans)))),
-            standing::headline(verdict, &groups, open.len()),
+            standing::headline(verdict, &groups, open.len(), absent.len()),
         ];
         section(&mut blocks, 3, "Corrections", vec![corrections]);
         let level = if groups.len() > 1 { 4 } else { 3 };

@@ -45,7 +45,8 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
             let Some((sample, source)) = kept.min_by_key(|(sample, _)| std::cmp::Reverse(sample.verdict)) else {
                 continue;
             };
-            let words = mask.apply(&format!("{} {} {}", variant.name, case.name, sample.seed));
+            let words =
+                mask.apply(&format!("{} {} {}", variant.name, case.name, sample.seed.unwrap_or(sample.id as i64)));
             let words: Vec<&str> =
                 words.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
             let base = format!("{stem}-{}", crate::text::brief(&words.join("-"), 60).trim_end_matches('…'));
@@ -63,7 +64,7 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
                 sample.verdict,
                 Render {
                     name,
-                    caption: format!("{}, {}, seed {}{flaw}", variant.name, case.name, sample.seed),
+                    caption: format!("{}, {}, {}{flaw}", variant.name, case.name, sample.label()),
                     source,
                     flawed: sample.verdict != Verdict::Pass,
                 },

@@ -14,6 +14,9 @@ use crate::results::{Comparison, FindingKind, Pairing, RunResult, State, Verdict
 use crate::show::run as shown;
 use crate::text::{Table, brief, figure, listing};
 
+const CACHED: &str =
+    "A time marked as cached is one for prompts that the server had seen. New prompts may take far longer.";
+
 /// How the figures were taken, for those that the report has.
 pub fn method(groups: &[Group]) -> Block {
     let cases = || groups.iter().flat_map(Group::variants).flat_map(|(_, variant)| &variant.cases);
@@ -82,7 +85,9 @@ fn results(group: &Group) -> Vec<Block> {
         variants.row(head.into_iter().chain(names.iter().map(|name| shown::variant_cell(variant, name))));
     }
     let cases = shown::case_table(group.variants().map(|(_, variant)| variant));
-    vec![Block::Table(variants.trimmed()), Block::Table(cases.trimmed())]
+    let is_cached = group.variants().flat_map(|(_, variant)| &variant.cases).any(|case| case.cached.is_some());
+    let legend = is_cached.then(|| Block::Paragraph(CACHED.into()));
+    [Block::Table(variants.trimmed()), Block::Table(cases.trimmed())].into_iter().chain(legend).collect()
 }
 
 /// Our figure for a published one: the case's, its comparison's, its samples' median, or the variant's.
@@ -284,7 +289,7 @@ fn caveats(group: &Group) -> Block {
             run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
         ));
     }
-    Block::Bullets(lines.into_iter().chain(group.replaced.iter().chain(&group.rules.report.caveats).cloned()).collect())
+    Block::Bullets(lines.into_iter().chain(group.left_out.iter().chain(&group.rules.report.caveats).cloned()).collect())
 }
 
 fn commands(group: &Group) -> Vec<Block> {
@@ -295,8 +300,7 @@ fn commands(group: &Group) -> Vec<Block> {
             lines.push(format!("cd {}", shell_line(&[dir])));
             folder.clone_from(workdir);
         }
-        // A GPU's UUID would identify the machine.
-        let env = env.iter().filter(|(name, _)| *name != "CUDA_VISIBLE_DEVICES");
+        let env = env.iter().filter(|(name, _)| group.own_env.contains(*name));
         let env: String = env.map(|(name, value)| format!("{name}={} ", shell_line(&[value]))).collect();
         lines.push(format!("# {title}\n{env}{}", shell_line(argv)).trim_end().to_owned());
     };

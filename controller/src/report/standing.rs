@@ -5,7 +5,7 @@ use valctl_proto::event::FailureKind;
 
 use super::Block;
 use super::combine::Group;
-use crate::results::{Error, FindingKind, RunResult, Severity, VariantResult, Verdict, name_of};
+use crate::results::{Error, FindingKind, Pairing, RunResult, VariantResult, Verdict, name_of};
 use crate::text::{count, listing};
 
 /// From best to worst. Each holds what is said of the variant, as it follows the variant's name.
@@ -49,6 +49,8 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         variant.cases.len(),
         variant.cases.iter().filter(|case| case.verdict == Verdict::Pass && case.failed == 0).count(),
     );
+    let pairs = || run.comparisons.iter().filter(|pair| pair.candidate == variant.name);
+    let compared = pairs().filter(|pair| pair.status == Pairing::Compared).count();
     if let Some(finding) = findings().find(|finding| finding.fails()) {
         Standing::Fails(format!("gave bad output ({})", finding.kind.name().replace('_', " ")))
     } else if let Some(check) = checks(Verdict::Fail) {
@@ -63,7 +65,8 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         )
     } else if let Some(error) = errors().next().filter(|_| variant.cases.iter().all(|case| case.succeeded == 0)) {
         failed(error, mishap(error) + " on every request")
-    } else if variant.cases.iter().any(|case| case.verdict == Verdict::Inconclusive)
+    } else if variant.verdict == Verdict::Inconclusive
+        || variant.cases.iter().any(|case| case.verdict == Verdict::Inconclusive)
         || checks(Verdict::Inconclusive).is_some()
     {
         Standing::Unproven(match warned(FindingKind::Diverged) {
@@ -71,7 +74,9 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
             false if !variant.started => "did not run".into(),
             false => "gave no clear result".into(),
         })
-    } else if variant.cases.iter().any(|case| case.verdict == Verdict::Fail && case.first_error().is_none()) {
+    } else if variant.verdict == Verdict::Fail
+        || variant.cases.iter().any(|case| case.verdict == Verdict::Fail && case.first_error().is_none())
+    {
         Standing::Fails("failed".into())
     } else if warned(FindingKind::InertVariant) {
         Standing::Partly("changed no output".into())
@@ -82,8 +87,18 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         })
     } else if warned(FindingKind::Diverged) {
         Standing::Partly("passed by a scorer, with a picture unlike the baseline's".into())
-    } else if let Some(finding) = findings().find(|finding| finding.severity == Severity::Fail) {
+    } else if let Some(finding) =
+        findings().find(|found| found.waived.is_some() && found.kind.best_verdict() != Verdict::Pass)
+    {
         Standing::Partly(format!("passed with a waiver ({})", finding.kind.name().replace('_', " ")))
+    } else if compared < pairs().count() {
+        Standing::Partly(format!("passed, with {compared} of {} compared", count(pairs().count(), "output")))
+    } else if variant.cases.iter().any(|case| case.underloaded) {
+        Standing::Partly("passed under less load than was asked for".into())
+    } else if warned(FindingKind::NoAnswer) {
+        Standing::Partly("passed, with replies cut off before any answer".into())
+    } else if warned(FindingKind::GpuUnused) {
+        Standing::Partly("passed without using the GPU".into())
     } else {
         Standing::Works
     }
@@ -115,8 +130,8 @@ fn clauses(group: &Group) -> Vec<String> {
             if error.kind == FailureKind::Exit { "failed".into() } else { mishap(error) },
             if error.allowed { ", which the plan allows" } else { "" }
         ),
-        None if step.skipped_every_test() => format!("step `{}` skipped every test", step.name),
-        None => format!("step `{}` {}", step.name, if step.completed { "passed" } else { "did not run" }),
+        None if step.verdict == Verdict::Pass => format!("step `{}` passed", step.name),
+        None => format!("step `{}` {}", step.name, step.doubt().unwrap_or("did not run")),
     });
     let whole = group
         .runs
@@ -131,7 +146,7 @@ fn clauses(group: &Group) -> Vec<String> {
         .collect()
 }
 
-pub fn headline(verdict: Verdict, groups: &[Group], open: usize) -> Block {
+pub fn headline(verdict: Verdict, groups: &[Group], open: usize, absent: usize) -> Block {
     let sentence = |group: &Group| {
         let place = if groups.len() > 1 {
             Some(format!("For {}", group.label()))
@@ -144,6 +159,7 @@ pub fn headline(verdict: Verdict, groups: &[Group], open: usize) -> Block {
         .iter()
         .map(sentence)
         .chain((open > 0).then(|| format!("{} not ended yet.", count(open, "run"))))
+        .chain((absent > 0).then(|| format!("{} gave no result.", count(absent, "host"))))
         .collect();
     Block::Verdict { word: name_of(verdict), text: sentences.join(" ") }
 }

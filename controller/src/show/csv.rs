@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use crate::results::{Error, Figures, RunResult, Verdict, name_of};
+use crate::store::AbsentHost;
 use crate::text::printable;
 
 const KEYS: [&str; 16] = [
@@ -68,7 +69,7 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
             rows.extend(case.samples.iter().map(|sample| Row {
                 level: "sample",
                 sample: Some(sample.id),
-                seed: Some(sample.seed),
+                seed: sample.seed,
                 warmup: Some(sample.warmup),
                 verdict: Some(sample.verdict),
                 error: sample.error.as_ref(),
@@ -85,6 +86,7 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
         sample: pair.sample,
         seed: pair.seed,
         baseline: &pair.baseline,
+        verdict: pair.verdict,
         channels: pair.channels.map_or("", |channels| channels.name()),
         metrics: Some(&pair.metrics),
         ..Row::default()
@@ -106,7 +108,7 @@ fn plain(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-pub fn write(runs: &[RunResult], out: &mut dyn Write) -> std::io::Result<()> {
+pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> std::io::Result<()> {
     let all = || runs.iter().flat_map(|run| rows(run).into_iter().map(move |row| (run, row)));
     let names: BTreeSet<&str> =
         all().filter_map(|(_, row)| row.metrics).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
@@ -130,6 +132,19 @@ pub fn write(runs: &[RunResult], out: &mut dyn Write) -> std::io::Result<()> {
         ];
         let figures = names.iter().map(|name| plain(row.metrics.and_then(|metrics| metrics.get(name))));
         writer.write_record([run.id.to_string()].into_iter().chain(whose).chain(which).chain(what).chain(figures))?;
+    }
+    for AbsentHost { host, plan, issue, error } in absent {
+        let cell = |key: &str| match key {
+            "plan" => text(plan),
+            "issue" => text(issue.as_deref().unwrap_or_default()),
+            "host" => text(host),
+            "level" => "run".into(),
+            "verdict" => name_of(Verdict::Inconclusive),
+            "error_kind" => text(&error.kind),
+            "error" => text(error.cause(host)),
+            _ => String::new(),
+        };
+        writer.write_record(KEYS.into_iter().map(cell).chain(names.iter().map(|_| String::new())))?;
     }
     out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
 }

@@ -2,8 +2,12 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::run::{check_text, finding_lines, loosening};
-use crate::results::{Error, Figures, Finding, RunResult, Verdict, name_of};
+use super::run::{check_text, finding_lines, loosening, reasons};
+use crate::results::{Error, Figures, Finding, RunResult, Subject, Verdict, name_of};
+use crate::store::AbsentHost;
+use crate::text::brief;
+
+const MAX_REASONS: usize = 20;
 
 fn case(class: &str, name: &str, verdict: Verdict, error: Option<&Error>, why: String, metrics: &Figures) -> TestCase {
     let mut status = match verdict {
@@ -14,7 +18,7 @@ fn case(class: &str, name: &str, verdict: Verdict, error: Option<&Error>, why: S
     };
     let message = error.map(|error| format!("{}: {}\n", name_of(error.kind), error.message)).unwrap_or_default() + &why;
     status.set_message(message.lines().next().map_or_else(|| name_of(verdict), str::to_owned));
-    status.set_description(message + &error.map(|error| error.log_tail.join("\n")).unwrap_or_default());
+    status.set_description(message + "\n" + &error.map(|error| error.log_tail.join("\n")).unwrap_or_default());
     let mut case = TestCase::new(name, status);
     case.set_classname(class)
         .add_properties(metrics.iter().map(|(name, value)| quick_junit::Property::new(name, value.to_string())));
@@ -24,21 +28,11 @@ fn case(class: &str, name: &str, verdict: Verdict, error: Option<&Error>, why: S
 fn suite(run: &RunResult) -> TestSuite {
     let mut suite = TestSuite::new(format!("{} (run {})", run.plan, run.id));
     let none = Figures::default();
-    let state = format!(
-        "{}{}",
-        name_of(run.state),
-        run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
-    );
-    suite.add_test_case(case(
-        &run.plan,
-        "verdict",
-        run.verdict.unwrap_or_default(),
-        None,
-        format!("the run is {state}\n{}", finding_lines(&run.findings)),
-        &none,
-    ));
+    let why = if run.verdict == Some(Verdict::Pass) { String::new() } else { reasons(run).join("\n") };
+    suite.add_test_case(case(&run.plan, "verdict", run.verdict.unwrap_or_default(), None, why, &none));
     suite.add_test_cases(run.steps.iter().map(|step| {
-        case(&run.plan, &format!("step {}", step.name), step.verdict, step.error.as_ref(), String::new(), &step.metrics)
+        let why = step.doubt().unwrap_or_default().to_owned();
+        case(&run.plan, &format!("step {}", step.name), step.verdict, step.error.as_ref(), why, &step.metrics)
     }));
     for variant in &run.variants {
         let class = format!("{}.{}", run.plan, variant.name);
@@ -49,20 +43,22 @@ fn suite(run: &RunResult) -> TestSuite {
                 .map(|error| case(&class, "server", Verdict::Fail, Some(error), String::new(), &variant.metrics)),
         );
         for result in &variant.cases {
-            let about = |found: &&Finding| {
-                found.subject.variant.as_ref() == Some(&variant.name)
-                    && found.subject.case.as_ref() == Some(&result.name)
-            };
-            let findings: Vec<Finding> = run.findings.iter().filter(about).cloned().collect();
-            let error = result.first_error().or(variant.error.as_ref().filter(|_| !result.completed));
-            suite.add_test_case(case(
-                &class,
-                &result.name,
-                result.verdict,
-                error,
-                finding_lines(&findings),
-                &result.metrics,
-            ));
+            let subject = Subject::case(&variant.name, &result.name);
+            let findings = run.findings.iter().filter(|found| found.subject.sample(None) == subject);
+            let (faults, warnings): (Vec<Finding>, Vec<Finding>) = findings
+                .cloned()
+                .partition(|found| found.waived.is_none() && found.kind.best_verdict() != Verdict::Pass);
+            let checks = run.checks.iter().filter(|check| check.subject.sample(None) == subject);
+            let missed = checks.filter(|check| check.outcome != Verdict::Pass && check.outcome == result.verdict);
+            let faults =
+                faults.iter().take(MAX_REASONS).map(|found| format!("{}: {}", found.kind.name(), found.message));
+            let why: Vec<String> = faults.chain(missed.map(check_text)).map(|reason| brief(&reason, 600)).collect();
+            let error = result.deciding_error().or(variant.error.as_ref().filter(|_| !result.completed));
+            let mut test = case(&class, &result.name, result.verdict, error, why.join("\n"), &result.metrics);
+            if !warnings.is_empty() {
+                test.set_system_out(finding_lines(&warnings));
+            }
+            suite.add_test_case(test);
         }
     }
     for check in &run.checks {
@@ -82,6 +78,20 @@ fn suite(run: &RunResult) -> TestSuite {
     suite
 }
 
-pub fn text(runs: &[RunResult]) -> anyhow::Result<String> {
-    Ok(Report::new("valctl").add_test_suites(runs.iter().map(suite)).to_string()?)
+fn without_a_run(name: String, class: &str, why: &str) -> TestSuite {
+    let mut suite = TestSuite::new(name);
+    suite.add_test_case(case(class, "verdict", Verdict::Inconclusive, None, brief(why, 600), &Figures::default()));
+    suite
+}
+
+pub fn text(runs: &[RunResult], absent: &[AbsentHost]) -> anyhow::Result<String> {
+    let mut suites: Vec<TestSuite> = runs.iter().map(suite).collect();
+    for AbsentHost { host, plan, error, .. } in absent {
+        let why = format!("{host} gave no result: {}", error.cause(host));
+        suites.push(without_a_run(format!("{plan} (on {host})"), plan, &why));
+    }
+    if suites.is_empty() {
+        suites.push(without_a_run("valctl".into(), "valctl", "there is no run to report"));
+    }
+    Ok(Report::new("valctl").add_test_suites(suites).to_string()?)
 }

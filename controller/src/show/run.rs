@@ -5,20 +5,21 @@ use valctl_proto::event::FailureKind;
 
 use super::host::debt_lines;
 use crate::results::{
-    CaseResult, Check, Comparison, Error, Finding, Pairing, RunResult, Severity, Subject, VariantResult, Verdict,
-    name_of,
+    Cached, CaseResult, Check, Comparison, Error, Finding, Pairing, RunResult, Severity, State, Subject, VariantResult,
+    Verdict, name_of,
 };
-use crate::text::{Table, brief, count, figure, wrapped};
+use crate::text::{Table, brief, count, figure, listing, wrapped};
 
 const WIDTH: usize = 100;
 /// More pairs than this of one case are shown as their worst.
 const PAIRS_SHOWN: usize = 8;
 
 #[rustfmt::skip]
-const CASE_COLUMNS: [&str; 22] = [
+const CASE_COLUMNS: [&str; 26] = [
+    "input_tokens_mean", "output_tokens_mean", "audio_mean_s",
     "latency_p50_s", "latency_p95_s", "wall_p50_s", "server_gen_p50_s", "vram_peak_mib", "server_peak_mib",
     "rps", "images_per_s", "videos_per_s", "output_tokens_per_s", "audio_s_per_s", "rtf_mean", "queue_mean", "queue_peak",
-    "ttft_p50_s", "ttft_p95_s", "tpot_p50_s", "itl_p95_s", "ttfb_p50_s",
+    "ttft_p50_s", "ttft_p95_s", "tpot_p50_s", "itl_p95_s", "ttfb_p50_s", "cached_fraction",
     "sent_rps", "client_wait_p95_s", "scheduled_latency_p50_s",
 ];
 pub const PAIR_COLUMNS: [&str; 5] = ["psnr_db", "ssim", "lpips", "lpips_256", "alpha_mae"];
@@ -120,7 +121,16 @@ pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
 /// Throughput and tails say nothing about a few requests sent one by one, so they are left out then.
 fn case_cell(case: &CaseResult, name: &str) -> String {
     let bulk = name.contains("_p95_") || ["rps", "images_per_s", "videos_per_s"].contains(&name);
-    if bulk && case.succeeded + case.failed <= 3 { String::new() } else { case.metrics.shown(name) }
+    if bulk && case.succeeded + case.failed <= 3 {
+        return String::new();
+    }
+    let first_time = if case.metrics.get("ttft_p50_s").is_some() { "ttft_p50_s" } else { "latency_p50_s" };
+    let mark = match case.cached.filter(|_| name == first_time) {
+        Some(Cached::Yes) => " (cached)",
+        Some(Cached::Maybe) => " (maybe cached)",
+        None => "",
+    };
+    case.metrics.shown(name) + mark
 }
 
 pub fn case_table<'a>(variants: impl Iterator<Item = &'a VariantResult>) -> Table {
@@ -136,7 +146,7 @@ pub fn case_table<'a>(variants: impl Iterator<Item = &'a VariantResult>) -> Tabl
         let head = [
             variant.name.clone(),
             case.name.clone(),
-            verdict_word(case.verdict, case.first_error()),
+            verdict_word(case.verdict, case.deciding_error()),
             format!("{}/{}", case.succeeded, case.succeeded + case.failed),
         ];
         table.row(head.into_iter().chain(names.iter().map(|name| case_cell(case, name))));
@@ -162,7 +172,7 @@ pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) ->
                 set([&variant.name, "", name], variant_cell(variant, name));
             }
             for case in &variant.cases {
-                set([&variant.name, &case.name, "verdict"], verdict_word(case.verdict, case.first_error()));
+                set([&variant.name, &case.name, "verdict"], verdict_word(case.verdict, case.deciding_error()));
                 for name in CASE_COLUMNS {
                     set([&variant.name, &case.name, name], case_cell(case, name));
                 }
@@ -204,9 +214,10 @@ pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> 
             .or_insert(row);
     }
     let db = |row: &Comparison| row.metrics.get("psnr_db").unwrap_or(if row.identical { f64::INFINITY } else { 0.0 });
+    let worse_first = |a: &&&Comparison, b: &&&Comparison| b.verdict.cmp(&a.verdict).then(db(a).total_cmp(&db(b)));
     let mut shown = Vec::new();
     for group in groups.into_values() {
-        match group.values().min_by(|a, b| db(a).total_cmp(&db(b))) {
+        match group.values().min_by(worse_first) {
             Some(worst) if group.len() > PAIRS_SHOWN => shown.push((*worst, Some(group.len()))),
             _ => shown.extend(group.into_values().map(|row| (row, None))),
         }
@@ -216,7 +227,8 @@ pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> 
 
 pub fn pair_table(rows: &[Comparison]) -> Table {
     let names = || PAIR_COLUMNS.into_iter().chain(RATIO_COLUMNS);
-    let mut table = Table::new(["candidate", "baseline", "case", "seed", "channels"].into_iter().chain(names()));
+    let mut table =
+        Table::new(["candidate", "baseline", "case", "seed", "verdict", "channels"].into_iter().chain(names()));
     for (row, of) in distinct_pairs(rows) {
         let seed = of.map_or_else(
             || row.seed.map(|seed| seed.to_string()).unwrap_or_default(),
@@ -227,6 +239,7 @@ pub fn pair_table(rows: &[Comparison]) -> Table {
             row.baseline.clone(),
             row.case.clone().unwrap_or_default(),
             seed,
+            name_of(row.verdict),
             name_of(row.channels),
         ];
         table.row(head.into_iter().chain(names().map(|name| pair_cell(row, name))));
@@ -245,12 +258,13 @@ pub fn comparison_table(rows: &[Comparison]) -> String {
 
 /// "psnr_db 7.05 against bf16, limit >= 30".
 pub fn check_text(check: &Check) -> String {
+    let note = check.note.as_ref().map(|note| format!(" ({})", brief(note, 300))).unwrap_or_default();
+    let missed = check.missed.zip(check.of).filter(|&(missed, of)| missed > 0 && of > 1);
+    let missed = missed.map(|(missed, of)| format!("; {missed} of {of} missed")).unwrap_or_default();
     if let Some((share, baseline)) = check.value.zip(check.baseline.as_ref()).filter(|_| check.metric == "identical") {
         let expected = if check.min.is_some() { "all" } else { "none" };
-        return format!(
-            "{:.0}% of the outputs equal those of {baseline}, and {expected} should",
-            (100.0 * share).floor()
-        );
+        let percent = (100.0 * share).floor();
+        return format!("{percent:.0}% of the outputs equal those of {baseline}, and {expected} should{missed}{note}");
     }
     let limit = check
         .min
@@ -268,8 +282,7 @@ pub fn check_text(check: &Check) -> String {
     };
     let value = check.value.map(|value| format!(" {}", digits(value))).unwrap_or_default();
     let against = check.baseline.as_ref().map(|baseline| format!(" against {baseline}")).unwrap_or_default();
-    let note = check.note.as_ref().map(|note| format!(" ({})", brief(note, 300))).unwrap_or_default();
-    format!("{}{value}{against}{limit}{note}", check.metric)
+    format!("{}{value}{against}{limit}{missed}{note}", check.metric)
 }
 
 pub fn loosening(check: &Check) -> Option<String> {
@@ -335,7 +348,9 @@ fn error_lines(run: &RunResult) -> String {
             name_of(error.kind),
             brief(&error.message, 400)
         );
-        line(&head) + &tail.map(|logged| format!("    | {}\n", brief(logged, WIDTH - 6))).collect::<String>()
+        let logged =
+            |logged: &String| wrapped(&format!("    | {}", brief(logged, 3 * WIDTH)), "    |   ", WIDTH) + "\n";
+        line(&head) + &tail.map(logged).collect::<String>()
     };
     let tests = run
         .steps
@@ -343,6 +358,51 @@ fn error_lines(run: &RunResult) -> String {
         .flat_map(|step| step.failed_tests.iter().take(10))
         .map(|test| line(&format!("  failed test: {test}")));
     errors(run).into_iter().map(text).chain(tests).collect()
+}
+
+/// Why a run did not pass, the gravest first.
+pub fn reasons(run: &RunResult) -> Vec<String> {
+    let findings = |weight: Verdict| {
+        let weighs = move |found: &Finding| match found.fails() {
+            true => weight == Verdict::Fail,
+            false => {
+                weight == Verdict::Inconclusive && found.waived.is_none() && found.kind.best_verdict() != Verdict::Pass
+            }
+        };
+        let found =
+            distinct_findings(&run.findings).into_iter().map(|(found, _)| found).filter(move |found| weighs(found));
+        found.map(|found| {
+            format!("{} {}: {}", found.subject.label(), found.kind.name(), found.message).trim_start().to_owned()
+        })
+    };
+    let checks = |outcome: Verdict| {
+        let checks = run.checks.iter().filter(move |check| check.outcome == outcome);
+        checks.map(|check| format!("{}: {}", check.subject.label(), check_text(check)))
+    };
+    let errors = |allowed: bool| {
+        let errors = errors(run).into_iter().filter(move |(_, error)| error.allowed == allowed);
+        errors.map(|(place, error)| format!("{place} {}", error.message))
+    };
+    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let state = (run.state != State::Finished).then(|| format!("the run is {}{reason}", name_of(run.state)));
+    let steps = run.steps.iter().filter_map(|step| Some(format!("step {} {}", step.name, step.doubt()?)));
+    let failures = errors(false).chain(findings(Verdict::Fail)).chain(checks(Verdict::Fail));
+    let doubts =
+        state.into_iter().chain(steps).chain(findings(Verdict::Inconclusive)).chain(checks(Verdict::Inconclusive));
+    failures.chain(doubts).chain(errors(true)).map(|reason| brief(&reason, 600)).collect()
+}
+
+/// Each engine and model that the servers named.
+fn identities(run: &RunResult) -> impl Iterator<Item = String> {
+    let mut alike: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for variant in &run.variants {
+        let models: indexmap::IndexSet<&str> = variant.cases.iter().filter_map(|case| case.model.as_deref()).collect();
+        let named: Vec<&str> = models.into_iter().chain(variant.engine.as_deref()).collect();
+        if !named.is_empty() {
+            alike.entry(named.join(", ")).or_default().push(&variant.name);
+        }
+    }
+    alike.into_iter().map(|(named, variants)| brief(&format!("{}: {named}", listing(&variants)), 600))
 }
 
 pub fn text(run: &RunResult) -> String {
@@ -380,7 +440,8 @@ pub fn text(run: &RunResult) -> String {
     let approvals =
         run.approvals.iter().map(|yes| format!("{} agreed at {} to stopping {}", yes.by, yes.at, yes.holder.label()));
     let links = run.resumed_by.iter().map(|id| format!("resumed by run {id}"));
-    let remarks = ceilings
+    let remarks = identities(run)
+        .chain(ceilings)
         .chain(corrections)
         .chain(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")))
         .chain(approvals)

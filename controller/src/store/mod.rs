@@ -1,6 +1,7 @@
 //! The workstation's evidence: one SQLite database and a folder of artifacts. Any number of processes may share them.
 
 mod artifacts;
+mod batches;
 mod curves;
 mod journal;
 mod judgements;
@@ -18,6 +19,7 @@ use sqlx::{Sqlite, SqlitePool, Transaction};
 
 use crate::home;
 pub use artifacts::{Artifacts, Incoming};
+pub use batches::AbsentHost;
 pub use curves::{Curve, Reading};
 pub use journal::Entry;
 pub use logs::LogCursor;

@@ -12,7 +12,7 @@ use crate::judge::Baselines;
 use crate::plan::{Overrides, Plan};
 use crate::results::{State, Verdict, named};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Run {
     pub id: i64,
     pub uuid: String,

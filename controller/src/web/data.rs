@@ -1,28 +1,25 @@
 //! For programs: the results JSON, and Prometheus metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use super::{Content, Params, Site};
-use crate::commands::results::Runs;
-use crate::results::{Figures, RunResult, Verdict, name_of};
+use crate::commands::results::Results;
+use crate::results::{Figures, Verdict, name_of};
 use crate::store::Selection;
 use crate::terminal::versioned;
 
 impl Site {
     /// As `results` chooses them: `issue`, or `run`, or the last.
-    pub(super) async fn chosen(&self, params: &Params) -> Result<Vec<RunResult>> {
-        let runs = match (params.get("issue"), params.get("run")) {
-            (Some(issue), _) => {
-                self.store.runs(&Selection { issue: Some(issue.clone()), ..Selection::default() }).await?
+    pub(super) async fn chosen(&self, params: &Params) -> Result<Results> {
+        let param = |name: &str| params.get(name).map(String::as_str);
+        let chosen = self.store.choose(param("run"), param("issue")).await?;
+        let mut results = Results { runs: Vec::new(), absent: chosen.absent };
+        if let Some(selection) = chosen.runs {
+            for run in self.store.runs(&selection).await? {
+                results.runs.push(self.results(&run).await?);
             }
-            (None, Some(run)) => vec![self.store.find_run(run).await?],
-            (None, None) => self.store.runs(&Selection { newest: Some(1), ..Selection::default() }).await?,
-        };
-        let mut results = Vec::new();
-        for run in &runs {
-            results.push(self.results(run).await?);
         }
         Ok(results)
     }
@@ -30,7 +27,7 @@ impl Site {
     pub(super) async fn results_json(&self, params: &Params) -> Result<Content> {
         Ok(Content {
             media_type: "application/json",
-            bytes: serde_json::to_vec(&versioned(Runs { runs: &self.chosen(params).await? }))?,
+            bytes: serde_json::to_vec(&versioned(self.chosen(params).await?))?,
         })
     }
 
@@ -46,7 +43,12 @@ impl Site {
         }
         let newest: BTreeMap<_, _> =
             runs.iter().filter(|run| run.verdict.is_some()).map(|run| ((&run.name, &run.host), run.id)).collect();
-        for ((plan, host), id) in newest {
+        let absent = self.store.absent_hosts(None, None).await?;
+        let absent: BTreeSet<_> = absent.iter().map(|absent| (&absent.plan, &absent.host)).collect();
+        for (plan, host) in &absent {
+            page.add("last_run_passed", &[("plan", plan), ("host", host)], 0.0);
+        }
+        for ((plan, host), id) in newest.into_iter().filter(|(whose, _)| !absent.contains(whose)) {
             let Some(run) = self.store.judgement(id).await? else { continue };
             let whose = [("plan", plan.as_str()), ("host", host.as_str())];
             page.add("last_run_id", &whose, id as f64);

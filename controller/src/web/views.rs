@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use valctl_media::Channels;
 
 use super::{Params, Site};
+use crate::commands::results::Results;
 use crate::commands::runs::summary;
 use crate::exit::usage;
 use crate::judge::{self, lab::Lab, pins};
@@ -87,7 +88,7 @@ impl Site {
         let result = self.results(&run).await?;
         let source = Source::load(&self.store, result.clone()).await?;
         let evidence = Evidence::new(&result, &source.rules, Traces::load(&self.store, &result).await?, self);
-        let prose = result.verdict.map(|_| Prose::new(Draft::new(vec![source], None).blocks));
+        let prose = result.verdict.map(|_| Prose::new(Draft::new(vec![source], &[], None).blocks));
         let cases = || result.variants.iter().flat_map(|variant| &variant.cases);
         let done = cases().filter(|case| case.completed).count()
             + result.steps.iter().filter(|step| step.verdict != Verdict::Inconclusive).count();
@@ -247,7 +248,8 @@ impl Site {
     }
 
     pub(super) async fn draft(&self, params: &Params) -> Result<String> {
-        let draft = Draft::new(Source::load_all(&self.store, self.chosen(params).await?).await?, None);
+        let Results { runs, absent } = self.chosen(params).await?;
+        let draft = Draft::new(Source::load_all(&self.store, runs, &absent).await?, &absent, None);
         self.page("draft.html", json!({ "markdown": draft.markdown(), "blocks": draft.blocks }))
     }
 }

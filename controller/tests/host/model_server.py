@@ -37,6 +37,8 @@ def parse_flags() -> argparse.Namespace:
     flag("--port", type=int, required=True)
     flag("--host", default="127.0.0.1")
     flag("--model", default="stand-in")
+    flag("--other-model", action="append", default=[], help="list this one too")
+    flag("--no-health", action="store_true", help="have no /health, like Ollama")
     flag("--reuse-port", action="store_true", help="listen with SO_REUSEPORT")
     flag("--load-s", type=float, default=0, help="refuse connections for this long first")
     flag("--start", choices=["exit", "hang", "oom"], help="fail instead of becoming ready")
@@ -110,9 +112,9 @@ def picture(flags: argparse.Namespace, size: str, key: str) -> bytes:
 
 
 def hold_vram(mib: int) -> None:
-    """Tells the stand-in NVML what this process holds, on the first card that it was given."""
+    """Tells the stand-in NVML what this process holds on its first card, which, as in vLLM, must be a number."""
     if GPU_STATE.is_dir():
-        card = int(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].rsplit("-", 1)[-1] or 0)
+        card = int(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0] or 0)
         draft = GPU_STATE / f".{os.getpid()}-{time.monotonic_ns()}"
         draft.write_text(f"{mib} gpu={card}")
         draft.replace(GPU_STATE / str(os.getpid()))
@@ -233,12 +235,20 @@ def generation(flags: argparse.Namespace, what: str) -> Iterator[dict]:
 
 @route("GET", "/health")
 def health(request: Request) -> None:
+    if request.flags.no_health:
+        raise Refusal(404, "page not found")
     request.send_json({"status": "healthy"})
 
 
 @route("GET", "/v1/models")
 def models(request: Request) -> None:
-    request.send_json({"object": "list", "data": [{"id": request.flags.model, "root": request.flags.model}]})
+    names = [request.flags.model, *request.flags.other_model]
+    request.send_json({"object": "list", "data": [{"id": name, "root": name, "owned_by": "vllm"} for name in names]})
+
+
+@route("GET", "/version")
+def version(request: Request) -> None:
+    request.send_json({"version": "0.32.0"})
 
 
 def send_pictures(request: Request, what: str, references: list[bytes]) -> None:

@@ -41,7 +41,13 @@ def parse_flags() -> argparse.Namespace:
     flag("--stagger-s", type=float, default=0, help="further delay for each step of the seed modulo 4")
     flag("--chunks", type=int, default=5, help="pieces of a streamed reply")
     flag("--writing-s", type=float, default=0, help="from the first piece to the last")
-    flag("--stream-fault", choices=["error", "cut", "unfinished"], help="what follows the first piece")
+    flag("--stream-fault", choices=["error", "error-line", "cut", "unfinished"], help="what follows the first piece")
+    flag("--second-use", choices=["close", "half-answer"], help="what a connection's second chat request gets")
+    flag("--drop", action="store_true", help="close the connection without a word")
+    flag("--finish", default="stop", help="the finish reason")
+    flag("--call", nargs=2, help="also call a tool: its name and its arguments")
+    flag("--cache", choices=["said", "unsaid", "off"], default="unsaid", help="what usage says of repeated prompts")
+    flag("--several-pictures", help="the field for a video's pictures that /openapi.json lists")
     flag("--word", default="word ", help="the text of each piece")
     flag("--tokens", type=int, default=20, help="what the counters say; none is sent if negative")
     flag("--reasoning-s", type=float, help="reason for this long before the first content")
@@ -57,6 +63,8 @@ def parse_flags() -> argparse.Namespace:
         flag(name, action="store_true", help="vLLM's, without effect")
     for name in ["num-gpus", "diffusion-load-format", "boundary-ratio", "flow-shift", "gpu-memory-utilization"]:
         flag(f"--{name}", help="vLLM's, without effect")
+    for name in ["--stage-init-timeout", "--init-timeout"]:
+        flag(name, help="vLLM's, without effect")
     own, sys.argv[1:] = parser.parse_known_args()
     return argparse.Namespace(**vars(own), **vars(model_server.parse_flags()))
 
@@ -89,7 +97,7 @@ ENGINE = Engine()
 
 def queued(function: Route) -> Route:
     def in_turn(request: Request) -> None:
-        flags, seed = request.flags, int(request.fields["seed"])
+        flags, seed = request.flags, int(request.fields.get("seed", 0))
         vars(flags).update(getattr(flags, "odd", {}) if seed % 2 else {})
         flags.delay_s += flags.stagger_s * (seed % 4)
         with ENGINE.turn(flags):
@@ -108,9 +116,19 @@ def metrics_page(request: Request) -> None:
         lost, counts = ENGINE.scrapes == request.flags.lose_scrape, (ENGINE.running, ENGINE.waiting)
     if lost:
         raise Refusal(503, "busy")
+    if request.flags.like in RELEASES and counts == (1, 0):
+        # The real one publishes its gauges as a request arrives, before that is handed on.
+        counts = (0, 1)
     gauges = zip(GAUGES[request.flags.like], counts, strict=True)
     page = "".join(f'# TYPE {name} gauge\n{name}{{model_name="m"}} {count}.0\n' for name, count in gauges)
     request.send(page.encode(), "text/plain; version=0.0.4")
+
+
+@route("GET", "/openapi.json")
+def routes_page(request: Request) -> None:
+    if request.flags.several_pictures is None:
+        raise Refusal(404, "Not Found")
+    request.send_json({"paths": {"/v1/videos": {"input_reference": {}, request.flags.several_pictures: {}}}})
 
 
 def stream(request: Request, content_type: str, pieces: Iterable[bytes], headers: dict | None = None) -> None:
@@ -163,10 +181,25 @@ def share(samples: bytes, index: int, count: int) -> bytes:
     return samples[2 * (len(samples) // 2 * index // count) : 2 * (len(samples) // 2 * (index + 1) // count)]
 
 
+SEEN_PROMPTS: set[str] = set()
+
+
+def usage_of(flags: argparse.Namespace, fields: dict, choices: int) -> dict:
+    prompt = json.dumps(fields["messages"])
+    usage = {"prompt_tokens": 100, "completion_tokens": 0 if flags.like == "0.20" else flags.tokens * choices}
+    if flags.cache != "unsaid":
+        usage["prompt_tokens_details"] = {"cached_tokens": 99 * (flags.cache == "said" and prompt in SEEN_PROMPTS)}
+    SEEN_PROMPTS.add(prompt)
+    return usage
+
+
 def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
     omni, counts = flags.like in RELEASES, flags.tokens >= 0
     modalities = fields.get("modalities", ["text", "audio"]) if omni else ["text"]
     with_metrics = omni and counts and (flags.like == "0.20" or fields.get("return_stage_metrics"))
+    with_usage = counts and fields.get("stream_options", {}).get("include_usage")
+    # vLLM-Omni and transformers ignore `n`.
+    choices = range(fields.get("n", 1) if flags.like in ["llama.cpp", "sglang"] else 1)
     metrics = None
 
     def frame(delta: dict, modality: str = "text", choice: dict | None = None, **rest: object) -> bytes:
@@ -178,10 +211,16 @@ def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
     if flags.reasoning_s is not None:
         yield frame({"reasoning_content": "Hmm."})
         time.sleep(flags.reasoning_s)
-    for _ in paced(flags):
-        yield frame({"content": flags.word})
+    for _, index in ((piece, index) for piece in paced(flags) for index in choices):
+        yield frame({"content": flags.word.upper() if index else flags.word}, choice={"index": index})
+    if flags.call:
+        name, arguments = flags.call
+        yield frame({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": name, "arguments": arguments[:3]}}]})
+        yield frame({"tool_calls": [{"index": 0, "function": {"arguments": arguments[3:]}}]})
     if flags.stream_fault == "error":
         yield event({"error": {"message": "the engine gave up", "code": 500}}) + b"data: [DONE]\n\n"
+    if flags.stream_fault == "error-line":
+        yield b'error: {"code":400,"message":"the context is full"}\n\ndata: [DONE]\n\n'
     if flags.stream_fault:
         return
     if with_metrics:
@@ -195,11 +234,15 @@ def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
             about = {"format": "wav", "sample_rate_hz": flags.sound_rate, "frame_count": len(samples) // 2}
             content = base64.b64encode(wav_header(flags.sound_rate, len(samples)) + samples).decode()
             yield frame({"content": content}, "audio", {"audio_metadata": about}, usage={"completion_tokens": 0})
-    timings = {"timings": {"predicted_n": flags.tokens}} if flags.like == "llama.cpp" and counts else {}
-    yield frame({}, modalities[-1], {"finish_reason": "stop"}, **timings)
-    if counts and fields.get("stream_options", {}).get("include_usage"):
-        usage = {"completion_tokens": 0 if flags.like == "0.20" else flags.tokens}
-        yield event({"choices": [], "usage": usage} | ({"metrics": metrics} if omni else {}))
+    # llama.cpp counts each choice apart, and puts its timings on that choice's last frame.
+    is_llama = flags.like == "llama.cpp"
+    timings = {"timings": {"predicted_n": flags.tokens}} if is_llama and counts else {}
+    for index in choices:
+        end = {"index": index, "finish_reason": flags.finish}
+        yield frame({}, modalities[-1], end, **({} if with_usage else timings))
+        if with_usage and (is_llama or index == choices[-1]):
+            usage = usage_of(flags, fields, 1 if is_llama else len(choices))
+            yield event({"choices": [], "usage": usage} | timings | ({"metrics": metrics} if omni else {}))
     if flags.like != "transformers":
         yield b"data: [DONE]\n\n"
 
@@ -208,6 +251,11 @@ def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
 @queued
 def chat(request: Request) -> None:
     flags, fields = request.flags, request.fields
+    is_second_use, request.has_chatted = getattr(request, "has_chatted", False), True
+    if flags.drop or (is_second_use and flags.second_use):
+        request.wfile.write(b"HTTP/1.1 200 O" if flags.second_use == "half-answer" else b"")
+        request.close_connection = True
+        return
     if fields.get("model") != flags.model:
         raise Refusal(404, "The model does not exist.")
     if flags.like == "transformers" and (unknown := fields.keys() & {"modalities", "return_stage_metrics"}):
@@ -217,7 +265,7 @@ def chat(request: Request) -> None:
     if fields.get("stream") and not flags.fail:
         return stream(request, "text/event-stream; charset=utf-8", chat_frames(flags, fields))
     with generation(flags, "Chat"):
-        choice = {"message": {"content": flags.word * flags.chunks}, "finish_reason": "stop"}
+        choice = {"message": {"content": flags.word * flags.chunks}, "finish_reason": flags.finish}
     request.send_json({"choices": [choice], "usage": {"completion_tokens": flags.tokens}})
 
 

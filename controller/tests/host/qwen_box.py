@@ -47,7 +47,7 @@ def environment() -> None:
     record("transformers", "5.14.1")
     commit = {"vcs": "git", "commit_id": "122b1e11".ljust(40, "0")}
     record("diffusers", "0.41.0.dev0", url="https://me:hunter2@git.example/diffusers.git", vcs_info=commit)
-    record("vllm_omni", "0.31.0rc2", url=CLONE.as_uri(), dir_info={"editable": True})
+    record("vllm_omni", "0.32.0rc1", url=CLONE.as_uri(), dir_info={"editable": True})
 
 
 def clone() -> None:

@@ -83,7 +83,7 @@ fn stage(host: &TestHost) -> Workstation {
     let vllm = "#!/bin/sh\nshift\nexec omni_model_server.py --vram 9000 --record requests --model \"$@\"\n";
     host.write("venv/bin/vllm", vllm);
     let station = host.workstation();
-    for input in ["prompts.txt", "voice.wav"] {
+    for input in ["prompts.txt", "questions.txt", "voice.wav"] {
         station.write(input, fs::read(shipped_plan(input)).unwrap());
     }
     station

@@ -96,7 +96,8 @@ fn a_plan_for_the_free_card_runs_beside_a_holder_of_the_other() {
     host.hold_vram(host.spawn("sleep 1000"), "22000");
     let run = station.launch(&plan(&[("only", "--record seen")], "[gpu]\ndevices = [1]")).succeeds().run();
     assert_eq!(run["variants"].only()["metrics"]["vram_peak_mib"].number(), 1000.0);
-    assert_eq!(host.recorded("seen")[0]["env"]["CUDA_VISIBLE_DEVICES"], station.check().json()["gpus"][1]["uuid"]);
+    let env = &host.recorded("seen")[0]["env"];
+    assert!(env["CUDA_VISIBLE_DEVICES"] == "1" && env["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID", "{env:#}");
 }
 
 #[test]

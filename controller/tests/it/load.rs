@@ -102,11 +102,11 @@ fn arrivals_are_poisson_at_the_rate_and_repeat_with_their_seed() {
 fn waiting_in_the_client_is_reported_beside_the_latency_and_named_as_the_bottleneck() {
     let Some(host) = TestHost::omni() else { return };
     let cases = [
-        omni_case("starved", "chat", "", "requests = 8\nrate = 10"),
-        omni_case("ample", "chat", "behave = { delay_s = 4 }", "requests = 8\nrate = 10\nconcurrency = 8"),
+        omni_case("starved", "chat", "", "requests = 8\nrate = 10\nconcurrency = 1"),
+        omni_case("ample", "chat", "behave = { delay_s = 4 }", "requests = 8\nrate = 10"),
     ];
     let station = host.workstation();
-    let run = station.launch(&omni_plan("--delay-s 0.5", &cases)).succeeds().run();
+    let run = station.launch(&omni_plan("--delay-s 0.5 --cache off", &cases)).succeeds().run();
     let case = case_of(&run, "starved");
     let (samples, metrics) = (measured(case), &case["metrics"]);
     for sample in &samples {
@@ -195,7 +195,7 @@ fn start_server(host: &TestHost, flags: &str) -> (u32, String) {
 #[test]
 fn a_running_server_is_measured_without_being_stopped_and_only_its_own_vram_is_excused() {
     let Some(host) = TestHost::omni() else { return };
-    let (station, (server, head)) = (host.workstation(), start_server(&host, "--vram 20000"));
+    let (station, (server, head)) = (host.workstation(), start_server(&host, "--vram 20000 --cache off"));
     let plan = head + &omni_case("chat", "chat", "", "requests = 3");
     let run = station.launch(&plan).succeeds().run();
     let metrics = &run["variants"].only()["metrics"];

@@ -6,8 +6,11 @@
 mod support;
 
 mod chat;
+mod clients;
 mod consent;
 mod daemon;
+mod earned;
+mod engines;
 mod faults;
 mod findings;
 mod formats;
@@ -31,6 +34,7 @@ mod plans;
 mod pools;
 mod queueing;
 mod release;
+mod replies;
 mod restoring;
 mod secrets;
 mod servers;

@@ -46,7 +46,7 @@ fn assert_interrupted(host: &TestHost, station: &Workstation, reason: &str) {
 }
 
 #[test]
-fn a_run_is_a_job_that_uses_the_allotted_card_by_its_uuid_and_no_lock() {
+fn a_run_is_a_job_that_uses_the_allotted_card_and_no_lock() {
     let Some((host, station)) = cluster() else { return };
     configure(&station, r#"partition = "gpu", account = "lab", time = "2h", args = ["--comment", "it's; $HOME"]"#);
     let check = station.check().succeeds().json();
@@ -64,7 +64,7 @@ fn a_run_is_a_job_that_uses_the_allotted_card_by_its_uuid_and_no_lock() {
     let (environment, variant) = (&run["environment"], run["variants"].only());
     assert!(environment["supervisor"] == "slurm" && environment["slurm_job"] == job, "{environment:#}");
     environment["gpus"].only()["uuid"].mentions("-000000000001");
-    assert_eq!(variant["env"]["CUDA_VISIBLE_DEVICES"], environment["gpus"][0]["uuid"]);
+    assert_eq!(variant["env"]["CUDA_VISIBLE_DEVICES"], "1");
     assert_eq!(variant["metrics"]["vram_peak_mib"], 1000.0);
     assert!(!host.state(&format!("runs/{}/life", station.stored_run(1).unwrap().uuid)).exists());
     assert_eq!(our_jobs(&host, "%i"), "");
@@ -82,8 +82,8 @@ fn cards_are_counted_among_those_the_job_may_open_and_a_job_without_any_sees_non
     let both = station.launch(&format!("[gpu]\ndevices = [2, 5]\n{step}")).succeeds().run();
     assert_eq!(both["environment"]["gpus"].each("index"), [2, 5]);
     host.set_gpu("forbidden", 1);
-    station.launch(step).succeeds();
-    station.valctl(&["logs", "3"]).says("-000000000001]");
+    station.launch(step).succeeds().run()["environment"]["gpus"].only()["uuid"].mentions("-000000000001");
+    station.valctl(&["logs", "3"]).says("cards=[0]");
 }
 
 #[test]

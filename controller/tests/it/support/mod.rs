@@ -20,7 +20,7 @@ pub use host::{TestHost, free_port, keygen, on_each_supervisor};
 pub use omni::{case_of, content_of, faults_of, omni_case, omni_plan, sample_of};
 pub use outcome::{Exit, Json, Outcome};
 pub use plan::{SERVER, TEAPOT, plan, shipped_plan};
-pub use prerequisite::{has_programs, lpips_weights, release_archive, repository, vectors};
+pub use prerequisite::{engines, has_programs, lpips_weights, release_archive, repository, vectors};
 pub use relay::Relay;
 pub use resident::{QUESTION, Resident};
 pub use wait::{wait_for, wait_until};

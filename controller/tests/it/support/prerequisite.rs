@@ -45,13 +45,17 @@ pub fn vectors() -> Option<PathBuf> {
 fn made_by(script: &str, variable: &str) -> Option<PathBuf> {
     let found = std::env::var_os(variable).map(|path| repository().join(path));
     if found.is_none() {
-        lacking(&format!("{variable} to name a file written by {script}"));
+        lacking(&format!("{variable} to name what is written by {script}"));
     }
     found
 }
 
 pub fn lpips_weights() -> Option<PathBuf> {
     made_by("scripts/lpips_test_weights.py", "VALCTL_TEST_LPIPS_WEIGHTS")
+}
+
+pub fn engines() -> Option<PathBuf> {
+    made_by("scripts/install-engines", "VALCTL_TEST_ENGINES")
 }
 
 pub fn release_archive() -> Option<PathBuf> {

@@ -5,13 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::terminal::Terminal;
-use super::wait::poll;
+use super::wait::{PATIENCE, poll, poll_for};
 use super::{Json, Outcome, wait_for};
 
 pub struct Workstation {
@@ -180,8 +181,14 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn finish(mut self) -> Outcome {
-        let Some(status) = poll(|| self.child.try_wait().unwrap()) else { panic!("a hang: {}", self.outcome(None)) };
+    pub fn finish(self) -> Outcome {
+        self.finish_within(PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, patience: Duration) -> Outcome {
+        let ended = poll_for(patience, || self.child.try_wait().unwrap());
+        let Some(status) = ended else { panic!("a hang: {}", self.outcome(None)) };
         self.outcome(status.code())
     }
 }

@@ -27,7 +27,7 @@ fn steady(report: &str) -> String {
         lines.push(format!("| {} |", cells.join(" | ")));
     }
     let varying = [
-        (r"\| (System|Python) \| .* \|", "| $1 | [varies] |"),
+        (r"\| (System|CPU|Python) \| .* \|", "| $1 | [varies] |"),
         (r"--port \d{5}", "--port [free]"),
         (r"time (did not move|moved by [-+]\d+%)", "time [varies]"),
         (r"valctl \d+\.\d+\.\d+", "valctl [version]"),

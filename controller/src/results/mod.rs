@@ -1,5 +1,7 @@
 //! A judged run, exactly as `results --json` prints it and the database stores it. Fields are only ever added.
 
+mod finding;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -7,10 +9,12 @@ use chrono::NaiveDate;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use valctl_media::Channels;
-use valctl_proto::event::{FailureKind, Medium};
+use valctl_proto::event::{FailureKind, Medium, ToolCall};
 use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::job::Kind;
 use valctl_proto::software::Software;
+
+pub use finding::{Finding, FindingKind, Severity};
 
 /// The JSON name of a plain enum's value.
 pub fn name_of(value: impl Serialize) -> String {
@@ -40,7 +44,7 @@ impl State {
 }
 
 /// In the order of what beats what.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
@@ -61,6 +65,10 @@ impl Figures {
     /// Leaves out what was not measured, or is no number.
     pub fn set(&mut self, name: &str, value: Option<f64>) {
         self.0.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), Some(value))));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
     }
 
     pub fn set_null(&mut self, name: &str) {
@@ -140,8 +148,9 @@ impl RunResult {
     pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let samples =
             self.variants.iter_mut().flat_map(|variant| &mut variant.cases).flat_map(|case| &mut case.samples);
-        let outputs = samples.flat_map(|sample| &mut sample.outputs).map(|output| &mut output.path);
-        outputs
+        samples
+            .flat_map(|sample| &mut sample.outputs)
+            .flat_map(|output| [&mut output.path, &mut output.reasoning_path])
             .chain(self.comparisons.iter_mut().flat_map(|pair| [&mut pair.baseline_path, &mut pair.candidate_path]))
             .flatten()
     }
@@ -197,9 +206,14 @@ pub struct StepResult {
 }
 
 impl StepResult {
-    /// pytest exits with 0 then, as when its tests find no GPU.
-    pub fn skipped_every_test(&self) -> bool {
-        self.metrics.get("passed") == Some(0.0) && self.metrics.get("skipped").is_some_and(|count| count > 0.0)
+    /// Why a step that ran without an error proves nothing.
+    pub fn doubt(&self) -> Option<&'static str> {
+        let skipped = self.metrics.get("skipped").is_some_and(|count| count > 0.0);
+        (self.completed && self.verdict == Verdict::Inconclusive).then_some(match self.metrics.get("passed") {
+            Some(0.0) if skipped => "skipped every test",
+            Some(0.0) => "ran no test",
+            _ => "ran no test in one of its pytest sessions",
+        })
     }
 }
 
@@ -213,6 +227,8 @@ pub struct VariantResult {
     pub workdir: Option<String>,
     /// Of a server that was already running.
     pub url: Option<String>,
+    /// The name and version that its server gave.
+    pub engine: Option<String>,
     /// The devices that were sampled for it.
     pub gpus: Vec<u32>,
     pub started: bool,
@@ -250,17 +266,32 @@ pub struct CaseResult {
     pub kind: Option<Kind>,
     /// What was sent, in one line.
     pub request: String,
+    /// The one that was asked for, or else the one that the server lists.
+    pub model: Option<String>,
     pub completed: bool,
     pub verdict: Verdict,
     /// Measured samples, without warm-ups.
     pub succeeded: u64,
     pub failed: u64,
     pub disturbed: bool,
+    /// valctl sent less load than the plan asked for.
+    pub underloaded: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached: Option<Cached>,
     pub saturated: bool,
     pub metrics: Figures,
     pub samples: Vec<SampleResult>,
     /// Samples of a long load test that count in `metrics` but are not listed.
     pub samples_omitted: u64,
+}
+
+/// Whether the server's prompt cache is in a case's times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cached {
+    Yes,
+    /// Prompts were repeated, and the server does not say.
+    Maybe,
 }
 
 impl CaseResult {
@@ -272,13 +303,19 @@ impl CaseResult {
     pub fn first_error(&self) -> Option<&Error> {
         self.samples.iter().filter_map(|sample| sample.error.as_ref()).min_by_key(|error| error.allowed)
     }
+
+    /// The error that accounts for the verdict. One that the plan allows does so only if nothing succeeded.
+    pub fn deciding_error(&self) -> Option<&Error> {
+        self.first_error().filter(|error| !error.allowed || self.succeeded == 0)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SampleResult {
     pub id: u64,
-    pub seed: i64,
+    /// Absent if none was sent.
+    pub seed: Option<i64>,
     pub prompt: Option<String>,
     pub warmup: bool,
     pub completed: bool,
@@ -294,7 +331,20 @@ pub struct SampleResult {
     pub tokens_source: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
+    /// Of a chat reply's first choice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<String>,
+    /// The first try met a connection that the server had closed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resent: bool,
     pub outputs: Vec<OutputResult>,
+}
+
+impl SampleResult {
+    /// "seed 42" or, where none was sent, "sample 7".
+    pub fn label(&self) -> String {
+        self.seed.map_or_else(|| format!("sample {}", self.id), |seed| format!("seed {seed}"))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -305,6 +355,22 @@ pub struct OutputResult {
     pub sha256: Option<String>,
     /// A digest of the decoded content, equal for equal pixels.
     pub content: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    /// This and the rest are of a chat reply's choice, whose `path` holds the answer alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning_path: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+}
+
+impl OutputResult {
+    pub fn new(medium: Medium, sha256: Option<String>, path: Option<PathBuf>) -> Self {
+        let (content, bytes, finish_reason, reasoning_path, tool_calls) = Default::default();
+        OutputResult { medium, path, sha256, content, bytes, finish_reason, reasoning_path, tool_calls }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -328,7 +394,13 @@ pub struct Comparison {
     pub sample: Option<u64>,
     pub seed: Option<i64>,
     pub output: usize,
+    /// Where the baseline is a variant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_sample: Option<u64>,
     pub status: Pairing,
+    /// Absent where no plan judges the pair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
     pub medium: Option<Medium>,
     pub channels: Option<Channels>,
     pub identical: bool,
@@ -383,6 +455,11 @@ pub struct Check {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
     pub outcome: Verdict,
+    /// For a limit on each sample or pair: how many missed it, of how many that have the figure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub of: Option<u64>,
     /// Why there is no value, or why it cannot be trusted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -391,73 +468,6 @@ pub struct Check {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<NaiveDate>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FindingKind {
-    Undecodable,
-    WrongSize,
-    MissingOutputs,
-    Transparent,
-    Blank,
-    NotInspected,
-    Diverged,
-    BadBaseline,
-    SeedIgnored,
-    Nondeterministic,
-    InertVariant,
-    GpuUnused,
-    VramLeaked,
-    Disturbed,
-    PinDrift,
-    BaselineDiffers,
-    ClientBottleneck,
-    LimitExpired,
-}
-
-impl FindingKind {
-    #[rustfmt::skip]
-    pub const ALL: [Self; 18] = [
-        Self::Undecodable, Self::WrongSize, Self::MissingOutputs, Self::Transparent, Self::Blank, Self::NotInspected,
-        Self::Diverged, Self::BadBaseline, Self::SeedIgnored, Self::Nondeterministic, Self::InertVariant, Self::GpuUnused,
-        Self::VramLeaked, Self::Disturbed, Self::PinDrift, Self::BaselineDiffers, Self::ClientBottleneck, Self::LimitExpired,
-    ];
-
-    pub fn name(self) -> String {
-        name_of(self)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Fail,
-    Warn,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    #[serde(flatten)]
-    pub subject: Subject,
-    /// The file, for `inspect` and `compare`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub path: Option<PathBuf>,
-    pub kind: FindingKind,
-    pub severity: Severity,
-    pub waived: Option<String>,
-    pub message: String,
-}
-
-impl Finding {
-    pub fn new(subject: Subject, kind: FindingKind, message: impl Into<String>) -> Self {
-        let severity = if kind <= FindingKind::Blank { Severity::Fail } else { Severity::Warn };
-        Finding { subject, path: None, kind, severity, waived: None, message: message.into() }
-    }
-
-    pub fn fails(&self) -> bool {
-        self.severity == Severity::Fail && self.waived.is_none()
-    }
 }
 
 /// What a recheck changed.

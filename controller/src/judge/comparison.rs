@@ -1,0 +1,181 @@
+//! Judges each `[[compare]]` of a plan: finds its baseline, and sees that the baseline is sound.
+
+use std::collections::HashMap;
+
+use valctl_proto::event::Medium;
+
+use super::compare::{Paired, compare_variants};
+use super::limits::{Conditions, Measured};
+use super::outputs::{self, Asked};
+use super::pair_limits::{Pairs, pair_value};
+use super::series::Series;
+use super::{Judge, Remarks, baselines, pins};
+use crate::plan::{Compare, Source, metric};
+use crate::results::{CaseResult, Check, Comparison, Finding, FindingKind, Pairing, Subject, VariantResult};
+
+impl Judge {
+    /// The variant in the newest run that ran this case of it, and whether that run is this one.
+    fn side<'a>(&'a self, own: &'a [VariantResult], name: &str, case: &str) -> Option<(&'a VariantResult, bool)> {
+        let earlier = self.resumed.iter().flat_map(|run| &run.variants).map(|variant| (variant, false));
+        own.iter()
+            .map(|variant| (variant, true))
+            .chain(earlier)
+            .find(|(variant, _)| variant.name == name && variant.case(case).is_some())
+    }
+
+    pub(super) fn comparisons(&self, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<Comparison> {
+        self.plan().rules.compares.iter().flat_map(|compare| self.comparison(compare, variants, remarks)).collect()
+    }
+
+    fn comparison(&self, compare: &Compare, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<Comparison> {
+        let (label, first_check) = (compare.baseline.label(), remarks.checks.len());
+        let template = Comparison {
+            baseline: label.clone(),
+            baseline_source: compare.baseline.kind().into(),
+            candidate: compare.candidate.clone(),
+            ..Comparison::default()
+        };
+        let collected = baselines::as_variant(&self.stored.baselines, &compare.baseline, &self.lab);
+        let mut all = Vec::new();
+        for name in &compare.cases {
+            let (baseline, baseline_is_own) = match &compare.baseline {
+                Source::Variant(variant) => self.side(variants, variant, name).unzip(),
+                Source::Run { run, variant } => {
+                    (self.named_runs.get(run).and_then(|earlier| earlier.result.variant(variant)), None)
+                }
+                Source::Folder { .. } | Source::Manifest { .. } => (collected.as_ref(), None),
+            };
+            let Some((candidate, own)) =
+                self.side(variants, &compare.candidate, name).filter(|&(_, own)| own || baseline_is_own == Some(true))
+            else {
+                continue;
+            };
+            let Some(case) = candidate.case(name) else { continue };
+            let channels = self.plan().rules.channels(compare, name);
+            let Paired { mut rows, findings, unequal } =
+                compare_variants(&self.lab, &template, baseline, case, channels);
+            rows.iter_mut().filter(|_| !own).for_each(|row| row.sample = None);
+            let is_known = |found: &Finding| {
+                let is_the_same = |known: &Finding| (known.kind, &known.subject) == (found.kind, &found.subject);
+                found.subject.sample.is_some() && remarks.findings.iter().any(is_the_same)
+            };
+            remarks.findings.extend(findings.into_iter().filter(|found| !is_known(found)).collect::<Vec<_>>());
+            let subject = Subject::case(&compare.candidate, name);
+            let theirs = baseline.and_then(|variant| variant.case(name));
+            let mut gap = None;
+            if baseline_is_own != Some(true) {
+                self.inspect_baselines(compare, &rows, theirs, &subject, remarks);
+            } else if self.has_bad_output(&Subject::case(&label, name), remarks) {
+                gap = Some("the baseline gave bad output");
+            }
+            let pairs = Pairs {
+                conditions: Conditions {
+                    unequal: if self.waives(name, FindingKind::UnequalWork) { Vec::new() } else { unequal },
+                    ..Conditions::of([case].into_iter().chain(theirs))
+                },
+                finished: [case].into_iter().chain(theirs).all(|side| side.completed),
+                gap,
+                subject,
+            };
+            pairs.check(compare, &mut rows, remarks);
+            all.extend(rows);
+        }
+        if all.is_empty() {
+            return all;
+        }
+
+        let compared = || all.iter().filter(|row| row.status == Pairing::Compared);
+        let mean = compared().filter_map(|row| row.metrics.get("psnr_db")).collect::<Series>().mean();
+        let mean_or_equal = mean.or(compared().find_map(|row| pair_value(row, "psnr_db")));
+        let (subject, mut outcome) = (Subject::variant(&compare.candidate), None);
+        for limit in
+            compare.limits.iter().filter(|limit| limit.metric == metric::PSNR_MEAN || compared().next().is_none())
+        {
+            let gap = mean_or_equal.is_none().then(|| "no pair could be compared".to_owned());
+            let check = Conditions::default().check(limit, subject.clone(), Measured { value: mean_or_equal, gap });
+            outcome = outcome.max(Some(check.outcome));
+            remarks.checks.push(check);
+        }
+        if compared().next().is_none() && compare.expect.is_some() {
+            remarks.checks.push(Check {
+                subject: subject.clone(),
+                metric: "identical".into(),
+                note: Some("no pair could be compared".into()),
+                ..Check::default()
+            });
+        }
+        remarks.checks[first_check..].iter_mut().for_each(|check| check.baseline = Some(label.clone()));
+        for row in all.iter_mut().filter(|row| row.status == Pairing::Compared) {
+            row.metrics.set(metric::PSNR_MEAN, mean);
+            row.verdict = row.verdict.max(outcome);
+        }
+        if let Source::Run { run, variant } = &compare.baseline
+            && let Some(earlier) = self.named_runs.get(run)
+            && let differences = pins::differences(
+                (self.plan(), &self.environment(), &compare.candidate),
+                (&earlier.plan, &earlier.result.environment, variant),
+            )
+            && !differences.is_empty()
+        {
+            remarks.find(
+                subject,
+                FindingKind::BaselineDiffers,
+                format!("its baseline, {label}, ran with {}", differences.join("; ")),
+            );
+        }
+        all
+    }
+
+    fn waives(&self, case: &str, kind: FindingKind) -> bool {
+        self.plan().rules.cases.get(case).is_some_and(|rules| rules.waive.contains_key(&kind.name()))
+    }
+
+    fn has_bad_output(&self, case: &Subject, remarks: &Remarks) -> bool {
+        let name = case.case.as_deref().unwrap_or_default();
+        let is_about_it =
+            |found: &Finding| (&found.subject.variant, &found.subject.case) == (&case.variant, &case.case);
+        remarks.findings.iter().any(|found| found.fails() && is_about_it(found) && !self.waives(name, found.kind))
+    }
+
+    /// Black against black scores perfectly, so a baseline from elsewhere is looked at like any output.
+    fn inspect_baselines(
+        &self,
+        compare: &Compare,
+        rows: &[Comparison],
+        theirs: Option<&CaseResult>,
+        subject: &Subject,
+        remarks: &mut Remarks,
+    ) {
+        let case = subject.case.as_deref().unwrap_or_default();
+        let cut_out = self.plan().rules.cases.get(case).is_some_and(|rules| rules.transparent);
+        let twins: HashMap<u64, _> = theirs.iter().flat_map(|case| &case.samples).map(|twin| (twin.id, twin)).collect();
+        let earlier = match &compare.baseline {
+            Source::Run { run, .. } => self.named_runs.get(run).map_or(&[][..], |earlier| &earlier.result.findings),
+            _ => &[],
+        };
+        let flaws: HashMap<u64, &Finding> = earlier
+            .iter()
+            .filter(|found| found.fails())
+            .filter_map(|found| Some((found.subject.sample?, found)))
+            .collect();
+        for row in rows {
+            let Some((path, medium)) = row.baseline_path.as_ref().zip(row.medium) else { continue };
+            let mut found = outputs::findings(&self.lab.look(path, medium), &Asked { cut_out, ..Asked::default() });
+            let twin = row.baseline_sample.and_then(|id| twins.get(&id)?.outputs.get(row.output));
+            if medium == Medium::Text
+                && twin.is_some_and(|twin| !twin.tool_calls.is_empty() || twin.reasoning_path.is_some())
+            {
+                found.retain(|(kind, _)| *kind != FindingKind::Blank);
+            }
+            let flaw = row.baseline_sample.and_then(|id| flaws.get(&id)).filter(|_| found.is_empty());
+            found.extend(flaw.map(|flaw| (flaw.kind, flaw.message.clone())));
+            for (kind, message) in found.into_iter().filter(|(kind, _)| !self.waives(case, *kind)) {
+                remarks.find(
+                    subject.sample(row.sample),
+                    FindingKind::BadBaseline,
+                    format!("its baseline from {} is {}: {message}", row.baseline, kind.name()),
+                );
+            }
+        }
+    }
+}

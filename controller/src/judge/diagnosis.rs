@@ -1,0 +1,52 @@
+//! A failure, with what its message and its log add to it.
+
+use valctl_proto::event::{Failure, FailureKind};
+
+use super::oom::{self, Writer};
+use crate::results::{Error, Figures};
+use crate::text::{brief, count};
+
+#[derive(Clone, Debug)]
+pub struct Diagnosis {
+    pub kind: FailureKind,
+    pub message: String,
+    /// The MiB that were wanted, and that were free.
+    amounts: (Option<f64>, Option<f64>),
+    pub log_tail: Vec<String>,
+}
+
+impl Diagnosis {
+    pub fn of(Failure { kind, message }: Failure) -> Self {
+        let is_oom = oom::is_named_in(&message);
+        Diagnosis {
+            kind: if is_oom { FailureKind::Oom } else { kind },
+            amounts: if is_oom { oom::amounts(&message) } else { (None, None) },
+            message,
+            log_tail: Vec::new(),
+        }
+    }
+
+    /// For a step that exited with 0, as `pytest | tee log` does whatever the tests did.
+    pub fn of_tests(counts: &Figures) -> Option<Self> {
+        let bad = counts.get("passed").and(counts.get("failed"))? + counts.get("errors")?;
+        let message = format!("exited with 0, but {} did not pass", count(bad as usize, "test"));
+        (bad > 0.0).then(|| Diagnosis::of(Failure::new(FailureKind::Exit, message)))
+    }
+
+    pub fn error(&self, allowed: &[&[FailureKind]]) -> Error {
+        let Diagnosis { kind, message, amounts: (wanted_mib, free_mib), log_tail } = self.clone();
+        let allowed = allowed.iter().any(|kinds| kinds.contains(&kind));
+        Error { kind, message, allowed, wanted_mib, free_mib, log_tail }
+    }
+
+    /// `recent` is the log since the failed work began.
+    pub fn consider(&mut self, recent: &[String], writer: Writer) {
+        if matches!(self.kind, FailureKind::Oom | FailureKind::Protocol) {
+            return;
+        }
+        if let Some(line) = oom::cause(recent, writer) {
+            (self.kind, self.amounts) = (FailureKind::Oom, oom::amounts(line));
+            self.message = format!("{}: {}", self.message, brief(line, 400));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Whether the server got the load that the plan asked for.
+
+use valctl_proto::job::{Case, MAX_CONCURRENCY};
+
+use super::evidence::CaseFacts;
+use crate::results::Figures;
+use crate::text::figure;
+
+/// A shorter wait is a timer's lateness.
+const NOTICEABLE_WAIT_S: f64 = 0.02;
+/// For a wait that only one arrival in a hundred had.
+const LONG_WAIT_S: f64 = 0.25;
+
+/// How valctl fell short of the load, if it did.
+pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<String> {
+    let Some(rate) = case.rate else {
+        let mean = facts.tally.short_of(case.concurrency).filter(|_| case.concurrency > 1)?;
+        return Some(format!(
+            "valctl kept only {mean:.1} of {} requests in flight, so the server was under less load than asked for",
+            case.concurrency
+        ));
+    };
+    let latency = figures.get("latency_p50_s")?;
+    let (percentile, wait) =
+        [("p95", NOTICEABLE_WAIT_S), ("p99", LONG_WAIT_S)].into_iter().find_map(|(name, least)| {
+            let wait = figures.get(&format!("client_wait_{name}_s"))?;
+            (wait > (0.1 * latency).max(least)).then_some((name, wait))
+        })?;
+    let cap = match case.concurrency {
+        MAX_CONCURRENCY => String::new(),
+        cap => format!(" with `concurrency` at {cap}"),
+    };
+    Some(format!(
+        "requests waited in the client ({percentile} {} s){cap}, so {} a second were sent instead of {rate}; from its scheduled time a request took {} s on average, not {} s",
+        figure("_s", wait),
+        figures.shown("sent_rps"),
+        figures.shown("scheduled_latency_mean_s"),
+        figures.shown("latency_mean_s"),
+    ))
+}
+
+pub fn busy_client(facts: &CaseFacts) -> Option<String> {
+    let percent = 100.0 * facts.client_busy.min(1.0);
+    (percent > 90.0)
+        .then(|| format!("valctl's sending thread was {percent:.0}% busy, so the server may be able to do more"))
+}
+
+/// Every word is at least one token, so a server that counts fewer tokens than words did not read them all.
+pub fn cut_prompt(case: &Case, facts: &CaseFacts) -> Option<String> {
+    let mut seen = std::collections::HashSet::new();
+    let served = facts.listed.iter().map(|listed| &listed.sample).filter(|sample| seen.insert(sample.draw.prompt));
+    let counts = served.filter_map(|sample| {
+        Some((case.prompt(sample.draw)?.split_whitespace().count(), *sample.metrics.get("input_tokens")?))
+    });
+    let (words, tokens) = counts.filter(|&(words, tokens)| tokens < words as f64).max_by_key(|&(words, _)| words)?;
+    Some(format!(
+        "the server counted {tokens} input tokens for a prompt of {words} words, so it cut the prompt and the times are a shorter one's"
+    ))
+}

@@ -1,0 +1,163 @@
+//! The rules for a chat reply: that it has an answer, and that its tool calls and JSON have the form asked for.
+
+use std::collections::HashMap;
+
+use jsonschema::Validator;
+use serde_json::{Value, json};
+use valctl_proto::event::{Choice, Output, Sample, ToolCall};
+use valctl_proto::job::Case;
+
+use crate::results::{Finding, FindingKind, Severity};
+use crate::text::brief;
+
+const QUOTED: usize = 120;
+
+/// What a case asks of each reply.
+#[derive(Default)]
+pub struct Form {
+    answer: Option<Validator>,
+    tools: HashMap<String, Option<Validator>>,
+    tool_choice: Value,
+    /// Why a schema could not be compiled.
+    unusable: Option<String>,
+    max_tokens: Option<f64>,
+    choices: u64,
+}
+
+/// Why a schema in the case's params cannot be used to check replies.
+pub fn unusable_schema(case: &Case) -> Option<String> {
+    Form::of(case).unusable
+}
+
+fn objection(validator: &Validator, value: &Value) -> Option<String> {
+    let error = validator.validate(value).err()?;
+    let place = error.instance_path().to_string();
+    Some(format!("{}{}", brief(&error.to_string(), 200), if place.is_empty() { place } else { format!(" at {place}") }))
+}
+
+/// A server without a reasoning parser leaves the model's own tags in the answer.
+fn is_only_thinking(answer: &str) -> bool {
+    let Some(thought) = answer.trim_start().strip_prefix("<think>") else { return false };
+    thought.split_once("</think>").is_none_or(|(_, rest)| rest.trim().is_empty())
+}
+
+impl Form {
+    pub fn of(case: &Case) -> Self {
+        let param = |name: &str| case.params.get(name).unwrap_or(&Value::Null);
+        let mut unusable = None;
+        let mut compile = |schema: &Value, whose: &str| {
+            let compiled = jsonschema::validator_for(schema);
+            let cause = |error: &dyn ToString| brief(&error.to_string(), 200);
+            compiled
+                .map_err(|error| unusable = Some(format!("{whose} is no usable JSON Schema ({})", cause(&error))))
+                .ok()
+        };
+        let answer = case.answer_schema().and_then(|schema| compile(&schema, "the schema of the answer"));
+        let mut tools = HashMap::new();
+        for function in param("tools").as_array().into_iter().flatten().map(|tool| &tool["function"]) {
+            let name = function["name"].as_str().unwrap_or_default();
+            let schema =
+                function.get("parameters").map(|schema| compile(schema, &format!("the schema of tool `{name}`")));
+            tools.insert(name.to_owned(), schema.flatten());
+        }
+        Form {
+            answer,
+            tools,
+            tool_choice: param("tool_choice").clone(),
+            unusable,
+            max_tokens: param("max_tokens").as_f64().or(param("max_completion_tokens").as_f64()),
+            choices: param("n").as_u64().unwrap_or(1),
+        }
+    }
+
+    /// What is wrong with one text output of a sample. `answer` is absent if it was not kept.
+    pub fn findings(&self, sample: &Sample, output: &Output, answer: Option<&str>) -> Vec<Finding> {
+        let Some(choice) = &output.choice else { return self.findings_in_bare_text(sample, output, answer) };
+        let is_blank = answer.map_or(output.bytes == 0, |answer| answer.trim().is_empty());
+        let was_cut = choice.finish_reason.as_deref() == Some("length");
+        if choice.tool_calls.is_empty() {
+            if (is_blank && choice.reasoning_bytes.is_some()) || answer.is_some_and(is_only_thinking) {
+                return vec![no_answer(was_cut)];
+            } else if is_blank {
+                return vec![Finding::of(FindingKind::Blank, "it has no text")];
+            }
+        }
+        let mut faults: Vec<String> = choice.tool_calls.iter().filter_map(|call| self.bad_call(call)).collect();
+        faults.extend(self.wrong_choice_of_tool(choice, answer));
+        faults.extend(answer.filter(|_| choice.tool_calls.is_empty()).and_then(|answer| self.bad_answer(answer)));
+        let cut = if was_cut { "; `max_tokens` cut the reply, so raise it" } else { "" };
+        let malformed = faults.first().map(|fault| Finding::of(FindingKind::Malformed, format!("{fault}{cut}")));
+        let unchecked = self.unusable.as_ref().map(|cause| Finding::of(FindingKind::NotInspected, cause));
+        malformed.into_iter().chain(unchecked).collect()
+    }
+
+    /// For a script's output, and for a reply that an earlier valctl stored with its parts run together.
+    fn findings_in_bare_text(&self, sample: &Sample, output: &Output, answer: Option<&str>) -> Vec<Finding> {
+        let figure = |name: &str| sample.metrics.get(name).copied();
+        let was_served = sample.process.is_none();
+        let had_no_content = figure("ttft_s").is_some() && figure("first_content_s").is_none();
+        let finding = if answer.map_or(output.bytes == 0, |answer| answer.trim().is_empty()) {
+            Some(Finding::of(FindingKind::Blank, "it has no text"))
+        } else if was_served && (self.choices > 1 || !self.tools.is_empty()) {
+            let cause = "this run's valctl did not keep choices and tool calls apart; launch it again";
+            Some(Finding::of(FindingKind::NotInspected, cause))
+        } else if had_no_content || answer.is_some_and(is_only_thinking) {
+            Some(no_answer(figure("output_tokens").zip(self.max_tokens).is_some_and(|(tokens, most)| tokens >= most)))
+        } else {
+            answer.and_then(|answer| self.bad_answer(answer)).map(|fault| Finding::of(FindingKind::Malformed, fault))
+        };
+        finding.into_iter().collect()
+    }
+
+    fn bad_call(&self, ToolCall { name, arguments }: &ToolCall) -> Option<String> {
+        let tool = brief(name, 60);
+        let Some(schema) = self.tools.get(name) else {
+            return Some(format!("it calls `{tool}`, which is no tool of this case"));
+        };
+        // For a tool that takes nothing, some servers send no arguments at all.
+        let parsed = if arguments.is_empty() { Ok(json!({})) } else { serde_json::from_str::<Value>(arguments) };
+        let fault = match parsed {
+            Err(error) => format!("are not JSON ({error})"),
+            Ok(value) if !value.is_object() => "are not a JSON object".to_owned(),
+            Ok(value) => format!("break its schema ({})", objection(schema.as_ref()?, &value)?),
+        };
+        Some(format!("the arguments for `{tool}` {fault}: {}", brief(arguments, QUOTED)))
+    }
+
+    fn wrong_choice_of_tool(&self, choice: &Choice, answer: Option<&str>) -> Option<String> {
+        let said = || answer.map(|answer| format!(": {:?}", brief(answer, QUOTED))).unwrap_or_default();
+        let calls = &choice.tool_calls;
+        match self.tool_choice["function"]["name"].as_str() {
+            Some(wanted) if calls.iter().all(|call| call.name != wanted) => {
+                Some(format!("it had to call `{wanted}`, and did not{}", said()))
+            }
+            _ if calls.is_empty() && self.tool_choice == "required" => {
+                Some(format!("it had to call a tool, and did not{}", said()))
+            }
+            _ if calls.is_empty() && choice.finish_reason.as_deref() == Some("tool_calls") => {
+                Some("its finish reason is `tool_calls`, and it has none".into())
+            }
+            _ if !calls.is_empty() && self.tool_choice == "none" => {
+                Some("it calls a tool although `tool_choice` is \"none\"".into())
+            }
+            _ => None,
+        }
+    }
+
+    fn bad_answer(&self, answer: &str) -> Option<String> {
+        let schema = self.answer.as_ref()?;
+        let fault = match serde_json::from_str(answer) {
+            Err(error) => format!("is not JSON ({error})"),
+            Ok(value) => format!("breaks its schema ({})", objection(schema, &value)?),
+        };
+        Some(format!("the answer {fault}: {}", brief(answer, QUOTED)))
+    }
+}
+
+fn no_answer(was_cut: bool) -> Finding {
+    if !was_cut {
+        return Finding::of(FindingKind::NoAnswer, "the reply is reasoning and nothing else");
+    }
+    let message = "`max_tokens` cut the reply while it was still reasoning, so it has no answer; raise it";
+    Finding { severity: Severity::Warn, ..Finding::of(FindingKind::NoAnswer, message) }
+}

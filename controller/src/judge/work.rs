@@ -1,0 +1,53 @@
+//! Whether the two sides of a time ratio did the same amount of work.
+
+use valctl_proto::event::Medium;
+
+use super::series::Series;
+use crate::results::{CaseResult, SampleResult};
+use crate::text::figure;
+
+const TOLERANCE: f64 = 0.2;
+/// Engines wrap a prompt in chat templates of different lengths.
+const TEMPLATE_TOKENS: f64 = 100.0;
+
+/// The ratios that the difference spoils, and the difference in words.
+pub struct Unequal {
+    pub ratios: Vec<&'static str>,
+    pub message: String,
+}
+
+/// The mean and the median, as rates go by the one and latencies by the other.
+fn typical(case: &CaseResult, length: impl Fn(&SampleResult) -> Option<f64>) -> Option<[f64; 2]> {
+    let lengths: Series = case.measured().filter(|sample| sample.completed).filter_map(length).collect();
+    Some([lengths.mean()?, lengths.median()?])
+}
+
+fn text_bytes(sample: &SampleResult) -> Option<f64> {
+    let texts = sample.outputs.iter().filter(|output| output.medium == Medium::Text);
+    texts.map(|output| output.bytes).sum::<Option<u64>>().filter(|&bytes| bytes > 0).map(|bytes| bytes as f64)
+}
+
+pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option<Unequal> {
+    let both = |length: &dyn Fn(&SampleResult) -> Option<f64>| typical(ours, length).zip(typical(theirs, length));
+    let of = |name: &'static str| both(&|sample| sample.metrics.get(name));
+    let written = of("output_tokens").map(|sides| (sides, "output tokens"));
+    let lengths = [
+        (written.or_else(|| Some((both(&text_bytes)?, "bytes of text"))), 0.0),
+        (of("audio_s").map(|sides| (sides, "seconds of sound")), 0.0),
+        (of("input_tokens").map(|sides| (sides, "input tokens")), TEMPLATE_TOKENS),
+    ];
+    let (mut ratios, mut differences) = (vec!["latency_ratio", "rps_ratio"], Vec::new());
+    for (length, ignored) in lengths {
+        let Some(((ours, theirs), unit)) = length else { continue };
+        let differs = |(a, b): &(f64, f64)| (a - b).abs() > (TOLERANCE * b).max(ignored);
+        if let Some((a, b)) = ours.into_iter().zip(theirs).find(differs) {
+            differences.push(format!("{} {unit} a request against {}", figure("", a), figure("", b)));
+            ratios.extend((unit == "input tokens").then_some("ttft_ratio"));
+        }
+    }
+    let message = format!(
+        "it had {} for {baseline}, so their times do not compare. To make replies equally long, set `max_tokens` with `ignore_eos = true`",
+        differences.join(", and ")
+    );
+    (!differences.is_empty()).then_some(Unequal { ratios, message })
+}

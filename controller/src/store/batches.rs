@@ -1,0 +1,99 @@
+//! The hosts that a `launch --each` was for, and those of them that gave no run.
+
+use anyhow::Result;
+use serde::Serialize;
+use sqlx::Row;
+
+use super::{Run, Selection, Store, from_json, to_json};
+use crate::exit::Described;
+use crate::plan::Plan;
+
+/// A host that a launch was for, and that has no run of it.
+#[derive(Clone, Serialize)]
+pub struct AbsentHost {
+    pub host: String,
+    pub plan: String,
+    #[serde(skip)]
+    pub issue: Option<String>,
+    pub error: Described,
+}
+
+/// The runs that a command is about, and the hosts that should have had one.
+#[derive(Default)]
+pub struct Chosen {
+    /// Absent when there is no run at all.
+    pub runs: Option<Selection>,
+    pub absent: Vec<AbsentHost>,
+}
+
+impl Store {
+    pub async fn begin_batch(&self, batch: &str, plan: &Plan, hosts: &[&str]) -> Result<()> {
+        let insert = "INSERT INTO batch_hosts (batch, host, plan, issue, after_run) \
+                      SELECT ?, value, ?, ?, (SELECT coalesce(max(id), 0) FROM runs) FROM json_each(?)";
+        let insert = sqlx::query(insert).bind(batch).bind(&plan.name).bind(&plan.issue).bind(to_json(&hosts));
+        Ok(insert.execute(&self.pool).await.map(drop)?)
+    }
+
+    pub async fn explain_absence(&self, batch: &str, host: &str, error: &Described) -> Result<()> {
+        let update = sqlx::query("UPDATE batch_hosts SET error = ? WHERE batch = ? AND host = ?");
+        Ok(update.bind(to_json(error)).bind(batch).bind(host).execute(&self.pool).await.map(drop)?)
+    }
+
+    /// Of one batch, of one issue, or of all. A later run of the plan on that host makes up for an absence, and a
+    /// later `--each` of the plan says anew which hosts are meant.
+    pub async fn absent_hosts(&self, batch: Option<&str>, issue: Option<&str>) -> Result<Vec<AbsentHost>> {
+        let select = "SELECT * FROM batch_hosts AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
+             AND NOT EXISTS (SELECT 1 FROM runs WHERE id > meant.after_run AND host = meant.host AND name = meant.plan \
+                 AND issue IS meant.issue AND (?1 IS NULL OR batch = ?1)) \
+             AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM batch_hosts AS later WHERE later.id > meant.id \
+                 AND later.batch != meant.batch AND later.plan = meant.plan AND later.issue IS meant.issue)) ORDER BY id";
+        let absent = |row: sqlx::sqlite::SqliteRow| {
+            let unheard = || Described {
+                kind: "host".into(),
+                message: "the launch was stopped, or is still going on, before this host had a run".into(),
+            };
+            let error = row.get::<Option<&str>, _>("error").map(from_json).transpose()?.unwrap_or_else(unheard);
+            Ok(AbsentHost { host: row.get("host"), plan: row.get("plan"), issue: row.get("issue"), error })
+        };
+        sqlx::query(select).bind(batch).bind(issue).fetch_all(&self.pool).await?.into_iter().map(absent).collect()
+    }
+
+    /// People's notes on a run and, on the first of a batch, how many hosts have no run.
+    pub async fn notes_on(&self, run: &Run) -> Result<Vec<String>> {
+        Ok(self.notes(run.id).await?.into_iter().chain(self.note_on_absent_hosts(run).await?).collect())
+    }
+
+    async fn note_on_absent_hosts(&self, run: &Run) -> Result<Option<String>> {
+        let Some(batch) = &run.batch else { return Ok(None) };
+        let select =
+            "SELECT (SELECT count(*) FROM batch_hosts WHERE batch = ?1), count(*), min(id) FROM runs WHERE batch = ?1";
+        let (hosts, runs, first): (i64, i64, i64) = sqlx::query_as(select).bind(batch).fetch_one(&self.pool).await?;
+        let note = format!("This launch was for {hosts} hosts, of which {} gave no result.", hosts - runs);
+        Ok((first == run.id && runs < hosts).then_some(note))
+    }
+
+    /// An issue's runs, or one run, or else those of the last launch.
+    pub async fn choose(&self, run: Option<&str>, issue: Option<&str>) -> Result<Chosen> {
+        let mut selection = Selection { issue: issue.map(|issue| issue.trim().to_owned()), ..Selection::default() };
+        match (run, issue) {
+            (_, Some(_)) => {}
+            (Some(name), None) => selection.id = Some(self.find_run(name).await?.id),
+            (None, None) => {
+                let last = self.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.pop();
+                let select = "SELECT batch FROM batch_hosts WHERE after_run >= ? ORDER BY id DESC LIMIT 1";
+                let later = sqlx::query_scalar(select).bind(last.as_ref().map_or(0, |run| run.id));
+                selection.batch =
+                    later.fetch_optional(&self.pool).await?.or(last.as_ref().and_then(|run| run.batch.clone()));
+                selection.id = last.map(|run| run.id).filter(|_| selection.batch.is_none());
+                if selection.batch.is_none() && selection.id.is_none() {
+                    return Ok(Chosen::default());
+                }
+            }
+        }
+        let absent = match selection.id {
+            Some(_) => Vec::new(),
+            None => self.absent_hosts(selection.batch.as_deref(), selection.issue.as_deref()).await?,
+        };
+        Ok(Chosen { runs: Some(selection), absent })
+    }
+}
