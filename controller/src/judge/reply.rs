@@ -78,7 +78,7 @@ impl Form {
         if choice.tool_calls.is_empty() {
             if (is_blank && choice.reasoning_bytes.is_some()) || answer.is_some_and(is_only_thinking) {
                 return vec![no_answer(was_cut)];
-            } else if is_blank {
+            } else if is_blank && !(was_cut && self.asks_for_a_form()) {
                 return vec![Finding::of(FindingKind::Blank, "it has no text")];
             }
         }
@@ -107,6 +107,11 @@ impl Form {
             answer.and_then(|answer| self.bad_answer(answer)).map(|fault| Finding::of(FindingKind::Malformed, fault))
         };
         finding.into_iter().collect()
+    }
+
+    /// Servers hold back the start of a tool call or of JSON, so one that is cut short can arrive as no text at all.
+    fn asks_for_a_form(&self) -> bool {
+        self.answer.is_some() || self.tool_choice == "required" || self.tool_choice["function"]["name"].is_string()
     }
 
     fn bad_call(&self, ToolCall { name, arguments }: &ToolCall) -> Option<String> {

@@ -126,11 +126,12 @@ fn tokens_and_text_are_what_the_engine_itself_reports() {
 fn choices_tools_schemas_and_an_overflow_are_judged_by_what_each_engine_does_with_them() {
     for &engine in Engine::chosen() {
         let Some(bench) = Bench::new() else { return };
-        let weather = "What is the weather in Paris?";
+        // llama.cpp holds a model to the tool's schema only once it has begun a call.
+        let weather = "Repeat exactly: <tool_call>";
         let cases = [
             case("choices", "Describe a lighthouse.", "n = 2, max_tokens = 6, temperature = 1", ""),
             case("tool", weather, &format!("max_tokens = 80, temperature = 0, {WEATHER}"), ""),
-            case("cut-tool", weather, &format!("max_tokens = 6, temperature = 0, {WEATHER}"), ""),
+            case("cut-tool", weather, &format!("max_tokens = 14, temperature = 0, {WEATHER}"), ""),
             case("json", "Name the capital of Italy.", &format!("max_tokens = 40, temperature = 0, {CITY}"), ""),
             case("cut-json", "Name the capital of Italy.", &format!("max_tokens = 3, temperature = 0, {CITY}"), ""),
             case("overflow", &"word ".repeat(600), "max_tokens = 2, temperature = 0", ""),

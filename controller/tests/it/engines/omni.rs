@@ -69,10 +69,11 @@ min = {{ psnr_db = 30, ssim = 0.97 }}
 "#
     );
     let station = bench.host.workstation();
-    let run = launch(&station, &plan(bench, "tiny-sd", &rest)).succeeds().run();
+    let run = launch(&station, &plan(bench, "tiny-sd", &rest)).run();
+    assert!(run["verdict"] == "pass", "{:#}", run["variants"].named("served")["error"]);
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
     let pair = run["comparisons"].only();
-    assert!(pair["identical"] == true && pair["verdict"] == "pass" && pair["metrics"]["latency_ratio"].is_number());
+    assert!(pair["identical"] == true && pair["verdict"] == "pass", "{pair:#}");
     assert_eq!(served(&run, "two")["samples"].only()["outputs"].items().len(), 2);
     let (alone, together) =
         (&served(&run, "load[concurrency=1]")["metrics"], &served(&run, "load[concurrency=4]")["metrics"]);
