@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use super::*;
 
-const PICTURE: &str = r#"prompt = "A cat", size = "64x64", num_inference_steps = 4, generator_device = "cpu""#;
+/// Left out, the guidance would be 1 on the server and 7.5 in Diffusers.
+const PICTURE: &str =
+    r#"prompt = "A cat", size = "64x64", num_inference_steps = 4, guidance_scale = 4, generator_device = "cpu""#;
 
 /// Its server is the variant `served`.
 fn plan(bench: &Bench, pipeline: &str, rest: &str) -> String {
@@ -38,7 +40,7 @@ fn generations(bench: &Bench) {
 name = "reference"
 from = "served"
 run = """python {{{{upload}}}}/diffusers_reference.py {{{{model}}}} --device cpu --dtype float32 --prompt {{{{prompt}}}} --size {{{{size}}}} \
-  --steps {{{{num_inference_steps}}}} --warmup-size 32x32 --seed {{{{seed}}}} --output {{{{output}}}}"""
+  --steps {{{{num_inference_steps}}}} --guidance {{{{guidance_scale}}}} --warmup-size 32x32 --seed {{{{seed}}}} --output {{{{output}}}}"""
 extract = {{ latency_s = 'generated in ([0-9.]+) s' }}
 cases = ["cat"]
 [[case]]
