@@ -1,16 +1,18 @@
 //! What was stopped for valctl's sake. A debt is on disk before the stop, and stays until the holder is back.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use valctl_proto::host::{Debt, DebtCause, Holder, Target};
 
 use crate::clock::unix_seconds;
-use crate::layout::{State, entries, read_json, sync_dir, write_json_synced};
+use crate::layout::{State, damaged, entries, read_json, sync_dir, write_json_synced};
 use crate::{queue, stop};
 
 /// How long a restored holder blocks by being active alone, as it holds no VRAM while it loads.
 const LOADING_S: u64 = 15 * 60;
+const MARKS_KEPT: usize = 500;
 
 pub fn new(holder: &Holder, gpus: Vec<String>, cause: DebtCause) -> Debt {
     Debt {
@@ -30,16 +32,48 @@ pub fn record(state: &State, debt: &Debt) -> Result<()> {
     write_json_synced(&state.local("debts")?.join(&debt.id), debt)
 }
 
+/// Leaves a mark, by which a debt that was settled can be told from one whose record was lost.
 pub fn forget(state: &State, debt: &Debt) -> Result<()> {
+    if let Ok(marks) = state.local("settled") {
+        let _ = fs::File::create(marks.join(&debt.id));
+        entries(&marks).iter().rev().skip(MARKS_KEPT).for_each(|old| drop(fs::remove_file(old)));
+    }
     let dir = state.local("debts")?;
     fs::remove_file(dir.join(&debt.id))?;
     Ok(sync_dir(&dir)?)
 }
 
 pub fn all(state: &State) -> Result<Vec<Debt>> {
-    // One that is settled between the listing and the reading is no longer a debt.
-    let read = |path: std::path::PathBuf| Some(read_json(&path)).filter(|read| read.is_ok() || path.exists());
-    entries(&state.local("debts")?).into_iter().filter_map(read).collect()
+    Ok(entries(&state.local("debts")?).iter().filter_map(|path| read_json(path).ok()).collect())
+}
+
+pub fn unreadable(state: &State) -> Result<Vec<PathBuf>> {
+    Ok(damaged::<Debt>(&state.local("debts")?))
+}
+
+/// While its run's folder is there and no record is damaged, no record of it means that nothing is owed.
+fn is_accounted_for(state: &State, debt: &Debt) -> bool {
+    let DebtCause::Run { run } = &debt.cause else { return false };
+    state.run(run).is_ok_and(|run| run.is_submitted()) && unreadable(state).is_ok_and(|damaged| damaged.is_empty())
+}
+
+/// Those of `remembered` that are still stopped, although this host has neither a record nor a mark of them.
+pub fn lost(state: &State, remembered: &[Debt]) -> Result<Vec<Debt>> {
+    let (recorded, marks) = (all(state)?, state.local("settled")?);
+    let mut lost: Vec<Debt> = Vec::new();
+    for debt in remembered {
+        let is_known = recorded.iter().chain(&lost).any(|known| known.name == debt.name);
+        let is_settled = marks.join(&debt.id).exists() || is_accounted_for(state, debt);
+        if !is_known && !is_settled && !stop::is_back(&debt.holder) {
+            let error = Some("the host has lost its record of this stop".into());
+            let start_command = stop::shown_start_command(&debt.holder);
+            // The workstation may not know which GPUs it was on, so it waits for every run.
+            let in_use = queue::tickets(state)?.into_iter().flat_map(|ticket| ticket.gpus).collect();
+            let gpus = if debt.gpus.is_empty() { in_use } else { debt.gpus.clone() };
+            lost.push(Debt { gpus, stopping: false, start_command, error, ..debt.clone() });
+        }
+    }
+    Ok(lost)
 }
 
 pub fn just_restored(state: &State) -> Vec<Debt> {
@@ -80,7 +114,8 @@ pub fn settle(state: &State, due: impl Fn(&Debt) -> bool) -> Result<Vec<Attempt>
             paid(state, debt)?;
         } else if (&debt.error, debt.stopping) != (&error, false) {
             (debt.error, debt.stopping) = (error, false);
-            record(state, &debt)?;
+            // On a full disk the debt stands as it was, and the next holder still gets its turn.
+            let _ = record(state, &debt);
         }
     }
     Ok(attempts)

@@ -2,52 +2,67 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
+use std::time::Duration;
 
 use anyhow::Result;
 use valctl_proto::event::{Ending, Event, Exit};
-use valctl_proto::host::DebtCause;
+use valctl_proto::host::{Debt, DebtCause, Policy};
 
 use crate::gpu::release;
 use crate::journal::Journal;
 use crate::layout::{self, Meta, RunDir, State, read_json};
+use crate::supervisor::{strays, watchdog};
 use crate::{debts, machine, queue, shim, stop, supervisor, tool};
 
 /// Disk that is set aside when a run is submitted, so that it can be ended on a full disk.
 pub const RESERVE_BYTES: u64 = 1 << 20;
+/// For a runner to notice by itself that it has to go.
+pub const RUNNER_GRACE: Duration = Duration::from_secs(3);
 
 pub fn main(run: &RunDir) -> Result<()> {
-    tool::adopt(&run.meta()?.tool_env);
-    let life = run.life()?;
-    life.lock()?;
+    let Some(meta) = run.intact_meta()? else { return finalize_blindly(run) };
+    tool::adopt(&meta.tool_env);
+    // The holder does not wait on a lock that cannot be had.
+    let _life = run.life().inspect(|life| drop(layout::lock_in_time(life)));
     finalize(run, None)
 }
 
-/// Finalizes the run if nothing of it lives to do so.
+/// Finalizes the run if nothing of it lives to do so, or if its folder has been deleted.
 pub fn if_dead(run: &RunDir) -> Result<()> {
-    let meta = run.meta()?;
+    let Some(meta) = run.intact_meta()? else {
+        let is_queued_here = queue::tickets(&run.state())?.iter().any(|ticket| ticket.run == run.id);
+        return if is_queued_here { finalize_blindly(run) } else { Ok(()) };
+    };
     // On a shared home, a lock says nothing about another machine's processes.
-    if !meta.is_scheduled()
-        && meta.machine == machine::key()
+    if meta.is_supervised_here()
         && let life = run.life()?
         && life.try_lock().is_ok()
     {
+        // The lock is another file if someone has deleted the one that the runner holds.
+        if !run.has_ended() {
+            supervisor::evict_runner(run, Duration::ZERO);
+        }
         finalize(run, None)?;
     }
     Ok(())
 }
 
-/// Frees the place in the queue of a run that is dead, or whose folder someone has deleted.
-pub fn release_if_dead(state: &State, id: &str) -> Result<()> {
-    let run = state.run(id)?;
-    if run.is_submitted() { if_dead(&run) } else { queue::leave(state, id) }
-}
-
-/// What every contact with the host does first: end dead runs, and pay what is due.
-pub fn settle(state: &State) -> Result<()> {
-    for ticket in queue::tickets(state)? {
-        release_if_dead(state, &ticket.run)?;
+/// What every contact with the host does first: end dead runs, and pay what is due. Gives what went wrong.
+pub fn settle(state: &State) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for path in queue::unreadable(state)? {
+        problems.push(format!("{} is damaged; its run keeps its place in the queue", path.display()));
     }
-    debts::settle_due(state, None).map(drop)
+    for path in debts::unreadable(state)? {
+        let mend = "start by hand what is down, then run `valctl host restore --dismiss`";
+        problems.push(format!("{}, the record of a stop, is damaged; {mend}", path.display()));
+    }
+    for ticket in queue::tickets(state)? {
+        let ended = state.run(&ticket.run).and_then(|run| if_dead(&run));
+        problems.extend(ended.err().map(|error| format!("a run could not be ended properly: {error:#}")));
+    }
+    debts::settle_due(state, None)?;
+    Ok(problems)
 }
 
 /// What the journal already says.
@@ -59,29 +74,59 @@ struct Past {
     ended: bool,
 }
 
-/// The caller has made sure that the runner is gone, and that nobody else does this now. `cause` is what interrupted
-/// the run, where the caller knows that better than the runner did.
+/// Keeps two processes from ending one run at once, wherever the host's disk allows that.
+fn turn_to_end(run: &RunDir) -> Option<File> {
+    run.state().lock(&format!("ending-{}", &run.id[..2])).ok()
+}
+
+/// The caller has made sure that the runner does nothing more. `cause` is what interrupted the run, where the caller
+/// knows that better than the runner did.
 pub fn finalize(run: &RunDir, cause: Option<String>) -> Result<()> {
-    let state = run.state();
-    if !run.has_ended() {
-        end(run, &run.meta()?, cause)?;
-        File::create(run.file("ended"))?;
-    }
-    queue::leave(&state, &run.id)
+    let Some(meta) = run.intact_meta()? else { return finalize_blindly(run) };
+    let _turn = (!meta.is_scheduled()).then(|| turn_to_end(run));
+    let ended = match run.has_ended() {
+        true => Ok(()),
+        false => end(run, &meta, cause).and_then(|()| Ok(File::create(run.file("ended")).map(drop)?)),
+    };
+    // Its processes are gone and the holder is back, whether or not the journal could say so.
+    queue::leave(&run.state(), &run.id).and(ended)
+}
+
+/// Ends a run whose folder no longer says what it is. Its processes are found by their command lines and marks.
+pub fn finalize_blindly(run: &RunDir) -> Result<()> {
+    supervisor::evict_runner(run, RUNNER_GRACE);
+    let (state, _turn) = (run.state(), turn_to_end(run));
+    let shims = strays::roles(run).into_iter().filter(|(role, _)| role == "shim");
+    shims.for_each(|(_, shim)| supervisor::stop_shim(shim));
+    let swept = supervisor::of(machine::supervisor(&Policy::default())).sweep(run).and(strays::kill(run));
+    let tickets = queue::tickets(&state)?.into_iter().filter(|ticket| ticket.run == run.id);
+    let own = complete_stops(run).into_iter().flat_map(|debt| debt.gpus);
+    release::wait_without_note(tickets.flat_map(|ticket| ticket.gpus).chain(own).collect());
+    let settled = debts::settle_due(&state, Some(&run.id));
+    let _ = File::create(run.file("ended"));
+    queue::leave(&state, &run.id).and(settled).and(swept)
+}
+
+/// A holder that is still on its way down has VRAM to give back too. Gives the run's debts.
+fn complete_stops(run: &RunDir) -> Vec<Debt> {
+    let mut own = debts::all(&run.state()).unwrap_or_default();
+    own.retain(|debt| debt.cause == DebtCause::Run { run: run.id.clone() });
+    own.iter().for_each(stop::complete);
+    own
 }
 
 fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     let state = run.state();
     let same_boot = meta.boot_id == machine::boot_id();
-    let mut leaked_mib = None;
+    let (mut swept, mut leaked_mib) = (Ok(()), None);
     if same_boot {
-        run.open_processes().into_iter().for_each(|process| supervisor::stop_shim(run, process));
-        supervisor::of(meta.supervisor).sweep(run);
-        // A holder that is still on its way down has VRAM to give back too.
-        let own = DebtCause::Run { run: run.id.clone() };
-        debts::all(&state).iter().flatten().filter(|debt| debt.cause == own).for_each(stop::complete);
+        run.open_processes().into_iter().for_each(|process| supervisor::stop_process(run, process));
+        swept = supervisor::of(meta.supervisor).sweep(run);
+        complete_stops(run);
         leaked_mib = release::wait(run);
     }
+    let deleted = run.is_gutted().then(|| "its journal on the host was deleted".to_owned());
+    let cause = cause.or(deleted).or_else(|| fs::read_to_string(run.file(watchdog::CAUSE)).ok());
     let disk_full = layout::free_bytes(&run.path).is_some_and(|free| free < RESERVE_BYTES);
     let _ = fs::remove_file(run.file("reserve"));
     let _ = fs::remove_dir_all(run.file("scratch"));
@@ -108,7 +153,11 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     if let Some(mib) = leaked_mib {
         journal.push(Event::Leaked { mib });
     }
-    for debts::Attempt { name, error } in attempts? {
+    let troubles = [swept.as_ref().err(), attempts.as_ref().err()];
+    for error in troubles.into_iter().flatten() {
+        journal.push(Event::Notice { message: format!("At the run's end, {error:#}.") });
+    }
+    for debts::Attempt { name, error } in attempts.unwrap_or_default() {
         journal.push(Event::HolderRestored { name, error });
     }
     // On a full disk, the runner's own account is only of whichever write happened to fail first.
@@ -123,11 +172,12 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
         };
         (Ending::Interrupted, cause.filter(|_| !disk_full).or_else(|| Some(reason.to_owned())))
     });
-    let mut debts = debts::all(&state)?;
+    let mut debts = debts::all(&state).unwrap_or_default();
     debts.retain(|debt| match &debt.cause {
         DebtCause::Run { run: id } | DebtCause::Owner { run: id } => *id == run.id,
         DebtCause::Hold { .. } => meta.gpus.values().any(|uuid| debt.gpus.contains(uuid)),
     });
+    let reason = reason.or(swept.err().map(|error| error.to_string()));
     journal.push(Event::Ended { ending, reason, debts });
     journal.sync()?;
     let _ = fs::remove_dir_all(run.file("processes"));

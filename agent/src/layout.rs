@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
@@ -11,8 +12,11 @@ use serde::{Deserialize, Serialize};
 use valctl_proto::JOURNAL_FORMAT;
 use valctl_proto::host::{Policy, Supervisor};
 
-use crate::clock::Clock;
+use crate::clock::{Clock, wait_until};
 use crate::machine;
+
+/// Longer than it takes to stop a server, wait for its VRAM and start a holder.
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(300);
 
 /// The account's state folder.
 #[derive(Clone, Debug)]
@@ -45,9 +49,18 @@ impl State {
     /// Waits for this machine's lock of that name.
     pub fn lock(&self, name: &str) -> Result<File> {
         let file = lock_file(&self.local("locks")?.join(name))?;
-        file.lock()?;
+        lock_in_time(&file)?;
         Ok(file)
     }
+}
+
+pub fn lock_in_time(file: &File) -> Result<()> {
+    let mut attempt = Ok(());
+    wait_until(LOCK_PATIENCE, || {
+        attempt = file.try_lock();
+        !matches!(attempt, Err(fs::TryLockError::WouldBlock))
+    });
+    attempt.context("another valctl process on the host holds a lock and does not let go")
 }
 
 pub fn is_run_id(text: &str) -> bool {
@@ -72,6 +85,10 @@ pub struct Meta {
 impl Meta {
     pub fn is_scheduled(&self) -> bool {
         self.supervisor == Supervisor::Slurm
+    }
+
+    pub fn is_supervised_here(&self) -> bool {
+        !self.is_scheduled() && self.machine == machine::key()
     }
 }
 
@@ -123,10 +140,30 @@ impl RunDir {
         self.file("meta.json").exists()
     }
 
+    /// Whether someone has deleted what the run cannot do without.
+    pub fn is_gutted(&self) -> bool {
+        [self.file("meta.json"), self.journal()].iter().any(|path| matches!(path.try_exists(), Ok(false)))
+    }
+
     pub fn meta(&self) -> Result<Meta> {
-        let meta: Meta = read_json(&self.file("meta.json"))?;
-        ensure!(meta.format <= JOURNAL_FORMAT, "run {} was started by a newer valctl; upgrade this one", self.id);
-        Ok(meta)
+        self.intact_meta()?.with_context(|| format!("meta.json in {} is missing or damaged", self.path.display()))
+    }
+
+    /// Nothing if the file is missing or damaged.
+    pub fn intact_meta(&self) -> Result<Option<Meta>> {
+        let path = self.file("meta.json");
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let is_newer = json["format"].as_u64() > Some(JOURNAL_FORMAT.into());
+        ensure!(!is_newer, "run {} was started by a newer valctl; upgrade this one", self.id);
+        Ok(serde_json::from_value(json).ok())
+    }
+
+    pub fn journal_bytes(&self) -> u64 {
+        fs::metadata(self.journal()).map_or(0, |facts| facts.len())
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -167,6 +204,12 @@ pub fn entries(dir: &Path) -> Vec<PathBuf> {
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_slice(&bytes).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The files of a folder that do not hold a `T`.
+pub fn damaged<T: DeserializeOwned>(dir: &Path) -> Vec<PathBuf> {
+    // One that is removed between the listing and the reading is not damaged.
+    entries(dir).into_iter().filter(|path| read_json::<T>(path).is_err() && path.exists()).collect()
 }
 
 /// Replaces a file at once, so that no reader sees half of it.

@@ -1,9 +1,9 @@
 //! The part of valctl that runs on the GPU host. It collects facts; the workstation judges them.
 //!
 //! One binary plays every role. A **session** answers one link and submits runs. A **runner** carries out one run and
-//! outlives the link. A **shim** is the parent of one server or command. **Finalize** ends a run whatever became of its
-//! runner; it is the runner's `ExecStopPost`, or the last act of a **guardian** where there is no systemd. Under Slurm,
-//! the guardian is the **batch** job.
+//! outlives the link, and its **watchdog** kills it if it gets stuck. A **shim** is the parent of one server or command.
+//! **Finalize** ends a run whatever became of its runner; it is the runner's `ExecStopPost`, or the last act of a
+//! **guardian** where there is no systemd. Under Slurm, the guardian is the **batch** job.
 
 mod artifact;
 mod clock;
@@ -37,6 +37,12 @@ use anyhow::{Result, bail};
 
 use layout::RunDir;
 
+#[cfg(feature = "fuzz")]
+pub mod parsers {
+    pub use crate::journal::Reader;
+    pub use crate::kinds::{sse, transcript, wav};
+}
+
 pub fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match play(&args.iter().map(String::as_str).collect::<Vec<_>>()) {
@@ -55,6 +61,7 @@ fn play(args: &[&str]) -> Result<()> {
         ["session", "--install-as", path] => session::serve(umask, Some(Path::new(path))),
         ["runner", dir] => runner::main(RunDir::at(dir)?),
         ["guardian", dir] => supervisor::guardian::main(&RunDir::at(dir)?),
+        ["watchdog", dir] => supervisor::watchdog::main(&RunDir::at(dir)?),
         ["batch", dir, umask] => supervisor::batch::main(&RunDir::at(dir)?, umask.parse()?),
         ["finalize", dir] => finalize::main(&RunDir::at(dir)?),
         ["shim", spec] => shim::main(Path::new(spec)),

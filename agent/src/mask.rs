@@ -3,6 +3,8 @@
 use memchr::memmem;
 
 const MASK: &[u8] = b"***";
+/// Shorter lines of a secret with several, such as the braces of a JSON key file, are masked only within the whole.
+const LEAST_LINE: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Masker {
@@ -14,10 +16,15 @@ pub struct Masker {
 impl Masker {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a String>) -> Self {
         let mut secrets = Vec::new();
-        for value in values.into_iter().filter(|value| !value.is_empty()) {
-            let json = serde_json::Value::from(value.as_str()).to_string();
-            secrets.extend([value.as_bytes().to_vec(), json.as_bytes()[1..json.len() - 1].to_vec()]);
+        for value in values {
+            // Servers strip what they read, and a terminal changes the ends of lines.
+            let lines = value.lines().map(str::trim).filter(|line| line.len() >= LEAST_LINE);
+            for part in [value.trim()].into_iter().chain(lines).filter(|part| !part.is_empty()) {
+                let json = serde_json::Value::from(part).to_string();
+                secrets.extend([part.as_bytes().to_vec(), json.as_bytes()[1..json.len() - 1].to_vec()]);
+            }
         }
+        secrets.sort();
         secrets.dedup();
         Masker { secrets, held: Vec::new() }
     }
@@ -30,6 +37,12 @@ impl Masker {
 
     pub fn finish(&mut self, out: &mut Vec<u8>) {
         self.release(out, true);
+    }
+
+    /// As [`Self::text`], without a copy of a text that holds no secret.
+    pub fn owned(&self, text: String) -> String {
+        let holds_one = self.secrets.iter().any(|secret| memmem::find(text.as_bytes(), secret).is_some());
+        if holds_one { self.text(&text) } else { text }
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -89,6 +102,12 @@ mod tests {
             assert_eq!(out, Masker::new(&secrets).text(&text), "{text}");
             assert!(secrets.iter().all(|secret| !out.contains(secret)), "{text} gave {out}");
         }
+    }
+
+    #[test]
+    fn a_secret_is_masked_without_the_white_space_around_it_and_line_by_line() {
+        let masker = Masker::new(&[" hf_token\r\n".to_owned(), "{\n  first-line\n  second-line\n}".to_owned()]);
+        assert_eq!(masker.text("key 'hf_token' {\r\n first-line\r\n second-line }"), "key '***' {\r\n ***\r\n *** }");
     }
 
     #[test]

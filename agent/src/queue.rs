@@ -2,18 +2,30 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use valctl_proto::host::Ticket;
 
-use crate::layout::{State, entries, read_json, write_json_synced};
+use crate::layout::{State, damaged, entries, read_json, write_json_synced};
 
 fn filed(state: &State) -> Result<Vec<(PathBuf, Ticket)>> {
-    Ok(entries(&state.local("queue")?)
-        .into_iter()
-        .filter_map(|path| read_json(&path).ok().map(|ticket| (path, ticket)))
-        .collect())
+    let read = |path: PathBuf| {
+        let ticket = read_json(&path).ok().or_else(|| guess(state, &path).filter(|_| path.exists()))?;
+        Some((path, ticket))
+    };
+    Ok(entries(&state.local("queue")?).into_iter().filter_map(read).collect())
+}
+
+/// A damaged ticket still holds its place: its name says whose it is, and the run says which GPUs.
+fn guess(state: &State, path: &Path) -> Option<Ticket> {
+    let run = state.run(path.file_name()?.to_str()?.split_once('-')?.1).ok()?;
+    let gpus = run.meta().map(|meta| meta.gpus.into_values().collect()).unwrap_or_default();
+    Some(Ticket { run: run.id, gpus })
+}
+
+pub fn unreadable(state: &State) -> Result<Vec<PathBuf>> {
+    Ok(damaged::<Ticket>(&state.local("queue")?))
 }
 
 /// First in line first.
@@ -28,10 +40,10 @@ pub fn join(state: &State, ticket: &Ticket) -> Result<()> {
 }
 
 pub fn leave(state: &State, run: &str) -> Result<()> {
-    filed(state)?
-        .into_iter()
-        .filter(|(_, ticket)| ticket.run == run)
-        .try_for_each(|(path, _)| Ok(fs::remove_file(path)?))
+    for (path, _) in filed(state)?.into_iter().filter(|(_, ticket)| ticket.run == run) {
+        fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+    }
+    Ok(())
 }
 
 pub fn overlaps(a: &[String], b: &[String]) -> bool {

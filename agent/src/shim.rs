@@ -1,6 +1,6 @@
 //! The parent of one server or command. It spools the output, records the exit, and leaves no descendant behind.
 //!
-//! It needs nothing from the runner once started, so a server's last words survive the runner's death.
+//! When the runner goes, it stops them all. It needs nothing from the runner for that, so a server's last words survive.
 
 use std::fs::File;
 use std::io::{PipeReader, Read, Write};
@@ -23,6 +23,7 @@ use valctl_proto::event::Exit;
 use crate::handoff::{self, Parcel};
 use crate::layout::{read_json, write_json};
 use crate::mask::Masker;
+use crate::supervisor::strays;
 use crate::tree::{ProcessId, Table};
 
 /// Between SIGTERM and SIGKILL.
@@ -42,11 +43,14 @@ pub struct Spec {
     pub argv: Vec<String>,
     pub workdir: PathBuf,
     pub log_limit: u64,
+    /// See [`strays::mark_of`].
+    pub mark: u64,
 }
 
 pub fn main(spec_path: &Path) -> Result<()> {
     let dir = spec_path.parent().context("no folder")?;
     let spec: Spec = read_json(spec_path)?;
+    strays::wear(spec.mark);
     let _ = rustix::process::setsid();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let (stop, (alarm, bell)) = (Arc::new(AtomicBool::new(false)), UnixStream::pair()?);
@@ -111,7 +115,11 @@ fn watch(
     loop {
         let mut waits = vec![PollFd::new(&alarm, PollFlags::IN)];
         waits.extend(output.as_ref().map(|output| PollFd::new(output, PollFlags::IN)));
+        waits.extend(kill_at.is_none().then(|| PollFd::new(&spool.runner, PollFlags::RDHUP)));
         let _ = poll(&mut waits, kill_at.map(|_| &TICK));
+        if kill_at.is_none() && waits.last().is_some_and(|runner| !runner.revents().is_empty()) {
+            stop.store(true, Ordering::Relaxed);
+        }
         let _ = alarm.read(&mut buffer);
         match output.as_mut().map(|output| output.read(&mut buffer)) {
             Some(Ok(0)) => output = None,

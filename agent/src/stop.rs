@@ -94,7 +94,7 @@ pub fn held_by(approval: &Approval, gpus: &[Gpu]) -> Vec<String> {
 }
 
 pub enum Outcome {
-    Stopped,
+    Stopped(Box<Debt>),
     /// The holder is no longer the one that the yes was given for.
     Stale,
 }
@@ -108,8 +108,8 @@ pub fn stop(
     cause: DebtCause,
 ) -> Result<Outcome> {
     ensure!(policy.slurm.is_none(), "valctl stops nothing on a cluster");
-    let target = approval.holder.target.as_ref().context("valctl does not stop this kind of holder")?;
-    let mut debt = debts::new(&approval.holder, gpus, cause);
+    let target = approval.holder().target.as_ref().context("valctl does not stop this kind of holder")?;
+    let mut debt = debts::new(approval.holder(), gpus, cause);
     debt.stopping = true;
     debts::record(state, &debt)?;
 
@@ -130,7 +130,7 @@ pub fn stop(
     } else {
         debts::record(state, &debt)?
     }
-    stopped.map(|()| Outcome::Stopped)
+    stopped.map(|()| Outcome::Stopped(Box::new(debt)))
 }
 
 /// Sends what `kill` sends and no more, since that is the command the owner agreed to.
@@ -147,9 +147,9 @@ pub fn complete(debt: &Debt) {
         Target::Container { engine, id, started } => {
             Container::inspect(engine, id).is_some_and(|shown| shown.is_running() && shown.started() == started)
         }
-        Target::Unit { manager, name, .. } => {
-            Unit::show(manager, name).is_some_and(|shown| shown.get("ActiveState") == "deactivating")
-        }
+        // A later life may be on its way down for a restart, which a stop would cancel.
+        Target::Unit { manager, name, invocation } => Unit::show(manager, name)
+            .is_some_and(|shown| shown.get("ActiveState") == "deactivating" && shown.get("InvocationID") == invocation),
         Target::Process { .. } => false,
     };
     if let Some(target) = debt.holder.target.as_ref().filter(|_| debt.stopping).filter(under_way) {

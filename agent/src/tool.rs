@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::process::{Command, Output, Stdio};
-use std::sync::{OnceLock, mpsc};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 
+use crate::clock::within;
 use crate::machine;
 use crate::tree::ProcessId;
 
@@ -51,9 +52,7 @@ pub fn succeed(mut command: Command, limit: Duration) -> Result<Output> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let id = ProcessId::of(child.id());
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || sender.send(child.wait_with_output()));
-    let Ok(output) = receiver.recv_timeout(limit) else {
+    let Some(output) = within(limit, || child.wait_with_output()) else {
         let _ = id.map(|id| id.signal(Signal::KILL));
         bail!("{program} gave no answer in {} s", limit.as_secs());
     };

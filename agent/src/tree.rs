@@ -68,6 +68,11 @@ pub fn descends_from(pid: u32, ancestor: ProcessId) -> bool {
     lineage(pid).any(|stat| ProcessId::from(&stat) == ancestor)
 }
 
+fn living() -> impl Iterator<Item = Stat> {
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    all.filter_map(|process| process.stat().ok()).filter(|stat| !is_gone(stat))
+}
+
 /// The living processes at one moment.
 pub struct Table {
     children: HashMap<u32, Vec<ProcessId>>,
@@ -76,8 +81,7 @@ pub struct Table {
 impl Table {
     pub fn read() -> Self {
         let mut children: HashMap<u32, Vec<ProcessId>> = HashMap::new();
-        let all = procfs::process::all_processes().into_iter().flatten().flatten();
-        for stat in all.filter_map(|process| process.stat().ok()).filter(|stat| !is_gone(stat)) {
+        for stat in living() {
             children.entry(stat.ppid as u32).or_default().push((&stat).into());
         }
         Table { children }
@@ -97,6 +101,11 @@ impl Table {
         }
         found
     }
+}
+
+/// The living processes whose name begins so.
+pub fn named(start: &str) -> Vec<ProcessId> {
+    living().filter(|stat| stat.comm.starts_with(start)).map(|stat| (&stat).into()).collect()
 }
 
 /// What the process's descriptors point at, or nothing if this account may not look.

@@ -65,10 +65,9 @@ pub async fn seek(host: &Host, holders: &[Holder], afterwards: &str, partly: boo
             holder_lines(holder, "  "),
             holder.label()
         );
-        if !terminal::confirm(question).await {
-            return Err(Refusal::Declined);
-        }
-        approvals.push(Approval { holder: holder.clone(), by: who(), at: now() });
+        let holder = holder.clone();
+        let approval = terminal::ask(question, || Approval::hear(holder, who(), now)).await;
+        approvals.push(approval.ok_or(Refusal::Declined)?);
     }
     Ok(approvals)
 }

@@ -1,11 +1,13 @@
 //! Exit codes, and the errors that lead to them.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
 use serde::{Deserialize, Serialize};
 
+use crate::home;
 use crate::results::Verdict;
-use crate::store::TooNew;
+use crate::store::{TooNew, Unusable};
+use crate::terminal::Escaping;
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,20 +53,20 @@ pub fn code_of(error: &anyhow::Error) -> Exit {
     error.downcast_ref::<Refusal>().map_or(Exit::Trouble, |refusal| refusal.exit)
 }
 
-/// SQLite's code for a full disk is 13.
+/// SQLite has a code for a full disk, 13, but gives others when it is its log or its index that cannot grow.
 fn is_disk_full(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::StorageFull)
-            || cause
-                .downcast_ref::<sqlx::Error>()
-                .and_then(|error| error.as_database_error()?.code())
-                .is_some_and(|code| code == "13")
+    let is_nearly_full = || rustix::fs::statvfs(home::data()).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 1 << 20);
+    error.chain().any(|cause| match (cause.downcast_ref::<std::io::Error>(), cause.downcast_ref::<sqlx::Error>()) {
+        (Some(error), _) => matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded),
+        (_, Some(sqlx::Error::Database(error))) => error.code().is_some_and(|code| code == "13") || is_nearly_full(),
+        _ => false,
     })
 }
 
 pub fn is_store_trouble(error: &anyhow::Error) -> bool {
     is_disk_full(error)
         || error.is::<TooNew>()
+        || error.is::<Unusable>()
         || error.chain().any(|cause| cause.is::<sqlx::Error>() || cause.is::<sqlx::migrate::MigrateError>())
 }
 
@@ -76,10 +78,15 @@ fn describe(error: &anyhow::Error) -> (&'static str, String) {
             ("store", "this workstation's disk is full; free some space and try again. Runs go on, and their evidence waits on the host".into())
         }
         _ if error.is::<TooNew>() => ("store", error.to_string()),
-        _ if error.is::<sqlx::Error>() => ("store", format!("valctl's database failed, as it also does on a full disk: {}", error.root_cause())),
+        _ if error.is::<Unusable>() => ("store", format!("{error:#}")),
+        _ if error.is::<sqlx::Error>() => ("store", format!("valctl's database in {} failed: {}", home::data().display(), error.root_cause())),
         _ if is_store_trouble(error) => ("store", format!("{error}: {}", error.root_cause())),
         _ => ("host", format!("{error:#}")),
     }
+}
+
+pub fn message_of(error: &anyhow::Error) -> String {
+    describe(error).1
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,7 +124,11 @@ impl HostError {
 
 pub fn print_json(error: &anyhow::Error) {
     let (kind, message) = describe(error);
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::json!({ "error": { "kind": kind, "message": message } }));
+    let _ = writeln!(
+        Escaping(std::io::stdout()),
+        "{}",
+        serde_json::json!({ "error": { "kind": kind, "message": message } })
+    );
 }
 
 /// Whoever read our output has seen enough.

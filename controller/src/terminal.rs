@@ -1,6 +1,7 @@
 //! Standard output for data, standard error for the rest, and questions for a person.
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use anyhow::Result;
@@ -8,11 +9,11 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 
 use crate::exit::OutputClosed;
-use crate::text::printable;
+use crate::text::{printable, steers};
 
 /// Live lines at the bottom of the terminal. Everything else is printed around them.
 pub static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-static FAREWELL: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static FAREWELL: Mutex<BTreeMap<i64, String>> = Mutex::new(BTreeMap::new());
 static QUESTION: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// While a question stands, what other runs have to say waits here, so that it cannot scroll the question away.
@@ -34,16 +35,16 @@ fn catch_up() {
     later.iter().flatten().for_each(|text| say(text));
 }
 
-/// Adds to what Ctrl-C prints.
-pub fn on_interrupt(text: String) {
-    FAREWELL.lock().expect("no panic under this lock").push(text);
+/// Sets what Ctrl-C says of that run.
+pub fn on_interrupt(run: i64, text: String) {
+    FAREWELL.lock().expect("no panic under this lock").insert(run, text);
 }
 
 pub fn say_farewell() {
     let _ = LIVE.clear();
     catch_up();
     say("");
-    FAREWELL.lock().expect("no panic under this lock").iter().for_each(|text| say(text));
+    FAREWELL.lock().expect("no panic under this lock").values().for_each(|text| say(text));
 }
 
 pub fn write(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -74,9 +75,29 @@ pub fn versioned<T: Serialize>(data: T) -> Versioned<T> {
     Versioned { schema: 1, data }
 }
 
+/// Passes JSON on with every character escaped that could steer a terminal. JSON itself asks that only for ASCII's.
+pub struct Escaping<W>(pub W);
+
+impl<W: Write> Write for Escaping<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for piece in str::from_utf8(bytes).map_err(io::Error::other)?.split_inclusive(steers) {
+            match piece.char_indices().next_back().filter(|&(_, last)| steers(last)) {
+                Some((at, last)) => write!(self.0, "{}\\u{:04x}", &piece[..at], u32::from(last))?,
+                None => self.0.write_all(piece.as_bytes())?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 pub fn print_json(data: impl Serialize) -> Result<()> {
     print_with(|out| {
-        serde_json::to_writer_pretty(&mut *out, &versioned(data)).map_err(io::Error::from).and_then(|()| writeln!(out))
+        serde_json::to_writer_pretty(Escaping(&mut *out), &versioned(data))?;
+        writeln!(out)
     })
 }
 
@@ -97,16 +118,19 @@ async fn converse<T: Send + 'static>(talk: impl FnOnce() -> Option<T> + Send + '
     answer.ok()?
 }
 
-/// True only if `yes` is typed at a terminal after the question was shown.
-pub async fn confirm(question: String) -> bool {
-    let answer = converse(move || {
+/// Shows a question, and lets `hear` read what is typed after that.
+pub async fn ask<T: Send + 'static>(question: String, hear: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
+    let talk = move || {
         rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok()?;
         write!(io::stderr(), "{} Type yes to agree: ", printable(&question)).ok()?;
-        let mut line = String::new();
-        io::stdin().lock().read_line(&mut line).ok()?;
-        Some(line)
-    });
-    answer.await.is_some_and(|line| line.ends_with('\n') && line.trim() == "yes")
+        hear()
+    };
+    converse(talk).await
+}
+
+/// True only if `yes` is typed at a terminal after the question was shown.
+pub async fn confirm(question: String) -> bool {
+    ask(question, || valctl_proto::host::hears_yes().then_some(())).await.is_some()
 }
 
 pub async fn passphrase(prompt: String) -> Option<String> {

@@ -8,18 +8,21 @@ use regex::Regex;
 /// A longer line of a log is broken here.
 const MAX_LINE: usize = 64 << 10;
 
+/// A control character, a direction override, or one of the two that XML cannot hold.
+pub fn steers(c: char) -> bool {
+    let overrides_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    (c.is_control() && !matches!(c, '\n' | '\t')) || overrides_direction || matches!(c, '\u{fffe}' | '\u{ffff}')
+}
+
 /// Without escape sequences, control characters or direction overrides, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     static STEERING: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]";
+        let pattern = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]";
         Regex::new(pattern).expect("valid")
     });
-    let plain = |c: char| {
-        matches!(c, '\n' | '\t') || !(c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
-    };
     // Without an early exit this is vectorised, and settles nearly every line of a log.
     let ascii = text.bytes().fold(true, |ascii, byte| ascii & matches!(byte, b' '..=b'~'));
-    if ascii || text.chars().all(plain) { text.into() } else { STEERING.replace_all(text, "") }
+    if ascii || !text.contains(steers) { text.into() } else { STEERING.replace_all(text, "") }
 }
 
 /// On one line, and cut to `most` characters.

@@ -123,6 +123,10 @@ pub enum Event {
     Notice {
         message: String,
     },
+    /// Never in a journal. The workstation stores it in the place of records that were damaged on the host.
+    Gap {
+        records: u64,
+    },
     /// The runner's last word. Finalize turns it, or its absence, into `Ended`.
     Closing {
         ending: Ending,

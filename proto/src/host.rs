@@ -1,5 +1,7 @@
 //! A host as the agent sees it: its GPUs, who holds them, and what is owed to their owners.
 
+use std::io::{self, IsTerminal};
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +83,9 @@ pub struct HostReport {
     pub queue: Vec<Ticket>,
     /// On a login node, where it takes the survey's place.
     pub forecast: Option<Forecast>,
+    /// What is amiss with valctl's own files and runs there.
+    #[serde(default)]
+    pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -248,21 +253,52 @@ pub enum Target {
     Process { pid: u32, start_ticks: u64 },
 }
 
-/// An owner's yes to stopping `holder`, exactly as it was shown.
+/// An owner's yes to stopping `holder`, exactly as it was shown. Only [`Approval::hear`] makes a new one:
+///
+/// ```compile_fail,E0451
+/// use valctl_proto::host::{Approval, Holder};
+/// let _ = Approval { holder: Holder::default(), by: String::new(), at: String::new() };
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
-    pub holder: Holder,
-    pub by: String,
-    pub at: String,
+    holder: Holder,
+    by: String,
+    at: String,
 }
 
 impl Approval {
+    /// Reads the answer to a question about `holder`, and gives nothing unless it is a `yes` from a terminal.
+    pub fn hear(holder: Holder, by: String, now: impl FnOnce() -> String) -> Option<Self> {
+        hears_yes().then(|| Approval { holder, by, at: now() })
+    }
+
+    pub fn holder(&self) -> &Holder {
+        &self.holder
+    }
+
+    pub fn by(&self) -> &str {
+        &self.by
+    }
+
+    pub fn at(&self) -> &str {
+        &self.at
+    }
+
     pub fn covers(&self, now: &Holder) -> bool {
         now.target.is_some()
             && now.target == self.holder.target
             && now.restorable == self.holder.restorable
             && now.takes_down.iter().all(|unit| self.holder.takes_down.contains(unit))
     }
+}
+
+/// Reads a line from the terminal, and says whether it is `yes`. No pipe or file can say so.
+pub fn hears_yes() -> bool {
+    let mut line = String::new();
+    io::stdin().is_terminal()
+        && io::stdin().read_line(&mut line).is_ok()
+        && line.ends_with('\n')
+        && line.trim() == "yes"
 }
 
 /// A holder that was stopped for valctl's sake and is not back yet.

@@ -23,9 +23,9 @@ struct Before {
 
 /// The memory in use that belongs to no process that is someone else's.
 fn residue(card: &Card, earlier: &[u32]) -> Option<u64> {
-    let clients = super::clients(card).unwrap_or_default();
+    let clients = card.clients().unwrap_or_default();
     let others = clients.iter().filter(|client| earlier.contains(&client.pid) || super::is_visible(client.pid));
-    Some(super::used_mib(card)?.saturating_sub(others.filter_map(|client| client.used_mib).sum()))
+    Some(card.used_mib()?.saturating_sub(others.filter_map(|client| client.used_mib).sum()))
 }
 
 /// Notes how the cards stand before a process starts, where finalize can find it too.
@@ -33,7 +33,7 @@ pub fn note<'a>(run: &RunDir, uuids: impl Iterator<Item = &'a String>) -> Result
     let mut cards = Vec::new();
     for uuid in uuids {
         let card = super::card(uuid)?;
-        let pids: Vec<u32> = super::clients(&card).unwrap_or_default().iter().map(|client| client.pid).collect();
+        let pids: Vec<u32> = card.clients().unwrap_or_default().iter().map(|client| client.pid).collect();
         cards.extend(residue(&card, &pids).map(|residue_mib| Before { uuid: uuid.clone(), pids, residue_mib }));
     }
     if cards.is_empty() { Ok(()) } else { write_json(&run.file(FILE), &cards) }
@@ -42,6 +42,18 @@ pub fn note<'a>(run: &RunDir, uuids: impl Iterator<Item = &'a String>) -> Result
 /// Waits until the cards stand as noted, once the run's processes have gone. Gives the MiB that did not come back.
 pub fn wait(run: &RunDir) -> Option<u64> {
     let noted: Vec<Before> = read_json(&run.file(FILE)).ok()?;
+    let leaked = wait_for(&noted);
+    let _ = fs::remove_file(run.file(FILE));
+    leaked
+}
+
+/// As [`wait`] where the note is lost: until no more is in use than living processes explain.
+pub fn wait_without_note(uuids: Vec<String>) {
+    let idle = |uuid| Before { uuid, pids: Vec::new(), residue_mib: crate::holders::UNEXPLAINED_MIB };
+    wait_for(&uuids.into_iter().map(idle).collect::<Vec<_>>());
+}
+
+fn wait_for(noted: &[Before]) -> Option<u64> {
     let cards: Vec<(Card, &Before)> =
         noted.iter().filter_map(|before| Some((super::card(&before.uuid).ok()?, before))).collect();
     let excess = |(card, before): &(Card, &Before)| residue(card, &before.pids)?.checked_sub(before.residue_mib);
@@ -50,6 +62,5 @@ pub fn wait(run: &RunDir) -> Option<u64> {
         leaked = cards.iter().filter_map(excess).filter(|&mib| mib > TOLERANCE_MIB).sum();
         leaked == 0
     });
-    let _ = fs::remove_file(run.file(FILE));
     (!returned).then_some(leaked)
 }

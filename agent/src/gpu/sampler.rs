@@ -1,16 +1,16 @@
 //! Reads memory at 100 Hz, journals each interval's highest with the slower figures, and notices disturbances.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use valctl_proto::Metrics;
 use valctl_proto::event::{Event, GpuSample};
 
-use super::{Card, Client};
+use super::peaks::{GAP_US, Peaks};
+use super::{Card, Client, card};
+use crate::clock::{Clock, seconds};
 use crate::holders;
 use crate::journal::Journal;
 use crate::tree::{self, ProcessId};
@@ -19,28 +19,6 @@ const TICK: Duration = Duration::from_millis(10);
 /// Left between two readings however long they take, so that a slow driver cannot keep the runner from the lock.
 const LEAST_PAUSE: Duration = Duration::from_millis(3);
 const INTERVAL_US: u64 = 200_000;
-/// A longer gap between two ticks means that the host slept or was frozen.
-const GAP_US: u64 = 3_000_000;
-const HEAT: ThrottleReasons = ThrottleReasons::SW_THERMAL_SLOWDOWN.union(ThrottleReasons::HW_THERMAL_SLOWDOWN);
-
-/// Answers "what was the highest since then". It keeps only readings that no later one has matched, so it never
-/// holds more entries than the cards have MiB.
-#[derive(Default)]
-struct Peaks(VecDeque<(u64, u64)>);
-
-impl Peaks {
-    fn add(&mut self, t_us: u64, mib: u64) {
-        while self.0.back().is_some_and(|&(_, earlier)| earlier <= mib) {
-            self.0.pop_back();
-        }
-        self.0.push_back((t_us, mib));
-    }
-
-    /// A span shorter than a tick gets the latest reading.
-    fn since(&self, t_us: u64) -> Option<u64> {
-        self.0.get(self.0.partition_point(|&(at, _)| at < t_us)).or(self.0.back()).map(|&(_, mib)| mib)
-    }
-}
 
 #[derive(Clone, PartialEq)]
 enum Owner {
@@ -69,7 +47,7 @@ struct Focus {
     /// Holders that were there at the start and were allowed to stay.
     residents: Vec<u32>,
     owners: HashMap<u32, Owner>,
-    own: Peaks,
+    own_peak_mib: Option<u64>,
     /// Our processes have shown in NVML's list, so its pids are this machine's.
     pids_map: bool,
     unattributed: bool,
@@ -98,6 +76,7 @@ impl CardPeaks {
 pub struct Sampler {
     inner: Arc<Mutex<Inner>>,
     card: CardPeaks,
+    clock: Clock,
 }
 
 impl Sampler {
@@ -109,7 +88,7 @@ impl Sampler {
         let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
         let (focus, disturbances, card) = (Focus::default(), BTreeSet::new(), CardPeaks::default());
         let inner = Inner { journal: journal.clone(), cards, focus, disturbances, card: card.clone() };
-        let sampler = Sampler { inner: Arc::new(Mutex::new(inner)), card };
+        let sampler = Sampler { inner: Arc::new(Mutex::new(inner)), card, clock: journal.clock };
         let (ticking, tick) = (sampler.clone(), if gpus.is_empty() { 20 * TICK } else { TICK });
         std::thread::spawn(move || ticking.tick_forever(&journal, tick));
         Ok(sampler)
@@ -124,7 +103,8 @@ impl Sampler {
         loop {
             let now_us = journal.clock.now_us();
             if now_us - last_us > GAP_US {
-                let cause = format!("the host slept or stalled for {:.0} s", crate::clock::seconds(now_us - last_us));
+                let what = if super::is_silent() { "the GPU driver hung" } else { "the host slept or stalled" };
+                let cause = format!("{what} for {:.0} s", seconds(now_us - last_us));
                 journal.push(Event::Disturbed { cause: cause.clone(), from_us: last_us });
                 journal.push(Event::Undisturbed { cause });
                 self.inner().focus.stalled = true;
@@ -145,7 +125,7 @@ impl Sampler {
     pub fn focus(&self, devices: &[u32]) {
         let mut inner = self.inner();
         inner.focus = Focus::default();
-        *self.card.lock() = Peaks::default();
+        *self.card.lock() = Peaks::starting_at(self.clock.now_us());
         inner.read(true);
         inner.flush();
         let residents =
@@ -170,19 +150,23 @@ impl Sampler {
     }
 
     pub fn peak_since(&self, t_us: u64) -> Option<f64> {
-        self.card.lock().since(t_us).map(|mib| mib as f64)
+        self.card.lock().between(t_us, self.clock.now_us()).map(|mib| mib as f64)
     }
 
     /// The peaks of the whole focus, and whether some of its memory could not be attributed.
     pub fn totals(&self) -> (Metrics, bool) {
         let mut inner = self.inner();
         inner.read(true);
-        let Focus { own, pids_map, unattributed, .. } = &inner.focus;
-        let unattributed = *unattributed && !pids_map;
-        let peaks = [
-            ("vram_peak_mib", self.card.lock().since(0)),
-            ("vram_own_peak_mib", own.since(0).filter(|_| !unattributed)),
-        ];
+        let Focus { own_peak_mib, pids_map, unattributed, .. } = inner.focus;
+        let unattributed = unattributed && !pids_map;
+        let peak = self.card.lock().between(0, self.clock.now_us()).filter(|_| !super::is_silent());
+        let has_a_gap = peak.is_none() && (self.card.lock().has_readings() || super::is_silent());
+        if has_a_gap {
+            let message = "The GPU's memory could not be read for a while, so no peak over that time is given.".into();
+            inner.journal.push(Event::Notice { message });
+        }
+        let peaks =
+            [("vram_peak_mib", peak), ("vram_own_peak_mib", own_peak_mib.filter(|_| !unattributed && !has_a_gap))];
         (peaks.into_iter().filter_map(|(name, mib)| Some((name.to_owned(), mib? as f64))).collect(), unattributed)
     }
 }
@@ -215,17 +199,17 @@ impl Focus {
 impl Inner {
     /// The process lists cost three times what the memory does, so they are read when it moves, or when `thorough`.
     fn read(&mut self, thorough: bool) {
-        let now_us = self.journal.clock.now_us();
         let mut moved = thorough;
         for watched in &mut self.cards {
-            let used_mib = super::used_mib(&watched.card);
+            let used_mib = watched.card.used_mib();
             if thorough || used_mib != watched.used_mib {
-                watched.clients = super::clients(&watched.card).ok();
+                watched.clients = watched.card.clients().ok();
                 moved = true;
             }
             watched.used_mib = used_mib;
             watched.interval.used_mib = watched.interval.used_mib.max(used_mib.map(|mib| mib as u32));
         }
+        let now_us = self.journal.clock.now_us();
         if self.focus.devices.is_empty() {
             return self.disturbed_by(BTreeSet::new(), now_us);
         }
@@ -256,7 +240,7 @@ impl Inner {
             own_total = Some(own_total.unwrap_or(Some(0)).zip(own).map(|(sum, mib)| sum + mib));
         }
         match own_total {
-            Some(Some(total)) => self.focus.own.add(now_us, total),
+            Some(Some(total)) => self.focus.own_peak_mib = self.focus.own_peak_mib.max(Some(total)),
             Some(None) => (self.focus.unattributed, self.focus.pids_map) = (true, false),
             None => {}
         }
@@ -275,37 +259,10 @@ impl Inner {
 
     fn flush(&mut self) {
         for Watched { card, device, interval, hot, .. } in &mut self.cards {
-            let throttle = card.current_throttle_reasons().ok();
-            *hot = throttle.is_some_and(|reasons| reasons.intersects(HEAT));
-            self.journal.push(Event::Gpu(GpuSample {
-                gpu: *device,
-                util_pct: card.utilization_rates().ok().map(|rates| rates.gpu),
-                power_w: card.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
-                temp_c: card.temperature(TemperatureSensor::Gpu).ok(),
-                sm_mhz: card.clock_info(Clock::SM).ok(),
-                mem_mhz: card.clock_info(Clock::Memory).ok(),
-                throttle: throttle.map(|reasons| reasons.bits() as u32),
-                ..std::mem::take(interval)
-            }));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Peaks;
-
-    #[test]
-    fn the_peak_since_any_time_equals_a_plain_search() {
-        let mut rng = fastrand::Rng::with_seed(5);
-        let (mut peaks, mut all) = (Peaks::default(), Vec::new());
-        for t in 0..500 {
-            all.push(rng.u64(..50));
-            peaks.add(t, all[t as usize]);
-            let from = rng.u64(..=t);
-            assert_eq!(peaks.since(from), all[from as usize..].iter().max().copied());
-            assert_eq!(peaks.since(t + 1), all.last().copied());
-            assert!(peaks.0.len() <= 50);
+            let GpuSample { used_mib, own_mib, .. } = std::mem::take(interval);
+            let sample = GpuSample { gpu: *device, used_mib, own_mib, ..card.sensors() };
+            *hot = card::is_hot(&sample);
+            self.journal.push(Event::Gpu(sample));
         }
     }
 }

@@ -16,7 +16,7 @@ pub use identify::owner_uid;
 use unit::Unit;
 
 /// A card holds a few MiB that no process does. More than this is someone's.
-const UNEXPLAINED_MIB: u64 = 256;
+pub const UNEXPLAINED_MIB: u64 = 256;
 /// A graphics client under this is a browser or a terminal, not a workload.
 const SMALL_DESKTOP_MIB: u64 = 1024;
 /// As `/proc` spells them, cut to 15 bytes.
@@ -60,11 +60,11 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
 }
 
 fn look_at(index: u32, card: &Card, policy: &Policy) -> anyhow::Result<Gpu> {
-    let mut gpu = gpu::describe(index, card)?;
-    let clients =
-        gpu::clients(card).inspect_err(|error| gpu.process_error = Some(error.to_string())).unwrap_or_default();
+    let mut gpu = card.describe(index)?;
+    let clients = card.clients().inspect_err(|error| gpu.process_error = Some(error.to_string())).unwrap_or_default();
     // Memory is read on both sides of the list, so that a process that starts or ends meanwhile is not a riddle.
-    let used = gpu.used_mib.min(gpu::used_mib(card)).unwrap_or(0);
+    let used = gpu.used_mib.min(card.used_mib()).unwrap_or(0);
+    anyhow::ensure!(!gpu::is_silent(), gpu::Silent);
     gpu.holders = clients.iter().map(|client| Holder { used_mib: client.used_mib, ..holder(client, policy) }).collect();
     let unexplained = used.saturating_sub(clients.iter().filter_map(|client| client.used_mib).sum());
     let unsized_holder = gpu.holders.iter().any(|holder| holder.blocking && holder.used_mib.is_none());

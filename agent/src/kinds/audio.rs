@@ -75,7 +75,8 @@ async fn events(reply: &mut Reply<'_>, heard: &mut Heard) -> Result<(Body, Durat
         let (now, mut sound) = (reply.sent.elapsed(), Vec::new());
         over = chunk.is_none();
         events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| {
-            let event = if data == b"[DONE]" { return Ok(()) } else { sse::json(data)? };
+            let event = if data.trim_ascii() == b"[DONE]" { return Ok(()) } else { sse::json(&data)? };
+            drop(data);
             if let Some(message) =
                 error_in(&event).or((event["type"] == "speech.audio.error").then(|| event.to_string()))
             {

@@ -124,10 +124,9 @@ impl Workload for Chat {
             let mut sound = reply.sink();
             let latency = if reply.is("application/json") {
                 let (body, latency) = reply.body().await?;
-                transcript.whole(
-                    &serde_json::from_slice(&body)
-                        .map_err(|error| protocol(format!("the reply is not JSON: {error}")))?,
-                )?;
+                let parsed = super::json::parse(&body);
+                drop(body);
+                transcript.whole(&parsed.map_err(|error| protocol(format!("the reply is not JSON: {error}")))?)?;
                 latency
             } else {
                 let mut events = sse::Events::default();

@@ -90,7 +90,8 @@ impl Writing {
     pub fn store(self, inline: bool, reading: &mut Reading) -> Result<(), Failure> {
         let masker = reading.masker;
         let masked = |text: &str| masker.text(if text.trim().is_empty() { "" } else { text });
-        let (answer, reasoning) = (masked(&self.answer), masked(&self.reasoning));
+        let [answer, reasoning] = [self.answer, self.reasoning]
+            .map(|text| if text.trim().is_empty() { String::new() } else { masker.owned(text) });
         let reasoning = if reasoning.is_empty() { None } else { reading.take(Medium::Text, reasoning.as_bytes())? };
         let Some(output) = reading.take(Medium::Text, answer.as_bytes())? else { return Ok(()) };
         let call = |call: &Call| ToolCall { name: masked(&call.name), arguments: masked(&call.arguments) };

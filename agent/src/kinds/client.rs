@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use valctl_proto::event::{Failure, FailureKind};
 
 use super::pool::{Connection, Pool, Trouble};
-use super::protocol;
+use super::{json, protocol};
 
 /// A larger reply goes to a file as it arrives.
 const IN_MEMORY: usize = 8 << 20;
@@ -133,7 +133,8 @@ pub fn error_in(body: &Value) -> Option<String> {
 }
 
 pub fn refusal(status: StatusCode, body: &str) -> Failure {
-    let message = serde_json::from_str(body).ok().as_ref().and_then(error_in).unwrap_or_else(|| body.trim().to_owned());
+    let message =
+        json::parse(body.as_bytes()).ok().as_ref().and_then(error_in).unwrap_or_else(|| body.trim().to_owned());
     Failure::new(FailureKind::Http, format!("HTTP {}: {message}", status.as_u16()))
 }
 
@@ -197,7 +198,7 @@ impl Reply<'_> {
         if !self.is("application/json") {
             return Ok(self);
         }
-        let error = error_in(&serde_json::from_str(&self.text().await?).unwrap_or_default());
+        let error = error_in(&json::parse(self.text().await?.as_bytes()).unwrap_or_default());
         Err(error
             .map_or_else(|| protocol(format!("the reply is JSON, not {wanted}")), |message| hidden_error(&message)))
     }

@@ -22,7 +22,7 @@ const VERSIONS: [(&str, &str, &str); 5] = [
 ];
 
 async fn json(client: &Client, path: &str) -> Value {
-    serde_json::from_str(&client.page(path).await.unwrap_or_default()).unwrap_or_default()
+    super::json::parse(client.page(path).await.unwrap_or_default().as_bytes()).unwrap_or_default()
 }
 
 fn text(value: &Value) -> Option<String> {

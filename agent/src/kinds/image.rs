@@ -6,12 +6,11 @@ use base64::read::DecoderReader;
 use futures_util::future::LocalBoxFuture;
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::{Map, Value};
 use valctl_proto::event::{Failure, Medium};
 use valctl_proto::job::{Case, Kind};
 
 use super::client::{error_in, hidden_error};
-use super::{Answer, BASE64, Client, Inputs, Reading, Shot, Workload, protocol};
+use super::{Answer, BASE64, Client, Inputs, Reading, Shot, Workload, json, protocol};
 
 pub struct Image {
     pub case: &'static Case,
@@ -22,8 +21,6 @@ pub struct Image {
 struct Images<'a> {
     #[serde(borrow)]
     data: Option<Vec<Entry<'a>>>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -64,12 +61,12 @@ impl Workload for Image {
 }
 
 fn read(body: &[u8], reading: &mut Reading) -> Result<(), Failure> {
-    let Images { data, rest } = serde_json::from_slice(body)
-        .map_err(|error| protocol(format!("the reply is not the JSON of an image route: {error}")))?;
-    let rest = Value::from(rest);
+    let unusable = |error| protocol(format!("the reply is not the JSON of an image route: {error}"));
+    let rest = json::parse(body).map_err(unusable)?;
     error_in(&rest).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
     reading.note_servers_figures(&rest);
     reading.note_servers_figures(&rest["metrics"]);
+    let Images { data } = serde_json::from_slice(body).map_err(unusable)?;
     for entry in data.unwrap_or_default() {
         match (entry.b64_json, entry.url) {
             (Some(Encoded(text)), _) => reading.output(Medium::Image, DecoderReader::new(text.as_bytes(), &BASE64))?,

@@ -6,12 +6,13 @@ mod choices;
 mod client;
 mod identity;
 mod image;
+mod json;
 mod pool;
-mod sse;
+pub mod sse;
 mod tokens;
-mod transcript;
+pub mod transcript;
 mod video;
-mod wav;
+pub mod wav;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};

@@ -22,7 +22,7 @@ impl Events {
     pub fn feed(
         &mut self,
         mut chunk: &[u8],
-        mut event: impl FnMut(&[u8]) -> Result<(), Failure>,
+        mut event: impl FnMut(Vec<u8>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         while !chunk.is_empty() {
             if std::mem::take(&mut self.returned) && chunk[0] == b'\n' {
@@ -35,8 +35,9 @@ impl Events {
             }
             let Some(end) = end else { break };
             (self.returned, chunk) = (chunk[end] == b'\r', &chunk[end + 1..]);
-            if let Some(data) = self.line.strip_prefix(b"data:") {
-                self.data.extend(data.iter().chain(b"\n"));
+            if self.line.starts_with(b"data:") {
+                self.add_data();
+                continue;
             } else if let Some(error) = self.line.strip_prefix(b"error:") {
                 return Err(failure_in(error));
             } else if let Some(name) = self.line.strip_prefix(b"event:") {
@@ -45,13 +46,25 @@ impl Events {
                 match self.data.trim_ascii() {
                     data if self.is_error => return Err(failure_in(data)),
                     b"" => {}
-                    data => event(data)?,
+                    _ => event(std::mem::take(&mut self.data))?,
                 }
                 self.data.clear();
             }
             self.line.clear();
         }
         Ok(())
+    }
+
+    /// An event is mostly one line, which may be large, so that is moved and not copied.
+    fn add_data(&mut self) {
+        let mut line = std::mem::take(&mut self.line);
+        line.drain(.."data:".len());
+        if self.data.is_empty() {
+            self.data = line;
+        } else {
+            self.data.push(b'\n');
+            self.data.append(&mut line);
+        }
     }
 }
 
@@ -65,6 +78,6 @@ fn failure_in(data: &[u8]) -> Failure {
 pub const FLUSH: &[u8] = b"\r\r";
 
 pub fn json(data: &[u8]) -> Result<serde_json::Value, Failure> {
-    serde_json::from_slice(data)
+    super::json::parse(data)
         .map_err(|error| protocol(format!("an event of the stream is cut short or not JSON: {error}")))
 }

@@ -59,9 +59,14 @@ impl Transcript {
         std::mem::take(&mut self.sound)
     }
 
-    pub fn event(&mut self, data: &[u8], at: Duration) -> Result<(), Failure> {
-        self.done |= data == b"[DONE]";
-        if self.done { Ok(()) } else { self.frame(&sse::json(data)?, "delta", Some(at)) }
+    pub fn event(&mut self, data: Vec<u8>, at: Duration) -> Result<(), Failure> {
+        self.done |= data.trim_ascii() == b"[DONE]";
+        if self.done {
+            return Ok(());
+        }
+        let frame = sse::json(&data)?;
+        drop(data);
+        self.frame(&frame, "delta", Some(at))
     }
 
     /// A reply that was not streamed, and so has no first token.

@@ -105,7 +105,7 @@ async fn blocking(reply: Reply<'_>) -> Result<Answer, Failure> {
 /// A failed job comes with an error status and the job as its body, so the body is read first.
 async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
     let (status, text) = (reply.status(), reply.text().await?);
-    let job: Value = serde_json::from_str(&text).unwrap_or_default();
+    let job = super::json::parse(text.as_bytes()).unwrap_or_default();
     match job["status"].as_str() {
         Some("queued" | "in_progress" | "completed") if status.is_success() => Ok(job),
         Some(other @ ("failed" | "cancelled")) => {

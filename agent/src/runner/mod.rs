@@ -8,14 +8,15 @@ mod server;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use valctl_proto::event::{Ending, Event, Failure, FailureKind};
+use valctl_proto::host::{Debt, Ticket};
 use valctl_proto::job::{Job, Origin, Variant};
 
 use crate::gpu::sampler::Sampler;
@@ -24,11 +25,14 @@ use crate::journal::Journal;
 use crate::layout::{Meta, RunDir, read_json, write_json};
 use crate::mask::Masker;
 use crate::supervisor::guardian::RUNNER_ID;
+use crate::supervisor::watchdog::Watchdog;
 use crate::tree::ProcessId;
-use crate::{gpu, listener, machine, software, tool};
+use crate::{debts, gpu, listener, machine, queue, software, supervisor, tool};
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
+/// For whoever is deleting the state folder to get done.
+const DELETING: Duration = Duration::from_millis(500);
 
 pub struct Run {
     dir: RunDir,
@@ -44,6 +48,9 @@ pub struct Run {
     cuda_names: OnceLock<BTreeMap<u32, String>>,
     /// Rung when Slurm has held the job still until one of the plan's timeouts ran out.
     suspended: Notify,
+    watchdog: Watchdog,
+    /// What was stopped for this run, in case its record on the disk is deleted.
+    owed: Mutex<Vec<Debt>>,
 }
 
 pub fn main(dir: RunDir) -> Result<()> {
@@ -56,6 +63,8 @@ pub fn main(dir: RunDir) -> Result<()> {
     let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
     let (job, masker) = (read_json(&dir.job())?, Masker::new(parcel.secrets.values()));
     let run = Run {
+        watchdog: Watchdog::start(&dir)?,
+        owed: Mutex::default(),
         dir,
         meta,
         job,
@@ -72,8 +81,10 @@ pub fn main(dir: RunDir) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (ending, reason) = runtime.block_on(run.until_it_ends());
     run.journal.push(Event::Closing { ending, reason: reason.map(|reason| run.masker.text(&reason)) });
+    let synced = run.journal.sync();
+    run.equip_finalize();
     // Threads may be waiting on systemd or on a server. Finalize takes over from them.
-    std::process::exit(run.journal.sync().is_err().into())
+    std::process::exit(synced.is_err().into())
 }
 
 /// Runs what blocks away from the thread that times requests.
@@ -82,10 +93,25 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 }
 
 impl Run {
+    /// Puts back what finalize needs, should someone have deleted it: the agent's file, and the record of each stop.
+    fn equip_finalize(&self) {
+        if self.dir.is_gutted() {
+            std::thread::sleep(DELETING);
+            let (state, owed) = (self.dir.state(), self.owed.lock().expect("no panic under this lock"));
+            for debt in debts::lost(&state, &owed).unwrap_or_default() {
+                // Without a ticket, another run's end would start the holder beside this run's server.
+                let ticket = Ticket { run: self.dir.id.clone(), gpus: debt.gpus.clone() };
+                let _ = queue::join(&state, &ticket).and_then(|()| debts::record(&state, &debt));
+            }
+        }
+        let _ = supervisor::agent_path();
+    }
+
     async fn until_it_ends(&'static self) -> (Ending, Option<String>) {
         let mut terminate = signal(SignalKind::terminate()).expect("SIGTERM can be caught");
         let trouble = async {
             while !self.dir.is_cancelled() {
+                ensure!(!self.dir.is_gutted(), "the run's files on the host were deleted");
                 self.journal.failure().map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
                 tokio::time::sleep(CANCEL_POLL).await;
             }
@@ -110,17 +136,14 @@ impl Run {
         let _ = self.sampler.set(Sampler::start(&self.meta.gpus, self.journal.clone())?);
         let _ = self.cuda_names.set(gpu::cuda_names(&self.meta.gpus)?);
         let limit = self.job.timeout_s;
+        self.watchdog.allow(limit);
         let work = tokio::time::timeout(Duration::from_secs_f64(limit), self.work(&mut turn));
         work.await.map_err(|_| anyhow!("the run reached the plan's `timeout` of {limit} s"))?
     }
 
     async fn work(&'static self, turn: &mut turn::Turn) -> Result<()> {
-        let gpus = self
-            .meta
-            .gpus
-            .iter()
-            .map(|(&index, uuid)| gpu::describe(index, &gpu::card(uuid)?))
-            .collect::<Result<_>>()?;
+        let gpus =
+            self.meta.gpus.iter().map(|(&index, uuid)| Ok(gpu::card(uuid)?.describe(index)?)).collect::<Result<_>>()?;
         self.journal.push(Event::Environment {
             machine: machine::describe(self.meta.supervisor),
             driver: gpu::driver(),

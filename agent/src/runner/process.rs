@@ -19,7 +19,7 @@ use super::{Run, blocking};
 use crate::gpu::release;
 use crate::handoff::{Offer, Parcel};
 use crate::layout::{read_json, write_json};
-use crate::supervisor::{self, guardian::RUN_VARIABLE};
+use crate::supervisor::{self, strays};
 use crate::tree::ProcessId;
 use crate::{machine, shim};
 
@@ -79,7 +79,7 @@ impl Run {
         let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
         env.extend(self.parcel.env.iter().cloned());
         env.extend(own.iter().map(|(name, value)| (name.into(), value.into())));
-        env.insert(RUN_VARIABLE.into(), self.dir.id.clone().into());
+        env.insert(strays::RUN_VARIABLE.into(), self.dir.id.clone().into());
         if let Some(venv) = venv {
             let path = env.entry("PATH".into()).or_insert_with(|| "/usr/bin:/bin".into());
             *path = [venv.join("bin").as_os_str(), path].join(":".as_ref());
@@ -126,9 +126,10 @@ pub async fn start(
         let dir = run.dir.process(number);
         fs::create_dir(&dir)?;
         File::create(dir.join(shim::SPOOL))?;
+        let (log_limit, mark) = (run.job.limits.log_bytes, strays::mark_of(&run.dir));
         write_json(
             &dir.join(shim::SPEC),
-            &shim::Spec { argv: argv.clone(), workdir: workdir.clone(), log_limit: run.job.limits.log_bytes },
+            &shim::Spec { argv: argv.clone(), workdir: workdir.clone(), log_limit, mark },
         )?;
         release::note(&run.dir, run.gpus(devices).values())?;
 
@@ -180,15 +181,15 @@ impl Started {
 
     /// Stops all of its processes, and waits for their VRAM.
     pub async fn stop(self, run: &'static Run) -> Result<Exit> {
-        let number = self.number;
+        let (number, shim) = (self.number, self.shim);
         if self.exit().is_none() {
             run.journal.push(Event::Stopping { process: number });
         }
         blocking(move || {
-            supervisor::stop_shim(&run.dir, number);
-            supervisor::of(run.meta.supervisor).sweep(&run.dir);
+            supervisor::stop_shim(shim);
+            supervisor::of(run.meta.supervisor).sweep(&run.dir)
         })
-        .await;
+        .await?;
         let exit = self.ended().await;
         blocking(move || {
             if let Some(mib) = release::wait(&run.dir) {

@@ -50,7 +50,8 @@ impl Turn {
             };
             turn.announce(Event::Queued { reason });
             for earlier in ahead {
-                finalize::release_if_dead(&state, &earlier.run)?;
+                // What cannot be ended properly still leaves the queue, and the next look at the host reports it.
+                let _ = finalize::if_dead(&state.run(&earlier.run)?);
             }
             pause(start, QUEUE_POLL)?;
         };
@@ -161,7 +162,8 @@ impl Turn {
             ensure!(!run.dir.is_cancelled(), "the run was cancelled");
             let cause = DebtCause::Run { run: run.dir.id.clone() };
             match stop::stop(&run.dir.state(), &run.meta.policy, &approval, stop::held_by(&approval, gpus), cause) {
-                Ok(stop::Outcome::Stopped) => {
+                Ok(stop::Outcome::Stopped(debt)) => {
+                    run.owed.lock().expect("no panic under this lock").push(*debt);
                     run.journal.push(Event::HolderStopped { name: holder.label(), by_owner: false });
                     self.stopped.push(holder.clone());
                 }

@@ -1,76 +1,98 @@
 //! Sends a run's journal as it grows. It polls, which also works where the home is on NFS.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::{ErrorKind, Seek, SeekFrom};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use valctl_proto::event::Event;
-use valctl_proto::message::Reply;
+use anyhow::{Context, Result};
+use valctl_proto::event::{Event, is_sha256};
+use valctl_proto::message::{Following, Reply};
 use valctl_proto::record;
 
-use super::Session;
 use super::vigil::Vigil;
+use super::{Session, submit};
 use crate::clock::wait_until;
+use crate::finalize;
+use crate::journal::Reader;
 use crate::layout::RunDir;
-use crate::{finalize, journal};
 
 const LIVENESS_EVERY: Duration = Duration::from_millis(500);
 const SLOWEST_POLL: Duration = Duration::from_millis(20);
 /// On a cluster each look is a request to a file server.
 const SLOWEST_SHARED_POLL: Duration = Duration::from_millis(100);
 
+/// The outputs that need not be sent, or not from their start.
+struct Delivered {
+    whole: HashSet<String>,
+    begun: BTreeMap<String, u64>,
+}
+
+fn has_a_trace(run: &RunDir) -> bool {
+    run.is_submitted() || run.journal_bytes() > 0
+}
+
+/// The next records, once a power cut would leave them.
+fn read_durably(run: &RunDir, reader: &mut Reader) -> Result<Vec<u8>> {
+    // Opened anew each time, since NFS promises fresh data only then.
+    let file = match File::open(run.journal()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        opened => opened.context("cannot read the run's journal")?,
+    };
+    let bytes = reader.read(&file)?;
+    if !bytes.is_empty() {
+        file.sync_data()?;
+    }
+    Ok(bytes)
+}
+
 impl Session {
-    pub(super) fn follow(&mut self, run: &RunDir, mut offset: u64, live: bool) -> Result<Reply> {
-        if !arrived(run)? {
-            return Ok(Reply::NoSuchRun);
+    pub(super) fn follow(&mut self, Following { run, after, live, received, give_up }: Following) -> Result<Reply> {
+        let run = &self.state.run(&run)?;
+        if give_up && after.seq == 0 && !has_a_trace(run) {
+            submit::give_up_unless_arrived(run)?;
         }
-        finalize::if_dead(run)?;
+        let mut job = run.intact_meta()?.is_some_and(|meta| meta.is_scheduled()).then(|| Vigil::new(live));
+        // If the run cannot be ended, what it has journalled still goes first.
+        let mut ending = finalize::if_dead(run);
         finalize::settle(&self.state)?;
-        let mut job = run.meta()?.is_scheduled().then(|| Vigil::new(live));
         let slowest = if job.is_some() { SLOWEST_SHARED_POLL } else { SLOWEST_POLL };
         if let Some(job) = &mut job {
             self.look_after(run, job)?;
         }
-        let known = fs::metadata(run.journal())?.len();
-        let (mut sent, mut checked, mut active) = (HashSet::new(), Instant::now(), Instant::now());
+        let (known, mut reader) = (run.journal_bytes(), Reader::after(after));
+        let mut delivered = Delivered { whole: HashSet::new(), begun: received };
+        let (mut checked, mut active) = (Instant::now(), Instant::now());
         loop {
             let over = run.has_ended();
-            // Opened anew each time, since NFS promises fresh data only then.
-            let file = File::open(run.journal())?;
-            let bytes = journal::read_records(&file, offset)?;
+            let bytes = read_durably(run, &mut reader)?;
             let mut pause = Duration::ZERO;
-            if bytes.is_empty() {
-                ensure!(
-                    !over || offset == file.metadata()?.len(),
-                    "the run's journal on the host is damaged at byte {offset}"
-                );
-                // Lets finalize release the queue and exit, so that nothing of the run is left when we say it ended.
-                if over && let Some(job) = &job {
-                    job.see_off(run);
-                } else if over {
-                    let life = run.life()?;
-                    wait_until(Duration::from_secs(2), || life.try_lock_shared().is_ok());
+            if !bytes.is_empty() {
+                self.send_records(run, &bytes, reader.cursor.offset, &mut delivered)?;
+                active = Instant::now();
+            } else if !has_a_trace(run) {
+                if give_up {
+                    finalize::finalize_blindly(run)?;
                 }
-                if over || !live {
-                    return Ok(Reply::Done);
-                }
+                return Ok(Reply::NoSuchRun);
+            } else if over {
+                see_off(run, job.as_ref());
+                return Ok(Reply::Over);
+            } else if !live || ending.is_err() {
+                return ending.map(|()| Reply::Done);
+            } else {
                 pause = (active.elapsed() / 8).clamp(Duration::from_millis(1), slowest);
                 match &mut job {
                     Some(job) if active.elapsed() > LIVENESS_EVERY => self.look_after(run, job)?,
                     None if checked.elapsed() > LIVENESS_EVERY => {
-                        finalize::if_dead(run)?;
+                        ending = finalize::if_dead(run);
                         checked = Instant::now();
                     }
                     _ => {}
                 }
-            } else {
-                // The controller's cursor must never pass what a power cut would leave.
-                file.sync_data()?;
-                self.send_records(run, &bytes, &mut sent)?;
-                (offset, active) = (offset + bytes.len() as u64, Instant::now());
             }
-            if self.wire.has_request(pause)? || (!live && !over && offset >= known) {
+            let has_caught_up = !live && !over && !bytes.is_empty() && reader.cursor.offset >= known;
+            if self.wire.has_request(pause)? || has_caught_up {
                 return Ok(Reply::Done);
             }
         }
@@ -80,39 +102,43 @@ impl Session {
         Ok(job.look(run)?.map_or(Ok(()), |reason| self.wire.send(&Reply::Pending { reason }, &[]))?)
     }
 
-    fn send_records(&mut self, run: &RunDir, bytes: &[u8], sent: &mut HashSet<String>) -> Result<()> {
+    /// `end` is the offset that follows `bytes`.
+    fn send_records(&mut self, run: &RunDir, bytes: &[u8], end: u64, delivered: &mut Delivered) -> Result<()> {
         let (mut from, mut to) = (0, 0);
         for record in record::records(bytes) {
             let names_outputs = record.kind() == "sample" && memchr::memmem::find(record.json, b"\"sha256\"").is_some();
             if let Some(Ok(Event::Sample(sample))) = names_outputs.then(|| record.event()) {
-                for sha256 in sample.digests().filter(|sha| sent.insert(sha.to_string())) {
+                for sha256 in sample.digests().filter(|sha| delivered.whole.insert(sha.to_string())) {
                     // Earlier records go first, so that a link that keeps failing still makes headway.
                     if from < to {
-                        self.wire.send(&Reply::Records, &bytes[from..to])?;
+                        self.wire.send(&Reply::Records { end: end - (bytes.len() - to) as u64 }, &bytes[from..to])?;
                         from = to;
                     }
-                    // The workstation reports an output that someone has deleted here.
-                    if let Ok(file) = File::open(run.artifact(sha256)) {
-                        self.wire.send_file(file, |last| Reply::Artifact { sha256: sha256.clone(), last })?;
-                    }
+                    self.send_output(run, sha256, delivered.begun.remove(sha256).unwrap_or(0))?;
                 }
             }
             to += record.size();
         }
-        Ok(self.wire.send(&Reply::Records, &bytes[from..])?)
+        Ok(self.wire.send(&Reply::Records { end }, &bytes[from..])?)
+    }
+
+    /// The workstation reports an output that someone has deleted here.
+    pub(super) fn send_output(&mut self, run: &RunDir, sha256: &str, from: u64) -> Result<()> {
+        let opened = is_sha256(sha256).then(|| File::open(run.artifact(sha256)));
+        let Some(Ok(mut file)) = opened else { return Ok(()) };
+        if from <= file.metadata()?.len() {
+            file.seek(SeekFrom::Start(from))?;
+            self.wire.send_file(file, |last| Reply::Artifact { sha256: sha256.to_owned(), last })?;
+        }
+        Ok(())
     }
 }
 
-/// Whether the run was submitted. If not, it never will be: its submitter may be a session whose controller has died.
-fn arrived(run: &RunDir) -> Result<bool> {
-    if run.is_submitted() {
-        return Ok(true);
+/// Lets finalize release the queue and exit, so that nothing of the run is left when we say it ended.
+fn see_off(run: &RunDir, job: Option<&Vigil>) {
+    if let Some(job) = job {
+        job.see_off(run);
+    } else if let Ok(life) = run.life() {
+        wait_until(Duration::from_secs(2), || life.try_lock_shared().is_ok());
     }
-    fs::create_dir_all(&run.path)?;
-    let life = run.life()?;
-    wait_until(Duration::from_secs(60), || run.is_submitted() || life.try_lock().is_ok());
-    if !run.is_submitted() {
-        File::create(run.file("ended"))?;
-    }
-    Ok(run.is_submitted())
 }

@@ -1,21 +1,24 @@
 //! Answers one link, on standard input and output.
 
+mod cancel;
 mod follow;
+mod owed;
 mod submit;
 mod vigil;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
-use valctl_proto::host::{Approval, Debt, DebtCause, HostReport, Policy, Supervisor, Survey};
+use valctl_proto::host::{Debt, HostReport, Policy, Supervisor, Survey};
 use valctl_proto::message::{PROTOCOL, Reply, Request};
 
 use crate::layout::{self, State};
-use crate::{artifact, debts, finalize, holders, machine, queue, slurm, software, stop};
+use crate::{artifact, finalize, holders, machine, queue, slurm, software};
 use wire::Wire;
 
 struct Session {
@@ -24,11 +27,14 @@ struct Session {
     umask: u32,
     /// Why an upload failed, kept for the `Submit` that follows it.
     put_failure: Option<anyhow::Error>,
+    /// What the workstation last said is stopped.
+    remembered: Vec<Debt>,
 }
 
 pub fn serve(umask: u32, install_as: Option<&Path>) -> Result<()> {
     install_as.map(install).transpose()?;
-    let mut session = Session { state: State::of_account()?, wire: Wire::open()?, umask, put_failure: None };
+    let mut session =
+        Session { state: State::of_account()?, wire: Wire::open()?, umask, put_failure: None, remembered: Vec::new() };
     session.wire.send(&Reply::Hello { protocol: PROTOCOL }, &[])?;
     loop {
         let (request, body) = match session.wire.receive() {
@@ -55,7 +61,10 @@ fn install(path: &Path) -> Result<()> {
 impl Session {
     fn answer(&mut self, request: Request, body: &[u8]) -> Result<Option<Reply>> {
         Ok(Some(match request {
-            Request::Inspect { policy } => Reply::Host(Box::new(self.inspect(&policy)?)),
+            Request::Inspect { policy, remembered } => {
+                self.remembered = remembered;
+                Reply::Host(Box::new(self.inspect(&policy)?))
+            }
             Request::Probe { probe } => Reply::Software(software::probe(&self.state, &probe)),
             Request::Read { path, limit } => {
                 let path = machine::path(&path);
@@ -79,21 +88,28 @@ impl Session {
                 submit::submit(&self.state, *submission, self.umask)?;
                 Reply::Done
             }
-            Request::Follow { run, offset, live } => self.follow(&self.state.run(&run)?, offset, live)?,
+            Request::Follow(following) => self.follow(following)?,
+            Request::Fetch { run, sha256 } => {
+                self.send_output(&self.state.run(&run)?, &sha256, 0)?;
+                Reply::Done
+            }
             Request::Unfollow | Request::Ack { .. } => return Ok(None),
-            Request::Cancel { run } => submit::cancel(&self.state.run(&run)?)?,
+            Request::Cancel { run } => cancel::cancel(&self.state.run(&run)?)?,
             Request::Approve { run, approvals } => {
                 submit::approve(&self.state.run(&run)?, &approvals)?;
                 Reply::Done
             }
-            Request::Hold { issue, approvals, policy } => self.hold(&issue, &approvals, &policy)?,
-            Request::Restore { names, dismiss } => self.restore(&names, dismiss)?,
-            Request::Clean { runs } => self.clean(runs)?,
+            Request::Hold { issue, approvals, policy } => Reply::Settled(self.hold(&issue, &approvals, &policy)?),
+            Request::Restore { names, dismiss, remembered } => {
+                self.remembered = remembered;
+                Reply::Settled(self.restore(&names, dismiss)?)
+            }
+            Request::Clean { journal_bytes } => self.clean(journal_bytes)?,
         }))
     }
 
     fn inspect(&self, policy: &Policy) -> Result<HostReport> {
-        finalize::settle(&self.state)?;
+        let problems = finalize::settle(&self.state)?;
         let supervisor = machine::supervisor(policy);
         Ok(HostReport {
             machine: machine::describe(supervisor),
@@ -101,66 +117,19 @@ impl Session {
             disk_free_mib: layout::free_bytes(self.state.path()).map(|bytes| bytes >> 20),
             survey: if policy.slurm.is_some() { Survey::default() } else { holders::survey(&self.state, policy) },
             forecast: policy.slurm.as_ref().map(slurm::forecast),
-            debts: debts::all(&self.state)?,
+            debts: self.owed()?,
+            problems,
             queue: queue::tickets(&self.state)?,
         })
     }
 
-    fn hold(&self, issue: &str, approvals: &[Approval], policy: &Policy) -> Result<Reply> {
-        let (mut done, mut problems) = (Vec::new(), Vec::new());
-        for approval in approvals {
-            let (name, gpus) = (approval.holder.label(), holders::survey(&self.state, policy).gpus);
-            let cause = DebtCause::Hold { issue: issue.to_owned(), by: approval.by.clone() };
-            match stop::stop(&self.state, policy, approval, stop::held_by(approval, &gpus), cause) {
-                Ok(stop::Outcome::Stopped) => done.push(name),
-                Ok(stop::Outcome::Stale) => {
-                    problems.push(format!("{name} has changed since it was shown, so it was left alone"))
-                }
-                Err(error) => problems.push(format!("{name} was not stopped: {error:#}")),
-            }
-        }
-        Ok(Reply::Settled { done, problems, debts: debts::all(&self.state)? })
-    }
-
-    fn restore(&self, names: &[String], dismiss: bool) -> Result<Reply> {
-        let state = &self.state;
-        let named = |debt: &Debt| {
-            let spellings =
-                [Some(debt.name.clone()), debt.holder.container.clone(), debt.holder.pid.map(|pid| pid.to_string())];
-            let means =
-                |name: &String| spellings.contains(&Some(name.clone())) || holders::unit::full_name(name) == debt.name;
-            names.is_empty() || names.iter().any(means)
-        };
-        let (mut done, mut problems) = (Vec::new(), Vec::new());
-        let lock = state.lock("debts")?;
-        let chosen: Vec<Debt> = debts::all(state)?.into_iter().filter(named).collect();
-        ensure!(names.is_empty() || !chosen.is_empty(), "nothing of that name is recorded as stopped");
-        for debt in chosen {
-            if dismiss {
-                debts::forget(state, &debt)?;
-                done.push(debt.name);
-            } else if let Some(run) = debts::user_of_gpus(state, &debt, None)? {
-                problems.push(format!("a run is using the GPU, so {} will be started when that run ends", debt.name));
-                debts::record(state, &Debt { cause: DebtCause::Run { run }, ..debt })?;
-            }
-        }
-        drop(lock);
-        let idle = |debt: &Debt| debts::user_of_gpus(state, debt, None).is_ok_and(|run| run.is_none());
-        for debts::Attempt { name, error } in debts::settle(state, |debt| named(debt) && idle(debt))? {
-            match error {
-                None => done.push(name),
-                Some(error) => problems.push(format!("{name} is still stopped: {error}")),
-            }
-        }
-        Ok(Reply::Settled { done, problems, debts: debts::all(state)? })
-    }
-
-    fn clean(&self, asked: Vec<String>) -> Result<Reply> {
-        finalize::settle(&self.state)?;
+    fn clean(&self, journal_bytes: BTreeMap<String, u64>) -> Result<Reply> {
         let (mut runs, mut bytes) = (Vec::new(), 0);
-        for id in asked {
+        for (id, stored) in journal_bytes {
             let run = self.state.run(&id)?;
-            if run.has_ended() {
+            // With its journal gone, nothing says which outputs the workstation lacks.
+            let has_unknown_outputs = stored == 0 && !layout::entries(&run.file("artifacts")).is_empty();
+            if run.has_ended() && run.journal_bytes() == stored && !has_unknown_outputs {
                 let files =
                     walkdir::WalkDir::new(&run.path).into_iter().flatten().filter(|entry| entry.file_type().is_file());
                 bytes += files.filter_map(|entry| entry.metadata().ok()).map(|facts| facts.len()).sum::<u64>();
@@ -168,6 +137,8 @@ impl Session {
                 runs.push(id);
             }
         }
-        Ok(Reply::Cleaned { runs, bytes })
+        let name = |path: PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let left = layout::entries(&self.state.path().join("runs")).into_iter().map(name).collect();
+        Ok(Reply::Cleaned { runs, bytes, left })
     }
 }

@@ -1,16 +1,17 @@
-//! Starts a run, and passes on what is said to it afterwards.
+//! Starts a run, and passes on its owner's approvals.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use valctl_proto::JOURNAL_FORMAT;
 use valctl_proto::host::{Approval, Ticket};
-use valctl_proto::message::{Reply, Submission};
+use valctl_proto::message::Submission;
 
-use crate::clock::Clock;
+use crate::clock::{Clock, wait_until};
 use crate::finalize::{self, RESERVE_BYTES};
 use crate::handoff::Parcel;
 use crate::layout::{self, Meta, RunDir, State, write_json, write_json_synced};
@@ -77,11 +78,16 @@ pub fn approve(run: &RunDir, approvals: &[Approval]) -> Result<()> {
     write_json(&run.file("approvals").join(format!("{:016x}", fastrand::u64(..))), &approvals)
 }
 
-pub fn cancel(run: &RunDir) -> Result<Reply> {
-    if !run.is_submitted() {
-        return Ok(Reply::NoSuchRun);
+/// Whether the run was submitted. If not, it never will be: its submitter may be a session whose controller has died.
+pub fn give_up_unless_arrived(run: &RunDir) -> Result<bool> {
+    if run.is_submitted() {
+        return Ok(true);
     }
-    File::create(run.file("cancel")).context("cannot leave word for the runner")?;
-    supervisor::of(run.meta()?.supervisor).cancel(run)?;
-    Ok(Reply::Done)
+    fs::create_dir_all(&run.path)?;
+    let life = run.life()?;
+    wait_until(Duration::from_secs(60), || run.is_submitted() || life.try_lock().is_ok());
+    if !run.is_submitted() {
+        File::create(run.file("ended"))?;
+    }
+    Ok(run.is_submitted())
 }

@@ -54,7 +54,7 @@ impl Vigil {
             Err(error) => Some(format!("Slurm does not answer: {error:#}")),
         };
         self.next = Instant::now() + (self.since.elapsed() / 10).clamp(QUICKEST, SLOWEST);
-        let unbegun = fs::metadata(run.journal())?.len() == 0;
+        let unbegun = run.journal_bytes() == 0;
         let news = reason.filter(|reason| unbegun && self.told.as_ref() != Some(reason));
         self.told = news.clone().or(self.told.take());
         Ok(news)
@@ -80,7 +80,7 @@ fn end(run: &RunDir, job: Option<&Job>) -> Result<()> {
     let (log, state) = (batch::log(run), job.map_or("is gone".into(), |job| format!("ended as {}", job.state)));
     let detail = match log.lines().last() {
         Some(line) => format!("; its last words: {}", line.chars().take(300).collect::<String>()),
-        None if job.is_some_and(|job| job.state == "FAILED") && fs::metadata(run.journal())?.len() == 0 => {
+        None if job.is_some_and(|job| job.state == "FAILED") && run.journal_bytes() == 0 => {
             "; its node has to share this account's home".into()
         }
         None => String::new(),

@@ -32,16 +32,12 @@ impl Supervise for Batch {
         }
     }
 
-    fn cancel(&self, run: &RunDir) -> Result<()> {
-        if run.has_ended() { Ok(()) } else { slurm::cancel(run) }
-    }
-
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {
         Guardian.start_shim(run, process)
     }
 
-    fn sweep(&self, run: &RunDir) {
-        Guardian.sweep(run);
+    fn sweep(&self, run: &RunDir) -> Result<()> {
+        Guardian.sweep(run)
     }
 }
 

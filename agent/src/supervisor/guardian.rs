@@ -1,28 +1,23 @@
 //! Supervision without systemd. The guardian is the runner's parent, adopts every orphan of the run, and finalizes.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Signal, WaitOptions};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
-use super::{Supervise, agent_path, recorded};
-use crate::clock::wait_until;
+use super::{Supervise, agent_path, strays};
 use crate::handoff::Parcel;
 use crate::layout::{Meta, RunDir, write_json};
-use crate::tree::{self, ProcessId, Table};
+use crate::tree::ProcessId;
 use crate::{finalize, shim, tool};
 
-/// Set for every server and command. It finds them when guardian, runner and shim have all been killed.
-pub const RUN_VARIABLE: &str = "VALCTL_RUN";
 pub const RUNNER_ID: &str = "runner.json";
 /// Where the agent's own complaints go.
 pub const AGENT_LOG: &str = "agent.log";
-const GUARDIAN_ID: &str = "guardian.json";
+pub const GUARDIAN_ID: &str = "guardian.json";
 
 pub struct Guardian;
 
@@ -48,28 +43,9 @@ impl Supervise for Guardian {
         spawn_and_reap(run, "shim", &run.process(process).join(shim::SPEC)).map(|()| None)
     }
 
-    fn sweep(&self, run: &RunDir) {
-        wait_until(Duration::from_secs(30), || {
-            // A process that this account may not signal is not worth waiting for.
-            strays(run).into_iter().filter(|stray| stray.signal(Signal::KILL).is_ok()).count() == 0
-        });
+    fn sweep(&self, run: &RunDir) -> Result<()> {
+        strays::kill(run)
     }
-}
-
-fn strays(run: &RunDir) -> HashSet<ProcessId> {
-    let table = Table::read();
-    let family = |path: &Path| recorded(path).map(|root| table.family(root)).unwrap_or_default();
-    let mut strays: HashSet<ProcessId> = family(&run.file(GUARDIAN_ID)).into_iter().skip(1).collect();
-    for process in family(&run.file(RUNNER_ID)) {
-        strays.remove(&process);
-    }
-    for dir in run.open_processes().into_iter().map(|process| run.process(process)) {
-        strays.extend([shim::SHIM_ID, shim::CHILD_ID].iter().flat_map(|name| family(&dir.join(name))));
-    }
-    let marker = format!("{RUN_VARIABLE}={}", run.id);
-    strays.extend(table.all().filter(|process| tree::strings(process.pid, "environ").contains(&marker)));
-    strays.remove(&ProcessId::own());
-    strays
 }
 
 pub fn main(run: &RunDir) -> Result<()> {

@@ -2,12 +2,15 @@
 
 pub mod batch;
 pub mod guardian;
+pub mod strays;
 pub mod systemd;
+pub mod watchdog;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 use valctl_proto::host::Supervisor;
 
@@ -21,16 +24,11 @@ pub trait Supervise: Sync {
     /// Starts the runner so that finalize follows it, however it ends.
     fn start_runner(&self, run: &RunDir, meta: &Meta, parcel: &Parcel) -> Result<()>;
 
-    /// Whatever a cancelled run needs besides the word that is left in its folder.
-    fn cancel(&self, _: &RunDir) -> Result<()> {
-        Ok(())
-    }
-
     /// Starts the shim of one process, and names its unit if it has one.
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>>;
 
-    /// Kills whatever is left of the run's servers and commands.
-    fn sweep(&self, run: &RunDir);
+    /// Kills whatever is left of the run's servers and commands, and fails if something stays.
+    fn sweep(&self, run: &RunDir) -> Result<()>;
 }
 
 pub fn of(supervisor: Supervisor) -> &'static dyn Supervise {
@@ -41,19 +39,44 @@ pub fn of(supervisor: Supervisor) -> &'static dyn Supervise {
     }
 }
 
+/// This program's file, which is put back if someone has deleted it.
 pub fn agent_path() -> Result<PathBuf> {
     // When two workstations upload at once, the second puts an equal file in the first one's place.
-    Ok(std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").into())
+    let path = PathBuf::from(std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)"));
+    if !path.exists() {
+        let dir = path.parent().context("no folder")?;
+        fs::create_dir_all(dir)?;
+        let draft = tempfile::NamedTempFile::new_in(dir)?;
+        fs::copy("/proc/self/exe", &draft)?;
+        draft.as_file().sync_all()?;
+        draft.into_temp_path().persist(&path)?;
+    }
+    Ok(path)
 }
 
 pub fn recorded(path: &Path) -> Option<ProcessId> {
     read_json(path).ok()
 }
 
-/// Asks a shim to stop its processes, and waits for it.
-pub fn stop_shim(run: &RunDir, process: u32) {
-    if let Some(shim) = recorded(&run.process(process).join(shim::SHIM_ID)) {
-        let _ = shim.signal(Signal::TERM);
-        wait_until(shim::GRACE + Duration::from_secs(10), || !shim.is_alive());
+/// Asks the shim of that process to stop it, and waits.
+pub fn stop_process(run: &RunDir, process: u32) {
+    recorded(&run.process(process).join(shim::SHIM_ID)).into_iter().for_each(stop_shim);
+}
+
+pub fn stop_shim(shim: ProcessId) {
+    // One that is frozen would not hear.
+    let _ = shim.signal(Signal::TERM).and(shim.signal(Signal::CONT));
+    wait_until(shim::GRACE + Duration::from_secs(2), || !shim.is_alive());
+}
+
+/// Gives the runner `grace` to go by itself, and then kills it. Says whether it is gone; one that hangs in a driver
+/// stays, but never does anything again.
+pub fn evict_runner(run: &RunDir, grace: Duration) -> bool {
+    let roles = strays::roles(run);
+    roles.iter().for_each(|(_, process)| _ = process.signal(Signal::CONT));
+    let Some(&(_, runner)) = roles.iter().find(|(role, _)| role == "runner") else { return true };
+    if !wait_until(grace, || !runner.is_alive()) {
+        let _ = runner.signal(Signal::KILL);
     }
+    wait_until(Duration::from_secs(5), || !runner.is_alive())
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Supervise, agent_path};
+use super::{Supervise, agent_path, strays};
 use crate::handoff::Parcel;
 use crate::layout::{Meta, RunDir, is_run_id};
 use crate::{shim, tool};
 
 /// Finalize runs under this limit, so it must cover stopping the server, waiting for VRAM and restoring holders.
 const FINALIZE_LIMIT: &str = "15min";
+/// A shim has been stopped by then, so systemd has only to kill.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Systemd;
 
@@ -43,10 +45,13 @@ fn start(unit: &str, options: &[String], role: &str, path: &Path) -> Result<()> 
 
 impl Supervise for Systemd {
     fn start_runner(&self, run: &RunDir, _: &Meta, parcel: &Parcel) -> Result<()> {
-        let agent = quoted(&agent_path()?.to_string_lossy());
+        let finalize =
+            format!("{} finalize {}", quoted(&agent_path()?.to_string_lossy()), quoted(&argument(&run.path)));
         let options = [
             "--description=valctl runner".to_owned(),
-            format!("--property=ExecStopPost={agent} finalize {}", quoted(&argument(&run.path))),
+            // The second does the work if the first is killed.
+            format!("--property=ExecStopPost=-{finalize}"),
+            format!("--property=ExecStopPost={finalize}"),
             format!("--property=TimeoutStopSec={FINALIZE_LIMIT}"),
         ];
         parcel.hand_to_runner(&run.path, || start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path))
@@ -64,8 +69,8 @@ impl Supervise for Systemd {
         Ok(Some(unit))
     }
 
-    fn sweep(&self, run: &RunDir) {
-        // It fails only when there is no such slice, or no manager, and then the slice's processes are gone too.
-        let _ = tool::run(&["systemctl", "--user", "stop", &slice(run)], Duration::from_secs(60));
+    fn sweep(&self, run: &RunDir) -> Result<()> {
+        // With no such slice, no manager or no answer, what is left has to be looked for.
+        tool::run(&["systemctl", "--user", "stop", &slice(run)], STOP_PATIENCE).map(drop).or_else(|_| strays::kill(run))
     }
 }

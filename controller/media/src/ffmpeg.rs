@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::Error;
 
@@ -80,7 +80,12 @@ fn watch(mut child: Child, waiting: &mpsc::Receiver<()>, time: Duration) -> Resu
         let _ = io::copy(&mut log, &mut io::sink());
         first
     });
-    let ending = waiting.recv_timeout(time);
+    let (start, mut ending) = (Instant::now(), waiting.recv_timeout(time));
+    // It may close its output and still not exit.
+    while ending.is_ok() && matches!(child.try_wait(), Ok(None)) {
+        ending = ending.and(if start.elapsed() < time { Ok(()) } else { Err(RecvTimeoutError::Timeout) });
+        thread::sleep(Duration::from_millis(1));
+    }
     if ending.is_err() {
         let _ = child.kill();
     }
@@ -125,6 +130,8 @@ mod tests {
     fn a_decoder_that_hangs_or_never_stops_writing_is_ended() {
         let hung = ending("exec sleep 1000", Limits { time: Duration::ZERO, ..LIMITS });
         assert_eq!(hung, r#"Err(NotMeasured("ffmpeg did not finish in 0 s"))"#);
+        let lingering = ending("exec sleep 1000 >&-", Limits { time: Duration::from_millis(200), ..LIMITS });
+        assert_eq!(lingering, hung);
         let small = Limits { decoded_bytes: 1000, ..LIMITS };
         assert!(ending("exec yes", small).starts_with(r#"Err(NotMeasured("it decodes to over"#));
         assert_eq!(ending("head -c 999 /dev/zero", small), "Ok(())");

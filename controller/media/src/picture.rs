@@ -43,29 +43,57 @@ impl From<RgbaImage> for Picture {
     }
 }
 
+fn damaged(format: &str) -> impl Fn(image::ImageError) -> Error {
+    move |error| Error::Undecodable(format!("it is a damaged {format} file: {error}"))
+}
+
+/// Reads the header, and names the format.
+fn decoder(path: &Path) -> Result<(impl ImageDecoder, &'static str), Error> {
+    let unreadable = crate::unreadable(path);
+    let file = BufReader::with_capacity(256 << 10, File::open(path).map_err(unreadable)?);
+    let reader = ImageReader::new(file).with_guessed_format().map_err(unreadable)?;
+    let format = match reader.format() {
+        Some(image::ImageFormat::Png) => "png",
+        Some(image::ImageFormat::Jpeg) => "jpeg",
+        Some(image::ImageFormat::WebP) => "webp",
+        _ => return Err(Error::Undecodable("it is not a PNG, JPEG or WebP picture".into())),
+    };
+    let decoder = reader.into_decoder().map_err(damaged(format))?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > MAX_PIXELS || width == 0 || height == 0 {
+        return Err(Error::Undecodable(format!(
+            "it claims to be {width}x{height}, and the limit is 16384x16384 pixels"
+        )));
+    }
+    Ok((decoder, format))
+}
+
+/// The size that the header gives, once the picture is turned upright.
+pub fn size(path: &Path) -> Result<(u32, u32), Error> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    let (mut decoder, _) = decoder(path)?;
+    let (width, height) = decoder.dimensions();
+    let is_on_its_side = matches!(decoder.orientation(), Ok(Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH));
+    Ok(if is_on_its_side { (height, width) } else { (width, height) })
+}
+
+/// The size of a picture that takes so much memory that it is not to be decoded without need.
+pub fn size_if_huge(path: &Path) -> Option<(u32, u32)> {
+    size(path).ok().filter(|&(width, height)| u64::from(width) * u64::from(height) > 4096 * 4096)
+}
+
 impl Picture {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let unreadable = crate::unreadable(path);
-        let file = BufReader::with_capacity(256 << 10, File::open(path).map_err(unreadable)?);
-        let reader = ImageReader::new(file).with_guessed_format().map_err(unreadable)?;
-        let format = match reader.format() {
-            Some(image::ImageFormat::Png) => "png",
-            Some(image::ImageFormat::Jpeg) => "jpeg",
-            Some(image::ImageFormat::WebP) => "webp",
-            _ => return Err(Error::Undecodable("it is not a PNG, JPEG or WebP picture".into())),
-        };
-        let damaged = |error: image::ImageError| Error::Undecodable(format!("it is a damaged {format} file: {error}"));
-        let mut decoder = reader.into_decoder().map_err(damaged)?;
+        let (mut decoder, format) = decoder(path)?;
         let ((width, height), colour) = (decoder.dimensions(), decoder.color_type());
-        if u64::from(width) * u64::from(height) > MAX_PIXELS || width == 0 || height == 0 {
-            return Err(Error::Undecodable(format!(
-                "it claims to be {width}x{height}, and the limit is 16384x16384 pixels"
-            )));
-        }
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
         let (count, decoded) = (width as usize * height as usize, decoder.total_bytes() as usize);
-        let mut bytes = vec![0; decoded.max(4 * count)];
-        decoder.read_image(&mut bytes[..decoded]).map_err(damaged)?;
+        let (mut bytes, needed) = (Vec::new(), decoded.max(4 * count));
+        let short =
+            |_| Error::NotMeasured(format!("there is not enough memory here to decode {width}x{height} pixels"));
+        bytes.try_reserve_exact(needed).map_err(short)?;
+        bytes.resize(needed, 0);
+        decoder.read_image(&mut bytes[..decoded]).map_err(damaged(format))?;
         to_rgba8(&mut bytes, count, colour);
 
         let mut image = DynamicImage::from(RgbaImage::from_raw(width, height, bytes).expect("four bytes a pixel"));

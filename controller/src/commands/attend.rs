@@ -50,7 +50,7 @@ pub async fn attend(
         tokio::time::timeout(FIRST_WORD, follower.follow(has_state)).await.unwrap_or(Ok(()))?;
         follower.run = store.run(follower.run.id).await?;
         on_waiting(app, &mut follower, true, pool).await?;
-        let never_started = follower.run.state.has_ended() && follower.run.cursor_offset == 0;
+        let never_started = follower.run.state.has_ended() && follower.run.cursor.seq == 0;
         let exit = match follower.run.state {
             _ if never_started => Some(Exit::Trouble),
             State::Interrupted => None,
@@ -61,16 +61,16 @@ pub async fn attend(
 
     let lab = Lab::new(Some(store));
     // On this very machine, scoring would run beside the requests being timed.
-    let head_start = (!follower.host.is_local()).then(|| HeadStart::new(lab.clone(), plan.rules));
+    let head_start = (!follower.contact.host.is_local()).then(|| HeadStart::new(lab.clone(), plan.rules));
     let offer = |entries: &[Entry]| head_start.iter().for_each(|head_start| head_start.offer(entries));
-    if matches!(joining, Joining::Late) && !follower.run.state.has_ended() {
+    if matches!(joining, Joining::Late) && follower.run.may_have_news() {
         let mut watcher = |entries: &[Entry]| {
             offer(entries);
             false
         };
         follower.fetch(&mut watcher).await?;
     }
-    let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.host.name)).unwrap_or_default();
+    let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.contact.host.name)).unwrap_or_default();
     let (mut progress, mut gave_up, mut answered) = (Progress::new(plan.job, prefix), false, 0);
     while !follower.run.state.has_ended() {
         if std::mem::replace(&mut answered, follower.run.state_seq) != follower.run.state_seq && !gave_up {
@@ -100,7 +100,7 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool:
     let Some(Event::Waiting { holders, snag }) = app.store().await?.state_event(&follower.run).await? else {
         return Ok(true);
     };
-    let (host, id, run) = (follower.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let (host, id, run) = (follower.contact.host.clone(), follower.run.id, follower.run.uuid.clone());
     let plan = app.store().await?.plan(id).await?.plan;
     let free = async || Some(placement::free_instead(app, pool, &host, &plan).await?.host.name);
     let mut elsewhere = if patient { None } else { free().await };
@@ -121,7 +121,10 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool:
             Ok(approvals) => match free().await {
                 Some(name) => spared(elsewhere.insert(name)),
                 None => {
-                    follower.tell(|| Request::Approve { run: run.clone(), approvals: approvals.clone() }).await?;
+                    follower
+                        .contact
+                        .tell(|| Request::Approve { run: run.clone(), approvals: approvals.clone() })
+                        .await?;
                     return Ok(true);
                 }
             },
@@ -141,7 +144,7 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool:
     say(format!("{}\n{obstacle}", consent::request(&host, &holders)).trim_end());
     say(&sequel);
     if !patient {
-        follower.tell(|| Request::Cancel { run: run.clone() }).await?;
+        follower.contact.tell(|| Request::Cancel { run: run.clone() }).await?;
     }
     Ok(patient)
 }

@@ -82,7 +82,7 @@ async fn see_through(app: &App, run: Run) -> i64 {
         }
         let mut follower = Follower::new(store, host, run, None).await?;
         if !follower.run.state.has_ended() {
-            follower.link(Manner::Unattended).await?;
+            follower.contact.open(Manner::Unattended).await?;
             follower.follow(&mut follow::unwatched).await?;
         }
         judge::results(store, &follower.run, None).await.map(drop)

@@ -1,36 +1,34 @@
-//! `host check`, `hold`, `restore` and `clean`.
+//! `host check`, `hold` and `restore`.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde_json::json;
 use valctl_proto::host::{Debt, HostReport, Policy, blockers};
-use valctl_proto::message::{Reply, Request};
+use valctl_proto::message::{Reply, Request, Settlement};
 
 use crate::app::App;
 use crate::config::Host;
-use crate::exit::{Exit, HostError, held, is_store_trouble, usage};
-use crate::link::{Link, Lost, Manner, unexpected};
+use crate::exit::{Exit, HostError, held, message_of, usage};
+use crate::link::{Link, Manner, unexpected};
 use crate::show::host::{Checked, debt_lines};
 use crate::store::Selection;
 use crate::text::count;
 use crate::{consent, follow, terminal};
 
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+
 /// Connects, catches up with the host's open runs, and looks at it.
 pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, HostReport)> {
     let (link, store) = tokio::try_join!(Link::open(host, Manner::Attended), app.store())?;
-    let mut open =
-        store.runs(&Selection { host: Some(host.name.clone()), unjudged: true, ..Selection::default() }).await?;
+    let selection = Selection { host: Some(host.name.clone()), unsettled: true, ..Selection::default() };
+    let mut open = store.runs(&selection).await?;
     // A name can mean another machine under another ssh_config, and that one would say it has no such run.
-    open.retain(|run| run.address == host.address);
-    let mut link = match follow::collect(store, host, link, open).await {
-        Err(error) if !is_store_trouble(&error) && !error.is::<Lost>() => {
-            terminal::say(&format!("warning: an open run on {} cannot be collected: {error:#}", host.name));
-            Link::open(host, Manner::Attended).await?
-        }
-        collected => collected?,
-    };
-    let report = link.inspect(policy).await?;
-    store.replace_debts(&host.name, &report.debts).await?;
+    open.retain(|run| run.address == host.address && store.read_only.is_none());
+    let mut link = follow::collect(store, host, link, open).await?;
+    follow::judge_apart(store, &selection).await?;
+    let report = follow::inspect(store, host, &mut link, policy).await?;
     Ok((link, report))
 }
 
@@ -75,9 +73,9 @@ async fn check_each(app: &App, hosts: &[Host]) -> Result<Exit> {
     Ok(exits.into_iter().max_by_key(|&exit| exit as i32).unwrap_or(Exit::Done))
 }
 
-async fn settled(app: &App, host: &Host, reply: Reply, verb: &str, back: &[String]) -> Result<bool> {
-    let Reply::Settled { done, problems, debts } = reply else { return Err(unexpected(&reply)) };
-    app.store().await?.replace_debts(&host.name, &debts).await?;
+async fn settled(app: &App, host: &Host, reply: Reply, verb: &str) -> Result<bool> {
+    let Reply::Settled(Settlement { back, done, problems, debts }) = reply else { return Err(unexpected(&reply)) };
+    if_the_store_allows(async { app.store().await?.replace_debts(&host.name, &debts).await }).await;
     let text = |debts: &[Debt]| {
         let lines = back
             .iter()
@@ -116,44 +114,32 @@ pub async fn hold(app: &App, name: Option<&str>, issue: String, gpus: &[u32]) ->
     };
     let all_offered = approvals.len() == holders.len();
     let reply = link.call(Request::Hold { issue, approvals, policy: host.policy() }).await?;
-    Ok(if settled(app, &host, reply, "stopped", &[]).await? && all_offered { Exit::Done } else { Exit::Held })
+    Ok(if settled(app, &host, reply, "stopped").await? && all_offered { Exit::Done } else { Exit::Held })
 }
 
+/// It collects and judges nothing, asks no driver, and uses the database only as far as that works.
 pub async fn restore(app: &App, name: Option<&str>, names: Vec<String>, dismiss: bool) -> Result<Exit> {
     let host = app.host(name)?;
-    let owed = app.store().await?.debts(&host.name).await?;
-    let (mut link, report) = visit(app, &host, host.policy()).await?;
-    // Any contact starts what is due, so the visit may already have done the work.
-    let is_running = |name: &String| blockers(&report.survey.gpus).iter().any(|holder| holder.label() == *name);
-    let paid = owed.into_iter().filter(|debt| report.debts.iter().all(|still| still.id != debt.id));
-    let back: Vec<String> = paid.map(|debt| debt.name).filter(is_running).collect();
-    let reply = link.call(Request::Restore { names, dismiss }).await?;
-    Ok(if settled(app, &host, reply, if dismiss { "dismissed" } else { "started" }, &back).await? {
-        Exit::Done
-    } else {
-        Exit::Trouble
-    })
+    let recall = async {
+        let store = app.store().await?;
+        let mut open =
+            store.runs(&Selection { host: Some(host.name.clone()), unjudged: true, ..Selection::default() }).await?;
+        open.retain(|run| !run.state.has_ended());
+        let mut debts = store.debts(&host.name).await?;
+        for run in &open {
+            debts.extend(store.agreed_stops(run).await?);
+        }
+        Ok(debts)
+    };
+    let (link, remembered) = tokio::join!(Link::open(&host, Manner::Attended), if_the_store_allows(recall));
+    let mut link = link?;
+    let reply = link.call(Request::Restore { names, dismiss, remembered: remembered.unwrap_or_default() }).await?;
+    let all_is_well = settled(app, &host, reply, if dismiss { "dismissed" } else { "started" }).await?;
+    Ok(if all_is_well { Exit::Done } else { Exit::Trouble })
 }
 
-pub async fn clean(app: &App, name: Option<&str>) -> Result<Exit> {
-    let (host, store) = (app.host(name)?, app.store().await?);
-    let (mut link, _) = visit(app, &host, host.policy()).await?;
-    let runs = store.runs(&Selection { host: Some(host.name.clone()), ..Selection::default() }).await?;
-    store.sync().await?;
-    let collected =
-        runs.iter().filter(|run| run.state.has_ended() && !run.cleaned).map(|run| run.uuid.clone()).collect();
-    let reply = link.call(Request::Clean { runs: collected }).await?;
-    let Reply::Cleaned { runs: removed, bytes } = reply else { return Err(unexpected(&reply)) };
-    store.mark_cleaned(&removed).await?;
-    let ids: Vec<i64> = runs.iter().filter(|run| removed.contains(&run.uuid)).map(|run| run.id).collect();
-    let text = || {
-        format!(
-            "Removed {} ({}) from {}. The evidence stays here.",
-            count(ids.len(), "run"),
-            bytesize::ByteSize(bytes),
-            host.name
-        )
-    };
-    app.show(json!({ "host": host.name, "removed": ids, "bytes": bytes }), text)?;
-    Ok(Exit::Done)
+async fn if_the_store_allows<T>(work: impl Future<Output = Result<T>>) -> Option<T> {
+    let done = tokio::time::timeout(STORE_PATIENCE, work).await;
+    let done = done.unwrap_or_else(|_| Err(anyhow::anyhow!("another valctl here keeps the database locked")));
+    done.inspect_err(|error| terminal::say(&format!("warning: {}", message_of(error)))).ok()
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use valctl_proto::frame::CHUNK;
-use valctl_proto::host::{Approval, Policy};
+use valctl_proto::host::Approval;
 use valctl_proto::message::{Reply, Request, Submission};
 
 use super::placement::{self, Candidate};
@@ -140,6 +140,7 @@ async fn prepare(app: &App, chosen: &mut Candidate, order: Order<'_>) -> Result<
 /// Starts one run on the best of `hosts`, and stays with it.
 async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
     let (store, secrets) = (app.store().await?, secrets(&order.stored.plan)?);
+    store.check_writable()?;
     let mut chosen = placement::choose(app, hosts, &order.stored.plan).await?;
     let mut prepared = prepare(app, &mut chosen, order).await?;
     // The question may have stood for a long time.
@@ -156,19 +157,29 @@ async fn run(app: &App, hosts: &[Host], order: Order<'_>) -> Result<Outcome> {
     let uuid = uuid::Uuid::new_v4().simple().to_string();
     let lock = store.lock(&Run::lock_name(&uuid)).await?;
     let run = store.create_run(&uuid, &host, &stored, order.origin).await?;
-    let caution = if report.linger == Some(false) { ", but only while you stay logged in there" } else { "" };
-    on_interrupt(format!(
-        "Detached. Run {0} goes on on {1}{caution}.\n  Follow it: valctl attach {0}\n  Cancel it: valctl cancel {0}",
-        run.id, host.name
-    ));
-    let submitted = submit(store, &mut link, &stored.plan, uuid, policy, approvals, secrets).await;
+    let (id, name) = (run.id, &host.name);
+    on_interrupt(id, format!("Run {id} was not started: its files were still on their way to {name}."));
+    let submit = async {
+        upload(store, &mut link, &stored.plan, &uuid).await?;
+        on_interrupt(
+            id,
+            format!("Run {id} was being handed to {name}. To learn whether it started: valctl status {id}"),
+        );
+        let (run, job) = (uuid.clone(), stored.plan.job.clone());
+        link.call(Request::Submit(Box::new(Submission { run, job, policy, approvals, secrets }))).await?;
+        let caution = if report.linger == Some(false) { ", but only while you stay logged in there" } else { "" };
+        let commands = format!("  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}");
+        on_interrupt(id, format!("Detached. Run {id} goes on on {name}{caution}.\n{commands}"));
+        anyhow::Ok(())
+    };
+    let submitted = submit.await;
     drop((lock, claim));
     let mut follower = Follower::new(store, host.clone(), run.clone(), Some(link)).await?;
     // After a lost link, whether the run arrived is the host's to say, once following has reconnected.
     if let Some(error) = submitted.err().filter(|error| !error.is::<crate::link::Lost>()) {
         // A runner that died at birth leaves a journal all the same.
         if follower.fetch(&mut follow::unwatched).await.is_err() {
-            store.abandon(run.id, &format!("it could not be started: {error:#}")).await?;
+            store.abandon(&run, &format!("it could not be started: {error:#}")).await?;
         }
         return Err(error.context(format!("host {}", host.name)));
     }
@@ -210,32 +221,19 @@ async fn gather(app: &App, link: &mut Link, stored: &mut Stored) -> Result<()> {
     baselines::collect(&mut stored.baselines, plan, store, Some(link)).await
 }
 
-async fn submit(
-    store: &Store,
-    link: &mut Link,
-    plan: &Plan,
-    run: String,
-    policy: Policy,
-    approvals: Vec<Approval>,
-    secrets: BTreeMap<String, String>,
-) -> Result<()> {
+async fn upload(store: &Store, link: &mut Link, plan: &Plan, run: &str) -> Result<()> {
     for upload in &plan.files {
-        let copy = upload.sha256.as_ref().and_then(|sha256| store.artifacts.find(sha256));
-        let mut file = std::fs::File::open(
-            copy.with_context(|| format!("the store has lost its copy of {}", upload.source.display()))?,
-        )?;
+        let copy = upload.sha256.as_ref().and_then(|sha256| store.artifacts.find_intact(sha256));
+        let lost =
+            || format!("the store's copy of {} is missing or damaged; launch the plan anew", upload.source.display());
+        let mut file = std::fs::File::open(copy.with_context(lost)?)?;
+        let put = Request::Put { run: run.to_owned(), path: upload.path.clone(), executable: upload.executable };
         let mut chunk = vec![0; CHUNK];
         while chunk.len() == CHUNK {
             chunk.clear();
             (&mut file).take(CHUNK as u64).read_to_end(&mut chunk)?;
-            link.send(
-                &Request::Put { run: run.clone(), path: upload.path.clone(), executable: upload.executable },
-                &chunk,
-            )
-            .await?;
+            link.send(&put, &chunk).await?;
         }
     }
-    link.call(Request::Submit(Box::new(Submission { run, job: plan.job.clone(), policy, approvals, secrets })))
-        .await
-        .map(drop)
+    Ok(())
 }

@@ -2,6 +2,8 @@
 
 mod attend;
 pub mod baseline;
+mod cancel;
+mod clean;
 pub mod compare;
 mod daemon;
 mod generate;
@@ -39,14 +41,14 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Host(HostCommand::Restore { host, names, dismiss }) => {
             host::restore(app, host.as_deref(), names, dismiss).await
         }
-        Command::Host(HostCommand::Clean { host }) => host::clean(app, host.as_deref()).await,
+        Command::Host(HostCommand::Clean { host }) => clean::clean(app, host.as_deref()).await,
         Command::Init { path, demo } => plan::init(app, path, demo),
         Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
         Command::Launch(launch) => launch::launch(app, launch).await,
         Command::Status { run } => runs::status(app, run.as_deref()).await,
         Command::Attach { run } => runs::attach(app, &run).await,
         Command::Logs(logs) => logs::logs(app, logs).await,
-        Command::Cancel { run } => runs::cancel(app, &run).await,
+        Command::Cancel { run } => cancel::cancel(app, &run).await,
         Command::Resume { run, hosts, manner } => launch::resume(app, &run, &hosts, manner).await,
         Command::Approve { run } => runs::approve(app, &run).await,
         Command::Results { which, format } => results::results(app, &which, format).await,

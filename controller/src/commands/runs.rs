@@ -1,4 +1,4 @@
-//! `status`, `attach`, `cancel` and `approve`.
+//! `status`, `attach` and `approve`.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -10,15 +10,15 @@ use super::attend::{self, Joining};
 use super::results;
 use crate::app::App;
 use crate::cli::Attendance;
+use crate::consent;
 use crate::exit::{Exit, held, usage};
 use crate::follow::{self, Follower};
 use crate::link::Manner;
-use crate::results::{State, name_of};
+use crate::results::name_of;
 use crate::show::host::debt_lines;
 use crate::store::{Entry, Run, Selection};
 use crate::terminal::on_interrupt;
 use crate::text::{Table, brief};
-use crate::{consent, judge};
 
 const RECENT: u32 = 20;
 
@@ -35,7 +35,8 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
     if let Some(name) = name {
         selection.id = Some(store.find_run(name).await?.id);
     }
-    let unreachable = follow::catch_up(app, &selection).await?;
+    let unreachable = follow::collect_everywhere(app, &selection).await?;
+    follow::judge_apart(store, &selection).await?;
     let mut runs = store.runs(&Selection { unjudged: true, ..selection.clone() }).await?;
     runs.extend(store.runs(&Selection { newest: Some(RECENT), ..selection }).await?);
     runs.sort_by_key(|run| run.id);
@@ -81,8 +82,8 @@ async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
         drop(store.lock(&Run::lock_name(&run.uuid)).await?);
     }
     let mut follower = Follower::new(store, app.host_of(&run), run, None).await?;
-    if !follower.run.state.has_ended() {
-        follower.link(Manner::Attended).await?;
+    if follower.run.may_have_news() {
+        follower.contact.open(Manner::Attended).await?;
     }
     Ok(follower)
 }
@@ -90,7 +91,7 @@ async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
 /// A follower of the run, which is up to date if the run is open.
 pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     let mut follower = connected(app, name).await?;
-    if !follower.run.state.has_ended() {
+    if follower.run.may_have_news() {
         follower.fetch(&mut follow::unwatched).await?;
     }
     Ok(follower)
@@ -99,42 +100,25 @@ pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
 pub async fn attach(app: &App, name: &str) -> Result<Exit> {
     let follower = connected(app, name).await?;
     let (id, manner) = (follower.run.id, Attendance { detach: false, wait: true });
-    on_interrupt(format!(
-        "Detached from run {id}, without cancelling it.\n  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}"
-    ));
+    on_interrupt(
+        id,
+        format!(
+            "Detached from run {id}, without cancelling it.\n  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}"
+        ),
+    );
     let plan = app.store().await?.plan(id).await?.plan;
     results::conclude(app, vec![attend::attend(app, follower, plan, manner, Joining::Late).await?], &[], manner)
 }
 
-pub async fn cancel(app: &App, name: &str) -> Result<Exit> {
-    // The word goes first, however much log there is still to fetch.
-    let mut follower = connected(app, name).await?;
-    let (uuid, was_open) = (follower.run.uuid.clone(), !follower.run.state.has_ended());
-    if was_open {
-        follower.tell(|| Request::Cancel { run: uuid.clone() }).await?;
-        follower.follow(&mut follow::unwatched).await?;
-    }
-    let store = app.store().await?;
-    let result = judge::results(store, &follower.run, None).await?;
-    let said = match result.state {
-        State::Cancelled if was_open => format!("Run {} is cancelled, and its processes are gone.\n", result.id),
-        state => format!("Run {} had already ended: {}.\n", result.id, name_of(state)),
-    };
-    let holders: String = result.holders.iter().map(|line| format!("{line}.\n")).collect();
-    app.show(json!({ "runs": [summary(&store.run(result.id).await?)] }), || {
-        said + &holders + &debt_lines(&result.host, &result.still_stopped)
-    })?;
-    Ok(Exit::Done)
-}
-
 pub async fn approve(app: &App, name: &str) -> Result<Exit> {
     let mut follower = follower(app, name).await?;
-    let (host, id, uuid) = (follower.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let (host, id, uuid) = (follower.contact.host.clone(), follower.run.id, follower.run.uuid.clone());
     let Some(Event::Waiting { holders: waited_for, .. }) = app.store().await?.state_event(&follower.run).await? else {
         return Err(usage(format!("run {id} is not waiting for anyone: it is {}", name_of(follower.run.state))));
     };
     // The question is about the holders as they are now, under today's config.
-    let report = follower.link(Manner::Attended).await?.inspect(host.policy()).await?;
+    let link = follower.contact.open(Manner::Attended).await?;
+    let report = follow::inspect(app.store().await?, &host, link, host.policy()).await?;
     let mut holders: Vec<Holder> = blockers(&report.survey.gpus);
     holders.retain(|now| waited_for.iter().any(|waited| waited.label() == now.label()));
     if !holders.is_empty() {
@@ -142,7 +126,7 @@ pub async fn approve(app: &App, name: &str) -> Result<Exit> {
         let approvals = approvals.map_err(|refusal| {
             held(format!("{}\n{} Run {id} goes on waiting.", consent::request(&host, &holders), refusal.explain(&host)))
         })?;
-        follower.tell(|| Request::Approve { run: uuid.clone(), approvals: approvals.clone() }).await?;
+        follower.contact.tell(|| Request::Approve { run: uuid.clone(), approvals: approvals.clone() }).await?;
     }
     let mut heard = holders.is_empty();
     let mut answered = |entries: &[Entry]| {

@@ -38,6 +38,8 @@ pub struct Evidence {
     pub holders: Vec<String>,
     pub notices: Vec<String>,
     pub debts: Vec<Debt>,
+    /// To damage in the journal.
+    pub lost_records: u64,
     samples_seen: u64,
 }
 
@@ -104,6 +106,16 @@ pub struct Listed {
     pub failure: Option<Diagnosis>,
 }
 
+pub fn holder_line(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::HolderStopped { name, by_owner: true } => format!("{name} was stopped by its owner"),
+        Event::HolderStopped { name, by_owner: false } => format!("{name} was stopped by valctl"),
+        Event::HolderRestored { name, error: None } => format!("{name} was started again"),
+        Event::HolderRestored { name, error: Some(error) } => format!("{name} could not be started again: {error}"),
+        _ => return None,
+    })
+}
+
 impl Evidence {
     pub async fn load(store: &Store, run: i64, plan: &Plan) -> Result<Self> {
         let mut evidence = Evidence::default();
@@ -136,13 +148,8 @@ impl Evidence {
         let diagnosed = |failure: Option<Failure>| failure.map(Diagnosis::of);
         match event {
             Event::Approved { approval } => self.approvals.push(*approval),
-            Event::HolderStopped { name, by_owner } => {
-                self.holders.push(format!("{name} was stopped by {}", if by_owner { "its owner" } else { "valctl" }))
-            }
-            Event::HolderRestored { name, error: None } => self.holders.push(format!("{name} was started again")),
-            Event::HolderRestored { name, error: Some(error) } => {
-                self.holders.push(format!("{name} could not be started again: {error}"))
-            }
+            Event::HolderStopped { .. } | Event::HolderRestored { .. } => self.holders.extend(holder_line(&event)),
+            Event::Gap { records } => self.lost_records += records,
             Event::Environment { machine, driver, gpus } => self.host = Some((machine, driver, gpus)),
             Event::Software { software } => self.software = Some(software),
             Event::ProcessStarted(started) => {

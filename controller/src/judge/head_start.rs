@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
+use valctl_media::picture;
 use valctl_proto::event::{Event, Sample};
 
 use super::lab::Lab;
@@ -35,6 +36,7 @@ impl HeadStart {
                         side(baseline).zip(side(&compare.candidate)).into_iter().flat_map(|(a, b)| a.iter().zip(b))
                     {
                         let paths = [a, b].map(|output| lab.path(output.sha256.as_ref()?));
+                        let paths = paths.map(|path| path.filter(|path| picture::size_if_huge(path).is_none()));
                         if let [Some(baseline), Some(candidate)] = paths {
                             lab.score(&baseline, &candidate, b.medium, rules.channels(compare, &case));
                         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use rayon::prelude::*;
 use valctl_media::audio::Sound;
 use valctl_media::lpips::{self, Weights};
-use valctl_media::picture::{Picture, Traits};
+use valctl_media::picture::{self, Picture, Traits};
 use valctl_media::video::{self, Pair, Video};
 use valctl_media::{Channels, Error, difference, psnr_db, ssim};
 use valctl_proto::event::{Medium, Output};
@@ -20,6 +21,7 @@ use crate::text::brief;
 
 /// Each thread may hold two decoded pictures.
 const MAX_THREADS: usize = 8;
+const MAX_TEXT: u64 = 64 << 20;
 const SCORER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What one output is like.
@@ -66,6 +68,7 @@ impl<K: Eq + Hash, V> Memo<K, V> {
 
 pub struct Lab {
     artifacts: Option<Artifacts>,
+    paths: Memo<String, Option<PathBuf>>,
     looks: Memo<(PathBuf, Medium), Result<Look, Error>>,
     scores: Memo<(PathBuf, PathBuf, Channels), Result<Score, Error>>,
     scorings: Memo<Vec<String>, Result<serde_json::Value, String>>,
@@ -113,7 +116,11 @@ impl Look {
     }
 
     fn of_text(path: &Path) -> Result<Self, Error> {
-        let bytes = std::fs::read(path).map_err(|error| Error::NotMeasured(error.to_string()))?;
+        let (file, mut bytes) = (std::fs::File::open(path), Vec::new());
+        let read = file.and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Error::NotMeasured(error.to_string()))? as u64 > MAX_TEXT {
+            return Err(Error::NotMeasured(format!("it is over the limit of {} MiB for a text", MAX_TEXT >> 20)));
+        }
         let text = String::from_utf8_lossy(&bytes).into_owned();
         let emptiness = text.trim().is_empty().then(|| "it has no text".to_owned());
         let content = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes));
@@ -126,6 +133,12 @@ impl Score {
         self.metrics.set_null("psnr_db");
         self.metrics.set("psnr_db", psnr_db(mse));
         self.metrics.set("mse", Some(mse));
+    }
+
+    /// Nothing if they are equal.
+    fn of_sizes(baseline: (u32, u32), candidate: (u32, u32)) -> Option<Self> {
+        let how = format!("it is {}x{}, and its baseline is {}x{}", candidate.0, candidate.1, baseline.0, baseline.1);
+        (baseline != candidate).then(|| Score { mismatch: Some(how), ..Score::default() })
     }
 
     fn of_videos(baseline: &Path, candidate: &Path) -> Result<Self, Error> {
@@ -154,6 +167,7 @@ impl Lab {
         let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
         Arc::new(Lab {
             artifacts: store.map(|store| store.artifacts.clone()),
+            paths: Memo::new(),
             looks: Memo::new(),
             scores: Memo::new(),
             scorings: Memo::new(),
@@ -161,16 +175,23 @@ impl Lab {
         })
     }
 
+    /// Nothing for a file that the store has lost or damaged, which is no fault of the server's.
     pub fn path(&self, sha256: &str) -> Option<PathBuf> {
-        self.artifacts.as_ref()?.find(sha256)
+        let artifacts = self.artifacts.as_ref()?;
+        let verified = self.paths.get(sha256.to_owned(), || artifacts.find_intact(sha256));
+        // It may have been mended since.
+        Option::clone(&verified).or_else(|| artifacts.find_intact(sha256))
     }
 
+    /// Leaves out huge pictures, which are decoded one at a time, and only if their size is right.
     pub fn look_at_all<'a>(&self, outputs: impl Iterator<Item = &'a Output>) {
         let distinct: HashMap<&String, Medium> =
             outputs.filter_map(|output| Some((output.sha256.as_ref()?, output.medium))).collect();
-        distinct
-            .into_par_iter()
-            .for_each(|(sha256, medium)| drop(self.path(sha256).map(|path| self.look(&path, medium))));
+        distinct.into_par_iter().for_each(|(sha256, medium)| {
+            if let Some(path) = self.path(sha256).filter(|path| picture::size_if_huge(path).is_none()) {
+                self.look(&path, medium);
+            }
+        });
     }
 
     pub fn look(&self, path: &Path, medium: Medium) -> Arc<Result<Look, Error>> {
@@ -200,6 +221,11 @@ impl Lab {
     }
 
     fn score_pictures(&self, baseline: &Path, candidate: &Path, channels: Channels) -> Result<Score, Error> {
+        if picture::size_if_huge(baseline).or(picture::size_if_huge(candidate)).is_some()
+            && let Some(mismatch) = Score::of_sizes(picture::size(baseline)?, picture::size(candidate)?)
+        {
+            return Ok(mismatch);
+        }
         let open = |path: &Path| {
             let picture = Picture::open(path)?;
             self.looks.get((path.to_owned(), Medium::Image), || Ok(Look::of_picture(&picture)));
@@ -210,12 +236,8 @@ impl Lab {
         for (side, picture) in [("baseline", &a), ("candidate", &b)] {
             score.notes.extend(picture.notes.iter().map(|note| format!("{side}: {note}")));
         }
-        if a.size() != b.size() {
-            let ((a_width, a_height), (b_width, b_height)) = (a.size(), b.size());
-            return Ok(Score {
-                mismatch: Some(format!("it is {b_width}x{b_height}, and its baseline is {a_width}x{a_height}")),
-                ..score
-            });
+        if let Some(mismatch) = Score::of_sizes(a.size(), b.size()) {
+            return Ok(Score { notes: score.notes, ..mismatch });
         }
         let difference = difference::difference(&a, &b, channels);
         score.identical = difference.mse == 0.0 && difference.alpha_mae == 0.0;

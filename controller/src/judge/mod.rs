@@ -44,6 +44,7 @@ use crate::store::{Run, Selection, Store, Stored};
 pub use baselines::Baselines;
 pub use compare::{compare_variants, score_pair};
 use evidence::Evidence;
+pub use evidence::holder_line;
 pub use head_start::HeadStart;
 use lab::Lab;
 pub use outputs::parse_size;
@@ -133,7 +134,7 @@ pub async fn judge(store: &Store, run: &Run, stored: Stored, lab: Arc<Lab>) -> R
 pub async fn results(store: &Store, run: &Run, lab: Option<Arc<Lab>>) -> Result<RunResult> {
     let fresh =
         async || judge(store, run, store.plan(run.id).await?, lab.unwrap_or_else(|| Lab::new(Some(store)))).await;
-    let _lock = if run.state.has_ended() && run.verdict.is_none() {
+    let _lock = if run.state.has_ended() && run.verdict.is_none() && store.read_only.is_none() {
         Some(store.lock(&Run::lock_name(&run.uuid)).await?)
     } else {
         None
@@ -142,7 +143,7 @@ pub async fn results(store: &Store, run: &Run, lab: Option<Arc<Lab>>) -> Result<
         Some(result) => result,
         None => {
             let result = fresh().await?;
-            if result.verdict.is_some() {
+            if result.verdict.is_some() && store.read_only.is_none() {
                 store.add_judgement(&result, None).await?;
             }
             result
@@ -201,6 +202,9 @@ impl Judge {
             still_stopped: evidence.debts.clone(),
             ..RunResult::default()
         };
+        if evidence.lost_records > 0 {
+            verdict::withhold_passes(&mut result);
+        }
         verdict::decide(&mut result, plan, &remarks.marks);
         for variant in &mut result.variants {
             variant.ceilings = patterns::ceilings(variant, &plan.rules);
@@ -259,6 +263,10 @@ impl Judge {
         for (variant, mib) in &evidence.leaks {
             let message = format!("{mib} MiB of VRAM was still in use 30 s after its processes had been stopped");
             remarks.find(Subject { variant: variant.clone(), ..Subject::default() }, FindingKind::VramLeaked, message);
+        }
+        if evidence.lost_records > 0 {
+            let lost = crate::text::count(evidence.lost_records as usize, "record");
+            remarks.caveat(format!("The run's journal on the host is damaged: it has lost {lost}, so nothing passes."));
         }
         evidence.notices.iter().for_each(|notice| remarks.caveat(notice));
         self.plan().warnings.iter().for_each(|warning| remarks.caveat(format!("At launch: {warning}.")));

@@ -91,8 +91,8 @@ fn wrong_format(look: &Look, asked: &Asked) -> Option<String> {
     (found != wanted).then(|| format!("asked for {wanted}, got {found}"))
 }
 
-fn wrong_size(look: &Look, asked: &Asked) -> Option<String> {
-    let (found, wanted) = look.size.zip(asked.size)?;
+pub fn wrong_size(size: Option<(u32, u32)>, asked: &Asked) -> Option<String> {
+    let (found, wanted) = size.zip(asked.size)?;
     (found != wanted).then(|| format!("asked for {}x{}, got {}x{}", wanted.0, wanted.1, found.0, found.1))
 }
 
@@ -139,7 +139,7 @@ pub fn findings(look: &Result<Look, Error>, asked: &Asked) -> Vec<(FindingKind, 
     let traits = look.traits.as_ref();
     let rules = [
         (FindingKind::Undecodable, wrong_format(look, asked)),
-        (FindingKind::WrongSize, wrong_size(look, asked).or(wrong_frame_count(look, asked))),
+        (FindingKind::WrongSize, wrong_size(look.size, asked).or(wrong_frame_count(look, asked))),
         (FindingKind::Transparent, traits.and_then(|traits| transparent(traits, asked.cut_out))),
         (FindingKind::Blank, traits.and_then(blank).or(look.emptiness.clone())),
     ];

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use valctl_media::Error;
+use valctl_media::{Error, picture};
 use valctl_proto::event::{Choice, Medium, Output, Sample};
 use valctl_proto::word::Slot;
 
@@ -15,8 +15,10 @@ use super::reply::Form;
 use super::tally::Tally;
 use super::{Judge, Remarks};
 use crate::plan::Bound;
-use crate::results::{Figures, Finding, OutputResult, SampleResult};
+use crate::results::{Figures, Finding, FindingKind, OutputResult, SampleResult};
 use crate::text::abridged;
+
+const LOST: &str = "its file in this workstation's artifact store is missing or damaged";
 
 impl Judge {
     pub(super) fn sample(
@@ -53,7 +55,13 @@ impl Judge {
         result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
         result.finish_reason = result.outputs.iter().find_map(|output| output.finish_reason.clone());
         for (output, listed) in sample.outputs.iter().zip(&mut result.outputs) {
-            if outputs::has_a_file(output) {
+            let huge =
+                listed.path.as_deref().filter(|_| output.medium == Medium::Image).and_then(picture::size_if_huge);
+            if let Some(message) = huge.and_then(|_| outputs::wrong_size(huge, &Asked::of(cell.case, Some(cell.rules))))
+            {
+                findings.push(Finding::of(FindingKind::WrongSize, message));
+                figures.push((output.medium, Figures::default()));
+            } else if outputs::has_a_file(output) {
                 findings.extend(self.inspect(cell, form, sample, output, listed));
                 figures.push((output.medium, self.figures_of(cell, sample, listed, remarks)));
             }
@@ -104,7 +112,7 @@ impl Judge {
         output: &Output,
         listed: &mut OutputResult,
     ) -> Vec<Finding> {
-        let lost = || Err(Error::NotMeasured("its file is not in the artifact store".into())).into();
+        let lost = || Err(Error::NotMeasured(LOST.into())).into();
         let look = listed.path.as_ref().map_or_else(lost, |path| self.lab.look(path, output.medium));
         listed.content = look.as_ref().as_ref().ok().map(|look| look.content.clone());
         if let Ok(look) = &*look

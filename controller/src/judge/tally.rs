@@ -132,9 +132,10 @@ impl Tally {
                 figures.set(&format!("{name}_{label}_s"), Some(value));
             }
         }
-        for name in ["vram_peak_mib", "server_peak_mib"] {
-            figures.set(name, self.worst(name, Bound::Max).map(|(_, peak, _)| peak));
-        }
+        figures.set("server_peak_mib", self.worst("server_peak_mib", Bound::Max).map(|(_, peak, _)| peak));
+        // The highest may have been in a sample during which the card could not be read.
+        let vram = self.worst("vram_peak_mib", Bound::Max).filter(|&(.., count)| count >= self.succeeded + self.failed);
+        figures.set("vram_peak_mib", vram.map(|(_, peak, _)| peak));
         for (name, spread) in self.spreads.iter().filter(|(name, _)| own_metrics.contains(name) || *name == "rtf") {
             figures.set(&format!("{name}_mean"), Some(spread.sum / spread.count as f64));
         }

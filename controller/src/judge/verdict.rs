@@ -117,6 +117,20 @@ pub fn decide(result: &mut RunResult, plan: &Plan, marks: &HashMap<u64, Verdict>
     result.verdict = result.state.has_ended().then(|| run.max(unless(something_worked, Verdict::Inconclusive)));
 }
 
+/// For a run whose journal has lost records. Any of them may have been a failure, so nothing counts as passed or done.
+pub fn withhold_passes(result: &mut RunResult) {
+    let doubt = |verdict: &mut Verdict| *verdict = Verdict::Inconclusive.max(*verdict);
+    result.checks.iter_mut().for_each(|check| doubt(&mut check.outcome));
+    for step in &mut result.steps {
+        step.completed = false;
+        doubt(&mut step.verdict);
+    }
+    for variant in &mut result.variants {
+        variant.completed = false;
+        variant.cases.iter_mut().for_each(|case| case.completed = false);
+    }
+}
+
 /// Lowers the verdicts of a run and its variants to those of the parts that later runs have not replaced.
 pub fn of_what_is_left(run: &mut RunResult) {
     let remarked = |variant: Option<&String>| {

@@ -2,6 +2,7 @@
 
 mod agents;
 mod bootstrap;
+mod contact;
 
 use std::any::Any;
 use std::pin::Pin;
@@ -12,16 +13,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use valctl_proto::frame;
-use valctl_proto::host::{HostReport, Policy};
-use valctl_proto::message::{LEAST_ALLOWANCE, PROTOCOL, Reply, Request};
+use valctl_proto::host::{Debt, HostReport, Policy};
+use valctl_proto::message::{HEARTBEAT, LEAST_ALLOWANCE, PROTOCOL, Reply, Request};
 use valctl_proto::word::Word;
 
 use crate::config::Host;
 use crate::ssh;
 use crate::text::brief;
+pub use contact::Contact;
 
-/// For the login shell to start the agent, upload included.
+/// For the login shell to start the agent, upload included, and for the agent to take what is sent.
 const START: Duration = Duration::from_secs(300);
+/// For an agent that has started to say anything at all.
+const SILENCE: Duration = HEARTBEAT.saturating_mul(6);
+/// For `ssh -G`, the SSH agent and the host to get through a login in which nobody is asked anything.
+const LOGIN: Duration = Duration::from_secs(120);
 /// The bytes a second that the agent's allowance is sized to carry over the link's round trip.
 const RATE: f64 = 200e6;
 const MAX_ALLOWANCE: usize = 16 << 20;
@@ -100,7 +106,14 @@ impl Link {
         let pipes = if host.is_local() {
             local_shell()?
         } else {
-            ssh::execute(&host.address, bootstrap::COMMAND, manner).await?
+            let limit = match manner {
+                Manner::Attended if crate::terminal::is_attended() => Duration::MAX,
+                Manner::InPassing => LOGIN / 4,
+                _ => LOGIN,
+            };
+            let login = tokio::time::timeout(limit, ssh::execute(&host.address, bootstrap::COMMAND, manner)).await;
+            login
+                .map_err(|_| anyhow!("the login did not finish in {} s; is your SSH agent stuck?", limit.as_secs()))??
         };
         let Pipes { input, output, mut errors, round_trip, _alive } = pipes;
         let complaint = Arc::new(Mutex::new(Vec::new()));
@@ -139,13 +152,18 @@ impl Link {
 
     async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         // A write that waits for the channel's window is not woken when the connection dies, but the listener ends then.
-        let written = async { self.input.write_all(bytes).await.and(self.input.flush().await).is_ok() };
+        let written = async {
+            for piece in bytes.chunks(32 << 10) {
+                tokio::time::timeout(START, self.input.write_all(piece)).await??;
+            }
+            tokio::time::timeout(START, self.input.flush()).await?
+        };
         let over = async {
             while !self.listener.is_finished() {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
-        let written = tokio::select! { biased; written = written => written, () = over => false };
+        let written = tokio::select! { biased; written = written => written.is_ok(), () = over => false };
         if written { Ok(()) } else { Err(self.lost("the connection was lost").await) }
     }
 
@@ -156,14 +174,27 @@ impl Link {
     async fn read(&mut self, len: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {
-            if (&mut self.output).take((len - bytes.len()) as u64).read_buf(&mut bytes).await.unwrap_or(0) == 0 {
-                return Err(self.lost("the connection was lost").await);
+            let mut rest = (&mut self.output).take((len - bytes.len()) as u64);
+            match tokio::time::timeout(SILENCE, rest.read_buf(&mut bytes)).await {
+                Ok(Ok(1..)) => {}
+                Ok(_) => return Err(self.lost("the connection was lost").await),
+                Err(_) => return Err(self.lost(&format!("the agent was silent for {} s", SILENCE.as_secs())).await),
             }
         }
         Ok(bytes)
     }
 
     pub async fn receive(&mut self) -> Result<(Reply, Vec<u8>)> {
+        loop {
+            match self.next_frame().await? {
+                (Reply::Alive, _) => {}
+                (Reply::Error { message }, _) => bail!("on the host: {message}"),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    async fn next_frame(&mut self) -> Result<(Reply, Vec<u8>)> {
         if self.unacknowledged >= ACK_EVERY {
             let in_transit = self.round_trip.get().map_or(0.0, Duration::as_secs_f64) * RATE;
             let allowance = (LEAST_ALLOWANCE + in_transit as usize).min(MAX_ALLOWANCE);
@@ -174,10 +205,7 @@ impl Link {
         let (message_len, body_len) = frame::lengths(prefix[..].try_into()?)?;
         let (message, body) = (self.read(message_len).await?, self.read(body_len).await?);
         self.unacknowledged += body_len;
-        match serde_json::from_slice(&message).context("the agent's reply makes no sense")? {
-            Reply::Error { message } => bail!("on the host: {message}"),
-            reply => Ok((reply, body)),
-        }
+        Ok((serde_json::from_slice(&message).context("the agent's reply makes no sense")?, body))
     }
 
     pub async fn call(&mut self, request: Request) -> Result<Reply> {
@@ -185,8 +213,8 @@ impl Link {
         Ok(self.receive().await?.0)
     }
 
-    pub async fn inspect(&mut self, policy: Policy) -> Result<HostReport> {
-        match self.call(Request::Inspect { policy }).await? {
+    pub async fn inspect(&mut self, policy: Policy, remembered: Vec<Debt>) -> Result<HostReport> {
+        match self.call(Request::Inspect { policy, remembered }).await? {
             Reply::Host(report) => Ok(*report),
             other => Err(unexpected(&other)),
         }

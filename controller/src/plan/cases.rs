@@ -6,7 +6,7 @@ use valctl_proto::word::{Slot, Word};
 
 use super::raw::{self, Names, Seeds};
 use super::resolver::{MAX_CELLS, Resolver};
-use super::{CaseRules, Cell, MAX_PROMPTS_BYTES, Prompts, Purpose, Whereabouts, metric};
+use super::{CaseRules, Cell, MAX_PROMPTS_BYTES, Prompts, Purpose, Whereabouts, metric, weight};
 use crate::document::{At, read_text, suggestion};
 use crate::results::FindingKind;
 
@@ -30,7 +30,14 @@ impl Resolver<'_> {
             let rules = self.case_rules(raw, &at);
             let whole = self.case(raw, &at);
             for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
-                prompt_bytes += whole.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
+                let case = self.cell(whole.clone(), raw, &cell, &at);
+                prompt_bytes += case.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
+                prompt_bytes +=
+                    case.conversations.values().flatten().map(|said| said.to_string().len() as u64).sum::<u64>();
+                self.carry(weight::of(&(&case.params, &case.seeds, &case.images, &case.files, &rules)), &at);
+                if self.is_too_heavy() {
+                    return cases;
+                }
                 if cases.len() == MAX_CELLS || prompt_bytes > 2 * MAX_PROMPTS_BYTES {
                     self.problem(
                         &at,
@@ -38,7 +45,6 @@ impl Resolver<'_> {
                     );
                     return cases;
                 }
-                let case = self.cell(whole.clone(), raw, &cell, &at);
                 if let Some(path) = self.host_prompts.get(&raw.name).cloned() {
                     self.host_prompts.insert(case.name.clone(), path);
                 }

@@ -10,6 +10,7 @@ pub mod raw;
 mod resolver;
 mod select;
 mod variants;
+mod weight;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

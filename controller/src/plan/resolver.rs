@@ -11,6 +11,7 @@ use valctl_proto::word::{Slot, Word};
 
 use super::command::{self, Scope};
 use super::raw::{self, AllowFailure, Command, Matrix, OrTable, RawPlan, Scalar, Table};
+use super::weight::{self, MAX_WEIGHT};
 use super::{Bound, Cell, Extract, Limit, Overrides, PackagePin, Pins, Plan, Purpose, Rules, StepRules, Upload};
 use crate::document::{At, Document, Problem, suggestion};
 use crate::exit::usage;
@@ -19,6 +20,8 @@ pub const MAX_CELLS: usize = 1000;
 const MAX_NAME: usize = 100;
 const MAX_WARNINGS: usize = 20;
 const MAX_SECONDS: f64 = 30.0 * 86400.0;
+const TOO_HEAVY: &str = "with each cell and variant written out, this plan is over the limit of 128 MiB; split it, or \
+    move long texts to files";
 const RESERVED_VARS: [&str; 3] = ["port", "upload", "agent"];
 const FAILURE_KINDS: [(&str, FailureKind); 6] = [
     ("oom", FailureKind::Oom),
@@ -41,6 +44,8 @@ pub struct Resolver<'a> {
     used_vars: BTreeSet<String>,
     problems: Vec<Problem>,
     warnings: Vec<String>,
+    weight: usize,
+    patterns_seen: BTreeSet<(String, String)>,
 }
 
 pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Plan> {
@@ -58,8 +63,16 @@ pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpos
         used_vars,
         problems,
         warnings,
+        weight: 0,
+        patterns_seen: BTreeSet::new(),
     };
     let job = resolver.job();
+    if resolver.is_too_heavy() {
+        // What comes after that problem only follows from it.
+        resolver
+            .problems
+            .truncate(resolver.problems.iter().position(|found| found.message == TOO_HEAVY).map_or(1, |at| at + 1));
+    }
     let Resolver { rules, files, host_prompts, used_vars, problems, warnings, .. } = resolver;
     if !problems.is_empty() {
         return Err(document.refusal(&problems));
@@ -94,6 +107,19 @@ impl Resolver<'_> {
         if self.problems.len() < MAX_CELLS && !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
+    }
+
+    /// Counts something that has been copied into the resolved plan.
+    pub fn carry(&mut self, weight: usize, at: &At) {
+        let was_too_heavy = self.is_too_heavy();
+        self.weight += weight;
+        if self.is_too_heavy() && !was_too_heavy {
+            self.problem(at, TOO_HEAVY);
+        }
+    }
+
+    pub fn is_too_heavy(&self) -> bool {
+        self.weight > MAX_WEIGHT
     }
 
     pub fn warn(&mut self, message: String) {
@@ -184,8 +210,13 @@ impl Resolver<'_> {
     }
 
     pub fn word(&mut self, scope: &Scope, template: &str, at: &At) -> Word {
+        if self.is_too_heavy() {
+            return Word::default();
+        }
         let word = scope.word(template, &mut self.used_vars);
-        self.or_problem(at, word)
+        let word = self.or_problem(at, word);
+        self.carry(weight::of_text(&word.shown()), at);
+        word
     }
 
     pub fn words(&mut self, scope: &Scope, command: &Command, at: &At) -> Vec<Word> {
@@ -195,8 +226,14 @@ impl Resolver<'_> {
         };
         let mut words = Vec::new();
         for template in templates {
+            if self.is_too_heavy() {
+                break;
+            }
             let expanded = scope.words(&template, &mut self.used_vars);
-            words.extend(self.or_problem(at, expanded));
+            for word in self.or_problem(at, expanded) {
+                self.carry(weight::of_text(&word.shown()), at);
+                words.push(word);
+            }
         }
         words
     }
@@ -327,6 +364,10 @@ impl Resolver<'_> {
 
     pub fn extract(&mut self, table: &Table<String>, at: &At) -> Extract {
         for (name, pattern) in table {
+            // A variant's patterns come here again for each variant that inherits them.
+            if !self.patterns_seen.insert((pattern.clone(), name.clone())) {
+                continue;
+            }
             match regex::Regex::new(pattern) {
                 Ok(regex) if regex.captures_len() > 1 => {}
                 Ok(_) => {

@@ -9,7 +9,7 @@ use super::cases::MAX_GRID;
 use super::command::Scope;
 use super::raw::{self, Command, Names};
 use super::resolver::{MAX_CELLS, Resolver};
-use super::{Cell, Limit, VariantRules, is_named, metric};
+use super::{Cell, Limit, VariantRules, is_named, metric, weight};
 use crate::document::{At, suggestion};
 
 const MAX_TASKS: usize = 20_000;
@@ -98,6 +98,10 @@ impl Resolver<'_> {
             let (matrix, matrix_at) = lineage.last("matrix", |variant| &variant.matrix).unzip();
             for cell in self.cells(&raw.name, matrix, &matrix_at.unwrap_or_default()) {
                 let variant = self.variant(&lineage, &cell, cases);
+                self.carry(weight::of(&rules), &at);
+                if self.is_too_heavy() {
+                    return variants;
+                }
                 tasks += variant.tasks.len();
                 if variants.len() == MAX_CELLS || tasks > MAX_TASKS {
                     self.problem(

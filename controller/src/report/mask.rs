@@ -51,7 +51,7 @@ impl Mask {
             let target = target.trim_start_matches("ssh://");
             let (user, host) =
                 target.rsplit_once('@').map_or((None, target), |(user, host)| (Some(user.to_owned()), host));
-            users.extend(user.into_iter().chain(run.approvals.iter().filter_map(|yes| yes.holder.user.clone())));
+            users.extend(user.into_iter().chain(run.approvals.iter().filter_map(|yes| yes.holder().user.clone())));
             hosts.extend([host.split(':').next().unwrap_or(host).to_owned(), run.host.clone()]);
             if let Some(machine) = &run.environment.machine {
                 homes.push(machine.home.clone());

@@ -8,6 +8,7 @@ use valctl_proto::event::Medium;
 use super::combine::Group;
 use super::mask::Mask;
 use crate::results::{Verdict, name_of};
+use crate::terminal::say;
 
 const MAX_RENDERS: usize = 40;
 
@@ -45,6 +46,13 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
             let Some((sample, source)) = kept.min_by_key(|(sample, _)| std::cmp::Reverse(sample.verdict)) else {
                 continue;
             };
+            if !crate::store::is_intact(&source) {
+                let what = format!("the output of {}, {} in run {}", variant.name, case.name, run.id);
+                say(&format!(
+                    "warning: {what} is missing or damaged in this workstation's artifact store, and is left out"
+                ));
+                continue;
+            }
             let words =
                 mask.apply(&format!("{} {} {}", variant.name, case.name, sample.seed.unwrap_or(sample.id as i64)));
             let words: Vec<&str> =

@@ -72,8 +72,9 @@ impl Checked {
         let warnings = linger_warning(&report)
             .into_iter()
             .chain((report.machine.supervisor == Supervisor::Process).then(|| weaker.into()))
+            .chain(report.problems)
             .collect();
-        let HostReport { machine, linger, disk_free_mib, survey, debts, queue, forecast } = report;
+        let HostReport { machine, linger, disk_free_mib, survey, debts, queue, forecast, .. } = report;
         let queued_runs = queue.iter().filter(|ticket| !ticket.gpus.is_empty()).count();
         let held = queued_runs > 0 || survey.gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.blocking);
         let blind = survey

@@ -437,8 +437,10 @@ pub fn text(run: &RunResult) -> String {
     });
     let corrections =
         run.corrections.iter().flat_map(|correction| &correction.changes).map(|change| format!("correction: {change}"));
-    let approvals =
-        run.approvals.iter().map(|yes| format!("{} agreed at {} to stopping {}", yes.by, yes.at, yes.holder.label()));
+    let approvals = run
+        .approvals
+        .iter()
+        .map(|yes| format!("{} agreed at {} to stopping {}", yes.by(), yes.at(), yes.holder().label()));
     let links = run.resumed_by.iter().map(|id| format!("resumed by run {id}"));
     let remarks = identities(run)
         .chain(ceilings)

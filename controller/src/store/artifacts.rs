@@ -1,7 +1,7 @@
 //! Files named by their SHA-256, with the extension that their content has so that any viewer opens them.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +25,21 @@ impl Artifacts {
         valctl_media::EXTENSIONS.iter().map(|extension| stem.with_extension(extension)).find(|path| path.exists())
     }
 
+    /// As [`Self::find`], unless the file no longer holds what its name says.
+    pub fn find_intact(&self, sha256: &str) -> Option<PathBuf> {
+        self.find(sha256).filter(|path| is_intact(path))
+    }
+
+    /// Removes what processes that were killed had begun to receive. It does nothing while another is receiving.
+    pub(super) fn sweep(&self) {
+        let Some(_alone) = File::open(&self.0).ok().filter(|dir| dir.try_lock().is_ok()) else { return };
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+
     /// Where a stored path is now, as the store may have moved since.
     pub fn relocate(&self, path: &Path) -> PathBuf {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -33,7 +48,11 @@ impl Artifacts {
 
     pub fn receive(&self) -> Result<Incoming> {
         home::create_private(&self.0)?;
+        let receiving = File::open(&self.0)?;
+        // Where folders cannot be locked, nobody can sweep either.
+        let _ = receiving.lock_shared();
         Ok(Incoming {
+            _receiving: receiving,
             dir: self.0.clone(),
             file: NamedTempFile::new_in(&self.0)?,
             hasher: Sha256::new(),
@@ -50,6 +69,20 @@ impl Artifacts {
     }
 }
 
+/// Whether a file of the store is there, and holds what its name says.
+pub fn is_intact(path: &Path) -> bool {
+    let digest = || {
+        let (mut file, mut hasher) = (io::BufReader::with_capacity(256 << 10, File::open(path)?), Sha256::new());
+        while let piece @ [_, ..] = file.fill_buf()? {
+            hasher.update(piece);
+            let len = piece.len();
+            file.consume(len);
+        }
+        io::Result::Ok(hex::encode(hasher.finalize()))
+    };
+    digest().is_ok_and(|digest| path.file_stem().is_some_and(|name| *name == *digest))
+}
+
 /// A file on its way in. It gets its name only when it is whole and on disk.
 pub struct Incoming {
     dir: PathBuf,
@@ -57,6 +90,8 @@ pub struct Incoming {
     hasher: Sha256,
     head: Vec<u8>,
     pub size: u64,
+    /// Keeps [`Artifacts::sweep`] away.
+    _receiving: File,
 }
 
 impl Write for Incoming {
@@ -82,7 +117,7 @@ impl Incoming {
         let sha256 = self.sha256();
         let dir = self.dir.join(&sha256[..2]);
         let path = dir.join(&sha256).with_extension(valctl_media::extension(&self.head));
-        if !path.exists() {
+        if !is_intact(&path) {
             home::create_private(&dir)?;
             self.file.as_file().set_permissions(fs::Permissions::from_mode(0o444))?;
             self.file.as_file().sync_all()?;

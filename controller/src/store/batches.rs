@@ -8,6 +8,9 @@ use super::{Run, Selection, Store, from_json, to_json};
 use crate::exit::Described;
 use crate::plan::Plan;
 
+/// The first format of the database that has the table.
+const WITH_BATCH_HOSTS: i64 = 3;
+
 /// A host that a launch was for, and that has no run of it.
 #[derive(Clone, Serialize)]
 pub struct AbsentHost {
@@ -42,6 +45,9 @@ impl Store {
     /// Of one batch, of one issue, or of all. A later run of the plan on that host makes up for an absence, and a
     /// later `--each` of the plan says anew which hosts are meant.
     pub async fn absent_hosts(&self, batch: Option<&str>, issue: Option<&str>) -> Result<Vec<AbsentHost>> {
+        if self.format < WITH_BATCH_HOSTS {
+            return Ok(Vec::new());
+        }
         let select = "SELECT * FROM batch_hosts AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
              AND NOT EXISTS (SELECT 1 FROM runs WHERE id > meant.after_run AND host = meant.host AND name = meant.plan \
                  AND issue IS meant.issue AND (?1 IS NULL OR batch = ?1)) \
@@ -64,7 +70,7 @@ impl Store {
     }
 
     async fn note_on_absent_hosts(&self, run: &Run) -> Result<Option<String>> {
-        let Some(batch) = &run.batch else { return Ok(None) };
+        let Some(batch) = run.batch.as_ref().filter(|_| self.format >= WITH_BATCH_HOSTS) else { return Ok(None) };
         let select =
             "SELECT (SELECT count(*) FROM batch_hosts WHERE batch = ?1), count(*), min(id) FROM runs WHERE batch = ?1";
         let (hosts, runs, first): (i64, i64, i64) = sqlx::query_as(select).bind(batch).fetch_one(&self.pool).await?;
@@ -82,8 +88,9 @@ impl Store {
                 let last = self.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.pop();
                 let select = "SELECT batch FROM batch_hosts WHERE after_run >= ? ORDER BY id DESC LIMIT 1";
                 let later = sqlx::query_scalar(select).bind(last.as_ref().map_or(0, |run| run.id));
-                selection.batch =
-                    later.fetch_optional(&self.pool).await?.or(last.as_ref().and_then(|run| run.batch.clone()));
+                let later =
+                    if self.format < WITH_BATCH_HOSTS { None } else { later.fetch_optional(&self.pool).await? };
+                selection.batch = later.or(last.as_ref().and_then(|run| run.batch.clone()));
                 selection.id = last.map(|run| run.id).filter(|_| selection.batch.is_none());
                 if selection.batch.is_none() && selection.id.is_none() {
                     return Ok(Chosen::default());

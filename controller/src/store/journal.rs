@@ -6,8 +6,8 @@ use valctl_proto::event::{Ending, Event};
 use valctl_proto::host::Holder;
 use valctl_proto::record::Record;
 
-use super::runs::add_debts;
-use super::{Run, Store, from_json};
+use super::debts::add_debts;
+use super::{Run, Store, from_json, open_runs, to_json};
 use crate::results::{State, name_of};
 
 const ROWS_AT_ONCE: usize = 64;
@@ -17,7 +17,7 @@ pub struct Entry<'a> {
     pub event: Event,
 }
 
-fn state_after(event: &Event) -> Option<(State, Option<String>)> {
+pub(super) fn state_after(event: &Event) -> Option<(State, Option<String>)> {
     Some(match event {
         Event::Queued { reason } => (State::Queued, Some(reason.clone())),
         Event::Waiting { holders, .. } => (
@@ -41,11 +41,14 @@ impl Store {
             .fetch_one(&mut *transaction)
             .await?;
         let new = &entries[entries.iter().take_while(|entry| entry.record.seq <= stored).count()..];
-        ensure!(
-            new.iter().zip(stored + 1..).all(|(entry, due)| entry.record.seq == due),
-            "the host's journal skips a record after number {stored}"
-        );
         let Some(last) = new.last() else { return Ok(()) };
+        let before = [stored].into_iter().chain(new.iter().map(|entry| entry.record.seq));
+        for (before, Entry { record, .. }) in before.zip(new).filter(|(before, entry)| entry.record.seq != before + 1) {
+            ensure!(record.seq > before, "the host's journal goes back after record {before}");
+            let gap = to_json(&Event::Gap { records: record.seq - before - 1 });
+            let insert = sqlx::query("INSERT INTO events VALUES (?, ?, ?, 'gap', ?)").bind(run.id);
+            insert.bind(before as i64 + 1).bind(record.t_us as i64).bind(gap).execute(&mut *transaction).await?;
+        }
 
         let mut plain = Vec::new();
         for Entry { record, event } in new {
@@ -95,6 +98,10 @@ impl Store {
         }
         if let Event::Ended { debts, .. } = &last.event {
             add_debts(&mut transaction, &run.host, debts).await?;
+            let update = "UPDATE runs SET state = 'interrupted', reason = 'its journal on the host is damaged' \
+                          WHERE id = ?1 AND EXISTS (SELECT 1 FROM events WHERE run = ?1 AND kind = 'gap')";
+            sqlx::query(update).bind(run.id).execute(&mut *transaction).await?;
+            open_runs::remove(&self.dir, run.id);
         }
         let update = sqlx::query("UPDATE runs SET cursor_seq = ?, cursor_offset = ? WHERE id = ?");
         update.bind(last.record.seq as i64).bind(end as i64).bind(run.id).execute(&mut *transaction).await?;
@@ -124,6 +131,14 @@ impl Store {
         let query =
             sqlx::query_scalar("SELECT json FROM events WHERE run = ? AND seq = ?").bind(run.id).bind(run.state_seq);
         query.fetch_optional(&self.pool).await?.map(|json: String| from_json(&json)).transpose()
+    }
+
+    /// What the journal says of holders being stopped and started.
+    pub async fn holder_events(&self, run: i64) -> Result<Vec<Event>> {
+        let select =
+            "SELECT json FROM events WHERE run = ? AND kind IN ('holder_stopped', 'holder_restored') ORDER BY seq";
+        let rows: Vec<String> = sqlx::query_scalar(select).bind(run).fetch_all(&self.pool).await?;
+        rows.iter().map(|json| from_json(json)).collect()
     }
 
     /// Each step and variant with its latest process, in the order in which they ran.

@@ -1,11 +1,11 @@
-//! Runs and their plans, and what hosts have said is still stopped.
+//! Runs and their plans.
 
 use anyhow::Result;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
-use valctl_proto::host::Debt;
+use valctl_proto::message::Cursor;
 
-use super::{Store, from_json, to_json};
+use super::{Store, from_json, open_runs, to_json};
 use crate::config::{Address, Host};
 use crate::exit::usage;
 use crate::judge::Baselines;
@@ -26,7 +26,8 @@ pub struct Run {
     pub state: State,
     pub reason: Option<String>,
     pub state_seq: i64,
-    pub cursor_offset: u64,
+    /// How much of the host's journal is stored here.
+    pub cursor: Cursor,
     pub verdict: Option<Verdict>,
     pub cleaned: bool,
 }
@@ -35,6 +36,15 @@ impl Run {
     /// Held while the run is being submitted or judged.
     pub fn lock_name(uuid: &str) -> String {
         format!("run-{}", &uuid[..2])
+    }
+
+    /// It counts as ended without its journal's word for that, so a later contact may still find the rest.
+    pub fn is_lost(&self) -> bool {
+        self.state_seq as u64 > self.cursor.seq
+    }
+
+    pub fn may_have_news(&self) -> bool {
+        !self.state.has_ended() || self.is_lost()
     }
 
     fn of(row: SqliteRow) -> Result<Self> {
@@ -51,7 +61,7 @@ impl Run {
             state: named(row.get("state"))?,
             reason: row.get("reason"),
             state_seq: row.get("state_seq"),
-            cursor_offset: row.get("cursor_offset"),
+            cursor: Cursor { seq: row.get("cursor_seq"), offset: row.get("cursor_offset") },
             verdict: row.get::<Option<&str>, _>("verdict").map(named).transpose()?,
             cleaned: row.get("cleaned"),
         })
@@ -85,6 +95,8 @@ pub struct Selection {
     pub resumed_from: Option<i64>,
     pub batch: Option<String>,
     pub unjudged: bool,
+    /// Only those that have no verdict, or are lost.
+    pub unsettled: bool,
     /// Only this many of the newest.
     pub newest: Option<u32>,
 }
@@ -110,6 +122,7 @@ impl Store {
             .bind(&stored.source)
             .bind(to_json(&stored.overrides));
         insert.bind(to_json(&stored.plan)).bind(to_json(&stored.baselines)).execute(&mut *transaction).await?;
+        open_runs::add(&self.dir, &run)?;
         transaction.commit().await?;
         Ok(run)
     }
@@ -129,6 +142,7 @@ impl Store {
             text.as_ref().map(|text| query.push(condition).push_bind(text));
         }
         query.push(if selection.unjudged { " AND verdict IS NULL" } else { "" });
+        query.push(if selection.unsettled { " AND (verdict IS NULL OR state_seq > cursor_seq)" } else { "" });
         query.push(" ORDER BY id DESC LIMIT ").push_bind(selection.newest.map_or(-1, i64::from));
         query.build().fetch_all(&self.pool).await?.into_iter().rev().map(Run::of).collect()
     }
@@ -160,12 +174,6 @@ impl Store {
         Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
     }
 
-    /// Ends a run whose journal will never say that it ended.
-    pub async fn abandon(&self, run: i64, reason: &str) -> Result<()> {
-        let update = "UPDATE runs SET state = 'interrupted', reason = ?, state_seq = cursor_seq + 1 WHERE id = ? AND state IN ('queued', 'waiting', 'running')";
-        Ok(sqlx::query(update).bind(reason).bind(run).execute(&self.pool).await.map(drop)?)
-    }
-
     pub async fn mark_cleaned(&self, uuids: &[String]) -> Result<()> {
         let update = "UPDATE runs SET cleaned = 1 WHERE uuid IN (SELECT value FROM json_each(?))";
         Ok(sqlx::query(update).bind(to_json(&uuids)).execute(&self.pool).await.map(drop)?)
@@ -176,38 +184,4 @@ impl Store {
         let update = "UPDATE runs SET notified_seq = state_seq WHERE notified_seq < state_seq AND (state = 'waiting' OR verdict IS NOT NULL) RETURNING *";
         sqlx::query(update).fetch_all(&self.pool).await?.into_iter().map(Run::of).collect()
     }
-
-    pub async fn debts(&self, host: &str) -> Result<Vec<Debt>> {
-        let rows: Vec<String> = sqlx::query_scalar("SELECT json FROM debts WHERE host = ? ORDER BY id")
-            .bind(host)
-            .fetch_all(&self.pool)
-            .await?;
-        rows.iter().map(|json| from_json(json)).collect()
-    }
-
-    pub async fn hosts_with_debts(&self) -> Result<Vec<String>> {
-        Ok(sqlx::query_scalar("SELECT DISTINCT host FROM debts").fetch_all(&self.pool).await?)
-    }
-
-    pub async fn replace_debts(&self, host: &str, debts: &[Debt]) -> Result<()> {
-        if self.debts(host).await? == debts {
-            return Ok(());
-        }
-        let mut transaction = self.write().await?;
-        sqlx::query("DELETE FROM debts WHERE host = ?").bind(host).execute(&mut *transaction).await?;
-        add_debts(&mut transaction, host, debts).await?;
-        Ok(transaction.commit().await?)
-    }
-}
-
-pub(super) async fn add_debts(connection: &mut sqlx::SqliteConnection, host: &str, debts: &[Debt]) -> Result<()> {
-    for debt in debts {
-        sqlx::query("INSERT OR REPLACE INTO debts VALUES (?, ?, ?)")
-            .bind(host)
-            .bind(&debt.id)
-            .bind(to_json(debt))
-            .execute(&mut *connection)
-            .await?;
-    }
-    Ok(())
 }

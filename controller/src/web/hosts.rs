@@ -48,8 +48,8 @@ impl Site {
 
     async fn look_at(&self, host: Host) {
         let look = async {
-            let report = Link::open(&host, Manner::InPassing).await?.inspect(host.policy()).await?;
-            self.store.replace_debts(&host.name, &report.debts).await?;
+            let mut link = Link::open(&host, Manner::InPassing).await?;
+            let report = crate::follow::inspect(&self.store, &host, &mut link, host.policy()).await?;
             anyhow::Ok(Checked::new(&host, report))
         };
         let shown = match look.await {

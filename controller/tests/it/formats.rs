@@ -109,7 +109,7 @@ fn open(folder: &Path) {
     station.run("tar", &["-xzf", folder.join("stored.tar.gz").to_str().unwrap()]).succeeds();
     station.configure(&fs::read_to_string(folder.join("config.toml")).unwrap());
     rename_machine(&station.path("host"), MACHINE, &machine_of(&host));
-    let (from, to) = (station.path("host/."), host.state(""));
+    let (from, to) = (station.path("host/."), host.path(".local/state/valctl"));
     host.as_root(&format!("cp -R {0} {1}; chown -R tester: {1}", from.display(), to.display()));
 
     assert_eq!(

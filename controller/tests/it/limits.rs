@@ -1,8 +1,6 @@
 //! Too much of something ends in a clear message, with the server stopped and the holder back.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::support::*;
 
@@ -13,48 +11,6 @@ fn assert_all_is_put_back(host: &TestHost, resident: &Resident) {
     resident.wait_until_back();
     host.assert_nothing_is_left();
     assert_eq!(resident.starts(), [0, 0]);
-}
-
-/// A small file system over a folder of the host, or of this machine.
-struct SmallDisk<'a> {
-    host: Option<&'a TestHost>,
-    folder: PathBuf,
-}
-
-impl<'a> SmallDisk<'a> {
-    fn over(folder: &Path, host: Option<&'a TestHost>) -> Self {
-        let disk = SmallDisk { host, folder: folder.to_owned() };
-        let owner = if host.is_some() { "uid=4242,gid=4242," } else { "" };
-        disk.shell(&format!("mount -t tmpfs -o {owner}mode=700,size=48m tmpfs $disk"));
-        disk
-    }
-
-    fn shell(&self, commands: &str) {
-        let commands = format!("disk={}; {commands}", self.folder.display());
-        match self.host {
-            Some(host) => drop(host.as_root(&commands)),
-            None => assert!(Command::new("sh").args(["-ec", &commands]).status().unwrap().success()),
-        }
-    }
-
-    fn fill(&self) {
-        self.shell("cat /dev/zero >$disk/ballast 2>/dev/null || true");
-    }
-
-    fn free(&self) {
-        self.shell("rm $disk/ballast");
-    }
-}
-
-impl Drop for SmallDisk<'_> {
-    fn drop(&mut self) {
-        self.shell("umount --lazy $disk");
-    }
-}
-
-fn small_disk_on(host: &TestHost) -> SmallDisk<'_> {
-    host.as_user("mkdir -p .local/state");
-    SmallDisk::over(&host.path(".local/state"), Some(host))
 }
 
 #[test]
@@ -84,7 +40,7 @@ fn an_oversized_reply_fails_its_sample_and_is_not_kept() {
 #[test]
 fn a_host_disk_that_fills_ends_the_run_and_says_so() {
     on_each_supervisor(|host| {
-        let (resident, station, disk) = (Resident::on(host), host.workstation().owning(), small_disk_on(host));
+        let (resident, station, disk) = (Resident::on(host), host.workstation().owning(), SmallDisk::on(host));
         station.agree_and_detach(&plan(&[("only", "--gate go")], "duration = \"10m\""));
         station.wait_for_log("1", "generation started");
         disk.fill();
@@ -100,7 +56,7 @@ fn a_host_disk_that_fills_ends_the_run_and_says_so() {
 #[test]
 fn on_a_host_whose_disk_is_already_full_nothing_is_stopped() {
     let Some(host) = TestHost::new() else { return };
-    let (resident, station, disk) = (Resident::unit(&host, ""), host.workstation().owning(), small_disk_on(&host));
+    let (resident, station, disk) = (Resident::unit(&host, ""), host.workstation().owning(), SmallDisk::on(&host));
     station.check().exits(Exit::Held);
     disk.fill();
     station.write("plan.toml", plan(&[("only", "")], ""));
@@ -114,7 +70,7 @@ fn on_a_host_whose_disk_is_already_full_nothing_is_stopped() {
 fn a_workstation_disk_that_fills_is_said_and_the_evidence_waits_on_the_host() {
     let Some(host) = TestHost::new() else { return };
     let (resident, station) = (Resident::unit(&host, ""), host.workstation());
-    let disk = SmallDisk::over(&station.path("valctl"), None);
+    let disk = SmallDisk::under(&station);
     station.configure("[hosts.testhost]\nowner = true\n");
     station.write("plan.toml", plan(&[("only", "--gate go")], "seeds = [1, 2, 3]"));
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION).press("yes\n").expect("ready");
@@ -139,7 +95,6 @@ fn outputs_that_changed_on_the_host_are_checked_for_digest_and_size_before_they_
         let artifacts = host.state(&format!("runs/{}/artifacts", station.stored_run(1).unwrap().uuid));
         fs::write(fs::read_dir(artifacts).unwrap().next().unwrap().unwrap().path(), vec![0; content]).unwrap();
         station.valctl(&["attach", "1"]).exits(exit).says(message);
-        let kept = walkdir::WalkDir::new(station.path("valctl/artifacts")).into_iter().flatten();
-        assert_eq!(kept.filter(|entry| entry.file_type().is_file()).count(), 0);
+        assert!(station.artifacts().is_empty());
     }
 }

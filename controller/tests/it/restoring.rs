@@ -91,7 +91,7 @@ fn with_every_process_of_the_agent_killed_the_next_contact_sweeps_and_restores()
     let resident = Resident::container(&host);
     let station = start_gated_run(&host);
     let agents = [" guardian /", " runner /", " shim /"].map(|role| host.pids(role)).concat();
-    assert!(host.kill(&agents));
+    assert!(host.signal("STOP", &agents) && host.kill(&agents));
     assert_eq!((resident.pid(), host.pids("model_server.py").len()), (None, 1));
 
     host.workstation().check().exits(Exit::Held);

@@ -82,3 +82,14 @@ fn everything_that_valctl_writes_on_a_host_is_private_to_the_account() {
         assert_ne!(host.as_user("find .local/state/valctl -name notes.txt"), "");
     });
 }
+
+#[test]
+fn a_secret_that_ends_in_a_line_break_is_masked_when_the_server_strips_that() {
+    let Some(host) = TestHost::new() else { return };
+    let mut station = host.workstation();
+    station.set_env("API_TOKEN", format!("{SECRET}\r\n"));
+    let step = r#"command = ['python3', '-c', 'import os; exit("bad key " + os.environ["API_TOKEN"].strip() + ".")']"#;
+    station.launch(&with_secret(&format!("[[step]]\nname = 'login'\n{step}"))).exits(Exit::Failed).says("bad key ***.");
+    station.valctl(&["report"]).never_says(SECRET);
+    assert_eq!(host.as_user(&search(".")), "");
+}

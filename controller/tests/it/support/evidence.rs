@@ -36,6 +36,12 @@ impl Workstation {
         Some(StoredRun { uuid: row.get(0), state: row.get(1), reason: row.get(2), verdict: row.get(3) })
     }
 
+    /// Every file of the artifact store.
+    pub fn artifacts(&self) -> Vec<std::path::PathBuf> {
+        let entries = walkdir::WalkDir::new(self.path("valctl/artifacts")).sort_by_file_name().into_iter().flatten();
+        entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+    }
+
     pub fn stored_records(&self, run: i64) -> Vec<StoredRecord> {
         let sql = "SELECT seq, t_us, CAST(json AS BLOB) FROM events WHERE run = ?1 \
                    UNION ALL SELECT seq, t_us, bytes FROM logs WHERE run = ?1 \

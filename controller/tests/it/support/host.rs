@@ -265,6 +265,18 @@ impl TestHost {
         pid
     }
 
+    /// Makes every reading of the memory block, as a hung driver does, until what this gives is dropped.
+    pub fn hang_driver(&self) -> HungDriver {
+        let pipe = self.dir.join("gpu/hidden");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::from_raw_mode(0o644)).unwrap();
+        HungDriver { _writer: fs::File::options().read(true).write(true).open(&pipe).unwrap(), pipe }
+    }
+
+    /// A path as the host sees it, with whatever is mounted only there.
+    pub fn inside(&self, path: &Path) -> PathBuf {
+        format!("/proc/{}/root{}", fs::read_to_string(self.dir.join("pid")).unwrap().trim(), path.display()).into()
+    }
+
     pub fn remove_nvml(&self) {
         fs::remove_file(self.dir.join("gpu/library")).unwrap();
     }
@@ -287,6 +299,17 @@ impl TestHost {
         let left = self.leftovers();
         assert!(!left.contains("model_server"), "a server outlived its run:\n{left}");
         wait_for(&format!("these to go:\n{left}"), || self.leftovers().is_empty().then_some(()));
+    }
+}
+
+pub struct HungDriver {
+    pipe: PathBuf,
+    _writer: fs::File,
+}
+
+impl Drop for HungDriver {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.pipe);
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the tests stand on: a workstation, hosts, a terminal and a link that can be harmed.
 
 pub mod browser;
+mod disk;
 mod evidence;
 mod guest;
 mod host;
@@ -14,6 +15,7 @@ mod terminal;
 mod wait;
 mod workstation;
 
+pub use disk::SmallDisk;
 pub use evidence::{StoredRecord, StoredRun};
 pub use guest::Guest;
 pub use host::{TestHost, free_port, keygen, on_each_supervisor};

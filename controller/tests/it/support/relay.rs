@@ -14,6 +14,9 @@ struct State {
     closed: bool,
     stalled: bool,
     delay: Duration,
+    /// Bytes after which a connection is closed, and bytes a second, in each direction.
+    budget: Option<usize>,
+    rate: Option<usize>,
     connections: usize,
     open: Vec<TcpStream>,
 }
@@ -75,6 +78,14 @@ impl Relay {
         self.shared.resumed.notify_all();
     }
 
+    pub fn cut_each_after(&self, bytes: usize) {
+        self.shared.state().budget = Some(bytes);
+    }
+
+    pub fn limit_rate(&self, bytes_a_second: Option<usize>) {
+        self.shared.state().rate = bytes_a_second;
+    }
+
     /// Adds latency in each direction, without limiting the rate.
     pub fn delay(&self, one_way: Duration) {
         self.shared.state().delay = one_way;
@@ -94,10 +105,14 @@ fn forward(mut from: TcpStream, mut to: TcpStream, shared: Arc<Shared>) {
     });
     thread::spawn(move || {
         let _ = to.set_nodelay(true);
+        let mut passed = 0;
         for (arrived, bytes) in receiver {
-            let delay = shared.resumed.wait_while(shared.state(), |state| state.stalled).unwrap().delay;
+            let State { delay, budget, rate, .. } =
+                *shared.resumed.wait_while(shared.state(), |state| state.stalled).unwrap();
             thread::sleep(delay.saturating_sub(arrived.elapsed()));
-            if to.write_all(&bytes).is_err() {
+            thread::sleep(Duration::from_secs_f64(rate.map_or(0.0, |rate| bytes.len() as f64 / rate as f64)));
+            passed += bytes.len();
+            if budget.is_some_and(|budget| passed > budget) || to.write_all(&bytes).is_err() {
                 break;
             }
         }

@@ -110,13 +110,22 @@ impl TestHost {
 
     /// Sends SIGKILL, and says whether they were all still there.
     pub fn kill(&self, pids: &[u32]) -> bool {
+        self.signal("KILL", pids)
+    }
+
+    pub fn signal(&self, name: &str, pids: &[u32]) -> bool {
         let pids: Vec<String> = pids.iter().map(u32::to_string).collect();
-        self.as_root(&format!("kill -KILL {} 2>/dev/null || echo gone", pids.join(" "))).is_empty()
+        self.as_root(&format!("kill -{name} {} 2>/dev/null || echo gone", pids.join(" "))).is_empty()
     }
 
     /// A path in valctl's folder on the host.
     pub fn state(&self, name: &str) -> std::path::PathBuf {
-        self.path(".local/state/valctl").join(name)
+        self.inside(&self.path(".local/state/valctl").join(name))
+    }
+
+    #[track_caller]
+    pub fn folder_of(&self, station: &Workstation, run: i64) -> std::path::PathBuf {
+        self.state(&format!("runs/{}", station.stored_run(run).unwrap().uuid))
     }
 
     #[track_caller]

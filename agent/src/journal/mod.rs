@@ -1,5 +1,7 @@
 //! The append-only journal of a run: one writer at a time, any number of readers.
 
+mod reader;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -10,34 +12,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use valctl_proto::event::Event;
 use valctl_proto::frame::CHUNK;
-use valctl_proto::record::{self, Flaw, MAX_RECORD, Record};
+use valctl_proto::record::{self, MAX_RECORD, Record};
 
 use crate::clock::Clock;
+pub use reader::Reader;
 
 /// How long small records wait for company before they are written and synced together.
 const GATHER: Duration = Duration::from_millis(10);
 /// Unwritten bytes above which logs and new requests wait for the disk.
 const BACKLOG: usize = 2 << 20;
 const LOG_CHUNK: usize = 256 << 10;
-
-/// Reads about a chunk of whole, intact records at `offset`; none if there are none yet.
-pub fn read_records(file: &File, offset: u64) -> io::Result<Vec<u8>> {
-    let available = file.metadata()?.len().saturating_sub(offset) as usize;
-    let mut wanted = available.min(CHUNK);
-    loop {
-        let mut bytes = vec![0; wanted];
-        let read = file.read_at(&mut bytes, offset)?;
-        bytes.truncate(read);
-        let whole: usize = record::records(&bytes).map(|record| record.size()).sum();
-        match (whole == 0).then(|| Record::parse(&bytes)) {
-            Some(Err(Flaw::Short { needs })) if wanted < needs && needs <= available => wanted = needs,
-            _ => {
-                bytes.truncate(whole);
-                return Ok(bytes);
-            }
-        }
-    }
-}
+/// A disk that keeps a writer waiting for longer counts as failed.
+const DISK_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 struct Pending {
@@ -56,24 +42,24 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Opens a journal to add to it, showing `visit` what it holds and cutting off a torn tail.
+    /// Opens a journal to add to it, showing `visit` its intact records and cutting off what follows the last.
     /// Without `clock`, time goes on from the last record.
     pub fn open(path: &Path, clock: Option<Clock>, mut visit: impl FnMut(Record)) -> Result<Self> {
         let file = File::options().read(true).append(true).create(true).open(path);
         let file = file.with_context(|| format!("cannot open {}", path.display()))?;
-        let (mut offset, mut last_seq, mut last_us) = (0, 0, 0);
+        let (mut reader, mut last_us) = (Reader::default(), 0);
         loop {
-            let bytes = read_records(&file, offset)?;
+            let bytes = reader.read(&file)?;
             if bytes.is_empty() {
                 break;
             }
             for record in record::records(&bytes) {
-                (last_seq, last_us) = (record.seq, record.t_us);
+                last_us = record.t_us;
                 visit(record);
             }
-            offset += bytes.len() as u64;
         }
-        file.set_len(offset)?;
+        file.set_len(reader.cursor.offset)?;
+        let last_seq = reader.cursor.seq;
         let pending = Pending { last_seq, synced_seq: last_seq, ..Pending::default() };
         let clock = clock.unwrap_or_else(|| Clock::reading(last_us));
         let journal = Journal { shared: Arc::new((Mutex::new(pending), Condvar::new())), clock };
@@ -86,16 +72,22 @@ impl Journal {
         self.shared.0.lock().expect("no journal code panics")
     }
 
-    fn wait_while(&self, blocked: impl Fn(&Pending) -> bool) -> MutexGuard<'_, Pending> {
+    fn wait_for_disk(&self, blocked: impl Fn(&Pending) -> bool) -> MutexGuard<'_, Pending> {
         let blocked = |pending: &mut Pending| pending.failure.is_none() && blocked(pending);
-        self.shared.1.wait_while(self.pending(), blocked).expect("no journal code panics")
+        let (mut pending, wait) =
+            self.shared.1.wait_timeout_while(self.pending(), DISK_PATIENCE, blocked).expect("no journal code panics");
+        if wait.timed_out() {
+            pending.failure = Some(format!("the host's disk gave no answer in {} s", DISK_PATIENCE.as_secs()));
+        }
+        pending
     }
 
     fn write_out(&self, mut file: File) {
         let mut bytes = Vec::new();
         loop {
             let gathering = |pending: &mut Pending| !pending.hurry && pending.bytes.len() < CHUNK;
-            let pending = self.wait_while(|pending| pending.bytes.is_empty());
+            let pending = self.shared.1.wait_while(self.pending(), |pending| pending.bytes.is_empty());
+            let pending = pending.expect("no journal code panics");
             let (mut pending, _) =
                 self.shared.1.wait_timeout_while(pending, GATHER, gathering).expect("no journal code panics");
             bytes.clear();
@@ -143,7 +135,7 @@ impl Journal {
     /// Copies what a spool file holds beyond `offset`, no faster than the disk takes it.
     pub fn copy_log(&self, process: u32, spool: &File, offset: &mut u64) -> io::Result<()> {
         let end = spool.metadata()?.len();
-        while *offset < end && self.wait_while(|pending| pending.bytes.len() > BACKLOG).failure.is_none() {
+        while *offset < end && self.wait_for_disk(|pending| pending.bytes.len() > BACKLOG).failure.is_none() {
             let mut chunk = vec![0; LOG_CHUNK.min((end - *offset) as usize)];
             spool.read_exact_at(&mut chunk, *offset)?;
             self.append(&Event::Log { process, offset: *offset }, &chunk);
@@ -168,7 +160,7 @@ impl Journal {
             pending.last_seq
         };
         self.shared.1.notify_all();
-        match &self.wait_while(|pending| pending.synced_seq < through).failure {
+        match &self.wait_for_disk(|pending| pending.synced_seq < through).failure {
             Some(failure) => bail!("{failure}"),
             None => Ok(()),
         }

@@ -3,83 +3,28 @@
 //! `VALCTL_TEST_ROUNDS` is the number of rounds, half under each supervisor. `VALCTL_TEST_SEED` decides what is harmed
 //! and when; the scheduler decides what the victim is doing then.
 
+mod harm;
+mod user;
+
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use crate::support::*;
+use harm::{HARMS, Harm};
+use user::User;
 
 const DESKTOP_MIB: u32 = 300;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Harm {
-    Controller,
-    Connection,
-    Stall,
-    /// Any role but the runner: a session, a shim, a guardian or finalize.
-    Agent,
-    Server,
-    Runner,
-}
-
-const HARMS: [Harm; 6] = [Harm::Controller, Harm::Connection, Harm::Stall, Harm::Agent, Harm::Server, Harm::Runner];
 
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
-/// An owner who wants one run done in each round, and does what a person would when a command dies.
-struct User {
-    station: Workstation,
-    follower: Mutex<Option<Running>>,
-}
-
-impl User {
-    fn new(host: &TestHost, relay: &Relay) -> Self {
-        let station = host.workstation().owning();
-        host.reach_at(&station, relay.port);
-        station.write("plan.toml", plan(&[("only", "--burst 2000 --delay-s 0.05 --record seen")], "repeat = 4"));
-        station.check().exits(Exit::Held);
-        User { station, follower: Mutex::default() }
-    }
-
-    /// Does the next thing that run `id` needs, and gives the run once it is judged and its follower has gone.
-    fn tend(&self, id: i64) -> Option<StoredRun> {
-        let (number, mut follower) = (id.to_string(), self.follower.lock().unwrap());
-        if let Some(ended) = follower.take_if(|follower| follower.has_ended()) {
-            println!("{}", ended.finish().never_says("panicked").never_says("journal").stderr);
-        }
-        let run = self.station.stored_run(id);
-        match (&*follower, &run) {
-            (None, None) => *follower = Some(self.station.start(&["launch", "plan.toml", "--wait"])),
-            (None, Some(run)) if run.verdict.is_some() => return Some(run.clone()),
-            (None, Some(_)) => *follower = Some(self.station.start(&["attach", &number])),
-            (Some(_), _) => {}
-        }
-        drop(follower);
-        if run.is_some_and(|run| run.state == "waiting") {
-            self.station.at_a_terminal(&["approve", &number]).answer_if_asked(QUESTION, "yes\n");
-        }
-        None
-    }
-
-    fn see_through(&self, id: i64) -> StoredRun {
-        // Each stage has its own patience, as a whole round can outlast one on a starved machine.
-        for passed in [&["queued"][..], &["queued", "waiting"]] {
-            wait_until(&format!("the run to get past {passed:?}"), || {
-                self.tend(id);
-                self.station.stored_run(id).is_some_and(|run| !passed.contains(&run.state.as_str()))
-            });
-        }
-        wait_for("the run to be judged", || self.tend(id))
-    }
-}
-
 struct Scene<'a> {
     host: &'a TestHost,
+    disk: SmallDisk<'a>,
     relay: Relay,
     users: [User; 2],
     resident: Resident<'a>,
@@ -89,36 +34,14 @@ struct Scene<'a> {
 impl<'a> Scene<'a> {
     fn new(host: &'a TestHost) -> Self {
         let desktop = host.hold_vram(host.spawn("sleep infinity"), &format!("{DESKTOP_MIB} graphics"));
-        let (resident, relay) = (Resident::on(host), Relay::to(host.port));
+        let (disk, resident, relay) = (SmallDisk::on(host), Resident::on(host), Relay::to(host.port));
         let users = [User::new(host, &relay), User::new(host, &relay)];
-        Scene { host, relay, users, resident, bystanders: [desktop, host.spawn("sleep infinity")] }
-    }
-
-    /// Says whether there was a victim.
-    fn inflict(&self, harm: Harm, rng: &mut Rng) -> bool {
-        let victims = match harm {
-            Harm::Controller => return self.users[rng.usize(..2)].follower.lock().unwrap().take().is_some(),
-            Harm::Stall => {
-                self.relay.stall();
-                sleep(Duration::from_millis(rng.u64(50..800)));
-                rng.bool().then(|| self.relay.cut());
-                self.relay.resume();
-                return true;
-            }
-            Harm::Connection => self.host.pids("sshd: tester"),
-            Harm::Server => self.host.pids("model_server.py"),
-            Harm::Runner => self.host.pids(" runner /"),
-            Harm::Agent => {
-                let runners = self.host.pids(" runner /");
-                self.host.pids("/valctl-agent-").into_iter().filter(|pid| !runners.contains(pid)).collect()
-            }
-        };
-        rng.choice(victims).is_some_and(|pid| self.host.kill(&[pid]))
+        Scene { host, disk, relay, users, resident, bystanders: [desktop, host.spawn("sleep infinity")] }
     }
 
     /// Gives the harms that found a victim. `span` is about how long a round takes.
     fn round(&self, id: i64, harms: &[Harm], span: Duration, rng: &mut Rng) -> Vec<Harm> {
-        self.host.set_gpu("release_ms", rng.u32(50..300));
+        self.host.set_gpu("release_ms", rng.u32(20..150));
         let mut moments: Vec<Duration> = harms.iter().map(|_| span.mul_f64(0.8 * rng.f64())).collect();
         moments.sort();
         let (start, mut dealt) = (Instant::now(), Vec::new());
@@ -127,7 +50,7 @@ impl<'a> Scene<'a> {
             let is_over = || users.iter().all(|user| user.is_finished());
             for (&harm, moment) in harms.iter().zip(moments) {
                 while !is_over() {
-                    if start.elapsed() >= moment && self.inflict(harm, rng) {
+                    if start.elapsed() >= moment && self.inflict(harm, id, rng) {
                         println!("{harm:?} at {:?}", start.elapsed());
                         dealt.push(harm);
                         break;
@@ -139,11 +62,16 @@ impl<'a> Scene<'a> {
         });
 
         for (user, run) in self.users.iter().zip(runs) {
-            let journal = self.host.journal(&run);
-            user.station.assert_holds_journal(id, &journal);
-            let on_the_host = dealt.iter().any(|harm| *harm >= Harm::Agent);
+            let (journal, worst) = (self.host.journal(&run), dealt.iter().copied().max());
+            if worst < Some(Harm::Journal) {
+                user.station.assert_holds_journal(id, &journal);
+            }
             let cut_off_at_birth = run.state == "interrupted" && !journal.windows(9).any(|text| text == b"\"waiting\"");
-            assert!(on_the_host || cut_off_at_birth || run.verdict.as_deref() == Some("pass"), "{run:?}");
+            match run.verdict.as_deref() {
+                Some("pass") => assert_was_earned(&user.station, id),
+                Some("inconclusive") => assert!(cut_off_at_birth || worst >= Some(Harm::Store), "{run:?}"),
+                _ => assert!(worst >= Some(Harm::Agent), "{run:?}"),
+            }
         }
         self.assert_all_is_as_it_was();
         dealt
@@ -158,11 +86,22 @@ impl<'a> Scene<'a> {
             assert_eq!(start["others_on_gpu"].only(), self.bystanders[0], "a server started beside another holder");
         }
         self.host.write("seen", "");
+        // The stand-in NVML reads a file for every process that it has ever listed.
+        self.host.as_root("cd /run/fake-gpu; for pid in [0-9]*; do [ -e /proc/$pid ] || rm -f $pid died-$pid; done");
         let notes = self.host.as_user("find .local/state/valctl/machines -path '*/restored/[0-9]*'");
         assert!(notes.lines().count() <= 1, "notes of restores pile up:\n{notes}");
         let report = self.users[0].station.check().exits(Exit::Held).json();
         assert!(report["still_stopped"].items().is_empty() && report["queued_runs"] == 0, "{report:#}");
     }
+}
+
+/// Every record up to the run's end is stored, with each of the plan's samples among them.
+fn assert_was_earned(station: &Workstation, id: i64) {
+    let records = station.stored_records(id);
+    let count =
+        |kind: &str| records.iter().filter(|(.., json)| json.starts_with(format!("{{\"{kind}\"").as_bytes())).count();
+    assert!(records.iter().map(|(seq, ..)| *seq).eq(1..=records.len() as u64));
+    assert_eq!(["sample", "gap", "ended"].map(count), [3, 0, 1]);
 }
 
 fn rounds(host: &TestHost) {

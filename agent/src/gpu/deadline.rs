@@ -1,0 +1,48 @@
+//! Makes every NVML call on a thread of its own, since a hung driver never returns from one.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+
+const PATIENCE_S: u64 = 10;
+
+/// Calls that were given up on and have not returned since. While there is one, no other is made.
+static OVERDUE: AtomicU64 = AtomicU64::new(0);
+
+type Call = Box<dyn FnOnce() + Send>;
+
+static CALLS: LazyLock<mpsc::Sender<Call>> = LazyLock::new(|| {
+    let (sender, calls) = mpsc::channel::<Call>();
+    std::thread::spawn(move || calls.into_iter().for_each(|call| call()));
+    sender
+});
+
+#[derive(Debug)]
+pub struct Silent;
+
+impl std::error::Error for Silent {}
+
+impl std::fmt::Display for Silent {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "the GPU driver gave no answer in {PATIENCE_S} s; its owner may have to reset it or reboot")
+    }
+}
+
+pub fn is_silent() -> bool {
+    OVERDUE.load(Ordering::Relaxed) > 0
+}
+
+pub fn ask<T: Send + 'static>(question: impl FnOnce() -> T + Send + 'static) -> Result<T, Silent> {
+    if is_silent() {
+        return Err(Silent);
+    }
+    let (sender, answer) = mpsc::sync_channel(1);
+    let _ = CALLS.send(Box::new(move || drop(sender.send(question()))));
+    // Waits are counted, so that a spell in which this process was frozen is not held against the driver.
+    if let Some(answer) = (0..PATIENCE_S).find_map(|_| answer.recv_timeout(Duration::from_secs(1)).ok()) {
+        return Ok(answer);
+    }
+    OVERDUE.fetch_add(1, Ordering::Relaxed);
+    let _ = CALLS.send(Box::new(|| _ = OVERDUE.fetch_sub(1, Ordering::Relaxed)));
+    Err(Silent)
+}

@@ -1,0 +1,82 @@
+//! Finds a run's processes without its folder, and kills what is left of its servers and commands.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use procfs::process::{LimitValue, Process};
+use rustix::process::{Resource, Rlimit, Signal};
+
+use super::guardian::{GUARDIAN_ID, RUNNER_ID};
+use super::recorded;
+use crate::clock::{wait_until, within};
+use crate::layout::RunDir;
+use crate::shim;
+use crate::tree::{self, ProcessId, Table};
+
+/// Set for every server and command.
+pub const RUN_VARIABLE: &str = "VALCTL_RUN";
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Reading the memory of a process that hangs in a driver can hang too.
+const GLANCE: Duration = Duration::from_secs(2);
+
+/// A number that only this run's processes have as their limit on file locks, which Linux no longer enforces.
+/// Unlike the environment, it survives `setproctitle`, which vLLM and SGLang call.
+pub fn mark_of(run: &RunDir) -> u64 {
+    1 << 62 | u64::from_str_radix(&run.id[17..], 16).expect("a run's id is 32 hexadecimal digits")
+}
+
+/// Marks this process and all that will descend from it.
+pub fn wear(mark: u64) {
+    let limit = rustix::process::getrlimit(Resource::Locks);
+    let _ = rustix::process::setrlimit(Resource::Locks, Rlimit { current: Some(mark), ..limit });
+}
+
+fn wears(process: ProcessId, mark: u64) -> bool {
+    let limits = Process::new(process.pid as i32).and_then(|process| process.limits());
+    limits.is_ok_and(|limits| matches!(limits.max_file_locks.soft_limit, LimitValue::Value(own) if own == mark))
+}
+
+/// The agent's own processes for this run, each with its role, but for the caller.
+pub fn roles(run: &RunDir) -> Vec<(String, ProcessId)> {
+    let role_of = |process: ProcessId| {
+        let argv = within(GLANCE, move || tree::strings(process.pid, "cmdline"))?;
+        let [_, role, path] = <[String; 3]>::try_from(argv).ok()?;
+        Path::new(&path).starts_with(&run.path).then_some((role, process))
+    };
+    tree::named("valctl-agent").into_iter().filter(|&process| process != ProcessId::own()).filter_map(role_of).collect()
+}
+
+fn strays(run: &RunDir) -> HashSet<ProcessId> {
+    let table = Table::read();
+    let family = |path: &Path| recorded(path).map(|root| table.family(root)).unwrap_or_default();
+    let mut strays: HashSet<ProcessId> = family(&run.file(GUARDIAN_ID)).into_iter().skip(1).collect();
+    for process in family(&run.file(RUNNER_ID)) {
+        strays.remove(&process);
+    }
+    for dir in run.open_processes().into_iter().map(|process| run.process(process)) {
+        strays.extend([shim::SHIM_ID, shim::CHILD_ID].iter().flat_map(|name| family(&dir.join(name))));
+    }
+    strays.extend(table.all().filter(|&process| wears(process, mark_of(run))));
+    let (mut all, setting): (Vec<ProcessId>, _) = (table.all().collect(), format!("{RUN_VARIABLE}={}", run.id));
+    let with_the_variable = within(GLANCE, move || {
+        all.retain(|process| tree::strings(process.pid, "environ").contains(&setting));
+        all
+    });
+    strays.extend(with_the_variable.unwrap_or_default());
+    strays.remove(&ProcessId::own());
+    strays
+}
+
+pub fn kill(run: &RunDir) -> Result<()> {
+    let mut left = Vec::new();
+    wait_until(PATIENCE, || {
+        left = Vec::from_iter(strays(run));
+        // A process that this account may not signal is not worth waiting for.
+        left.iter().filter(|stray| stray.signal(Signal::KILL).is_ok()).count() == 0
+    });
+    let pids: Vec<String> = left.iter().map(|stray| stray.pid.to_string()).collect();
+    ensure!(pids.is_empty(), "processes of the run could not be killed, and are still there: {}", pids.join(", "));
+    Ok(())
+}

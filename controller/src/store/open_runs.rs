@@ -1,0 +1,40 @@
+//! A small file for each open run, outside the database, so that `cancel` can find the run when the database fails.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Run, Unusable, to_json};
+use crate::config::Address;
+use crate::home;
+
+#[derive(Serialize, Deserialize)]
+struct Whereabouts {
+    uuid: String,
+    plan: String,
+    host: String,
+    address: Address,
+}
+
+fn path(store: &Path, id: i64) -> PathBuf {
+    store.join("open").join(format!("{id}.json"))
+}
+
+pub(super) fn add(store: &Path, run: &Run) -> Result<()> {
+    home::create_private(&store.join("open"))?;
+    let Run { uuid, name, host, address, .. } = run.clone();
+    let written = fs::write(path(store, run.id), to_json(&Whereabouts { uuid, plan: name, host, address }));
+    written.with_context(|| Unusable(format!("valctl's store in {} cannot be written", store.display())))
+}
+
+pub(super) fn remove(store: &Path, id: i64) {
+    let _ = fs::remove_file(path(store, id));
+}
+
+/// As much of the run as it takes to reach it.
+pub fn find(store: &Path, id: i64) -> Option<Run> {
+    let Whereabouts { uuid, plan, host, address } = serde_json::from_slice(&fs::read(path(store, id)).ok()?).ok()?;
+    Some(Run { id, uuid, name: plan, host, address, ..Run::default() })
+}
