@@ -1,5 +1,7 @@
 """The load generator: its rate, its timing error, and the memory of both sides."""
 
+import base64
+import http.server
 import json
 import os
 import re
@@ -7,13 +9,14 @@ import shutil
 import socket
 import statistics
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from link import talkative
+from link import noise_png, talkative
 from rig import NO_GPU, Rig, Row, need
 
 BODY = '{"model":"nothing","stream":true,"messages":[{"role":"user","content":"x"}]}'
@@ -91,7 +94,7 @@ def runners(home: Path) -> list[str]:
     return found
 
 
-def peaks(rig: Rig, plan: str) -> tuple[float, float]:
+def peaks(rig: Rig, plan: str, exit_code: int = 0) -> tuple[float, float]:
     """The highest resident size of the runner and of the controller during one launch, read every 10 ms."""
     home, runner, controller = rig.host(), 0.0, 0.0
     rig.new_store()
@@ -103,7 +106,7 @@ def peaks(rig: Rig, plan: str) -> tuple[float, float]:
             runner = max([runner, *map(high_water_mib, pids)])
             controller = max(controller, high_water_mib(process.pid))
             time.sleep(0.01)
-    if process.returncode:
+    if process.returncode != exit_code:
         raise RuntimeError(rig.valctl("results"))
     rig.valctl("host", "clean", "testhost")
     return runner, controller
@@ -125,3 +128,57 @@ def memory(rig: Rig) -> Iterator[Row]:
                 sizes = f"{small[side]:.0f} and {large[side]:.0f} MiB"
                 yield Row(f"Memory of the {who}, {name}", sizes, "", max(small[side], large[side]), " MiB", target)
     shutil.rmtree(rig.new_store(), ignore_errors=True)
+
+
+@contextmanager
+def canned(media_type: str, body: bytes) -> Iterator[str]:
+    """A server that gives every POST this reply."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.answer("application/json", b"{}")
+
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.answer(media_type, body)
+
+        def answer(self, media_type: str, body: bytes) -> None:
+            self.send_response(200)
+            self.send_header("Content-Type", media_type)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: Any) -> None:
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as listening:
+        threading.Thread(target=listening.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{listening.server_port}"
+        listening.shutdown()
+
+
+def reply(rig: Rig) -> Iterator[Row]:
+    size, plain, stream = 50 << 20, "application/json", "text/event-stream"
+    text = b'{"content":"%b"}' % (b"word " * (size // 5))
+    picture = base64.b64encode(noise_png(64).ljust(size * 3 // 4, b"\0"))
+    replies = [
+        ("an array of numbers", "image", plain, b'{"data":[],"ids":[%b1]}' % (b"1," * (size // 2)), 1),
+        ("an array of objects", "chat", plain, b'{"choices":[%b{}]}' % (b'{"a":1},' * (size // 8)), 1),
+        ("a picture", "image", plain, b'{"data":[{"b64_json":"%b"}]}' % picture, 0),
+        ("a text", "chat", plain, b'{"choices":[{"message":%b}]}' % text, 0),
+        ("one event of a stream", "chat", stream, b'data: {"choices":[{"delta":%b}]}\n\ndata: [DONE]\n\n' % text, 0),
+    ]
+    for name, kind, media_type, body, exit_code in replies:
+        with canned(media_type, body) as url:
+            # The second variant keeps the runner there until its peak has been read.
+            plan = chat(url, '[[variant]]\nname = "large"\n[[variant]]\nname = "again"')
+            runner, _ = peaks(rig, plan.replace('kind = "chat"', f'kind = "{kind}"'), exit_code)
+        mib = len(body) / (1 << 20)
+        yield Row(
+            f"Memory of the runner, a reply that is {name}",
+            f"{runner:.0f} MiB",
+            f"the reply: {mib:.0f} MiB",
+            runner / mib,
+            "x",
+            3,
+        )

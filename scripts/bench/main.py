@@ -15,7 +15,7 @@ STOLEN = 0.03
 BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
     *(scores.compare, scores.large, scores.ssim, scores.lpips),
-    *(load.rate, load.timing, load.memory, store.results, gpu.gpu),
+    *(load.rate, load.timing, load.memory, load.reply, store.results, gpu.gpu),
 ]
 
 

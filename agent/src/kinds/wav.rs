@@ -28,7 +28,8 @@ impl Format {
     }
 
     pub fn seconds(&self, bytes: usize) -> Option<f64> {
-        Some(bytes as f64 / f64::from(u32::from_le_bytes(self.0.get(8..12)?.try_into().ok()?)))
+        let bytes_a_second = u32::from_le_bytes(self.0.get(8..12)?.try_into().ok()?);
+        (bytes_a_second > 0).then(|| bytes as f64 / f64::from(bytes_a_second))
     }
 
     fn header(&self, bytes: usize) -> Vec<u8> {
@@ -87,6 +88,11 @@ impl Reading {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rate_of_zero_gives_no_length() {
+        assert_eq!([0, 16].map(|bytes| Format::pcm16(0, 1).seconds(bytes)), [None, None]);
+    }
 
     #[test]
     fn length_comes_from_the_bytes_received_and_no_input_panics() {

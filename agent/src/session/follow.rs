@@ -1,7 +1,7 @@
 //! Sends a run's journal as it grows. It polls, which also works where the home is on NFS.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Seek, SeekFrom};
 use std::time::{Duration, Instant};
 
@@ -16,11 +16,15 @@ use crate::clock::wait_until;
 use crate::finalize;
 use crate::journal::Reader;
 use crate::layout::RunDir;
+use crate::supervisor::{self, watchdog};
 
 const LIVENESS_EVERY: Duration = Duration::from_millis(500);
 const SLOWEST_POLL: Duration = Duration::from_millis(20);
 /// On a cluster each look is a request to a file server.
 const SLOWEST_SHARED_POLL: Duration = Duration::from_millis(100);
+
+/// A record that stays incomplete for longer is damaged, and not still being written.
+const LONGEST_WRITE: Duration = Duration::from_secs(5);
 
 /// The outputs that need not be sent, or not from their start.
 struct Delivered {
@@ -30,6 +34,13 @@ struct Delivered {
 
 fn has_a_trace(run: &RunDir) -> bool {
     run.is_submitted() || run.journal_bytes() > 0
+}
+
+/// A run that waits writes nothing. If its last record is damaged, nobody learns what it waits for.
+fn is_stuck_behind_damage(run: &RunDir, read_to: u64) -> bool {
+    let Ok(journal) = fs::metadata(run.journal()) else { return false };
+    let is_still = || journal.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age > LONGEST_WRITE));
+    journal.len() != read_to && is_still() && run.open_processes().is_empty()
 }
 
 /// The next records, once a power cut would leave them.
@@ -62,7 +73,7 @@ impl Session {
         }
         let (known, mut reader) = (run.journal_bytes(), Reader::after(after));
         let mut delivered = Delivered { whole: HashSet::new(), begun: received };
-        let (mut checked, mut active) = (Instant::now(), Instant::now());
+        let (mut checked, mut active, mut evicted) = (Instant::now(), Instant::now(), false);
         loop {
             let over = run.has_ended();
             let bytes = read_durably(run, &mut reader)?;
@@ -78,6 +89,12 @@ impl Session {
             } else if over {
                 see_off(run, job.as_ref());
                 return Ok(Reply::Over);
+            } else if job.is_none()
+                && is_stuck_behind_damage(run, reader.cursor.offset)
+                && !std::mem::replace(&mut evicted, true)
+            {
+                let _ = fs::write(run.file(watchdog::CAUSE), "its journal on the host is damaged");
+                supervisor::evict_runner(run, Duration::ZERO);
             } else if !live || ending.is_err() {
                 return ending.map(|()| Reply::Done);
             } else {

@@ -1,5 +1,7 @@
 //! Reads a `samples.json` that another tool wrote, in whichever of the usual shapes.
 
+use std::sync::LazyLock;
+
 use regex::{Captures, Regex};
 use serde_json::Value;
 
@@ -107,7 +109,7 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
         .and_then(|seed| seed.trim_end_matches(".0").parse().ok())
         .or(entry.seed);
     entry.prompt = field(value, &None, &["prompt"]).or(nested("prompt")).or(entry.prompt);
-    entry.time_s = time_s(value, &fields.time).or(entry.time_s);
+    entry.time_s = time_s(value, &fields.time).filter(|time| time.is_finite() && *time > 0.0).or(entry.time_s);
     let sha256 = field(value, &fields.sha256, &SHA256)
         .map(|digest| digest.to_lowercase().trim_start_matches("sha256:").to_owned());
     let file = if fields.file.is_some() {
@@ -133,9 +135,10 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
 /// Takes one JSON value, or one a line.
 pub fn parse(text: &str, fields: &Fields) -> Result<Vec<Entry>, String> {
     // Python writes these for a figure that it does not have. Strings are matched so as to be skipped.
-    let no_number = Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("valid");
+    static NO_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("valid"));
     let text =
-        no_number.replace_all(text, |found: &Captures| found.get(1).map_or("null", |text| text.as_str()).to_owned());
+        NO_NUMBER.replace_all(text, |found: &Captures| found.get(1).map_or("null", |text| text.as_str()).to_owned());
     let mut found = Vec::new();
     for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
         walk(
@@ -181,6 +184,14 @@ mod tests {
     fn pythons_nan_is_a_figure_that_was_not_measured() {
         let entries = parse(r#"[{"file": "a \"NaN.png", "time_s": NaN, "psnr": Infinity}]"#, &Fields::default());
         assert_eq!(entries.unwrap(), [Entry { file: "a \"NaN.png".into(), ..Entry::default() }]);
+    }
+
+    #[test]
+    fn a_time_that_no_ratio_can_be_taken_with_was_not_measured() {
+        for time in ["0", "-1", r#""inf""#, r#""nan""#] {
+            let entries = parse(&format!(r#"{{"file": "a.png", "time_s": {time}}}"#), &Fields::default());
+            assert_eq!(entries.unwrap()[0].time_s, None, "{time}");
+        }
     }
 
     #[test]

@@ -16,7 +16,12 @@ const MAX_NESTING: usize = 8;
 pub static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\{\{ *([A-Za-z_][A-Za-z0-9_.-]*) *\}\}").expect("valid"));
 
+fn refuse_nul(text: &str) -> Result<(), String> {
+    if text.contains('\0') { Err("no program can be given a NUL character; remove it".into()) } else { Ok(()) }
+}
+
 pub fn split(line: &str) -> Result<Vec<String>, String> {
+    refuse_nul(line)?;
     let line = PLACEHOLDER.replace_all(line, "{{$1}}");
     let (mut words, mut word, mut chars) = (Vec::new(), None::<String>, line.chars());
     let unclosed =
@@ -112,6 +117,7 @@ impl Scope {
             }
         }
         let word = Word(word);
+        refuse_nul(&word.shown())?;
         if word.shown().len() > MAX_WORD {
             Err(format!("this word is over the limit of {MAX_WORD} bytes"))
         } else {
@@ -195,6 +201,12 @@ mod tests {
             }
         }
         assert!(accepted > 5000);
+    }
+
+    #[test]
+    fn a_nul_is_refused_in_a_line_and_in_a_word() {
+        assert!(split("serve a\0b").unwrap_err().contains("NUL"));
+        assert!(Scope::default().word("a\0b", &mut BTreeSet::new()).unwrap_err().contains("NUL"));
     }
 
     #[test]

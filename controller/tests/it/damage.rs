@@ -86,6 +86,16 @@ fn a_damaged_journal_gives_all_that_is_intact_passes_nothing_and_holds_up_no_oth
 }
 
 #[test]
+fn a_waiting_run_whose_last_record_is_damaged_ends_instead_of_waiting_unheard() {
+    let Some(host) = TestHost::new() else { return };
+    let (_resident, station) = (Resident::unit(&host, ""), host.workstation());
+    station.detach(&plan(&[("only", "")], ""));
+    host.as_user("truncate --size -10 .local/state/valctl/runs/*/journal");
+    station.valctl(&["attach", "1", "--json"]).exits(Exit::Inconclusive).run()["reason"].mentions("is damaged");
+    host.assert_nothing_is_left();
+}
+
+#[test]
 fn whatever_is_deleted_under_a_live_run_the_server_ends_and_the_holder_is_back_with_no_workstation() {
     for doomed in ["runs/*/journal", "runs/*", ""] {
         on_each_supervisor(|host| {

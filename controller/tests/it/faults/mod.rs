@@ -95,6 +95,19 @@ impl<'a> Scene<'a> {
     }
 }
 
+impl Drop for Scene<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let open =
+                "for run in runs/*; do [ -e $run/ended ] || { ls -l $run; tail -c 600 $run/journal | strings; }; done";
+            let files = self.host.as_user(&format!(
+                "cd .local/state/valctl; grep -r . machines/*/debts machines/*/queue || true; {open} || true"
+            ));
+            println!("On the host:\n{}\n{files}", self.host.leftovers());
+        }
+    }
+}
+
 /// Every record up to the run's end is stored, with each of the plan's samples among them.
 fn assert_was_earned(station: &Workstation, id: i64) {
     let records = station.stored_records(id);
