@@ -295,10 +295,22 @@ impl Case {
         });
         let implied = match format["type"].as_str() {
             Some("json_object") => Some(json!({ "type": "object" })),
+            _ if param("structured_outputs")["json_object"] == true => Some(json!({ "type": "object" })),
             Some("json_schema") => Some(json!({})),
             _ => None,
         };
         given.or(implied).filter(|_| self.kind == Kind::Chat)
+    }
+
+    /// A JSON Schema for the answer as one string, where vLLM or SGLang is told to choose from a list or match a pattern.
+    pub fn answer_text_schema(&self) -> Option<Value> {
+        let constraint = |name: &str| {
+            let nested = self.params.get("structured_outputs").and_then(|outputs| outputs.get(name));
+            let given = nested.or(self.params.get(&format!("guided_{name}"))).or(self.params.get(name));
+            given.filter(|_| self.kind == Kind::Chat)
+        };
+        let choice = constraint("choice").filter(|list| list.is_array()).map(|list| json!({ "enum": list }));
+        choice.or_else(|| Some(json!({ "pattern": format!("^(?:{})$", constraint("regex")?.as_str()?) })))
     }
 
     pub fn text_param(&self, name: &str) -> Option<&str> {

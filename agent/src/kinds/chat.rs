@@ -49,7 +49,7 @@ impl Chat {
             case,
             inputs,
             model: identity.models.first().cloned(),
-            answers_are_checked: case.answer_schema().is_some(),
+            answers_are_checked: case.answer_schema().or_else(|| case.answer_text_schema()).is_some(),
             extras: extras.into(),
         }
     }

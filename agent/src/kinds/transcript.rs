@@ -104,7 +104,7 @@ impl Transcript {
         let writing = self.choices.entry(index).or_default();
         match choice["finish_reason"].as_str() {
             None | Some("") => {}
-            Some(reason @ ("error" | "abort" | "content_filter")) => {
+            Some(reason @ ("error" | "abort" | "cancelled" | "content_filter")) => {
                 return Err(hidden_error(&format!("the finish reason is `{reason}`")));
             }
             Some(reason) => (writing.finish_reason, self.last_finished) = (Some(reason.to_owned()), index),
@@ -128,7 +128,7 @@ impl Transcript {
             self.gaps_us.push(u32::try_from((at - last).as_micros()).unwrap_or(u32::MAX));
         }
         writing.span = Some((writing.span.map_or(at, |(first, _)| first), at));
-        self.first_content = self.first_content.or((!writing.answer.is_empty()).then_some(at));
+        self.first_content = self.first_content.or((!writing.answer.trim_start().is_empty()).then_some(at));
         Ok(())
     }
 

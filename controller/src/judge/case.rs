@@ -6,7 +6,7 @@ use super::evidence::{CaseFacts, VariantFacts};
 use super::limits::{Conditions, Measured, remark};
 use super::tally::Tally;
 use super::{Judge, Remarks, load};
-use crate::plan::{CaseRules, Limit, VariantRules, metric};
+use crate::plan::{Bound, CaseRules, Limit, VariantRules, metric};
 use crate::results::{CaseResult, Finding, FindingKind, Subject};
 use crate::text::{brief, count, listing};
 
@@ -133,6 +133,9 @@ fn check_limit(limit: &Limit, cell: &Cell, tally: &Tally, result: &CaseResult, r
         _ if !result.completed => Some("the case did not run to its end".to_owned()),
         Some((_, _, count)) if count < due => Some(format!("not measured for {} of {due} samples", due - count)),
         _ if result.succeeded == 0 => Some("no sample succeeded".to_owned()),
+        _ if tally.timed_out > 0 && limit.bound == Bound::Max && name.ends_with("_s") => {
+            Some(format!("it leaves out {} that timed out", count(tally.timed_out as usize, "request")))
+        }
         Some(_) => None,
         None => tally.lacking(name).map(|lacking| format!("not measured for {lacking} of {} samples", tally.succeeded)),
     };

@@ -4,7 +4,7 @@ use valctl_proto::job::{Case, MAX_CONCURRENCY};
 
 use super::evidence::CaseFacts;
 use crate::results::Figures;
-use crate::text::figure;
+use crate::text::{count, figure};
 
 /// A shorter wait is a timer's lateness.
 const NOTICEABLE_WAIT_S: f64 = 0.02;
@@ -13,6 +13,12 @@ const LONG_WAIT_S: f64 = 0.25;
 
 /// How valctl fell short of the load, if it did.
 pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<String> {
+    let sent = facts.tally.succeeded + facts.tally.failed;
+    let least = if case.rate.is_some() { 2 } else { u64::from(case.concurrency) };
+    if facts.wall_s.is_some() && (1..least).contains(&sent) {
+        let asked = case.rate.map_or(format!("{least} in flight"), |rate| format!("a rate of {rate} a second"));
+        return Some(format!("{} cannot make {asked}; raise `requests`", count(sent as usize, "request")));
+    }
     let Some(rate) = case.rate else {
         let mean = facts.tally.short_of(case.concurrency).filter(|_| case.concurrency > 1)?;
         return Some(format!(

@@ -251,7 +251,7 @@ impl Judge {
             result.error = failure.map(|failure| failure.error(&[allow]));
             result.verdict = match result.error {
                 Some(_) => Verdict::Fail,
-                None if process.is_none_or(|process| process.tests.has_an_empty_session) => Verdict::Inconclusive,
+                None if process.is_none_or(|process| !process.tests.is_conclusive()) => Verdict::Inconclusive,
                 None => Verdict::Pass,
             };
         }

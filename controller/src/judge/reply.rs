@@ -11,11 +11,15 @@ use crate::results::{Finding, FindingKind, Severity};
 use crate::text::brief;
 
 const QUOTED: usize = 120;
+/// How the chat templates of Qwen and Hermes, Mistral and Llama begin a tool call.
+const CALL_MARKS: [&str; 3] = ["<tool_call>", "[TOOL_CALLS]", "<|python_tag|>"];
 
 /// What a case asks of each reply.
 #[derive(Default)]
 pub struct Form {
     answer: Option<Validator>,
+    answer_text: Option<Validator>,
+    one_call_at_most: bool,
     tools: HashMap<String, Option<Validator>>,
     tool_choice: Value,
     /// Why a schema could not be compiled.
@@ -53,6 +57,7 @@ impl Form {
                 .ok()
         };
         let answer = case.answer_schema().and_then(|schema| compile(&schema, "the schema of the answer"));
+        let answer_text = case.answer_text_schema().and_then(|schema| compile(&schema, "the pattern of the answer"));
         let mut tools = HashMap::new();
         for function in param("tools").as_array().into_iter().flatten().map(|tool| &tool["function"]) {
             let name = function["name"].as_str().unwrap_or_default();
@@ -62,6 +67,8 @@ impl Form {
         }
         Form {
             answer,
+            answer_text,
+            one_call_at_most: param("parallel_tool_calls") == false,
             tools,
             tool_choice: param("tool_choice").clone(),
             unusable,
@@ -111,7 +118,20 @@ impl Form {
 
     /// Servers hold back the start of a tool call or of JSON, so one that is cut short can arrive as no text at all.
     fn asks_for_a_form(&self) -> bool {
-        self.answer.is_some() || self.tool_choice == "required" || self.tool_choice["function"]["name"].is_string()
+        self.answer.is_some() || self.needs_a_call() || self.tool_choice["function"]["name"].is_string()
+    }
+
+    fn needs_a_call(&self) -> bool {
+        self.tool_choice == "required" || self.tool_choice["allowed_tools"]["mode"] == "required"
+    }
+
+    /// Whether `tool_choice` leaves this one of the case's tools open.
+    fn allows(&self, call: &ToolCall) -> bool {
+        let is_it = |tool: &Value| tool["function"]["name"] == call.name;
+        match self.tool_choice["allowed_tools"]["tools"].as_array() {
+            Some(allowed) => allowed.iter().any(is_it),
+            None => self.tool_choice["function"].is_null() || is_it(&self.tool_choice),
+        }
     }
 
     fn bad_call(&self, ToolCall { name, arguments }: &ToolCall) -> Option<String> {
@@ -136,7 +156,7 @@ impl Form {
             Some(wanted) if calls.iter().all(|call| call.name != wanted) => {
                 Some(format!("it had to call `{wanted}`, and did not{}", said()))
             }
-            _ if calls.is_empty() && self.tool_choice == "required" => {
+            _ if calls.is_empty() && self.needs_a_call() => {
                 Some(format!("it had to call a tool, and did not{}", said()))
             }
             _ if calls.is_empty() && choice.finish_reason.as_deref() == Some("tool_calls") => {
@@ -145,11 +165,28 @@ impl Form {
             _ if !calls.is_empty() && self.tool_choice == "none" => {
                 Some("it calls a tool although `tool_choice` is \"none\"".into())
             }
+            _ if !calls.iter().all(|call| self.allows(call)) => {
+                Some("it calls a tool that `tool_choice` rules out".into())
+            }
+            _ if calls.len() > 1 && self.one_call_at_most => {
+                Some("it makes several calls although `parallel_tool_calls` is false".into())
+            }
+            _ if calls.is_empty() && self.has_an_unparsed_call(answer) => {
+                Some(format!("a tool call stands in its text, so the server did not parse it{}", said()))
+            }
             _ => None,
         }
     }
 
+    fn has_an_unparsed_call(&self, answer: Option<&str>) -> bool {
+        let may_call = !self.tools.is_empty() && self.tool_choice != "none";
+        may_call && answer.is_some_and(|answer| CALL_MARKS.iter().any(|mark| answer.trim_start().starts_with(mark)))
+    }
+
     fn bad_answer(&self, answer: &str) -> Option<String> {
+        if self.answer_text.as_ref().is_some_and(|form| !form.is_valid(&answer.into())) {
+            return Some(format!("the answer is not of the `choice` or `regex` asked for: {}", brief(answer, QUOTED)));
+        }
         let schema = self.answer.as_ref()?;
         let fault = match serde_json::from_str(answer) {
             Err(error) => format!("is not JSON ({error})"),
@@ -165,4 +202,27 @@ fn no_answer(was_cut: bool) -> Finding {
     }
     let message = "`max_tokens` cut the reply while it was still reasoning, so it has no answer; raise it";
     Finding { severity: Severity::Warn, ..Finding::of(FindingKind::NoAnswer, message) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_are_held_to_what_tool_choice_and_the_other_params_allow() {
+        let tool = |name: &str| json!({ "function": { "name": name } });
+        let objects = |tool_choice: &Value, one_call_at_most, names: &[&str], answer| {
+            let tools = HashMap::from([("f".to_owned(), None), ("g".to_owned(), None)]);
+            let form = Form { tools, tool_choice: tool_choice.clone(), one_call_at_most, ..Form::default() };
+            let call = |name: &&str| ToolCall { name: name.to_string(), arguments: "{}".into() };
+            let choice = Choice { tool_calls: names.iter().map(call).collect(), ..Choice::default() };
+            form.wrong_choice_of_tool(&choice, Some(answer)).is_some()
+        };
+        let (any, only_f) = (Value::Null, json!({ "allowed_tools": { "mode": "required", "tools": [tool("f")] } }));
+        assert!(!objects(&any, false, &["f", "g"], "") && objects(&any, true, &["f", "g"], ""));
+        assert!(!objects(&tool("f"), false, &["f"], "") && objects(&tool("f"), false, &["f", "g"], ""));
+        assert!(!objects(&only_f, false, &["f"], "") && objects(&only_f, false, &["g"], ""));
+        assert!(objects(&only_f, false, &[], "No."));
+        assert!(!objects(&any, false, &[], "Use <tool_call>.") && objects(&any, false, &[], "\n<tool_call>{}"));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use valctl_proto::event::{Medium, Sample};
+use valctl_proto::event::{FailureKind, Medium, Sample};
 
 use super::series::Series;
 use crate::plan::{Bound, Limit, metric};
@@ -25,6 +25,7 @@ struct Spread {
 pub struct Tally {
     pub succeeded: u64,
     pub failed: u64,
+    pub timed_out: u64,
     /// Successful samples whose outputs were kept, and so could be looked at.
     pub kept: u64,
     images: u64,
@@ -61,6 +62,7 @@ impl Tally {
         self.in_flight_us += sample.done_us.saturating_sub(sample.sent_us);
         if sample.error.is_some() {
             self.failed += 1;
+            self.timed_out += u64::from(sample.error.as_ref().is_some_and(|error| error.kind == FailureKind::Timeout));
             return;
         }
         let count = |medium| sample.outputs.iter().filter(|output| output.medium == medium).count() as u64;

@@ -16,7 +16,10 @@ const ALWAYS: [&str; 4] = ["passed", "failed", "errors", "skipped"];
 pub struct TestCounts {
     counts: BTreeMap<&'static str, f64>,
     /// A session ran no test: it found none, or skipped or deselected all.
-    pub has_an_empty_session: bool,
+    has_an_empty_session: bool,
+    /// Sessions that began, less those that came to a summary.
+    unfinished: i64,
+    was_broken_off: bool,
     pub not_passed: Vec<String>,
 }
 
@@ -29,13 +32,28 @@ impl TestCounts {
         static FAILED: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"^(?:FAILED|ERROR) (\S+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - |$)").expect("valid")
         });
+        static MILESTONE: LazyLock<Regex> = LazyLock::new(|| {
+            let broken_off =
+                r"!! (?:KeyboardInterrupt|Interrupted: |_pytest\.outcomes\.Exit)|ImportError while loading conftest";
+            Regex::new(&format!("(== test session starts ==)|{broken_off}")).expect("valid")
+        });
         // Most lines match nothing, and asking for captures costs an allocation even then.
         let captures = |pattern: &Regex| pattern.is_match(line).then(|| pattern.captures(line))?;
         if let Some(summary) = captures(&SUMMARY) {
             self.add_session(&summary[1]);
         } else if let Some(test) = captures(&FAILED).filter(|_| self.not_passed.len() < MAX_NAMED) {
             self.not_passed.push(test[1].to_owned());
+        } else if let Some(milestone) = captures(&MILESTONE) {
+            match milestone.get(1) {
+                Some(_) => self.unfinished = self.unfinished.max(0) + 1,
+                None => self.was_broken_off = true,
+            }
         }
+    }
+
+    /// Whether every session ran a test and came to its end. A pipe or a `;` hides pytest's own exit code.
+    pub fn is_conclusive(&self) -> bool {
+        !self.has_an_empty_session && self.unfinished <= 0 && !self.was_broken_off && self.not_passed.is_empty()
     }
 
     fn add_session(&mut self, summary: &str) {
@@ -59,6 +77,7 @@ impl TestCounts {
         }
         if is_pytests {
             self.has_an_empty_session |= !ran;
+            self.unfinished -= 1;
             for outcome in ALWAYS {
                 self.counts.entry(outcome).or_default();
             }
@@ -90,6 +109,23 @@ mod tests {
         assert_eq!(counts.figures().iter().collect::<Vec<_>>(), figures);
         assert_eq!(counts.not_passed, ["t/a.py::test_x[a - b]", "t/b.py"]);
         assert!(!counts.has_an_empty_session);
+    }
+
+    #[test]
+    fn a_session_that_crashed_or_was_broken_off_is_not_conclusive() {
+        let (start, good) = ("=== test session starts ===", "=== 2 passed in 0.1s ===");
+        assert!(read(&format!("{good}\n{start}\n{start}\n{good}\n{good}")).is_conclusive());
+        for log in [
+            format!("{good}\n{start}\ntest_a.py ..Killed"),
+            format!("{start}\nFatal Python error: Segmentation fault\n{start}\n{good}"),
+            format!("{start}\n!!!!!! KeyboardInterrupt !!!!!!\n{good}"),
+            format!("{start}\n{good}\n!!!!! _pytest.outcomes.Exit: no gpu !!!!!"),
+            format!("{start}\n=== 5 tests collected in 0.01s ==="),
+            "ImportError while loading conftest '/x/conftest.py'.".to_owned(),
+            "FAILED t.py::test_a - assert 0".to_owned(),
+        ] {
+            assert!(!read(&log).is_conclusive(), "{log}");
+        }
     }
 
     #[test]

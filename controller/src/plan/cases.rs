@@ -271,6 +271,10 @@ impl Resolver<'_> {
         {
             self.problem(&params.at("size"), "write the size as width, a plain x and height, like \"1024x1024\"");
         }
+        let nested = case.params.get("structured_outputs").and_then(|outputs| outputs.get("grammar"));
+        if nested.is_some() || ["grammar", "guided_grammar", "ebnf"].iter().any(|key| case.params.contains_key(*key)) {
+            self.warn(format!("case `{}`: valctl does not check replies against a grammar", raw.name));
+        }
         if let Some(cause) = crate::judge::unusable_schema(&case) {
             self.warn(format!("case `{}`: {cause}, so its replies cannot be checked", raw.name));
         }

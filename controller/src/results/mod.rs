@@ -212,7 +212,7 @@ impl StepResult {
         (self.completed && self.verdict == Verdict::Inconclusive).then_some(match self.metrics.get("passed") {
             Some(0.0) if skipped => "skipped every test",
             Some(0.0) => "ran no test",
-            _ => "ran no test in one of its pytest sessions",
+            _ => "ran no test in one of its pytest sessions, or did not finish one",
         })
     }
 }

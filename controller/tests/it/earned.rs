@@ -230,3 +230,23 @@ fn two_programs_that_agree_to_the_pixel_are_a_plain_pass() {
     assert!(run["comparisons"].only()["identical"] == true && run["findings"] == json!([]), "{:#}", run["findings"]);
     station.valctl(&["report"]).says("`served` and `reference` passed.");
 }
+
+#[test]
+fn a_time_limit_is_not_met_by_too_few_requests_nor_by_those_that_did_not_time_out() {
+    let Some(host) = TestHost::omni() else { return };
+    let case =
+        |name, params, rest: &str| omni_case(name, "chat", params, &format!("{rest}\nmax = {{ latency_p99_s = 60 }}"));
+    let cases = [
+        case("enough", "", "concurrency = 2\nrequests = 2"),
+        case("few", "", "concurrency = 64"),
+        case("one", "", "rate = 1000"),
+        case(
+            "slow",
+            "behave = { odd = { delay_s = 30 } }",
+            "seeds = [2, 3]\ntimeout = '3s'\nallow_failure = ['timeout']",
+        ),
+    ];
+    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Inconclusive).run();
+    assert_eq!(run["checks"].each("outcome"), ["pass", "inconclusive", "inconclusive", "inconclusive"]);
+    run["checks"][3]["note"].mentions("leaves out 1 request that timed out");
+}

@@ -83,6 +83,7 @@ fn a_load_test_checks_the_form_of_the_replies_that_it_does_not_keep() {
     ];
     let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     for case in run["variants"].only()["cases"].items() {
+        assert_eq!(case["succeeded"], 400);
         let misjudged = |sample: &&Value| (sample["verdict"] == "fail") != (sample["seed"].number() % 2.0 == 1.0);
         assert_eq!(case["samples"].items().iter().find(misjudged), None);
     }
@@ -178,4 +179,21 @@ fn the_rows_of_a_data_set_are_read_here_or_on_the_host() {
     assert_eq!(sent, [user("One"), messages, user("Three, or four")]);
     station.write("d.jsonl", rows + "{\"ask\": \"Five\"}\n");
     station.valctl(&["plan", "check", "plan.toml"]).exits(Exit::Usage).says("d.jsonl line 4 has no prompt");
+}
+
+#[test]
+fn an_answer_is_held_to_the_choice_or_regex_asked_for_and_a_grammar_is_said_to_be_unchecked() {
+    let Some(host) = TestHost::omni() else { return };
+    let case = |name: &str, params: &str, word: &str| chat(name, params, &format!("chunks = 1, word = '{word}'"), "");
+    let (choice, regex) = ("structured_outputs = { choice = ['yes', 'no'] }", "regex = '[0-9]+'");
+    let cases = [
+        case("listed", choice, "no"),
+        case("unlisted", choice, "nope"),
+        case("matching", regex, "42"),
+        case("longer", regex, "42x"),
+        case("grammar", "grammar = 'root ::= [0-9]'", "x"),
+    ];
+    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    assert_eq!(run["variants"].only()["cases"].each("verdict"), ["pass", "fail", "pass", "fail", "pass"]);
+    assert!(run["caveats"].to_string().contains("does not check replies against a grammar"));
 }
