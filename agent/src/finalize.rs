@@ -11,6 +11,7 @@ use valctl_proto::host::{Debt, DebtCause, Policy};
 use crate::gpu::release;
 use crate::journal::Journal;
 use crate::layout::{self, Meta, RunDir, State, read_json};
+use crate::supervisor::guardian::RUNNER_ID;
 use crate::supervisor::{strays, watchdog};
 use crate::{debts, machine, queue, shim, stop, supervisor, tool};
 
@@ -34,17 +35,20 @@ pub fn if_dead(run: &RunDir) -> Result<()> {
         return if is_queued_here { finalize_blindly(run) } else { Ok(()) };
     };
     // On a shared home, a lock says nothing about another machine's processes.
-    if meta.is_supervised_here()
-        && let life = run.life()?
-        && life.try_lock().is_ok()
-    {
-        // The lock is another file if someone has deleted the one that the runner holds.
-        if !run.has_ended() {
-            supervisor::evict_runner(run, Duration::ZERO);
-        }
-        finalize(run, None)?;
+    if !meta.is_supervised_here() {
+        return Ok(());
     }
-    Ok(())
+    let life = run.life()?;
+    let is_unguarded = life.try_lock().is_ok();
+    let runner_is_gone = || supervisor::recorded(&run.file(RUNNER_ID)).is_some_and(|runner| !runner.is_alive());
+    if !run.has_ended() && (is_unguarded || runner_is_gone()) {
+        if strays::lives_elsewhere(run) {
+            return Ok(());
+        }
+        // Wakes a guardian that is frozen, and kills a runner whose lock someone has deleted.
+        supervisor::evict_runner(run, Duration::ZERO);
+    }
+    if is_unguarded { finalize(run, None) } else { Ok(()) }
 }
 
 /// What every contact with the host does first: end dead runs, and pay what is due. Gives what went wrong.
@@ -94,6 +98,9 @@ pub fn finalize(run: &RunDir, cause: Option<String>) -> Result<()> {
 
 /// Ends a run whose folder no longer says what it is. Its processes are found by their command lines and marks.
 pub fn finalize_blindly(run: &RunDir) -> Result<()> {
+    if strays::lives_elsewhere(run) {
+        return Ok(());
+    }
     supervisor::evict_runner(run, RUNNER_GRACE);
     let (state, _turn) = (run.state(), turn_to_end(run));
     let shims = strays::roles(run).into_iter().filter(|(role, _)| role == "shim");
@@ -178,7 +185,7 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
         DebtCause::Hold { .. } => meta.gpus.values().any(|uuid| debt.gpus.contains(uuid)),
     });
     let reason = reason.or(swept.err().map(|error| error.to_string()));
-    journal.push(Event::Ended { ending, reason, debts });
+    journal.push(Event::Ended { ending, reason, debts, run: Some(run.id.clone()) });
     journal.sync()?;
     let _ = fs::remove_dir_all(run.file("processes"));
     Ok(())

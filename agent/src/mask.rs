@@ -17,9 +17,10 @@ impl Masker {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a String>) -> Self {
         let mut secrets = Vec::new();
         for value in values {
-            // Servers strip what they read, and a terminal changes the ends of lines.
+            // Servers strip what they read, a terminal changes the ends of lines, and a shell joins words with a space.
+            let joined = value.split_whitespace().collect::<Vec<_>>().join(" ");
             let lines = value.lines().map(str::trim).filter(|line| line.len() >= LEAST_LINE);
-            for part in [value.trim()].into_iter().chain(lines).filter(|part| !part.is_empty()) {
+            for part in [value.trim(), &joined].into_iter().chain(lines).filter(|part| !part.is_empty()) {
                 let json = serde_json::Value::from(part).to_string();
                 secrets.extend([part.as_bytes().to_vec(), json.as_bytes()[1..json.len() - 1].to_vec()]);
             }
@@ -108,6 +109,11 @@ mod tests {
     fn a_secret_is_masked_without_the_white_space_around_it_and_line_by_line() {
         let masker = Masker::new(&[" hf_token\r\n".to_owned(), "{\n  first-line\n  second-line\n}".to_owned()]);
         assert_eq!(masker.text("key 'hf_token' {\r\n first-line\r\n second-line }"), "key '***' {\r\n ***\r\n *** }");
+    }
+
+    #[test]
+    fn a_secret_is_masked_as_an_unquoted_echo_prints_it() {
+        assert_eq!(Masker::new(&["abc  \tdef\nghi".to_owned()]).text("key abc def ghi."), "key ***.");
     }
 
     #[test]

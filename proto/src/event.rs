@@ -137,6 +137,9 @@ pub enum Event {
         ending: Ending,
         reason: Option<String>,
         debts: Vec<Debt>,
+        /// Whose journal this is.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        run: Option<String>,
     },
 }
 

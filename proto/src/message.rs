@@ -39,6 +39,8 @@ pub enum Request {
     /// Answered by `Artifact`s and `Records`, then by `Over` at the run's end, or by `Done` on `Unfollow` or, unless
     /// `live`, when there is no more for now. An artifact always comes before the record that names it.
     Follow(Following),
+    /// Answered by `Outputs`.
+    ListOutputs { run: String },
     /// Answered by the `Artifact`s of one output, if the host still has it, and `Done`.
     Fetch { run: String, sha256: String },
     /// Not answered.
@@ -96,6 +98,8 @@ pub enum Reply {
     Host(Box<HostReport>),
     Software(Software),
     Chunk,
+    /// The digest of every output in the run's folder, whether or not its journal names it.
+    Outputs(Vec<String>),
     /// The body is the next piece of an output.
     Artifact {
         sha256: String,

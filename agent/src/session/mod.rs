@@ -58,6 +58,11 @@ fn install(path: &Path) -> Result<()> {
     Ok(layout::sync_dir(path.parent().context("no folder")?)?)
 }
 
+fn names_in(dir: &Path) -> Vec<String> {
+    let name = |path: PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    layout::entries(dir).into_iter().map(name).collect()
+}
+
 impl Session {
     fn answer(&mut self, request: Request, body: &[u8]) -> Result<Option<Reply>> {
         Ok(Some(match request {
@@ -89,6 +94,7 @@ impl Session {
                 Reply::Done
             }
             Request::Follow(following) => self.follow(following)?,
+            Request::ListOutputs { run } => Reply::Outputs(names_in(&self.state.run(&run)?.file("artifacts"))),
             Request::Fetch { run, sha256 } => {
                 self.send_output(&self.state.run(&run)?, &sha256, 0)?;
                 Reply::Done
@@ -137,8 +143,6 @@ impl Session {
                 runs.push(id);
             }
         }
-        let name = |path: PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let left = layout::entries(&self.state.path().join("runs")).into_iter().map(name).collect();
-        Ok(Reply::Cleaned { runs, bytes, left })
+        Ok(Reply::Cleaned { runs, bytes, left: names_in(&self.state.path().join("runs")) })
     }
 }

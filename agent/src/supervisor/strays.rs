@@ -1,7 +1,7 @@
 //! Finds a run's processes without its folder, and kills what is left of its servers and commands.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -38,14 +38,24 @@ fn wears(process: ProcessId, mark: u64) -> bool {
     limits.is_ok_and(|limits| matches!(limits.max_file_locks.soft_limit, LimitValue::Value(own) if own == mark))
 }
 
-/// The agent's own processes for this run, each with its role, but for the caller.
-pub fn roles(run: &RunDir) -> Vec<(String, ProcessId)> {
-    let role_of = |process: ProcessId| {
+/// The agent's own processes but for the caller, each with its role and the path that it was given.
+fn agents() -> impl Iterator<Item = (String, PathBuf, ProcessId)> {
+    let others = tree::named("valctl-agent").into_iter().filter(|&process| process != ProcessId::own());
+    others.filter_map(|process| {
         let argv = within(GLANCE, move || tree::strings(process.pid, "cmdline"))?;
         let [_, role, path] = <[String; 3]>::try_from(argv).ok()?;
-        Path::new(&path).starts_with(&run.path).then_some((role, process))
-    };
-    tree::named("valctl-agent").into_iter().filter(|&process| process != ProcessId::own()).filter_map(role_of).collect()
+        Some((role, path.into(), process))
+    })
+}
+
+/// Those of this run.
+pub fn roles(run: &RunDir) -> Vec<(String, ProcessId)> {
+    agents().filter(|(_, path, _)| path.starts_with(&run.path)).map(|(role, _, process)| (role, process)).collect()
+}
+
+/// Whether the run goes on in another folder, as when this session has another state folder or a copy of it.
+pub fn lives_elsewhere(run: &RunDir) -> bool {
+    agents().any(|(_, path, _)| !path.starts_with(&run.path) && path.iter().any(|part| *part == *run.id))
 }
 
 fn strays(run: &RunDir) -> HashSet<ProcessId> {

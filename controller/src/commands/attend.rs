@@ -63,7 +63,7 @@ pub async fn attend(
     // On this very machine, scoring would run beside the requests being timed.
     let head_start = (!follower.contact.host.is_local()).then(|| HeadStart::new(lab.clone(), plan.rules));
     let offer = |entries: &[Entry]| head_start.iter().for_each(|head_start| head_start.offer(entries));
-    if matches!(joining, Joining::Late) && follower.run.may_have_news() {
+    if matches!(joining, Joining::Late) && follower.contact.link.is_some() {
         let mut watcher = |entries: &[Entry]| {
             offer(entries);
             false

@@ -47,9 +47,13 @@ pub async fn clean(app: &App, name: Option<&str>) -> Result<Exit> {
 
 /// Why the host's copy is still needed. Outputs that the store has lost are fetched again first.
 async fn doubt(store: &Store, link: &mut Link, run: &Run) -> Result<Option<&'static str>> {
-    let Some(digests) = store.outputs_of_whole_journal(run).await? else {
+    let Some(mut digests) = store.outputs_of_whole_journal(run).await? else {
         return Ok(Some("its journal is not whole here"));
     };
+    match link.call(Request::ListOutputs { run: run.uuid.clone() }).await? {
+        Reply::Outputs(on_the_host) => digests.extend(on_the_host),
+        other => return Err(unexpected(&other)),
+    }
     let limit = store.plan(run.id).await?.plan.job.limits.reply_bytes;
     let (mut downloads, mut doubt) = (Downloads::new(store.artifacts.clone(), run.id, limit), None);
     for sha256 in digests.into_iter().filter(|sha256| store.artifacts.find_intact(sha256).is_none()) {

@@ -27,8 +27,8 @@ pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, Host
     // A name can mean another machine under another ssh_config, and that one would say it has no such run.
     open.retain(|run| run.address == host.address && store.read_only.is_none());
     let mut link = follow::collect(store, host, link, open).await?;
-    follow::judge_apart(store, &selection).await?;
-    let report = follow::inspect(store, host, &mut link, policy).await?;
+    let (report, ()) =
+        tokio::try_join!(follow::inspect(store, host, &mut link, policy), follow::judge_apart(store, &selection))?;
     Ok((link, report))
 }
 

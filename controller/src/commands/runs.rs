@@ -17,7 +17,7 @@ use crate::link::Manner;
 use crate::results::name_of;
 use crate::show::host::debt_lines;
 use crate::store::{Entry, Run, Selection};
-use crate::terminal::on_interrupt;
+use crate::terminal::{on_interrupt, say};
 use crate::text::{Table, brief};
 
 const RECENT: u32 = 20;
@@ -73,7 +73,7 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// A follower of the run, which is connected if the run is open.
+/// A follower of the run, which is connected if the host may have more of it.
 async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     let store = app.store().await?;
     let run = store.find_run(name).await?;
@@ -83,7 +83,10 @@ async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     }
     let mut follower = Follower::new(store, app.host_of(&run), run, None).await?;
     if follower.run.may_have_news() {
-        follower.contact.open(Manner::Attended).await?;
+        match follower.contact.open(Manner::Attended).await {
+            Err(error) if follower.run.is_lost() => say(&format!("warning: the run cannot be looked for: {error:#}")),
+            opened => drop(opened?),
+        }
     }
     Ok(follower)
 }
@@ -91,7 +94,7 @@ async fn connected<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
 /// A follower of the run, which is up to date if the run is open.
 pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     let mut follower = connected(app, name).await?;
-    if follower.run.may_have_news() {
+    if follower.contact.link.is_some() {
         follower.fetch(&mut follow::unwatched).await?;
     }
     Ok(follower)

@@ -18,7 +18,7 @@ pub use downloads::Downloads;
 
 const NEVER_ARRIVED: &str = "it was not found on the host, which it may never have reached";
 const NOT_FOUND: &str = "it was not found on the host: its files are gone, or the name now means another machine";
-const NO_END: &str = "its journal on the host is damaged, and has no end";
+const NO_END: &str = "its journal on the host is damaged or lacks its end";
 
 pub trait Watcher {
     /// Sees entries once they are stored, and says whether following should pause.
@@ -123,7 +123,9 @@ impl<'a> Follower<'a> {
     }
 
     async fn ingest<'b>(&mut self, bytes: &'b [u8], end: u64) -> Result<Vec<Entry<'b>>> {
-        let entries = self.parse(bytes)?;
+        let mut entries = self.parse(bytes)?;
+        // Without an end, a journal that has been put in this one's place can neither pass nor be cleaned away.
+        entries.retain(|entry| !matches!(&entry.event, Event::Ended { run: Some(run), .. } if *run != self.run.uuid));
         self.store.ingest(&self.run, &entries, end).await?;
         self.cursor = entries.last().map_or(self.cursor, |last| Cursor { seq: last.record.seq, offset: end });
         self.downloads.note_records();

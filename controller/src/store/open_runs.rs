@@ -38,3 +38,8 @@ pub fn find(store: &Path, id: i64) -> Option<Run> {
     let Whereabouts { uuid, plan, host, address } = serde_json::from_slice(&fs::read(path(store, id)).ok()?).ok()?;
     Some(Run { id, uuid, name: plan, host, address, ..Run::default() })
 }
+
+pub(super) fn highest(store: &Path) -> Option<i64> {
+    let files = fs::read_dir(store.join("open")).ok()?.flatten();
+    files.filter_map(|file| file.path().file_stem()?.to_str()?.parse().ok()).max()
+}

@@ -104,6 +104,11 @@ pub struct Selection {
 impl Store {
     pub async fn create_run(&self, uuid: &str, host: &Host, stored: &Stored, origin: Origin<'_>) -> Result<Run> {
         let mut transaction = self.write().await?;
+        // A database that takes a deleted one's place leaves the numbers of its open runs to `cancel`.
+        if let Some(highest) = open_runs::highest(&self.dir) {
+            let begin = "INSERT INTO sqlite_sequence SELECT 'runs', ? WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'runs')";
+            sqlx::query(begin).bind(highest).execute(&mut *transaction).await?;
+        }
         let insert = sqlx::query(
             "INSERT INTO runs (uuid, name, issue, host, address, created_at, resumed_from, batch) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
         );

@@ -49,14 +49,21 @@ def stable_diffusion_parts() -> dict[str, object]:
     }
 
 
+def wan_transformer() -> diffusers.WanTransformer3DModel:
+    return diffusers.WanTransformer3DModel(
+        num_attention_heads=2, attention_head_dim=12, text_dim=32, ffn_dim=32, num_layers=1, rope_max_seq_len=64
+    )
+
+
 def wan() -> diffusers.WanPipeline:
+    """With two stages, since vLLM-Omni always passes `guidance_scale_2`, which a pipeline of one refuses."""
     pieces = [(piece, 0.0) for piece in ["<pad>", "</s>", "<unk>", "\N{LOWER ONE EIGHTH BLOCK}", *LETTERS]]
     text = transformers.UMT5Config(vocab_size=len(pieces), d_model=32, d_kv=8, d_ff=32, num_layers=1, num_heads=4)
     return diffusers.WanPipeline(
         vae=diffusers.AutoencoderKLWan(base_dim=4, dim_mult=[1, 1, 1, 1], num_res_blocks=1),
-        transformer=diffusers.WanTransformer3DModel(
-            num_attention_heads=2, attention_head_dim=12, text_dim=32, ffn_dim=32, num_layers=1, rope_max_seq_len=64
-        ),
+        transformer=wan_transformer(),
+        transformer_2=wan_transformer(),
+        boundary_ratio=0.875,
         text_encoder=transformers.UMT5EncoderModel(text),
         tokenizer=transformers.T5Tokenizer(vocab=pieces, extra_ids=0),
         scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=7.0),

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use valctl_proto::record;
 
 use crate::support::*;
@@ -31,6 +32,9 @@ fn a_run_that_another_machine_did_not_know_is_not_cleaned_away_and_is_collected_
     other.introduce(&station, "testhost");
     station.valctl(&["status", "--json"]).succeeds().run()["reason"].mentions("not found on the host");
     station.valctl(&["host", "clean"]).succeeds().says("Removed 0 runs");
+
+    station.configure_ssh(&format!("Host testhost\n Port {}", free_port()));
+    station.valctl(&["attach", "1"]).exits(Exit::Inconclusive).says("cannot be looked for");
 
     station.write("ssh_config", ssh_config);
     assert_eq!(station.valctl(&["attach", "1", "--json"]).succeeds().run()["state"], "finished");
@@ -226,4 +230,54 @@ fn results_cancel_and_restore_work_on_a_store_that_is_full_or_read_only_and_the_
         station.valctl(&["host", "restore"]).succeeds().says("started resident.service");
         resident.wait_until_back();
     }
+}
+
+const GATED_STEP: &str =
+    "[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'echo begun; until [ -e go ]; do sleep 0.05; done']";
+
+/// On the host `local`, whose state folder a test can choose for each command.
+fn gated_local_run(station: &Workstation, id: &str) {
+    station.write("plan.toml", GATED_STEP);
+    station.valctl(&["launch", "plan.toml", "--host", "local", "--detach"]).succeeds();
+    station.wait_for_log(id, "begun");
+}
+
+#[test]
+fn a_session_with_another_state_folder_or_a_copy_leaves_a_live_run_alone() {
+    let station = Workstation::new();
+    gated_local_run(&station, "1");
+    station.run("cp", &["-a", "state", "copy"]).succeeds();
+    for folder in ["copy", "empty"] {
+        let mut status = station.command(&["status"]);
+        status.env("XDG_STATE_HOME", station.path(folder));
+        Running::start(status).finish().succeeds();
+    }
+    station.write("go", "");
+    station.valctl(&["attach", "1"]).succeeds();
+}
+
+#[test]
+fn a_run_can_be_cancelled_by_its_number_after_the_database_was_deleted() {
+    let station = Workstation::new();
+    gated_local_run(&station, "1");
+    station.run("sh", &["-c", "rm valctl/valctl.db*"]).succeeds();
+    gated_local_run(&station, "2");
+    station.valctl(&["cancel", "1"]).succeeds().says("its processes are gone");
+    station.write("go", "");
+    station.valctl(&["attach", "2"]).succeeds();
+}
+
+#[test]
+fn another_runs_journal_is_no_pass_and_clean_loses_no_output_that_a_journal_does_not_name() {
+    let Some(host) = TestHost::new() else { return };
+    let station = host.workstation();
+    station.launch(&plan(&[("only", "")], "")).succeeds();
+    fs::write(host.folder_of(&station, 1).join("artifacts").join(hex::encode(Sha256::digest("late"))), "late").unwrap();
+    station.detach(&plan(&[("only", "--gate go --picture black")], ""));
+    host.write("go", "");
+    wait_until("the run to end", || host.leftovers().is_empty());
+    fs::copy(host.folder_of(&station, 1).join("journal"), host.folder_of(&station, 2).join("journal")).unwrap();
+    station.valctl(&["attach", "2"]).exits(Exit::Inconclusive);
+    station.valctl(&["host", "clean"]).succeeds().says("Removed 1 run").says("Kept run 2");
+    assert!(station.artifacts().iter().any(|file| fs::read(file).unwrap() == b"late"));
 }

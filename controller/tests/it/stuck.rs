@@ -60,6 +60,16 @@ fn a_frozen_runner_is_cancelled_and_without_a_cancel_does_not_outlast_the_timeou
 }
 
 #[test]
+fn a_frozen_guardian_is_woken_by_the_next_contact() {
+    let Some(host) = TestHost::without_systemd() else { return };
+    let (resident, station) = under_way(&host, "", "");
+    host.signal("STOP", &host.pids(" guardian /"));
+    host.write("go", "");
+    station.valctl(&["attach", "1"]).succeeds();
+    resident.wait_until_back();
+}
+
+#[test]
 fn an_agent_that_falls_silent_on_a_sound_link_is_replaced() {
     let Some(host) = TestHost::new() else { return };
     let station = host.workstation();
