@@ -1,5 +1,6 @@
 //! A run's clock. All of its processes share it, and it keeps counting while the host sleeps.
 
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -50,9 +51,36 @@ pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// Work for another thread. Threads and channels take it in this one type, which keeps the agent's file small.
+pub type Errand = Box<dyn FnOnce() + Send>;
+
+/// What an errand gives, once it has been run.
+pub struct Promise<T> {
+    value: Arc<Mutex<Option<T>>>,
+    done: mpsc::Receiver<()>,
+}
+
+impl<T: Send + 'static> Promise<T> {
+    pub fn of(work: impl FnOnce() -> T + Send + 'static) -> (Self, Errand) {
+        let (value, (finished, done)) = (Arc::new(Mutex::new(None)), mpsc::channel());
+        let slot = value.clone();
+        let errand = move || {
+            let result = work();
+            *slot.lock().expect("no panic under this lock") = Some(result);
+            let _ = finished.send(());
+        };
+        (Promise { value, done }, Box::new(errand))
+    }
+
+    pub fn wait(&self, limit: Duration) -> Option<T> {
+        self.done.recv_timeout(limit).ok()?;
+        self.value.lock().expect("no panic under this lock").take()
+    }
+}
+
 /// What `work` gives, unless it takes longer than `limit`. It is then left to itself, as a thread cannot be stopped.
 pub fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let (sender, receiver) = std::sync::mpsc::channel();
-    std::thread::spawn(move || sender.send(work()));
-    receiver.recv_timeout(limit).ok()
+    let (promise, errand) = Promise::of(work);
+    std::thread::spawn(errand);
+    promise.wait(limit)
 }

@@ -89,7 +89,9 @@ def runners(home: Path) -> list[str]:
     found = []
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
-            if f"\0runner\0{home}/".encode() in Path(f"/proc/{entry}/cmdline").read_bytes():
+            # `systemd-run` has the same words further on in its command line.
+            _, _, arguments = Path(f"/proc/{entry}/cmdline").read_bytes().partition(b"\0")
+            if arguments.startswith(f"runner\0{home}/".encode()):
                 found.append(entry)
     return found
 

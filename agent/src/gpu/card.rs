@@ -1,4 +1,4 @@
-//! What NVML says of one card. Nothing outside this file holds NVML's own handle, so no call lacks a deadline.
+//! What NVML says of one card. Nothing outside this file holds NVML's own handle.
 
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use super::deadline::{Silent, ask};
 
 const HEAT: ThrottleReasons = ThrottleReasons::SW_THERMAL_SLOWDOWN.union(ThrottleReasons::HW_THERMAL_SLOWDOWN);
 
+#[derive(Clone)]
 pub struct Card {
     pub uuid: String,
     device: Arc<Device<'static>>,
@@ -62,7 +63,13 @@ impl Card {
     }
 
     pub fn used_mib(&self) -> Option<u64> {
-        self.ask(|device| mib(device.memory_info().ok()?.used)).ok()?
+        let card = self.clone();
+        ask(move || card.used_mib_or_hang()).ok()?
+    }
+
+    /// For a thread that nothing waits for. Handing each of the sampler's readings over would double what it costs.
+    pub(super) fn used_mib_or_hang(&self) -> Option<u64> {
+        mib(self.device.memory_info().ok()?.used)
     }
 
     /// Its identity and memory, without its holders.

@@ -4,15 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
+use crate::clock::{Errand, Promise};
+
 const PATIENCE_S: u64 = 10;
 
 /// Calls that were given up on and have not returned since. While there is one, no other is made.
 static OVERDUE: AtomicU64 = AtomicU64::new(0);
 
-type Call = Box<dyn FnOnce() + Send>;
-
-static CALLS: LazyLock<mpsc::Sender<Call>> = LazyLock::new(|| {
-    let (sender, calls) = mpsc::channel::<Call>();
+static CALLS: LazyLock<mpsc::Sender<Errand>> = LazyLock::new(|| {
+    let (sender, calls) = mpsc::channel::<Errand>();
     std::thread::spawn(move || calls.into_iter().for_each(|call| call()));
     sender
 });
@@ -36,10 +36,10 @@ pub fn ask<T: Send + 'static>(question: impl FnOnce() -> T + Send + 'static) -> 
     if is_silent() {
         return Err(Silent);
     }
-    let (sender, answer) = mpsc::sync_channel(1);
-    let _ = CALLS.send(Box::new(move || drop(sender.send(question()))));
+    let (answer, call) = Promise::of(question);
+    let _ = CALLS.send(call);
     // Waits are counted, so that a spell in which this process was frozen is not held against the driver.
-    if let Some(answer) = (0..PATIENCE_S).find_map(|_| answer.recv_timeout(Duration::from_secs(1)).ok()) {
+    if let Some(answer) = (0..PATIENCE_S).find_map(|_| answer.wait(Duration::from_secs(1))) {
         return Ok(answer);
     }
     OVERDUE.fetch_add(1, Ordering::Relaxed);

@@ -100,10 +100,15 @@ impl Sampler {
 
     fn tick_forever(&self, journal: &Journal, tick: Duration) {
         let (mut due, mut last_us, mut flushed_us) = (Instant::now(), journal.clock.now_us(), 0);
+        let cards: Vec<Card> = self.inner().cards.iter().map(|watched| watched.card.clone()).collect();
         loop {
+            // Without the lock, as it may never return.
+            let asked_us = journal.clock.now_us();
+            let used_mib: Vec<Option<u64>> = cards.iter().map(Card::used_mib_or_hang).collect();
             let now_us = journal.clock.now_us();
             if now_us - last_us > GAP_US {
-                let what = if super::is_silent() { "the GPU driver hung" } else { "the host slept or stalled" };
+                let has_hung = super::is_silent() || now_us - asked_us > GAP_US;
+                let what = if has_hung { "the GPU driver hung" } else { "the host slept or stalled" };
                 let cause = format!("{what} for {:.0} s", seconds(now_us - last_us));
                 journal.push(Event::Disturbed { cause: cause.clone(), from_us: last_us });
                 journal.push(Event::Undisturbed { cause });
@@ -111,7 +116,7 @@ impl Sampler {
             }
             last_us = now_us;
             let flush = now_us - flushed_us >= INTERVAL_US;
-            self.inner().read(flush);
+            self.inner().note(used_mib, flush);
             if flush {
                 self.inner().flush();
                 flushed_us = now_us;
@@ -197,11 +202,14 @@ impl Focus {
 }
 
 impl Inner {
-    /// The process lists cost three times what the memory does, so they are read when it moves, or when `thorough`.
     fn read(&mut self, thorough: bool) {
+        self.note(self.cards.iter().map(|watched| watched.card.used_mib()).collect(), thorough);
+    }
+
+    /// The process lists cost three times what the memory does, so they are read when it moves, or when `thorough`.
+    fn note(&mut self, used_mib: Vec<Option<u64>>, thorough: bool) {
         let mut moved = thorough;
-        for watched in &mut self.cards {
-            let used_mib = watched.card.used_mib();
+        for (watched, used_mib) in self.cards.iter_mut().zip(used_mib) {
             if thorough || used_mib != watched.used_mib {
                 watched.clients = watched.card.clients().ok();
                 moved = true;
