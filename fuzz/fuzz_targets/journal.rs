@@ -9,7 +9,10 @@ use valctl_agent::parsers::Reader;
 use valctl_proto::message::Cursor;
 use valctl_proto::record::{self, Record};
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<(Option<u8>, &[u8])>, u8, u16)| {
+/// A record with this number and body or, without a number, loose bytes.
+type Piece<'a> = (Option<u8>, &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: (Vec<Piece>, u8, u16)| {
     let (pieces, seq, offset) = input;
     let mut journal = Vec::new();
     for (seq, bytes) in &pieces {

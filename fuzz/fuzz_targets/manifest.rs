@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let named = |path: &str| Some(path.to_owned());
     let own =
         plan::Fields { case: named("c"), seed: named("s.t"), file: named("f"), sha256: named("h"), time: named("ms") };
-    let fields = if text.len() % 4 == 0 { own } else { plan::Fields::default() };
+    let fields = if text.len().is_multiple_of(4) { own } else { plan::Fields::default() };
     if let Ok(entries) = manifest::parse(text, &fields) {
         assert!(!entries.is_empty());
         assert!(entries.iter().filter_map(|entry| entry.time_s).all(|time| time.is_finite() && time > 0.0));

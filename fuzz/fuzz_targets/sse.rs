@@ -19,7 +19,7 @@ fn events(stream: &[u8], chunk: usize) -> (Vec<Vec<u8>>, bool) {
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     let whole = events(stream, stream.len() + 1);
     assert_eq!(whole, events(stream, stream.len() % 7 + 1));
-    let mut transcript = Transcript::new((stream.len() % 2 == 0).then_some("pcm16"));
+    let mut transcript = Transcript::new(stream.len().is_multiple_of(2).then_some("pcm16"));
     for (event, ms) in whole.0.into_iter().zip(0..) {
         let _ = transcript.event(event, Duration::from_millis(ms));
     }
