@@ -12,7 +12,7 @@ use crate::support::*;
 fn finish_unseen(host: &TestHost, station: &Workstation, gate: &str) {
     station.detach(&plan(&[("only", &format!("--gate {gate}"))], "seeds = [1, 2, 3]"));
     host.write(gate, "");
-    wait_until("the run to end", || host.leftovers().is_empty());
+    host.wait_until_idle();
 }
 
 fn under_way<'a>(host: &'a TestHost, station: &Workstation) -> Resident<'a> {
@@ -165,7 +165,7 @@ fn a_damaged_ticket_or_record_of_a_stop_is_reported_and_blocks_nothing() {
     host.as_user("for file in .local/state/valctl/machines/*/debts/*; do echo junk >$file; done");
     station.check().says("the record of a stop, is damaged");
     host.write("go", "");
-    wait_until("the run to end", || host.leftovers().is_empty());
+    host.wait_until_idle();
     station.valctl(&["host", "restore"]).says("started resident.service");
     station.valctl(&["host", "restore", "--dismiss"]).succeeds();
     assert_eq!(station.check().never_says("damaged").json()["queued_runs"], 0);
@@ -275,7 +275,7 @@ fn another_runs_journal_is_no_pass_and_clean_loses_no_output_that_a_journal_does
     fs::write(host.folder_of(&station, 1).join("artifacts").join(hex::encode(Sha256::digest("late"))), "late").unwrap();
     station.detach(&plan(&[("only", "--gate go --picture black")], ""));
     host.write("go", "");
-    wait_until("the run to end", || host.leftovers().is_empty());
+    host.wait_until_idle();
     fs::copy(host.folder_of(&station, 1).join("journal"), host.folder_of(&station, 2).join("journal")).unwrap();
     station.valctl(&["attach", "2"]).exits(Exit::Inconclusive);
     station.valctl(&["host", "clean"]).succeeds().says("Removed 1 run").says("Kept run 2");

@@ -28,7 +28,7 @@ fn a_huge_picture_is_the_wrong_size_by_its_header_and_stops_no_command() {
     let run = format!("['sh', '-c', '{script}', '{{{{output}}}}', '{{{{seed}}}}']");
     station.detach(&format!("[[variant]]\nname = 'script'\nrun = {run}\n{TEAPOT}seeds = [1, 2, 3, 4]"));
     host.write("go", "");
-    wait_until("the run to end", || host.leftovers().is_empty());
+    host.wait_until_idle();
     confined(&station, "host restore").succeeds();
     confined(&station, "cancel 1").succeeds().says("had already ended");
     assert_eq!(station.stored_run(1).unwrap().verdict, None);

@@ -113,7 +113,7 @@ fn leave_outputs(host: &TestHost, station: &Workstation, count: u32, megabytes: 
     let case = format!("[[case]]\nname = 'text'\nkind = 'chat'\nprompts = ['x']\nrepeat = {count}");
     station.detach(&format!("[[variant]]\nname = 'script'\nrun = ['sh', '-c', '{write}', '{{{{output}}}}']\n{case}"));
     host.write("go", "");
-    wait_until("the run to end", || host.leftovers().is_empty());
+    host.wait_until_idle();
 }
 
 fn through_a_relay(host: &TestHost) -> (Relay, Workstation) {

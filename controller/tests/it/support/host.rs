@@ -293,6 +293,13 @@ impl TestHost {
         self.as_user(&format!("{processes}; {}", if self.supervisor == "systemd" { units } else { ":" }))
     }
 
+    /// Waits for every run to end, and names what is left if they do not.
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        let idle = super::wait::poll(|| self.leftovers().is_empty().then_some(()));
+        assert!(idle.is_some(), "these did not go:\n{}", self.leftovers());
+    }
+
     /// A run's last record is written by a process of the run, so that one goes a moment later.
     #[track_caller]
     pub fn assert_nothing_is_left(&self) {
