@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::Scene;
 
 /// From those that a run passes in spite of, to those that destroy some of its evidence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
 pub enum Harm {
     Controller,
     Connection,
@@ -26,25 +26,6 @@ pub enum Harm {
     Journal,
     Folder,
 }
-
-pub const HARMS: [Harm; 13] = {
-    use Harm::*;
-    [
-        Controller,
-        Connection,
-        Stall,
-        HungDriver,
-        StationDisk,
-        Store,
-        FrozenRunner,
-        Agent,
-        Server,
-        Runner,
-        HostDisk,
-        Journal,
-        Folder,
-    ]
-};
 
 impl Scene<'_> {
     /// Says whether there was a victim.

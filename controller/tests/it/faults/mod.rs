@@ -11,11 +11,13 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use strum::VariantArray;
 
 use crate::support::*;
-use harm::{HARMS, Harm};
+use harm::Harm;
 use user::User;
 
+const HARMS: &[Harm] = Harm::VARIANTS;
 const DESKTOP_MIB: u32 = 300;
 
 pub fn setting(name: &str, default: u64) -> u64 {
@@ -124,7 +126,7 @@ fn rounds(host: &TestHost) {
     for round in 1..=count {
         let mut rng = Rng::with_seed(seed << 32 | round << 1 | u64::from(host.supervisor == "systemd"));
         let mut harms = vec![HARMS[round as usize % HARMS.len()]];
-        harms.extend((0..rng.usize(..3)).filter_map(|_| rng.choice(HARMS)));
+        harms.extend((0..rng.usize(..3)).filter_map(|_| rng.choice(HARMS).copied()));
         println!("--- seed {seed}, {} round {round}: {harms:?}", host.supervisor);
         let start = Instant::now();
         for harm in scene.round(round as i64, &harms, span, &mut rng) {
