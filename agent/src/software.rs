@@ -11,8 +11,10 @@ use sha2::Digest;
 use valctl_proto::job::Place;
 use valctl_proto::software::{Package, Probe, Python, Repo, Snapshot, Software, package_key};
 
-use crate::layout::{State, entries};
-use crate::{artifact, machine, tool};
+use crate::os::files::entries;
+use crate::os::{machine, tool};
+use crate::state::artifact;
+use crate::state::layout::State;
 
 const MAX_SNAPSHOT_FILES: usize = 100_000;
 const MAX_NAMED: usize = 50;
@@ -154,7 +156,7 @@ fn verify(state: &State, link: &Path, snapshot: &mut Snapshot) -> Option<bool> {
     let expected = fs::read_link(link).ok()?.file_name()?.to_str()?.to_owned();
     let file = File::open(link).ok().filter(|_| matches!(expected.len(), 40 | 64) && hex::decode(&expected).is_ok())?;
     let facts = file.metadata().ok()?;
-    // Any write changes the status time, which no program can set back.
+    // Every write changes the ctime, and no program can set that back.
     let stamp = format!("{} {} {}.{}", facts.ino(), facts.len(), facts.ctime(), facts.ctime_nsec());
     let cached = state.local("digests").ok()?.join(&expected);
     if !fs::read_to_string(&cached).is_ok_and(|known| known == stamp) {

@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 
 use crate::config::{self, Address, Config, Host};
 use crate::document::suggestion;
-use crate::exit::usage;
-use crate::store::{Run, Store};
+use crate::error::usage;
+use crate::store::{RunRecord, Store};
 use crate::{home, terminal};
 
 /// Each takes a connection and a few open files, of which a process may have as few as 256.
@@ -100,8 +100,8 @@ impl App {
         Ok(names)
     }
 
-    /// A run's host. Today's config has the last word on its address and on who owns it.
-    pub fn host_of(&self, run: &Run) -> Host {
+    /// A run's host. Its address and its owner come from today's config, if that has the host.
+    pub fn host_of(&self, run: &RunRecord) -> Host {
         let settings = self.config.hosts.get(&run.host);
         let target =
             settings.map_or(&run.address.target, |settings| settings.ssh.as_ref().unwrap_or(&run.host)).clone();

@@ -4,12 +4,13 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
-use crate::exit::usage;
+use crate::error::usage;
 use crate::text::printable;
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -107,14 +108,14 @@ impl Document {
     fn pointing(&self, span: Range<usize>, message: &str) -> String {
         let before = &self.text[..self.text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |at| at + 1);
-        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
-        let skipped = column.saturating_sub(80);
-        let source: String =
-            self.text[start..].lines().next().unwrap_or_default().chars().skip(skipped).take(120).collect();
-        let marks = "^".repeat(span.len().min(source.chars().count().saturating_sub(column - skipped)).max(1));
-        let (path, source, indent) =
-            (self.path.display(), printable(&source).replace('\t', " "), " ".repeat(column - skipped));
-        format!("{path}:{line}:{}: {message}\n{line:>5} | {source}\n      | {indent}{marks}", column + 1)
+        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count() + 1);
+        let source = self.text[start..].lines().next().unwrap_or_default();
+        let within = |offset: usize| source.floor_char_boundary(offset.saturating_sub(start));
+        let marked = AnnotationKind::Primary.span(within(span.start)..within(span.end));
+        let snippet =
+            Group::with_level(Level::ERROR).element(Snippet::source(source).line_start(line).annotation(marked));
+        let shown = Renderer::plain().term_width(120).render(&[snippet]);
+        format!("{}:{line}:{column}: {message}\n{}", self.path.display(), printable(&shown))
     }
 }
 

@@ -8,15 +8,15 @@ use anyhow::Result;
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 
-use crate::exit::OutputClosed;
+use crate::error::OutputClosed;
 use crate::text::{printable, steers};
 
 /// Live lines at the bottom of the terminal. Everything else is printed around them.
 pub static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-static FAREWELL: Mutex<BTreeMap<i64, String>> = Mutex::new(BTreeMap::new());
+static ON_INTERRUPT: Mutex<BTreeMap<i64, String>> = Mutex::new(BTreeMap::new());
 static QUESTION: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-/// While a question stands, what other runs have to say waits here, so that it cannot scroll the question away.
+/// While a question is open, other runs' messages wait here, so that they cannot scroll it away.
 static UNSAID: Mutex<Option<Vec<String>>> = Mutex::new(None);
 
 fn unsaid() -> MutexGuard<'static, Option<Vec<String>>> {
@@ -32,19 +32,23 @@ pub fn say(text: &str) {
 
 fn catch_up() {
     let later = unsaid().take();
-    later.iter().flatten().for_each(|text| say(text));
+    for text in later.iter().flatten() {
+        say(text);
+    }
 }
 
 /// Sets what Ctrl-C says of that run.
 pub fn on_interrupt(run: i64, text: String) {
-    FAREWELL.lock().expect("no panic under this lock").insert(run, text);
+    ON_INTERRUPT.lock().expect("no panic under this lock").insert(run, text);
 }
 
-pub fn say_farewell() {
+pub fn say_interrupted() {
     let _ = LIVE.clear();
     catch_up();
     say("");
-    FAREWELL.lock().expect("no panic under this lock").values().for_each(|text| say(text));
+    for text in ON_INTERRUPT.lock().expect("no panic under this lock").values() {
+        say(text);
+    }
 }
 
 pub fn write(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {

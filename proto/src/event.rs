@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
 use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
-use crate::job::Draw;
+use crate::job::PromptAndSeed;
 use crate::software::Software;
+
+// The name that this type was released under.
+pub use self::StopFailure as Snag;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,7 +21,7 @@ pub enum Event {
     /// The run has its turn, and these hold its GPUs.
     Waiting {
         holders: Vec<Holder>,
-        snag: Option<Snag>,
+        snag: Option<StopFailure>,
     },
     Approved {
         approval: Box<Approval>,
@@ -58,6 +61,8 @@ pub enum Event {
     },
     VariantStarted {
         variant: String,
+        #[serde(default)]
+        start: StartId,
         gpus: Vec<u32>,
     },
     /// What the readiness probe is getting, when that changes.
@@ -67,6 +72,8 @@ pub enum Event {
     },
     Ready {
         variant: String,
+        #[serde(default)]
+        start: StartId,
         url: String,
         /// Absent for a server that was already running.
         ready_s: Option<f64>,
@@ -79,11 +86,15 @@ pub enum Event {
     },
     CaseStarted {
         variant: String,
+        #[serde(default)]
+        start: StartId,
         case: String,
     },
     Sample(Sample),
     CaseEnded {
         variant: String,
+        #[serde(default)]
+        start: StartId,
         case: String,
         /// From the first measured request to the last reply, less the time spent storing replies between requests.
         wall_s: f64,
@@ -92,6 +103,8 @@ pub enum Event {
     },
     VariantEnded {
         variant: String,
+        #[serde(default)]
+        start: StartId,
         error: Option<Failure>,
         metrics: Metrics,
         /// Whether NVML listed processes that could not be matched to this machine's.
@@ -105,6 +118,8 @@ pub enum Event {
     /// The server's own gauges.
     Gauges {
         variant: String,
+        #[serde(default)]
+        start: StartId,
         case: String,
         running: Option<f64>,
         waiting: Option<f64>,
@@ -127,7 +142,7 @@ pub enum Event {
     Gap {
         records: u64,
     },
-    /// The runner's last word. Finalize turns it, or its absence, into `Ended`.
+    /// The runner's last record. Finalize turns it, or its absence, into `Ended`.
     Closing {
         ending: Ending,
         reason: Option<String>,
@@ -143,6 +158,10 @@ pub enum Event {
     },
 }
 
+/// Tells the starts of a run's variants apart, counting from 1. It is 0 in a journal of 0.1.0, which starts each once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StartId(pub u32);
+
 /// What a server says about itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -156,15 +175,15 @@ pub struct Identity {
 /// Why a yes did not free the GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Snag {
+pub enum StopFailure {
     /// The host did not let this account stop the holder.
     Refused(String),
     Respawned(String),
 }
 
-impl Snag {
+impl StopFailure {
     pub fn cause(&self) -> &str {
-        let (Snag::Refused(cause) | Snag::Respawned(cause)) = self;
+        let (StopFailure::Refused(cause) | StopFailure::Respawned(cause)) = self;
         cause
     }
 }
@@ -226,8 +245,11 @@ impl Exit {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum FailureKind {
     /// Given by the workstation, from the message and the log.
     Oom,
@@ -253,11 +275,13 @@ impl Failure {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub variant: String,
+    #[serde(default)]
+    pub start: StartId,
     pub case: String,
     /// Warm-ups and measured samples are counted apart.
     pub index: u32,
     pub warmup: bool,
-    pub draw: Draw,
+    pub draw: PromptAndSeed,
     /// When an arrival `rate` wanted it sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scheduled_us: Option<u64>,
@@ -289,8 +313,9 @@ impl Sample {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Medium {
     Image,
     Video,

@@ -52,26 +52,30 @@ pub fn read<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<(T, Vec<u8>
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
     use super::*;
 
-    #[test]
-    fn frames_come_back_whole_wherever_the_stream_is_split() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let sent: Vec<(String, Vec<u8>)> = (0..rng.usize(1..5))
-                .map(|_| {
-                    let text = (0..rng.usize(..20)).map(|_| rng.char(..)).collect();
-                    (text, (0..rng.usize(..300)).map(|_| rng.u8(..)).collect())
-                })
-                .collect();
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn frames_come_back_whole_wherever_the_stream_is_split(
+            sent in vec((any::<String>(), vec(any::<u8>(), 0..300)), 1..5),
+            at in any::<Index>(),
+        ) {
             let mut wire = Vec::new();
-            sent.iter().for_each(|(text, body)| write(&mut wire, text, body).unwrap());
-            let (front, back) = wire.split_at(rng.usize(..=wire.len()));
+            for (text, body) in &sent {
+                write(&mut wire, text, body).unwrap();
+            }
+            let (front, back) = wire.split_at(at.index(wire.len() + 1));
             let mut stream = front.chain(back);
             for frame in &sent {
-                assert_eq!(&read::<String>(&mut stream).unwrap(), frame);
+                prop_assert_eq!(&read::<String>(&mut stream).unwrap(), frame);
             }
-            assert_eq!(read::<String>(&mut stream).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+            prop_assert_eq!(read::<String>(&mut stream).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
         }
     }
 

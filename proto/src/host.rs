@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal};
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Supervisor {
     Systemd,
     #[default]
@@ -244,7 +245,7 @@ pub enum Manager {
     OtherUser(String),
 }
 
-/// One life of one holder. A restart gives another target, so a yes cannot outlast what it was given for.
+/// One start of one holder. A restart gives another target, so an earlier yes does not cover it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Target {

@@ -5,9 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::event::Medium;
 use crate::host::Gpu;
+pub use crate::kind::Kind;
 use crate::software::Probe;
 use crate::word::{Slot, Word};
+
+// The names that these types were released under.
+pub use self::{PromptAndSeed as Draw, ServerKind as Origin};
 
 /// The seed of a case that names none.
 pub const FIRST_SEED: i64 = 42;
@@ -47,8 +52,8 @@ impl Job {
     /// The address and port of each server that is measured where it already runs.
     pub fn running_servers(&self) -> impl Iterator<Item = (&String, u16)> {
         self.variants.iter().filter_map(|variant| match &variant.server.as_ref()?.origin {
-            Origin::Url { url, port } => Some((url, *port)),
-            Origin::Command { .. } => None,
+            ServerKind::Url { url, port } => Some((url, *port)),
+            ServerKind::Command { .. } => None,
         })
     }
 
@@ -133,8 +138,8 @@ impl Variant {
     /// The server's command, or each case's script.
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         let server = self.server.iter().filter_map(|server| match &server.origin {
-            Origin::Command { launch, .. } => Some(launch),
-            Origin::Url { .. } => None,
+            ServerKind::Command { launch, .. } => Some(launch),
+            ServerKind::Url { .. } => None,
         });
         server.chain(self.tasks.iter().filter_map(|task| task.launch.as_ref()))
     }
@@ -146,7 +151,7 @@ impl Variant {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
-    pub origin: Origin,
+    pub origin: ServerKind,
     pub ready_path: String,
     /// Asked instead when the server has no `ready_path`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -156,7 +161,7 @@ pub struct Server {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Origin {
+pub enum ServerKind {
     Command { launch: Launch, port: Option<u16> },
     Url { url: String, port: u16 },
 }
@@ -168,27 +173,6 @@ pub struct Task {
     pub repeat: u32,
     /// The command of each sample, for a variant without a server.
     pub launch: Option<Launch>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Image,
-    Edit,
-    Video,
-    Chat,
-    Speech,
-    Audio,
-}
-
-impl Kind {
-    /// The request field that carries the prompt.
-    pub fn prompt_field(self) -> &'static str {
-        match self {
-            Kind::Speech | Kind::Audio => "input",
-            Kind::Image | Kind::Edit | Kind::Video | Kind::Chat => "prompt",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -232,7 +216,7 @@ pub struct Case {
 
 /// What tells one request of a case from the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Draw {
+pub struct PromptAndSeed {
     /// An index into the case's prompts.
     pub prompt: u32,
     pub seed: i64,
@@ -249,26 +233,28 @@ impl Case {
         }
     }
 
-    pub fn draw(&self, index: u32, repeat: u32) -> Draw {
+    pub fn draw(&self, index: u32, repeat: u32) -> PromptAndSeed {
         let prompts = self.prompts.len().max(1) as u32;
         let seeds = self.seeds.as_deref().unwrap_or(&[FIRST_SEED]);
         let seed = |turn: u32| seeds[turn as usize % seeds.len()];
         match self.amount {
             Amount::Grid => {
                 let pair = index / repeat.max(1);
-                Draw { prompt: pair / seeds.len() as u32 % prompts, seed: seed(pair) }
+                PromptAndSeed { prompt: pair / seeds.len() as u32 % prompts, seed: seed(pair) }
             }
-            _ if self.seeds.is_some() || self.unseeded => Draw { prompt: index % prompts, seed: seed(index / prompts) },
-            _ => Draw { prompt: index % prompts, seed: FIRST_SEED + i64::from(index) },
+            _ if self.seeds.is_some() || self.unseeded => {
+                PromptAndSeed { prompt: index % prompts, seed: seed(index / prompts) }
+            }
+            _ => PromptAndSeed { prompt: index % prompts, seed: FIRST_SEED + i64::from(index) },
         }
     }
 
-    pub fn prompt(&self, draw: Draw) -> Option<&str> {
+    pub fn prompt(&self, draw: PromptAndSeed) -> Option<&str> {
         self.prompts.get(draw.prompt as usize).map(String::as_str)
     }
 
     /// The seed that is sent, if one is.
-    pub fn seed(&self, draw: Draw) -> Option<i64> {
+    pub fn seed(&self, draw: PromptAndSeed) -> Option<i64> {
         (!self.unseeded).then_some(draw.seed)
     }
 
@@ -299,18 +285,41 @@ impl Case {
             Some("json_schema") => Some(json!({})),
             _ => None,
         };
-        given.or(implied).filter(|_| self.kind == Kind::Chat)
+        given.or(implied).filter(|_| self.kind.spec().converses)
     }
 
-    /// A JSON Schema for the answer as one string, where vLLM or SGLang is told to choose from a list or match a pattern.
+    /// A JSON Schema for the answer as one string, where vLLM or SGLang is told to choose from a list or match a
+    /// pattern.
     pub fn answer_text_schema(&self) -> Option<Value> {
         let constraint = |name: &str| {
             let nested = self.params.get("structured_outputs").and_then(|outputs| outputs.get(name));
             let given = nested.or(self.params.get(&format!("guided_{name}"))).or(self.params.get(name));
-            given.filter(|_| self.kind == Kind::Chat)
+            given.filter(|_| self.kind.spec().converses)
         };
         let choice = constraint("choice").filter(|list| list.is_array()).map(|list| json!({ "enum": list }));
         choice.or_else(|| Some(json!({ "pattern": format!("^(?:{})$", constraint("regex")?.as_str()?) })))
+    }
+
+    /// A whole number, which form routes also take as text.
+    pub fn number_param(&self, name: &str) -> Option<u64> {
+        let value = self.params.get(name)?;
+        value.as_u64().or_else(|| value.as_str()?.parse().ok())
+    }
+
+    /// The file format that outputs are asked for in.
+    pub fn format(&self) -> &str {
+        let spec = self.kind.spec();
+        spec.format_param.and_then(|name| self.text_param(name)).unwrap_or(spec.default_format)
+    }
+
+    /// The media that each reply has to have. A conversation chooses them with `modalities`.
+    pub fn media(&self) -> Vec<Medium> {
+        let spec = self.kind.spec();
+        let Some(asked) = self.params.get("modalities").and_then(Value::as_array).filter(|_| spec.converses) else {
+            return vec![spec.medium];
+        };
+        let is_asked = |medium: &Medium| asked.iter().any(|name| *name == medium.to_string());
+        [Medium::Text, Medium::Audio, Medium::Image].into_iter().filter(is_asked).collect()
     }
 
     pub fn text_param(&self, name: &str) -> Option<&str> {
@@ -321,4 +330,10 @@ impl Case {
 /// A parameter as a form field or a command's word holds it: text bare, anything else as JSON.
 pub fn param_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// A `size` parameter, such as `1024x768`.
+pub fn parse_size(text: &str) -> Option<(u32, u32)> {
+    let (width, height) = text.split_once('x')?;
+    width.trim().parse().ok().zip(height.trim().parse().ok())
 }

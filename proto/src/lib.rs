@@ -7,9 +7,12 @@ pub mod event;
 pub mod frame;
 pub mod host;
 pub mod job;
+pub mod kind;
 pub mod message;
+pub mod metric;
 pub mod record;
 pub mod software;
+pub mod wait;
 pub mod word;
 
 /// The version of the journal and of the files beside it.
@@ -29,4 +32,11 @@ pub fn shell_line<S: AsRef<str>>(argv: &[S]) -> String {
         shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
     };
     argv.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// Settings for a property test that tries the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -89,42 +89,47 @@ pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
     use super::*;
 
-    /// A journal and where each of its records ends.
-    fn journal(rng: &mut fastrand::Rng) -> (Vec<u8>, Vec<usize>) {
-        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
-        for seq in 1..=rng.u64(1..8) {
-            let json = serde_json::to_vec(&Event::Log { process: 1, offset: seq }).unwrap();
-            let body: Vec<u8> = (0..rng.usize(..60)).map(|_| rng.u8(..)).collect();
-            Record { seq, t_us: rng.u64(..), json: &json, body: &body }.append_to(&mut bytes);
-            ends.push(bytes.len());
-        }
-        (bytes, ends)
+    /// A journal, and where each of its records ends.
+    fn any_journal() -> impl Strategy<Value = (Vec<u8>, Vec<usize>)> {
+        vec((any::<u64>(), vec(any::<u8>(), 0..60)), 1..8).prop_map(|logs| {
+            let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+            for (seq, (t_us, body)) in (1..).zip(logs) {
+                let json = serde_json::to_vec(&Event::Log { process: 1, offset: seq }).unwrap();
+                Record { seq, t_us, json: &json, body: &body }.append_to(&mut bytes);
+                ends.push(bytes.len());
+            }
+            (bytes, ends)
+        })
     }
 
-    #[test]
-    fn a_cut_journal_yields_exactly_its_whole_records() {
-        let mut rng = fastrand::Rng::with_seed(2);
-        for _ in 0..50 {
-            let (bytes, ends) = journal(&mut rng);
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn a_cut_journal_yields_exactly_its_whole_records((bytes, ends) in any_journal()) {
             for cut in 0..=bytes.len() {
                 let whole = ends.iter().filter(|&&end| end <= cut).count() as u64;
-                assert!(records(&bytes[..cut]).map(|record| record.seq).eq(1..=whole));
+                prop_assert!(records(&bytes[..cut]).map(|record| record.seq).eq(1..=whole));
             }
-            assert!(records(&bytes).all(|record| record.kind() == "log" && record.event().is_ok()));
+            prop_assert!(records(&bytes).all(|record| record.kind() == "log" && record.event().is_ok()));
         }
-    }
 
-    #[test]
-    fn a_flipped_bit_or_a_zeroed_tail_ends_the_journal_there() {
-        let mut rng = fastrand::Rng::with_seed(3);
-        for _ in 0..500 {
-            let (mut bytes, ends) = journal(&mut rng);
-            assert_eq!(records(&[&bytes[..], &[0; 100]].concat()).count(), ends.len());
-            let at = rng.usize(..bytes.len());
-            bytes[at] ^= 1 << rng.u8(..8);
-            assert_eq!(records(&bytes).count(), ends.iter().filter(|&&end| end <= at).count());
+        #[test]
+        fn a_flipped_bit_or_a_zeroed_tail_ends_the_journal_there(
+            (mut bytes, ends) in any_journal(),
+            at in any::<Index>(),
+            bit in 0..8,
+        ) {
+            prop_assert_eq!(records(&[&bytes[..], &[0; 100]].concat()).count(), ends.len());
+            let at = at.index(bytes.len());
+            bytes[at] ^= 1u8 << bit;
+            prop_assert_eq!(records(&bytes).count(), ends.iter().filter(|&&end| end <= at).count());
         }
     }
 }

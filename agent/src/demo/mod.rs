@@ -1,4 +1,5 @@
-//! A small image server for trying valctl without a GPU. It is no model: it draws a seeded scene, in the precision asked.
+//! A small image server for trying valctl without a GPU. It is no model: it draws a seeded scene, in the precision
+//! asked.
 
 mod render;
 

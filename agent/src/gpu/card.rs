@@ -67,7 +67,7 @@ impl Card {
         ask(move || card.used_mib_or_hang()).ok()?
     }
 
-    /// For a thread that nothing waits for. Handing each of the sampler's readings over would double what it costs.
+    /// Calls NVML with no deadline. Only the sampler may, as nothing waits for it and a deadline would double its cost.
     pub(super) fn used_mib_or_hang(&self) -> Option<u64> {
         mib(self.device.memory_info().ok()?.used)
     }

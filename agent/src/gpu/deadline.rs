@@ -4,16 +4,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
-use crate::clock::{Errand, Promise};
+use crate::os::clock::{Task, TaskResult};
 
 const PATIENCE_S: u64 = 10;
 
 /// Calls that were given up on and have not returned since. While there is one, no other is made.
 static OVERDUE: AtomicU64 = AtomicU64::new(0);
 
-static CALLS: LazyLock<mpsc::Sender<Errand>> = LazyLock::new(|| {
-    let (sender, calls) = mpsc::channel::<Errand>();
-    std::thread::spawn(move || calls.into_iter().for_each(|call| call()));
+static CALLS: LazyLock<mpsc::Sender<Task>> = LazyLock::new(|| {
+    let (sender, calls) = mpsc::channel::<Task>();
+    std::thread::spawn(move || {
+        for call in calls {
+            call();
+        }
+    });
     sender
 });
 
@@ -36,9 +40,9 @@ pub fn ask<T: Send + 'static>(question: impl FnOnce() -> T + Send + 'static) -> 
     if is_silent() {
         return Err(Silent);
     }
-    let (answer, call) = Promise::of(question);
+    let (answer, call) = TaskResult::of(question);
     let _ = CALLS.send(call);
-    // Waits are counted, so that a spell in which this process was frozen is not held against the driver.
+    // It counts waits of one second, so that time in which this process was frozen does not count against the driver.
     if let Some(answer) = (0..PATIENCE_S).find_map(|_| answer.wait(Duration::from_secs(1))) {
         return Ok(answer);
     }

@@ -2,6 +2,7 @@
 
 mod card;
 mod deadline;
+mod desktop;
 mod peaks;
 pub mod release;
 pub mod sampler;
@@ -16,10 +17,11 @@ use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
 use valctl_proto::host::Driver;
 use valctl_proto::job::Job;
 
-use crate::tree;
+use crate::os::tree;
 pub use card::{Card, Client};
 use deadline::ask;
 pub use deadline::{Silent, is_silent};
+pub use desktop::{UNEXPLAINED_MIB, is_desktop};
 
 /// Exists once NVIDIA's kernel module is in use. Every process on a GPU has it open.
 const CONTROL_DEVICE: &str = "/dev/nvidiactl";
@@ -57,7 +59,8 @@ fn look_at_driver() -> Driver {
     }
 }
 
-/// Without those that this process may not open, as in a job's control group. CUDA does not count them either.
+/// The cards, without those that this process may not open, as in a job's control group. CUDA does not count them
+/// either.
 pub fn cards() -> Result<Vec<Card>> {
     let nvml = ask(nvml)?.ok().context("NVML is not available")?;
     (0..ask(|| nvml.device_count())??).filter_map(|index| Card::open(nvml, index).transpose()).collect()

@@ -7,7 +7,7 @@ pub const GAP_US: u64 = 3_000_000;
 
 #[derive(Default)]
 pub struct Peaks {
-    /// Only readings that no later one has matched, so there are never more than the cards have MiB.
+    /// Only the readings that are higher than every later one. So there is at most one for each MiB of the cards.
     highs: VecDeque<(u64, u64)>,
     last_us: u64,
     /// When the latest gap in the readings ended.

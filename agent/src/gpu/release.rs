@@ -7,8 +7,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Card;
-use crate::clock::wait_until;
-use crate::layout::{RunDir, read_json, write_json};
+use crate::os::clock::wait_until;
+use crate::os::files::{read_json, write_json};
+use crate::os::tool;
+use crate::state::layout::RunDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const TOLERANCE_MIB: u64 = 64;
@@ -21,7 +23,7 @@ struct Before {
     residue_mib: u64,
 }
 
-/// The memory in use that belongs to no process that is someone else's.
+/// The memory in use, less that of other people's processes.
 fn residue(card: &Card, earlier: &[u32]) -> Option<u64> {
     let clients = card.clients().unwrap_or_default();
     let others = clients.iter().filter(|client| earlier.contains(&client.pid) || super::is_visible(client.pid));
@@ -49,7 +51,7 @@ pub fn wait(run: &RunDir) -> Option<u64> {
 
 /// As [`wait`] where the note is lost: until no more is in use than living processes explain.
 pub fn wait_without_note(uuids: Vec<String>) {
-    let idle = |uuid| Before { uuid, pids: Vec::new(), residue_mib: crate::holders::UNEXPLAINED_MIB };
+    let idle = |uuid| Before { uuid, pids: Vec::new(), residue_mib: super::UNEXPLAINED_MIB };
     wait_for(&uuids.into_iter().map(idle).collect::<Vec<_>>());
 }
 
@@ -58,7 +60,7 @@ fn wait_for(noted: &[Before]) -> Option<u64> {
         noted.iter().filter_map(|before| Some((super::card(&before.uuid).ok()?, before))).collect();
     let excess = |(card, before): &(Card, &Before)| residue(card, &before.pids)?.checked_sub(before.residue_mib);
     let mut leaked = 0;
-    let returned = wait_until(PATIENCE, || {
+    let returned = wait_until(tool::scaled(PATIENCE), || {
         leaked = cards.iter().filter_map(excess).filter(|&mib| mib > TOLERANCE_MIB).sum();
         leaked == 0
     });

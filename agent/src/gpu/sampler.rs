@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use valctl_proto::Metrics;
 use valctl_proto::event::{Event, GpuSample};
+use valctl_proto::metric;
 
 use super::peaks::{GAP_US, Peaks};
 use super::{Card, Client, card};
-use crate::clock::{Clock, seconds};
-use crate::holders;
-use crate::journal::Journal;
-use crate::tree::{self, ProcessId};
+use crate::os::clock::{Clock, seconds};
+use crate::os::tree::{self, ProcessId};
+use crate::state::journal::Journal;
 
 const TICK: Duration = Duration::from_millis(10);
-/// Left between two readings however long they take, so that a slow driver cannot keep the runner from the lock.
+/// The least pause between two readings. Without it, a slow driver would hold the sampler's lock all the time.
 const LEAST_PAUSE: Duration = Duration::from_millis(3);
 const INTERVAL_US: u64 = 200_000;
 
@@ -62,7 +62,7 @@ struct Inner {
     card: CardPeaks,
 }
 
-/// Of the focus's cards together. It has a lock of its own, so that the thread that times requests never waits for NVML.
+/// The peaks of the measured cards together. Its own lock keeps the thread that times requests from waiting for NVML.
 #[derive(Clone, Default)]
 struct CardPeaks(Arc<Mutex<Peaks>>);
 
@@ -145,7 +145,7 @@ impl Sampler {
         focus.owners.clear();
     }
 
-    /// Whether everything has stood still at some time during this focus.
+    /// Whether the whole process was suspended at some time during this step or variant.
     pub fn saw_a_stall(&self) -> bool {
         self.inner().focus.stalled
     }
@@ -158,7 +158,7 @@ impl Sampler {
         self.card.lock().between(t_us, self.clock.now_us()).map(|mib| mib as f64)
     }
 
-    /// The peaks of the whole focus, and whether some of its memory could not be attributed.
+    /// The peaks of the whole step or variant, and whether some of its memory could not be attributed.
     pub fn totals(&self) -> (Metrics, bool) {
         let mut inner = self.inner();
         inner.read(true);
@@ -170,8 +170,10 @@ impl Sampler {
             let message = "The GPU's memory could not be read for a while, so no peak over that time is given.".into();
             inner.journal.push(Event::Notice { message });
         }
-        let peaks =
-            [("vram_peak_mib", peak), ("vram_own_peak_mib", own_peak_mib.filter(|_| !unattributed && !has_a_gap))];
+        let peaks = [
+            (metric::VRAM_PEAK_MIB, peak),
+            (metric::VRAM_OWN_PEAK_MIB, own_peak_mib.filter(|_| !unattributed && !has_a_gap)),
+        ];
         (peaks.into_iter().filter_map(|(name, mib)| Some((name.to_owned(), mib? as f64))).collect(), unattributed)
     }
 }
@@ -185,9 +187,9 @@ impl Focus {
         let process = tree::stat(pid).filter(|_| super::is_visible(pid)).map(|stat| stat.comm);
         let owner = match &process {
             Some(_) if self.roots.iter().any(|&root| tree::descends_from(pid, root)) => Owner::Ours,
-            _ if self.residents.contains(&pid) || holders::is_desktop(client, process.as_deref()) => Owner::Desktop,
+            _ if self.residents.contains(&pid) || super::is_desktop(client, process.as_deref()) => Owner::Desktop,
             Some(name) if tree::stat(pid).is_some() => Owner::Foreign(format!("{name} (pid {pid})")),
-            // A process that ends between NVML's list and our look is unknown only once.
+            // A process that ends right after NVML lists it is unknown in that one reading, so it takes two to count.
             _ if self.owners.get(&pid) != Some(&Owner::Unknown) => Owner::Unknown,
             _ if self.pids_map => Owner::Foreign(format!("a process that this account cannot see (pid {pid})")),
             _ => {

@@ -66,7 +66,7 @@ pub fn folder(path: &str) -> Option<PathBuf> {
     roots.iter().map(|root| Path::new(root).join(path.trim_start_matches('/'))).find(|dir| dir.is_dir())
 }
 
-/// Tells one life of a unit or container from the next when its manager cannot be asked: each gets a new group.
+/// Tells one start of a unit or container from the next without asking its manager, as each start gets a new group.
 pub fn generation(path: &str) -> String {
     format!("cgroup-{}", folder(path).and_then(|dir| dir.metadata().ok()).map_or(0, |dir| dir.ino()))
 }

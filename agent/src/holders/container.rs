@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::tool;
+use crate::os::tool;
 
 pub struct Container(Value);
 

@@ -6,9 +6,10 @@ use valctl_proto::host::{Holder, HolderKind, Manager, Policy, Target};
 
 use super::cgroup::{self, Home};
 use super::container::{self, Container};
+use super::stop;
 use super::unit::{self, Unit};
-use crate::tree::{self, ProcessId};
-use crate::{machine, stop};
+use crate::os::machine;
+use crate::os::tree::{self, ProcessId};
 
 const UNASKED: &str = "its manager does not answer this account, so valctl cannot tell what stops with it";
 
@@ -36,7 +37,7 @@ fn under_a_shim(pid: u32) -> bool {
     })
 }
 
-/// Where the process lives, as far as that sets it apart from the agent: what we run inside of is never stopped.
+/// The process's unit or container, unless the agent is inside it too. valctl never stops what it runs in.
 pub fn home_of(pid: u32) -> Home {
     match cgroup::home(&cgroup::path_of(pid)) {
         home @ Home::ValctlRun => home,

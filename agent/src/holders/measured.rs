@@ -1,12 +1,12 @@
-//! Whether a holder is the server that a plan's `url` names. Only that one may stay on the GPU, so a doubt is a no.
+//! Whether a holder is the server that a plan's `url` names. Only that one may stay on the GPU, so in doubt it is not.
 
 use valctl_proto::host::{Holder, HolderKind};
 
 use super::cgroup::{self, Home};
 use super::container::Container;
 use super::{identify, unit};
-use crate::listener::{self, Socket};
-use crate::tree;
+use crate::os::listener::{self, Socket};
+use crate::os::tree;
 
 pub fn serves(holder: &Holder, url: &str) -> bool {
     let Some(pid) = holder.pid.filter(|_| holder.kind != HolderKind::Unidentified) else { return false };

@@ -2,32 +2,19 @@
 
 mod cgroup;
 pub mod container;
+pub mod debts;
 mod identify;
 mod measured;
+pub mod stop;
 pub mod unit;
 
 use valctl_proto::host::{Driver, Gpu, Holder, HolderKind, Manager, Policy, Survey, Target, Watched};
 
-use crate::debts;
-use crate::gpu::{self, Card, Client};
-use crate::layout::State;
+use crate::gpu::{self, Card, Client, UNEXPLAINED_MIB, is_desktop};
+use crate::state::layout::State;
 use container::Container;
 pub use identify::owner_uid;
 use unit::Unit;
-
-/// A card holds a few MiB that no process does. More than this is someone's.
-pub const UNEXPLAINED_MIB: u64 = 256;
-/// A graphics client under this is a browser or a terminal, not a workload.
-const SMALL_DESKTOP_MIB: u64 = 1024;
-/// As `/proc` spells them, cut to 15 bytes.
-const DISPLAY_SERVERS: &str = "Xorg X Xwayland Xvnc gnome-shell mutter kwin_wayland kwin_x11 plasmashell sway Hyprland \
-    weston cinnamon cosmic-comp niri xfwm4 picom sddm-greeter";
-
-pub fn is_desktop(client: &Client, process: Option<&str>) -> bool {
-    let display = DISPLAY_SERVERS.split_whitespace().any(|name| Some(name) == process);
-    let limit = if client.compute { SMALL_DESKTOP_MIB / 2 } else { SMALL_DESKTOP_MIB };
-    client.graphics && (display || client.used_mib.is_some_and(|mib| mib < limit))
-}
 
 pub fn survey(state: &State, policy: &Policy) -> Survey {
     let mut survey = Survey { driver: gpu::driver(), ..Survey::default() };
@@ -62,7 +49,7 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
 fn look_at(index: u32, card: &Card, policy: &Policy) -> anyhow::Result<Gpu> {
     let mut gpu = card.describe(index)?;
     let clients = card.clients().inspect_err(|error| gpu.process_error = Some(error.to_string())).unwrap_or_default();
-    // Memory is read on both sides of the list, so that a process that starts or ends meanwhile is not a riddle.
+    // Memory is read before and after the list, so that a process that starts or ends meanwhile is not unexplained.
     let used = gpu.used_mib.min(card.used_mib()).unwrap_or(0);
     anyhow::ensure!(!gpu::is_silent(), gpu::Silent);
     gpu.holders = clients.iter().map(|client| Holder { used_mib: client.used_mib, ..holder(client, policy) }).collect();
@@ -113,7 +100,7 @@ fn active_unit(manager: Manager, name: &str, shown: Unit, policy: &Policy) -> Op
     Some(Holder { target: holder.target.clone().filter(|_| !carrier), ..holder })
 }
 
-/// The unit or container of `target` as it runs now, in whichever life.
+/// The unit or container of `target` as it runs now, even if it has been restarted.
 fn running(target: &Target, policy: &Policy) -> Option<Holder> {
     match target {
         Target::Unit { manager, name, .. } => active_unit(manager.clone(), name, Unit::show(manager, name)?, policy),

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use valctl_proto::host::Manager;
 
-use crate::{machine, tool, tree};
+use crate::os::{machine, tool, tree};
 
 /// A unit named by one of these is stopped together with the one that names it.
 const FOLLOWERS: [&str; 5] = ["RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo"];
 const MAX_FOLLOWERS: usize = 64;
 
-/// Units that carry other people's work or the way in. A holder under one is treated as a bare process.
+/// Units that hold other people's work, or that logins depend on. A holder under one is treated as a bare process.
 const CARRIERS: &str = "ssh sshd dropbear tailscaled user docker dockerd containerd podman crio kubelet k3s lxd incus \
     snap.docker.dockerd snap.lxd.daemon slurmd slurmstepd cron crond cronie atd getty serial-getty dbus dbus-broker \
     display-manager gdm gdm3 sddm lightdm xrdp xrdp-sesman gnome-terminal-server supervisor supervisord jupyterhub \

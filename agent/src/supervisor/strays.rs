@@ -8,12 +8,10 @@ use anyhow::{Result, ensure};
 use procfs::process::{LimitValue, Process};
 use rustix::process::{Resource, Rlimit, Signal};
 
-use super::guardian::{GUARDIAN_ID, RUNNER_ID};
 use super::recorded;
-use crate::clock::{wait_until, within};
-use crate::layout::RunDir;
-use crate::shim;
-use crate::tree::{self, ProcessId, Table};
+use crate::os::clock::{wait_until, within};
+use crate::os::tree::{self, ProcessId, Table};
+use crate::state::layout::{self, GUARDIAN_ID, RUNNER_ID, RunDir};
 
 /// Set for every server and command.
 pub const RUN_VARIABLE: &str = "VALCTL_RUN";
@@ -28,12 +26,12 @@ pub fn mark_of(run: &RunDir) -> u64 {
 }
 
 /// Marks this process and all that will descend from it.
-pub fn wear(mark: u64) {
+pub fn set_mark(mark: u64) {
     let limit = rustix::process::getrlimit(Resource::Locks);
     let _ = rustix::process::setrlimit(Resource::Locks, Rlimit { current: Some(mark), ..limit });
 }
 
-fn wears(process: ProcessId, mark: u64) -> bool {
+fn has_mark(process: ProcessId, mark: u64) -> bool {
     let limits = Process::new(process.pid as i32).and_then(|process| process.limits());
     limits.is_ok_and(|limits| matches!(limits.max_file_locks.soft_limit, LimitValue::Value(own) if own == mark))
 }
@@ -66,9 +64,9 @@ fn strays(run: &RunDir) -> HashSet<ProcessId> {
         strays.remove(&process);
     }
     for dir in run.open_processes().into_iter().map(|process| run.process(process)) {
-        strays.extend([shim::SHIM_ID, shim::CHILD_ID].iter().flat_map(|name| family(&dir.join(name))));
+        strays.extend([layout::SHIM_ID, layout::CHILD_ID].iter().flat_map(|name| family(&dir.join(name))));
     }
-    strays.extend(table.all().filter(|&process| wears(process, mark_of(run))));
+    strays.extend(table.all().filter(|&process| has_mark(process, mark_of(run))));
     let (mut all, setting): (Vec<ProcessId>, _) = (table.all().collect(), format!("{RUN_VARIABLE}={}", run.id));
     let with_the_variable = within(GLANCE, move || {
         all.retain(|process| tree::strings(process.pid, "environ").contains(&setting));

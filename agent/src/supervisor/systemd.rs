@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Supervise, agent_path, strays};
-use crate::handoff::Parcel;
-use crate::layout::{Meta, RunDir, is_run_id};
-use crate::{shim, tool};
+use super::{GRACE, Supervise, agent_path, strays};
+use crate::os::handoff::ProcessSetup;
+use crate::os::tool;
+use crate::state::layout::{self, Meta, RunDir, is_run_id};
 
 /// Finalize runs under this limit, so it must cover stopping the server, waiting for VRAM and restoring holders.
 const FINALIZE_LIMIT: &str = "15min";
@@ -44,7 +44,7 @@ fn start(unit: &str, options: &[String], role: &str, path: &Path) -> Result<()> 
 }
 
 impl Supervise for Systemd {
-    fn start_runner(&self, run: &RunDir, _: &Meta, parcel: &Parcel) -> Result<()> {
+    fn start_runner(&self, run: &RunDir, _: &Meta, setup: &ProcessSetup) -> Result<()> {
         let finalize =
             format!("{} finalize {}", quoted(&agent_path()?.to_string_lossy()), quoted(&argument(&run.path)));
         let options = [
@@ -54,7 +54,7 @@ impl Supervise for Systemd {
             format!("--property=ExecStopPost={finalize}"),
             format!("--property=TimeoutStopSec={FINALIZE_LIMIT}"),
         ];
-        parcel.hand_to_runner(&run.path, || start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path))
+        setup.hand_to_runner(&run.path, || start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path))
     }
 
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {
@@ -62,10 +62,10 @@ impl Supervise for Systemd {
         let options = [
             "--description=valctl workload".to_owned(),
             format!("--slice={}", slice(run)),
-            format!("--property=TimeoutStopSec={}", shim::GRACE.as_secs() + 5),
+            format!("--property=TimeoutStopSec={}", GRACE.as_secs() + 5),
             "--property=TasksMax=infinity".to_owned(),
         ];
-        start(&unit, &options, "shim", &run.process(process).join(shim::SPEC))?;
+        start(&unit, &options, "shim", &run.process(process).join(layout::SPEC))?;
         Ok(Some(unit))
     }
 

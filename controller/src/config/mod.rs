@@ -12,7 +12,7 @@ use valctl_proto::host::{Policy, Sbatch};
 use valctl_proto::job::Job;
 
 use crate::document::{At, Document, Problem};
-use crate::exit::usage;
+use crate::error::usage;
 use crate::home;
 use slurm::{Scheduler, Slurm};
 

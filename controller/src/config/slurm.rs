@@ -8,8 +8,9 @@ use crate::document::{At, Problem};
 /// Options under which `sbatch` would not return one job of this cluster that runs the agent.
 const REFUSED: [&str; 8] = ["--array", "-a", "--clusters", "-M", "--test-only", "--wait", "-W", "--wrap"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Scheduler {
     #[serde(alias = "Slurm", alias = "SLURM")]
     Slurm,

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use valctl_proto::event::Sample;
-use valctl_proto::job::{Case, Kind};
+use valctl_proto::job::Case;
+use valctl_proto::metric;
 
-use crate::results::Cached;
+use crate::model::Cached;
 
 const SWITCHES: [&str; 3] = ["--no-enable-prefix-caching", "--disable-radix-cache", "--no-cache-prompt"];
 const MEND: &str = "Give each request a prompt of its own, or turn the cache off: vLLM's `--no-enable-prefix-caching`, \
@@ -27,7 +28,7 @@ pub struct CacheFacts {
 
 impl CacheFacts {
     pub fn add(&mut self, sample: &Sample, case: &Case, sent: &mut Sent) {
-        let is_served_chat = case.kind == Kind::Chat && sample.process.is_none();
+        let is_served_chat = case.kind.spec().converses && sample.process.is_none();
         if !is_served_chat || sample.error.is_some() || (sample.warmup && case.warmup_prefix.is_some()) {
             return;
         }
@@ -43,8 +44,10 @@ impl CacheFacts {
             return;
         }
         self.measured += 1;
-        let Some((cached, input)) = sample.metrics.get("cached_tokens").zip(sample.metrics.get("input_tokens")) else {
-            self.unsaid += u64::from(is_repeat && sample.metrics.get("cached_tokens") != Some(&0.0));
+        let Some((cached, input)) =
+            sample.metrics.get(metric::CACHED_TOKENS).zip(sample.metrics.get(metric::INPUT_TOKENS))
+        else {
+            self.unsaid += u64::from(is_repeat && sample.metrics.get(metric::CACHED_TOKENS) != Some(&0.0));
             return;
         };
         // Different prompts share the start of a chat template, which is most of a short one.

@@ -1,20 +1,22 @@
 //! Judges one case of one variant: its figures, what they were taken under, and the limits on them.
 
-use valctl_proto::job::{Case, Kind, MAX_CONCURRENCY, Variant, param_text};
+use valctl_proto::job::{Case, MAX_CONCURRENCY, Variant, param_text};
+use valctl_proto::metric;
+use valctl_proto::metric::{Level, Tag, Unit};
 
-use super::evidence::{CaseFacts, VariantFacts};
+use super::evidence::{CaseFacts, StartFacts};
 use super::limits::{Conditions, Measured, remark};
 use super::tally::Tally;
 use super::{Judge, Remarks, load};
-use crate::plan::{Bound, CaseRules, Limit, VariantRules, metric};
-use crate::results::{CaseResult, Finding, FindingKind, Subject};
+use crate::model::{CaseResult, Finding, FindingKind, Subject};
+use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 use crate::text::{brief, count, listing};
 
 /// One case of one variant, with everything that is known about either.
-pub struct Cell<'a> {
+pub struct CaseContext<'a> {
     pub variant: &'a Variant,
     pub variant_rules: &'a VariantRules,
-    pub variant_facts: &'a VariantFacts,
+    pub start: &'a StartFacts,
     /// The server's command as it ran.
     pub argv: &'a [String],
     pub case: &'a Case,
@@ -23,64 +25,64 @@ pub struct Cell<'a> {
     pub subject: Subject,
 }
 
-impl Judge {
+impl Judge<'_> {
     /// With `excused`, the variant has failed anyway, and limits on a case that never began are not worth listing.
-    pub(super) fn case(&self, cell: &Cell, excused: bool, remarks: &mut Remarks) -> CaseResult {
+    pub(super) fn case(&self, context: &CaseContext, excused: bool, remarks: &mut Remarks) -> CaseResult {
         let mut result = CaseResult {
-            name: cell.case.name.clone(),
-            kind: Some(cell.case.kind),
-            request: describe(cell.case),
+            name: context.case.name.clone(),
+            kind: Some(context.case.kind),
+            request: describe(context.case),
             ..CaseResult::default()
         };
-        let facts = cell.variant_facts.cases.get(&cell.case.name);
+        let facts = context.start.cases.get(&context.case.name);
         let mut tally = facts.map(|facts| facts.tally.clone()).unwrap_or_default();
         if let Some(facts) = facts {
-            let sample = |listed| self.sample(cell, &facts.form, listed, &mut tally, remarks);
+            let sample = |listed| self.sample(context, &facts.form, listed, &mut tally, remarks);
             result.samples = facts.listed.iter().map(sample).collect();
-            self.add_figures(cell, facts, &tally, &mut result);
-            result.model = model(cell, remarks);
-            note_what_was_not_listed(cell, facts, &result, remarks);
-            note_the_work(cell, facts, &mut result, remarks);
+            self.add_figures(context, facts, &tally, &mut result);
+            result.model = model(context, remarks);
+            note_what_was_not_listed(context, facts, &result, remarks);
+            note_the_work(context, facts, &mut result, remarks);
         } else if excused {
             return result;
         }
-        for limit in &cell.limits {
-            check_limit(limit, cell, &tally, &result, remarks);
+        for limit in &context.limits {
+            check_limit(limit, context, &tally, &result, remarks);
         }
         result
     }
 
-    fn add_figures(&self, cell: &Cell, facts: &CaseFacts, tally: &Tally, result: &mut CaseResult) {
+    fn add_figures(&self, context: &CaseContext, facts: &CaseFacts, tally: &Tally, result: &mut CaseResult) {
         let scored = self.plan().rules.scorers.iter().flat_map(|scorer| &scorer.metrics);
         let own: Vec<String> = scored
-            .chain(cell.variant_rules.extract.keys())
-            .filter(|name| !metric::SAMPLE.contains(&name.as_str()))
+            .chain(context.variant_rules.extract.keys())
+            .filter(|name| !metric::is_limitable_at(name, Level::Sample))
             .cloned()
             .collect();
-        result.metrics = tally.figures(facts.wall_s.filter(|_| cell.variant.server.is_some()), &own);
-        result.metrics.set("queue_mean", facts.waiting.mean());
-        result.metrics.set("queue_peak", facts.waiting.max());
-        result.metrics.set("running_peak", facts.running.max());
+        result.metrics = tally.figures(facts.wall_s.filter(|_| context.variant.server.is_some()), &own);
+        result.metrics.set(metric::QUEUE_MEAN, facts.waiting.mean());
+        result.metrics.set(metric::QUEUE_PEAK, facts.waiting.max());
+        result.metrics.set(metric::RUNNING_PEAK, facts.running.max());
         result.disturbed = self.evidence.disturbed(facts.from_us, facts.to_us).next().is_some();
-        let repeat = cell.variant.task(&cell.case.name).map_or(1, |task| task.repeat);
-        let has_every_sample = cell.case.count(repeat).is_none_or(|due| tally.succeeded + tally.failed >= due);
+        let repeat = context.variant.task(&context.case.name).map_or(1, |task| task.repeat);
+        let has_every_sample = context.case.count(repeat).is_none_or(|due| tally.succeeded + tally.failed >= due);
         result.completed = facts.wall_s.is_some() && has_every_sample;
         (result.succeeded, result.failed, result.samples_omitted) = (tally.succeeded, tally.failed, facts.omitted);
     }
 }
 
 /// The model that was measured, where that is known.
-fn model(cell: &Cell, remarks: &mut Remarks) -> Option<String> {
-    if let Some(named) = cell.case.text_param("model") {
+fn model(context: &CaseContext, remarks: &mut Remarks) -> Option<String> {
+    if let Some(named) = context.case.text_param("model") {
         return Some(named.to_owned());
     }
-    match &cell.variant_facts.identity.models[..] {
+    match &context.start.identity.models[..] {
         [only] => Some(only.clone()),
-        [first, others @ ..] if cell.case.kind == Kind::Chat => {
+        [first, others @ ..] if context.case.kind.spec().converses => {
             let others: Vec<String> = others.iter().map(|other| format!("`{other}`")).collect();
             remarks.caveat(format!(
                 "{}: the case names no `model`, so the server's first was measured, `{first}`. It also lists {}.",
-                cell.subject.label(),
+                context.subject.label(),
                 brief(&listing(&others), 300)
             ));
             Some(first.clone())
@@ -90,50 +92,52 @@ fn model(cell: &Cell, remarks: &mut Remarks) -> Option<String> {
 }
 
 /// Says where the figures are those of other work than the plan asked for.
-fn note_the_work(cell: &Cell, facts: &CaseFacts, result: &mut CaseResult, remarks: &mut Remarks) {
-    let shortfall = load::shortfall(cell.case, facts, &result.metrics);
+fn note_the_work(context: &CaseContext, facts: &CaseFacts, result: &mut CaseResult, remarks: &mut Remarks) {
+    let shortfall = load::shortfall(context.case, facts, &result.metrics);
     result.underloaded = shortfall.is_some();
     if let Some(message) = shortfall.or_else(|| load::busy_client(facts)) {
-        remarks.find(cell.subject.clone(), FindingKind::ClientBottleneck, message);
+        remarks.find(context.subject.clone(), FindingKind::ClientBottleneck, message);
     }
-    if let Some((cached, message)) = facts.cache.finding(cell.case, cell.argv) {
+    if let Some((cached, message)) = facts.cache.finding(context.case, context.argv) {
         result.cached = Some(cached);
-        remarks.find(cell.subject.clone(), FindingKind::CacheHits, message);
+        remarks.find(context.subject.clone(), FindingKind::CacheHits, message);
     }
-    if let Some(message) = load::cut_prompt(cell.case, facts) {
-        remarks.caveat(format!("{}: {message}.", cell.subject.label()));
+    if let Some(message) = load::cut_prompt(context.case, facts) {
+        remarks.caveat(format!("{}: {message}.", context.subject.label()));
     }
-    if facts.gauges_lag && cell.case.concurrency > 1 {
+    if facts.gauges_lag && context.case.concurrency > 1 {
         remarks.caveat(
             "vLLM-Omni updates its gauges only when a request arrives or has output, and may count one that waits inside a stage as running. So `queue_mean` and `queue_peak` can be too low.",
         );
     }
 }
 
-fn note_what_was_not_listed(cell: &Cell, facts: &CaseFacts, result: &CaseResult, remarks: &mut Remarks) {
+fn note_what_was_not_listed(context: &CaseContext, facts: &CaseFacts, result: &CaseResult, remarks: &mut Remarks) {
     for (finding, times) in &facts.omitted_findings {
         let message = format!("{} (in {} that are not listed)", finding.message, count(*times as usize, "sample"));
-        remarks.findings.push(Finding { subject: cell.subject.clone(), message, ..finding.clone() });
+        remarks.findings.push(Finding { subject: context.subject.clone(), message, ..finding.clone() });
     }
     let Tally { kept, succeeded, .. } = facts.tally;
     let unkept = result.measured().any(|sample| sample.outputs.iter().any(|output| output.sha256.is_none()));
     if kept < succeeded && unkept {
-        let place = cell.subject.label();
+        let place = context.subject.label();
         remarks.caveat(format!("{place}: the outputs of {kept} of {succeeded} samples were kept and inspected."));
     }
 }
 
-fn check_limit(limit: &Limit, cell: &Cell, tally: &Tally, result: &CaseResult, remarks: &mut Remarks) {
+fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &CaseResult, remarks: &mut Remarks) {
     let name = limit.metric.as_str();
     let worst = tally.worst(name, limit.bound);
+    let is_of_a_sample = metric::is_limitable_at(name, Level::Sample);
+    let is_a_time = matches!(metric::named(name).unit, Unit::Seconds | Unit::PerSecond);
     // What is read from an output exists only for the outputs that were kept.
-    let needs_files = ["opaque_fraction", "alpha_mean"].contains(&name) || !metric::SAMPLE.contains(&name);
+    let needs_files = metric::named(name).has(Tag::FromFile) || !is_of_a_sample;
     let due = if needs_files { tally.kept } else { tally.succeeded };
     let gap = match worst {
         _ if !result.completed => Some("the case did not run to its end".to_owned()),
         Some((_, _, count)) if count < due => Some(format!("not measured for {} of {due} samples", due - count)),
         _ if result.succeeded == 0 => Some("no sample succeeded".to_owned()),
-        _ if tally.timed_out > 0 && limit.bound == Bound::Max && name.ends_with("_s") => {
+        _ if tally.timed_out > 0 && limit.bound == Bound::Max && is_a_time => {
             Some(format!("it leaves out {} that timed out", count(tally.timed_out as usize, "request")))
         }
         Some(_) => None,
@@ -141,9 +145,9 @@ fn check_limit(limit: &Limit, cell: &Cell, tally: &Tally, result: &CaseResult, r
     };
     let value = worst.map(|(_, value, _)| value).or(result.metrics.get(name).filter(|_| result.completed));
     let conditions = Conditions::of([result]);
-    let mut check = conditions.check(limit, cell.subject.sample(worst.map(|(id, ..)| id)), Measured { value, gap });
+    let mut check = conditions.check(limit, context.subject.sample(worst.map(|(id, ..)| id)), Measured { value, gap });
     (check.missed, check.of) = worst.map(|(_, _, count)| (tally.missed(limit), count)).unzip();
-    if result.failed > 0 && value.is_some() && name != "error_rate" {
+    if result.failed > 0 && value.is_some() && name != metric::ERROR_RATE {
         remark(
             &mut check,
             format!("over the {} of {} that succeeded", result.succeeded, result.succeeded + result.failed),
@@ -151,7 +155,7 @@ fn check_limit(limit: &Limit, cell: &Cell, tally: &Tally, result: &CaseResult, r
     }
     remarks.checks.push(check);
 
-    if metric::SAMPLE.contains(&name) || !metric::of_a_case().contains(&limit.metric) {
+    if is_of_a_sample || !metric::is_limitable_at(name, Level::Case) {
         for sample in result.measured().filter(|sample| sample.completed) {
             let was_kept = sample.outputs.iter().any(|output| output.sha256.is_some());
             if was_kept || !needs_files {

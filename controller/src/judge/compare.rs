@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use rayon::prelude::*;
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
+use valctl_proto::metric;
+use valctl_proto::metric::Aggregate;
 
-use super::lab::Lab;
+use super::measured::Lookup;
 use super::work;
-use crate::plan::metric;
-use crate::results::{CaseResult, Comparison, Finding, FindingKind, Pairing, SampleResult, Subject, VariantResult};
+use crate::model::{CaseResult, Comparison, Finding, FindingKind, Pairing, SampleResult, Subject, VariantResult};
 
 /// One case of two variants, set side by side.
 pub struct Paired {
@@ -21,7 +21,7 @@ pub struct Paired {
 
 /// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first stands in for any it lacks.
 pub fn compare_variants(
-    lab: &Lab,
+    measured: &Lookup,
     template: &Comparison,
     baseline: Option<&VariantResult>,
     candidate: &CaseResult,
@@ -29,22 +29,18 @@ pub fn compare_variants(
 ) -> Paired {
     let other = baseline.and_then(|variant| variant.case(&candidate.name));
     let mut by_request: HashMap<(Option<i64>, &Option<String>), Vec<&SampleResult>> = HashMap::new();
-    other
-        .iter()
-        .flat_map(|case| case.measured())
-        .for_each(|sample| by_request.entry((sample.seed, &sample.prompt)).or_default().push(sample));
-    let mut template = Comparison { case: Some(candidate.name.clone()), ..template.clone() };
-    for (ratio, of) in metric::RATIOS {
-        template.metrics.set(
-            ratio,
-            candidate
-                .metrics
-                .get(of)
-                .zip(other.and_then(|case| case.metrics.get(of)))
-                .map(|(ours, theirs)| ours / theirs),
-        );
+    for sample in other.iter().flat_map(|case| case.measured()) {
+        by_request.entry((sample.seed, &sample.prompt)).or_default().push(sample);
     }
-    if template.metrics.get("vram_ratio").is_some() && (candidate.saturated || other.is_some_and(|case| case.saturated))
+    let mut template = Comparison { case: Some(candidate.name.clone()), ..template.clone() };
+    for ratio in metric::all() {
+        if let (Aggregate::RatioOf(of), Some(other)) = (ratio.aggregate, other) {
+            let sides = candidate.metrics.get(of).zip(other.metrics.get(of));
+            template.metrics.set(&ratio.name, sides.map(|(ours, theirs)| ours / theirs));
+        }
+    }
+    if template.metrics.get(metric::VRAM_RATIO).is_some()
+        && (candidate.saturated || other.is_some_and(|case| case.saturated))
     {
         template
             .notes
@@ -52,7 +48,7 @@ pub fn compare_variants(
     }
 
     let (mut rows, mut seen) = (Vec::new(), HashMap::<_, usize>::new());
-    // A reply's file holds only its answer, so its digest has the last word on whether two are equal.
+    // A reply's file holds only its answer. Its content digest also covers tool calls, so that decides equality.
     let mut equal_replies: Vec<(usize, bool)> = Vec::new();
     let unpaired = |row: Comparison, status, note: String| Comparison {
         status,
@@ -113,11 +109,12 @@ pub fn compare_variants(
     if rows.is_empty() {
         rows.push(unpaired(template.clone(), Pairing::NotCompared, "the candidate gave no output".into()));
     }
-    let mut findings: Vec<Finding> = rows.par_iter_mut().filter_map(|row| score_pair(lab, row, channels)).collect();
+    let mut findings: Vec<Finding> = rows.iter_mut().filter_map(|row| score_pair(measured, row, channels)).collect();
     for (index, equal) in equal_replies {
         rows[index].identical = equal && rows[index].status == Pairing::Compared;
     }
-    let has_times = ["latency_ratio", "rps_ratio"].iter().any(|ratio| template.metrics.get(ratio).is_some());
+    let has_times =
+        [metric::LATENCY_RATIO, metric::RPS_RATIO].iter().any(|ratio| template.metrics.get(ratio).is_some());
     let unequal = other.filter(|_| has_times).and_then(|theirs| work::unequal(candidate, theirs, &template.baseline));
     if let Some(unequal) = &unequal {
         let subject = Subject::case(&template.candidate, &candidate.name);
@@ -130,10 +127,10 @@ pub fn compare_variants(
 }
 
 /// Fills in a pair's scores. Gives a finding if the two differ in size.
-pub fn score_pair(lab: &Lab, row: &mut Comparison, channels: Channels) -> Option<Finding> {
+pub fn score_pair(measured: &Lookup, row: &mut Comparison, channels: Channels) -> Option<Finding> {
     let (baseline, medium) = row.baseline_path.as_ref().zip(row.medium)?;
-    let scored = row.candidate_path.as_ref().map(|candidate| lab.score(baseline, candidate, medium, channels));
-    let obstacle = match scored.as_deref() {
+    let scored = row.candidate_path.as_ref().map(|candidate| measured.score(baseline, candidate, medium, channels));
+    let obstacle = match scored {
         Some(Ok(score)) => {
             row.identical = score.identical;
             row.metrics.merge(&score.metrics);
@@ -145,6 +142,6 @@ pub fn score_pair(lab: &Lab, row: &mut Comparison, channels: Channels) -> Option
     };
     row.status = Pairing::NotCompared;
     row.notes.push(obstacle.clone());
-    let subject = Subject { variant: Some(row.candidate.clone()), case: row.case.clone(), sample: row.sample };
-    matches!(scored.as_deref(), Some(Ok(_))).then(|| Finding::new(subject, FindingKind::WrongSize, obstacle))
+    let subject = row.subject();
+    matches!(scored, Some(Ok(_))).then(|| Finding::new(subject, FindingKind::WrongSize, obstacle))
 }

@@ -3,20 +3,23 @@
 use std::collections::HashMap;
 
 use valctl_proto::event::Medium;
+use valctl_proto::metric;
 
+use super::collected;
 use super::compare::{Paired, compare_variants};
 use super::limits::{Conditions, Measured};
 use super::outputs::{self, Asked};
 use super::pair_limits::{Pairs, pair_value};
-use super::series::Series;
-use super::{Judge, Remarks, baselines, pins};
-use crate::plan::{Compare, Source, metric};
-use crate::results::{CaseResult, Check, Comparison, Finding, FindingKind, Pairing, Subject, VariantResult};
+use super::{Judge, Remarks, pins};
+use crate::model::{
+    CaseResult, Check, Comparison, Finding, FindingKind, IDENTICAL, Pairing, Series, Subject, VariantResult,
+};
+use crate::plan::{BaselineSource, Compare};
 
-impl Judge {
+impl Judge<'_> {
     /// The variant in the newest run that ran this case of it, and whether that run is this one.
     fn side<'a>(&'a self, own: &'a [VariantResult], name: &str, case: &str) -> Option<(&'a VariantResult, bool)> {
-        let earlier = self.resumed.iter().flat_map(|run| &run.variants).map(|variant| (variant, false));
+        let earlier = self.inputs.resumed.iter().flat_map(|run| &run.variants).map(|variant| (variant, false));
         own.iter()
             .map(|variant| (variant, true))
             .chain(earlier)
@@ -35,15 +38,15 @@ impl Judge {
             candidate: compare.candidate.clone(),
             ..Comparison::default()
         };
-        let collected = baselines::as_variant(&self.stored.baselines, &compare.baseline, &self.lab);
+        let collected = collected::as_variant(&self.inputs.stored.baselines, &compare.baseline, self.measured);
         let mut all = Vec::new();
         for name in &compare.cases {
             let (baseline, baseline_is_own) = match &compare.baseline {
-                Source::Variant(variant) => self.side(variants, variant, name).unzip(),
-                Source::Run { run, variant } => {
-                    (self.named_runs.get(run).and_then(|earlier| earlier.result.variant(variant)), None)
+                BaselineSource::Variant(variant) => self.side(variants, variant, name).unzip(),
+                BaselineSource::Run { run, variant } => {
+                    (self.inputs.named_runs.get(run).and_then(|earlier| earlier.result.variant(variant)), None)
                 }
-                Source::Folder { .. } | Source::Manifest { .. } => (collected.as_ref(), None),
+                BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => (collected.as_ref(), None),
             };
             let Some((candidate, own)) =
                 self.side(variants, &compare.candidate, name).filter(|&(_, own)| own || baseline_is_own == Some(true))
@@ -53,8 +56,10 @@ impl Judge {
             let Some(case) = candidate.case(name) else { continue };
             let channels = self.plan().rules.channels(compare, name);
             let Paired { mut rows, findings, unequal } =
-                compare_variants(&self.lab, &template, baseline, case, channels);
-            rows.iter_mut().filter(|_| !own).for_each(|row| row.sample = None);
+                compare_variants(self.measured, &template, baseline, case, channels);
+            for row in rows.iter_mut().filter(|_| !own) {
+                row.sample = None;
+            }
             let is_known = |found: &Finding| {
                 let is_the_same = |known: &Finding| (known.kind, &known.subject) == (found.kind, &found.subject);
                 found.subject.sample.is_some() && remarks.findings.iter().any(is_the_same)
@@ -85,11 +90,11 @@ impl Judge {
         }
 
         let compared = || all.iter().filter(|row| row.status == Pairing::Compared);
-        let mean = compared().filter_map(|row| row.metrics.get("psnr_db")).collect::<Series>().mean();
-        let mean_or_equal = mean.or(compared().find_map(|row| pair_value(row, "psnr_db")));
+        let mean = compared().filter_map(|row| row.metrics.get(metric::PSNR_DB)).collect::<Series>().mean();
+        let mean_or_equal = mean.or(compared().find_map(|row| pair_value(row, metric::PSNR_DB)));
         let (subject, mut outcome) = (Subject::variant(&compare.candidate), None);
         for limit in
-            compare.limits.iter().filter(|limit| limit.metric == metric::PSNR_MEAN || compared().next().is_none())
+            compare.limits.iter().filter(|limit| limit.metric == metric::PSNR_MEAN_DB || compared().next().is_none())
         {
             let gap = mean_or_equal.is_none().then(|| "no pair could be compared".to_owned());
             let check = Conditions::default().check(limit, subject.clone(), Measured { value: mean_or_equal, gap });
@@ -99,18 +104,20 @@ impl Judge {
         if compared().next().is_none() && compare.expect.is_some() {
             remarks.checks.push(Check {
                 subject: subject.clone(),
-                metric: "identical".into(),
+                metric: IDENTICAL.into(),
                 note: Some("no pair could be compared".into()),
                 ..Check::default()
             });
         }
-        remarks.checks[first_check..].iter_mut().for_each(|check| check.baseline = Some(label.clone()));
+        for check in &mut remarks.checks[first_check..] {
+            check.baseline = Some(label.clone());
+        }
         for row in all.iter_mut().filter(|row| row.status == Pairing::Compared) {
-            row.metrics.set(metric::PSNR_MEAN, mean);
+            row.metrics.set(metric::PSNR_MEAN_DB, mean);
             row.verdict = row.verdict.max(outcome);
         }
-        if let Source::Run { run, variant } = &compare.baseline
-            && let Some(earlier) = self.named_runs.get(run)
+        if let BaselineSource::Run { run, variant } = &compare.baseline
+            && let Some(earlier) = self.inputs.named_runs.get(run)
             && let differences = pins::differences(
                 (self.plan(), &self.environment(), &compare.candidate),
                 (&earlier.plan, &earlier.result.environment, variant),
@@ -127,7 +134,7 @@ impl Judge {
     }
 
     fn waives(&self, case: &str, kind: FindingKind) -> bool {
-        self.plan().rules.cases.get(case).is_some_and(|rules| rules.waive.contains_key(&kind.name()))
+        self.plan().rules.cases.get(case).is_some_and(|rules| rules.waive.contains_key(&kind.to_string()))
     }
 
     fn has_bad_output(&self, case: &Subject, remarks: &Remarks) -> bool {
@@ -150,7 +157,9 @@ impl Judge {
         let cut_out = self.plan().rules.cases.get(case).is_some_and(|rules| rules.transparent);
         let twins: HashMap<u64, _> = theirs.iter().flat_map(|case| &case.samples).map(|twin| (twin.id, twin)).collect();
         let earlier = match &compare.baseline {
-            Source::Run { run, .. } => self.named_runs.get(run).map_or(&[][..], |earlier| &earlier.result.findings),
+            BaselineSource::Run { run, .. } => {
+                self.inputs.named_runs.get(run).map_or(&[][..], |earlier| &earlier.result.findings)
+            }
             _ => &[],
         };
         let flaws: HashMap<u64, &Finding> = earlier
@@ -160,7 +169,8 @@ impl Judge {
             .collect();
         for row in rows {
             let Some((path, medium)) = row.baseline_path.as_ref().zip(row.medium) else { continue };
-            let mut found = outputs::findings(&self.lab.look(path, medium), &Asked { cut_out, ..Asked::default() });
+            let mut found =
+                outputs::findings(self.measured.inspection(path, medium), &Asked { cut_out, ..Asked::default() });
             let twin = row.baseline_sample.and_then(|id| twins.get(&id)?.outputs.get(row.output));
             if medium == Medium::Text
                 && twin.is_some_and(|twin| !twin.tool_calls.is_empty() || twin.reasoning_path.is_some())
@@ -173,7 +183,7 @@ impl Judge {
                 remarks.find(
                     subject.sample(row.sample),
                     FindingKind::BadBaseline,
-                    format!("its baseline from {} is {}: {message}", row.baseline, kind.name()),
+                    format!("its baseline from {} is {}: {message}", row.baseline, kind),
                 );
             }
         }

@@ -1,9 +1,10 @@
 //! A failure, with what its message and its log add to it.
 
 use valctl_proto::event::{Failure, FailureKind};
+use valctl_proto::metric;
 
 use super::oom::{self, Writer};
-use crate::results::{Error, Figures};
+use crate::model::{Error, Figures};
 use crate::text::{brief, count};
 
 #[derive(Clone, Debug)]
@@ -13,28 +14,43 @@ pub struct Diagnosis {
     /// The MiB that were wanted, and that were free.
     amounts: (Option<f64>, Option<f64>),
     pub log_tail: Vec<String>,
+    /// As the host gave it.
+    reported: Failure,
 }
 
 impl Diagnosis {
-    pub fn of(Failure { kind, message }: Failure) -> Self {
+    pub fn of(reported: Failure) -> Self {
+        let Failure { kind, message } = reported.clone();
         let is_oom = oom::is_named_in(&message);
         Diagnosis {
             kind: if is_oom { FailureKind::Oom } else { kind },
             amounts: if is_oom { oom::amounts(&message) } else { (None, None) },
             message,
             log_tail: Vec::new(),
+            reported,
         }
+    }
+
+    /// Forgets what was read from the log, so that a longer log can be read.
+    pub fn reset(&mut self) {
+        *self = Diagnosis::of(self.reported.clone());
+    }
+
+    /// For a request that failed because its server did.
+    pub fn blame(&mut self, server: &Diagnosis) {
+        let (message, reported) = (format!("the server {}", server.message), self.reported.clone());
+        *self = Diagnosis { message, reported, ..server.clone() };
     }
 
     /// For a step that exited with 0, as `pytest | tee log` does whatever the tests did.
     pub fn of_tests(counts: &Figures) -> Option<Self> {
-        let bad = counts.get("passed").and(counts.get("failed"))? + counts.get("errors")?;
+        let bad = counts.get(metric::PASSED).and(counts.get(metric::FAILED))? + counts.get(metric::ERRORS)?;
         let message = format!("exited with 0, but {} did not pass", count(bad as usize, "test"));
         (bad > 0.0).then(|| Diagnosis::of(Failure::new(FailureKind::Exit, message)))
     }
 
     pub fn error(&self, allowed: &[&[FailureKind]]) -> Error {
-        let Diagnosis { kind, message, amounts: (wanted_mib, free_mib), log_tail } = self.clone();
+        let Diagnosis { kind, message, amounts: (wanted_mib, free_mib), log_tail, .. } = self.clone();
         let allowed = allowed.iter().any(|kinds| kinds.contains(&kind));
         Error { kind, message, allowed, wanted_mib, free_mib, log_tail }
     }

@@ -3,22 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use anyhow::Result;
 use indexmap::IndexMap;
-use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample};
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
+use valctl_proto::metric;
+use valctl_proto::metric::Tag;
 use valctl_proto::software::Software;
 
 use super::cache::{CacheFacts, Sent};
 use super::diagnosis::Diagnosis;
 use super::outputs;
-use super::reply::Form;
-use super::series::Series;
 use super::tally::Tally;
 use super::test_counts::TestCounts;
-use crate::plan::Plan;
-use crate::results::{Figures, Finding};
-use crate::store::Store;
+use crate::model::{Figures, Finding, Series};
+use crate::plan::{Plan, ReplyForm};
 
 /// Samples of a case that are listed whatever they hold. Past it, only kept outputs and the first oddities are.
 const LISTED: usize = 5000;
@@ -30,7 +28,8 @@ pub struct Evidence {
     pub software: Option<Software>,
     pub processes: BTreeMap<u32, ProcessFacts>,
     pub steps: IndexMap<String, StepFacts>,
-    pub variants: IndexMap<String, VariantFacts>,
+    /// Each variant's starts, in order.
+    pub variants: IndexMap<String, Vec<StartFacts>>,
     pub disturbances: Vec<(String, RangeInclusive<u64>)>,
     /// With the variant that had just run, if it was not a step.
     pub leaks: Vec<(Option<String>, u64)>,
@@ -38,7 +37,7 @@ pub struct Evidence {
     pub holders: Vec<String>,
     pub notices: Vec<String>,
     pub debts: Vec<Debt>,
-    /// To damage in the journal.
+    /// How many records the journal has lost to damage.
     pub lost_records: u64,
     samples_seen: u64,
 }
@@ -60,8 +59,10 @@ pub struct StepFacts {
     pub metrics: Figures,
 }
 
+/// One start of a variant.
 #[derive(Default)]
-pub struct VariantFacts {
+pub struct StartFacts {
+    pub id: StartId,
     pub gpus: Vec<u32>,
     pub from_us: u64,
     pub ready_us: Option<u64>,
@@ -91,7 +92,7 @@ pub struct CaseFacts {
     pub omitted_findings: Vec<(Finding, u64)>,
     /// The kinds of failure that have a listed sample.
     listed_failures: Vec<FailureKind>,
-    pub form: Form,
+    pub form: ReplyForm,
     pub cache: CacheFacts,
     /// The gauges are vLLM-Omni's.
     pub gauges_lag: bool,
@@ -117,15 +118,14 @@ pub fn holder_line(event: &Event) -> Option<String> {
 }
 
 impl Evidence {
-    pub async fn load(store: &Store, run: i64, plan: &Plan) -> Result<Self> {
-        let mut evidence = Evidence::default();
-        store.each_event(run, |t_us, event| evidence.add(t_us, event, plan)).await?;
-        evidence.read_logs(store, run, plan).await?;
-        Ok(evidence)
+    /// Every output that has a file, by its digest.
+    pub fn digests(&self) -> impl Iterator<Item = &String> {
+        let cases = self.variants.values().flatten().flat_map(|start| start.cases.values());
+        cases.flat_map(|case| &case.listed).flat_map(|listed| listed.sample.digests())
     }
 
-    pub fn samples(&self) -> impl Iterator<Item = &Listed> {
-        self.variants.values().flat_map(|variant| variant.cases.values()).flat_map(|case| &case.listed)
+    pub fn last_start(&self, variant: &str) -> Option<&StartFacts> {
+        self.variants.get(variant)?.last()
     }
 
     /// What disturbed the host at some time in the span.
@@ -136,15 +136,26 @@ impl Evidence {
             .map(|(cause, _)| cause.as_str())
     }
 
-    fn variant(&mut self, name: &str) -> &mut VariantFacts {
-        self.variants.entry(name.to_owned()).or_default()
+    /// A start's events come together, so one of another start than the variant's last begins a new one. An event
+    /// without an id belongs to the last.
+    fn start(&mut self, variant: &str, id: StartId) -> &mut StartFacts {
+        let starts = self.variants.entry(variant.to_owned()).or_default();
+        let unknown = StartId::default();
+        if starts.last().is_none_or(|last| last.id != id && last.id != unknown && id != unknown) {
+            starts.push(StartFacts::default());
+        }
+        let start = starts.last_mut().expect("one was just added");
+        if id != unknown {
+            start.id = id;
+        }
+        start
     }
 
-    fn case(&mut self, variant: &str, case: &str) -> &mut CaseFacts {
-        self.variant(variant).cases.entry(case.to_owned()).or_default()
+    fn case(&mut self, variant: &str, start: StartId, case: &str) -> &mut CaseFacts {
+        self.start(variant, start).cases.entry(case.to_owned()).or_default()
     }
 
-    pub(super) fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
+    pub fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
         let diagnosed = |failure: Option<Failure>| failure.map(Diagnosis::of);
         match event {
             Event::Approved { approval } => self.approvals.push(*approval),
@@ -155,7 +166,7 @@ impl Evidence {
             Event::ProcessStarted(started) => {
                 let first = match &started.role {
                     Role::Step(step) => &mut self.steps.entry(step.clone()).or_default().process,
-                    Role::Variant(variant) => &mut self.variant(variant).process,
+                    Role::Variant(variant) => &mut self.start(variant, StartId::default()).process,
                 };
                 first.get_or_insert(started.process);
                 let (extracted, tests) = Default::default();
@@ -172,33 +183,33 @@ impl Evidence {
                 let facts = self.steps.entry(step).or_default();
                 (facts.ended, facts.failure, facts.metrics) = (true, diagnosed(error), metrics.into());
             }
-            Event::VariantStarted { variant, gpus } => {
-                *self.variant(&variant) = VariantFacts { gpus, from_us: t_us, ..VariantFacts::default() }
+            Event::VariantStarted { variant, start, gpus } => {
+                *self.start(&variant, start) = StartFacts { id: start, gpus, from_us: t_us, ..StartFacts::default() }
             }
-            Event::Ready { variant, ready_s, identity, .. } => {
-                let facts = self.variant(&variant);
+            Event::Ready { variant, start, ready_s, identity, .. } => {
+                let facts = self.start(&variant, start);
                 (facts.ready_us, facts.identity) = (Some(t_us), identity);
-                facts.metrics.set("ready_s", ready_s);
+                facts.metrics.set(metric::READY_S, ready_s);
             }
-            Event::CaseStarted { variant, case } => {
+            Event::CaseStarted { variant, start, case } => {
                 let tally = Tally::new(plan.limits_on(&variant, &case));
-                let form = plan.job.case(&case).map(Form::of).unwrap_or_default();
-                *self.case(&variant, &case) =
+                let form = plan.job.case(&case).map(ReplyForm::of).unwrap_or_default();
+                *self.case(&variant, start, &case) =
                     CaseFacts { from_us: t_us, to_us: t_us, tally, form, ..CaseFacts::default() }
             }
             Event::Sample(sample) => self.add_sample(sample, plan),
-            Event::CaseEnded { variant, case, wall_s, client_busy } => {
-                let facts = self.case(&variant, &case);
+            Event::CaseEnded { variant, start, case, wall_s, client_busy } => {
+                let facts = self.case(&variant, start, &case);
                 (facts.wall_s, facts.client_busy) = (Some(wall_s), client_busy);
             }
-            Event::VariantEnded { variant, error, metrics, unattributed } => {
-                let facts = self.variant(&variant);
+            Event::VariantEnded { variant, start, error, metrics, unattributed } => {
+                let facts = self.start(&variant, start);
                 facts.metrics.merge(&metrics.into());
                 (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
             }
             Event::Leaked { mib } => self.leaks.push((self.variants.keys().last().cloned(), mib)),
-            Event::Gauges { variant, case, mut running, mut waiting, source } => {
-                let facts = self.case(&variant, &case);
+            Event::Gauges { variant, start, case, mut running, mut waiting, source } => {
+                let facts = self.case(&variant, start, &case);
                 facts.gauges_lag = source.as_deref() == Some("vllm_omni");
                 // vLLM-Omni counts a request as waiting when it arrives, and not again until a stage has output.
                 // It is never idle with requests in it, so one of them is running.
@@ -230,16 +241,16 @@ impl Evidence {
         self.samples_seen += 1;
         let id = self.samples_seen;
         if sample.error.is_some() {
-            // How fast a request failed is no latency.
-            sample.metrics.retain(|name, _| name == "vram_peak_mib" || name == "wall_s");
+            // The time that a request took to fail is not a latency.
+            sample.metrics.retain(|name, _| metric::named(name).has(Tag::EvenIfFailed));
         }
         if let Some(wait_us) = sample.scheduled_us.map(|scheduled| sample.sent_us.saturating_sub(scheduled)) {
-            let (wait_s, latency_s) = (wait_us as f64 / 1e6, sample.metrics.get("latency_s").copied());
-            sample.metrics.insert("client_wait_s".into(), wait_s);
-            sample.metrics.extend(latency_s.map(|latency_s| ("scheduled_latency_s".into(), wait_s + latency_s)));
+            let (wait_s, latency_s) = (wait_us as f64 / 1e6, sample.metrics.get(metric::LATENCY_S).copied());
+            sample.metrics.insert(metric::CLIENT_WAIT_S.into(), wait_s);
+            sample.metrics.extend(latency_s.map(|latency_s| (metric::SCHEDULED_LATENCY_S.into(), wait_s + latency_s)));
         }
         let Some(case) = plan.job.case(&sample.case) else { return };
-        let variant = self.variant(&sample.variant);
+        let variant = self.start(&sample.variant, sample.start);
         variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
         let facts = variant.cases.entry(sample.case.clone()).or_default();
         facts.to_us = facts.to_us.max(sample.done_us);

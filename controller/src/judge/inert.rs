@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use valctl_proto::job::{Launch, Variant};
+use valctl_proto::metric;
 
 use super::patterns::content;
 use super::variant::shown;
 use super::{Judge, Remarks};
-use crate::plan::{Expect, Source};
-use crate::results::{Comparison, FindingKind, Pairing, Subject, VariantResult};
+use crate::model::{Comparison, FindingKind, Pairing, Subject, VariantResult};
+use crate::plan::{BaselineSource, Expect};
 use crate::text::{count, listing};
 
 /// A smaller change in time or memory is not called a change.
@@ -64,21 +65,21 @@ fn movement(ratios: [(&str, Option<f64>); 3]) -> String {
     if parts.is_empty() { "time and memory were not measured on both".into() } else { listing(&parts) }
 }
 
-impl Judge {
+impl Judge<'_> {
     /// Whether the baseline is the candidate's program, so that only a setting sets them apart. Files from elsewhere
     /// have no known program, and an earlier run of the same command is meant to be equal.
-    fn differs_by_a_setting(&self, candidate: &str, baseline: &Source) -> bool {
+    fn differs_by_a_setting(&self, candidate: &str, baseline: &BaselineSource) -> bool {
         let job = &self.plan().job;
         let Some(ours) = job.variant(candidate) else { return false };
         match baseline {
-            Source::Variant(name) => job.variant(name).is_some_and(|theirs| is_one_program(ours, theirs)),
-            Source::Run { run, variant } => {
-                let theirs = self.named_runs.get(run).and_then(|earlier| earlier.plan.job.variant(variant));
+            BaselineSource::Variant(name) => job.variant(name).is_some_and(|theirs| is_one_program(ours, theirs)),
+            BaselineSource::Run { run, variant } => {
+                let theirs = self.inputs.named_runs.get(run).and_then(|earlier| earlier.plan.job.variant(variant));
                 theirs.is_some_and(|theirs| {
                     is_one_program(ours, theirs) && ours.launches().next() != theirs.launches().next()
                 })
             }
-            Source::Folder { .. } | Source::Manifest { .. } => false,
+            BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => false,
         }
     }
 
@@ -93,7 +94,7 @@ impl Judge {
         let own = || rules.compares.iter().filter(|compare| compare.candidate == variant.name);
         let hoped = |baseline: &str, case: &str| {
             let mirrored = rules.compares.iter().filter(|compare| {
-                compare.candidate == baseline && compare.baseline == Source::Variant(variant.name.clone())
+                compare.candidate == baseline && compare.baseline == BaselineSource::Variant(variant.name.clone())
             });
             let mut covering = own().filter(|compare| compare.baseline.label() == baseline).chain(mirrored);
             covering.any(|compare| {
@@ -105,7 +106,7 @@ impl Judge {
             .variants
             .get(&variant.name)
             .and_then(|rules| variants.iter().find(|other| Some(&other.name) == rules.parent.as_ref()))
-            .filter(|parent| self.differs_by_a_setting(&variant.name, &Source::Variant(parent.name.clone())));
+            .filter(|parent| self.differs_by_a_setting(&variant.name, &BaselineSource::Variant(parent.name.clone())));
         if let Some((parent, (pairs, cases))) = parent.and_then(|parent| Some((parent, equal_pairs(parent, variant)?)))
         {
             let ratio = |name: &str| {
@@ -117,9 +118,11 @@ impl Judge {
                     .map(|(ours, theirs)| ours / theirs)
                     .filter(|ratio| ratio.is_finite())
             };
-            let time = ratio("latency_p50_s").or(ratio("wall_p50_s"));
-            suspects
-                .insert(parent.name.clone(), (pairs, cases, [time, ratio("vram_peak_mib"), ratio("server_peak_mib")]));
+            let time = ratio(metric::LATENCY_P50_S).or(ratio(metric::WALL_P50_S));
+            suspects.insert(
+                parent.name.clone(),
+                (pairs, cases, [time, ratio(metric::VRAM_PEAK_MIB), ratio(metric::SERVER_PEAK_MIB)]),
+            );
         }
         let alike = own().filter(|compare| self.differs_by_a_setting(&variant.name, &compare.baseline));
         for baseline in alike.map(|compare| compare.baseline.label()) {
@@ -130,7 +133,8 @@ impl Judge {
                 })
                 .collect();
             if !rows.is_empty() && rows.iter().all(|row| row.identical) {
-                let ratios = ["latency_ratio", "vram_ratio", "server_peak_ratio"].map(|name| rows[0].metrics.get(name));
+                let ratios = [metric::LATENCY_RATIO, metric::VRAM_RATIO, metric::SERVER_PEAK_RATIO]
+                    .map(|name| rows[0].metrics.get(name));
                 suspects.entry(baseline).or_insert((
                     rows.len(),
                     rows.iter().filter_map(|row| row.case.as_deref()).collect(),

@@ -1,8 +1,9 @@
 //! How far a ratio between two runs could be noise: a percentile bootstrap over the samples of each side.
 
-use super::series::Series;
-use crate::results::{CaseResult, Comparison, Pairing};
-use crate::text::figure;
+use valctl_proto::metric;
+use valctl_proto::metric::{Aggregate, Metric};
+
+use crate::model::{CaseResult, Comparison, Pairing, Series, figure};
 
 /// With fewer, a resampled median takes too few values for a 95% interval to mean anything.
 const MIN_SAMPLES: usize = 5;
@@ -16,15 +17,16 @@ enum Statistic {
     Pace,
 }
 
-/// Each ratio, and the sample metric behind it.
-const RATIOS: [(&str, &str, Statistic); 6] = [
-    ("latency_ratio", "latency_s", Statistic::Percentile(50.0)),
-    ("ttft_ratio", "ttft_s", Statistic::Percentile(50.0)),
-    ("tpot_ratio", "tpot_s", Statistic::Percentile(50.0)),
-    ("vram_ratio", "vram_peak_mib", Statistic::Percentile(100.0)),
-    ("server_peak_ratio", "server_peak_mib", Statistic::Percentile(100.0)),
-    ("rps_ratio", "latency_s", Statistic::Pace),
-];
+/// The sample metric behind a ratio, and how the case's figure follows from it.
+fn basis(ratio: &Metric) -> Option<(&'static str, Statistic)> {
+    let Aggregate::RatioOf(of) = ratio.aggregate else { return None };
+    match metric::find(of)?.aggregate {
+        Aggregate::Percentile(of, percent) => Some((of, Statistic::Percentile(percent.into()))),
+        Aggregate::Peak(of) | Aggregate::PeakOfAll(of) => Some((of, Statistic::Percentile(100.0))),
+        Aggregate::RequestsPerSecond => Some((metric::LATENCY_S, Statistic::Pace)),
+        _ => None,
+    }
+}
 
 fn resampled(values: &[f64], statistic: Statistic, rng: &mut fastrand::Rng) -> f64 {
     let mut drawn: Vec<f64> = values.iter().map(|_| values[rng.usize(..values.len())]).collect();
@@ -47,7 +49,8 @@ pub fn add(rows: &mut [Comparison], ours: &CaseResult, theirs: &CaseResult) {
     let Some(first) = rows.iter().find(|row| row.status == Pairing::Compared).cloned() else { return };
     let (mut intervals, mut notes) = (first.intervals, Vec::new());
     let has_arrivals = ours.measured().chain(theirs.measured()).any(|sample| sample.scheduled_s.is_some());
-    for (ratio, of, statistic) in RATIOS {
+    for metric in metric::all() {
+        let (ratio, Some((of, statistic))) = (&*metric.name, basis(metric)) else { continue };
         let scale = match (first.metrics.get(ratio), statistic) {
             (Some(_), Statistic::Percentile(_)) => 1.0,
             (Some(measured), Statistic::Pace) if !has_arrivals => measured,
@@ -68,7 +71,7 @@ pub fn add(rows: &mut [Comparison], ours: &CaseResult, theirs: &CaseResult) {
             )];
         } else if let Some([low, high]) = interval(&ours, &theirs, statistic).map(|ends| ends.map(|end| scale * end)) {
             intervals.insert(ratio.to_owned(), [low, high]);
-            let within_noise = ratio == "latency_ratio" && (low..=high).contains(&1.0);
+            let within_noise = ratio == metric::LATENCY_RATIO && (low..=high).contains(&1.0);
             notes.extend(within_noise.then(|| {
                 format!("the change in latency is within noise ({} to {})", figure(ratio, low), figure(ratio, high))
             }));

@@ -1,7 +1,10 @@
 //! Holds a figure against a limit.
 
-use crate::plan::{Bound, Limit, metric};
-use crate::results::{CaseResult, Check, Subject, Verdict};
+use valctl_proto::metric;
+use valctl_proto::metric::Sensitivity;
+
+use crate::model::{CaseResult, Check, Subject, Verdict};
+use crate::plan::{Bound, Limit};
 
 const UNDERLOADED: &str = "valctl sent less load than was asked for";
 
@@ -35,10 +38,10 @@ impl Conditions {
 
     /// Why the figure says nothing, whichever side of its limit it is on.
     fn spoil(&self, name: &str) -> Option<&'static str> {
-        let is_time = metric::is_time_or_memory(name) && !metric::is_memory(name);
-        if self.disturbed && metric::is_time_or_memory(name) {
+        let sensitivity = metric::named(name).sensitivity;
+        if self.disturbed && sensitivity.is_spoiled_by_a_disturbance() {
             Some("the host was disturbed meanwhile")
-        } else if self.underloaded && is_time && !metric::is_about_arrivals(name) {
+        } else if self.underloaded && sensitivity == Sensitivity::Time {
             Some(UNDERLOADED)
         } else if self.unequal.contains(&name) {
             Some("the two sides did different amounts of work")
@@ -49,7 +52,8 @@ impl Conditions {
 
     /// Why the figure could have been worse.
     fn gap(&self, name: &str) -> Option<String> {
-        (self.underloaded && (metric::is_memory(name) || name == "error_rate")).then(|| UNDERLOADED.to_owned())
+        let grows_with_load = || matches!(metric::named(name).sensitivity, Sensitivity::Memory | Sensitivity::Errors);
+        (self.underloaded && grows_with_load()).then(|| UNDERLOADED.to_owned())
     }
 
     fn judge(&self, limit: &Limit, measured: Measured) -> (Verdict, Option<String>) {

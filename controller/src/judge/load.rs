@@ -1,10 +1,13 @@
 //! Whether the server got the load that the plan asked for.
 
 use valctl_proto::job::{Case, MAX_CONCURRENCY};
+use valctl_proto::metric;
+use valctl_proto::metric::Unit;
 
 use super::evidence::CaseFacts;
-use crate::results::Figures;
-use crate::text::{count, figure};
+use crate::model::Figures;
+use crate::model::figure_in;
+use crate::text::count;
 
 /// A shorter wait is a timer's lateness.
 const NOTICEABLE_WAIT_S: f64 = 0.02;
@@ -26,22 +29,23 @@ pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<St
             case.concurrency
         ));
     };
-    let latency = figures.get("latency_p50_s")?;
-    let (percentile, wait) =
-        [("p95", NOTICEABLE_WAIT_S), ("p99", LONG_WAIT_S)].into_iter().find_map(|(name, least)| {
-            let wait = figures.get(&format!("client_wait_{name}_s"))?;
-            (wait > (0.1 * latency).max(least)).then_some((name, wait))
-        })?;
+    let latency = figures.get(metric::LATENCY_P50_S)?;
+    let waits =
+        [("p95", metric::CLIENT_WAIT_P95_S, NOTICEABLE_WAIT_S), ("p99", metric::CLIENT_WAIT_P99_S, LONG_WAIT_S)];
+    let (percentile, wait) = waits.into_iter().find_map(|(percentile, name, least)| {
+        let wait = figures.get(name)?;
+        (wait > (0.1 * latency).max(least)).then_some((percentile, wait))
+    })?;
     let cap = match case.concurrency {
         MAX_CONCURRENCY => String::new(),
         cap => format!(" with `concurrency` at {cap}"),
     };
     Some(format!(
         "requests waited in the client ({percentile} {} s){cap}, so {} a second were sent instead of {rate}; from its scheduled time a request took {} s on average, not {} s",
-        figure("_s", wait),
-        figures.shown("sent_rps"),
-        figures.shown("scheduled_latency_mean_s"),
-        figures.shown("latency_mean_s"),
+        figure_in(Unit::Seconds, wait),
+        figures.shown(metric::SENT_RPS),
+        figures.shown(metric::SCHEDULED_LATENCY_MEAN_S),
+        figures.shown(metric::LATENCY_MEAN_S),
     ))
 }
 
@@ -56,7 +60,7 @@ pub fn cut_prompt(case: &Case, facts: &CaseFacts) -> Option<String> {
     let mut seen = std::collections::HashSet::new();
     let served = facts.listed.iter().map(|listed| &listed.sample).filter(|sample| seen.insert(sample.draw.prompt));
     let counts = served.filter_map(|sample| {
-        Some((case.prompt(sample.draw)?.split_whitespace().count(), *sample.metrics.get("input_tokens")?))
+        Some((case.prompt(sample.draw)?.split_whitespace().count(), *sample.metrics.get(metric::INPUT_TOKENS)?))
     });
     let (words, tokens) = counts.filter(|&(words, tokens)| tokens < words as f64).max_by_key(|&(words, _)| words)?;
     Some(format!(

@@ -3,12 +3,12 @@
 use valctl_media::Error;
 use valctl_media::picture::Traits;
 use valctl_proto::event::{Medium, Output, Sample};
-use valctl_proto::job::{Case, Kind};
+use valctl_proto::job::{Case, parse_size};
+use valctl_proto::metric;
 
-use super::lab::Look;
-use super::reply::Form;
-use crate::plan::CaseRules;
-use crate::results::{Comparison, Finding, FindingKind};
+use super::measured::Inspection;
+use crate::model::{Comparison, Finding, FindingKind};
+use crate::plan::{CaseRules, ReplyForm};
 
 /// What was asked for.
 #[derive(Clone, Debug, Default)]
@@ -19,32 +19,27 @@ pub struct Asked {
     pub cut_out: bool,
 }
 
-pub fn parse_size(text: &str) -> Option<(u32, u32)> {
-    let (width, height) = text.split_once('x')?;
-    width.trim().parse().ok().zip(height.trim().parse().ok())
-}
-
-/// A whole number, which form routes also take as text.
-fn number(case: &Case, name: &str) -> Option<u64> {
-    case.params.get(name).and_then(|value| value.as_u64().or_else(|| value.as_str()?.parse().ok()))
-}
-
 impl Asked {
     pub fn of(case: &Case, rules: Option<&CaseRules>) -> Self {
-        let side = |name| number(case, name).and_then(|side| u32::try_from(side).ok());
-        let format = matches!(case.kind, Kind::Image | Kind::Edit)
-            .then(|| case.text_param("output_format").unwrap_or("png").to_lowercase().replace("jpg", "jpeg"));
+        let side = |name| case.number_param(name).and_then(|side| u32::try_from(side).ok());
+        let is_a_picture = case.kind.spec().medium == Medium::Image;
+        let format = is_a_picture.then(|| case.format().to_lowercase().replace("jpg", "jpeg"));
         Asked {
             size: case.text_param("size").and_then(parse_size).or(side("width").zip(side("height"))),
             format,
-            frames: number(case, "num_frames"),
+            frames: case.number_param("num_frames"),
             cut_out: rules.is_some_and(|rules| rules.transparent),
         }
     }
 }
 
 /// What is wrong with a successful sample, apart from what its files would show.
-pub fn findings_without_files(sample: &Sample, case: &Case, rules: Option<&CaseRules>, form: &Form) -> Vec<Finding> {
+pub fn findings_without_files(
+    sample: &Sample,
+    case: &Case,
+    rules: Option<&CaseRules>,
+    form: &ReplyForm,
+) -> Vec<Finding> {
     let miscounted = miscount(case, rules, sample).map(|message| Finding::of(FindingKind::MissingOutputs, message));
     let mut findings = Vec::from_iter(miscounted);
     for output in sample.outputs.iter().filter(|output| !has_a_file(output)) {
@@ -65,29 +60,23 @@ pub fn has_a_file(output: &Output) -> bool {
 
 fn miscount(case: &Case, rules: Option<&CaseRules>, sample: &Sample) -> Option<String> {
     let outputs = &sample.outputs;
-    if case.kind == Kind::Chat {
-        let asked = |name: &str| {
-            case.params.get("modalities").and_then(|list| Some(list.as_array()?.iter().any(|item| item == name)))
-        };
-        let wanted = [("text", Medium::Text, true), ("audio", Medium::Audio, false), ("image", Medium::Image, false)];
-        let absent = wanted.into_iter().find(|&(name, medium, usual)| {
-            asked(name).unwrap_or(usual) && outputs.iter().all(|output| output.medium != medium)
-        });
+    if case.kind.spec().converses {
+        let absent = case.media().into_iter().find(|medium| outputs.iter().all(|output| output.medium != *medium));
         let choices = outputs.iter().filter(|output| output.choice.is_some()).count();
-        let wanted = number(case, "n").unwrap_or(1) as usize;
-        return absent.map(|(name, ..)| format!("the reply has no {name}")).or_else(|| {
+        let wanted = case.number_param("n").unwrap_or(1) as usize;
+        return absent.map(|medium| format!("the reply has no {medium}")).or_else(|| {
             let asked = crate::text::count(wanted, "choice");
             (choices > 0 && choices != wanted).then(|| format!("asked for {asked}, got {choices}"))
         });
     }
-    let n = number(case, "n").filter(|_| matches!(case.kind, Kind::Image | Kind::Edit));
+    let n = case.number_param("n").filter(|_| case.kind.spec().takes_n);
     let wanted = rules.and_then(|rules| rules.outputs).map(u64::from).or(n).unwrap_or(1);
     (outputs.len() as u64 != wanted)
         .then(|| format!("asked for {}, got {}", crate::text::count(wanted as usize, "output"), outputs.len()))
 }
 
-fn wrong_format(look: &Look, asked: &Asked) -> Option<String> {
-    let (found, wanted) = look.format.zip(asked.format.as_ref())?;
+fn wrong_format(inspection: &Inspection, asked: &Asked) -> Option<String> {
+    let (found, wanted) = inspection.format.as_ref().zip(asked.format.as_ref())?;
     (found != wanted).then(|| format!("asked for {wanted}, got {found}"))
 }
 
@@ -96,8 +85,8 @@ pub fn wrong_size(size: Option<(u32, u32)>, asked: &Asked) -> Option<String> {
     (found != wanted).then(|| format!("asked for {}x{}, got {}x{}", wanted.0, wanted.1, found.0, found.1))
 }
 
-fn wrong_frame_count(look: &Look, asked: &Asked) -> Option<String> {
-    let (found, wanted) = look.metrics.get("frames").zip(asked.frames)?;
+fn wrong_frame_count(inspection: &Inspection, asked: &Asked) -> Option<String> {
+    let (found, wanted) = inspection.metrics.get(metric::FRAMES).zip(asked.frames)?;
     (found != wanted as f64).then(|| format!("asked for {wanted} frames, got {found}"))
 }
 
@@ -123,25 +112,25 @@ fn blank(traits: &Traits) -> Option<String> {
 
 /// For a pair that no other finding explains.
 pub fn diverged(pair: &Comparison) -> Option<String> {
-    let db = pair.metrics.get("psnr_db").filter(|&db| db < 15.0)?;
+    let db = pair.metrics.get(metric::PSNR_DB).filter(|&db| db < 15.0)?;
     Some(format!(
         "only {db:.2} dB against {}, with nothing to explain it; its quality is not established",
         pair.baseline
     ))
 }
 
-pub fn findings(look: &Result<Look, Error>, asked: &Asked) -> Vec<(FindingKind, String)> {
-    let look = match look {
-        Ok(look) => look,
+pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<(FindingKind, String)> {
+    let inspection = match inspection {
+        Ok(inspection) => inspection,
         Err(Error::Undecodable(cause)) => return vec![(FindingKind::Undecodable, cause.clone())],
         Err(Error::NotMeasured(cause)) => return vec![(FindingKind::NotInspected, format!("not measured: {cause}"))],
     };
-    let traits = look.traits.as_ref();
+    let traits = inspection.traits.as_ref();
     let rules = [
-        (FindingKind::Undecodable, wrong_format(look, asked)),
-        (FindingKind::WrongSize, wrong_size(look.size, asked).or(wrong_frame_count(look, asked))),
+        (FindingKind::Undecodable, wrong_format(inspection, asked)),
+        (FindingKind::WrongSize, wrong_size(inspection.size, asked).or(wrong_frame_count(inspection, asked))),
         (FindingKind::Transparent, traits.and_then(|traits| transparent(traits, asked.cut_out))),
-        (FindingKind::Blank, traits.and_then(blank).or(look.emptiness.clone())),
+        (FindingKind::Blank, traits.and_then(blank).or(inspection.emptiness.clone())),
     ];
     rules.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect()
 }

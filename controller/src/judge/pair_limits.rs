@@ -1,12 +1,13 @@
 //! Holds the pairs of one case against a `[[compare]]`'s limits, and gives each pair its verdict.
 
+use valctl_proto::metric;
+use valctl_proto::metric::Level;
+
 use super::Remarks;
 use super::limits::{Conditions, Measured, remark};
-use crate::plan::{Bound, Compare, Expect, Limit, metric};
-use crate::results::{Check, Comparison, Pairing, Subject, Verdict};
-
-/// What `expect` is a limit on: the share of pairs that are equal.
-const IDENTICAL: &str = "identical";
+use crate::model::IDENTICAL;
+use crate::model::{Check, Comparison, Pairing, Subject, Verdict};
+use crate::plan::{Bound, Compare, Expect, Limit};
 
 /// What holds for all the pairs of a case.
 pub struct Pairs {
@@ -22,7 +23,7 @@ pub struct Pairs {
 pub fn pair_value(row: &Comparison, name: &str) -> Option<f64> {
     match name {
         IDENTICAL => (row.status == Pairing::Compared).then_some(f64::from(row.identical)),
-        "psnr_db" if row.metrics.get("mse") == Some(0.0) => Some(f64::INFINITY),
+        metric::PSNR_DB if row.metrics.get(metric::MSE) == Some(0.0) => Some(f64::INFINITY),
         _ => row.metrics.get(name),
     }
 }
@@ -46,7 +47,7 @@ impl Pairs {
             let (bound, value) = if expect == Expect::Same { (Bound::Min, 1.0) } else { (Bound::Max, 0.0) };
             Limit { metric: IDENTICAL.into(), bound, value, reason: None, until: None }
         });
-        let limits = compare.limits.iter().filter(|limit| limit.metric != metric::PSNR_MEAN).chain(&expected);
+        let limits = compare.limits.iter().filter(|limit| limit.metric != metric::PSNR_MEAN_DB).chain(&expected);
         if rows.iter().any(is_paired) {
             for limit in limits {
                 self.check_limit(limit, rows, remarks);
@@ -78,7 +79,7 @@ impl Pairs {
 
     fn check_limit(&self, limit: &Limit, rows: &mut [Comparison], remarks: &mut Remarks) {
         let name = limit.metric.as_str();
-        let is_on_each = metric::PAIR.contains(&name) || name == IDENTICAL;
+        let is_on_each = metric::is_limitable_at(name, Level::Pair) || name == IDENTICAL;
         let paired: Vec<&Comparison> = rows.iter().filter(|row| is_paired(row)).collect();
         let values: Vec<(f64, Option<u64>)> =
             paired.iter().filter_map(|row| Some((pair_value(row, name)?, row.sample))).collect();
@@ -127,8 +128,8 @@ fn why_not_measured(name: &str, paired: &[&Comparison], lacking: usize) -> Strin
     let noted = paired.iter().flat_map(|row| &row.notes).find(|note| note.starts_with("not measured"));
     match name {
         _ if lacking < paired.len() => format!("not measured for {lacking} of {} pairs", paired.len()),
-        "latency_ratio" => "not measured: one side has no `latency_s`; a script's comes from `extract`".into(),
-        "lpips" | "lpips_256" if noted.is_none() => {
+        metric::LATENCY_RATIO => "not measured: one side has no `latency_s`; a script's comes from `extract`".into(),
+        metric::LPIPS | metric::LPIPS_256 if noted.is_none() => {
             "not measured: LPIPS is for pictures, and needs its weights (see docs/metrics.md)".into()
         }
         _ => noted.cloned().unwrap_or_else(|| "not measured".into()),

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use valctl_proto::shell_line;
 use valctl_proto::software::{Package, Software};
 
+use crate::model::{Environment, Finding, FindingKind, Severity, Subject};
 use crate::plan::{PackagePin, Pins, Plan};
-use crate::results::{Environment, Finding, FindingKind, Severity, Subject};
 use crate::text::listing;
 
 pub fn short(commit: &str) -> &str {

@@ -1,37 +1,17 @@
 //! The rules for a chat reply: that it has an answer, and that its tool calls and JSON have the form asked for.
 
-use std::collections::HashMap;
-
 use jsonschema::Validator;
 use serde_json::{Value, json};
 use valctl_proto::event::{Choice, Output, Sample, ToolCall};
-use valctl_proto::job::Case;
+use valctl_proto::metric;
 
-use crate::results::{Finding, FindingKind, Severity};
+use crate::model::{Finding, FindingKind, Severity};
+use crate::plan::ReplyForm;
 use crate::text::brief;
 
 const QUOTED: usize = 120;
 /// How the chat templates of Qwen and Hermes, Mistral and Llama begin a tool call.
 const CALL_MARKS: [&str; 3] = ["<tool_call>", "[TOOL_CALLS]", "<|python_tag|>"];
-
-/// What a case asks of each reply.
-#[derive(Default)]
-pub struct Form {
-    answer: Option<Validator>,
-    answer_text: Option<Validator>,
-    one_call_at_most: bool,
-    tools: HashMap<String, Option<Validator>>,
-    tool_choice: Value,
-    /// Why a schema could not be compiled.
-    unusable: Option<String>,
-    max_tokens: Option<f64>,
-    choices: u64,
-}
-
-/// Why a schema in the case's params cannot be used to check replies.
-pub fn unusable_schema(case: &Case) -> Option<String> {
-    Form::of(case).unusable
-}
 
 fn objection(validator: &Validator, value: &Value) -> Option<String> {
     let error = validator.validate(value).err()?;
@@ -45,38 +25,7 @@ fn is_only_thinking(answer: &str) -> bool {
     thought.split_once("</think>").is_none_or(|(_, rest)| rest.trim().is_empty())
 }
 
-impl Form {
-    pub fn of(case: &Case) -> Self {
-        let param = |name: &str| case.params.get(name).unwrap_or(&Value::Null);
-        let mut unusable = None;
-        let mut compile = |schema: &Value, whose: &str| {
-            let compiled = jsonschema::validator_for(schema);
-            let cause = |error: &dyn ToString| brief(&error.to_string(), 200);
-            compiled
-                .map_err(|error| unusable = Some(format!("{whose} is no usable JSON Schema ({})", cause(&error))))
-                .ok()
-        };
-        let answer = case.answer_schema().and_then(|schema| compile(&schema, "the schema of the answer"));
-        let answer_text = case.answer_text_schema().and_then(|schema| compile(&schema, "the pattern of the answer"));
-        let mut tools = HashMap::new();
-        for function in param("tools").as_array().into_iter().flatten().map(|tool| &tool["function"]) {
-            let name = function["name"].as_str().unwrap_or_default();
-            let schema =
-                function.get("parameters").map(|schema| compile(schema, &format!("the schema of tool `{name}`")));
-            tools.insert(name.to_owned(), schema.flatten());
-        }
-        Form {
-            answer,
-            answer_text,
-            one_call_at_most: param("parallel_tool_calls") == false,
-            tools,
-            tool_choice: param("tool_choice").clone(),
-            unusable,
-            max_tokens: param("max_tokens").as_f64().or(param("max_completion_tokens").as_f64()),
-            choices: param("n").as_u64().unwrap_or(1),
-        }
-    }
-
+impl ReplyForm {
     /// What is wrong with one text output of a sample. `answer` is absent if it was not kept.
     pub fn findings(&self, sample: &Sample, output: &Output, answer: Option<&str>) -> Vec<Finding> {
         let Some(choice) = &output.choice else { return self.findings_in_bare_text(sample, output, answer) };
@@ -102,14 +51,16 @@ impl Form {
     fn findings_in_bare_text(&self, sample: &Sample, output: &Output, answer: Option<&str>) -> Vec<Finding> {
         let figure = |name: &str| sample.metrics.get(name).copied();
         let was_served = sample.process.is_none();
-        let had_no_content = figure("ttft_s").is_some() && figure("first_content_s").is_none();
+        let had_no_content = figure(metric::TTFT_S).is_some() && figure(metric::FIRST_CONTENT_S).is_none();
         let finding = if answer.map_or(output.bytes == 0, |answer| answer.trim().is_empty()) {
             Some(Finding::of(FindingKind::Blank, "it has no text"))
         } else if was_served && (self.choices > 1 || !self.tools.is_empty()) {
             let cause = "this run's valctl did not keep choices and tool calls apart; launch it again";
             Some(Finding::of(FindingKind::NotInspected, cause))
         } else if had_no_content || answer.is_some_and(is_only_thinking) {
-            Some(no_answer(figure("output_tokens").zip(self.max_tokens).is_some_and(|(tokens, most)| tokens >= most)))
+            Some(no_answer(
+                figure(metric::OUTPUT_TOKENS).zip(self.max_tokens).is_some_and(|(tokens, most)| tokens >= most),
+            ))
         } else {
             answer.and_then(|answer| self.bad_answer(answer)).map(|fault| Finding::of(FindingKind::Malformed, fault))
         };
@@ -206,6 +157,8 @@ fn no_answer(was_cut: bool) -> Finding {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use super::*;
 
     #[test]
@@ -213,7 +166,7 @@ mod tests {
         let tool = |name: &str| json!({ "function": { "name": name } });
         let objects = |tool_choice: &Value, one_call_at_most, names: &[&str], answer| {
             let tools = HashMap::from([("f".to_owned(), None), ("g".to_owned(), None)]);
-            let form = Form { tools, tool_choice: tool_choice.clone(), one_call_at_most, ..Form::default() };
+            let form = ReplyForm { tools, tool_choice: tool_choice.clone(), one_call_at_most, ..ReplyForm::default() };
             let call = |name: &&str| ToolCall { name: name.to_string(), arguments: "{}".into() };
             let choice = Choice { tool_calls: names.iter().map(call).collect(), ..Choice::default() };
             form.wrong_choice_of_tool(&choice, Some(answer)).is_some()

@@ -4,27 +4,28 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use valctl_media::{Error, picture};
+use valctl_media::Error;
 use valctl_proto::event::{Choice, Medium, Output, Sample};
+use valctl_proto::metric;
 use valctl_proto::word::Slot;
 
-use super::case::Cell;
+use super::case::CaseContext;
 use super::evidence::Listed;
+use super::measured::ScorerCall;
 use super::outputs::{self, Asked};
-use super::reply::Form;
 use super::tally::Tally;
 use super::{Judge, Remarks};
-use crate::plan::Bound;
-use crate::results::{Figures, Finding, FindingKind, OutputResult, SampleResult};
+use crate::model::{Figures, Finding, FindingKind, OutputResult, SampleResult};
+use crate::plan::{Bound, ReplyForm};
 use crate::text::abridged;
 
 const LOST: &str = "its file in this workstation's artifact store is missing or damaged";
 
-impl Judge {
+impl Judge<'_> {
     pub(super) fn sample(
         &self,
-        cell: &Cell,
-        form: &Form,
+        context: &CaseContext,
+        form: &ReplyForm,
         Listed { id, sample, failure }: &Listed,
         tally: &mut Tally,
         remarks: &mut Remarks,
@@ -33,11 +34,11 @@ impl Judge {
         let process = sample.process.and_then(|number| self.evidence.processes.get(&number));
         let mut result = SampleResult {
             id: *id,
-            seed: cell.case.seed(sample.draw),
-            prompt: cell.case.prompt(sample.draw).map(abridged),
+            seed: context.case.seed(sample.draw),
+            prompt: context.case.prompt(sample.draw).map(abridged),
             warmup: sample.warmup,
             completed: failure.is_none(),
-            error: failure.as_ref().map(|failure| failure.error(&[&cell.rules.allow, &cell.variant_rules.allow])),
+            error: failure.as_ref().map(|failure| failure.error(&[&context.rules.allow, &context.variant_rules.allow])),
             scheduled_s: sample.scheduled_us.map(seconds),
             sent_s: seconds(sample.sent_us),
             done_s: seconds(sample.done_us),
@@ -50,28 +51,29 @@ impl Judge {
         if failure.is_some() {
             return result;
         }
-        let mut findings = outputs::findings_without_files(sample, cell.case, Some(cell.rules), form);
+        let mut findings = outputs::findings_without_files(sample, context.case, Some(context.rules), form);
         let mut figures: Vec<(Medium, Figures)> = Vec::new();
         result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
         result.finish_reason = result.outputs.iter().find_map(|output| output.finish_reason.clone());
         for (output, listed) in sample.outputs.iter().zip(&mut result.outputs) {
-            let huge =
-                listed.path.as_deref().filter(|_| output.medium == Medium::Image).and_then(picture::size_if_huge);
-            if let Some(message) = huge.and_then(|_| outputs::wrong_size(huge, &Asked::of(cell.case, Some(cell.rules))))
+            let file = output.sha256.as_ref().and_then(|sha256| self.measured.file(sha256));
+            let huge = file.filter(|_| output.medium == Medium::Image).and_then(|file| file.huge_size);
+            if let Some(message) =
+                huge.and_then(|_| outputs::wrong_size(huge, &Asked::of(context.case, Some(context.rules))))
             {
                 findings.push(Finding::of(FindingKind::WrongSize, message));
                 figures.push((output.medium, Figures::default()));
             } else if outputs::has_a_file(output) {
-                findings.extend(self.inspect(cell, form, sample, output, listed));
-                figures.push((output.medium, self.figures_of(cell, sample, listed, remarks)));
+                findings.extend(self.inspect(context, form, sample, output, listed));
+                figures.push((output.medium, self.figures_of(context, sample, listed, remarks)));
             }
         }
-        let subject = cell.subject.sample(Some(*id));
+        let subject = context.subject.sample(Some(*id));
         remarks.findings.extend(findings.into_iter().map(|found| Finding { subject: subject.clone(), ..found }));
 
         let mut learn = |name: &str, values: &[f64]| {
             if result.metrics.get(name).is_none() && !values.is_empty() {
-                result.metrics.set(name, most_telling(cell, name, values));
+                result.metrics.set(name, most_telling(context, name, values));
                 if !sample.warmup {
                     tally.note(*id, name, values);
                 }
@@ -86,13 +88,14 @@ impl Judge {
         for (name, value) in process.iter().flat_map(|process| process.extracted.iter()) {
             learn(name, &[value]);
         }
-        let rtf = learn("latency_s", &[]).zip(learn("audio_s", &[])).map(|(latency, audio)| latency / audio);
-        learn("rtf", rtf.filter(|rtf| rtf.is_finite()).as_slice());
+        let rtf =
+            learn(metric::LATENCY_S, &[]).zip(learn(metric::AUDIO_S, &[])).map(|(latency, audio)| latency / audio);
+        learn(metric::RTF, rtf.filter(|rtf| rtf.is_finite()).as_slice());
         result
     }
 
     fn listed(&self, output: &Output) -> OutputResult {
-        let path = |sha256: &Option<String>| self.lab.path(sha256.as_ref()?);
+        let path = |sha256: &Option<String>| self.measured.path(sha256.as_ref()?);
         let choice = output.choice.as_deref();
         OutputResult {
             bytes: Some(output.bytes),
@@ -106,52 +109,57 @@ impl Judge {
     /// Opens an output's file, notes the digest of its content, and says what is wrong with it.
     fn inspect(
         &self,
-        cell: &Cell,
-        form: &Form,
+        context: &CaseContext,
+        form: &ReplyForm,
         sample: &Sample,
         output: &Output,
         listed: &mut OutputResult,
     ) -> Vec<Finding> {
-        let lost = || Err(Error::NotMeasured(LOST.into())).into();
-        let look = listed.path.as_ref().map_or_else(lost, |path| self.lab.look(path, output.medium));
-        listed.content = look.as_ref().as_ref().ok().map(|look| look.content.clone());
-        if let Ok(look) = &*look
-            && let Some(answer) = &look.text
-        {
+        let lost = Error::NotMeasured(LOST.into());
+        let inspection = listed.path.as_ref().map_or(Err(&lost), |path| self.measured.inspection(path, output.medium));
+        listed.content = inspection.ok().map(|inspection| inspection.content.clone());
+        if let Some(answer) = inspection.ok().and_then(|inspection| inspection.text.as_ref()) {
             listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
             return form.findings(sample, output, Some(answer));
         }
-        let found = outputs::findings(&look, &Asked::of(cell.case, Some(cell.rules)));
+        let found = outputs::findings(inspection, &Asked::of(context.case, Some(context.rules)));
         found.into_iter().map(|(kind, message)| Finding::of(kind, message)).collect()
     }
 
     /// Those of its content, and the scorers'.
-    fn figures_of(&self, cell: &Cell, sample: &Sample, output: &OutputResult, remarks: &mut Remarks) -> Figures {
+    fn figures_of(
+        &self,
+        context: &CaseContext,
+        sample: &Sample,
+        output: &OutputResult,
+        remarks: &mut Remarks,
+    ) -> Figures {
         let Some(path) = &output.path else { return Figures::default() };
-        let look = self.lab.look(path, output.medium);
-        let Ok(look) = &*look else { return Figures::default() };
-        for note in &look.notes {
-            remarks.caveat(format!("{}: {note}.", cell.subject.label()));
+        let Ok(inspection) = self.measured.inspection(path, output.medium) else { return Figures::default() };
+        for note in &inspection.notes {
+            remarks.caveat(format!("{}: {note}.", context.subject.label()));
         }
-        let mut figures = look.metrics.clone();
-        if !sample.warmup && self.ended {
-            figures.merge(&self.scores(cell, sample, path, remarks));
+        let mut figures = inspection.metrics.clone();
+        // Scorers can be slow, so they wait for the run's end.
+        if !sample.warmup && self.inputs.head.state.has_ended() {
+            figures.merge(&self.scores(context, sample, path, remarks));
         }
         figures
     }
 
-    fn scores(&self, cell: &Cell, sample: &Sample, path: &Path, remarks: &mut Remarks) -> Figures {
+    fn scores(&self, context: &CaseContext, sample: &Sample, path: &Path, remarks: &mut Remarks) -> Figures {
         let fill = |slot| match slot {
             Slot::Output => path.to_string_lossy().into_owned(),
-            Slot::Prompt => cell.case.prompt(sample.draw).unwrap_or_default().to_owned(),
-            Slot::Seed => cell.case.seed(sample.draw).map(|seed| seed.to_string()).unwrap_or_default(),
-            _ => crate::home::user_home(),
+            Slot::Prompt => context.case.prompt(sample.draw).unwrap_or_default().to_owned(),
+            Slot::Seed => context.case.seed(sample.draw).map(|seed| seed.to_string()).unwrap_or_default(),
+            _ => self.inputs.home.clone(),
         };
         let mut figures = Figures::default();
-        for scorer in self.plan().rules.scorers.iter().filter(|scorer| scorer.cases.contains(&cell.case.name)) {
-            let printed = self.lab.scoring(scorer.argv.iter().map(|word| word.fill(fill)).collect(), &scorer.dir);
+        for scorer in self.plan().rules.scorers.iter().filter(|scorer| scorer.cases.contains(&context.case.name)) {
+            let argv = scorer.argv.iter().map(|word| word.fill(fill)).collect();
+            let printed = self.measured.printed(ScorerCall { argv, dir: scorer.dir.clone() });
             for name in &scorer.metrics {
-                match printed.as_ref().as_ref().map(|printed| printed[name].as_f64()) {
+                match printed.map(|printed| printed[name].as_f64()) {
                     Ok(Some(value)) => figures.set(name, Some(value)),
                     Ok(None) => remarks.caveat(format!("Scorer {} printed no number for `{name}`.", scorer.name)),
                     Err(cause) => remarks.caveat(format!("Scorer {} failed: {cause}", scorer.name)),
@@ -162,7 +170,7 @@ impl Judge {
     }
 }
 
-/// Where a choice says more than its answer: with its tool calls or, if it has neither, by its reasoning.
+/// The digest of a choice that has tool calls, or only reasoning. A plain answer's is that of its file.
 fn digest(answer: &str, choice: &Choice) -> Option<String> {
     if choice.tool_calls.is_empty() {
         return choice.reasoning_sha256.clone().filter(|_| answer.is_empty());
@@ -171,15 +179,15 @@ fn digest(answer: &str, choice: &Choice) -> Option<String> {
     Some(hex::encode(Sha256::digest(format!("{answer}{calls}"))))
 }
 
-/// A figure of a sample's outputs. One output does not speak for another of its medium, so all have to have it.
+/// A figure of a sample's outputs. It is absent unless every output of that medium has it.
 fn of_each_output(figures: &[(Medium, Figures)], name: &str) -> Option<Vec<f64>> {
     let has_it = |wanted: Medium| figures.iter().any(|(medium, own)| *medium == wanted && own.get(name).is_some());
     figures.iter().filter(|(medium, _)| has_it(*medium)).map(|(_, own)| own.get(name)).collect()
 }
 
 /// Of several outputs, a sample shows the one that misses a limit, or else comes closest to it.
-fn most_telling(cell: &Cell, name: &str, values: &[f64]) -> Option<f64> {
-    let limits = || cell.limits.iter().filter(|limit| limit.metric == name);
+fn most_telling(context: &CaseContext, name: &str, values: &[f64]) -> Option<f64> {
+    let limits = || context.limits.iter().filter(|limit| limit.metric == name);
     let (lowest, highest) = (values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);
     let is_too_low = limits().any(|limit| limit.bound == Bound::Min && limit.is_missed_by(lowest));
     Some(if !is_too_low && limits().any(|limit| limit.bound == Bound::Max) { highest } else { lowest })

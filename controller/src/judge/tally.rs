@@ -1,12 +1,13 @@
 //! A case's totals over its successful samples, warm-ups aside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use valctl_proto::event::{FailureKind, Medium, Sample};
+use valctl_proto::metric;
+use valctl_proto::metric::{Aggregate, Level, Tag};
 
-use super::series::Series;
-use crate::plan::{Bound, Limit, metric};
-use crate::results::Figures;
+use crate::model::{Figures, Series};
+use crate::plan::{Bound, Limit};
 
 /// Over a shorter time, one stall would decide how full the client kept its slots.
 const MIN_SENDING_US: u64 = 5_000_000;
@@ -19,6 +20,8 @@ struct Spread {
     /// Each with its sample.
     lowest: (f64, u64),
     highest: (f64, u64),
+    /// Kept for the metrics that have percentiles.
+    values: Option<Series>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,15 +31,15 @@ pub struct Tally {
     pub timed_out: u64,
     /// Successful samples whose outputs were kept, and so could be looked at.
     pub kept: u64,
-    images: u64,
-    videos: u64,
+    outputs: HashMap<Medium, u64>,
     sent_us: Option<(u64, u64)>,
     /// The sum of every request's time, whether or not it succeeded.
     in_flight_us: u64,
     spreads: BTreeMap<String, Spread>,
     /// The case's limits, each with how many samples missed it.
     misses: Vec<(Limit, u64)>,
-    distributions: [Series; metric::DISTRIBUTIONS.len()],
+    /// The gaps between frames of text, of which a sample has many.
+    gaps: Series,
 }
 
 impl Tally {
@@ -65,26 +68,24 @@ impl Tally {
             self.timed_out += u64::from(sample.error.as_ref().is_some_and(|error| error.kind == FailureKind::Timeout));
             return;
         }
-        let count = |medium| sample.outputs.iter().filter(|output| output.medium == medium).count() as u64;
-        (self.succeeded, self.images, self.videos) =
-            (self.succeeded + 1, self.images + count(Medium::Image), self.videos + count(Medium::Video));
+        self.succeeded += 1;
         self.kept += u64::from(sample.outputs.iter().any(|output| output.sha256.is_some()));
-        sample.metrics.iter().for_each(|(name, &value)| self.note(id, name, &[value]));
-        self.distribution("itl")
-            .into_iter()
-            .for_each(|gaps| gaps.extend(sample.gaps_us.iter().map(|&us| f64::from(us) / 1e6)));
-    }
-
-    fn distribution(&mut self, name: &str) -> Option<&mut Series> {
-        metric::DISTRIBUTIONS.iter().position(|known| *known == name).map(|index| &mut self.distributions[index])
+        for output in &sample.outputs {
+            *self.outputs.entry(output.medium).or_default() += 1;
+        }
+        for (name, &value) in &sample.metrics {
+            self.note(id, name, &[value]);
+        }
+        self.gaps.extend(sample.gaps_us.iter().map(|&us| f64::from(us) / 1e6));
     }
 
     /// Adds a figure of a sample that has been added. It has several values if it is read from several outputs.
     pub fn note(&mut self, id: u64, name: &str, values: &[f64]) {
         let Some(&first) = values.first() else { return };
         if !self.spreads.contains_key(name) {
-            self.spreads
-                .insert(name.to_owned(), Spread { count: 0, sum: 0.0, lowest: (first, id), highest: (first, id) });
+            let values = metric::named(name).has(Tag::Statistics).then(Series::default);
+            let spread = Spread { count: 0, sum: 0.0, lowest: (first, id), highest: (first, id), values };
+            self.spreads.insert(name.to_owned(), spread);
         }
         let spread = self.spreads.get_mut(name).expect("it was just added");
         let value = values.iter().sum::<f64>() / values.len() as f64;
@@ -96,10 +97,9 @@ impl Tally {
         for (limit, missed) in self.misses.iter_mut().filter(|(limit, _)| limit.metric == name) {
             *missed += u64::from(values.iter().any(|&value| limit.is_missed_by(value)));
         }
-        name.strip_suffix("_s")
-            .and_then(|name| self.distribution(name))
-            .into_iter()
-            .for_each(|series| series.extend([value]));
+        if let Some(values) = &mut spread.values {
+            values.extend([value]);
+        }
     }
 
     /// The sample that comes closest to breaking a limit on `name`, its value, and how many samples have one.
@@ -111,8 +111,10 @@ impl Tally {
 
     /// How many successful samples lack the figure behind a statistic such as `ttft_p95_s`, if others have it.
     pub fn lacking(&self, statistic: &str) -> Option<u64> {
-        let (name, _) = statistic.strip_suffix("_s")?.rsplit_once('_')?;
-        let spread = self.spreads.get(&format!("{name}_s")).filter(|_| metric::DISTRIBUTIONS.contains(&name))?;
+        let (Aggregate::Mean(of) | Aggregate::Percentile(of, _)) = metric::find(statistic)?.aggregate else {
+            return None;
+        };
+        let spread = self.spreads.get(of)?;
         self.succeeded.checked_sub(spread.count).filter(|&lacking| lacking > 0)
     }
 
@@ -125,53 +127,53 @@ impl Tally {
 
     /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
     pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
-        let mut figures = Figures::default();
-        for (name, series) in metric::DISTRIBUTIONS.iter().zip(&self.distributions) {
-            figures.set(&format!("{name}_mean_s"), series.mean());
-            for (label, value) in
-                ["p50", "p95", "p99"].iter().zip(series.percentiles([50.0, 95.0, 99.0]).into_iter().flatten())
-            {
-                figures.set(&format!("{name}_{label}_s"), Some(value));
-            }
+        let (mut figures, sent) = (Figures::default(), self.succeeded + self.failed);
+        let wall_s = wall_s.filter(|_| sent > 0);
+        for metric in metric::at(Level::Case) {
+            figures.set(&metric.name, self.aggregate(metric.aggregate, wall_s));
         }
-        figures.set("server_peak_mib", self.worst("server_peak_mib", Bound::Max).map(|(_, peak, _)| peak));
-        // The highest may have been in a sample during which the card could not be read.
-        let vram = self.worst("vram_peak_mib", Bound::Max).filter(|&(.., count)| count >= self.succeeded + self.failed);
-        figures.set("vram_peak_mib", vram.map(|(_, peak, _)| peak));
-        for (name, spread) in self.spreads.iter().filter(|(name, _)| own_metrics.contains(name) || *name == "rtf") {
-            figures.set(&format!("{name}_mean"), Some(spread.sum / spread.count as f64));
+        for name in own_metrics {
+            figures.set(&format!("{name}_mean"), self.mean(name));
         }
-        let sent = self.succeeded + self.failed;
-        figures.set("error_rate", Some(self.failed as f64 / sent as f64));
-        // A total that some samples lack would understate the work.
-        let total = |name: &str| {
-            self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
-        };
-        for (mean, name) in [
-            ("input_tokens_mean", "input_tokens"),
-            ("output_tokens_mean", "output_tokens"),
-            ("audio_mean_s", "audio_s"),
-        ] {
-            figures.set(mean, total(name).map(|total| total / self.succeeded as f64));
+        figures.set(metric::ERROR_RATE, Some(self.failed as f64 / sent as f64));
+        if let Some((first, last)) = self.sent_us
+            && wall_s.is_some()
+            && self.spreads.contains_key(metric::CLIENT_WAIT_S)
+        {
+            figures.set(metric::SENT_RPS, Some((sent - 1) as f64 / ((last - first) as f64 / 1e6)));
         }
-        let input = total("cached_tokens").zip(total("input_tokens"));
-        figures.set("cached_fraction", input.map(|(cached, all)| cached / all));
-        let Some(wall_s) = wall_s.filter(|_| sent > 0) else { return figures };
-        let made = |count: u64| (count > 0).then_some(count as f64);
-        let totals = [
-            ("rps", Some(self.succeeded as f64)),
-            ("images_per_s", made(self.images)),
-            ("videos_per_s", made(self.videos)),
-            ("output_tokens_per_s", total("output_tokens")),
-            ("audio_s_per_s", total("audio_s")),
-        ];
-        totals.into_iter().for_each(|(name, total)| figures.set(name, total.map(|total| total / wall_s)));
-        let sending_s = self
-            .sent_us
-            .filter(|_| self.spreads.contains_key("client_wait_s"))
-            .map(|(first, last)| (last - first) as f64 / 1e6);
-        figures.set("sent_rps", sending_s.map(|seconds| (sent - 1) as f64 / seconds));
         figures
+    }
+
+    fn values(&self, name: &str) -> Option<&Series> {
+        if name == metric::ITL_S { Some(&self.gaps) } else { self.spreads.get(name)?.values.as_ref() }
+    }
+
+    fn mean(&self, name: &str) -> Option<f64> {
+        let of_a_spread = || self.spreads.get(name).map(|spread| spread.sum / spread.count as f64);
+        self.values(name).map_or_else(of_a_spread, Series::mean)
+    }
+
+    /// Nothing if some samples lack the figure, as that total would understate the work.
+    fn total(&self, name: &str) -> Option<f64> {
+        self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
+    }
+
+    fn aggregate(&self, aggregate: Aggregate, wall_s: Option<f64>) -> Option<f64> {
+        Some(match aggregate {
+            Aggregate::Mean(of) => self.mean(of)?,
+            Aggregate::MeanOfAll(of) => self.total(of)? / self.succeeded as f64,
+            Aggregate::Percentile(of, percent) => self.values(of)?.percentiles([percent.into()])?[0],
+            Aggregate::Peak(of) => self.spreads.get(of)?.highest.0,
+            Aggregate::PeakOfAll(of) => {
+                self.spreads.get(of).filter(|spread| spread.count >= self.succeeded + self.failed)?.highest.0
+            }
+            Aggregate::Share(part, whole) => self.total(part)? / self.total(whole)?,
+            Aggregate::TotalPerSecond(of) => self.total(of)? / wall_s?,
+            Aggregate::OutputsPerSecond(medium) => *self.outputs.get(&medium)? as f64 / wall_s?,
+            Aggregate::RequestsPerSecond => self.succeeded as f64 / wall_s?,
+            Aggregate::Direct | Aggregate::RatioOf(_) => return None,
+        })
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use valctl_proto::metric;
 
-use crate::results::Figures;
+use crate::model::Figures;
 
 const MAX_NAMED: usize = 500;
 /// pytest leaves out the outcomes that no test had. These are given as 0 then.
-const ALWAYS: [&str; 4] = ["passed", "failed", "errors", "skipped"];
+const ALWAYS: [&str; 4] = [metric::PASSED, metric::FAILED, metric::ERRORS, metric::SKIPPED];
 
 /// Summed over every session, as a step may run pytest several times.
 #[derive(Default)]
@@ -60,10 +61,10 @@ impl TestCounts {
         let (mut is_pytests, mut ran) = (summary == "no tests ran", false);
         for (count, what) in summary.split(", ").filter_map(|part| part.split_once(' ')) {
             let outcome = match what {
-                "passed" => "passed",
-                "failed" | "subtests failed" => "failed",
-                "error" | "errors" => "errors",
-                "skipped" => "skipped",
+                "passed" => metric::PASSED,
+                "failed" | "subtests failed" => metric::FAILED,
+                "error" | "errors" => metric::ERRORS,
+                "skipped" => metric::SKIPPED,
                 "xfailed" => "xfailed",
                 "xpassed" => "xpassed",
                 _ => {
@@ -73,7 +74,7 @@ impl TestCounts {
             };
             let count = count.parse().unwrap_or(0.0);
             *self.counts.entry(outcome).or_default() += count;
-            (is_pytests, ran) = (true, ran || (outcome != "skipped" && count > 0.0));
+            (is_pytests, ran) = (true, ran || (outcome != metric::SKIPPED && count > 0.0));
         }
         if is_pytests {
             self.has_an_empty_session |= !ran;
@@ -95,7 +96,9 @@ mod tests {
 
     fn read(log: &str) -> TestCounts {
         let mut counts = TestCounts::default();
-        log.lines().for_each(|line| counts.read(line));
+        for line in log.lines() {
+            counts.read(line);
+        }
         counts
     }
 

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use valctl_proto::job::Case;
 
+use crate::model::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
 use crate::plan::{Plan, Rules};
-use crate::results::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
 
 /// Gives each finding the reason that its case waives it for. One about a whole variant takes that of any case
 /// which the variant runs, and one about the run takes any case's.
@@ -22,7 +22,7 @@ pub fn waive(findings: &mut [Finding], variants: &[VariantResult], rules: &Rules
             _ => true,
         };
         let mut cases = rules.cases.iter().filter(|(name, _)| concerns(name));
-        finding.waived = cases.find_map(|(_, rules)| rules.waive.get(&finding.kind.name())).cloned();
+        finding.waived = cases.find_map(|(_, rules)| rules.waive.get(&finding.kind.to_string())).cloned();
     }
 }
 
@@ -70,7 +70,7 @@ pub fn decide(result: &mut RunResult, plan: &Plan, marks: &HashMap<u64, Verdict>
     }
     let remarked = |subject: &Subject| against.get(subject).copied().unwrap_or(Verdict::Pass);
     for pair in result.comparisons.iter_mut().filter(|pair| pair.sample.is_some()) {
-        let subject = Subject { variant: Some(pair.candidate.clone()), case: pair.case.clone(), sample: pair.sample };
+        let subject = pair.subject();
         pair.verdict = pair.verdict.max(Some(remarked(&subject)));
     }
 
@@ -120,14 +120,18 @@ pub fn decide(result: &mut RunResult, plan: &Plan, marks: &HashMap<u64, Verdict>
 /// For a run whose journal has lost records. Any of them may have been a failure, so nothing counts as passed or done.
 pub fn withhold_passes(result: &mut RunResult) {
     let doubt = |verdict: &mut Verdict| *verdict = Verdict::Inconclusive.max(*verdict);
-    result.checks.iter_mut().for_each(|check| doubt(&mut check.outcome));
+    for check in &mut result.checks {
+        doubt(&mut check.outcome);
+    }
     for step in &mut result.steps {
         step.completed = false;
         doubt(&mut step.verdict);
     }
     for variant in &mut result.variants {
         variant.completed = false;
-        variant.cases.iter_mut().for_each(|case| case.completed = false);
+        for case in &mut variant.cases {
+            case.completed = false;
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Whether the two sides of a time ratio did the same amount of work.
 
 use valctl_proto::event::Medium;
+use valctl_proto::metric;
+use valctl_proto::metric::Unit;
 
-use super::series::Series;
-use crate::results::{CaseResult, SampleResult};
-use crate::text::figure;
+use crate::model::figure_in;
+use crate::model::{CaseResult, SampleResult, Series};
 
 const TOLERANCE: f64 = 0.2;
 /// Engines wrap a prompt in chat templates of different lengths.
@@ -30,19 +31,23 @@ fn text_bytes(sample: &SampleResult) -> Option<f64> {
 pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option<Unequal> {
     let both = |length: &dyn Fn(&SampleResult) -> Option<f64>| typical(ours, length).zip(typical(theirs, length));
     let of = |name: &'static str| both(&|sample| sample.metrics.get(name));
-    let written = of("output_tokens").map(|sides| (sides, "output tokens"));
+    let written = of(metric::OUTPUT_TOKENS).map(|sides| (sides, "output tokens"));
     let lengths = [
         (written.or_else(|| Some((both(&text_bytes)?, "bytes of text"))), 0.0),
-        (of("audio_s").map(|sides| (sides, "seconds of sound")), 0.0),
-        (of("input_tokens").map(|sides| (sides, "input tokens")), TEMPLATE_TOKENS),
+        (of(metric::AUDIO_S).map(|sides| (sides, "seconds of sound")), 0.0),
+        (of(metric::INPUT_TOKENS).map(|sides| (sides, "input tokens")), TEMPLATE_TOKENS),
     ];
-    let (mut ratios, mut differences) = (vec!["latency_ratio", "rps_ratio"], Vec::new());
+    let (mut ratios, mut differences) = (vec![metric::LATENCY_RATIO, metric::RPS_RATIO], Vec::new());
     for (length, ignored) in lengths {
         let Some(((ours, theirs), unit)) = length else { continue };
         let differs = |(a, b): &(f64, f64)| (a - b).abs() > (TOLERANCE * b).max(ignored);
         if let Some((a, b)) = ours.into_iter().zip(theirs).find(differs) {
-            differences.push(format!("{} {unit} a request against {}", figure("", a), figure("", b)));
-            ratios.extend((unit == "input tokens").then_some("ttft_ratio"));
+            differences.push(format!(
+                "{} {unit} a request against {}",
+                figure_in(Unit::Number, a),
+                figure_in(Unit::Number, b)
+            ));
+            ratios.extend((unit == "input tokens").then_some(metric::TTFT_RATIO));
         }
     }
     let message = format!(

@@ -1,14 +1,20 @@
 //! Resolves `[[case]]`.
 
 use serde_json::Value;
+use valctl_proto::event::Medium;
+use valctl_proto::job::parse_size;
 use valctl_proto::job::{Amount, Case, Kind, MAX_CONCURRENCY};
+use valctl_proto::kind::Images;
+use valctl_proto::metric;
+use valctl_proto::metric::Level;
 use valctl_proto::word::{Slot, Word};
 
+use super::ReplyForm;
 use super::raw::{self, Names, Seeds};
 use super::resolver::{MAX_CELLS, Resolver};
-use super::{CaseRules, Cell, MAX_PROMPTS_BYTES, Prompts, Purpose, Whereabouts, metric, weight};
+use super::{CaseRules, FilePath, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, weight};
 use crate::document::{At, read_text, suggestion};
-use crate::results::FindingKind;
+use crate::model::FindingKind;
 
 pub const MAX_GRID: u64 = 100_000;
 const MAX_REQUESTS: u32 = 10_000_000;
@@ -19,7 +25,7 @@ impl Resolver<'_> {
     pub(super) fn case_metrics(&self) -> Vec<String> {
         let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
         let own = self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(extracted).cloned();
-        metric::of_a_case().into_iter().chain(metric::SAMPLE.map(String::from)).chain(own).collect()
+        metric::limitable(&[Level::Case, Level::Sample]).into_iter().chain(own).collect()
     }
 
     pub(super) fn cases(&mut self) -> Vec<Case> {
@@ -57,7 +63,7 @@ impl Resolver<'_> {
 
     fn case_rules(&mut self, raw: &raw::Case, at: &At) -> CaseRules {
         for (kind, reason) in &raw.waive {
-            let known: Vec<String> = FindingKind::ALL.iter().map(|kind| kind.name()).collect();
+            let known: Vec<String> = FindingKind::ALL.iter().map(|kind| kind.to_string()).collect();
             if !known.contains(kind) {
                 self.problem(
                     &at.at("waive").at(kind),
@@ -68,7 +74,7 @@ impl Resolver<'_> {
             }
         }
         CaseRules {
-            cell: Cell::default(),
+            cell: MatrixCell::default(),
             outputs: raw.outputs,
             transparent: raw.transparent,
             prompt_field: raw.fields.prompt.clone(),
@@ -80,8 +86,8 @@ impl Resolver<'_> {
 
     fn input(&mut self, written: &str, at: &At) -> Word {
         let source = match self.location(written, at).path {
-            Whereabouts::Host(word) => return word,
-            Whereabouts::Workstation(source) => source,
+            FilePath::Host(word) => return word,
+            FilePath::Workstation(source) => source,
         };
         let sent =
             self.files.iter().find_map(|file| file.path.strip_prefix("inputs/").filter(|_| file.source == source));
@@ -109,8 +115,8 @@ impl Resolver<'_> {
             Some(Names::One(file)) => file,
         };
         let path = match self.location(file, at).path {
-            Whereabouts::Workstation(path) => path,
-            Whereabouts::Host(path) => {
+            FilePath::Workstation(path) => path,
+            FilePath::Host(path) => {
                 self.host_prompts.insert(raw.name.clone(), path);
                 return to_come();
             }
@@ -162,29 +168,15 @@ impl Resolver<'_> {
         if raw.fields.prompt.is_some() && !matches!(raw.prompts, Some(Names::One(_))) {
             self.problem(&at.at("fields"), "`fields` goes with a file of `prompts`; add that, or remove this");
         }
-        let kind = match raw.kind {
-            raw::Kind::Image => Kind::Image,
-            raw::Kind::Edit => Kind::Edit,
-            raw::Kind::Video => Kind::Video,
-            raw::Kind::Chat => Kind::Chat,
-            raw::Kind::Speech => Kind::Speech,
-            raw::Kind::Audio => Kind::Audio,
-        };
+        let kind = raw.kind.0;
         let images = raw.images.iter().flat_map(Names::all).enumerate();
         let images: Vec<Word> = images.map(|(index, image)| self.input(image, &at.at("images").at(index))).collect();
-        match kind {
-            Kind::Edit if images.is_empty() => {
-                self.problem(&at.at("kind"), "an edit needs `images`, the pictures to start from")
-            }
-            Kind::Image if !images.is_empty() => {
-                self.problem(&at.at("images"), "an `image` case sends no pictures; use kind = \"edit\"")
-            }
-            Kind::Speech | Kind::Audio if !images.is_empty() => {
-                self.problem(&at.at("images"), "this kind sends no pictures; use `files` for a clip")
-            }
+        match kind.spec().images {
+            Images::Required(mend) if images.is_empty() => self.problem(&at.at("kind"), mend),
+            Images::Refused(mend) if !images.is_empty() => self.problem(&at.at("images"), mend),
             _ => {}
         }
-        if raw.sync && kind != Kind::Video {
+        if raw.sync && !kind.spec().takes_sync {
             self.problem(&at.at("sync"), "only a video has a blocking route; remove `sync`");
         }
         let mut case = Case {
@@ -196,7 +188,7 @@ impl Resolver<'_> {
             seeds,
             unseeded: matches!(raw.seeds, Some(Seeds::Sent(false))),
             warmup: raw.warmup.unwrap_or(0),
-            warmup_prefix: (kind == Kind::Chat).then(|| WARMUP_PREFIX.to_owned()),
+            warmup_prefix: kind.spec().converses.then(|| WARMUP_PREFIX.to_owned()),
             amount,
             concurrency: raw.concurrency.unwrap_or(1),
             rate: raw.rate,
@@ -213,7 +205,7 @@ impl Resolver<'_> {
         case
     }
 
-    fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &Cell, at: &At) -> Case {
+    fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &MatrixCell, at: &At) -> Case {
         case.name = cell.name();
         for (key, value) in &cell.row {
             match (key.as_str(), value.as_u64()) {
@@ -257,7 +249,7 @@ impl Resolver<'_> {
                 &params.at(field),
                 format!("give either one text as `{field}`, or several as `prompts = [...]`"),
             ),
-            (None, None) if case.kind != Kind::Chat || !case.params.contains_key("messages") => {
+            (None, None) if !case.kind.spec().converses || !case.params.contains_key("messages") => {
                 self.problem(
                     &params,
                     format!("this case has no prompt; add `{field}` to `params`, or `prompts = [...]`"),
@@ -265,9 +257,9 @@ impl Resolver<'_> {
             }
             (None, _) => {}
         }
-        let sized = |size: &Value| size == "auto" || size.as_str().and_then(crate::judge::parse_size).is_some();
+        let sized = |size: &Value| size == "auto" || size.as_str().and_then(parse_size).is_some();
         if case.params.get("size").is_some_and(|size| !sized(size))
-            && matches!(case.kind, Kind::Image | Kind::Edit | Kind::Video)
+            && matches!(case.kind.spec().medium, Medium::Image | Medium::Video)
         {
             self.problem(&params.at("size"), "write the size as width, a plain x and height, like \"1024x1024\"");
         }
@@ -275,7 +267,7 @@ impl Resolver<'_> {
         if nested.is_some() || ["grammar", "guided_grammar", "ebnf"].iter().any(|key| case.params.contains_key(*key)) {
             self.warn(format!("case `{}`: valctl does not check replies against a grammar", raw.name));
         }
-        if let Some(cause) = crate::judge::unusable_schema(&case) {
+        if let Some(cause) = ReplyForm::of(&case).unusable {
             self.warn(format!("case `{}`: {cause}, so its replies cannot be checked", raw.name));
         }
         case

@@ -181,44 +181,31 @@ impl Scope {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn whatever_is_accepted_splits_as_an_independent_splitter_does() {
-        let mut rng = fastrand::Rng::with_seed(6);
-        let mut accepted = 0;
-        for _ in 0..20_000 {
-            let line: String = (0..rng.usize(..12))
-                .map(|_| rng.choice("ab  '\"\\\n#$é=".chars().collect::<Vec<_>>()).unwrap())
-                .collect();
+    proptest! {
+        #![proptest_config(crate::seeded(5000))]
+
+        #[test]
+        fn whatever_is_accepted_splits_as_an_independent_splitter_does(line in "[ab '\"\\\\\n#é=]{0,11}") {
             // shlex takes a line continuation between words for the start of a word. A shell does not.
-            if format!(" {line}").contains(" \\\n") || line.contains("\n\\\n") {
-                continue;
-            }
-            if let Ok(words) = split(&line) {
-                assert_eq!(Some(words), shlex::split(&line), "{line:?}");
-                accepted += 1;
+            if !format!(" {line}").contains(" \\\n") && !line.contains("\n\\\n") {
+                prop_assert_eq!(split(&line).ok(), shlex::split(&line));
             }
         }
-        assert!(accepted > 5000);
+
+        #[test]
+        fn quoted_words_come_back_unchanged(words in prop::collection::vec("[\t-z|-~]{0,7}", 1..5)) {
+            prop_assert_eq!(split(&valctl_proto::shell_line(&words)), Ok(words));
+        }
     }
 
     #[test]
     fn a_nul_is_refused_in_a_line_and_in_a_word() {
         assert!(split("serve a\0b").unwrap_err().contains("NUL"));
         assert!(Scope::default().word("a\0b", &mut BTreeSet::new()).unwrap_err().contains("NUL"));
-    }
-
-    #[test]
-    fn quoted_words_come_back_unchanged() {
-        let mut rng = fastrand::Rng::with_seed(7);
-        for _ in 0..2000 {
-            let word = |rng: &mut fastrand::Rng| {
-                (0..rng.usize(..8)).map(|_| rng.char('\t'..='~')).filter(|&c| c != '{').collect()
-            };
-            let words: Vec<String> = (0..rng.usize(1..5)).map(|_| word(&mut rng)).collect();
-            assert_eq!(split(&valctl_proto::shell_line(&words)), Ok(words));
-        }
     }
 
     #[test]

@@ -2,23 +2,32 @@
 
 use valctl_media::Channels;
 use valctl_proto::job::{Case, Variant};
+use valctl_proto::metric;
+use valctl_proto::metric::Level;
+use valctl_proto::metric::Unit;
 use valctl_proto::word::Slot;
 
 use super::command::PLACEHOLDER;
 use super::raw::{self, Names, OrTable};
 use super::resolver::Resolver;
-use super::{Bound, Cell, Compare, Scorer, Source, is_named, metric};
+use super::{BaselineSource, Bound, Compare, MatrixCell, Scorer, is_named};
 use crate::document::{At, suggestion};
 
 const MAX_COMPARES: usize = 5000;
 const PATTERN_NAMES: [&str; 4] = ["case", "seed", "index", "prompt_index"];
+
+/// Whether the case makes outputs that have this score.
+fn can_score(name: &str, case: &Case) -> bool {
+    let metric = metric::named(name);
+    metric.unit == Unit::Ratio || metric.media.is_empty() || case.media().iter().any(|made| metric.media.contains(made))
+}
 
 impl Resolver<'_> {
     pub(super) fn compares(&mut self, variants: &[Variant], all_cases: &[Case]) {
         let names: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
         for (index, raw) in self.raw.compare.iter().enumerate() {
             let at = At::root("compare").at(index);
-            let limits = self.limits(&raw.min, &raw.max, &metric::of_a_comparison(), &at);
+            let limits = self.limits(&raw.min, &raw.max, &metric::limitable(&[Level::Pair, Level::Comparison]), &at);
             let chosen = self.chosen("variant", raw.candidate.as_ref(), &names, &at.at("candidate"));
             let is_baseline =
                 |name: &str| matches!(&raw.baseline, OrTable::Plain(baseline) if is_named(name, baseline));
@@ -40,7 +49,7 @@ impl Resolver<'_> {
                 &at.at("cases"),
             );
             for (limit, case) in limits.iter().flat_map(|limit| all_cases.iter().map(move |case| (limit, case))) {
-                if cases.contains(&case.name) && !metric::can_score(&limit.metric, case) {
+                if cases.contains(&case.name) && !can_score(&limit.metric, case) {
                     self.problem(
                         &at.at(if limit.bound == Bound::Min { "min" } else { "max" }).at(&limit.metric),
                         format!(
@@ -52,9 +61,12 @@ impl Resolver<'_> {
             }
             for candidate in candidates {
                 let baseline = match &raw.baseline {
-                    OrTable::Plain(name) => {
-                        Source::Variant(self.baseline_variant(name, &candidate.name, &names, &at.at("baseline")))
-                    }
+                    OrTable::Plain(name) => BaselineSource::Variant(self.baseline_variant(
+                        name,
+                        &candidate.name,
+                        &names,
+                        &at.at("baseline"),
+                    )),
                     OrTable::Table(table) => self.source(table, &candidate.name, &at.at("baseline")),
                 };
                 self.rules.compares.push(Compare {
@@ -82,7 +94,7 @@ impl Resolver<'_> {
     /// A matrix as baseline means its row that matches the candidate's.
     fn baseline_variant(&mut self, written: &str, candidate: &str, names: &[&str], at: &At) -> String {
         let row = self.rules.variants.get(candidate).map(|rules| rules.cell.row.clone()).unwrap_or_default();
-        let same_row = Cell { base: written.to_owned(), row }.name();
+        let same_row = MatrixCell { base: written.to_owned(), row }.name();
         match &self.chosen("variant", Some(&Names::One(written.to_owned())), names, at)[..] {
             [only] => return only.clone(),
             [first, ..] if !names.contains(&same_row.as_str()) => {
@@ -93,7 +105,7 @@ impl Resolver<'_> {
         same_row
     }
 
-    fn source(&mut self, raw: &raw::Baseline, candidate: &str, at: &At) -> Source {
+    fn source(&mut self, raw: &raw::Baseline, candidate: &str, at: &At) -> BaselineSource {
         let strays = [
             ("variant", raw.variant.is_some() && raw.run.is_none(), "run"),
             ("pattern", raw.pattern.is_some() && raw.folder.is_none(), "folder"),
@@ -105,7 +117,7 @@ impl Resolver<'_> {
         }
         match (raw.run, &raw.folder, &raw.manifest) {
             (Some(run), None, None) => {
-                Source::Run { run, variant: raw.variant.clone().unwrap_or_else(|| candidate.to_owned()) }
+                BaselineSource::Run { run, variant: raw.variant.clone().unwrap_or_else(|| candidate.to_owned()) }
             }
             (None, Some(folder), None) => {
                 let pattern = raw.pattern.as_deref().unwrap_or("{{case}}-{{seed}}.png");
@@ -115,7 +127,7 @@ impl Resolver<'_> {
                         format!("{} is not defined here; {}", &found[0], suggestion(&found[1], PATTERN_NAMES)),
                     );
                 }
-                Source::Folder {
+                BaselineSource::Folder {
                     folder: self.location(folder, &at.at("folder")),
                     pattern: PLACEHOLDER.replace_all(pattern, "{{$1}}").into(),
                 }
@@ -129,17 +141,17 @@ impl Resolver<'_> {
                     );
                 }
                 let (fields, cases) = (raw.fields.clone(), raw.cases.clone().into_iter().collect());
-                Source::Manifest { manifest: self.location(manifest, &at.at("manifest")), fields, cases }
+                BaselineSource::Manifest { manifest: self.location(manifest, &at.at("manifest")), fields, cases }
             }
             _ => {
                 self.problem(at, "give exactly one of `run`, `folder` and `manifest`, or a variant's name");
-                Source::Variant(String::new())
+                BaselineSource::Variant(String::new())
             }
         }
     }
 
     pub(super) fn scorer_names(&mut self) {
-        let mut taken: Vec<String> = metric::of_a_case().into_iter().chain(metric::SAMPLE.map(String::from)).collect();
+        let mut taken: Vec<String> = metric::limitable(&[Level::Case, Level::Sample]);
         for (index, raw) in self.raw.scorer.iter().enumerate() {
             let at = At::root("scorer").at(index);
             self.check_name(&raw.name, &at, self.raw.scorer[..index].iter().any(|earlier| earlier.name == raw.name));
@@ -181,8 +193,13 @@ impl Resolver<'_> {
     pub(super) fn report(&mut self, variants: &[Variant], cases: &[Case]) {
         let variants: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
         let cases: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
-        let own = self.raw.serve.extract.keys().cloned().chain(metric::VARIANT.map(String::from));
-        let known: Vec<String> = self.case_metrics().into_iter().chain(metric::of_a_comparison()).chain(own).collect();
+        let own = self.raw.serve.extract.keys().cloned().chain(metric::limitable(&[Level::Variant]));
+        let known: Vec<String> = self
+            .case_metrics()
+            .into_iter()
+            .chain(metric::limitable(&[Level::Pair, Level::Comparison]))
+            .chain(own)
+            .collect();
         for (index, reference) in self.raw.report.reference.iter().enumerate() {
             let at = At::root("report").at("reference").at(index);
             self.chosen("variant", reference.variant.clone().map(Names::One).as_ref(), &variants, &at.at("variant"));

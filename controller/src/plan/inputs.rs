@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::resolver::Resolver;
-use super::{Location, Purpose, Upload, Whereabouts};
+use super::{FilePath, Location, Purpose, Upload};
 use crate::document::At;
 
 const MAX_UPLOAD_FILES: usize = 10_000;
@@ -15,8 +15,8 @@ impl Resolver<'_> {
     pub fn location(&mut self, written: &str, at: &At) -> Location {
         let scope = self.scope([]);
         let path = match written.strip_prefix("host:") {
-            Some(path) => Whereabouts::Host(self.word(&scope, path, at)),
-            None => Whereabouts::Workstation(
+            Some(path) => FilePath::Host(self.word(&scope, path, at)),
+            None => FilePath::Workstation(
                 self.dir.clone().join(self.word(&scope, written, at).fill(|_| crate::home::user_home())),
             ),
         };
@@ -71,7 +71,7 @@ impl Resolver<'_> {
         let mut names = BTreeSet::new();
         for (index, written) in self.raw.upload.iter().flat_map(|upload| upload.all()).enumerate() {
             let at = At::root("upload").at(index);
-            let Whereabouts::Workstation(source) = self.location(written, &at).path else {
+            let FilePath::Workstation(source) = self.location(written, &at).path else {
                 self.problem(&at, "this file is on the host already; name its path in the command instead");
                 continue;
             };

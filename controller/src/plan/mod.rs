@@ -1,12 +1,16 @@
-//! Plans: parsed once, resolved once, and stored with each run as JSON. Stored types only ever gain fields with defaults.
+//! Plans: parsed once, resolved once, and stored with each run as JSON. Stored types only ever gain fields with
+//! defaults.
 
+mod baseline;
 mod cases;
 mod command;
 mod compares;
 mod inputs;
-pub mod metric;
+pub mod manifest;
+mod pins;
 mod prompts;
 pub mod raw;
+mod reply_form;
 mod resolver;
 mod select;
 mod variants;
@@ -22,11 +26,14 @@ use serde_json::Value;
 use valctl_media::Channels;
 use valctl_proto::event::FailureKind;
 use valctl_proto::job::{Job, Variant};
+use valctl_proto::metric::{self, Level};
 use valctl_proto::word::Word;
 
 use crate::document::Document;
+pub use baseline::{BaselineSource, Baselines, Collected};
 pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
 pub use raw::{Expect, Fields, PackagePin, Report};
+pub use reply_form::ReplyForm;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -95,7 +102,7 @@ pub struct StepRules {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VariantRules {
-    pub cell: Cell,
+    pub cell: MatrixCell,
     pub parent: Option<String>,
     pub extract: Extract,
     pub limits: Vec<Limit>,
@@ -105,7 +112,7 @@ pub struct VariantRules {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CaseRules {
-    pub cell: Cell,
+    pub cell: MatrixCell,
     pub outputs: Option<u32>,
     pub transparent: bool,
     /// The key or column that holds the prompt in its data set.
@@ -120,12 +127,12 @@ pub type Row = Vec<(String, Value)>;
 
 /// A variant's or case's place in its matrix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cell {
+pub struct MatrixCell {
     pub base: String,
     pub row: Row,
 }
 
-impl Cell {
+impl MatrixCell {
     pub fn name(&self) -> String {
         let settings: Vec<String> =
             self.row.iter().map(|(key, value)| format!("{key}={}", valctl_proto::job::param_text(value))).collect();
@@ -163,7 +170,7 @@ impl Limit {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Compare {
-    pub baseline: Source,
+    pub baseline: BaselineSource,
     pub candidate: String,
     pub cases: Vec<String>,
     pub channels: Option<Channels>,
@@ -171,44 +178,16 @@ pub struct Compare {
     pub limits: Vec<Limit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    Variant(String),
-    Run { run: i64, variant: String },
-    Folder { folder: Location, pattern: String },
-    Manifest { manifest: Location, fields: Fields, cases: BTreeMap<String, String> },
-}
-
-impl Source {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Source::Variant(_) => "variant",
-            Source::Run { .. } => "run",
-            Source::Folder { .. } => "folder",
-            Source::Manifest { .. } => "manifest",
-        }
-    }
-
-    pub fn label(&self) -> String {
-        match self {
-            Source::Variant(name) => name.clone(),
-            Source::Run { run, variant } => format!("{variant} of run {run}"),
-            Source::Folder { folder: place, .. } | Source::Manifest { manifest: place, .. } => place.written.clone(),
-        }
-    }
-}
-
 /// An input file or folder, on either machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     pub written: String,
-    pub path: Whereabouts,
+    pub path: FilePath,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Whereabouts {
+pub enum FilePath {
     Workstation(PathBuf),
     Host(Word),
 }
@@ -232,6 +211,15 @@ pub struct Overrides {
     pub cases: Vec<String>,
 }
 
+/// What is stored of a run's plan.
+#[derive(Clone)]
+pub struct StoredPlan {
+    pub plan: Plan,
+    pub source: String,
+    pub overrides: Overrides,
+    pub baselines: Baselines,
+}
+
 /// Whether the files that a plan sends have to be there. Judging again needs none of them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -242,17 +230,20 @@ pub enum Purpose {
 impl Plan {
     pub fn load(path: &Path, overrides: &Overrides, purpose: Purpose) -> Result<(Self, Document)> {
         let document = Document::read(path)?;
-        let raw: raw::RawPlan = document.parse()?;
-        let mut plan = resolver::resolve(&raw, &document, overrides, purpose)?;
+        Ok((Plan::of(&document, overrides, purpose)?, document))
+    }
+
+    pub fn of(document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Self> {
+        let mut plan = resolver::resolve(&document.parse()?, document, overrides, purpose)?;
         plan.select(overrides)?;
-        Ok((plan, document))
+        Ok(plan)
     }
 
     /// A variant's limits on its own figures, and those that hold for each of its cases.
     pub fn limits_of(&self, variant: &Variant) -> (Vec<&Limit>, Vec<&Limit>) {
         let Some(rules) = self.rules.variants.get(&variant.name) else { return Default::default() };
         rules.limits.iter().partition(|limit| {
-            metric::VARIANT.contains(&limit.metric.as_str())
+            metric::is_limitable_at(&limit.metric, Level::Variant)
                 || (variant.server.is_some() && rules.extract.contains_key(&limit.metric))
         })
     }

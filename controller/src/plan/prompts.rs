@@ -110,10 +110,10 @@ impl Prompts {
     fn add_conversation(&mut self, messages: &[Value], kind: Kind) {
         let line = |message: &Value| format!("{}: {}", message["role"].as_str().unwrap_or_default(), text_of(message));
         let text = match messages {
-            [_, _, ..] if kind == Kind::Chat => messages.iter().map(line).collect::<Vec<_>>().join("\n"),
+            [_, _, ..] if kind.spec().converses => messages.iter().map(line).collect::<Vec<_>>().join("\n"),
             _ => messages.last().map(text_of).unwrap_or_default(),
         };
-        if kind == Kind::Chat {
+        if kind.spec().converses {
             self.conversations.insert(self.texts.len() as u32, messages.to_vec());
         }
         self.texts.push(text);

@@ -149,15 +149,18 @@ pub struct Variant {
     pub allow_failure: Option<AllowFailure>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Image,
-    Edit,
-    Video,
-    Chat,
-    Speech,
-    Audio,
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct Kind(pub valctl_proto::job::Kind);
+
+impl JsonSchema for Kind {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Kind".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "string", "enum": valctl_proto::job::Kind::ALL })
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

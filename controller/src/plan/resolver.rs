@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use strum::VariantArray;
 use valctl_proto::event::FailureKind;
 use valctl_proto::job::{GpuNeed, Job, Launch, Place, SizeLimits, Step};
-use valctl_proto::software::{Probe, package_key};
+use valctl_proto::metric;
+use valctl_proto::metric::Level;
 use valctl_proto::word::{Slot, Word};
 
 use super::command::{self, Scope};
 use super::raw::{self, AllowFailure, Command, Matrix, OrTable, RawPlan, Scalar, Table};
 use super::weight::{self, MAX_WEIGHT};
-use super::{Bound, Cell, Extract, Limit, Overrides, PackagePin, Pins, Plan, Purpose, Rules, StepRules, Upload};
+use super::{Bound, Extract, Limit, MatrixCell, Overrides, Plan, Purpose, Rules, StepRules, Upload};
 use crate::document::{At, Document, Problem, suggestion};
-use crate::exit::usage;
+use crate::error::usage;
 
 pub const MAX_CELLS: usize = 1000;
 const MAX_NAME: usize = 100;
@@ -23,14 +25,6 @@ const MAX_SECONDS: f64 = 30.0 * 86400.0;
 const TOO_HEAVY: &str = "with each cell and variant written out, this plan is over the limit of 128 MiB; split it, or \
     move long texts to files";
 const RESERVED_VARS: [&str; 3] = ["port", "upload", "agent"];
-const FAILURE_KINDS: [(&str, FailureKind); 6] = [
-    ("oom", FailureKind::Oom),
-    ("http", FailureKind::Http),
-    ("timeout", FailureKind::Timeout),
-    ("exit", FailureKind::Exit),
-    ("protocol", FailureKind::Protocol),
-    ("crash", FailureKind::Crash),
-];
 
 pub struct Resolver<'a> {
     pub raw: &'a RawPlan,
@@ -285,7 +279,7 @@ impl Resolver<'_> {
     }
 
     /// The plan's own place, if its vars are enough to say. A variant's vars may complete it instead.
-    fn own_place(&mut self) -> Option<Place> {
+    pub fn own_place(&mut self) -> Option<Place> {
         let (scope, known) = (self.host_scope([]), self.problems.len());
         let place = self.place(&scope);
         let complete = self.problems.len() == known;
@@ -350,14 +344,14 @@ impl Resolver<'_> {
     pub fn allow(&mut self, value: &Option<AllowFailure>, at: &At) -> Vec<FailureKind> {
         let names = match value {
             None | Some(AllowFailure::Any(false)) => return Vec::new(),
-            Some(AllowFailure::Any(true)) => return FAILURE_KINDS.map(|(_, kind)| kind).into(),
+            Some(AllowFailure::Any(true)) => return FailureKind::VARIANTS.into(),
             Some(AllowFailure::Kinds(names)) => names.all(),
         };
         let kind = |name: &String| {
-            let known = FAILURE_KINDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, kind)| kind);
-            known.ok_or_else(|| {
-                format!("`{name}` is no kind of failure; {}", suggestion(name, FAILURE_KINDS.map(|(known, _)| known)))
-            })
+            let known = FailureKind::VARIANTS.iter().copied();
+            let found = known.clone().find(|kind| kind.to_string().eq_ignore_ascii_case(name));
+            let mend = || suggestion(name, known.map(|kind| kind.to_string()));
+            found.ok_or_else(|| format!("`{name}` is no kind of failure; {}", mend()))
         };
         self.or_problem(&at.at("allow_failure"), names.iter().map(kind).collect())
     }
@@ -395,11 +389,11 @@ impl Resolver<'_> {
                     text.parse().map_err(|_| format!("{text:?} is not a date; write it like 2027-03-01"))
                 };
                 let until = self.or_problem(&at.at("until"), until.map(date).transpose());
-                if !known.contains(metric) && super::metric::of_a_comparison().contains(metric) {
+                if !known.contains(metric) && metric::limitable(&[Level::Pair, Level::Comparison]).contains(metric) {
                     self.problem(&at, format!("`{metric}` needs a baseline; put this limit under [[compare]]"));
                 } else if !known.contains(metric) {
                     self.problem(&at, format!("unknown metric `{metric}` here; {}", suggestion(metric, known)));
-                } else if (bound, metric.as_str()) == (Bound::Min, "rtf") {
+                } else if (bound, metric.as_str()) == (Bound::Min, metric::RTF) {
                     self.problem(
                         &at,
                         "`rtf` is time over audio length, so lower is better; use `max`, or a `min` on `audio_s_per_s`",
@@ -413,7 +407,7 @@ impl Resolver<'_> {
         limits
     }
 
-    pub fn cells(&mut self, base: &str, matrix: Option<&Matrix>, at: &At) -> Vec<Cell> {
+    pub fn cells(&mut self, base: &str, matrix: Option<&Matrix>, at: &At) -> Vec<MatrixCell> {
         let rows: Vec<Vec<_>> = match matrix {
             None => vec![Vec::new()],
             Some(Matrix::Rows(rows)) => rows.iter().map(|row| row.clone().into_iter().collect()).collect(),
@@ -424,12 +418,12 @@ impl Resolver<'_> {
                 rows.into_iter().flat_map(extended).take(MAX_CELLS + 1).collect()
             }),
         };
-        let cells: Vec<Cell> = rows.into_iter().map(|row| Cell { base: base.to_owned(), row }).collect();
+        let cells: Vec<MatrixCell> = rows.into_iter().map(|row| MatrixCell { base: base.to_owned(), row }).collect();
         if cells.is_empty() || cells.len() > MAX_CELLS {
             self.problem(at, format!("a matrix needs from 1 to {MAX_CELLS} rows"));
-            return vec![Cell { base: base.to_owned(), row: Vec::new() }];
+            return vec![MatrixCell { base: base.to_owned(), row: Vec::new() }];
         }
-        if cells.iter().map(Cell::name).collect::<BTreeSet<_>>().len() < cells.len() {
+        if cells.iter().map(MatrixCell::name).collect::<BTreeSet<_>>().len() < cells.len() {
             self.problem(at, "two rows of this matrix are the same; remove one");
         }
         cells
@@ -453,43 +447,5 @@ impl Resolver<'_> {
             });
         }
         steps
-    }
-
-    fn pins(&mut self) -> Probe {
-        let (raw, scope, at) = (&self.raw.pins, self.scope([]), At::root("pins"));
-        let mut probe = Probe { places: self.own_place().into_iter().collect(), ..Probe::default() };
-        let mut pins = Pins { strict: raw.strict, ..Pins::default() };
-        let mut commits = Vec::new();
-        for (name, pin) in &raw.packages {
-            let pin = match pin {
-                OrTable::Plain(version) => PackagePin { version: Some(version.clone()), ..PackagePin::default() },
-                OrTable::Table(pin) => pin.clone(),
-            };
-            if pin.version.as_ref().is_some_and(|version| version.trim_start().starts_with(['<', '>', '~', '!', '^'])) {
-                self.problem(
-                    &at.at("packages").at(name),
-                    "a pin is one exact version, or \"*\"; ranges are not supported",
-                );
-            }
-            commits.extend(pin.commit.clone().map(|commit| (commit, at.at("packages").at(name).at("commit"))));
-            pins.packages.insert(package_key(name), pin);
-        }
-        for (path, commit) in &raw.repos {
-            probe.repos.insert(path.clone(), self.word(&scope, path, &at.at("repos").at(path)));
-            commits.push((commit.clone(), at.at("repos").at(path)));
-            pins.repos.insert(path.clone(), commit.clone());
-        }
-        for (commit, at) in commits {
-            if commit != "*" && (commit.trim().len() < 4 || !commit.trim().bytes().all(|byte| byte.is_ascii_hexdigit()))
-            {
-                self.problem(&at, "give the commit's hash, at least its first four digits, or \"*\"");
-            }
-        }
-        for (index, path) in raw.snapshots.iter().enumerate() {
-            let word = self.word(&scope, path, &at.at("snapshots").at(index));
-            probe.snapshots.insert(word.shown(), word);
-        }
-        self.rules.pins = pins;
-        probe
     }
 }

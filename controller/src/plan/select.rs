@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Overrides, Plan, is_named};
 use crate::document::suggestion;
-use crate::exit::usage;
+use crate::error::usage;
 
 impl Plan {
     pub(super) fn select(&mut self, overrides: &Overrides) -> Result<()> {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use valctl_proto::job::{Amount, Case, Launch, Origin, Server, Task, Variant, param_text};
+use valctl_proto::job::{Amount, Case, Launch, Server, ServerKind, Task, Variant, param_text};
+use valctl_proto::metric;
+use valctl_proto::metric::Level;
 use valctl_proto::word::{Slot, Word};
 
 use super::cases::MAX_GRID;
 use super::command::Scope;
 use super::raw::{self, Command, Names};
 use super::resolver::{MAX_CELLS, Resolver};
-use super::{Cell, Limit, VariantRules, is_named, metric, weight};
+use super::{Limit, MatrixCell, VariantRules, is_named, weight};
 use crate::document::{At, suggestion};
 
 const MAX_TASKS: usize = 20_000;
@@ -115,7 +117,7 @@ impl Resolver<'_> {
                 let parents = raw
                     .from
                     .iter()
-                    .flat_map(|from| [Cell { base: from.clone(), row: cell.row.clone() }.name(), from.clone()]);
+                    .flat_map(|from| [MatrixCell { base: from.clone(), row: cell.row.clone() }.name(), from.clone()]);
                 let parent = parents.into_iter().find(|name| self.rules.variants.contains_key(name));
                 self.rules.variants.insert(variant.name.clone(), VariantRules { cell, parent, ..rules.clone() });
                 variants.push(variant);
@@ -134,7 +136,7 @@ impl Resolver<'_> {
         }
         let own = self.raw.serve.extract.keys().cloned();
         let known: Vec<String> =
-            metric::VARIANT.map(String::from).into_iter().chain(own).chain(self.case_metrics()).collect();
+            metric::limitable(&[Level::Variant]).into_iter().chain(own).chain(self.case_metrics()).collect();
         let mut limits: Vec<Limit> = Vec::new();
         for (variant, at) in &lineage.0 {
             for limit in self.limits(&variant.min, &variant.max, &known, at) {
@@ -146,7 +148,7 @@ impl Resolver<'_> {
         VariantRules { extract, limits, allow: self.allow(&own.allow_failure, at), ..VariantRules::default() }
     }
 
-    fn variant(&mut self, lineage: &Lineage, cell: &Cell, cases: &[Case]) -> Variant {
+    fn variant(&mut self, lineage: &Lineage, cell: &MatrixCell, cases: &[Case]) -> Variant {
         let vars = lineage
             .0
             .iter()
@@ -278,7 +280,7 @@ impl Resolver<'_> {
                 } else if serve.port == Some(0) {
                     self.problem(&serve_at.at("port"), "leave `port` out to get a free one");
                 }
-                Origin::Command { launch, port: serve.port }
+                ServerKind::Command { launch, port: serve.port }
             }
             (None, Some(url)) => {
                 if let Some((_, at)) =
@@ -291,12 +293,12 @@ impl Resolver<'_> {
                 }
                 let url = self.word(&scope, url, &serve_at.at("url")).shown();
                 let (url, port) = self.or_problem(&serve_at.at("url"), local_url(&url));
-                Origin::Url { url, port }
+                ServerKind::Url { url, port }
             }
             (None, None) => {
                 let at = if self.raw.variant.is_empty() { serve_at.clone() } else { lineage.own().1.clone() };
                 self.problem(&at, "there is no server; add `command` or `url` under [serve], or give each variant a `command` or `run`");
-                Origin::Url { url: String::new(), port: 0 }
+                ServerKind::Url { url: String::new(), port: 0 }
             }
         };
         let ready_path = serve.ready_path.as_deref().unwrap_or("/health").trim();

@@ -9,9 +9,9 @@ pub const MAX_WEIGHT: usize = 128 << 20;
 /// For each number, key and bracket, which takes far more in memory than as text.
 const PER_PIECE: usize = 32;
 
-struct Scales(usize);
+struct ByteCounter(usize);
 
-impl Write for Scales {
+impl Write for ByteCounter {
     fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
         self.0 += piece.len() + PER_PIECE;
         Ok(piece.len())
@@ -23,9 +23,9 @@ impl Write for Scales {
 }
 
 pub fn of(part: &impl Serialize) -> usize {
-    let mut scales = Scales(0);
-    serde_json::to_writer(&mut scales, part).expect("a plan is plain data");
-    scales.0
+    let mut counter = ByteCounter(0);
+    serde_json::to_writer(&mut counter, part).expect("a plan is plain data");
+    counter.0
 }
 
 pub fn of_text(text: &str) -> usize {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 use sqlx::Row;
 
-use super::{Run, Selection, Store, from_json, to_json};
-use crate::exit::Described;
+use super::{RunRecord, Selection, Store, from_json, to_json};
+use crate::error::Described;
 use crate::plan::Plan;
 
 /// The first format of the database that has the table.
@@ -65,11 +65,11 @@ impl Store {
     }
 
     /// People's notes on a run and, on the first of a batch, how many hosts have no run.
-    pub async fn notes_on(&self, run: &Run) -> Result<Vec<String>> {
+    pub async fn notes_on(&self, run: &RunRecord) -> Result<Vec<String>> {
         Ok(self.notes(run.id).await?.into_iter().chain(self.note_on_absent_hosts(run).await?).collect())
     }
 
-    async fn note_on_absent_hosts(&self, run: &Run) -> Result<Option<String>> {
+    async fn note_on_absent_hosts(&self, run: &RunRecord) -> Result<Option<String>> {
         let Some(batch) = run.batch.as_ref().filter(|_| self.format >= WITH_BATCH_HOSTS) else { return Ok(None) };
         let select =
             "SELECT (SELECT count(*) FROM batch_hosts WHERE batch = ?1), count(*), min(id) FROM runs WHERE batch = ?1";

@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::{Store, to_json};
-use crate::results::VariantResult;
+use crate::model::VariantResult;
 
 /// A variant's cards together, over the interval that ends `t_s` after its start.
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub struct CurvePoint {
     pub t_s: f64,
     /// The interval's highest, so that no spike is thinned away.
     pub used_mib: Option<f64>,
@@ -15,7 +15,7 @@ pub struct Reading {
     pub power_w: Option<f64>,
 }
 
-pub type Curve = Vec<Reading>;
+pub type Curve = Vec<CurvePoint>;
 
 impl Store {
     /// At most `points` readings.
@@ -31,7 +31,7 @@ impl Store {
         let rows = query.bind(to_json(&variant.gpus)).bind(points).fetch_all(&self.pool).await?;
         Ok(rows
             .into_iter()
-            .map(|(t_s, used_mib, util_pct, power_w)| Reading { t_s, used_mib, util_pct, power_w })
+            .map(|(t_s, used_mib, util_pct, power_w)| CurvePoint { t_s, used_mib, util_pct, power_w })
             .collect())
     }
 }

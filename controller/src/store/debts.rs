@@ -4,7 +4,7 @@ use anyhow::Result;
 use valctl_proto::event::Event;
 use valctl_proto::host::{Debt, DebtCause};
 
-use super::{Run, Store, from_json, to_json};
+use super::{RunRecord, Store, from_json, to_json};
 
 impl Store {
     pub async fn debts(&self, host: &str) -> Result<Vec<Debt>> {
@@ -16,7 +16,7 @@ impl Store {
     }
 
     /// A debt for each stop that was agreed to for the run, in case the host has lost its own.
-    pub async fn agreed_stops(&self, run: &Run) -> Result<Vec<Debt>> {
+    pub async fn agreed_stops(&self, run: &RunRecord) -> Result<Vec<Debt>> {
         let select = "SELECT json FROM events WHERE run = ? AND kind = 'approved' ORDER BY seq";
         let approved: Vec<String> = sqlx::query_scalar(select).bind(run.id).fetch_all(&self.pool).await?;
         let mut debts = Vec::new();

@@ -7,8 +7,8 @@ use valctl_proto::host::Holder;
 use valctl_proto::record::Record;
 
 use super::debts::add_debts;
-use super::{Run, Store, from_json, open_runs, to_json};
-use crate::results::{State, name_of};
+use super::{RunRecord, Store, from_json, open_runs, to_json};
+use crate::model::State;
 
 const ROWS_AT_ONCE: usize = 64;
 
@@ -33,8 +33,9 @@ pub(super) fn state_after(event: &Event) -> Option<(State, Option<String>)> {
 }
 
 impl Store {
-    /// Stores the entries that are new, and the cursor after them, in one transaction. `end` is the offset that follows them.
-    pub async fn ingest(&self, run: &Run, entries: &[Entry<'_>], end: u64) -> Result<()> {
+    /// Stores the entries that are new, and the cursor after them, in one transaction. `end` is the offset that follows
+    /// them.
+    pub async fn ingest(&self, run: &RunRecord, entries: &[Entry<'_>], end: u64) -> Result<()> {
         let mut transaction = self.write().await?;
         let stored: u64 = sqlx::query_scalar("SELECT cursor_seq FROM runs WHERE id = ?")
             .bind(run.id)
@@ -94,7 +95,13 @@ impl Store {
             new.iter().rev().find_map(|entry| Some((entry.record.seq, state_after(&entry.event)?)))
         {
             let update = sqlx::query("UPDATE runs SET state = ?, reason = ?, state_seq = ? WHERE id = ?");
-            update.bind(name_of(state)).bind(reason).bind(seq as i64).bind(run.id).execute(&mut *transaction).await?;
+            update
+                .bind(state.to_string())
+                .bind(reason)
+                .bind(seq as i64)
+                .bind(run.id)
+                .execute(&mut *transaction)
+                .await?;
         }
         if let Event::Ended { debts, .. } = &last.event {
             add_debts(&mut transaction, &run.host, debts).await?;
@@ -108,16 +115,16 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Shows `visit` each event with its time, in order, but for logs and GPU samples.
-    pub async fn each_event(&self, run: i64, mut visit: impl FnMut(u64, Event)) -> Result<()> {
-        let mut after = 0;
+    /// Shows `visit` each event after record `after` with its time, and gives the number of the last. Logs and GPU
+    /// samples are left out.
+    pub async fn each_event(&self, run: i64, mut after: i64, mut visit: impl FnMut(u64, Event)) -> Result<i64> {
         loop {
             // Rows cross from SQLite's thread one by one, so a page of them is sent as one.
             let page = "SELECT max(seq), group_concat(t_us || ' ' || json, char(10) ORDER BY seq) FROM (SELECT * FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 500)";
             let (Some(last), Some(lines)): (Option<i64>, Option<String>) =
                 sqlx::query_as(page).bind(run).bind(after).fetch_one(&self.pool).await?
             else {
-                return Ok(());
+                return Ok(after);
             };
             for (t_us, json) in lines.lines().filter_map(|line| line.split_once(' ')) {
                 visit(t_us.parse()?, from_json(json)?);
@@ -127,7 +134,7 @@ impl Store {
     }
 
     /// The event that gave the run its state.
-    pub async fn state_event(&self, run: &Run) -> Result<Option<Event>> {
+    pub async fn state_event(&self, run: &RunRecord) -> Result<Option<Event>> {
         let query =
             sqlx::query_scalar("SELECT json FROM events WHERE run = ? AND seq = ?").bind(run.id).bind(run.state_seq);
         query.fetch_optional(&self.pool).await?.map(|json: String| from_json(&json)).transpose()

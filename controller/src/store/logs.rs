@@ -19,6 +19,13 @@ pub struct LogCursor {
     process: Option<u32>,
 }
 
+/// A place in one process's log. The default is its start.
+#[derive(Clone, Copy, Default)]
+pub struct LogPlace {
+    t_us: i64,
+    row: i64,
+}
+
 pub struct LogChunk {
     /// The variant or step, where another process begins.
     pub begins: Option<String>,
@@ -67,15 +74,22 @@ impl Store {
         Ok(sqlx::query_scalar(sql).bind(run).bind(bytes as i64).fetch_optional(&self.pool).await?.unwrap_or(0))
     }
 
-    pub async fn each_log_chunk(&self, run: i64, process: u32, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let mut rows = sqlx::query("SELECT bytes FROM logs WHERE run = ? AND process = ? ORDER BY t_us, rowid")
-            .bind(run)
-            .bind(process)
-            .fetch(&self.pool);
+    /// Shows `visit` what one process printed after `place`, and gives the place where that ends.
+    pub async fn each_log_chunk(
+        &self,
+        run: i64,
+        process: u32,
+        mut place: LogPlace,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<LogPlace> {
+        let select = "SELECT bytes, t_us, rowid FROM logs WHERE run = ? AND process = ? AND (t_us, rowid) > (?, ?) \
+            ORDER BY t_us, rowid";
+        let mut rows = sqlx::query(select).bind(run).bind(process).bind(place.t_us).bind(place.row).fetch(&self.pool);
         while let Some(row) = rows.try_next().await? {
             visit(row.get(0));
+            place = LogPlace { t_us: row.get(1), row: row.get(2) };
         }
-        Ok(())
+        Ok(place)
     }
 
     /// The last `bytes` or so that a process printed within a span of time.

@@ -5,13 +5,13 @@ use valctl_proto::event::Event;
 
 use super::debts::add_debts;
 use super::journal::state_after;
-use super::{Run, Store, from_json};
-use crate::results::{State, name_of};
+use super::{RunRecord, Store, from_json};
+use crate::model::State;
 
 impl Store {
     /// Ends an open run whose journal does not say that it ended. Whatever its owner agreed to stop counts as stopped,
     /// until the host finds it running.
-    pub async fn abandon(&self, run: &Run, reason: &str) -> Result<()> {
+    pub async fn abandon(&self, run: &RunRecord, reason: &str) -> Result<()> {
         if self.run(run.id).await?.state.has_ended() {
             return Ok(());
         }
@@ -32,7 +32,7 @@ impl Store {
         let (state, reason) = event.transpose()?.as_ref().and_then(state_after).unwrap_or((State::Queued, None));
         let update = "UPDATE runs SET state = ?1, reason = ?2, state_seq = ?3, notified_seq = ?3, verdict = NULL, cleaned = 0 \
                       WHERE id = ?4 AND state_seq > cursor_seq";
-        let update = sqlx::query(update).bind(name_of(state)).bind(reason).bind(seq.unwrap_or(0)).bind(run);
+        let update = sqlx::query(update).bind(state.to_string()).bind(reason).bind(seq.unwrap_or(0)).bind(run);
         if update.execute(&mut *transaction).await?.rows_affected() > 0 {
             sqlx::query("DELETE FROM judgements WHERE run = ?").bind(run).execute(&mut *transaction).await?;
         }

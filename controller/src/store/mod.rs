@@ -8,6 +8,7 @@ mod journal;
 mod judgements;
 mod logs;
 mod lost;
+mod measurements;
 pub mod open_runs;
 mod proof;
 mod runs;
@@ -21,29 +22,21 @@ use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteLockingMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{Sqlite, SqlitePool, Transaction};
 
+use crate::error::{TooNew, Unusable, message_of};
+use crate::home;
 use crate::terminal::say;
-use crate::{exit, home};
 pub use artifacts::{Artifacts, Incoming, is_intact};
 pub use batches::AbsentHost;
-pub use curves::{Curve, Reading};
+pub use curves::{Curve, CurvePoint};
 pub use journal::Entry;
-pub use logs::LogCursor;
-pub use runs::{Origin, Run, Selection, Stored};
+pub use logs::{LogCursor, LogPlace};
+pub use runs::{RunLinks, RunRecord, Selection};
 
 const DATABASE: &str = "valctl.db";
 /// Whoever holds a lock may be uploading a gigabyte, or running scorers.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3600);
 
 static MIGRATIONS: Migrator = sqlx::migrate!("./migrations");
-
-#[derive(Debug, thiserror::Error)]
-#[error("{} was written by a newer valctl; upgrade this one to open it. Nothing was changed", .0.display())]
-pub struct TooNew(PathBuf);
-
-/// The store's own files could not be written or read.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unusable(String);
 
 #[derive(Clone)]
 pub struct Store {
@@ -88,7 +81,7 @@ impl Store {
     pub async fn open(dir: PathBuf) -> Result<Self> {
         match Self::open_for_writing(dir.clone()).await {
             Err(error) if !error.is::<TooNew>() => {
-                let cause = Unusable(exit::message_of(&error));
+                let cause = Unusable(message_of(&error));
                 Self::open_for_reading(dir, cause).await.map_err(|_| error)
             }
             opened => opened,

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Run, Unusable, to_json};
+use super::{RunRecord, to_json};
 use crate::config::Address;
+use crate::error::Unusable;
 use crate::home;
 
 #[derive(Serialize, Deserialize)]
-struct Whereabouts {
+struct OpenRun {
     uuid: String,
     plan: String,
     host: String,
@@ -22,10 +23,10 @@ fn path(store: &Path, id: i64) -> PathBuf {
     store.join("open").join(format!("{id}.json"))
 }
 
-pub(super) fn add(store: &Path, run: &Run) -> Result<()> {
+pub(super) fn add(store: &Path, run: &RunRecord) -> Result<()> {
     home::create_private(&store.join("open"))?;
-    let Run { uuid, name, host, address, .. } = run.clone();
-    let written = fs::write(path(store, run.id), to_json(&Whereabouts { uuid, plan: name, host, address }));
+    let RunRecord { uuid, name, host, address, .. } = run.clone();
+    let written = fs::write(path(store, run.id), to_json(&OpenRun { uuid, plan: name, host, address }));
     written.with_context(|| Unusable(format!("valctl's store in {} cannot be written", store.display())))
 }
 
@@ -34,9 +35,9 @@ pub(super) fn remove(store: &Path, id: i64) {
 }
 
 /// As much of the run as it takes to reach it.
-pub fn find(store: &Path, id: i64) -> Option<Run> {
-    let Whereabouts { uuid, plan, host, address } = serde_json::from_slice(&fs::read(path(store, id)).ok()?).ok()?;
-    Some(Run { id, uuid, name: plan, host, address, ..Run::default() })
+pub fn find(store: &Path, id: i64) -> Option<RunRecord> {
+    let OpenRun { uuid, plan, host, address } = serde_json::from_slice(&fs::read(path(store, id)).ok()?).ok()?;
+    Some(RunRecord { id, uuid, name: plan, host, address, ..RunRecord::default() })
 }
 
 pub(super) fn highest(store: &Path) -> Option<i64> {

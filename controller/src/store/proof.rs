@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use valctl_proto::event::Event;
 
-use super::{Run, Store};
+use super::{RunRecord, Store};
 
 impl Store {
     /// The digests of the run's outputs, or nothing unless every record of its journal is here, the last included.
-    pub async fn outputs_of_whole_journal(&self, run: &Run) -> Result<Option<BTreeSet<String>>> {
+    pub async fn outputs_of_whole_journal(&self, run: &RunRecord) -> Result<Option<BTreeSet<String>>> {
         let (mut digests, mut events, mut has_a_gap, mut has_an_end) = (BTreeSet::new(), 0, false, false);
         let note = |_, event| {
             events += 1;
@@ -20,7 +20,7 @@ impl Store {
                 _ => {}
             }
         };
-        self.each_event(run.id, note).await?;
+        self.each_event(run.id, 0, note).await?;
         // Measuring the logs makes SQLite find each row, where counting them would ask only an index.
         let select = "SELECT (SELECT count(length(bytes)) FROM logs WHERE run = ?1) \
                       + (SELECT count(*) FROM gpu_samples WHERE run = ?1)";

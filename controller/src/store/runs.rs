@@ -7,13 +7,12 @@ use valctl_proto::message::Cursor;
 
 use super::{Store, from_json, open_runs, to_json};
 use crate::config::{Address, Host};
-use crate::exit::usage;
-use crate::judge::Baselines;
-use crate::plan::{Overrides, Plan};
-use crate::results::{State, Verdict, named};
+use crate::error::usage;
+use crate::model::{RunResult, State, Verdict};
+use crate::plan::StoredPlan;
 
 #[derive(Clone, Debug, Default)]
-pub struct Run {
+pub struct RunRecord {
     pub id: i64,
     pub uuid: String,
     pub name: String,
@@ -32,13 +31,13 @@ pub struct Run {
     pub cleaned: bool,
 }
 
-impl Run {
+impl RunRecord {
     /// Held while the run is being submitted or judged.
     pub fn lock_name(uuid: &str) -> String {
         format!("run-{}", &uuid[..2])
     }
 
-    /// It counts as ended without its journal's word for that, so a later contact may still find the rest.
+    /// It counts as ended although its journal has no last record, so a later contact may still find the rest.
     pub fn is_lost(&self) -> bool {
         self.state_seq as u64 > self.cursor.seq
     }
@@ -47,8 +46,15 @@ impl Run {
         !self.state.has_ended() || self.is_lost()
     }
 
+    /// Its results before anything has been judged.
+    pub fn head(&self) -> RunResult {
+        let RunRecord { id, name: plan, issue, host, created_at, state, reason, resumed_from, batch, .. } =
+            self.clone();
+        RunResult { id, plan, issue, host, created_at, state, reason, resumed_from, batch, ..RunResult::default() }
+    }
+
     fn of(row: SqliteRow) -> Result<Self> {
-        Ok(Run {
+        Ok(RunRecord {
             id: row.get("id"),
             uuid: row.get("uuid"),
             name: row.get("name"),
@@ -58,28 +64,19 @@ impl Run {
             created_at: row.get("created_at"),
             resumed_from: row.get("resumed_from"),
             batch: row.get("batch"),
-            state: named(row.get("state"))?,
+            state: row.get::<&str, _>("state").parse()?,
             reason: row.get("reason"),
             state_seq: row.get("state_seq"),
             cursor: Cursor { seq: row.get("cursor_seq"), offset: row.get("cursor_offset") },
-            verdict: row.get::<Option<&str>, _>("verdict").map(named).transpose()?,
+            verdict: row.get::<Option<&str>, _>("verdict").map(str::parse).transpose()?,
             cleaned: row.get("cleaned"),
         })
     }
 }
 
-/// What is stored of a run's plan.
-#[derive(Clone)]
-pub struct Stored {
-    pub plan: Plan,
-    pub source: String,
-    pub overrides: Overrides,
-    pub baselines: Baselines,
-}
-
 /// How a run is tied to others.
 #[derive(Clone, Copy, Default)]
-pub struct Origin<'a> {
+pub struct RunLinks<'a> {
     pub resumed_from: Option<i64>,
     /// Shared by the runs of one `launch --each`.
     pub batch: Option<&'a str>,
@@ -102,9 +99,15 @@ pub struct Selection {
 }
 
 impl Store {
-    pub async fn create_run(&self, uuid: &str, host: &Host, stored: &Stored, origin: Origin<'_>) -> Result<Run> {
+    pub async fn create_run(
+        &self,
+        uuid: &str,
+        host: &Host,
+        stored: &StoredPlan,
+        links: RunLinks<'_>,
+    ) -> Result<RunRecord> {
         let mut transaction = self.write().await?;
-        // A database that takes a deleted one's place leaves the numbers of its open runs to `cancel`.
+        // A new database does not reuse the numbers of a deleted one's open runs, so that `cancel` still finds those.
         if let Some(highest) = open_runs::highest(&self.dir) {
             let begin = "INSERT INTO sqlite_sequence SELECT 'runs', ? WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'runs')";
             sqlx::query(begin).bind(highest).execute(&mut *transaction).await?;
@@ -119,9 +122,9 @@ impl Store {
             .bind(&host.name)
             .bind(to_json(&host.address))
             .bind(crate::text::now())
-            .bind(origin.resumed_from)
-            .bind(origin.batch);
-        let run = Run::of(insert.fetch_one(&mut *transaction).await?)?;
+            .bind(links.resumed_from)
+            .bind(links.batch);
+        let run = RunRecord::of(insert.fetch_one(&mut *transaction).await?)?;
         let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
             .bind(run.id)
             .bind(&stored.source)
@@ -133,7 +136,7 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn runs(&self, selection: &Selection) -> Result<Vec<Run>> {
+    pub async fn runs(&self, selection: &Selection) -> Result<Vec<RunRecord>> {
         let mut query = QueryBuilder::<Sqlite>::new("SELECT * FROM runs WHERE true");
         for (condition, number) in [(" AND id = ", selection.id), (" AND resumed_from = ", selection.resumed_from)] {
             number.map(|number| query.push(condition).push_bind(number));
@@ -149,16 +152,16 @@ impl Store {
         query.push(if selection.unjudged { " AND verdict IS NULL" } else { "" });
         query.push(if selection.unsettled { " AND (verdict IS NULL OR state_seq > cursor_seq)" } else { "" });
         query.push(" ORDER BY id DESC LIMIT ").push_bind(selection.newest.map_or(-1, i64::from));
-        query.build().fetch_all(&self.pool).await?.into_iter().rev().map(Run::of).collect()
+        query.build().fetch_all(&self.pool).await?.into_iter().rev().map(RunRecord::of).collect()
     }
 
-    pub async fn run(&self, id: i64) -> Result<Run> {
+    pub async fn run(&self, id: i64) -> Result<RunRecord> {
         let found = self.runs(&Selection { id: Some(id), ..Selection::default() }).await?.pop();
         found.ok_or_else(|| usage(format!("there is no run {id}; `valctl status` lists the runs")))
     }
 
     /// A run as the command line names it: by number, or `last`.
-    pub async fn find_run(&self, name: &str) -> Result<Run> {
+    pub async fn find_run(&self, name: &str) -> Result<RunRecord> {
         if name.eq_ignore_ascii_case("last") {
             let newest = self.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.pop();
             return newest.ok_or_else(|| usage("there are no runs yet; start one with `valctl launch PLAN`"));
@@ -166,11 +169,11 @@ impl Store {
         self.run(name.parse().map_err(|_| usage(format!("{name:?} is not a run; give its number, or `last`")))?).await
     }
 
-    pub async fn plan(&self, run: i64) -> Result<Stored> {
+    pub async fn plan(&self, run: i64) -> Result<StoredPlan> {
         let row = sqlx::query("SELECT * FROM plans WHERE run = ?").bind(run).fetch_one(&self.pool).await?;
         let (plan, overrides, baselines) =
             (from_json(row.get("resolved"))?, from_json(row.get("overrides"))?, from_json(row.get("baselines"))?);
-        Ok(Stored { plan, source: row.get("source"), overrides, baselines })
+        Ok(StoredPlan { plan, source: row.get("source"), overrides, baselines })
     }
 
     /// Says why a run that has no journal yet is queued.
@@ -185,8 +188,8 @@ impl Store {
     }
 
     /// The runs that have ended or need their owner since the last call, by whichever process.
-    pub async fn take_news(&self) -> Result<Vec<Run>> {
+    pub async fn take_news(&self) -> Result<Vec<RunRecord>> {
         let update = "UPDATE runs SET notified_seq = state_seq WHERE notified_seq < state_seq AND (state = 'waiting' OR verdict IS NOT NULL) RETURNING *";
-        sqlx::query(update).fetch_all(&self.pool).await?.into_iter().map(Run::of).collect()
+        sqlx::query(update).fetch_all(&self.pool).await?.into_iter().map(RunRecord::of).collect()
     }
 }

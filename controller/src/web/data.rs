@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use prometheus::TextEncoder;
+use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use strum::VariantArray;
 
 use super::{Content, Params, Site};
-use crate::commands::results::Results;
-use crate::results::{Figures, Verdict, name_of};
+use crate::model::State;
+use crate::model::{Figures, Verdict};
+use crate::run::results::Results;
 use crate::store::Selection;
 use crate::terminal::versioned;
 
@@ -35,8 +39,9 @@ impl Site {
     pub(super) async fn prometheus(&self) -> Result<Content> {
         let runs = self.store.runs(&Selection::default()).await?;
         let mut page = Exposition::default();
-        for state in ["queued", "waiting", "running", "finished", "cancelled", "interrupted"] {
-            page.add("runs", &[("state", state)], runs.iter().filter(|run| name_of(run.state) == state).count() as f64);
+        for state in State::VARIANTS {
+            let count = runs.iter().filter(|run| run.state == *state).count();
+            page.add("runs", &[("state", &state.to_string())], count as f64);
         }
         for host in self.store.hosts_with_debts().await? {
             page.add("holders_still_stopped", &[("host", &host)], self.store.debts(&host).await?.len() as f64);
@@ -56,29 +61,48 @@ impl Site {
             for variant in &run.variants {
                 let whose = [&whose[..], &[("variant", variant.name.as_str())]].concat();
                 page.add_all("variant_metric", &whose, &variant.metrics);
-                variant.cases.iter().for_each(|case| {
+                for case in &variant.cases {
                     page.add_all("case_metric", &[&whose[..], &[("case", case.name.as_str())]].concat(), &case.metrics)
-                });
+                }
             }
         }
-        let text: String = page.0.iter().map(|(name, lines)| format!("# TYPE valctl_{name} gauge\n{lines}")).collect();
+        let text = TextEncoder::new().encode_to_string(&page.families())?;
         Ok(Content { media_type: "text/plain; version=0.0.4; charset=utf-8", bytes: text.into() })
     }
 }
 
+/// Gauges by their name.
 #[derive(Default)]
-struct Exposition(BTreeMap<&'static str, String>);
+struct Exposition(BTreeMap<&'static str, Vec<Metric>>);
 
 impl Exposition {
     fn add(&mut self, name: &'static str, labels: &[(&str, &str)], value: f64) {
-        let label = |(key, text): &(&str, &str)| {
-            format!("{key}=\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+        let pair = |&(name, text): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(text.into());
+            pair
         };
-        *self.0.entry(name).or_default() +=
-            &format!("valctl_{name}{{{}}} {value}\n", labels.iter().map(label).collect::<Vec<_>>().join(","));
+        let (mut metric, mut gauge) = (Metric::from_label(labels.iter().map(pair).collect()), Gauge::default());
+        gauge.set_value(value);
+        metric.set_gauge(gauge);
+        self.0.entry(name).or_default().push(metric);
+    }
+
+    fn families(self) -> Vec<MetricFamily> {
+        let family = |(name, metrics)| {
+            let mut family = MetricFamily::default();
+            family.set_name(format!("valctl_{name}"));
+            family.set_field_type(MetricType::GAUGE);
+            family.set_metric(metrics);
+            family
+        };
+        self.0.into_iter().map(family).collect()
     }
 
     fn add_all(&mut self, name: &'static str, labels: &[(&str, &str)], figures: &Figures) {
-        figures.iter().for_each(|(metric, value)| self.add(name, &[labels, &[("metric", metric)]].concat(), value));
+        for (metric, value) in figures.iter() {
+            self.add(name, &[labels, &[("metric", metric)]].concat(), value);
+        }
     }
 }

@@ -9,50 +9,50 @@ use serde_json::{Value, json};
 
 use super::Site;
 use crate::config::Host;
-use crate::link::{Link, Manner};
-use crate::show::host::Checked;
-use crate::store::Run;
+use crate::remote::link::{ConnectMode, Link};
+use crate::store::RunRecord;
+use crate::view::host::Checked;
 
 const FRESH: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct Sightings(Mutex<HashMap<String, Sighting>>);
+pub struct Statuses(Mutex<HashMap<String, HostStatus>>);
 
-struct Sighting {
-    /// Absent while a look is under way.
+struct HostStatus {
+    /// Absent while the host is being asked.
     at: Option<Instant>,
     shown: Value,
 }
 
 impl Site {
     /// The configured hosts and those of open runs. It never waits for one.
-    pub(super) fn hosts(self: &Arc<Self>, open: &[Run]) -> Result<Vec<Value>> {
+    pub(super) fn hosts(self: &Arc<Self>, open: &[RunRecord]) -> Result<Vec<Value>> {
         let app = self.app.reloaded()?;
         let configured = app.config.hosts.keys().filter_map(|name| app.host(Some(name)).ok());
         let hosts: indexmap::IndexMap<String, Host> =
             open.iter().map(|run| app.host_of(run)).chain(configured).map(|host| (host.name.clone(), host)).collect();
-        let mut sightings = self.hosts.0.lock().expect("no panic under this lock");
+        let mut statuses = self.hosts.0.lock().expect("no panic under this lock");
         let shown = |(name, host): (String, Host)| {
-            let unseen = !sightings.contains_key(&name);
-            let sighting = sightings
+            let unseen = !statuses.contains_key(&name);
+            let status = statuses
                 .entry(name.clone())
-                .or_insert(Sighting { at: None, shown: json!({ "host": name, "gpu_state": "checking" }) });
-            if sighting.at.take_if(|at| at.elapsed() > FRESH).is_some() || unseen {
+                .or_insert(HostStatus { at: None, shown: json!({ "host": name, "gpu_state": "checking" }) });
+            if status.at.take_if(|at| at.elapsed() > FRESH).is_some() || unseen {
                 let (site, runtime) = (self.clone(), tokio::runtime::Handle::current());
-                tokio::task::spawn_blocking(move || runtime.block_on(site.look_at(host)));
+                tokio::task::spawn_blocking(move || runtime.block_on(site.check(host)));
             }
-            sighting.shown.clone()
+            status.shown.clone()
         };
         Ok(hosts.into_iter().map(shown).collect())
     }
 
-    async fn look_at(&self, host: Host) {
-        let look = async {
-            let mut link = Link::open(&host, Manner::InPassing).await?;
-            let report = crate::follow::inspect(&self.store, &host, &mut link, host.policy()).await?;
+    async fn check(&self, host: Host) {
+        let checking = async {
+            let mut link = Link::open(&host, ConnectMode::InPassing).await?;
+            let report = crate::remote::follow::inspect(&self.store, &host, &mut link, host.policy()).await?;
             anyhow::Ok(Checked::new(&host, report))
         };
-        let shown = match look.await {
+        let shown = match checking.await {
             Ok(checked) => {
                 json!({ "host": host.name, "gpu_state": checked.gpu_state, "text": checked.text(), "report": checked })
             }
@@ -62,6 +62,6 @@ impl Site {
             .0
             .lock()
             .expect("no panic under this lock")
-            .insert(host.name, Sighting { at: Some(Instant::now()), shown });
+            .insert(host.name, HostStatus { at: Some(Instant::now()), shown });
     }
 }

@@ -4,41 +4,52 @@ use std::path::Path;
 
 use anyhow::Result;
 use valctl_proto::event::Medium;
+use valctl_proto::metric;
 
 use super::{Content, Site};
-use crate::exit::usage;
-use crate::page::embed::media_type;
-use crate::page::gallery::{Media, Sources, Wanted};
-use crate::page::pictures;
+use crate::error::usage;
+use crate::judge::Lookup;
+use crate::view::page::embed::media_type;
+use crate::view::page::gallery::{CardFiles, Links, Media};
+use crate::view::page::pictures;
 
 const DIFFERENCE_SIDE: u32 = 4096;
 
-impl Media for Site {
-    fn sources(&self, wanted: &Wanted) -> Sources {
+fn digest_in(path: &Path) -> &str {
+    path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+}
+
+/// Puts a page's outputs behind links.
+pub struct Linked<'a> {
+    pub token: &'a str,
+    pub measured: &'a Lookup<'a>,
+}
+
+impl Media for Linked<'_> {
+    fn sources(&self, files: &CardFiles) -> Links {
         let link = |view: &str, paths: &[&Path]| {
-            let names: Vec<_> =
-                paths.iter().map(|path| path.file_stem().unwrap_or_default().to_string_lossy()).collect();
+            let names: Vec<_> = paths.iter().map(|path| digest_in(path)).collect();
             format!("/media/{view}/{}?token={}", names.join("/"), self.token)
         };
-        let lab = self.lab.lock().expect("no panic under this lock").1.clone();
-        let look = |path: &Path| {
-            (wanted.medium == Medium::Image).then(|| lab.look(path, Medium::Image).as_ref().clone().ok()).flatten()
+        let picture = |path: &Path| {
+            let stored = self.measured.file(digest_in(path)).filter(|_| files.medium == Medium::Image)?;
+            self.measured.inspection(&stored.path, Medium::Image).ok()
         };
         let file =
-            |path: &Path| (wanted.medium != Medium::Image || look(path).is_some()).then(|| link("file", &[path]));
+            |path: &Path| (files.medium != Medium::Image || picture(path).is_some()).then(|| link("file", &[path]));
         let alpha = |path: &Path| {
-            look(path)?.metrics.get("alpha_mean").filter(|&mean| mean < 255.0).map(|_| link("alpha", &[path]))
+            picture(path)?.metrics.get(metric::ALPHA_MEAN).filter(|&mean| mean < 255.0).map(|_| link("alpha", &[path]))
         };
-        let size = |path: &Path| look(path)?.size;
-        Sources {
-            candidate: file(wanted.candidate),
-            baseline: wanted.baseline.and_then(file),
-            difference: wanted
+        let size = |path: &Path| picture(path)?.size;
+        Links {
+            candidate: file(files.candidate),
+            baseline: files.baseline.and_then(file),
+            difference: files
                 .baseline
-                .filter(|baseline| size(baseline).is_some() && size(baseline) == size(wanted.candidate))
-                .map(|baseline| link("difference", &[baseline, wanted.candidate])),
-            alpha: alpha(wanted.candidate),
-            baseline_alpha: wanted.baseline.and_then(alpha),
+                .filter(|baseline| size(baseline).is_some() && size(baseline) == size(files.candidate))
+                .map(|baseline| link("difference", &[baseline, files.candidate])),
+            alpha: alpha(files.candidate),
+            baseline_alpha: files.baseline.and_then(alpha),
             note: None,
         }
     }
@@ -46,7 +57,7 @@ impl Media for Site {
 
 impl Site {
     /// `names` are digests, so nothing outside the store can be named.
-    pub(super) fn media(&self, view: &str, names: &[&str]) -> Result<Content> {
+    pub(super) fn media(&self, view: &str, names: &[String]) -> Result<Content> {
         let paths: Option<Vec<_>> = names.iter().map(|sha256| self.store.artifacts.find(sha256)).collect();
         let made = match (view, paths.as_deref().unwrap_or_default()) {
             ("file", [path]) => return Ok(Content { media_type: media_type(path), bytes: std::fs::read(path)? }),

@@ -14,7 +14,7 @@ fn text_of(sample: &Value) -> String {
 
 #[test]
 fn tokens_come_from_each_servers_own_counter_and_the_source_is_recorded() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let sources = [
         ("0.32", "metrics.stage_metrics"),
         ("0.30", "metrics.stage_metrics"),
@@ -26,7 +26,6 @@ fn tokens_come_from_each_servers_own_counter_and_the_source_is_recorded() {
     let mut cases = sources.map(|(like, _)| chat(like, &format!("like = {like:?}"), "")).to_vec();
     let no_usage = "stream_options = { include_usage = false }, behave = { like = \"llama.cpp\" }";
     cases.extend([omni_case("timings", "chat", no_usage, ""), omni_case("whole", "chat", "stream = false", "")]);
-    let station = host.workstation();
     let run = station.launch(&omni_plan("--chunks 5 --tokens 20", &cases)).succeeds().run();
     let others = [("timings", "timings.predicted_n"), ("whole", "usage.completion_tokens")];
     for (case, source) in sources.into_iter().chain(others) {
@@ -40,11 +39,11 @@ fn tokens_come_from_each_servers_own_counter_and_the_source_is_recorded() {
 
 #[test]
 fn without_a_counter_tokens_are_not_measured_and_a_limit_on_them_is_inconclusive() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let limits = "requests = 2\nmin = { output_tokens_per_s = 0.001, output_tokens = 1 }\nmax = { tpot_p95_s = 100 }";
     let cases = [("absent", "tokens = -1"), ("zero", "tokens = 0"), ("some", "odd = { tokens = -1 }")];
     let plan = omni_plan("", &cases.map(|(name, behave)| chat(name, behave, limits)));
-    let run = host.workstation().launch(&plan).exits(Exit::Inconclusive).run();
+    let run = station.launch(&plan).exits(Exit::Inconclusive).run();
     assert_eq!(run["checks"].each("outcome"), ["inconclusive"; 9], "{:#}", run["checks"]);
     for (name, _) in cases {
         let case = case_of(&run, name);
@@ -55,10 +54,11 @@ fn without_a_counter_tokens_are_not_measured_and_a_limit_on_them_is_inconclusive
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_same_reply_in_3_or_150_chunks_gives_the_same_tokens_per_second() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let cases = [3, 150].map(|chunks| chat(&format!("in-{chunks}"), &format!("chunks = {chunks}"), ""));
-    let run = host.workstation().launch(&omni_plan("--tokens 150 --writing-s 1", &cases)).succeeds().run();
+    let run = station.launch(&omni_plan("--tokens 150 --writing-s 1", &cases)).succeeds().run();
     let [few, many] = ["in-3", "in-150"].map(|name| {
         let (rate, sample) = (&case_of(&run, name)["metrics"]["output_tokens_per_s"], sample_of(&run, name));
         rate.is_near(150.0 / (sample["done_s"].number() - sample["sent_s"].number()), 1e-6);
@@ -70,9 +70,8 @@ fn the_same_reply_in_3_or_150_chunks_gives_the_same_tokens_per_second() {
 
 #[test]
 fn the_first_token_is_the_first_reasoning_or_content_and_never_the_role() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let plan = omni_plan("--delay-s 0.2 --reasoning-s 1", &[chat("thinks", "", "")]);
-    let station = host.workstation();
     let run = station.launch(&plan).succeeds().run();
     let sample = sample_of(&run, "thinks");
     let [token, content] = ["ttft_s", "first_content_s"].map(|name| sample["metrics"][name].number());
@@ -82,15 +81,15 @@ fn the_first_token_is_the_first_reasoning_or_content_and_never_the_role() {
 
 #[test]
 fn characters_split_across_reads_arrive_whole() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let run = station.launch(&omni_plan("--bytewise --word é中", &[chat("split", "", "")])).succeeds().run();
     assert_eq!(text_of(sample_of(&run, "split")), "é中".repeat(5));
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_stream_captured_from_transformers_serve_is_read_whole_or_byte_by_byte() {
-    let (Some(vectors), Some(host)) = (vectors(), TestHost::omni()) else { return };
+    let (vectors, host) = (vectors(), TestHost::omni());
     host.write("captured", std::fs::read(vectors.join("chat-stream.txt")).unwrap());
     let cases = [chat("whole", "", ""), chat("bytes", "bytewise = true", "")];
     let station = host.workstation();
@@ -103,7 +102,7 @@ fn a_stream_captured_from_transformers_serve_is_read_whole_or_byte_by_byte() {
 
 #[test]
 fn an_error_inside_a_200_or_an_unfinished_stream_fails_and_stays_out_of_the_statistics() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let faults = [
         ("body", "fail = \"hidden\"", "the stand-in was told to fail"),
         ("event", "stream_fault = \"error\"", "the engine gave up"),
@@ -111,7 +110,7 @@ fn an_error_inside_a_200_or_an_unfinished_stream_fails_and_stays_out_of_the_stat
         ("unfinished", "stream_fault = \"unfinished\"", "neither a finish reason nor [DONE]"),
     ];
     let cases = faults.map(|(name, fault, _)| chat(name, &format!("odd = {{ {fault} }}"), "requests = 2"));
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     for (name, _, message) in faults {
         let case = case_of(&run, name);
         let [good, bad] = [42, 43].map(|seed| case["samples"].with("seed", seed));
@@ -124,10 +123,9 @@ fn an_error_inside_a_200_or_an_unfinished_stream_fails_and_stays_out_of_the_stat
 
 #[test]
 fn spoken_frames_are_joined_into_one_sound_and_never_count_as_text() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let spoken = |like| format!("modalities = [\"text\", \"audio\"], behave = {{ like = {like:?} }}");
     let cases = ["0.20", "0.32"].map(|like| omni_case(like, "chat", &spoken(like), ""));
-    let station = host.workstation();
     let run = station.launch(&omni_plan("--sound-s 6", &cases)).succeeds().run();
     for sample in ["0.20", "0.32"].map(|case| sample_of(&run, case)) {
         assert_eq!(text_of(sample), "word ".repeat(5));
@@ -139,7 +137,7 @@ fn spoken_frames_are_joined_into_one_sound_and_never_count_as_text() {
 
 #[test]
 fn a_reply_without_text_or_without_the_sound_that_was_asked_for_fails() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let spoken = |behave| format!("modalities = [\"text\", \"audio\"], behave = {{ {behave} }}");
     let cases = [
         chat("empty", "chunks = 0", ""),
@@ -148,7 +146,7 @@ fn a_reply_without_text_or_without_the_sound_that_was_asked_for_fails() {
         omni_case("silent", "chat", &spoken("silent = true"), ""),
         omni_case("wordless", "chat", &spoken("chunks = 0"), ""),
     ];
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     let found = ["empty", "spaces", "mute", "silent", "wordless"].map(|case| faults_of(&run, case));
     assert_eq!(found, [["blank"], ["blank"], ["missing_outputs"], ["blank"], ["missing_outputs"]]);
 }

@@ -9,26 +9,26 @@ fn chat(name: &str, behave: &str, rest: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_request_that_met_a_closed_connection_is_sent_again_and_one_that_was_begun_never_is() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let load = |flags: &str| station.launch(&omni_plan(flags, &[chat("load", "", "requests = 40\nconcurrency = 2")]));
     let run = load("--second-use close").succeeds().run();
     assert!(case_of(&run, "load")["samples"].each("resent").contains(&json!(true)));
 
-    host.write("requests", "");
+    station.write("requests", "");
     let run = load("--second-use half-answer").exits(Exit::Failed).run();
     assert!(case_of(&run, "load")["failed"].number() > 0.0);
-    assert_eq!(host.recorded("requests").len(), 1 + 40);
+    assert_eq!(station.recorded("requests").len(), 1 + 40);
 
     let drops = chat("load", "odd = { drop = true }", "requests = 6");
     assert_eq!(case_of(&station.launch(&omni_plan("", &[drops])).exits(Exit::Failed).run(), "load")["failed"], 3);
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_server_without_a_health_route_is_ready_and_a_wrong_route_is_named_while_waiting() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     station.launch(&omni_plan("--no-health", &[chat("chat", "", "")])).succeeds();
     let wrong = omni_plan("", &["ready_path = '/ping'\n".to_owned(), chat("chat", "", "")]);
     station.start_launch(&wrong).wait_until_it_says("waiting for /ping: HTTP 404; set `ready_path`");
@@ -36,8 +36,9 @@ fn a_server_without_a_health_route_is_ready_and_a_wrong_route_is_named_while_wai
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_model_the_engine_and_the_cpu_are_named_and_the_logins_hub_settings_are_not() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     host.write(".bashrc", "export HF_HUB_ETAG_TIMEOUT=77 VLLM_USE_V2=1\n");
     let station = host.workstation();
     let plan = omni_plan("--model first --other-model second", &[chat("chat", "", "[env]\nHF_HUB_OFFLINE = 1")]);
@@ -51,8 +52,7 @@ fn the_model_the_engine_and_the_cpu_are_named_and_the_logins_hub_settings_are_no
 
 #[test]
 fn an_error_line_before_done_fails_the_sample_with_its_cause_which_is_junits_message() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let run =
         station.launch(&omni_plan("--stream-fault error-line", &[chat("chat", "", "")])).exits(Exit::Failed).run();
     sample_of(&run, "chat")["error"]["message"].mentions("the context is full");
@@ -62,43 +62,43 @@ fn an_error_line_before_done_fails_the_sample_with_its_cause_which_is_junits_mes
 
 #[test]
 fn with_seeds_off_none_is_sent_or_shown() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let cases = ["chat", "speech", "image"].map(|kind| omni_case(kind, kind, "", "seeds = false\nrepeat = 2"));
-    let station = host.workstation();
     let launch = station.launch(&omni_plan("--cache off", &cases)).succeeds().never_says("seed 42");
-    assert!(host.recorded("requests")[1..].iter().all(|request| request["fields"].get("seed").is_none()));
+    assert!(station.recorded("requests")[1..].iter().all(|request| request["fields"].get("seed").is_none()));
     assert_eq!(case_of(&launch.run(), "image")["samples"].each("seed"), [Value::Null, Value::Null]);
     assert_eq!(launch.run()["findings"], json!([]));
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn several_pictures_for_a_video_go_in_the_field_that_the_server_has_or_are_refused() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     station.write("a.png", "a");
     let launch = |field: &str| {
-        host.write("requests", "");
+        station.write("requests", "");
         let case = omni_case("video", "video", "", "images = ['a.png', 'a.png']");
         station.launch(&omni_plan(&format!("--several-pictures {field}"), &[case]))
     };
     for field in ["input_references", "reference_image_files"] {
         launch(field).succeeds();
-        assert_eq!(host.recorded("requests")[1]["files"], json!([[field, 1], [field, 1]]));
+        assert_eq!(station.recorded("requests")[1]["files"], json!([[field, 1], [field, 1]]));
     }
     launch("none").exits(Exit::Failed).says("would drop the rest");
 }
 
 #[test]
 fn vllm_omnis_lone_request_is_not_counted_as_waiting() {
-    let Some(host) = TestHost::omni() else { return };
-    let run = host.workstation().launch(&omni_plan("--open-after-scrapes 2", &[chat("chat", "", "")])).succeeds().run();
+    let station = Workstation::local();
+    let run = station.launch(&omni_plan("--open-after-scrapes 2", &[chat("chat", "", "")])).succeeds().run();
     let metrics = &case_of(&run, "chat")["metrics"];
     assert!(metrics["queue_mean"] == 0 && metrics["running_peak"] == 1, "{metrics:#}");
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_errors_log_lines_are_those_of_the_failure_without_their_prefix() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     host.write(
         "server",
         "#!/usr/bin/python3\nimport signal, sys\nsys.path.append('/usr/local/bin')\nimport model_server as m\n\

@@ -25,8 +25,9 @@ fn assert_untouched(host: &TestHost, resident: &Resident) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_guest_gets_a_request_to_send_and_is_not_asked_even_at_a_terminal() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), guest(&host));
     for refused in [station.valctl(&LAUNCH), station.at_a_terminal(&LAUNCH).finish()] {
         refused.exits(Exit::Held).says("A request to send to its owner").says(STOP).never_says(QUESTION);
@@ -38,8 +39,9 @@ fn a_guest_gets_a_request_to_send_and_is_not_asked_even_at_a_terminal() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_typed_yes_stops_the_holder_as_shown_and_is_stored_with_the_run() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, mut station) = (Resident::unit(&host, ""), owner(&host));
     station.set_env("USER", "ada");
     let invocation =
@@ -62,8 +64,9 @@ fn a_typed_yes_stops_the_holder_as_shown_and_is_stored_with_the_run() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn no_enter_a_bare_y_the_end_of_input_and_ctrl_c_all_stop_nothing() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), owner(&host));
     let answer = |keys| station.at_a_terminal(&LAUNCH).expect(QUESTION).press(keys).finish();
     for keys in ["no\n", "\n", "y\n", "yes please\n", "\x04", "yes\x04\x04"] {
@@ -75,8 +78,9 @@ fn no_enter_a_bare_y_the_end_of_input_and_ctrl_c_all_stop_nothing() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn nothing_stands_in_for_a_yes_typed_after_the_question() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), owner(&host));
     let mut piped = station.command(&LAUNCH);
     piped.stdin(File::open(station.write("answers", "yes\nyes\n")).unwrap());
@@ -89,8 +93,9 @@ fn nothing_stands_in_for_a_yes_typed_after_the_question() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_holder_that_restarts_between_question_and_answer_is_asked_about_anew() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), owner(&host));
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION);
     host.as_user("systemctl --user restart resident");
@@ -102,8 +107,9 @@ fn a_holder_that_restarts_between_question_and_answer_is_asked_about_anew() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_yes_for_one_process_does_not_reach_the_one_that_replaced_it() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (first, station) = (host.hold_vram(host.spawn("sleep 1000"), "9000"), owner(&host));
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION);
     let second = host.hold_vram(host.spawn("sleep 1000"), "9000");
@@ -113,8 +119,9 @@ fn a_yes_for_one_process_does_not_reach_the_one_that_replaced_it() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn one_no_among_two_holders_stops_neither() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), owner(&host));
     let other = host.hold_vram(host.spawn("sleep 1000"), "2000");
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION).press("yes\n");
@@ -124,8 +131,9 @@ fn one_no_among_two_holders_stops_neither() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn wait_never_asks_and_approve_takes_an_owner_at_a_terminal() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), guest(&host));
     let launch = station.at_a_terminal(&["launch", "plan.toml", "--wait"]).expect("Run 1 is waiting");
     station.at_a_terminal(&["approve", "1"]).finish().exits(Exit::Held).says("guest");
@@ -142,8 +150,9 @@ fn wait_never_asks_and_approve_takes_an_owner_at_a_terminal() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn units_that_stop_with_the_holder_are_shown_first_and_restored_with_it() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), owner(&host));
     let web = host.start_unit("web.service", "ExecStart=sleep 1000\n[Unit]\nRequires=resident.service");
     host.start_unit("proxy.service", "ExecStart=sleep 1000\n[Unit]\nBindsTo=web.service");
@@ -155,6 +164,7 @@ fn units_that_stop_with_the_holder_are_shown_first_and_restored_with_it() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_container_is_stopped_and_started_through_its_engine_which_is_left_alone() {
     on_each_supervisor(|host| {
         let (resident, station) = (Resident::container(host), owner(host));
@@ -165,8 +175,9 @@ fn a_container_is_stopped_and_started_through_its_engine_which_is_left_alone() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_transient_unit_and_a_container_that_deletes_itself_are_said_to_be_gone_for_good() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (_resident, station) = (Resident::container(&host), owner(&host));
     host.write("container/rm", "");
     let pid =
@@ -177,6 +188,7 @@ fn a_transient_unit_and_a_container_that_deletes_itself_are_said_to_be_gone_for_
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_bare_process_is_said_to_be_beyond_restoring_and_only_it_is_stopped_not_the_sshd_above() {
     on_each_supervisor(|host| {
         let (holder, sibling) = (host.hold_vram(host.spawn("sleep 1000"), "9000"), host.spawn("sleep 1000"));
@@ -191,8 +203,9 @@ fn a_bare_process_is_said_to_be_beyond_restoring_and_only_it_is_stopped_not_the_
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_login_session_a_user_manager_and_a_container_engine_are_never_what_is_offered() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let groups = ["session-4.scope", "user@1000.service/init.scope", "docker.service", "containerd.service"];
     let pids = groups.map(|group| host.hold_vram(host.spawn_in_cgroup(&format!("system.slice/{group}")), "2000"));
     let holders = &host.workstation().check().exits(Exit::Held).json()["gpus"][0]["holders"];
@@ -202,8 +215,9 @@ fn a_login_session_a_user_manager_and_a_container_engine_are_never_what_is_offer
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_holder_that_respawns_is_reported_and_not_fought() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), owner(&host));
     host.set_gpu("release_ms", 20_000);
     let watchdog =
@@ -217,8 +231,9 @@ fn a_holder_that_respawns_is_reported_and_not_fought() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_protected_unit_is_never_offered_nor_is_one_that_would_take_it_down() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), guest(&host));
     host.start_unit("web.service", "ExecStart=sleep 1000\n[Unit]\nRequires=resident.service");
     for (protected, why) in [("resident", "protected"), ("web", "would take down web.service")] {

@@ -21,8 +21,9 @@ fn wait_until_told(station: &Workstation, text: &str) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_daemon_tells_once_when_a_run_needs_its_owner_and_once_when_it_ends() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (_resident, station) = (Resident::unit(&host, ""), host.workstation());
     let daemon = start_daemon(&station);
     station.detach(&plan(&[("only", "--picture black")], ""));
@@ -36,8 +37,9 @@ fn the_daemon_tells_once_when_a_run_needs_its_owner_and_once_when_it_ends() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_that_is_off_does_not_keep_the_daemon_from_the_others() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     station.detach(&plan(&[("only", "--gate go")], "[gpu]\ndevices = []"));
@@ -52,8 +54,9 @@ fn a_host_that_is_off_does_not_keep_the_daemon_from_the_others() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_daemon_and_several_commands_share_one_database() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let _daemon = start_daemon(&station);
     station.write("plan.toml", plan(&[("only", "--burst 50000 --gate go")], "repeat = 30"));
@@ -72,8 +75,9 @@ fn the_daemon_and_several_commands_share_one_database() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn systemd_runs_the_daemon_from_the_shipped_unit_and_stops_it_cleanly() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.write(".cargo/bin/valctl", std::fs::read(env!("CARGO_BIN_EXE_valctl")).unwrap());
     let unit = host.write(".config/systemd/user/valctl.service", include_str!("../../systemd/valctl.service"));
     host.write(".config/systemd/user/valctl.service.d/log.conf", "[Service]\nStandardError=file:%h/said\n");

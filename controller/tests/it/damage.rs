@@ -23,9 +23,10 @@ fn under_way<'a>(host: &'a TestHost, station: &Workstation) -> Resident<'a> {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_run_that_another_machine_did_not_know_is_not_cleaned_away_and_is_collected_later() {
-    let Some(host) = TestHost::new() else { return };
-    let Some(other) = TestHost::without_systemd() else { return };
+    let host = TestHost::new();
+    let other = TestHost::without_systemd();
     let station = host.workstation();
     finish_unseen(&host, &station, "go");
     let ssh_config = station.read("ssh_config");
@@ -43,8 +44,9 @@ fn a_run_that_another_machine_did_not_know_is_not_cleaned_away_and_is_collected_
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn clean_fetches_again_what_the_store_has_lost_and_keeps_what_it_cannot_verify() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     for seed in 1..=3 {
         station.launch(&plan(&[("only", "")], &format!("seeds = [{seed}]"))).succeeds();
@@ -63,8 +65,9 @@ fn clean_fetches_again_what_the_store_has_lost_and_keeps_what_it_cannot_verify()
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_damaged_journal_gives_all_that_is_intact_passes_nothing_and_holds_up_no_other_run() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     for (harm, samples) in [("flip", 2), ("cut inside", 2), ("cut the end", 3), ("delete", 0)] {
         let station = host.workstation();
         finish_unseen(&host, &station, &harm.replace(' ', "-"));
@@ -90,8 +93,9 @@ fn a_damaged_journal_gives_all_that_is_intact_passes_nothing_and_holds_up_no_oth
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_waiting_run_whose_last_record_is_damaged_ends_instead_of_waiting_unheard() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (_resident, station) = (Resident::unit(&host, ""), host.workstation());
     station.detach(&plan(&[("only", "")], ""));
     host.as_user("truncate --size -10 .local/state/valctl/runs/*/journal");
@@ -100,6 +104,7 @@ fn a_waiting_run_whose_last_record_is_damaged_ends_instead_of_waiting_unheard() 
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn whatever_is_deleted_under_a_live_run_the_server_ends_and_the_holder_is_back_with_no_workstation() {
     for doomed in ["runs/*/journal", "runs/*", ""] {
         on_each_supervisor(|host| {
@@ -118,8 +123,9 @@ fn whatever_is_deleted_under_a_live_run_the_server_ends_and_the_holder_is_back_w
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_run_outlives_its_agents_file_and_the_first_attempt_to_finalize_it() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation().owning();
     let resident = under_way(&host, &station);
     host.install("systemctl", "#!/bin/sh\ncase $* in *start*) sleep 1; esac\nexec /usr/bin/systemctl \"$@\"");
@@ -131,6 +137,7 @@ fn a_run_outlives_its_agents_file_and_the_first_attempt_to_finalize_it() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_stop_that_the_host_has_no_record_of_is_named_and_restored_from_the_workstations() {
     on_each_supervisor(|host| {
         let station = host.workstation().owning();
@@ -154,8 +161,9 @@ fn a_stop_that_the_host_has_no_record_of_is_named_and_restored_from_the_workstat
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_damaged_ticket_or_record_of_a_stop_is_reported_and_blocks_nothing() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation().owning();
     let resident = under_way(&host, &station);
     host.as_user("for file in .local/state/valctl/machines/*/queue/*; do echo junk >$file; done");
@@ -172,8 +180,9 @@ fn a_damaged_ticket_or_record_of_a_stop_is_reported_and_blocks_nothing() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_stop_that_was_cut_short_is_not_given_again_to_a_later_life_of_the_unit() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let resident = Resident::unit(&host, "ExecStop=/bin/sh -c 'while [ -e %h/slow ]; do sleep 0.05; done'");
     let station = host.workstation().owning();
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
@@ -188,8 +197,9 @@ fn a_stop_that_was_cut_short_is_not_given_again_to_a_later_life_of_the_unit() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_damaged_output_in_the_store_is_blamed_on_the_store_and_mended_by_a_fresh_copy() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, plan) = (host.workstation(), plan(&[("only", "")], ""));
     station.launch(&plan).succeeds();
     let picture = station.artifacts().pop().unwrap();
@@ -204,9 +214,10 @@ fn a_damaged_output_in_the_store_is_blamed_on_the_store_and_mended_by_a_fresh_co
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn results_cancel_and_restore_work_on_a_store_that_is_full_or_read_only_and_the_last_two_on_a_ruined_one() {
     for trouble in ["disk is full", "cannot be written", "not a database"] {
-        let Some(host) = TestHost::new() else { return };
+        let host = TestHost::new();
         let station = host.workstation();
         let disk = SmallDisk::under(&station);
         station.configure("[hosts.testhost]\nowner = true\n");
@@ -268,8 +279,9 @@ fn a_run_can_be_cancelled_by_its_number_after_the_database_was_deleted() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn another_runs_journal_is_no_pass_and_clean_loses_no_output_that_a_journal_does_not_name() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.launch(&plan(&[("only", "")], "")).succeeds();
     fs::write(host.folder_of(&station, 1).join("artifacts").join(hex::encode(Sha256::digest("late"))), "late").unwrap();

@@ -16,9 +16,9 @@ fn step(script: &str, rest: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_newer_run_that_went_wrong_before_it_was_cancelled_is_not_hidden_by_an_older_pass() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     for (issue, flags, expected) in [("a", "--fail http", "fail"), ("b", "--picture black", "fail"), ("c", "", "pass")]
     {
         let plan = |flags: &str, load: &str| format!("issue = '{issue}'\n{}", plan(&[("only", flags)], load));
@@ -31,6 +31,7 @@ fn a_newer_run_that_went_wrong_before_it_was_cancelled_is_not_hidden_by_an_older
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_sample_and_pair_that_misses_a_limit_fails() {
     let station = Workstation::new();
     let demo = std::fs::read_to_string(shipped_plan("demo.toml")).unwrap().replace("\"bf16\"]", "\"fp8\"]");
@@ -55,9 +56,9 @@ fn every_sample_and_pair_that_misses_a_limit_fails() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rate_is_sent_in_full_and_a_cap_that_binds_leaves_time_limits_inconclusive() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let launch = |cap: &str| {
         let case = omni_case("load", "chat", "", &format!("rate = 20\nrequests = 12\nmax.latency_p95_s = 60\n{cap}"));
         station.launch(&omni_plan("--delay-s 2", &[case]))
@@ -85,8 +86,9 @@ fn a_step_that_survives_running_out_of_memory_and_dies_of_something_else_is_not_
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_server_that_has_no_room_for_its_cache_ran_out_of_memory() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let said = [
         "ValueError: 16.0 GiB KV cache is needed, which is larger than the available KV cache memory (4.5 GiB).",
         "ValueError: Free memory on device cuda:0 (2.0/24.0 GiB) on startup is less than desired GPU memory utilization",
@@ -112,28 +114,28 @@ fn every_pytest_session_of_a_step_counts_and_one_that_ran_nothing_proves_nothing
 
 #[test]
 fn an_earlier_figure_does_not_stand_in_for_a_later_nan() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let variant =
         "[[variant]]\nname = 'v'\nargs = '--say loss=0.5 --say loss=nan'\nextract.loss = 'loss=(.+)'\nmax.loss = 1";
-    host.workstation().launch(&plan(&[], variant)).exits(Exit::Inconclusive);
+    station.launch(&plan(&[], variant)).exits(Exit::Inconclusive);
 }
 
 #[test]
 fn a_comparison_says_how_few_of_its_pairs_it_could_make() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let variants =
         "[[variant]]\nname = 'base'\nargs = '--fail oom'\nallow_failure = ['oom']\n[[variant]]\nname = 'new'\n";
     let case = omni_case("cat", "image", "behave = { odd = { fail = false } }", "seeds = [1, 2, 4, 6, 8]");
     let compare = "[[compare]]\nbaseline = 'base'\nexpect = 'same'".to_owned();
-    let station = host.workstation();
     station.launch(&omni_plan("", &[variants.to_owned(), case, compare])).succeeds();
     station.valctl(&["results"]).says("only 1 of 5 was");
     station.valctl(&["report"]).says("only 1 of 5 was compared").says("`new` passed, with 1 of 5 outputs compared");
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_that_gave_no_run_is_in_every_view_even_after_ctrl_c() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     station.configure_ssh(&format!(
@@ -170,8 +172,9 @@ fn a_host_that_gave_no_run_is_in_every_view_even_after_ctrl_c() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn empty_replies_beyond_all_that_are_listed_are_counted_and_found() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     // Allowed failures use up the listed oddities, and then the replies turn empty.
     host.write(
         "server",
@@ -187,8 +190,9 @@ fn empty_replies_beyond_all_that_are_listed_are_counted_and_found() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn only_the_server_that_a_url_reaches_may_stay_on_the_gpu() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let (station, port) = (host.workstation(), free_port());
     host.as_root(&format!("setsid /usr/local/bin/omni_model_server.py --port {port} --vram 9000 >/dev/null 2>&1 &"));
     wait_until("the server to listen", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
@@ -220,8 +224,9 @@ fn a_var_that_replaces_a_variants_own_is_warned_of_and_a_picture_score_on_text_i
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn two_programs_that_agree_to_the_pixel_are_a_plain_pass() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.install("render.py", include_str!("../host/render.py"));
     let rest = "[[variant]]\nname = 'reference'\nfrom = 'served'\nrun = 'render.py {{output}} {{prompt}} {{seed}}'\n\
                 [[compare]]\nbaseline = 'reference'\nmin.psnr_db = 30";
@@ -232,8 +237,9 @@ fn two_programs_that_agree_to_the_pixel_are_a_plain_pass() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_time_limit_is_not_met_by_too_few_requests_nor_by_those_that_did_not_time_out() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let case =
         |name, params, rest: &str| omni_case(name, "chat", params, &format!("{rest}\nmax = {{ latency_p99_s = 60 }}"));
     let cases = [
@@ -246,7 +252,7 @@ fn a_time_limit_is_not_met_by_too_few_requests_nor_by_those_that_did_not_time_ou
             "seeds = [2, 3]\ntimeout = '3s'\nallow_failure = ['timeout']",
         ),
     ];
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Inconclusive).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Inconclusive).run();
     assert_eq!(run["checks"].each("outcome"), ["pass", "inconclusive", "inconclusive", "inconclusive"]);
     run["checks"][3]["note"].mentions("leaves out 1 request that timed out");
 }

@@ -13,8 +13,7 @@ fn failing(run: &Value, variant: &str) -> Vec<String> {
 
 #[test]
 fn mostly_transparent_pictures_fail_with_no_limit_set_while_alpha_just_under_full_passes() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let variants = [("bf16", "--alpha nearly-opaque"), ("fp8", "--alpha collapsed")];
     let run = station.launch(&plan(&variants, "")).exits(Exit::Failed).run();
     assert_eq!(run["variants"].each("completed"), [true, true]);
@@ -27,7 +26,7 @@ fn mostly_transparent_pictures_fail_with_no_limit_set_while_alpha_just_under_ful
 
 #[test]
 fn each_kind_of_broken_output_is_found() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let expected = [
         ("garbage", "--picture garbage", "undecodable"),
         ("truncated", "--picture truncated", "undecodable"),
@@ -35,8 +34,7 @@ fn each_kind_of_broken_output_is_found() {
         ("none", "--outputs 0", "missing_outputs"),
         ("black", "--picture black", "blank"),
     ];
-    let run =
-        host.workstation().launch(&plan(&expected.map(|(name, flags, _)| (name, flags)), "")).exits(Exit::Failed).run();
+    let run = station.launch(&plan(&expected.map(|(name, flags, _)| (name, flags)), "")).exits(Exit::Failed).run();
     for (name, _, kind) in expected {
         assert_eq!(failing(&run, name), [kind], "{name}");
         assert_eq!(run["variants"].named(name)["verdict"], "fail");
@@ -45,36 +43,36 @@ fn each_kind_of_broken_output_is_found() {
 
 #[test]
 fn a_server_that_drops_part_of_a_batch_is_caught() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let plan = plan(&[("whole", ""), ("part", "--outputs 1")], "").replace("size =", "n = 3, size =");
-    let run = host.workstation().launch(&plan).exits(Exit::Failed).run();
+    let run = station.launch(&plan).exits(Exit::Failed).run();
     assert_eq!(run["variants"].each("verdict"), ["pass", "fail"]);
     assert_eq!(failing(&run, "part"), ["missing_outputs"]);
 }
 
 #[test]
 fn a_case_that_is_transparent_on_purpose_passes_as_a_cut_out_and_fails_when_opaque() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let variants = [("cutout", "--alpha cutout"), ("opaque", "--alpha opaque"), ("collapsed", "--alpha collapsed")];
-    let run = host.workstation().launch(&plan(&variants, "transparent = true")).exits(Exit::Failed).run();
+    let run = station.launch(&plan(&variants, "transparent = true")).exits(Exit::Failed).run();
     assert_eq!(run["variants"].each("verdict"), ["pass", "fail", "fail"]);
 }
 
 #[test]
 fn two_black_pictures_fail_although_they_are_identical() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let compare = "[[compare]]\nbaseline = \"a\"\ncandidate = \"b\"\nmin = { psnr_db = 30 }";
     let plan = plan(&[("a", "--picture black"), ("b", "--picture black")], compare);
-    let run = host.workstation().launch(&plan).exits(Exit::Failed).run();
+    let run = station.launch(&plan).exits(Exit::Failed).run();
     assert_eq!(run["comparisons"].only()["identical"], true);
     assert_eq!(["a", "b"].map(|name| failing(&run, name)), [["blank"]; 2]);
 }
 
 #[test]
 fn equal_pixels_in_different_files_are_identical_and_meet_any_minimum() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let compare = "[[compare]]\nbaseline = \"a\"\ncandidate = \"b\"\nmin = { psnr_db = 99, ssim = 1.0 }";
-    let run = host.workstation().launch(&plan(&[("a", ""), ("b", "--compression 0")], compare)).succeeds().run();
+    let run = station.launch(&plan(&[("a", ""), ("b", "--compression 0")], compare)).succeeds().run();
     let pair = run["comparisons"].only();
     assert_eq!((&pair["identical"], pair["metrics"]["mse"].number()), (&true.into(), 0.0));
     assert!(pair["metrics"]["psnr_db"].is_null());
@@ -82,8 +80,8 @@ fn equal_pixels_in_different_files_are_identical_and_meet_any_minimum() {
 
 #[test]
 fn a_limit_whose_baseline_failed_does_not_pass() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let compare = "[[compare]]\nbaseline = \"a\"\ncandidate = \"b\"\nmin = { psnr_db = 30 }";
-    let run = host.workstation().launch(&plan(&[("a", "--fail http"), ("b", "")], compare)).exits(Exit::Failed).run();
+    let run = station.launch(&plan(&[("a", "--fail http"), ("b", "")], compare)).exits(Exit::Failed).run();
     assert_eq!(run["checks"].with("metric", "psnr_db")["outcome"], "inconclusive");
 }

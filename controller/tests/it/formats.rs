@@ -56,7 +56,7 @@ fn machine_of(host: &TestHost) -> String {
 }
 
 fn record(folder: &Path) {
-    let host = TestHost::new().unwrap();
+    let host = TestHost::new();
     let (station, resident) = (host.workstation(), Resident::unit(&host, ""));
     station.configure(CONFIG);
     station.write("plan.toml", plan(&[("base", "--say hello"), ("flawed", "--noise 40")], RULES));
@@ -102,7 +102,7 @@ fn assert_keeps(then: &Value, now: &Value, at: &str) {
 }
 
 fn open(folder: &Path) {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation());
     host.as_user("systemctl --user stop resident.service");
     host.workstation().check().succeeds();
@@ -134,13 +134,16 @@ fn open(folder: &Path) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn every_releases_database_config_and_journals_open_whole() {
     let own = fixtures().join(env!("CARGO_PKG_VERSION"));
     if std::env::var_os("VALCTL_NEW_FIXTURE").is_some() && !own.exists() {
         record(&own);
     }
     assert!(own.exists(), "this version has no fixture yet; run this test with VALCTL_NEW_FIXTURE=1");
-    fs::read_dir(fixtures()).unwrap().for_each(|folder| open(&folder.unwrap().path()));
+    for folder in fs::read_dir(fixtures()).unwrap() {
+        open(&folder.unwrap().path());
+    }
 }
 
 #[test]

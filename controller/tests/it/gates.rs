@@ -14,8 +14,7 @@ fn a_minimum_on_rtf_is_refused_with_the_metric_that_was_meant() {
 
 #[test]
 fn baseline_prints_limits_that_paste_in_and_lie_a_margin_beyond_the_sound_cases() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let plan = |limits: &str| {
         let empty = omni_case("empty", "chat", "behave = { chunks = 0 }", "");
         omni_plan("--delay-s 0.05", &[empty, omni_case("chat", "chat", "", &format!("requests = 4\n{limits}"))])
@@ -38,10 +37,9 @@ fn baseline_prints_limits_that_paste_in_and_lie_a_margin_beyond_the_sound_cases(
 
 #[test]
 fn a_loosened_limit_shows_in_every_report_and_warns_once_past_its_date() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let limits = "min.rps = { value = 0.001, reason = \"slow decoder\", until = 2999-01-01 }\n\
                   max.rtf = { value = 900, reason = \"cold cache\", until = 2001-02-03 }";
-    let station = host.workstation();
     let run = station.launch(&omni_plan("", &[omni_case("speech", "speech", "", limits)])).succeeds().run();
     let finding = run["findings"].only();
     assert!(finding["kind"] == "limit_expired" && finding["severity"] == "warn", "{finding}");
@@ -53,9 +51,9 @@ fn a_loosened_limit_shows_in_every_report_and_warns_once_past_its_date() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_ratio_to_an_earlier_run_has_an_interval_or_says_that_the_samples_are_too_few() {
-    let Some(host) = TestHost::omni() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let cases = omni_case("many", "chat", "", "requests = 8\nconcurrency = 8") + &omni_case("few", "chat", "", "");
     station.launch(&omni_plan("--delay-s 0.05 --writing-s 0.1", std::slice::from_ref(&cases))).succeeds();
     let compare = "[[compare]]\nbaseline = { run = 1, variant = \"default\" }\ncandidate = \"default\"\n\
@@ -106,8 +104,9 @@ fn launch_shipped(station: &Workstation, plan: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_omni_benchmark_runs_as_written() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let plan = fs::read_to_string(shipped_plan("omni-benchmark.toml")).unwrap().replace("\"20m\"", "\"1s\"");
     let run = launch_shipped(&stage(&host), &plan);
     assert_eq!(run["variants"].each("name"), ["omni", "tts", "batch[batch=1]", "batch[batch=4]", "batch[batch=8]"]);
@@ -120,8 +119,9 @@ fn the_omni_benchmark_runs_as_written() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn all_nine_release_gates_run_and_each_of_their_limits_is_evaluated() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let run = launch_shipped(&stage(&host), &fs::read_to_string(shipped_plan("release-gates.toml")).unwrap());
     let counts: Vec<_> = run["variants"].items().iter().map(|entry| entry["cases"][0]["succeeded"].clone()).collect();
     assert_eq!(counts, [20, 20, 20, 8, 8, 8, 6, 6, 16]);
@@ -145,8 +145,9 @@ print("generated in 100.0 s")
 "#;
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_parity_plan_scores_a_served_image_and_video_against_their_references() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let station = stage(&host);
     station.write("bear.png", fs::read(shipped_plan("bear.png")).unwrap());
     station.write("diffusers_reference.py", REFERENCE);

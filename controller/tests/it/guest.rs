@@ -21,8 +21,9 @@ fn has_a_sample(records: &[StoredRecord]) -> bool {
 }
 
 #[test]
+#[ignore = "needs the emulated host"]
 fn a_system_unit_is_stopped_through_sudo_after_a_yes_and_comes_back_still_enabled() {
-    let Some(guest) = Guest::new() else { return };
+    let guest = Guest::new();
     guest.allow_sudo();
     let (station, before) = (guest.workstation().owning(), guest.resident("InvocationID"));
     station.write("plan.toml", demo(""));
@@ -33,8 +34,9 @@ fn a_system_unit_is_stopped_through_sudo_after_a_yes_and_comes_back_still_enable
 }
 
 #[test]
+#[ignore = "needs the emulated host"]
 fn without_a_sudo_rule_the_unit_is_untouched_and_the_run_waits_for_its_owner() {
-    let Some(guest) = Guest::new() else { return };
+    let guest = Guest::new();
     let (station, before) = (guest.workstation().owning(), guest.resident("InvocationID"));
     station.write("plan.toml", demo(""));
     let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
@@ -49,8 +51,9 @@ fn without_a_sudo_rule_the_unit_is_untouched_and_the_run_waits_for_its_owner() {
 }
 
 #[test]
+#[ignore = "needs the emulated host"]
 fn with_lingering_off_the_mend_is_printed_and_a_run_that_logout_ends_is_interrupted() {
-    let Some(guest) = Guest::new() else { return };
+    let guest = Guest::new();
     let station = guest.workstation().owning();
     guest.allow_sudo();
     guest.as_root("loginctl disable-linger tester");
@@ -95,8 +98,9 @@ fn survive_a_power_cut(
 }
 
 #[test]
+#[ignore = "needs the emulated host"]
 fn a_power_cut_interrupts_the_run_keeps_all_that_was_seen_and_the_next_contact_restores() {
-    let Some(mut guest) = Guest::new() else { return };
+    let mut guest = Guest::new();
     guest.as_root("systemctl --quiet disable resident.service");
     guest.allow_sudo();
     let station = guest.workstation().owning();

@@ -14,6 +14,7 @@ fn holders(station: &Workstation, exit: Exit) -> Value {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_idle_card_is_ready_and_its_reserved_memory_is_not_counted_as_used() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -28,8 +29,9 @@ fn an_idle_card_is_ready_and_its_reserved_memory_is_not_counted_as_used() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_user_unit_is_named_with_its_owner_its_boot_state_and_its_stop_command() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let pid = host.hold_vram(host.start_unit("resident.service", "ExecStart=sleep 1000"), "22700");
     assert_eq!(holders(&station, Exit::Held).only()["starts_at_boot"], false);
@@ -45,8 +47,9 @@ fn a_user_unit_is_named_with_its_owner_its_boot_state_and_its_stop_command() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_system_unit_is_named_with_the_command_that_takes_root() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.hold_vram(host.spawn_in_cgroup("system.slice/resident.service"), "22700");
     let holders = holders(&host.workstation(), Exit::Held);
     assert_eq!(holders.only()["stop_command"], "sudo systemctl stop resident.service");
@@ -54,8 +57,9 @@ fn a_system_unit_is_named_with_the_command_that_takes_root() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_container_is_named_as_its_engine_names_it() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let id = "ab".repeat(32);
     host.hold_vram(host.spawn_in_cgroup(&format!("system.slice/docker-{id}.scope")), "9000");
     let inspected = r#"[{"Name":"/comfy","State":{"Running":true},"HostConfig":{"RestartPolicy":{"Name":"always"}}}]"#;
@@ -66,8 +70,9 @@ fn a_container_is_named_as_its_engine_names_it() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_process_under_sshd_is_a_bare_process_and_sshd_is_not_named() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let pid = host.hold_vram(host.spawn("sleep 1000"), "5000");
     let holders = holders(&host.workstation(), Exit::Held);
     assert_eq!(
@@ -77,8 +82,9 @@ fn a_process_under_sshd_is_a_bare_process_and_sshd_is_not_named() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_desktop_is_listed_without_blocking_and_a_service_beside_it_blocks() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.as_user("cp /usr/bin/sleep Xorg");
     let display = host.hold_vram(host.spawn("./Xorg 1000"), "1500 graphics");
@@ -95,8 +101,9 @@ fn a_desktop_is_listed_without_blocking_and_a_service_beside_it_blocks() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn memory_that_no_process_explains_blocks_unless_it_is_a_crumb() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.set_gpu("hidden", 8);
     station.check().succeeds();
@@ -106,8 +113,9 @@ fn memory_that_no_process_explains_blocks_unless_it_is_a_crumb() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_pid_of_another_namespace_is_an_unidentified_holder() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.hold_vram(host.spawn("sleep 1000"), "5000");
     host.set_gpu("pid_offset", 3_000_000);
     let holders = holders(&host.workstation(), Exit::Held);
@@ -115,8 +123,9 @@ fn a_pid_of_another_namespace_is_an_unidentified_holder() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_process_that_merely_has_the_reported_pid_is_not_blamed() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.add_control_device();
     let bystander = host.hold_vram(host.spawn("sleep 1000"), "5000");
     let user = host.hold_vram(host.spawn("sleep 1000 3</dev/nvidiactl"), "5000");
@@ -126,8 +135,9 @@ fn a_process_that_merely_has_the_reported_pid_is_not_blamed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_driver_mismatch_is_unknown_and_nothing_is_launched() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.set_gpu("init_error", VERSION_MISMATCH);
     assert_eq!(station.check().exits(Exit::Trouble).says("mismatch").json()["ready"], false);
@@ -137,8 +147,9 @@ fn a_driver_mismatch_is_unknown_and_nothing_is_launched() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_missing_library_is_named_and_is_trouble_where_a_driver_is_loaded() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.remove_nvml();
     assert!(station.check().succeeds().says("libnvidia-ml.so.1").json()["gpus"].items().is_empty());
@@ -147,8 +158,9 @@ fn a_missing_library_is_named_and_is_trouble_where_a_driver_is_loaded() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn memory_figures_that_are_unavailable_are_null_with_a_reason_and_the_rest_stands() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.hold_vram(host.spawn("sleep 1000"), "5000 unsized");
     for (setting, value) in [("memory_absurd", 1), ("memory_error", NOT_SUPPORTED), ("memory_error", NO_PERMISSION)] {
         host.set_gpu(setting, value);
@@ -163,8 +175,9 @@ fn memory_figures_that_are_unavailable_are_null_with_a_reason_and_the_rest_stand
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn without_a_process_list_used_memory_blocks_and_without_either_the_card_is_unknown() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.hold_vram(host.spawn("sleep 1000"), "5000");
     host.set_gpu("process_error", NO_PERMISSION);
@@ -174,8 +187,9 @@ fn without_a_process_list_used_memory_blocks_and_without_either_the_card_is_unkn
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_watched_unit_is_always_shown_and_blocks_while_active_even_without_vram() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.configure("[hosts.testhost]\nwatch = [\"resident\"]\n");
     host.start_unit("resident.service", "ExecStart=sleep 1000");
@@ -185,8 +199,9 @@ fn a_watched_unit_is_always_shown_and_blocks_while_active_even_without_vram() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn each_card_has_its_own_holders() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.set_gpu("cards", 2);
     let pid = host.hold_vram(host.spawn("sleep 1000"), "5000 gpu=1");
     let gpus = &host.workstation().check().json()["gpus"];
@@ -196,7 +211,8 @@ fn each_card_has_its_own_holders() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_without_a_user_manager_is_told_apart() {
-    let Some(host) = TestHost::without_systemd() else { return };
+    let host = TestHost::without_systemd();
     host.workstation().valctl(&["host", "check"]).succeeds().says("systemd");
 }

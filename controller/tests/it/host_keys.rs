@@ -20,8 +20,9 @@ fn assert_refused(host: &TestHost, station: &Workstation) -> Outcome {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_unknown_key_is_refused_with_its_fingerprint_when_nobody_can_be_asked() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let listed = ssh_keygen(&station, &["-l", "-f", "known_hosts"]);
     station.write("known_hosts", "");
@@ -29,8 +30,9 @@ fn an_unknown_key_is_refused_with_its_fingerprint_when_nobody_can_be_asked() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_unknown_key_is_trusted_after_a_yes_and_not_after_a_no() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("known_hosts", "");
     let answer =
@@ -43,8 +45,9 @@ fn an_unknown_key_is_trusted_after_a_yes_and_not_after_a_no() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_changed_key_is_refused_even_at_a_terminal() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("known_hosts", entry(host.port, &keygen(&station, "old", "ed25519", "")));
     assert_refused(&host, &station).says("changed");
@@ -52,8 +55,9 @@ fn a_changed_key_is_refused_even_at_a_terminal() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn any_of_several_recorded_keys_may_match() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let others = ["rsa", "ecdsa"].map(|kind| entry(host.port, &keygen(&station, kind, kind, "")));
     station.write("known_hosts", others.concat() + &entry(host.port, &host.public_key()));
@@ -61,8 +65,9 @@ fn any_of_several_recorded_keys_may_match() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_recorded_kind_of_key_is_asked_for_when_the_host_has_several() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, kinds) = (host.workstation(), ["ed25519", "ecdsa", "rsa"]);
     let keys = kinds.map(|kind| keygen(&station, kind, kind, ""));
     let port = host.start_sshd(&kinds.map(|kind| format!("HostKey {}\n", station.path(kind).display())).concat());
@@ -74,8 +79,9 @@ fn the_recorded_kind_of_key_is_asked_for_when_the_host_has_several() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_hashed_line_counts_only_for_its_own_name_and_port() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let hashed = |lines: String| {
         station.write("known_hosts", lines);
@@ -90,8 +96,9 @@ fn a_hashed_line_counts_only_for_its_own_name_and_port() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_wildcard_matches_unless_the_host_is_excepted() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("known_hosts", format!("[127.0.0.?]:*,![127.0.0.1]:* {}", host.public_key()));
     assert_refused(&host, &station);
@@ -100,16 +107,18 @@ fn a_wildcard_matches_unless_the_host_is_excepted() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_revoked_key_is_refused_although_it_is_also_recorded() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("known_hosts", format!("{}@revoked * {}", station.read("known_hosts"), host.public_key()));
     assert_refused(&host, &station).says("revoked");
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_certificate_counts_only_if_it_is_current_for_this_host_and_from_a_trusted_authority() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let authority = keygen(&station, "authority", "ed25519", "");
     keygen(&station, "stranger", "ed25519", "");

@@ -19,8 +19,9 @@ fn hosts_are_added_listed_and_removed_without_losing_comments() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_only_host_is_the_default() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.configure("");
     station.valctl(&["host", "add", "box", "tester@testhost"]).succeeds();

@@ -9,6 +9,7 @@ const TWO_PRECISIONS: [(&str, &str); 2] = [("bf16", "--vram 20000"), ("fp8", "--
 const COMPARE: &str = "[[compare]]\nbaseline = \"bf16\"\ncandidate = \"fp8\"\n";
 
 #[test]
+#[ignore = "needs a test host"]
 fn two_variants_are_served_compared_and_found_again_by_their_issue() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -40,8 +41,9 @@ fn two_variants_are_served_compared_and_found_again_by_their_issue() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_missed_limit_fails_the_launch_but_not_the_command_that_shows_it() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let limits = "min = { psnr_db = 60 }\nmax = { vram_ratio = 0.75 }";
     let run = station.launch(&plan(&TWO_PRECISIONS, &format!("{COMPARE}{limits}"))).exits(Exit::Failed).run();
@@ -53,8 +55,9 @@ fn a_missed_limit_fails_the_launch_but_not_the_command_that_shows_it() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn warm_ups_repeats_and_seeds_are_sent_as_planned_and_warm_ups_stay_out_of_the_figures() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let plan = plan(&[("only", "--record seen")], "seeds = [7, 8]\nwarmup = 1\nrepeat = 2");
     let run = host.workstation().launch(&plan).succeeds().run();
     let case = run["variants"].only()["cases"].only();
@@ -69,8 +72,9 @@ fn warm_ups_repeats_and_seeds_are_sent_as_planned_and_warm_ups_stay_out_of_the_f
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn readiness_and_latency_include_the_time_that_the_server_took() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let run = host.workstation().launch(&plan(&[("only", "--load-s 0.4 --delay-s 0.2")], "")).succeeds().run();
     let variant = run["variants"].only();
     assert!(variant["metrics"]["ready_s"].number() >= 0.4);
@@ -79,8 +83,9 @@ fn readiness_and_latency_include_the_time_that_the_server_took() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_held_gpu_refuses_the_launch_and_the_holder_is_untouched() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let pid = host.hold_vram(host.start_unit("resident.service", "ExecStart=sleep 1000"), "22700");
     let refusal = host.workstation().launch(&plan(&[("only", "--record seen")], ""));
     refusal.exits(Exit::Held).says("systemctl --user stop resident.service");
@@ -89,8 +94,9 @@ fn a_held_gpu_refuses_the_launch_and_the_holder_is_untouched() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_plan_for_the_free_card_runs_beside_a_holder_of_the_other() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.set_gpu("cards", 2);
     host.hold_vram(host.spawn("sleep 1000"), "22000");
@@ -101,6 +107,7 @@ fn a_plan_for_the_free_card_runs_beside_a_holder_of_the_other() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn arguments_and_variables_reach_the_server_unchanged() {
     on_each_supervisor(|host| {
         let words = ["$$", "${HOME}", "50%", "%H", "%%", "it's \"quoted\"", "", "a\\\\b", "two\nlines", ";", "é中"];
@@ -117,8 +124,9 @@ fn arguments_and_variables_reach_the_server_unchanged() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_program_in_the_venv_finds_its_siblings_and_starts_in_the_workdir() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.write("venv/bin/serve", "#!/bin/sh -e\nninja\nexec model_server.py \"$@\"");
     host.write("venv/bin/ninja", "#!/bin/sh\necho built >ninja-ran");
     host.write("clone/README", "");
@@ -131,8 +139,9 @@ fn a_program_in_the_venv_finds_its_siblings_and_starts_in_the_workdir() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_proxy_in_the_environment_is_not_used_for_the_server() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let proxy = Relay::to(free_port());
     let names = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
     host.write(".bashrc", names.map(|name| format!("export {name}=http://127.0.0.1:{}\n", proxy.port)).concat());
@@ -142,8 +151,9 @@ fn a_proxy_in_the_environment_is_not_used_for_the_server() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn only_the_chosen_variant_and_case_run_with_the_given_vars() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let plan = plan(&[("one", ""), ("two", "--vram {{mib}}")], &TEAPOT.replace("teapot", "kettle"));
     station.write("plan.toml", format!("vars = {{ mib = \"1\" }}\n{plan}"));

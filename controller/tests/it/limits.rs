@@ -14,6 +14,7 @@ fn assert_all_is_put_back(host: &TestHost, resident: &Resident) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_server_that_floods_its_log_is_stopped_at_the_limit() {
     on_each_supervisor(|host| {
         let (resident, station) = (Resident::on(host), host.workstation().owning());
@@ -27,8 +28,9 @@ fn a_server_that_floods_its_log_is_stopped_at_the_limit() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_oversized_reply_fails_its_sample_and_is_not_kept() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
     let variants = [("large", "--size 256x256 --compression 0")];
     station.write("plan.toml", plan(&variants, "[limits]\nreply = \"64 KiB\""));
@@ -38,6 +40,7 @@ fn an_oversized_reply_fails_its_sample_and_is_not_kept() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_disk_that_fills_ends_the_run_and_says_so() {
     on_each_supervisor(|host| {
         let (resident, station, disk) = (Resident::on(host), host.workstation().owning(), SmallDisk::on(host));
@@ -54,8 +57,9 @@ fn a_host_disk_that_fills_ends_the_run_and_says_so() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn on_a_host_whose_disk_is_already_full_nothing_is_stopped() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station, disk) = (Resident::unit(&host, ""), host.workstation().owning(), SmallDisk::on(&host));
     station.check().exits(Exit::Held);
     disk.fill();
@@ -67,8 +71,9 @@ fn on_a_host_whose_disk_is_already_full_nothing_is_stopped() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_workstation_disk_that_fills_is_said_and_the_evidence_waits_on_the_host() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation());
     let disk = SmallDisk::under(&station);
     station.configure("[hosts.testhost]\nowner = true\n");
@@ -85,8 +90,9 @@ fn a_workstation_disk_that_fills_is_said_and_the_evidence_waits_on_the_host() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn outputs_that_changed_on_the_host_are_checked_for_digest_and_size_before_they_are_kept() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     for (content, exit, message) in [(10, Exit::Inconclusive, "digest"), (100_000, Exit::Trouble, "limits.reply")] {
         let station = host.workstation();
         station.detach(&plan(&[("only", &format!("--gate go{content}"))], "[limits]\nreply = \"64 KiB\""));

@@ -23,8 +23,9 @@ fn round_trip(station: &Workstation, mib: usize) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn fifty_mebibytes_cross_each_way_intact_while_the_host_rekeys_after_every_one() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.reach_at(&station, host.start_sshd("RekeyLimit 1M"));
     round_trip(&station, 50);
@@ -32,8 +33,9 @@ fn fifty_mebibytes_cross_each_way_intact_while_the_host_rekeys_after_every_one()
 
 /// Waiting for an answer to each 32 KiB would take over five minutes, far beyond the tests' patience.
 #[test]
+#[ignore = "needs a test host"]
 fn a_large_transfer_streams_over_a_link_with_delay() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     relay.delay(Duration::from_millis(25));
@@ -41,9 +43,10 @@ fn a_large_transfer_streams_over_a_link_with_delay() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_paused_reader_of_a_huge_log_costs_bounded_memory_and_does_not_hold_up_a_cancel() {
     const SIZE: usize = 200 << 20;
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     // A server, since judging reads every line of a step's log, which is slow in a development build.
     host.install("talker", &format!("#!/bin/sh\nhead -c {SIZE} /dev/zero; touch printed; exec sleep 1000"));
@@ -63,8 +66,9 @@ fn a_paused_reader_of_a_huge_log_costs_bounded_memory_and_does_not_hold_up_a_can
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_link_that_goes_silent_is_noticed_and_no_line_is_lost_or_repeated() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     station.detach(&step("", "n=0; until [ -e go ]; do echo $((n += 1)); sleep 0.02; done; echo $n >count"));
@@ -80,8 +84,9 @@ fn a_link_that_goes_silent_is_noticed_and_no_line_is_lost_or_repeated() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_healthy_link_outlasts_a_silence_longer_than_its_keepalives_allow_a_dead_one() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     station.launch(&step("[gpu]\ndevices = []", "sleep 15")).succeeds().never_says("disconnected");

@@ -5,6 +5,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a test host"]
 fn status_shows_a_live_run_and_cancel_ends_it_with_its_evidence_kept() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -28,8 +29,9 @@ fn status_shows_a_live_run_and_cancel_ends_it_with_its_evidence_kept() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn ctrl_c_leaves_the_run_going_and_says_how_to_cancel() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let launch = station.start_launch(&plan(&[("only", "--gate go")], ""));
     station.wait_for_log("1", "generation started");
@@ -40,8 +42,9 @@ fn ctrl_c_leaves_the_run_going_and_says_how_to_cancel() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_run_outlives_its_link() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     let mut launch = station.start_launch(&plan(&[("only", "--gate go")], ""));

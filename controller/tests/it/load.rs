@@ -38,13 +38,14 @@ fn assert_statistics(case: &Value, name: &str) -> Vec<f64> {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn every_statistic_of_a_closed_loop_matches_its_closed_form() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let load = "warmup = 1\nrequests = 8\nconcurrency = 4";
     let kinds = [("chat", ""), ("speech", "stream = true"), ("audio", ""), ("image", "n = 2"), ("video", "")];
     let cases = kinds.map(|(kind, params)| omni_case(kind, kind, params, load));
     let flags = "--delay-s 0.1 --stagger-s 0.05 --writing-s 0.2 --chunks 5 --tokens 21";
-    let run = host.workstation().launch(&omni_plan(flags, &cases)).succeeds().run();
+    let run = station.launch(&omni_plan(flags, &cases)).succeeds().run();
     let waits = [0.1, 0.1, 0.15, 0.15, 0.2, 0.2, 0.25, 0.25];
     let assert_no_sooner = |found: Vec<f64>, more: f64| {
         assert!(found.iter().zip(waits).all(|(found, wait)| (wait + more..30.0).contains(found)), "{found:?}");
@@ -79,12 +80,13 @@ fn every_statistic_of_a_closed_loop_matches_its_closed_form() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn arrivals_are_poisson_at_the_rate_and_repeat_with_their_seed() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let seeds = [("one", 1), ("again", 1), ("other", 2)];
     let load = |seed| format!("requests = 300\nrate = 300\nconcurrency = 32\nseeds = [{seed}]");
     let cases = seeds.map(|(name, seed)| omni_case(name, "chat", "", &load(seed)));
-    let run = host.workstation().launch(&omni_plan("--chunks 1", &cases)).succeeds().run();
+    let run = station.launch(&omni_plan("--chunks 1", &cases)).succeeds().run();
     let [one, again, other] = seeds.map(|(name, _)| {
         let samples = measured(case_of(&run, name));
         assert!(samples.iter().all(|sample| sample["sent_s"].number() >= sample["scheduled_s"].number()));
@@ -99,13 +101,13 @@ fn arrivals_are_poisson_at_the_rate_and_repeat_with_their_seed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn waiting_in_the_client_is_reported_beside_the_latency_and_named_as_the_bottleneck() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let cases = [
         omni_case("starved", "chat", "", "requests = 8\nrate = 10\nconcurrency = 1"),
         omni_case("ample", "chat", "behave = { delay_s = 4 }", "requests = 8\nrate = 10"),
     ];
-    let station = host.workstation();
     let run = station.launch(&omni_plan("--delay-s 0.5 --cache off", &cases)).succeeds().run();
     let case = case_of(&run, "starved");
     let (samples, metrics) = (measured(case), &case["metrics"]);
@@ -126,14 +128,15 @@ fn waiting_in_the_client_is_reported_beside_the_latency_and_named_as_the_bottlen
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_long_test_keeps_few_outputs_of_every_prompt_and_still_sees_each_empty_one() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let load = "requests = 512\nconcurrency = 4";
     let cases = [
         omni_case("chat", "chat", "behave = { odd = { chunks = 0 } }", load),
         omni_case("speech", "speech", "behave = { sound_s = 0.1, odd = { sound_s = 0 } }", load),
     ];
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     for name in ["chat", "speech"] {
         let samples = measured(case_of(&run, name));
         let kept = samples.iter().filter(|sample| !sample["outputs"].only()["path"].is_null());
@@ -149,8 +152,9 @@ fn a_long_test_keeps_few_outputs_of_every_prompt_and_still_sees_each_empty_one()
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_servers_gauges_are_sampled_under_each_name_and_through_a_lost_scrape() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let variant = |(name, flags): (&str, &str)| {
         format!("[[variant]]\nname = {name:?}\nargs = {:?}\n", flags.split(' ').collect::<Vec<_>>())
     };
@@ -162,7 +166,7 @@ fn the_servers_gauges_are_sampled_under_each_name_and_through_a_lost_scrape() {
     ];
     let case = omni_case("chat", "chat", "", "requests = 5\nconcurrency = 5\ntimeout = \"20s\"\nmax.queue_peak = 2");
     let plan = omni_plan("--max-num-seqs 2", &[variants.map(variant).concat(), case]);
-    let run = host.workstation().launch(&plan).exits(Exit::Failed).run();
+    let run = station.launch(&plan).exits(Exit::Failed).run();
     for name in ["omni", "sglang", "llama"] {
         let metrics = &run["variants"].named(name)["cases"][0]["metrics"];
         assert!(metrics["queue_peak"] == 3 && metrics["running_peak"] == 2, "{name}: {metrics:#}");
@@ -171,8 +175,9 @@ fn the_servers_gauges_are_sampled_under_each_name_and_through_a_lost_scrape() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_matrix_over_concurrency_gives_one_table_of_throughput_latency_queue_and_vram() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let case = omni_case("chat", "chat", "", "requests = 4\nmatrix = { concurrency = [1, 4] }");
     let station = host.workstation();
     let run = station.launch(&omni_plan("--max-num-seqs 1 --delay-s 0.3", &[case])).succeeds().run();
@@ -193,8 +198,9 @@ fn start_server(host: &TestHost, flags: &str) -> (u32, String) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_running_server_is_measured_without_being_stopped_and_only_its_own_vram_is_excused() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let (station, (server, head)) = (host.workstation(), start_server(&host, "--vram 20000 --cache off"));
     let plan = head + &omni_case("chat", "chat", "", "requests = 3");
     let run = station.launch(&plan).succeeds().run();
@@ -208,8 +214,9 @@ fn a_running_server_is_measured_without_being_stopped_and_only_its_own_vram_is_e
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_load_test_ends_when_a_running_server_dies_and_its_limits_do_not_pass() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let rest = "duration = \"1h\"\nallow_failure = true\nmax = { latency_p95_s = 100 }";
     let plan = start_server(&host, "").1 + &omni_case("chat", "chat", "behave.odd.fail = \"exit\"", rest);
     let run = host.workstation().launch(&plan).exits(Exit::Failed).run();

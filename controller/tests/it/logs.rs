@@ -3,6 +3,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_burst_and_the_last_words_after_it_are_all_kept() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -14,8 +15,9 @@ fn a_burst_and_the_last_words_after_it_are_all_kept() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_progress_bar_shows_its_latest_state_promptly_and_its_bytes_are_kept() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("plan.toml", plan(&[("only", "--progress 10000 --start hang")], ""));
     let terminal = station.at_a_terminal(&["launch", "plan.toml"]).expect("10000/10000");
@@ -30,8 +32,9 @@ fn a_progress_bar_shows_its_latest_state_promptly_and_its_bytes_are_kept() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn logs_can_be_narrowed_to_one_variant() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.launch(&plan(&[("one", "--say apples"), ("two", "--say pears")], "")).succeeds();
     station.valctl(&["logs", "last"]).succeeds().says("apples").says("pears");
@@ -40,8 +43,9 @@ fn logs_can_be_narrowed_to_one_variant() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn followed_logs_arrive_live_and_end_with_the_run() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("plan.toml", plan(&[("only", "--gate go")], ""));
     station.valctl(&["launch", "plan.toml", "--detach"]).succeeds();
@@ -53,8 +57,9 @@ fn followed_logs_arrive_live_and_end_with_the_run() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_pipe_gets_plain_lines_of_progress_and_a_terminal_gets_a_live_display() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let mut launch = station.start_launch(&plan(&[("only", "--progress 3 --gate go")], ""));
     launch.wait_until_it_says("ready");

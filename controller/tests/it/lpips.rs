@@ -50,21 +50,24 @@ fn with_random_backbone(mut file: Vec<u8>) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs the reference vectors"]
 fn every_reference_pair_scores_as_the_lpips_package_does() {
-    let Some((vectors, weights)) = vectors().zip(lpips_weights()) else { return };
+    let (vectors, weights) = (vectors(), lpips_weights());
     agrees_with_every_pair(&fs::read(weights).unwrap(), &vectors, "lpips");
 }
 
 #[test]
+#[ignore = "needs the reference vectors"]
 fn every_reference_pair_agrees_on_a_random_backbone_too() {
-    let Some((vectors, weights)) = vectors().zip(lpips_weights()) else { return };
+    let (vectors, weights) = (vectors(), lpips_weights());
     agrees_with_every_pair(&with_random_backbone(fs::read(weights).unwrap()), &vectors, "lpips_random");
 }
 
 /// The values are from lpips 0.1.4, after torchvision 0.28's `Resize((256, 256))` of the picture in RGB.
 #[test]
+#[ignore = "needs the reference vectors"]
 fn the_resized_score_is_torchvisions_whether_it_shrinks_or_enlarges() {
-    let Some((vectors, weights)) = vectors().zip(lpips_weights()) else { return };
+    let (vectors, weights) = (vectors(), lpips_weights());
     let mut station = Workstation::new();
     station.set_env("VALCTL_LPIPS_WEIGHTS", weights);
     for (name, expected) in
@@ -101,9 +104,7 @@ fn without_weights_it_is_absent_and_unusable_weights_are_explained() {
 
 #[test]
 fn the_set_up_script_runs_no_code_from_a_checkpoint_and_leaves_no_file_when_it_fails() {
-    if !has_programs(&["python3"]) {
-        return;
-    }
+    needs_programs(&["python3"]);
     let (station, script) = (Workstation::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/lpips_weights.py"));
     station.write("alex.pth", "cos\nmkdir\n(Vran\ntR.");
     let command = station.program("python3", &[script, "--heads", "alex.pth", "--backbone", "alex.pth"]);

@@ -1,5 +1,5 @@
-//! Drives the real binaries as a user would. Most tests do so through a real sshd and a real `systemd --user`, with
-//! stand-ins only for the GPU and the model; `support` has the hosts, and `../host` what they are made of.
+//! Drives the real binaries as a user would, with stand-ins only for the GPU and the model. `support` has the hosts, and
+//! `../host` what they are made of. A test that is slow, or needs more than Python, is marked `#[ignore]` with the reason.
 
 #![cfg(target_os = "linux")]
 
@@ -22,6 +22,7 @@ mod host_check;
 mod host_keys;
 mod hosts;
 mod launch;
+mod layers;
 mod limits;
 mod link;
 mod live_runs;

@@ -21,8 +21,9 @@ fn huge_png() -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_huge_picture_is_the_wrong_size_by_its_header_and_stops_no_command() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, picture) = (host.workstation(), host.write("huge.png", huge_png()));
     let script = format!("until [ -e go ]; do sleep 0.05; done; (cat {}; echo $1) >$0", picture.display());
     let run = format!("['sh', '-c', '{script}', '{{{{output}}}}', '{{{{seed}}}}']");
@@ -58,8 +59,9 @@ fn canned(host: &TestHost, reply: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn bulk_in_a_reply_is_skipped_or_refused_and_never_held_as_values() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, choices) = (host.workstation(), r#""choices":[{"message":{"content":"Hello."}}]"#);
     station.launch(&canned(&host, &format!("{{{choices},\"ids\":[{}0]}}", "0,".repeat(2_000_000)))).succeeds();
     let nested = canned(&host, &format!("{{{choices},\"ids\":[{}0]}}", "[0],".repeat(1_000_000)));
@@ -67,8 +69,9 @@ fn bulk_in_a_reply_is_skipped_or_refused_and_never_held_as_values() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn odd_characters_leave_junit_well_formed_and_reach_json_only_escaped() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, odd) = (host.workstation(), ['\u{ffff}', '\u{9b}', '\u{202e}']);
     let step = format!("[[step]]\nname = 's'\ncommand = 'sh -c \"echo a{}b; exit 1\"'\n", String::from_iter(odd));
     let plan = canned(&host, r#"{"error":{"message":"c\uffff\u009b\u202ed"}}"#) + &step;
@@ -80,6 +83,7 @@ fn odd_characters_leave_junit_well_formed_and_reach_json_only_escaped() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_small_plan_that_resolves_to_a_huge_one_is_refused() {
     let (station, serve) = (Workstation::new(), "[serve]\ncommand = 'server {{port}}'\n");
     let link = |n| format!("[[variant]]\nname = 'v{n}'\nfrom = 'v{}'\nargs = '{}'\n", n - 1, "a ".repeat(500));

@@ -35,8 +35,9 @@ impl Drop for Daemon {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_report_shows_a_transparent_render_offline_and_its_sliders_move() {
-    let (Some(host), Some(browser)) = (TestHost::new(), Browser::new()) else { return };
+    let (host, browser) = (TestHost::new(), Browser::new());
     let station = host.workstation();
     station.launch(&with_markup(plan(&[("bf16", ""), ("fp8", "--alpha collapsed")], COMPARED))).exits(Exit::Failed);
     open_report(&browser, &station);
@@ -68,8 +69,9 @@ fn the_report_shows_a_transparent_render_offline_and_its_sliders_move() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn a_report_with_500_outputs_stays_small_and_shows_them_all() {
-    let Some(browser) = Browser::new() else { return };
+    let browser = Browser::new();
     let station = Workstation::new();
     let demo = "host = 'local'\n[gpu]\ndevices = []\n[serve]\ncommand = '{{agent}} demo-server --port {{port}}'\n";
     let seeds: Vec<u32> = (0..50).map(|index| 10 * index).collect();
@@ -87,8 +89,9 @@ fn a_report_with_500_outputs_stays_small_and_shows_them_all() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_comment_comes_with_a_contact_sheet_and_a_vram_chart() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.launch(&plan(&[("bf16", ""), ("fp8", "--alpha collapsed --vram 500")], "")).exits(Exit::Failed);
     station.valctl(&["report", "-o", "draft.md"]).succeeds();
@@ -102,8 +105,9 @@ fn a_comment_comes_with_a_contact_sheet_and_a_vram_chart() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_live_run_updates_without_a_reload_and_every_page_keeps_markup_as_text() {
-    let (Some(host), Some(browser)) = (TestHost::new(), Browser::new()) else { return };
+    let (host, browser) = (TestHost::new(), Browser::new());
     let station = host.workstation();
     let (_daemon, page) = daemon(&station);
     let plan = with_markup(plan(&[("bf16", ""), ("fp8", "--noise 3 --gate open")], COMPARED));

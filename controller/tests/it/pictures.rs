@@ -21,8 +21,9 @@ fn compare(station: &Workstation, a: &str, b: &str, channels: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs the reference vectors"]
 fn every_reference_pair_scores_as_torchmetrics_does() {
-    let Some(vectors) = vectors() else { return };
+    let vectors = vectors();
     let station = Workstation::new();
     let expected: Value = serde_json::from_slice(&std::fs::read(vectors.join("expected.json")).unwrap()).unwrap();
     assert_eq!(expected["images"].items().len(), 16);

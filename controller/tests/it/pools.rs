@@ -13,8 +13,8 @@ struct Pool {
     station: Workstation,
 }
 
-fn pool() -> Option<Pool> {
-    let (first, second, station) = (TestHost::new()?, TestHost::without_systemd()?, Workstation::new());
+fn pool() -> Pool {
+    let (first, second, station) = (TestHost::new(), TestHost::without_systemd(), Workstation::new());
     first.introduce(&station, "first");
     second.introduce(&station, "second");
     station.configure_ssh(&format!("Host off\n HostName 127.0.0.1\n Port {}", free_port()));
@@ -23,7 +23,7 @@ fn pool() -> Option<Pool> {
          [hosts.second]\nlabels = [\"any\", \"lab\"]\n",
     );
     station.write("plan.toml", plan(&[("only", "--record seen")], ""));
-    Some(Pool { first, second, station })
+    Pool { first, second, station }
 }
 
 impl Pool {
@@ -33,8 +33,9 @@ impl Pool {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_run_goes_to_the_first_host_that_answers_and_fits_and_says_why_not_the_others() {
-    let Some(pool) = pool() else { return };
+    let pool = pool();
     let launch = pool.launch(&["--host", "label:any"]).succeeds().says("passed over host off: cannot reach");
     assert!(launch.run()["host"] == "first" && !pool.second.state("").exists());
     assert_eq!(pool.launch(&["--host", "second, first"]).succeeds().never_says("passed over").run()["host"], "second");
@@ -47,12 +48,15 @@ fn a_run_goes_to_the_first_host_that_answers_and_fits_and_says_why_not_the_other
         pool.station.launch(&wanting("l4")).succeeds().says("passed over host first: GPU 0 is a Stand-in GPU 24GB");
     assert_eq!(launch.run()["host"], "second");
     let error = pool.station.launch(&wanting("H100")).exits(Exit::Trouble).json()["error"]["message"].clone();
-    ["none of the 3 hosts", "host off", "host first", "host second"].iter().for_each(|text| error.mentions(text));
+    for text in ["none of the 3 hosts", "host off", "host first", "host second"] {
+        error.mentions(text);
+    }
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn no_holder_is_stopped_while_another_host_is_free_or_only_has_a_queue() {
-    let Some(Pool { first, second, station }) = pool() else { return };
+    let Pool { first, second, station } = pool();
     let resident = Resident::unit(&first, "");
     let launch = || station.at_a_terminal(&["launch", "plan.toml", "--host", "label:lab"]);
     launch()
@@ -70,8 +74,9 @@ fn no_holder_is_stopped_while_another_host_is_free_or_only_has_a_queue() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn with_every_host_held_the_owned_one_is_asked_about_and_spared_if_another_frees_meanwhile() {
-    let Some(Pool { first, second, station }) = pool() else { return };
+    let Pool { first, second, station } = pool();
     let (resident, other) = (Resident::unit(&first, ""), second.hold_vram(second.spawn("sleep 1000"), "9000"));
     let args = ["launch", "plan.toml", "--host", "second,first"];
     station.valctl(&args).exits(Exit::Held).says("the run is for first").says("A request to send");
@@ -85,8 +90,9 @@ fn with_every_host_held_the_owned_one_is_asked_about_and_spared_if_another_frees
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn two_launches_at_once_take_a_host_each() {
-    let Some(Pool { first, second, station }) = pool() else { return };
+    let Pool { first, second, station } = pool();
     station.write("plan.toml", plan(&[("only", "--gate go")], ""));
     station.valctl(&["status"]).succeeds();
     let launches =
@@ -97,8 +103,9 @@ fn two_launches_at_once_take_a_host_each() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn each_runs_on_all_at_once_and_gives_a_column_for_each_model() {
-    let Some(Pool { first, second, station }) = pool() else { return };
+    let Pool { first, second, station } = pool();
     second.set_gpu("name", "Stand-in L4");
     station.write("plan.toml", plan(&[("only", "--gate go --record seen")], ""));
     let launch = station.start(&["launch", "plan.toml", "--host", "label:lab", "--each"]);
@@ -123,8 +130,9 @@ fn each_runs_on_all_at_once_and_gives_a_column_for_each_model() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn each_never_passes_with_a_host_missing_or_with_a_twin_that_failed() {
-    let Some(pool) = pool() else { return };
+    let pool = pool();
     let launch = pool.launch(&["--host", "label:any", "--each"]).exits(Exit::Trouble).json();
     assert_eq!(launch["runs"].each("verdict"), ["pass", "pass"]);
     assert!(launch["errors"].only()["host"] == "off" && launch["errors"][0]["error"]["kind"] == "host");
@@ -142,8 +150,9 @@ fn each_never_passes_with_a_host_missing_or_with_a_twin_that_failed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_twin_that_was_cut_short_or_never_began_is_not_hidden_by_one_that_passed() {
-    let Some(Pool { first, second, station }) = pool() else { return };
+    let Pool { first, second, station } = pool();
     let each = |options: &[&str]| {
         let launch =
             [&["launch", "plan.toml", "--host", "label:lab", "--each", "--detach", "--json"], options].concat();
@@ -171,8 +180,9 @@ fn a_twin_that_was_cut_short_or_never_began_is_not_hidden_by_one_that_passed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_holder_that_comes_later_is_not_offered_for_stopping_while_another_host_is_free() {
-    let Some(Pool { first, second: _second, station }) = pool() else { return };
+    let Pool { first, second: _second, station } = pool();
     station.write("plan.toml", plan(&[("a", "--gate go"), ("b", "")], ""));
     let launch = station.at_a_terminal(&["launch", "plan.toml", "--host", "label:lab"]).expect("a: ready");
     let resident = Resident::unit(&first, "");
@@ -182,8 +192,9 @@ fn a_holder_that_comes_later_is_not_offered_for_stopping_while_another_host_is_f
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn checking_all_shows_each_host_while_a_silent_one_is_still_awaited() {
-    let Some(Pool { first, second: _second, station }) = pool() else { return };
+    let Pool { first, second: _second, station } = pool();
     first.hold_vram(first.spawn("sleep 1000"), "9000");
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     station.configure_ssh(&format!("Host off\n ConnectTimeout 600\n Port {}", silent.local_addr().unwrap().port()));

@@ -7,6 +7,7 @@ fn started(host: &TestHost, record: &str) -> bool {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn runs_from_two_workstations_take_one_gpu_in_order() {
     on_each_supervisor(|host| {
         let stations = [host.workstation(), host.workstation()];
@@ -26,8 +27,9 @@ fn runs_from_two_workstations_take_one_gpu_in_order() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn another_valctl_run_is_waited_for_and_never_offered_for_stopping() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (first, second) = (host.workstation(), host.workstation().owning());
     first.detach(&plan(&[("only", "--gate go")], ""));
     first.wait_for_log("1", "generation started");
@@ -38,8 +40,9 @@ fn another_valctl_run_is_waited_for_and_never_offered_for_stopping() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn runs_for_different_gpus_go_side_by_side_and_one_for_both_waits_for_both() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.set_gpu("cards", 2);
     for (run, devices) in [("1", "0"), ("2", "1"), ("3", "0, 1")] {
@@ -57,8 +60,9 @@ fn runs_for_different_gpus_go_side_by_side_and_one_for_both_waits_for_both() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_holder_is_restored_before_the_next_runs_turn_and_that_run_needs_a_yes_of_its_own() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
     station.agree_and_detach(&plan(&[("only", "--gate go")], ""));
     station.wait_for_log("1", "generation started");
@@ -72,8 +76,9 @@ fn a_holder_is_restored_before_the_next_runs_turn_and_that_run_needs_a_yes_of_it
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_process_that_takes_the_gpu_disturbs_the_variant_and_holds_up_the_next() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let variants = [("first", "--gate go --delay-s 0.5"), ("second", "--record seen")];
     station.detach(&plan(&variants, "max = { latency_s = 600 }"));
@@ -90,8 +95,9 @@ fn a_process_that_takes_the_gpu_disturbs_the_variant_and_holds_up_the_next() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_gap_in_the_clock_as_after_a_suspend_disturbs_the_run() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.detach(&plan(&[("only", "--gate go")], "max = { latency_s = 600 }"));
     station.wait_for_log("1", "generation started");
@@ -102,17 +108,19 @@ fn a_gap_in_the_clock_as_after_a_suspend_disturbs_the_run() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_server_that_answers_without_ever_holding_vram_is_flagged() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let run = host.workstation().launch(&plan(&[("gpu", ""), ("cpu", "--vram 0")], "")).succeeds().run();
     let unused = run["findings"].items().iter().filter(|finding| finding["kind"] == "gpu_unused");
     assert_eq!(unused.map(|finding| finding["variant"].text()).collect::<Vec<_>>(), ["cpu"]);
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn vram_that_never_comes_back_is_flagged() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.set_gpu("release_ms", 3_600_000);
-    let run = host.workstation().launch(&plan(&[("only", "")], "")).succeeds().run();
+    let run = host.impatient_workstation().launch(&plan(&[("only", "")], "")).succeeds().run();
     run["findings"].with("kind", "vram_leaked")["message"].mentions("1000 MiB");
 }

@@ -5,18 +5,21 @@ use std::fs;
 use crate::support::*;
 
 /// Unpacks the archive, and gives the path of a link to its `valctl`, as one puts on the PATH.
-fn unpack(station: &Workstation) -> Option<String> {
+fn unpack(station: &Workstation) -> String {
     fs::create_dir(station.path("unpacked")).unwrap();
-    station.run("tar", &["-xzf", release_archive()?.to_str()?, "--strip-components=1", "-C", "unpacked"]).succeeds();
+    station
+        .run("tar", &["-xzf", release_archive().to_str().unwrap(), "--strip-components=1", "-C", "unpacked"])
+        .succeeds();
     std::os::unix::fs::symlink(station.path("unpacked/valctl"), station.path("linked")).unwrap();
-    Some(station.path("linked").to_str()?.to_owned())
+    station.path("linked").display().to_string()
 }
 
 #[test]
+#[ignore = "needs the release archive"]
 fn the_archive_runs_the_demo_and_a_plan_over_ssh() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
-    let Some(valctl) = unpack(&station) else { return };
+    let valctl = unpack(&station);
     station.run(&valctl, &["init", "--demo"]).succeeds();
     assert_eq!(station.run(&valctl, &["launch", "demo.toml", "--json"]).succeeds().run()["host"], "local");
     station.write("plan.toml", plan(&[("only", "")], ""));
@@ -25,9 +28,11 @@ fn the_archive_runs_the_demo_and_a_plan_over_ssh() {
 }
 
 #[test]
+#[ignore = "needs the release archive"]
 fn the_archives_programs_need_only_glibc_2_17_and_its_agent_is_small() {
     let station = Workstation::new();
-    let Some(_) = unpack(&station).filter(|_| has_programs(&["readelf"])) else { return };
+    needs_programs(&["readelf"]);
+    unpack(&station);
     let agent = format!("unpacked/valctl-agent-{}", std::env::consts::ARCH);
     assert!(station.path(&agent).metadata().unwrap().len() <= 5_000_000);
     for program in ["unpacked/valctl", &agent] {
@@ -38,8 +43,9 @@ fn the_archives_programs_need_only_glibc_2_17_and_its_agent_is_small() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_that_the_agent_does_not_fit_gets_the_mend_and_no_upload() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.install("getconf", "#!/bin/sh\necho glibc 2.12\n");
     station.check().exits(Exit::Trouble).says("the host has glibc 2.12").says("cargo zigbuild").says("--agent PATH");
@@ -50,8 +56,9 @@ fn a_host_that_the_agent_does_not_fit_gets_the_mend_and_no_upload() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn of_the_agents_at_hand_the_one_for_the_hosts_processor_is_uploaded() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let own = fs::read(env!("CARGO_BIN_EXE_valctl-agent")).unwrap();
     let (mut foreign, other) =

@@ -21,9 +21,8 @@ fn findings<'a>(run: &'a Value, kind: &str) -> Vec<&'a Value> {
 
 #[test]
 fn each_choice_is_an_output_of_its_own_and_all_their_tokens_count() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let cases = ["llama.cpp", "sglang", "0.32"].map(|like| chat(like, "n = 2", &format!("like = '{like}'"), ""));
-    let station = host.workstation();
     let run = station.launch(&omni_plan("--tokens 5", &cases)).exits(Exit::Failed).run();
     for sample in ["llama.cpp", "sglang"].map(|case| sample_of(&run, case)) {
         let texts: Vec<Vec<u8>> = sample["outputs"].items().iter().map(content_of).collect();
@@ -36,7 +35,7 @@ fn each_choice_is_an_output_of_its_own_and_all_their_tokens_count() {
 
 #[test]
 fn tool_calls_and_json_that_break_their_form_are_malformed() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let (required, object) =
         (format!("{SAVE}, tool_choice = 'required'"), "response_format = { type = 'json_object' }");
     let schema = "response_format = { type = 'json_schema', json_schema = { schema = { required = ['a'] } } }";
@@ -56,7 +55,6 @@ fn tool_calls_and_json_that_break_their_form_are_malformed() {
         ("list", object, says("[1]"), "breaks its schema"),
     ];
     let cases = broken.each_ref().map(|(name, params, behave, _)| chat(name, params, behave, ""));
-    let station = host.workstation();
     let run = station.launch(&omni_plan("--cache off", &[sound.concat(), cases.concat()])).exits(Exit::Failed).run();
     assert_eq!(run["findings"].each("kind"), ["malformed"; 7], "{:#}", run["findings"]);
     for (name, .., message) in broken {
@@ -68,8 +66,9 @@ fn tool_calls_and_json_that_break_their_form_are_malformed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_load_test_checks_the_form_of_the_replies_that_it_does_not_keep() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let load = "requests = 400\nconcurrency = 4";
     let cases = [
         chat("tool", SAVE, &format!("{}, odd = {{ call = ['save', '{{\"pa'] }}", calling(r#"{"path": "a"}"#)), load),
@@ -81,7 +80,7 @@ fn a_load_test_checks_the_form_of_the_replies_that_it_does_not_keep() {
         ),
         chat("mute", "", "reasoning_s = 0, odd = { chunks = 0 }", load),
     ];
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     for case in run["variants"].only()["cases"].items() {
         assert_eq!(case["succeeded"], 400);
         let misjudged = |sample: &&Value| (sample["verdict"] == "fail") != (sample["seed"].number() % 2.0 == 1.0);
@@ -91,13 +90,12 @@ fn a_load_test_checks_the_form_of_the_replies_that_it_does_not_keep() {
 
 #[test]
 fn different_tool_calls_are_not_equal_for_having_no_answer() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let variant = |name: &str, path: &str| {
         format!("[[variant]]\nname = '{name}'\nargs = ['--call', 'save', '{{\"path\": {path}}}']\n")
     };
     let variants = variant("base", "1") + &variant("same", "1") + &variant("other", "2");
     let compare = "[[compare]]\nbaseline = 'base'\nexpect = 'same'".to_owned();
-    let station = host.workstation();
     let cases = variants + &chat("call", SAVE, "chunks = 0", "");
     let run = station.launch(&omni_plan("", &[cases.clone(), compare.clone()])).exits(Exit::Failed).run();
     assert_eq!(run["comparisons"].each("verdict"), ["pass", "fail"]);
@@ -107,7 +105,7 @@ fn different_tool_calls_are_not_equal_for_having_no_answer() {
 
 #[test]
 fn reasoning_alone_is_no_answer_and_inconclusive_only_if_it_was_cut() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let thinks = "reasoning_s = 0, chunks = 0";
     let cases = [
         chat("only", "", thinks, ""),
@@ -116,7 +114,7 @@ fn reasoning_alone_is_no_answer_and_inconclusive_only_if_it_was_cut() {
         chat("load", "", &format!("{thinks}, finish = 'length'"), "requests = 2"),
         chat("answers", "", "reasoning_s = 0", ""),
     ];
-    let run = host.workstation().launch(&omni_plan("--cache off", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("--cache off", &cases)).exits(Exit::Failed).run();
     assert_eq!(run["variants"].only()["cases"].each("verdict"), ["fail", "fail", "inconclusive", "pass", "pass"]);
     assert_eq!(run["findings"].each("kind"), ["no_answer"; 5]);
     assert_eq!(run["findings"].each("severity"), ["fail", "fail", "warn", "warn", "warn"]);
@@ -124,11 +122,10 @@ fn reasoning_alone_is_no_answer_and_inconclusive_only_if_it_was_cut() {
 
 #[test]
 fn a_candidate_that_stops_early_wins_no_time_ratio() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let variant = |(name, tokens)| format!("[[variant]]\nname = '{name}'\nargs = '--tokens {tokens} --word {name}'\n");
     let variants = [("base", 150), ("early", 25), ("alike", 130)].map(variant).concat();
     let compare = "[[compare]]\nbaseline = 'base'\nmax = { latency_ratio = 1000, ttft_ratio = 1000 }".to_owned();
-    let station = host.workstation();
     let run =
         station.launch(&omni_plan("", &[variants, chat("chat", "", "", ""), compare])).exits(Exit::Inconclusive).run();
     assert_eq!(run["checks"].each("outcome"), ["inconclusive", "pass", "pass", "pass"]);
@@ -141,7 +138,7 @@ fn a_candidate_that_stops_early_wins_no_time_ratio() {
 
 #[test]
 fn repeated_prompts_are_marked_as_cached_beside_their_times_and_a_warm_up_repeats_none() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let case = |name: &str, cache: &str, requests: u32| {
         let prompts = format!("prompts = ['{name} one', '{name} two']");
         chat(name, "", &format!("cache = '{cache}'"), &format!("warmup = 2\nrequests = {requests}"))
@@ -150,7 +147,6 @@ fn repeated_prompts_are_marked_as_cached_beside_their_times_and_a_warm_up_repeat
     let cases =
         [case("said", "said", 16), case("unsaid", "unsaid", 4), case("off", "off", 4), case("fresh", "said", 2)];
     let again = case("fresh", "said", 2).replace("name = \"fresh\"", "name = \"again\"");
-    let station = host.workstation();
     let run = station.launch(&omni_plan("", &[cases.concat(), again])).succeeds().run();
     assert_eq!(run["findings"].each("case"), ["said", "unsaid", "again"]);
     assert_eq!(run["findings"].each("kind"), ["cache_hits"; 3]);
@@ -162,8 +158,9 @@ fn repeated_prompts_are_marked_as_cached_beside_their_times_and_a_warm_up_repeat
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_rows_of_a_data_set_are_read_here_or_on_the_host() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let station = host.workstation();
     let messages = json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "Two" }]);
     let rows =
@@ -183,7 +180,7 @@ fn the_rows_of_a_data_set_are_read_here_or_on_the_host() {
 
 #[test]
 fn an_answer_is_held_to_the_choice_or_regex_asked_for_and_a_grammar_is_said_to_be_unchecked() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let case = |name: &str, params: &str, word: &str| chat(name, params, &format!("chunks = 1, word = '{word}'"), "");
     let (choice, regex) = ("structured_outputs = { choice = ['yes', 'no'] }", "regex = '[0-9]+'");
     let cases = [
@@ -193,7 +190,7 @@ fn an_answer_is_held_to_the_choice_or_regex_asked_for_and_a_grammar_is_said_to_b
         case("longer", regex, "42x"),
         case("grammar", "grammar = 'root ::= [0-9]'", "x"),
     ];
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     assert_eq!(run["variants"].only()["cases"].each("verdict"), ["pass", "fail", "pass", "fail", "pass"]);
     assert!(run["caveats"].to_string().contains("does not check replies against a grammar"));
 }

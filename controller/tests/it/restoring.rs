@@ -21,6 +21,7 @@ fn assert_named(station: &Workstation, named: bool) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_holder_comes_back_once_the_vram_is_free_with_the_workstation_gone() {
     on_each_supervisor(|host| {
         let resident = Resident::on(host);
@@ -35,6 +36,7 @@ fn the_holder_comes_back_once_the_vram_is_free_with_the_workstation_gone() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_holder_comes_back_with_the_workstation_gone_and_the_runner_killed() {
     on_each_supervisor(|host| {
         let resident = Resident::on(host);
@@ -51,8 +53,9 @@ fn the_holder_comes_back_with_the_workstation_gone_and_the_runner_killed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_holder_is_not_started_beside_its_own_unreturned_vram() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
     host.set_gpu("release_ms", 3000);
     station.write("plan.toml", plan(&[("only", "--gate never")], ""));
@@ -63,8 +66,9 @@ fn a_holder_is_not_started_beside_its_own_unreturned_vram() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_stop_that_outlives_the_runner_is_seen_through_before_the_holder_is_started() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let resident = Resident::unit(&host, "ExecStop=sh -c 'touch %h/stopping; sleep 2'");
     let station = host.workstation().owning();
     host.set_gpu("release_ms", 1500);
@@ -78,16 +82,18 @@ fn a_stop_that_outlives_the_runner_is_seen_through_before_the_holder_is_started(
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_debt_is_on_the_host_before_the_stop() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let lines = "ExecStop=sh -c 'cat %h/.local/state/valctl/machines/*/debts/* >%h/owed'";
     let (_resident, _station) = (Resident::unit(&host, lines), start_gated_run(&host));
     assert!(host.as_user("cat owed").contains("\"name\":\"resident.service\""));
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn with_every_process_of_the_agent_killed_the_next_contact_sweeps_and_restores() {
-    let Some(host) = TestHost::without_systemd() else { return };
+    let host = TestHost::without_systemd();
     let resident = Resident::container(&host);
     let station = start_gated_run(&host);
     let agents = [" guardian /", " runner /", " shim /"].map(|role| host.pids(role)).concat();
@@ -101,8 +107,9 @@ fn with_every_process_of_the_agent_killed_the_next_contact_sweeps_and_restores()
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_holder_that_will_not_start_is_named_until_host_restore_mends_it() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let resident = Resident::unit(&host, "ExecStartPre=test ! -e %h/broken");
     let station = start_gated_run(&host);
     host.as_user("touch broken go");
@@ -117,8 +124,9 @@ fn a_holder_that_will_not_start_is_named_until_host_restore_mends_it() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_waiting_run_goes_on_when_the_owner_frees_the_gpu_and_their_unit_is_named_until_it_is_back() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation());
     station.detach(&plan(&[("only", "")], ""));
     station.wait_for_state("1", "waiting");
@@ -132,8 +140,9 @@ fn a_waiting_run_goes_on_when_the_owner_frees_the_gpu_and_their_unit_is_named_un
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn hold_asks_once_and_keeps_the_holder_stopped_across_runs_until_restore() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
     station.valctl(&["host", "hold", "--issue", "7"]).exits(Exit::Held).says("terminal");
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
@@ -150,8 +159,9 @@ fn hold_asks_once_and_keeps_the_holder_stopped_across_runs_until_restore() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn restore_during_a_run_takes_effect_when_that_run_ends() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
     station.detach(&plan(&[("only", "--gate go")], ""));
@@ -163,8 +173,9 @@ fn restore_during_a_run_takes_effect_when_that_run_ends() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_dismissed_holder_is_neither_started_nor_named_again() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
     station.launch(&plan(&[("only", "")], "")).succeeds();

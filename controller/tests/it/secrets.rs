@@ -21,6 +21,7 @@ fn search(folders: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_secret_reaches_the_process_and_no_disk_unit_or_command_line() {
     on_each_supervisor(|host| {
         let mut station = host.workstation();
@@ -50,8 +51,9 @@ fn a_secret_reaches_the_process_and_no_disk_unit_or_command_line() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_secret_in_an_error_reply_is_masked() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let mut station = host.workstation();
     // The stand-in's errors end in these words.
     station.set_env("API_TOKEN", "was told to fail");
@@ -68,6 +70,7 @@ fn a_secret_that_is_not_set_is_refused_before_any_host_is_reached() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn everything_that_valctl_writes_on_a_host_is_private_to_the_account() {
     on_each_supervisor(|host| {
         let (_resident, station) = (Resident::on(host), host.workstation().owning());
@@ -84,8 +87,9 @@ fn everything_that_valctl_writes_on_a_host_is_private_to_the_account() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_secret_that_ends_in_a_line_break_is_masked_when_the_server_strips_that() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let mut station = host.workstation();
     station.set_env("API_TOKEN", format!("{SECRET}\r\n"));
     let step = r#"command = ['python3', '-c', 'import os; exit("bad key " + os.environ["API_TOKEN"].strip() + ".")']"#;

@@ -21,6 +21,7 @@ fn start_decoy(host: &TestHost, port: u16, flags: &str) -> u32 {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_server_that_fails_to_start_is_a_result_with_its_last_words_and_the_next_variant_runs() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -37,8 +38,9 @@ fn a_server_that_fails_to_start_is_a_result_with_its_last_words_and_the_next_var
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_server_that_never_becomes_ready_is_stopped_at_its_timeout() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let plan = plan(&[("hangs", "--start hang")], "").replace("[serve]", "[serve]\nready_timeout = \"1s\"");
     let run = host.workstation().launch(&plan).exits(Exit::Failed).run();
     assert_eq!(error_of(&run, "hangs")["kind"], "timeout");
@@ -46,8 +48,9 @@ fn a_server_that_never_becomes_ready_is_stopped_at_its_timeout() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_request_that_goes_wrong_is_recorded_by_kind_and_the_next_variant_runs() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let failures = ["oom", "http", "hidden", "html", "hang", "exit"];
     let flags = failures.map(|failure| format!("--fail {failure}"));
     let mut variants: Vec<(&str, &str)> = failures.into_iter().zip(flags.iter().map(String::as_str)).collect();
@@ -63,8 +66,9 @@ fn a_request_that_goes_wrong_is_recorded_by_kind_and_the_next_variant_runs() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_allowed_failure_does_not_fail_the_run_but_another_kind_does() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let allowing =
         |flags| plan(&[("works", ""), ("big", flags)], "").replace("\"big\"", "\"big\"\nallow_failure = [\"oom\"]");
@@ -73,8 +77,9 @@ fn an_allowed_failure_does_not_fail_the_run_but_another_kind_does() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_missing_program_fails_the_same_way_twice_and_leaves_no_failed_unit() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.as_user("systemd-run --user --wait --unit theirs false || true");
     for (program, message) in [("false", "code 1"), ("false", "code 1"), ("no-such-program", "no-such-program")] {
@@ -87,8 +92,9 @@ fn a_missing_program_fails_the_same_way_twice_and_leaves_no_failed_unit() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_runner_and_the_server_have_units_of_their_own_although_the_login_names_no_bus() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.write(".bashrc", "unset XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS");
     let launch = station.start_launch(&plan(&[("only", "--gate go --record seen")], ""));
@@ -102,6 +108,7 @@ fn the_runner_and_the_server_have_units_of_their_own_although_the_login_names_no
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_worker_that_leaves_its_session_and_ignores_sigterm_is_gone_before_the_next_variant() {
     on_each_supervisor(|host| {
         let variants = [("orphans", "--worker-vram 9000 --start exit"), ("next", "--record seen")];
@@ -113,8 +120,9 @@ fn a_worker_that_leaves_its_session_and_ignores_sigterm_is_gone_before_the_next_
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_port_that_is_taken_is_refused_and_its_listener_gets_no_request() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     for flags in ["", "--reuse-port"] {
         let port = free_port();
         let decoy = start_decoy(&host, port, flags);
@@ -127,8 +135,9 @@ fn a_port_that_is_taken_is_refused_and_its_listener_gets_no_request() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_stranger_that_takes_the_port_during_loading_does_not_pass_for_the_server() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, port) = (host.workstation(), free_port());
     let plan =
         plan(&[("only", "--say loading --start hang")], "").replace("[serve]", &format!("[serve]\nport = {port}"));
@@ -141,8 +150,9 @@ fn a_stranger_that_takes_the_port_during_loading_does_not_pass_for_the_server() 
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_stranger_that_shares_the_port_during_a_case_fails_the_variant() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, port) = (host.workstation(), free_port());
     let plan = plan(&[("only", "--reuse-port --gate go")], "").replace("[serve]", &format!("[serve]\nport = {port}"));
     let launch = station.start_launch(&plan);
@@ -154,6 +164,7 @@ fn a_stranger_that_shares_the_port_during_a_case_fails_the_variant() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn someone_elses_server_of_the_same_name_survives_the_run() {
     on_each_supervisor(|host| {
         let decoy = start_decoy(host, free_port(), "");

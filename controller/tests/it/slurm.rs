@@ -6,10 +6,10 @@ use crate::support::*;
 
 const GATED: &str = "--gate go --record seen";
 
-fn cluster() -> Option<(TestHost, Workstation)> {
-    let host = TestHost::with_slurm()?;
+fn cluster() -> (TestHost, Workstation) {
+    let host = TestHost::with_slurm();
     let station = host.workstation();
-    Some((host, station))
+    (host, station)
 }
 
 fn configure(station: &Workstation, slurm: &str) {
@@ -46,8 +46,9 @@ fn assert_interrupted(host: &TestHost, station: &Workstation, reason: &str) {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_run_is_a_job_that_uses_the_allotted_card_and_no_lock() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     configure(&station, r#"partition = "gpu", account = "lab", time = "2h", args = ["--comment", "it's; $HOME"]"#);
     let check = station.check().succeeds().json();
     assert!(check["supervisor"] == "slurm" && check["slurm"]["outlook"] == "starts", "{check:#}");
@@ -72,8 +73,9 @@ fn a_run_is_a_job_that_uses_the_allotted_card_and_no_lock() {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn cards_are_counted_among_those_the_job_may_open_and_a_job_without_any_sees_none() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     host.write(".bashrc", "export CUDA_VISIBLE_DEVICES=1 SQUEUE_PARTITION=urgent SBATCH_ARRAY_INX=1-2\n");
     let step =
         "[[step]]\nname = \"show\"\ncommand = [\"sh\", \"-c\", \"sleep 1; echo cards=[$CUDA_VISIBLE_DEVICES]\"]\n";
@@ -87,8 +89,9 @@ fn cards_are_counted_among_those_the_job_may_open_and_a_job_without_any_sees_non
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_pending_job_is_queued_with_slurms_reason_until_it_starts_or_is_cancelled() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     occupy(&host, 2);
     assert_eq!(station.check().succeeds().json()["slurm"]["outlook"], "waits");
     let mut launch = station.start_launch(&plan(&[("only", "")], ""));
@@ -106,8 +109,9 @@ fn a_pending_job_is_queued_with_slurms_reason_until_it_starts_or_is_cancelled() 
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn cancelling_a_running_job_ends_it_whatever_its_name_and_keeps_the_evidence() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     midway(&station);
     host.as_root(&format!("scontrol update job={} name=renamed", our_jobs(&host, "%i")));
     assert_eq!(station.results("1")["state"], "running");
@@ -118,8 +122,9 @@ fn cancelling_a_running_job_ends_it_whatever_its_name_and_keeps_the_evidence() {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_time_limit_interrupts_the_run_and_resume_does_the_rest() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     midway(&station);
     host.as_root(&format!("scontrol update job={} timelimit=1", our_jobs(&host, "%i")));
     assert_interrupted(&host, &station, "time limit");
@@ -128,16 +133,18 @@ fn a_time_limit_interrupts_the_run_and_resume_does_the_rest() {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn pre_emption_interrupts_the_run_and_is_no_failure_of_the_server() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     midway(&station);
     host.as_root("sbatch -p urgent --exclusive --gres=gpu:2 --chdir=/ --output=/dev/null --wrap true");
     assert_interrupted(&host, &station, "pre-empted");
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_timeout_that_runs_out_while_the_job_is_suspended_is_no_failure() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     let launch = station.start_launch(&plan(&[("only", GATED)], "timeout = \"10s\""));
     wait_until("the request", || host.recorded("seen").len() == 2);
     host.as_root(&format!("scontrol suspend {0}; sleep 11; scontrol resume {0}", our_jobs(&host, "%i")));
@@ -145,8 +152,9 @@ fn a_timeout_that_runs_out_while_the_job_is_suspended_is_no_failure() {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_job_that_dies_without_a_word_is_ended_from_the_login_node_and_not_before() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     midway(&station);
     host.install("squeue", "#!/bin/sh\necho 'Unable to contact slurm controller' >&2; exit 1\n");
     host.kill(
@@ -159,8 +167,9 @@ fn a_job_that_dies_without_a_word_is_ended_from_the_login_node_and_not_before() 
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn nothing_is_stopped_on_a_cluster_even_for_an_owner_at_a_terminal() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     configure(&station, "");
     let stray = host.hold_vram(host.spawn("sleep 1000"), "9000");
     station.write("plan.toml", plan(&[("only", "")], ""));
@@ -171,8 +180,9 @@ fn nothing_is_stopped_on_a_cluster_even_for_an_owner_at_a_terminal() {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_job_that_slurm_refuses_is_trouble_in_slurms_own_words() {
-    let Some((host, station)) = cluster() else { return };
+    let (host, station) = cluster();
     configure(&station, "args = [\"--hold\", \"--comment\"]");
     station.check();
     assert_eq!(our_jobs(&host, "%i"), "");
@@ -183,9 +193,10 @@ fn a_job_that_slurm_refuses_is_trouble_in_slurms_own_words() {
 }
 
 #[test]
+#[ignore = "needs a test host with Slurm"]
 fn a_pool_passes_over_a_cluster_where_the_job_would_wait() {
-    let Some(other) = TestHost::new() else { return };
-    let Some((host, station)) = cluster() else { return };
+    let other = TestHost::new();
+    let (host, station) = cluster();
     other.introduce(&station, "box");
     let pooled = format!("host = [\"testhost\", \"box\"]\n{}", plan(&[("only", "")], ""));
     assert_eq!(station.launch(&pooled).succeeds().run()["host"], "testhost");

@@ -5,8 +5,9 @@ use base64::Engine;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn every_way_of_sending_speech_gives_the_same_sound_and_length() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let whole = [("wav", ""), ("pcm", "response_format = \"pcm\"")];
     let streamed = [
         ("chunked", "stream_format = \"audio\""),
@@ -17,7 +18,6 @@ fn every_way_of_sending_speech_gives_the_same_sound_and_length() {
     ];
     let modes = || whole.iter().chain(&streamed);
     let cases: Vec<_> = modes().map(|(name, params)| omni_case(name, "speech", params, "")).collect();
-    let station = host.workstation();
     let run = station.launch(&omni_plan("--delay-s 0.05 --writing-s 0.5", &cases)).succeeds().run();
     let samples_of = |case| content_of(sample_of(&run, case)["outputs"].only()).split_off(44);
     for (name, _) in modes() {
@@ -34,20 +34,21 @@ fn every_way_of_sending_speech_gives_the_same_sound_and_length() {
 
 #[test]
 fn raw_samples_are_timed_at_the_rate_that_the_server_names_or_else_the_one_asked_for() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let ways = [
         ("header", ""),
         ("event", ", stream = true, behave = { like = \"0.30\" }"),
         ("asked", ", sample_rate = 16000, behave = { like = \"0.30\" }"),
     ];
     let cases = ways.map(|(name, more)| omni_case(name, "speech", &format!("response_format = \"pcm\"{more}"), ""));
-    let run = host.workstation().launch(&omni_plan("--sound-rate 16000", &cases)).succeeds().run();
+    let run = station.launch(&omni_plan("--sound-rate 16000", &cases)).succeeds().run();
     assert_eq!(ways.map(|(name, _)| sample_of(&run, name)["metrics"]["audio_s"].number()), [1.5; 3]);
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_reference_clip_reaches_the_server_as_a_data_url() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let (station, clip) = (host.workstation(), std::fs::read(shipped_plan("voice.wav")).unwrap());
     station.write("me.wav", &clip);
     let params = "task_type = \"Base\", ref_text = \"Mmm.\"";
@@ -59,19 +60,19 @@ fn a_reference_clip_reaches_the_server_as_a_data_url() {
 
 #[test]
 fn generated_audio_is_timed_from_its_header_and_its_400_for_memory_is_an_oom() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let cases = [
         omni_case("rain", "audio", "audio_length = 2.5", ""),
         omni_case("storm", "audio", "behave = { fail = \"oom\" }", "allow_failure = [\"oom\"]"),
     ];
-    let run = host.workstation().launch(&omni_plan("", &cases)).succeeds().run();
+    let run = station.launch(&omni_plan("", &cases)).succeeds().run();
     assert_eq!(sample_of(&run, "rain")["metrics"]["audio_s"], 2.5);
     assert_eq!(sample_of(&run, "storm")["error"]["kind"], "oom");
 }
 
 #[test]
 fn silent_empty_and_broken_off_speech_fails() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let blank = [
         ("silent", "behave = { silent = true }"),
         ("no-length", "behave = { sound_s = 0 }"),
@@ -86,7 +87,7 @@ fn silent_empty_and_broken_off_speech_fails() {
     ];
     let all = blank.into_iter().chain(broken.map(|(name, params, _)| (name, params)));
     let cases: Vec<_> = all.map(|(name, params)| omni_case(name, "speech", params, "")).collect();
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     assert_eq!(blank.map(|(name, _)| faults_of(&run, name)), [["blank"]; 4]);
     for (name, _, message) in broken {
         sample_of(&run, name)["error"]["message"].mentions(message);

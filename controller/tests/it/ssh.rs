@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_alias_from_a_file_included_after_a_wildcard_is_resolved() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("conf.d/box", format!("Host box\n Port {}\n", host.port));
     station.configure_ssh(&format!("Host *\n Compression no\nInclude HOME/conf.d/*\nHost *\n Port {}", free_port()));
@@ -15,8 +16,9 @@ fn an_alias_from_a_file_included_after_a_wildcard_is_resolved() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_match_block_applies_only_where_it_matches() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.configure_ssh("Match originalhost lab-* exec true\n User tester\nMatch all\n User nobody-here");
     station.valctl(&["host", "check", "lab-7"]).succeeds();
@@ -24,16 +26,18 @@ fn a_match_block_applies_only_where_it_matches() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_user_and_port_in_the_target_win_over_the_config() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.configure_ssh(&format!("Host *\n User nobody-here\n Port {}", free_port()));
     station.valctl(&["host", "check", &format!("ssh://tester@127.0.0.1:{}", host.port)]).succeeds();
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_ssh_config_flag_wins_over_the_variable() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("good_config", station.read("ssh_config"));
     station.configure_ssh(&format!("Host *\n Port {}", free_port()));
@@ -51,8 +55,9 @@ fn jump_host(host: &TestHost, station: &Workstation) -> (Relay, String) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_jump_host_is_used_and_both_host_keys_are_checked() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, target) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, target.port);
     let ((jump, jump_key), target_key) = (jump_host(&host, &station), station.read("known_hosts"));
@@ -70,8 +75,9 @@ fn a_jump_host_is_used_and_both_host_keys_are_checked() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_proxy_command_carries_the_link() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let (jump, jump_key) = jump_host(&host, &station);
     station.write("known_hosts", jump_key + &station.read("known_hosts"));
@@ -81,8 +87,9 @@ fn a_proxy_command_carries_the_link() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_proxy_command_that_fails_is_quoted_and_not_bypassed() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("proxy", "echo the tunnel is down >&2; exit 1");
     station.configure_ssh("Host testhost\n ProxyCommand sh HOME/proxy");
@@ -90,8 +97,9 @@ fn a_proxy_command_that_fails_is_quoted_and_not_bypassed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_rsa_key_held_only_by_the_agent_logs_in() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let mut station = host.workstation();
     host.authorize(&keygen(&station, "rsa", "rsa", ""));
     let socket = station.path("agent");
@@ -105,8 +113,9 @@ fn an_rsa_key_held_only_by_the_agent_logs_in() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn key_files_of_each_kind_log_in() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     for kind in ["rsa", "ecdsa", "ed25519"] {
         host.authorize(&keygen(&station, "id", kind, ""));
@@ -115,16 +124,18 @@ fn key_files_of_each_kind_log_in() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_refused_login_lists_the_keys_that_were_tried() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     keygen(&station, "id", "ed25519", "");
     station.check().exits(Exit::Trouble).says(station.path("id").to_str().unwrap());
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_passphrase_is_asked_for_at_a_terminal_and_nowhere_else() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.authorize(&keygen(&station, "id", "ed25519", "open sesame"));
     station.check().exits(Exit::Trouble).says("passphrase");
@@ -133,8 +144,9 @@ fn a_passphrase_is_asked_for_at_a_terminal_and_nowhere_else() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_that_is_off_gets_a_plain_message() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.reach_at(&station, free_port());
     let error = station.check().exits(Exit::Trouble).json();
@@ -143,8 +155,9 @@ fn a_host_that_is_off_gets_a_plain_message() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_that_never_answers_is_given_up_on() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     relay.stall();
@@ -152,8 +165,9 @@ fn a_host_that_never_answers_is_given_up_on() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_run_works_over_a_slow_link() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     relay.delay(Duration::from_millis(25));
@@ -161,8 +175,9 @@ fn a_run_works_over_a_slow_link() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn what_a_login_prints_disturbs_neither_the_upload_nor_the_run() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     for banner in ["echo Welcome; echo Mind the fans >&2", r"printf 'Linux aarch64\n\377no newline'"] {
         host.as_user("rm -rf .cache .local");
@@ -172,9 +187,11 @@ fn what_a_login_prints_disturbs_neither_the_upload_nor_the_run() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn fish_and_csh_work_as_login_shells() {
     let shells = ["/usr/bin/fish", "/usr/bin/tcsh"];
-    let Some(host) = TestHost::new().filter(|_| has_programs(&shells)) else { return };
+    needs_programs(&shells);
+    let host = TestHost::new();
     let station = host.workstation();
     for shell in shells {
         host.as_user("rm -rf .cache .local");
@@ -187,15 +204,17 @@ fn fish_and_csh_work_as_login_shells() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_login_that_fails_shows_what_the_host_said() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.write(".bashrc", "echo This account is suspended >&2; exit 1");
     host.workstation().check().exits(Exit::Trouble).says("This account is suspended");
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_agent_is_uploaded_once_and_again_if_it_goes() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let agents = || host.as_user("find . -type f -name 'valctl-agent*' -printf '%p %i %T@\\n'");
     station.check().succeeds();

@@ -15,6 +15,7 @@ fn under_way<'a>(host: &'a TestHost, top: &str, rest: &str) -> (Resident<'a>, Wo
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn with_a_hung_driver_the_host_is_unknown_and_cancel_still_ends_the_server_and_starts_the_holder() {
     on_each_supervisor(|host| {
         let (resident, station) = under_way(host, "", "");
@@ -29,8 +30,9 @@ fn with_a_hung_driver_the_host_is_unknown_and_cancel_still_ends_the_server_and_s
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn no_peak_is_given_for_a_time_in_which_the_driver_hung() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = under_way(&host, "", "max = { vram_peak_mib = 20000 }");
     let _hung = host.hang_driver();
     host.write("go", "");
@@ -43,6 +45,7 @@ fn no_peak_is_given_for_a_time_in_which_the_driver_hung() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_frozen_runner_is_cancelled_and_without_a_cancel_does_not_outlast_the_timeout() {
     on_each_supervisor(|host| {
         let (resident, station) = under_way(host, "", "");
@@ -51,7 +54,7 @@ fn a_frozen_runner_is_cancelled_and_without_a_cancel_does_not_outlast_the_timeou
         resident.wait_until_back();
         host.assert_nothing_is_left();
     });
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (resident, station) = under_way(&host, "timeout = '8s'", "");
     host.signal("STOP", &host.pids(" runner /"));
     resident.wait_until_back();
@@ -60,8 +63,9 @@ fn a_frozen_runner_is_cancelled_and_without_a_cancel_does_not_outlast_the_timeou
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_frozen_guardian_is_woken_by_the_next_contact() {
-    let Some(host) = TestHost::without_systemd() else { return };
+    let host = TestHost::without_systemd();
     let (resident, station) = under_way(&host, "", "");
     host.signal("STOP", &host.pids(" guardian /"));
     host.write("go", "");
@@ -70,9 +74,10 @@ fn a_frozen_guardian_is_woken_by_the_next_contact() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_agent_that_falls_silent_on_a_sound_link_is_replaced() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let host = TestHost::new();
+    let station = host.impatient_workstation();
     let mut launch = station.start_launch(&plan(&[("only", "--gate go")], ""));
     launch.wait_until_it_says("ready");
     host.signal("STOP", &host.pids(" session"));
@@ -81,8 +86,9 @@ fn an_agent_that_falls_silent_on_a_sound_link_is_replaced() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_worker_that_wiped_its_environment_and_left_its_session_is_swept() {
-    let Some(host) = TestHost::without_systemd() else { return };
+    let host = TestHost::without_systemd();
     host.install("engine", "#!/bin/sh\n(setsid env -i sleep 4321 >/dev/null 2>&1 &)\nexec model_server.py \"$@\"");
     let station = host.workstation();
     station.detach(&plan(&[("only", "--gate go")], "").replace("model_server.py", "engine"));
@@ -94,8 +100,9 @@ fn a_worker_that_wiped_its_environment_and_left_its_session_is_swept() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_systemctl_that_hangs_at_the_end_does_not_keep_a_runs_processes() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.install(
         "systemctl",
         "#!/bin/sh\ncase $* in *stop*.slice) exec sleep 100; esac\nexec /usr/bin/systemctl \"$@\"",
@@ -124,8 +131,9 @@ fn through_a_relay(host: &TestHost) -> (Relay, Workstation) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_output_that_is_larger_than_any_link_lasts_arrives_in_parts() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     for command in ["attach", "status"] {
         let (relay, station) = through_a_relay(&host);
         host.as_user("rm -f go");
@@ -138,8 +146,9 @@ fn an_output_that_is_larger_than_any_link_lasts_arrives_in_parts() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_slow_fetch_says_how_far_it_is_and_one_that_is_killed_leaves_no_file() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (relay, station) = through_a_relay(&host);
     leave_outputs(&host, &station, 1, 15);
     relay.limit_rate(Some(500_000));
@@ -156,8 +165,9 @@ fn a_slow_fetch_says_how_far_it_is_and_one_that_is_killed_leaves_no_file() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn ctrl_c_during_the_upload_says_that_nothing_was_started() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (relay, station) = through_a_relay(&host);
     station.write("weights", (0..8_000_000).map(|_| fastrand::u8(..)).collect::<Vec<_>>());
     relay.limit_rate(Some(500_000));

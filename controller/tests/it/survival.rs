@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_detached_run_is_followed_by_attach_and_logs_at_once() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -22,8 +23,9 @@ fn a_detached_run_is_followed_by_attach_and_logs_at_once() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn any_later_command_judges_what_finished_after_the_controller_was_killed() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     for (id, command) in (1..).zip([&["status"][..], &["results"], &["host", "check"], &["logs", "last"]]) {
         let mut launch = station.start_launch(&plan(&[("only", &format!("--gate go{id}"))], ""));
@@ -38,8 +40,9 @@ fn any_later_command_judges_what_finished_after_the_controller_was_killed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_that_is_silent_or_off_holds_no_command_up_and_is_called_disconnected() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, relay) = (host.workstation(), Relay::to(host.port));
     host.reach_at(&station, relay.port);
     station.detach(&plan(&[("only", "--gate go")], ""));
@@ -57,8 +60,9 @@ fn a_host_that_is_silent_or_off_holds_no_command_up_and_is_called_disconnected()
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn resume_runs_only_what_an_interrupted_run_left_and_links_the_two() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.detach(&plan(&[("done", ""), ("cut", "--gate go --say midway"), ("unstarted", "")], ""));
     station.wait_for_log("1", "midway");
@@ -76,8 +80,9 @@ fn resume_runs_only_what_an_interrupted_run_left_and_links_the_two() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn clean_removes_only_what_this_workstation_has_collected() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, other) = (host.workstation(), host.workstation());
     other.detach(&plan(&[("only", "")], ""));
     station.launch(&plan(&[("only", "")], "")).succeeds();
@@ -93,8 +98,9 @@ fn clean_removes_only_what_this_workstation_has_collected() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn lingering_off_is_said_with_its_mend_and_no_survival_is_promised() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let (station, mend) = (host.workstation(), "sudo loginctl enable-linger tester");
     station.valctl(&["host", "check"]).succeeds().never_says(mend);
     host.as_root("rm /var/lib/systemd/linger/tester");

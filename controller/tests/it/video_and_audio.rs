@@ -10,13 +10,14 @@ const CLIP: &str = "-f lavfi -i testsrc2=size=96x64:rate=7";
 const TONE: &str = "-f lavfi -i sine=duration=1.5:sample_rate=24000";
 
 /// A workstation with a file from each of these ffmpeg command lines.
-fn station_with(commands: &[&str]) -> Option<Workstation> {
-    let station = has_programs(&["ffmpeg"]).then(Workstation::new)?;
+fn station_with(commands: &[&str]) -> Workstation {
+    needs_programs(&["ffmpeg"]);
+    let station = Workstation::new();
     for line in commands {
         let line = line.replace("CLIP", CLIP).replace("TONE", TONE);
         Running::start(station.program("ffmpeg", &line.split(' ').collect::<Vec<_>>())).finish().succeeds();
     }
-    Some(station)
+    station
 }
 
 fn compare(station: &Workstation, a: &str, b: &str, exit: Exit) -> Value {
@@ -34,8 +35,9 @@ fn fails_as(station: &Workstation, name: &str, kind: &str, message: &str) {
 }
 
 #[test]
+#[ignore = "needs the reference vectors"]
 fn every_reference_video_scores_as_ffmpegs_filters_do() {
-    let Some((vectors, station)) = vectors().zip(station_with(&[])) else { return };
+    let (vectors, station) = (vectors(), station_with(&[]));
     let expected: Value = serde_json::from_slice(&fs::read(vectors.join("expected.json")).unwrap()).unwrap();
     for (name, exit) in [("video_quality", Exit::Passed), ("video_black_frame", Exit::Failed)] {
         let pair = expected["videos"].named(name);
@@ -57,14 +59,13 @@ fn every_reference_video_scores_as_ffmpegs_filters_do() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn odd_sizes_and_other_layouts_score_as_ffmpegs_filters_do() {
     for format in ["yuv420p", "yuv422p", "yuv444p"] {
-        let Some(station) = station_with(&[
+        let station = station_with(&[
             &format!("CLIP -frames:v 3 -vf scale=83:45,format={format} -c:v ffv1 a.mkv"),
             "-i a.mkv -vf noise=alls=20 -c:v ffv1 b.mkv",
-        ]) else {
-            return;
-        };
+        ]);
         let scored = compare(&station, "a.mkv", "b.mkv", Exit::Passed);
         for (metric, filter, label) in [("psnr_db", "psnr", "average:"), ("ssim", "ssim", "All:")] {
             let args = ["-cpuflags", "0", "-i", "a.mkv", "-i", "b.mkv", "-lavfi", filter, "-f", "null", "-"];
@@ -76,15 +77,14 @@ fn odd_sizes_and_other_layouts_score_as_ffmpegs_filters_do() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn frames_pair_by_index_whatever_their_timestamps() {
-    let Some(station) = station_with(&[
+    let station = station_with(&[
         "CLIP -frames:v 21 a.mp4",
         "-i a.mp4 -c copy copy.mkv",
         "-itsscale 0.1 -i a.mp4 -c copy fast.mp4",
         "-i a.mp4 -vf setpts=N*N/TB -c:v ffv1 uneven.mkv",
-    ]) else {
-        return;
-    };
+    ]);
     for name in ["copy.mkv", "fast.mp4", "uneven.mkv"] {
         let pair = compare(&station, "a.mp4", name, Exit::Passed);
         assert!(pair["identical"] == true && pair["metrics"]["psnr_db"].is_null(), "{pair:#}");
@@ -96,16 +96,15 @@ fn frames_pair_by_index_whatever_their_timestamps() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn unequal_counts_sizes_and_layouts_get_no_score() {
-    let Some(station) = station_with(&[
+    let station = station_with(&[
         "CLIP -frames:v 9 a.mp4",
         "CLIP -frames:v 8 short.mp4",
         "CLIP -frames:v 10 long.mp4",
         "CLIP -frames:v 9 -s 64x96 turned.mp4",
         "CLIP -frames:v 9 -pix_fmt yuv444p rich.mp4",
-    ]) else {
-        return;
-    };
+    ]);
     for (name, message) in [
         ("short.mp4", "its frame count is 8, and its baseline's is 9"),
         ("long.mp4", "its frame count is 10, and its baseline's is 9"),
@@ -119,23 +118,21 @@ fn unequal_counts_sizes_and_layouts_get_no_score() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn black_frames_are_named_and_dark_ones_pass_in_either_range() {
-    let Some(station) = station_with(&[
+    let station = station_with(&[
         "CLIP -frames:v 9 -vf drawbox=t=fill:enable='between(n,2,4)+eq(n,8)' gaps.mp4",
         "-f lavfi -i color=0x0c0c0c:size=96x64 -frames:v 2 dark.mp4",
         "-i dark.mp4 -pix_fmt yuvj420p dark-full.mp4",
-    ]) else {
-        return;
-    };
+    ]);
     fails_as(&station, "gaps.mp4", "blank", "4 of 9 frames are black: 2-4, 8");
     station.valctl(&["compare", "dark.mp4", "dark-full.mp4"]).succeeds().says("full range");
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn damaged_files_and_playlists_are_undecodable_and_odd_names_are_only_names() {
-    let Some(station) = station_with(&["CLIP -frames:v 30 -movflags faststart a.mp4", "TONE sound.mp4"]) else {
-        return;
-    };
+    let station = station_with(&["CLIP -frames:v 30 -movflags faststart a.mp4", "TONE sound.mp4"]);
     let whole = fs::read(station.path("a.mp4")).unwrap();
     station.write("cut.mp4", &whole[..whole.len() * 3 / 4]);
     station.write("empty.mp4", "");
@@ -149,8 +146,9 @@ fn damaged_files_and_playlists_are_undecodable_and_odd_names_are_only_names() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn without_ffmpeg_only_wav_is_measured() {
-    let Some(mut station) = station_with(&["CLIP -frames:v 2 a.mp4", "TONE a.flac", "TONE a.wav"]) else { return };
+    let mut station = station_with(&["CLIP -frames:v 2 a.mp4", "TONE a.flac", "TONE a.wav"]);
     station.set_env("PATH", station.path("nothing"));
     for args in [&["inspect", "a.mp4"][..], &["inspect", "a.flac"], &["compare", "a.mp4", "a.mp4"]] {
         station.valctl(args).exits(Exit::Inconclusive).says("not measured: decoding it needs ffmpeg");
@@ -159,6 +157,7 @@ fn without_ffmpeg_only_wav_is_measured() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn audio_has_its_length_in_any_format_and_is_identical_when_lossless() {
     let copies = [
         ("a.flac", "flac", true),
@@ -170,7 +169,7 @@ fn audio_has_its_length_in_any_format_and_is_identical_when_lossless() {
     ];
     let commands = copies.map(|(name, codec, _)| format!("TONE -c:a {codec} {name}"));
     let commands: Vec<&str> = commands.iter().map(String::as_str).chain(["TONE a.wav"]).collect();
-    let Some(station) = station_with(&commands) else { return };
+    let station = station_with(&commands);
     for (name, _, lossless) in copies {
         inspect(&station, name)["metrics"]["audio_s"].is_near(1.5, 0.03);
         assert_eq!(compare(&station, "a.wav", name, Exit::Passed)["identical"], lossless, "{name}");
@@ -178,12 +177,10 @@ fn audio_has_its_length_in_any_format_and_is_identical_when_lossless() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn silent_and_zero_length_audio_is_blank_and_quiet_audio_is_not() {
-    let Some(station) =
-        station_with(&["TONE -af volume=0 silent.flac", "TONE -t 0 none.wav", "TONE -af volume=-35dB quiet.wav"])
-    else {
-        return;
-    };
+    let station =
+        station_with(&["TONE -af volume=0 silent.flac", "TONE -t 0 none.wav", "TONE -af volume=-35dB quiet.wav"]);
     fails_as(&station, "silent.flac", "blank", "the audio is silent");
     fails_as(&station, "none.wav", "blank", "the audio has no samples");
     station.valctl(&["inspect", "quiet.wav"]).succeeds().says("No findings");

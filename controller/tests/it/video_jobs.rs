@@ -17,8 +17,9 @@ fn deletions(host: &TestHost) -> Value {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_job_and_the_blocking_route_give_the_same_video_and_the_job_is_deleted() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let station = host.workstation();
     station.write("start.png", "a picture");
     let cases = [video("job", "", "images = [\"start.png\"]"), video("sync", "", "sync = true")];
@@ -40,8 +41,9 @@ fn a_job_and_the_blocking_route_give_the_same_video_and_the_job_is_deleted() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_slow_deletion_does_not_count_against_the_throughput() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let run = host.workstation().launch(&omni_plan("--conflicts 15", &[video("job", "", "")])).succeeds().run();
     let latency = sample_of(&run, "job")["metrics"]["latency_s"].number();
     let counted = 1.0 / case_of(&run, "job")["metrics"]["videos_per_s"].number();
@@ -50,8 +52,9 @@ fn a_slow_deletion_does_not_count_against_the_throughput() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_failed_job_keeps_the_servers_message_and_is_deleted() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let cases = [video("job", "", ""), video("sync", "", "sync = true")];
     let run = host.workstation().launch(&omni_plan("--fail oom", &cases)).exits(Exit::Failed).run();
     for error in ["job", "sync"].map(|case| &sample_of(&run, case)["error"]) {
@@ -61,8 +64,9 @@ fn a_failed_job_keeps_the_servers_message_and_is_deleted() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_job_that_runs_out_of_time_is_deleted_even_as_the_last_act_of_a_run() {
-    let Some(host) = TestHost::omni() else { return };
+    let host = TestHost::omni();
     let port = free_port();
     host.spawn(&format!("omni_model_server.py --port {port} --record requests --fail hang --conflicts 10"));
     wait_until("the server to listen", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
@@ -74,10 +78,11 @@ fn a_job_that_runs_out_of_time_is_deleted_even_as_the_last_act_of_a_run() {
 }
 
 #[test]
+#[ignore = "needs ffmpeg"]
 fn black_frames_and_a_wrong_frame_count_fail() {
-    let Some(host) = TestHost::omni() else { return };
+    let station = Workstation::local();
     let cases = [video("black", "black = true", ""), video("short", "frames = 8", ""), video("good", "", "")];
-    let run = host.workstation().launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     assert_eq!(["black", "short"].map(|case| faults_of(&run, case)), [["blank"], ["wrong_size"]]);
     run["findings"].with("case", "short")["message"].mentions("asked for 9 frames, got 8");
     assert_eq!(case_of(&run, "good")["verdict"], "pass");

@@ -12,8 +12,9 @@ fn peaks(run: &Value, variant: &str) -> [Option<f64>; 2] {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_cards_peak_includes_the_desktop_and_our_own_includes_our_workers() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.add_control_device();
     host.hold_vram(host.spawn("sleep 1000"), "300 graphics");
     let run = host.workstation().launch(&plan(&[("only", "--vram 1000 --worker-vram 4000")], "")).succeeds().run();
@@ -21,8 +22,9 @@ fn the_cards_peak_includes_the_desktop_and_our_own_includes_our_workers() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_brief_spike_is_caught_and_charged_to_its_own_case() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let spiky = TEAPOT.replace("teapot", "spike").replace(" }", ", behave = { spike = 8000, spike_ms = 40 } }");
     let rest = format!("{spiky}repeat = 5\n{}", TEAPOT.replace("teapot", "after"));
     let run = host.workstation().launch(&plan(&[("only", "")], &rest)).succeeds().run();
@@ -35,8 +37,9 @@ fn a_brief_spike_is_caught_and_charged_to_its_own_case() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn gpu_samples_reach_the_database_while_the_run_goes_on() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let mut launch = station.start_launch(&plan(&[("only", "--gate go")], ""));
     launch.wait_until_it_says("ready");
@@ -53,6 +56,7 @@ fn gpu_samples_reach_the_database_while_the_run_goes_on() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn the_next_variant_waits_for_memory_that_is_slow_to_come_back() {
     on_each_supervisor(|host| {
         let station = host.workstation();
@@ -64,8 +68,9 @@ fn the_next_variant_waits_for_memory_that_is_slow_to_come_back() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn pids_of_another_namespace_leave_the_cards_figure_and_no_figure_of_our_own() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.set_gpu("pid_offset", 3_000_000);
     let run = host.workstation().launch(&plan(&[("only", "--delay-s 0.5")], "")).succeeds().run();
     assert_eq!(peaks(&run, "only"), [Some(1000.0), None]);
@@ -73,8 +78,9 @@ fn pids_of_another_namespace_leave_the_cards_figure_and_no_figure_of_our_own() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_vram_limit_with_no_figures_cannot_pass() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.set_gpu("memory_error", NOT_SUPPORTED);
     host.set_gpu("sensor_error", NOT_SUPPORTED);
     let plan = plan(&[("only", "")], "max = { vram_peak_mib = 24000 }");
@@ -87,8 +93,9 @@ fn a_vram_limit_with_no_figures_cannot_pass() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_host_with_no_driver_runs_a_plan_only_if_it_asks_for_no_gpu() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     host.remove_nvml();
     assert_eq!(peaks(&station.launch(&plan(&[("only", "")], "")).succeeds().run(), "only"), [None, None]);
@@ -96,8 +103,9 @@ fn a_host_with_no_driver_runs_a_plan_only_if_it_asks_for_no_gpu() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn throttling_for_heat_makes_a_time_limit_inconclusive() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.set_gpu("throttle", 64);
     let plan = plan(&[("only", "--delay-s 0.6")], "max = { latency_s = 60 }");
     let run = host.workstation().launch(&plan).exits(Exit::Inconclusive).run();
@@ -105,8 +113,9 @@ fn throttling_for_heat_makes_a_time_limit_inconclusive() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_driver_slower_than_the_samplers_tick_still_lets_the_run_go_on() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     host.set_gpu("delay_ms", 25);
     let run = host.workstation().launch(&plan(&[("only", "")], "repeat = 40")).succeeds().run();
     assert_eq!(peaks(&run, "only"), [Some(1000.0); 2]);

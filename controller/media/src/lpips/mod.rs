@@ -68,7 +68,9 @@ impl Pool {
             for (x, largest) in row.chunks_mut(depth).enumerate() {
                 for tap in 0..9 {
                     let values = &self.waiting[(2 * y + tap / 3) * line + (2 * x + tap % 3) * depth..][..depth];
-                    largest.iter_mut().zip(values).for_each(|(a, &b)| *a = if b > *a { b } else { *a });
+                    for (a, &b) in largest.iter_mut().zip(values) {
+                        *a = if b > *a { b } else { *a };
+                    }
                 }
             }
         });
@@ -112,7 +114,9 @@ fn in_bands(level: Level, weights: &Weights, a: &Picture, b: &Picture, band_rows
         });
         for (convolution, pool) in &mut steps {
             convolution.advance(&mut band, index + 1 == count);
-            pool.iter_mut().for_each(|pool| pool.advance(&mut band));
+            if let Some(pool) = pool {
+                pool.advance(&mut band);
+            }
         }
     }
     steps.iter().map(|(convolution, _)| convolution.mean_distance()).sum()

@@ -30,7 +30,9 @@ pub fn ssim(layout: &Layout, a: &[u8], b: &[u8]) -> Option<f64> {
 /// Σx, Σy, Σx² + Σy² and Σxy of each 4x4 block in four rows.
 #[inline(always)]
 fn block_sums(a: &[u8], b: &[u8], width: usize, sums: &mut [Vec<i32>; 4]) {
-    sums.iter_mut().for_each(|sums| sums.fill(0));
+    for sums in sums.iter_mut() {
+        sums.fill(0);
+    }
     let [xs, ys, squares, products] = sums;
     for (a, b) in a.chunks(width).zip(b.chunks(width)) {
         let blocks = xs.iter_mut().zip(ys.iter_mut()).zip(squares.iter_mut().zip(products.iter_mut()));

@@ -57,8 +57,9 @@ fn text_of(output: &Value) -> String {
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named() {
-    let Some(bench) = Bench::new() else { return };
+    let bench = Bench::new();
     let (server, model) = (bench.path("llama.cpp/bin/llama-server"), bench.path(MODEL));
     bench.host.install("llama-server", &format!("#!/bin/sh\nexec {server} \"$@\" --threads 1\n"));
     bench.host.as_user(&format!("mkdir models; ln -s {model} models"));
@@ -71,10 +72,11 @@ fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named() {
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn short_requests_never_fail_and_the_cache_is_owned_up_to() {
     let requests = std::env::var("VALCTL_ENGINE_REQUESTS").map_or(200, |count| count.parse().unwrap());
     for &engine in Engine::chosen() {
-        let Some(bench) = Bench::new() else { return };
+        let bench = Bench::new();
         let load = format!("warmup = 1\nrequests = {requests}\nmatrix = {{ concurrency = [1, 4] }}");
         let plan = engine.plan(&bench, &[case("load", "Say hello to me.", "max_tokens = 2, temperature = 0", &load)]);
         let run = launch(&bench.host.workstation(), &plan).succeeds().run();
@@ -87,9 +89,10 @@ fn short_requests_never_fail_and_the_cache_is_owned_up_to() {
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn tokens_and_text_are_what_the_engine_itself_reports() {
     for &engine in Engine::chosen() {
-        let Some(bench) = Bench::new() else { return };
+        let bench = Bench::new();
         let (port, prompt) = (free_port(), "Why is the sky blue?");
         bench.host.spawn(&engine.command(&bench).replace("{{port}}", &port.to_string()));
         let one = case("one", prompt, "max_tokens = 12, temperature = 0", "");
@@ -123,9 +126,10 @@ fn tokens_and_text_are_what_the_engine_itself_reports() {
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn choices_tools_schemas_and_an_overflow_are_judged_by_what_each_engine_does_with_them() {
     for &engine in Engine::chosen() {
-        let Some(bench) = Bench::new() else { return };
+        let bench = Bench::new();
         // llama.cpp holds a model to the tool's schema only once it has begun a call.
         let weather = "Repeat exactly: <tool_call>";
         let cases = [
@@ -164,9 +168,10 @@ fn choices_tools_schemas_and_an_overflow_are_judged_by_what_each_engine_does_wit
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn a_server_that_is_killed_under_load_fails_the_run_and_leaves_nothing() {
     for &engine in Engine::chosen() {
-        let Some(bench) = Bench::new() else { return };
+        let bench = Bench::new();
         let load = "duration = \"10m\"\nconcurrency = 2\nmax = { latency_p95_s = 600 }";
         let station = bench.host.workstation();
         let mut running = station.start_launch(&engine.plan(&bench, &[case("load", "Count.", "max_tokens = 8", load)]));

@@ -27,10 +27,10 @@ struct Bench {
 }
 
 impl Bench {
-    fn new() -> Option<Self> {
+    fn new() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        let (root, _turn) = (engines()?, TURN.lock().unwrap_or_else(PoisonError::into_inner));
-        Some(Bench { host: TestHost::omni()?, root, _turn })
+        let (root, _turn) = (engines(), TURN.lock().unwrap_or_else(PoisonError::into_inner));
+        Bench { host: TestHost::omni(), root, _turn }
     }
 
     fn path(&self, name: &str) -> String {

@@ -121,10 +121,11 @@ fn videos(bench: &Bench) {
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn vllm_omni_equals_diffusers_with_no_warning_and_its_errors_and_gauges_read_true() {
     let launches: &[fn(&Bench)] = if wants_all() { &[generations, edits, videos] } else { &[generations] };
     for launch in launches {
-        let Some(bench) = Bench::new() else { return };
+        let bench = Bench::new();
         launch(&bench);
         bench.host.assert_nothing_is_left();
     }

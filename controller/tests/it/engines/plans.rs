@@ -25,8 +25,9 @@ fn once_each(plan: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs real engines"]
 fn vllm_omni_accepts_every_command_request_and_config_of_the_shipped_plans() {
-    let Some(bench) = Bench::new() else { return };
+    let bench = Bench::new();
     let station = bench.host.workstation();
     station.run("cp", &["-R", &shipped_plan("."), "."]).succeeds();
     let mut all = Vec::new();

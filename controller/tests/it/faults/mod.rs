@@ -139,11 +139,13 @@ fn rounds(host: &TestHost) {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn nothing_is_lost_left_or_owed_after_random_harm_under_systemd() {
-    TestHost::new().inspect(rounds);
+    rounds(&TestHost::new());
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn nothing_is_lost_left_or_owed_after_random_harm_under_a_guardian() {
-    TestHost::without_systemd().inspect(rounds);
+    rounds(&TestHost::without_systemd());
 }

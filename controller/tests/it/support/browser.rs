@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::workstation::Running;
-use super::{Json, free_port, has_programs, wait_for, wait_until};
+use super::{Json, free_port, needs_programs, wait_for, wait_until};
 
 pub const ARROW_RIGHT: &str = "\u{e014}";
 
@@ -25,8 +25,8 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub fn new() -> Option<Self> {
-        has_programs(&["chromium", "chromedriver"]).then_some(())?;
+    pub fn new() -> Self {
+        needs_programs(&["chromium", "chromedriver"]);
         let (port, profile) = (free_port(), TempDir::new().unwrap());
         let mut command = Command::new("chromedriver");
         command.arg(format!("--port={port}"));
@@ -42,7 +42,7 @@ impl Browser {
         let mut browser = Browser { session: format!("{base}/session"), _driver: driver, _profile: profile };
         let id = browser.call("", json!({ "capabilities": { "alwaysMatch": wanted } }))["sessionId"].text().to_owned();
         browser.session += &format!("/{id}");
-        Some(browser)
+        browser
     }
 
     #[track_caller]

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
 
-use super::prerequisite::{has_programs, lacking};
+use super::prerequisite::{made_by, needs_programs};
 use super::{Outcome, Running, StoredRun, Workstation};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host/guest");
@@ -44,27 +44,23 @@ struct Machine {
 pub struct Guest(MutexGuard<'static, Option<Machine>>);
 
 impl Guest {
-    /// Nothing without an image; the test has then been reported as not run.
-    pub fn new() -> Option<Self> {
+    pub fn new() -> Self {
         static MACHINE: Mutex<Option<Machine>> = Mutex::new(None);
-        let Some(image) = std::env::var_os(IMAGE_VARIABLE) else {
-            lacking(&format!("{IMAGE_VARIABLE} to name a folder made by `controller/tests/host/guest build`"));
-            return None;
-        };
-        has_programs(&["qemu-system-x86_64", "ssh"]).then_some(())?;
+        let image = made_by("controller/tests/host/guest build", IMAGE_VARIABLE);
+        needs_programs(&["qemu-system-x86_64", "ssh"]);
         let mut guest = Guest(MACHINE.lock().unwrap_or_else(PoisonError::into_inner));
         let machine = guest.0.get_or_insert_with(|| {
             let dir = TempDir::with_prefix("valctl-guest-").unwrap().keep();
             let mut guard = Command::new("sh");
             guard.args(["-c", r#"cat; "$0" down "$1"; rm -rf "$1""#, SCRIPT]).arg(&dir).process_group(0);
             guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-            Machine { dir, image: image.into(), is_up: false, _guard: guard.spawn().unwrap() }
+            Machine { dir, image, is_up: false, _guard: guard.spawn().unwrap() }
         });
         if !machine.is_up {
             guest.boot();
         }
         guest.as_root(SCENE);
-        Some(guest)
+        guest
     }
 
     fn machine(&self) -> &Machine {

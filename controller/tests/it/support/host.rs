@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::prerequisite::{has_programs, is_root};
+use super::prerequisite::{needs_programs, needs_root};
 use super::{Outcome, Running, Workstation, wait_for, wait_until};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host/testhost");
@@ -65,32 +65,31 @@ pub struct TestHost {
 
 /// Runs a test on a host with `systemd --user`, then on one without.
 pub fn on_each_supervisor(test: impl Fn(&TestHost)) {
-    if TestHost::new().inspect(&test).is_some() {
-        TestHost::without_systemd().inspect(&test);
-    }
+    test(&TestHost::new());
+    test(&TestHost::without_systemd());
 }
 
 impl TestHost {
-    /// Nothing where this machine cannot make one; the test has then been reported as not run.
-    pub fn new() -> Option<Self> {
+    pub fn new() -> Self {
         Self::lease(&WITH_SYSTEMD, "systemd", &[])
     }
 
-    pub fn without_systemd() -> Option<Self> {
+    pub fn without_systemd() -> Self {
         Self::lease(&WITHOUT_SYSTEMD, "process", &["--no-systemd"])
     }
 
     /// The login node of a cluster whose one node, with two cards, is the same machine.
-    pub fn with_slurm() -> Option<Self> {
-        has_programs(&["/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/munged", "sbatch", "ip"]).then_some(())?;
-        Self::lease(&WITH_SLURM, "slurm", &["--no-systemd", "--slurm"]).inspect(|host| host.set_gpu("cards", 2))
+    pub fn with_slurm() -> Self {
+        needs_programs(&["/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/munged", "sbatch", "ip"]);
+        let host = Self::lease(&WITH_SLURM, "slurm", &["--no-systemd", "--slurm"]);
+        host.set_gpu("cards", 2);
+        host
     }
 
-    fn lease(slots: &'static [Slot], supervisor: &'static str, options: &[&str]) -> Option<Self> {
+    fn lease(slots: &'static [Slot], supervisor: &'static str, options: &[&str]) -> Self {
         static TURN: AtomicUsize = AtomicUsize::new(0);
-        if !is_root() || !has_programs(&PROGRAMS) {
-            return None;
-        }
+        needs_root();
+        needs_programs(&PROGRAMS);
         // A test that failed poisons its slot, and leaves nothing that a reset does not mend.
         let idle = slots.iter().find_map(|slot| match slot.try_lock() {
             Ok(lease) => Some(lease),
@@ -104,7 +103,7 @@ impl TestHost {
         }
         let dir = lease.get_or_insert_with(|| Machine::start(options)).dir.clone();
         let port = fs::read_to_string(dir.join("port")).unwrap().trim().parse().unwrap();
-        Some(TestHost { dir, port, supervisor, _lease: lease })
+        TestHost { dir, port, supervisor, _lease: lease }
     }
 
     /// A new workstation whose default host this is, as `testhost`. Its `id` and `known_hosts` are its own.
@@ -169,8 +168,7 @@ impl TestHost {
 
     /// The lines that the stand-in server wrote for `--record NAME`: its start, then each request.
     pub fn recorded(&self, name: &str) -> Vec<Value> {
-        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        super::local::json_lines(&self.path(name))
     }
 
     pub fn authorize(&self, public_key: &str) {
@@ -193,6 +191,14 @@ impl TestHost {
         self.as_root(&format!("/usr/sbin/sshd -f {}", self.write(&format!("sshd-{port}"), config).display()));
         wait_until("sshd to listen", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
         port
+    }
+
+    /// A workstation on which valctl's long waits, and those of the agents that it starts, are a fifth as long.
+    pub fn impatient_workstation(&self) -> Workstation {
+        let mut station = self.workstation();
+        station.set_env("VALCTL_WAIT_SCALE", "0.2");
+        self.reach_at(&station, self.start_sshd("SetEnv VALCTL_WAIT_SCALE=0.2"));
+        station
     }
 
     fn shell(&self, prefix: &[&str], commands: &str) -> Outcome {
@@ -288,7 +294,7 @@ impl TestHost {
 
     /// The processes and units of valctl and of stand-in servers, one a line.
     pub fn leftovers(&self) -> String {
-        let units = "systemctl --user list-units --all --no-legend 'valctl*'";
+        let units = "systemctl --user list-units --all --no-legend 'valctl-*' 'valctl_*'";
         let processes = "ps -eo state,pid,args | grep -E '^[^Z].*([v]alctl-agent|[m]odel_server)' || true";
         self.as_user(&format!("{processes}; {}", if self.supervisor == "systemd" { units } else { ":" }))
     }

@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
-use super::{Json, TestHost, has_programs};
+use super::{Json, TestHost, needs_programs};
 
 impl TestHost {
     /// A host that also has `omni_model_server.py`.
-    pub fn omni() -> Option<Self> {
-        let host = TestHost::new().filter(|_| has_programs(&["ffmpeg", "ffprobe"]))?;
+    pub fn omni() -> Self {
+        needs_programs(&["ffmpeg", "ffprobe"]);
+        let host = TestHost::new();
         host.install("omni_model_server.py", include_str!("../../host/omni_model_server.py"));
-        Some(host)
+        host
     }
 }
 

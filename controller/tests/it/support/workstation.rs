@@ -18,12 +18,15 @@ use super::{Json, Outcome, wait_for};
 pub struct Workstation {
     home: TempDir,
     env: Vec<(String, PathBuf)>,
+    /// Ends every plan that is launched, so that a run on `local` leaves this machine's own GPU alone.
+    pub(super) plan_suffix: &'static str,
 }
 
 impl Workstation {
     /// One that knows no host but `local`. See also [`super::TestHost::workstation`].
     pub fn new() -> Self {
-        let station = Workstation { home: TempDir::with_prefix("valctl-station-").unwrap(), env: Vec::new() };
+        let station =
+            Workstation { home: TempDir::with_prefix("valctl-station-").unwrap(), env: Vec::new(), plan_suffix: "" };
         station.write("ssh_config", "");
         station
     }
@@ -112,7 +115,7 @@ impl Workstation {
     }
 
     pub fn start_launch(&self, plan: &str) -> Running {
-        self.write("plan.toml", plan);
+        self.write("plan.toml", format!("{plan}{}", self.plan_suffix));
         self.start(&["launch", "plan.toml", "--json"])
     }
 

@@ -25,9 +25,9 @@ fn manifest(pictures: &[Vec<u8>]) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_earlier_run_is_a_baseline_and_differing_flags_are_disclosed() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     first_run(&station);
     let baseline = "{ run = 1, variant = 'old' }";
     let same = station.launch(&against(baseline, "")).succeeds().run();
@@ -41,8 +41,9 @@ fn an_earlier_run_is_a_baseline_and_differing_flags_are_disclosed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_baseline_run_with_other_packages_is_disclosed() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let station = host.workstation();
     station.launch(&format!("venv = '~/venv'\n{}", plan(&[("new", "")], "seeds = [1, 2]"))).succeeds();
@@ -52,8 +53,9 @@ fn a_baseline_run_with_other_packages_is_disclosed() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_folder_on_either_machine_is_a_baseline_and_a_missing_file_is_inconclusive() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let [one, two] = first_run(&station);
     station.write("old/teapot-1.png", &one);
@@ -72,8 +74,9 @@ fn a_folder_on_either_machine_is_a_baseline_and_a_missing_file_is_inconclusive()
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_manifest_on_either_machine_gives_files_and_times_and_a_wrong_digest_is_inconclusive() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let pictures = first_run(&station);
     let write = |name: &str, content: &[u8]| (station.write(name, content), host.write(name, content));
@@ -91,8 +94,7 @@ fn a_manifest_on_either_machine_gives_files_and_times_and_a_wrong_digest_is_inco
 
 #[test]
 fn a_manifest_without_the_case_is_inconclusive_until_the_plan_maps_its_name() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let pictures = first_run(&station);
     station.write("samples.json", manifest(&pictures).replace("teapot", "t2i").replace("fixture_id", "what"));
     station.write("1.png", &pictures[0]);
@@ -106,16 +108,16 @@ fn a_manifest_without_the_case_is_inconclusive_until_the_plan_maps_its_name() {
 
 #[test]
 fn a_baseline_that_is_broken_itself_vouches_for_nothing() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     station.launch(&plan(&[("new", "--alpha collapsed")], "seeds = [1, 2]")).exits(Exit::Failed);
     let run = station.launch(&against("{ run = 1 }", "--alpha opaque")).exits(Exit::Inconclusive).run();
     run["findings"].with("kind", "bad_baseline")["message"].mentions("transparent");
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn leaving_out_the_baseline_variant_does_not_pass_its_candidate() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station
         .write("plan.toml", plan(&[("a", ""), ("b", "--noise 30")], &(compare("a", "b") + "min = { psnr_db = 30 }")));
@@ -125,8 +127,7 @@ fn leaving_out_the_baseline_variant_does_not_pass_its_candidate() {
 
 #[test]
 fn compare_takes_two_runs_and_says_when_they_diverged() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     first_run(&station);
     for (flags, seeds) in [("--noise 2", "[1, 2]"), ("", "[2, 3]"), ("--fixed-seed 9", "[1]")] {
         station.launch(&plan(&[("old", flags)], &format!("seeds = {seeds}"))).succeeds();

@@ -7,8 +7,9 @@ fn step(name: &str, script: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn steps_run_verbatim_with_their_logs_and_pytests_counts_and_a_failure_does_not_stop_the_next() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let script = "echo 'FAILED t/a.py::test_x[a b] - assert 0'; echo '== 1 failed, 90 passed in 2.5s =='; exit 1";
     let plan = step("tests", script) + &step("after", "echo score: 0.25") + "extract = { score = 'score: (.*)' }";
@@ -24,16 +25,14 @@ fn steps_run_verbatim_with_their_logs_and_pytests_counts_and_a_failure_does_not_
 
 #[test]
 fn a_step_whose_wrapper_swallows_pytests_failure_still_fails() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let plan = step("tests", "(echo '2 failed, 89 passed in 2.5s'; exit 1) | cat");
     station.launch(&plan).exits(Exit::Failed).run()["steps"][0]["error"]["message"].mentions("2 tests");
 }
 
 #[test]
 fn a_step_whose_tests_were_all_skipped_proves_nothing() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let plan = step("some", "echo '1 passed, 90 skipped in 1s'") + &step("none", "echo '91 skipped in 1s'");
     assert_eq!(
         station.launch(&plan).exits(Exit::Inconclusive).run()["steps"].each("verdict"),
@@ -44,8 +43,7 @@ fn a_step_whose_tests_were_all_skipped_proves_nothing() {
 
 #[test]
 fn a_script_gets_the_request_that_a_server_gets_and_its_wall_time_is_never_its_latency() {
-    let Some(host) = TestHost::new() else { return };
-    install_script(&host);
+    let station = Workstation::local();
     let rest = format!(
         "warmup = 1\nseeds = [7, 8]\n[[variant]]\nname = 'untimed'\nrun = '{SCRIPT}'\n\
          [[variant]]\nname = 'timed'\nfrom = 'untimed'\nargs = ['--say', 'took 2.5 s']\n\
@@ -53,7 +51,7 @@ fn a_script_gets_the_request_that_a_server_gets_and_its_wall_time_is_never_its_l
         compare("untimed", "served"),
         compare("timed", "served"),
     );
-    let run = host.workstation().launch(&plan(&[("served", "")], &rest)).exits(Exit::Inconclusive).run();
+    let run = station.launch(&plan(&[("served", "")], &rest)).exits(Exit::Inconclusive).run();
     assert_eq!(run["comparisons"].each("identical"), [true; 4]);
     assert_eq!(run["checks"].with("metric", "latency_ratio")["outcome"], "inconclusive");
     let samples = |name| &run["variants"].named(name)["cases"][0]["samples"];
@@ -65,21 +63,20 @@ fn a_script_gets_the_request_that_a_server_gets_and_its_wall_time_is_never_its_l
 
 #[test]
 fn a_script_that_exits_well_without_a_file_fails_and_one_that_runs_out_of_memory_gives_the_amounts() {
-    let Some(host) = TestHost::new() else { return };
-    install_script(&host);
+    let station = Workstation::local();
     let variant =
         |name, flags| format!("[[variant]]\nname = '{name}'\nrun = '{SCRIPT} {flags}'\nallow_failure = true\n");
     let plan = variant("fine", "") + &variant("silent", "--outputs 0") + &variant("big", "--fail oom") + TEAPOT;
-    let run = host.workstation().launch(&plan).exits(Exit::Failed).run();
+    let run = station.launch(&plan).exits(Exit::Failed).run();
     assert_eq!(flagged(&run, "missing_outputs"), ["silent"]);
     let error = &run["variants"].named("big")["cases"][0]["samples"][0]["error"];
     assert_eq!((error["kind"].text(), error["wanted_mib"].number(), error["free_mib"].number()), ("oom", 490.0, 306.0));
 }
 
 #[test]
+#[ignore = "slow"]
 fn allowing_out_of_memory_excuses_no_other_failure() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let with = |flags| plan(&[("fine", ""), ("other", flags)], "allow_failure = ['oom']");
     station.launch(&with("--fail oom")).succeeds();
     station.launch(&with("--fail http")).exits(Exit::Failed);
@@ -87,8 +84,9 @@ fn allowing_out_of_memory_excuses_no_other_failure() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_edit_sends_its_references_in_order_to_a_server_and_to_an_uploaded_script() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.write("tools/draw.py", include_str!("../../host/render.py"));
     let images = ["a", "b", "c"].map(|name| shipped_plan(&format!("refs/{name}.png")));
@@ -108,8 +106,9 @@ fn an_edit_sends_its_references_in_order_to_a_server_and_to_an_uploaded_script()
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn from_appends_args_and_merges_tables_while_a_matrix_multiplies_and_flags_narrow() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let plan = format!(
         "vars = {{ word = 'unset' }}\n[serve]\ncommand = '{SERVER} --record ~/seen'\n\

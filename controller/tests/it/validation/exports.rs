@@ -15,8 +15,7 @@ fn junit(station: &Workstation) -> Vec<String> {
 
 #[test]
 fn csv_has_the_figures_of_the_json_leaves_the_unmeasured_empty_and_holds_no_formula() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let plan = plan(&[("a", ""), ("b", "--noise 2"), ("c", "--fail oom")], &compare("a", "b"));
     let run = station.launch(&plan.replace("A teapot", r#"=1+1, \"tea\"\npot"#)).exits(Exit::Failed).run();
     let text = station.valctl(&["results", "1", "--format", "csv"]).succeeds().stdout;
@@ -32,8 +31,7 @@ fn csv_has_the_figures_of_the_json_leaves_the_unmeasured_empty_and_holds_no_form
 
 #[test]
 fn an_allowed_failure_does_not_mask_a_later_one_that_is_not() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let script = "test {{seed}} = 1 && echo CUDA out of memory; exit 1";
     let variant = format!("[[variant]]\nname = 'a'\nrun = ['sh', '-c', '{script}', '{{{{output}}}}']\n");
     station
@@ -44,8 +42,7 @@ fn an_allowed_failure_does_not_mask_a_later_one_that_is_not() {
 
 #[test]
 fn junit_is_never_greener_than_its_run() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let variants = [("fine", ""), ("black", "--picture black"), ("big", "--fail oom"), ("other", "--fixed-seed 9")];
     let step = "\n[[step]]\nname = 'loud'\ncommand = ['sh', '-c', 'printf \"<&\\033\\001]]>\"; exit 1']";
     let rest = "allow_failure = ['oom']".to_owned() + &compare("fine", "other") + "max = { mse = 99999 }" + step;

@@ -13,12 +13,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// A `run` command that draws what the stand-in server draws. [`install_script`] puts it on a host.
+/// A `run` command that draws what the stand-in server draws.
 const SCRIPT: &str = "render.py {{output}} {{prompt}} {{seed}}";
-
-fn install_script(host: &TestHost) {
-    host.install("render.py", include_str!("../../host/render.py"));
-}
 
 /// Gives the host the venv, clone, weights and baselines that `../../host/qwen_box.py` describes.
 fn furnish(host: &TestHost) {

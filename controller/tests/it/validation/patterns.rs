@@ -14,23 +14,21 @@ fn scorer(script: &str) -> String {
 
 #[test]
 fn a_server_that_ignores_the_seed_is_noticed_and_repeats_of_one_seed_are_not() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let plan = plan(&[("fine", ""), ("deaf", "--fixed-seed 1")], "seeds = [1, 2]\nrepeat = 2");
-    let run = host.workstation().launch(&plan).succeeds().run();
+    let run = station.launch(&plan).succeeds().run();
     assert_eq!(flagged(&run, "seed_ignored"), ["deaf"]);
     assert_eq!(run["findings"].only()["message"], "seeds 1 and 2 gave the same pixels");
 }
 
 #[test]
 fn repeats_that_differ_are_noticed_by_their_pixels_and_not_by_their_bytes() {
-    let Some(host) = TestHost::new() else { return };
-    install_script(&host);
+    let station = Workstation::local();
     // Gives its flag the value 1, then 2.
-    host.install("drifting", "#!/bin/sh\necho >> ~/count$4\nexec render.py \"$@\" $(wc -l < ~/count$4)\n");
+    station.install("drifting", "#!/bin/sh\necho >> ~/count$4\nexec render.py \"$@\" $(wc -l < ~/count$4)\n");
     let run = SCRIPT.replace("render.py", "drifting");
     let variant = |flag| format!("[[variant]]\nname = '{flag}'\nrun = '{run} --{flag}'\n");
     let plan = variant("noise") + &variant("compression") + TEAPOT + "repeat = 2";
-    let station = host.workstation();
     let run = station.launch(&plan).succeeds().run();
     assert_ne!(picture(&run, "compression", 0), picture(&run, "compression", 1));
     assert_eq!(flagged(&run, "nondeterministic"), ["noise"]);
@@ -38,8 +36,9 @@ fn repeats_that_differ_are_noticed_by_their_pixels_and_not_by_their_bytes() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_variant_that_changes_no_pixel_is_inert_unless_that_was_the_hope() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let children = child("inert", "--compression 0 --vram 500") + &child("active", "--noise 1") + &child("hoped", "");
     let rest = children + &compare("base", "hoped") + "expect = 'same'" + &compare("base", "declared");
@@ -51,15 +50,16 @@ fn a_variant_that_changes_no_pixel_is_inert_unless_that_was_the_hope() {
 
 #[test]
 fn an_expectation_that_does_not_hold_fails() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let rest = compare("a", "b") + "expect = 'same'" + &compare("a", "c") + "expect = 'different'";
-    let run = host.workstation().launch(&plan(&[("a", ""), ("b", "--noise 1"), ("c", "")], &rest)).exits(Exit::Failed);
+    let run = station.launch(&plan(&[("a", ""), ("b", "--noise 1"), ("c", "")], &rest)).exits(Exit::Failed);
     assert_eq!(run.run()["variants"].each("verdict"), ["pass", "fail", "fail"]);
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_unexplained_other_picture_is_inconclusive_and_never_said_to_work() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let variants = [("base", ""), ("other", "--fixed-seed 9"), ("rough", "--noise 60"), ("meant", "--fixed-seed 8")];
     let rest =
@@ -72,9 +72,9 @@ fn an_unexplained_other_picture_is_inconclusive_and_never_said_to_work() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_scorers_limit_settles_a_diverged_variant_and_a_broken_scorer_never_passes() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let with = |script: &str| {
         let rest = "min = { clip = 0.3 }".to_owned() + &compare("base", "other") + &scorer(script);
         station.launch(&plan(&[("base", ""), ("other", "--fixed-seed 9")], &rest))
@@ -90,8 +90,7 @@ fn a_scorers_limit_settles_a_diverged_variant_and_a_broken_scorer_never_passes()
 
 #[test]
 fn a_waiver_excuses_one_finding_in_one_case_and_its_reason_is_printed() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let waiver = "waive = { blank = 'the prompt asks for a black square' }\n";
     station.launch(&plan(&[("dark", "--picture black")], waiver)).succeeds();
     report(&station, &[]).says("waived: the prompt asks for a black square");
@@ -104,12 +103,12 @@ fn a_waiver_excuses_one_finding_in_one_case_and_its_reason_is_printed() {
 
 #[test]
 fn a_waiver_does_not_reach_a_variant_that_never_runs_its_case() {
-    let Some(host) = TestHost::new() else { return };
+    let station = Workstation::local();
     let rest = "waive = { inert_variant = 'known' }".to_owned()
         + &TEAPOT.replace("teapot", "kettle")
         + &child("covered", "")
         + &child("apart", "")
         + "cases = ['kettle']";
-    let run = host.workstation().launch(&plan(&[("base", "")], &rest)).succeeds().run();
+    let run = station.launch(&plan(&[("base", "")], &rest)).succeeds().run();
     assert_eq!(run["findings"].each("waived"), ["known".into(), Value::Null]);
 }

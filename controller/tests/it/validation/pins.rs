@@ -13,8 +13,9 @@ fn drift(run: &Value) -> Vec<&str> {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn versions_origins_and_commits_are_recorded_unasked_and_without_credentials() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let launched = host.workstation().launch(&pinned("")).succeeds().never_says("hunter2");
     let environment = &launched.run()["environment"];
@@ -30,8 +31,9 @@ fn versions_origins_and_commits_are_recorded_unasked_and_without_credentials() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn an_edited_checkout_drifts_although_its_commit_matches_and_an_untracked_file_does_not() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let station = host.workstation();
     let plan = pinned("[pins]\nrepos = { '.' = '8484d85d1' }\npackages = { vllm_omni = { commit = '8484d85' } }");
@@ -48,8 +50,9 @@ fn an_edited_checkout_drifts_although_its_commit_matches_and_an_untracked_file_d
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn strict_pins_name_every_difference_and_start_nothing() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let station = host.workstation();
     let pins = "[pins]\nstrict = true\nrepos = { '.' = 'abcdef1' }\n\
@@ -62,8 +65,9 @@ fn strict_pins_name_every_difference_and_start_nothing() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn weights_are_hashed_once_and_again_when_changed_even_with_the_same_size_and_date() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let station = host.workstation();
     let launch = || station.launch(&pinned(&format!("[pins]\nsnapshots = ['~/{SNAPSHOT}']"))).succeeds().run();

@@ -8,8 +8,7 @@ fn limited(db: u32) -> String {
 
 #[test]
 fn a_stricter_plan_overturns_a_pass_without_the_host_and_every_later_report_says_so() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     station.launch(&limited(30)).succeeds();
     station.write("ssh_config", format!("Host *\n HostName 127.0.0.1\n Port {}\n", free_port()));
     station.valctl(&["recheck", "1"]).succeeds().says("Nothing changed");
@@ -26,8 +25,9 @@ fn a_stricter_plan_overturns_a_pass_without_the_host_and_every_later_report_says
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_recheck_can_add_a_comparison_but_cannot_drop_a_variant() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.launch(&plan(&[("bf16", ""), ("fp8", "--noise 8")], "")).succeeds();
     station.write("plan.toml", limited(40));
@@ -39,8 +39,7 @@ fn a_recheck_can_add_a_comparison_but_cannot_drop_a_variant() {
 
 #[test]
 fn a_recheck_keeps_its_own_copy_of_a_baseline_and_does_not_pass_an_output_that_is_gone() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let first = station.launch(&plan(&[("old", "")], "")).succeeds().run();
     let original = station.write("old/teapot-42.png", picture(&first, "old", 0));
     let rest = compare("{ folder = 'old' }", "new") + "min = { psnr_db = 30 }";
@@ -53,8 +52,7 @@ fn a_recheck_keeps_its_own_copy_of_a_baseline_and_does_not_pass_an_output_that_i
 
 #[test]
 fn a_note_reaches_the_results_and_the_report_and_survives_a_recheck() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     station.launch(&plan(&[("only", "")], "")).succeeds();
     station.valctl(&["note", "last", "The fan was at full speed."]).succeeds();
     station.valctl(&["note", "1", " "]).exits(Exit::Usage);

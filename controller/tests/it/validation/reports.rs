@@ -7,8 +7,9 @@ fn of_issue(issue: u32, variants: &[(&str, &str)], rest: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_newer_run_replaces_only_what_it_ran_again() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let said = || report(&station, &["--issue", "7"]);
     station.launch(&of_issue(7, &[("bf16", ""), ("fp8", "--alpha collapsed")], "")).exits(Exit::Failed);
@@ -23,8 +24,9 @@ fn a_newer_run_replaces_only_what_it_ran_again() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn running_one_case_again_does_not_hide_the_failure_of_another() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     let broken = TEAPOT.replace("teapot", "kettle").replace("size =", "behave = { picture = 'black' }, size =");
     station.launch(&of_issue(7, &[("only", "")], &broken)).exits(Exit::Failed);
@@ -36,16 +38,16 @@ fn running_one_case_again_does_not_hide_the_failure_of_another() {
 
 #[test]
 fn a_pass_that_replaces_a_failure_on_other_seeds_discloses_it() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     station.launch(&of_issue(7, &[("fp8", "--alpha collapsed")], "seeds = [1]")).exits(Exit::Failed);
     station.launch(&of_issue(7, &[("fp8", "")], "seeds = [2]")).succeeds();
     report(&station, &["--issue", "7"]).says("`fp8`, teapot did not pass in run 1, which run 2 replaces.");
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn plans_of_one_issue_get_a_section_each_under_the_worst_verdict() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let station = host.workstation();
     station.launch(&of_issue(7, &[("a", "--fail http")], "")).exits(Exit::Failed);
     station.launch(&of_issue(7, &[("a", "")], "").replace("\"test\"", "\"second\"")).succeeds();
@@ -55,8 +57,9 @@ fn plans_of_one_issue_get_a_section_each_under_the_worst_verdict() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn homes_names_addresses_and_secrets_stay_out_of_the_comment() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     let mut station = host.workstation();
     station.set_env("HF_TOKEN", "a-very-private-word");
     let step = "[[step]]\nname = 'leak'\ncommand = ['sh', '-c', 'echo $HF_TOKEN $HOME; exit 1']";
@@ -71,8 +74,7 @@ fn homes_names_addresses_and_secrets_stay_out_of_the_comment() {
 
 #[test]
 fn renders_are_written_beside_the_comment_and_named_in_it() {
-    let Some(host) = TestHost::new() else { return };
-    let station = host.workstation();
+    let station = Workstation::local();
     let run = station.launch(&plan(&[("bf16", ""), ("fp8", "--alpha collapsed")], "")).exits(Exit::Failed).run();
     let written = station.valctl(&["report", "1", "-o", "out/draft.md", "--json"]).succeeds().json();
     assert_eq!(written["renders"].items(), ["out/draft-bf16-teapot-42.png", "out/draft-fp8-teapot-42.png"]);

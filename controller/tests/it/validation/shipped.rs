@@ -37,11 +37,12 @@ fn steady(report: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_hardware_validation_discloses_drift_and_catches_transparent_fp8_unaided() {
     // The plan fixes its port, and the hosts of every test process share this machine's loopback.
     let port = std::fs::File::create(std::env::temp_dir().join("valctl-test-port-8091.lock")).unwrap();
     port.lock().unwrap();
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let station = host.workstation();
     let run = station.valctl(&["launch", &shipped_plan("qwen-image-2.1.toml"), "--json"]).exits(Exit::Failed).run();
@@ -68,8 +69,9 @@ fn a_hardware_validation_discloses_drift_and_catches_transparent_fp8_unaided() {
 }
 
 #[test]
+#[ignore = "needs a test host"]
 fn a_capacity_probe_finds_the_ceiling_and_the_setting_that_did_nothing_unaided() {
-    let Some(host) = TestHost::new() else { return };
+    let host = TestHost::new();
     furnish(&host);
     let station = host.workstation();
     let run = station.valctl(&["launch", &shipped_plan("reference-capacity.toml"), "--json"]).succeeds().run();

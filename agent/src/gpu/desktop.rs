@@ -1,0 +1,17 @@
+//! What a card holds although nobody is working on it.
+
+use super::Client;
+
+/// A card holds a few MiB that no process does. More than this is someone's.
+pub const UNEXPLAINED_MIB: u64 = 256;
+/// A graphics client under this is a browser or a terminal, not a workload.
+const SMALL_DESKTOP_MIB: u64 = 1024;
+/// As `/proc` spells them, cut to 15 bytes.
+const DISPLAY_SERVERS: &str = "Xorg X Xwayland Xvnc gnome-shell mutter kwin_wayland kwin_x11 plasmashell sway Hyprland \
+    weston cinnamon cosmic-comp niri xfwm4 picom sddm-greeter";
+
+pub fn is_desktop(client: &Client, process: Option<&str>) -> bool {
+    let display = DISPLAY_SERVERS.split_whitespace().any(|name| Some(name) == process);
+    let limit = if client.compute { SMALL_DESKTOP_MIB / 2 } else { SMALL_DESKTOP_MIB };
+    client.graphics && (display || client.used_mib.is_some_and(|mib| mib < limit))
+}

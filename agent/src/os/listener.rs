@@ -1,0 +1,113 @@
+//! Ports: finding a free one, and proving who listens on it.
+
+use std::net::{self, Ipv4Addr, TcpListener, ToSocketAddrs, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
+use anyhow::{Context, Result, ensure};
+use procfs::net::TcpState;
+use reqwest::Url;
+
+use super::tool;
+use super::tree::{self, ProcessId, Table};
+
+/// Below Linux's ephemeral range, so no outgoing connection takes the port while a model loads.
+const PORTS: std::ops::Range<u16> = 20000..30000;
+
+/// Keeps every other valctl run on this machine off the port until dropped.
+pub struct Reservation {
+    pub port: u16,
+    _lock: UnixListener,
+}
+
+impl Reservation {
+    pub fn new(fixed: Option<u16>) -> Result<Self> {
+        match fixed {
+            Some(port) => {
+                let reserved = Self::of(port).filter(|_| sockets(port).is_empty());
+                reserved.with_context(|| {
+                    format!("port {port} is already in use; free it, or drop `port` to get a free one")
+                })
+            }
+            None => {
+                let free = |&port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+                (0..1000)
+                    .filter_map(|_| Self::of(fastrand::u16(PORTS)))
+                    .find(|held| free(&held.port))
+                    .context("no port is free")
+            }
+        }
+    }
+
+    /// An abstract socket has the same reach as the port, across accounts, and goes with its process.
+    fn of(port: u16) -> Option<Self> {
+        let name = SocketAddr::from_abstract_name(format!("valctl-port-{port}")).ok()?;
+        Some(Reservation { port, _lock: UnixListener::bind_addr(&name).ok()? })
+    }
+}
+
+pub struct Socket {
+    inode: u64,
+    pub uid: u32,
+    pub address: net::SocketAddr,
+}
+
+impl Socket {
+    fn is_open_in(&self, process: ProcessId) -> bool {
+        tree::open_files(process.pid).unwrap_or_default().contains(&format!("socket:[{}]", self.inode))
+    }
+
+    /// The control group that it was made in. The kernel tells anyone that, through `ss`, since Linux 5.9.
+    pub fn cgroup(&self) -> Option<String> {
+        let filter = format!("sport = :{}", self.address.port());
+        let listed =
+            tool::run(&["ss", "--listening", "--tcp", "--numeric", "--extended", "--cgroup", &filter], tool::QUICK);
+        let inode = format!("ino:{}", self.inode);
+        let line = listed.ok()?.lines().find(|line| line.split_whitespace().any(|word| word == inode))?.to_owned();
+        line.split_whitespace().find_map(|word| word.strip_prefix("cgroup:")).map(str::to_owned)
+    }
+
+    pub fn owners(&self) -> Vec<ProcessId> {
+        Table::read().all().filter(|&process| self.is_open_in(process)).collect()
+    }
+}
+
+/// Every socket that listens on the port, on any address. `SO_REUSEPORT` allows several.
+pub fn sockets(port: u16) -> Vec<Socket> {
+    let entries = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    let listening = entries.filter(|entry| entry.state == TcpState::Listen && entry.local_address.port() == port);
+    listening.map(|entry| Socket { inode: entry.inode, uid: entry.uid, address: entry.local_address }).collect()
+}
+
+/// The `host:port` of a server's URL.
+pub fn address_of(url: &str) -> Option<String> {
+    let url = Url::parse(url).ok()?;
+    Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+}
+
+/// The addresses of this machine that a URL leads to. An address is this machine's if a socket can be bound to it.
+pub fn own_addresses(url: &str) -> Vec<net::SocketAddr> {
+    let addresses = address_of(url).and_then(|address| address.to_socket_addrs().ok());
+    addresses.into_iter().flatten().filter(|address| UdpSocket::bind((address.ip(), 0)).is_ok()).collect()
+}
+
+/// The sockets that a request to the URL would reach; nothing if it names another machine.
+pub fn behind(url: &str) -> Option<Vec<Socket>> {
+    let addresses = own_addresses(url);
+    let reached = |socket: &Socket| {
+        let bound = socket.address.ip().to_canonical();
+        bound.is_unspecified() || addresses.iter().any(|named| named.ip() == bound || named.ip().is_unspecified())
+    };
+    Some(sockets(addresses.first()?.port()).into_iter().filter(reached).collect())
+}
+
+pub fn prove_ours(port: u16, shim: ProcessId) -> Result<()> {
+    let (sockets, family) = (sockets(port), Table::read().family(shim));
+    ensure!(!sockets.is_empty(), "nothing on this host listens on port {port}");
+    let ours = |socket: &Socket| family.iter().any(|&process| socket.is_open_in(process));
+    ensure!(
+        sockets.iter().all(ours),
+        "port {port} has a listener that this run did not start, so replies may not be this server's"
+    );
+    Ok(())
+}

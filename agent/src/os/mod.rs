@@ -1,0 +1,10 @@
+//! What the agent needs of Linux. Nothing here knows what a run is.
+
+pub mod clock;
+pub mod files;
+pub mod handoff;
+pub mod listener;
+pub mod machine;
+pub mod mask;
+pub mod tool;
+pub mod tree;

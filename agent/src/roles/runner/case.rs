@@ -1,0 +1,269 @@
+//! Sends one case to a server: warm-ups one at a time, then the samples in a closed loop or at their arrival times.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use valctl_proto::event::{Event, Failure, FailureKind, Identity, Sample};
+use valctl_proto::job::{Amount, Case, FIRST_SEED};
+use valctl_proto::metric;
+
+use super::process::Slots;
+use super::server::Serving;
+use super::{Runner, Start, blocking, gauges};
+use crate::os::clock::seconds;
+use crate::os::machine;
+use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
+
+const MAX_SAMPLES: u64 = 10_000_000;
+/// Replies that may wait to be decoded and stored before new requests wait too.
+const MAX_UNSTORED: usize = 64;
+/// A reply under this size that is not kept costs less to read here than to hand to a thread.
+const SMALL_REPLY: u64 = 16 << 10;
+
+/// Whether a load test keeps this sample's outputs: the first 128, then 64 in each doubling. Each is drawn from its
+/// stretch of samples, since a fixed step would keep meeting the same few prompts.
+fn is_kept(index: u32) -> bool {
+    let stretch = 1 << (index.max(64).ilog2() - 6);
+    index % stretch == fastrand::Rng::with_seed((index - index % stretch).into()).u32(..stretch)
+}
+
+struct Sender<'a> {
+    run: &'static Runner,
+    serving: &'a Serving,
+    start: Start,
+    case: &'static Case,
+    repeat: u32,
+    workload: Box<dyn Workload>,
+    failed: Cell<bool>,
+    /// A request got no reply at all, so the server may be gone.
+    unanswered: Cell<bool>,
+    /// The first request and the last reply so far, and the sum of the requests' times.
+    span_us: Cell<Option<(u64, u64, u64)>>,
+}
+
+/// The inner error ends the variant; the outer one ends the run.
+pub(super) async fn send(
+    run: &'static Runner,
+    serving: &Serving,
+    start: Start,
+    case: &'static Case,
+    repeat: u32,
+    identity: &Identity,
+) -> Result<Result<(), Failure>> {
+    run.journal.push(Event::CaseStarted {
+        variant: start.variant.name.clone(),
+        start: start.id,
+        case: case.name.clone(),
+    });
+    let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
+    let workload = match blocking(move || Inputs::read(case, path)).await {
+        Ok(inputs) => workloads::prepare(case, inputs, &serving.client, identity).await,
+        Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))),
+    };
+    let sender = Sender {
+        run,
+        serving,
+        start,
+        case,
+        repeat,
+        workload,
+        failed: Cell::new(false),
+        unanswered: Cell::new(false),
+        span_us: Cell::new(None),
+    };
+    let health = sender.one_by_one(case.warmup, true).await?;
+    if health.is_err() {
+        return Ok(health);
+    }
+    tokio::select! {
+        sent = sender.measure() => sent,
+        never = gauges::watch(run, &serving.client, start, &case.name) => match never {},
+    }
+}
+
+fn thread_cpu_s() -> f64 {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default().as_secs_f64()
+}
+
+impl Sender<'_> {
+    /// Whether each reply is stored before the next request, so that nothing of ours runs beside a timed one.
+    fn is_serial(&self) -> bool {
+        !self.case.is_load_test()
+    }
+
+    /// Stops at a server that is lost with requests still to send.
+    async fn one_by_one(&self, count: u32, warmup: bool) -> Result<Result<(), Failure>> {
+        for index in 0..count {
+            if let Err(failure) = self.check().await {
+                return Ok(Err(failure));
+            }
+            self.sample(index, warmup, None, None).await?;
+            self.workload.settle().await;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn measure(&self) -> Result<Result<(), Failure>> {
+        let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
+        let cpu_before = thread_cpu_s();
+        let health = match self.check().await {
+            Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
+            Ok(()) => self.load(count).await?,
+            lost => lost,
+        };
+        let complete = health.is_ok();
+        let health = if complete { self.check().await } else { health };
+        let health = if health.is_ok() { self.serving.prove_ours().await } else { health };
+        if complete {
+            let (first_us, last_us, busy_us) = self.span_us.get().unwrap_or_default();
+            let wall_s = seconds(if self.is_serial() { busy_us } else { last_us - first_us });
+            let client_busy =
+                if self.is_serial() || wall_s == 0.0 { 0.0 } else { (thread_cpu_s() - cpu_before) / wall_s };
+            self.run.journal.push(Event::CaseEnded {
+                variant: self.start.variant.name.clone(),
+                start: self.start.id,
+                case: self.case.name.clone(),
+                wall_s,
+                client_busy,
+            });
+        }
+        Ok(health)
+    }
+
+    async fn check(&self) -> Result<(), Failure> {
+        if self.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
+    }
+
+    /// The inner error says that the server did not last to the end.
+    async fn load(&self, count: u32) -> Result<Result<(), Failure>> {
+        let (run, case) = (self.run, self.case);
+        let slots = Semaphore::new(case.concurrency as usize);
+        let mut flying = FuturesUnordered::new();
+        let mut arrivals = fastrand::Rng::with_seed(case.seeds.as_ref().map_or(FIRST_SEED, |seeds| seeds[0]) as u64);
+        let mut scheduled_us = case.rate.map(|_| run.now_us());
+        let end_us =
+            if let Amount::Seconds(limit) = case.amount { run.now_us() + (limit * 1e6) as u64 } else { u64::MAX };
+        let mut health = Ok(());
+        for index in 0..count {
+            let slots = &slots;
+            let next_slot = async move {
+                if let Some(early_us) = scheduled_us.and_then(|at| at.min(end_us).checked_sub(run.now_us())) {
+                    tokio::time::sleep(Duration::from_micros(early_us)).await;
+                }
+                while run.journal.is_behind() {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                let slot = slots.acquire().await.expect("the semaphore stays open");
+                if self.unanswered.take() {
+                    self.serving.recover().await?;
+                }
+                Ok(slot)
+            };
+            tokio::pin!(next_slot);
+            let slot = loop {
+                tokio::select! {
+                    biased;
+                    slot = &mut next_slot, if flying.len() < case.concurrency as usize + MAX_UNSTORED => break slot,
+                    Some(done) = flying.next() => done?,
+                }
+            };
+            let Ok(slot) = slot.map_err(|lost| health = Err(lost)) else { break };
+            if run.now_us() >= end_us || self.serving.has_exited() {
+                break;
+            }
+            flying.push(self.sample(index, false, scheduled_us, Some(slot)));
+            scheduled_us =
+                scheduled_us.zip(case.rate).map(|(at, rate)| at + (-(1.0 - arrivals.f64()).ln() / rate * 1e6) as u64);
+        }
+        while let Some(done) = flying.next().await {
+            done?;
+        }
+        self.workload.settle().await;
+        Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
+    }
+
+    async fn sample(
+        &self,
+        index: u32,
+        warmup: bool,
+        scheduled_us: Option<u64>,
+        slot: Option<SemaphorePermit<'_>>,
+    ) -> Result<()> {
+        let (run, case) = (self.run, self.case);
+        let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
+        let sample = SampleRequest { draw, warmup };
+        let sent_us = run.now_us();
+        let answer = tokio::time::timeout(
+            Duration::from_secs_f64(case.timeout_s),
+            self.workload.send(&self.serving.client, sample),
+        )
+        .await;
+        let done_us = run.now_us();
+        if slot.is_none() {
+            run.sampler().read_now();
+        }
+        drop(slot);
+        if !warmup {
+            let (first_us, _, busy_us) = self.span_us.get().unwrap_or((sent_us, 0, 0));
+            self.span_us.set(Some((first_us.min(sent_us), done_us, busy_us + done_us - sent_us)));
+        }
+
+        let late = || {
+            Failure::new(
+                FailureKind::Timeout,
+                format!("no complete reply within the case's `timeout` of {} s", case.timeout_s),
+            )
+        };
+        let mut facts =
+            ReplyFacts::new((case.amount == Amount::Grid || is_kept(index)).then_some(&run.dir), &run.masker);
+        facts.metrics.extend(run.sampler().peak_since(sent_us).map(|mib| (metric::VRAM_PEAK_MIB.to_owned(), mib)));
+        let resent = matches!(&answer, Ok(Ok(answer)) if answer.resent);
+        let (facts, error) = match answer.unwrap_or_else(|_| Err(late())) {
+            Ok(answer) if !facts.keeps() && answer.bytes < SMALL_REPLY => answer.read(facts),
+            Ok(answer) => blocking(move || answer.read(facts)).await,
+            Err(failure) => (facts, Some(failure)),
+        };
+        let ReplyFacts { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = facts;
+        disk_error.map_or(Ok(()), Err).context("the host cannot store an output")?;
+        if error.is_some() {
+            self.failed.set(true);
+            self.serving.failed_at.set(Some(Instant::now()));
+        }
+        self.unanswered
+            .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
+        let (variant, case, error) = (self.start.variant.name.clone(), case.name.clone(), run.confirmed(error).await);
+        run.journal.push(Event::Sample(Sample {
+            variant,
+            start: self.start.id,
+            case,
+            index,
+            warmup,
+            draw,
+            scheduled_us,
+            sent_us,
+            done_us,
+            error,
+            metrics,
+            gaps_us,
+            tokens_source,
+            outputs,
+            process: None,
+            resent,
+        }));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_a_load_test_keeps_grows_with_the_logarithm_of_its_length() {
+        let kept = |count: u32| (0..count).filter(|&index| super::is_kept(index)).count();
+        assert_eq!([kept(128), kept(256), kept(1 << 20)], [128, 192, 128 + 13 * 64]);
+    }
+}

@@ -1,0 +1,85 @@
+//! The server's own count of running and waiting requests, from its Prometheus page.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use valctl_proto::event::Event;
+
+use super::Runner;
+use super::Start;
+use crate::workloads::Client;
+
+const EVERY: Duration = Duration::from_millis(250);
+const MAX_MISSES: u32 = 3;
+/// As vLLM-Omni, vLLM, SGLang and llama.cpp name them. A server with several sets gives the first.
+const RUNNING: [&str; 4] = [
+    "vllm_omni:num_requests_running",
+    "vllm:num_requests_running",
+    "sglang:num_running_reqs",
+    "llamacpp:requests_processing",
+];
+const WAITING: [&str; 4] = [
+    "vllm_omni:num_requests_waiting",
+    "vllm:num_requests_waiting",
+    "sglang:num_queue_reqs",
+    "llamacpp:requests_deferred",
+];
+
+/// The first of these gauges that the page has, summed over its labels.
+fn gauge(page: &str, names: &[&'static str]) -> Option<(&'static str, f64)> {
+    let value = |line: &str, name: &str| {
+        let rest = line.strip_prefix(name)?;
+        let (labels, rest) =
+            if rest.starts_with('{') { rest.rsplit_once('}')? } else { ("", rest.strip_prefix([' ', '\t'])?) };
+        // SGLang gives the total under an empty priority, and then again its share for each.
+        let is_a_share =
+            labels.split(['{', ',']).any(|label| label.starts_with("priority=") && label != "priority=\"\"");
+        rest.split_whitespace().next()?.parse::<f64>().ok().filter(|value| value.is_finite() && !is_a_share)
+    };
+    let sum = |name| page.lines().filter_map(|line| value(line, name)).reduce(|a, b| a + b);
+    names.iter().find_map(|&name| Some((name, sum(name)?)))
+}
+
+/// Samples the gauges until dropped. A server that turns out to have none is not asked again during the case.
+pub(super) async fn watch(run: &Runner, client: &Client, start: Start, case: &str) -> Infallible {
+    let (mut seen, mut misses) = (false, 0);
+    while seen || misses < MAX_MISSES {
+        tokio::time::sleep(EVERY).await;
+        let page = client.page("/metrics").await.unwrap_or_default();
+        let (running, waiting) = (gauge(&page, &RUNNING), gauge(&page, &WAITING));
+        // A gauge with labels is declared from the start, but has no value until it is first set.
+        seen |= RUNNING.iter().chain(&WAITING).any(|name| page.contains(name));
+        if let Some((name, _)) = running.or(waiting) {
+            run.journal.push(Event::Gauges {
+                variant: start.variant.name.clone(),
+                start: start.id,
+                case: case.to_owned(),
+                running: running.map(|(_, count)| count),
+                waiting: waiting.map(|(_, count)| count),
+                source: name.split(':').next().map(str::to_owned),
+            });
+        } else {
+            misses += 1;
+        }
+    }
+    std::future::pending().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gauge_is_summed_over_its_labels_and_not_confused_with_a_longer_name() {
+        let page = "# TYPE vllm_omni:num_requests_waiting gauge\nvllm_omni:num_requests_waiting{model_name=\"a} 9\"} 3.0 1700\r\n\
+                    vllm_omni:num_requests_waiting{model_name=\"b\"} 4\nvllm_omni:num_requests_waiting_total 50\nvllm:num_requests_waiting 60\n";
+        assert_eq!((gauge(page, &WAITING), gauge(page, &RUNNING)), (Some((WAITING[0], 7.0)), None));
+    }
+
+    #[test]
+    fn sglangs_shares_by_priority_are_not_added_to_its_total() {
+        let page = "sglang:num_queue_reqs{dp_rank=\"0\",priority=\"\"} 5\nsglang:num_queue_reqs{dp_rank=\"0\",priority=\"1\"} 2\n\
+                    sglang:num_queue_reqs{priority=\"None\"} 3\nsglang:num_queue_reqs{priority=\"\",dp_rank=\"1\"} 1\n";
+        assert_eq!(gauge(page, &WAITING), Some(("sglang:num_queue_reqs", 6.0)));
+    }
+}

@@ -1,0 +1,253 @@
+//! Carries out one run. It never cleans up after itself: finalize does, so that every ending takes the same path.
+
+mod case;
+mod gauges;
+mod process;
+mod script;
+mod server;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use valctl_proto::event::{Ending, Event, Failure, FailureKind, StartId};
+use valctl_proto::host::{Debt, Ticket};
+use valctl_proto::job::{Job, ServerKind, Variant};
+
+use super::watchdog::Watchdog;
+use crate::gpu::sampler::Sampler;
+use crate::holders::debts;
+use crate::os::files::{read_json, write_json};
+use crate::os::handoff::{self, ProcessSetup};
+use crate::os::mask::Masker;
+use crate::os::tree::ProcessId;
+use crate::os::{listener, machine, tool};
+use crate::state::journal::Journal;
+use crate::state::layout::{Meta, RUNNER_ID, RunDir};
+use crate::state::queue;
+use crate::{gpu, software, supervisor};
+
+const CANCEL_POLL: Duration = Duration::from_millis(50);
+const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
+/// For whoever is deleting the state folder to get done.
+const DELETING: Duration = Duration::from_millis(500);
+
+pub struct Runner {
+    dir: RunDir,
+    meta: Meta,
+    job: Job,
+    journal: Journal,
+    setup: ProcessSetup,
+    masker: Masker,
+    processes: AtomicU32,
+    /// Started when the run has its turn, so that it never records another run's memory.
+    sampler: OnceLock<Sampler>,
+    /// What `CUDA_VISIBLE_DEVICES` calls each of the plan's devices.
+    cuda_names: OnceLock<BTreeMap<u32, String>>,
+    /// Notified when one of the plan's timeouts ran out while Slurm had the job suspended.
+    suspended: Notify,
+    watchdog: Watchdog,
+    /// What was stopped for this run, in case its record on the disk is deleted.
+    owed: Mutex<Vec<Debt>>,
+}
+
+/// One start of a variant.
+#[derive(Clone, Copy)]
+struct Start {
+    id: StartId,
+    variant: &'static Variant,
+}
+
+pub fn main(dir: RunDir) -> Result<()> {
+    let meta = dir.meta()?;
+    let _life = dir.keep_alive(meta.supervisor)?;
+    tool::adopt(&meta.tool_env);
+    machine::raise_file_limit();
+    write_json(&dir.file(RUNNER_ID), &ProcessId::own())?;
+    let (setup, _) = handoff::collect(&dir.path)?;
+    let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
+    let (job, masker) = (read_json(&dir.job())?, Masker::new(setup.secrets.values()));
+    let run = Runner {
+        watchdog: Watchdog::start(&dir)?,
+        owed: Mutex::default(),
+        dir,
+        meta,
+        job,
+        journal,
+        setup,
+        masker,
+        processes: AtomicU32::new(1),
+        sampler: OnceLock::new(),
+        cuda_names: OnceLock::new(),
+        suspended: Notify::new(),
+    };
+    let run: &'static Runner = Box::leak(Box::new(run));
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (ending, reason) = runtime.block_on(run.until_it_ends());
+    run.journal.push(Event::Closing { ending, reason: reason.map(|reason| run.masker.text(&reason)) });
+    let synced = run.journal.sync();
+    run.restore_files_for_finalize();
+    // Threads may be waiting on systemd or on a server. Finalize takes over from them.
+    std::process::exit(synced.is_err().into())
+}
+
+/// Runs what blocks away from the thread that times requests.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
+}
+
+impl Runner {
+    /// Puts back what finalize needs, should someone have deleted it: the agent's file, and the record of each stop.
+    fn restore_files_for_finalize(&self) {
+        if self.dir.lacks_its_files() {
+            std::thread::sleep(DELETING);
+            let (state, owed) = (self.dir.state(), self.owed.lock().expect("no panic under this lock"));
+            for debt in debts::lost(&state, &owed).unwrap_or_default() {
+                // Without a ticket, another run's end would start the holder beside this run's server.
+                let ticket = Ticket { run: self.dir.id.clone(), gpus: debt.gpus.clone() };
+                let _ = queue::join(&state, &ticket).and_then(|()| debts::record(&state, &debt));
+            }
+        }
+        let _ = supervisor::agent_path();
+    }
+
+    async fn until_it_ends(&'static self) -> (Ending, Option<String>) {
+        let mut terminate = signal(SignalKind::terminate()).expect("SIGTERM can be caught");
+        let trouble = async {
+            while !self.dir.is_cancelled() {
+                ensure!(!self.dir.lacks_its_files(), "the run's files on the host were deleted");
+                self.journal.failure().map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
+                tokio::time::sleep(CANCEL_POLL).await;
+            }
+            Ok(Ending::Cancelled)
+        };
+        let by_whom = supervisor::of(self.meta.supervisor).cause_of_sigterm();
+        let outcome = tokio::select! {
+            biased;
+            outcome = trouble => outcome,
+            _ = terminate.recv() => Err(anyhow!("the runner was told to stop, {by_whom}")),
+            () = self.suspended.notified() => Err(anyhow!("the Slurm job was suspended, and a `timeout` ran out meanwhile")),
+            outcome = self.take_turn_and_work() => outcome.map(|()| Ending::Finished),
+        };
+        outcome.map_or_else(|error| (Ending::Interrupted, Some(format!("{error:#}"))), |ending| (ending, None))
+    }
+
+    async fn take_turn_and_work(&'static self) -> Result<()> {
+        let (_locks, mut turn) = blocking(|| turn::Turn::take(self)).await?;
+        let _ = self.sampler.set(Sampler::start(&self.meta.gpus, self.journal.clone())?);
+        let _ = self.cuda_names.set(gpu::cuda_names(&self.meta.gpus)?);
+        let limit = self.job.timeout_s;
+        self.watchdog.allow(limit);
+        let work = tokio::time::timeout(Duration::from_secs_f64(limit), self.work(&mut turn));
+        work.await.map_err(|_| anyhow!("the run reached the plan's `timeout` of {limit} s"))?
+    }
+
+    async fn work(&'static self, turn: &mut turn::Turn) -> Result<()> {
+        let gpus =
+            self.meta.gpus.iter().map(|(&index, uuid)| Ok(gpu::card(uuid)?.describe(index)?)).collect::<Result<_>>()?;
+        self.journal.push(Event::Environment {
+            machine: machine::describe(self.meta.supervisor),
+            driver: gpu::driver(),
+            gpus,
+        });
+        if self.meta.gpus.is_empty()
+            && !self.job.devices().is_empty()
+            && let Some(notice) = supervisor::of(self.meta.supervisor).notice_of_no_gpu()
+        {
+            self.journal.push(Event::Notice { message: notice.into() });
+        }
+        self.record_software().await;
+        for step in &self.job.steps {
+            turn.check(&step.devices).await?;
+            script::step(self, step).await?;
+        }
+        if !self.job.steps.is_empty() && !self.job.variants.is_empty() {
+            // A step may have installed or checked out something else.
+            self.record_software().await;
+        }
+        for (number, variant) in (1..).zip(&self.job.variants) {
+            turn.check(&variant.devices).await?;
+            self.variant(Start { id: StartId(number), variant }).await?;
+        }
+        Ok(())
+    }
+
+    async fn record_software(&'static self) {
+        let software = blocking(|| software::probe(&self.dir.state(), &self.job.probe)).await;
+        self.journal.push(Event::Software { software });
+    }
+
+    async fn variant(&'static self, start: Start) -> Result<()> {
+        let variant = start.variant;
+        let mut gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
+        if let Some(ServerKind::Url { url, .. }) = variant.server.as_ref().map(|server| &server.origin)
+            && blocking(|| listener::behind(url).is_none()).await
+        {
+            gpus.clear();
+            let message = format!(
+                "The server of {} is on another machine, so its VRAM was not measured and the network is in its times.",
+                variant.name
+            );
+            self.journal.push(Event::Notice { message });
+        }
+        self.sampler().focus(&gpus);
+        self.journal.push(Event::VariantStarted { variant: variant.name.clone(), start: start.id, gpus });
+        let error = match &variant.server {
+            Some(server) => server::serve(self, start, server).await?,
+            None => script::samples(self, start).await.map(|()| None)?,
+        };
+        let error = self.confirmed(error).await;
+        let (metrics, unattributed) = self.sampler().totals();
+        self.sampler().focus(&[]);
+        self.journal.push(Event::VariantEnded {
+            variant: variant.name.clone(),
+            start: start.id,
+            error,
+            metrics,
+            unattributed,
+        });
+        Ok(())
+    }
+
+    fn sampler(&self) -> &Sampler {
+        self.sampler.get().expect("work starts after the sampler")
+    }
+
+    /// The UUIDs behind these devices; none on a host without a driver.
+    fn gpus(&self, devices: &[u32]) -> BTreeMap<u32, String> {
+        self.meta
+            .gpus
+            .iter()
+            .filter(|(device, _)| devices.contains(device))
+            .map(|(&device, uuid)| (device, uuid.clone()))
+            .collect()
+    }
+
+    fn now_us(&self) -> u64 {
+        self.journal.clock.now_us()
+    }
+
+    /// A failure as it may be stored. It is cut only after masking, so that no half of a secret stays.
+    async fn confirmed(&self, failure: Option<Failure>) -> Option<Failure> {
+        const MAX_CHARS: usize = 2000;
+        // Slurm ends a job by signalling each of its processes in turn. A server that gets its signal before the runner
+        // does has not failed, so the runner's is given time to come.
+        if self.meta.is_scheduled() && failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Http) {
+            tokio::time::sleep(SIGNAL_SPREAD).await;
+            if failure.as_ref().is_some_and(|late| late.kind == FailureKind::Timeout) && self.sampler().saw_a_stall() {
+                self.suspended.notify_one();
+                std::future::pending::<()>().await;
+            }
+        }
+        failure.map(|Failure { kind, message }| Failure {
+            kind,
+            message: self.masker.text(&message).chars().take(MAX_CHARS).collect(),
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! Gets the run its GPUs: after earlier runs, and after every holder has gone or been stopped with its owner's yes.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use valctl_proto::event::{Event, StopFailure};
+use valctl_proto::host::{Approval, DebtCause, Driver, Gpu, Holder, HolderKind, Target, blockers};
+
+use super::{Runner, blocking};
+use crate::gpu::release;
+use crate::holders::{self, debts, stop};
+use crate::os::files::{entries, read_json};
+use crate::roles::finalize;
+use crate::state::queue;
+
+const QUEUE_POLL: Duration = Duration::from_millis(100);
+const HOLDER_POLL: Duration = Duration::from_millis(250);
+/// How long memory that no process explains is given to drain before anyone is told.
+const SETTLING: Duration = Duration::from_secs(2);
+/// A run gives up after this, so that a forgotten one does not take the GPU weeks later.
+const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Clone)]
+pub struct Turn {
+    run: &'static Runner,
+    read: HashSet<PathBuf>,
+    approvals: Vec<Approval>,
+    stopped: Vec<Holder>,
+    /// The state last journalled, so that a long wait is one event.
+    announced: Option<Event>,
+}
+
+impl Turn {
+    /// Returns once all of the run's GPUs are free, with the locks that keep other accounts' runs off them.
+    pub fn take(run: &'static Runner) -> Result<(Vec<File>, Self)> {
+        let mut turn = Turn { run, read: HashSet::new(), approvals: Vec::new(), stopped: Vec::new(), announced: None };
+        let (state, start) = (run.dir.state(), Instant::now());
+        let locks = loop {
+            if run.meta.is_scheduled() {
+                break Vec::new();
+            }
+            let ahead = queue::ahead(&state, &run.dir.id)?;
+            let reason = match ahead.len() {
+                0 => match queue::claim(run.meta.gpus.values()) {
+                    Some(locks) => break locks,
+                    None => "another account's valctl run has the GPU".to_owned(),
+                },
+                count => format!("behind {count} earlier run{}", if count == 1 { "" } else { "s" }),
+            };
+            turn.announce(Event::Queued { reason });
+            for earlier in ahead {
+                // What cannot be ended properly still leaves the queue, and the next look at the host reports it.
+                let _ = finalize::if_dead(&state.run(&earlier.run)?);
+            }
+            pause(start, QUEUE_POLL)?;
+        };
+        turn.clear(&run.job.devices())?;
+        Ok((locks, turn))
+    }
+
+    /// Looks again before a step or variant, and waits if someone has taken its devices.
+    pub async fn check(&mut self, devices: &'static [u32]) -> Result<()> {
+        let mut turn = self.clone();
+        *self = blocking(move || turn.clear(devices).map(|()| turn)).await?;
+        Ok(())
+    }
+
+    fn announce(&mut self, event: Event) {
+        if self.announced.as_ref().map(without_figures) != Some(without_figures(&event)) {
+            self.run.journal.push(event.clone());
+            self.announced = Some(event);
+        }
+    }
+
+    fn clear(&mut self, devices: &[u32]) -> Result<()> {
+        let (start, mut snag, mut last_seen) = (Instant::now(), None, Vec::<Holder>::new());
+        let mut quiet_until = start + SETTLING;
+        loop {
+            let gpus = self.look(devices)?;
+            let held = blockers(&gpus);
+            let gone: Vec<Holder> =
+                last_seen.extract_if(.., |seen| held.iter().all(|now| now.label() != seen.label())).collect();
+            if !gone.is_empty() {
+                quiet_until = Instant::now() + release::PATIENCE;
+            }
+            for holder in gone {
+                // A unit may free its VRAM a little before it counts as stopped.
+                if !self.note_owners_stop(&holder, &gpus)? && !held.is_empty() {
+                    last_seen.push(holder);
+                }
+            }
+            last_seen.retain(|seen| held.iter().all(|now| now.label() != seen.label()));
+            last_seen.extend(held.iter().filter(|holder| holder.restorable).cloned());
+            self.read_approvals()?;
+
+            let other_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
+            let draining = |holder: &Holder| holder.kind == HolderKind::Unexplained;
+            let covered = |holder: &Holder| self.approvals.iter().any(|approval| approval.covers(holder));
+            if held.is_empty() && !other_run {
+                self.announce(Event::Running {});
+                return Ok(());
+            } else if other_run {
+                self.announce(Event::Queued { reason: "another valctl run is using the GPU".into() });
+            } else if held.iter().all(covered) {
+                snag = self.stop_all(&held, &gpus)?;
+                last_seen.retain(|seen| self.stopped.iter().all(|stopped| stopped.target != seen.target));
+                quiet_until = Instant::now() + release::PATIENCE;
+                continue;
+            } else if !held.iter().all(|holder| draining(holder) || covered(holder)) || Instant::now() > quiet_until {
+                let holders: Vec<Holder> = held.iter().filter(|holder| !covered(holder)).cloned().collect();
+                let snag = snag.clone().or_else(|| self.respawned(&holders));
+                self.announce(Event::Waiting { holders, snag });
+            }
+            pause(start, if held.iter().all(draining) { QUEUE_POLL / 5 } else { HOLDER_POLL })?;
+        }
+    }
+
+    fn look(&self, devices: &[u32]) -> Result<Vec<Gpu>> {
+        let uuids: Vec<String> = self.run.gpus(devices).into_values().collect();
+        if uuids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut survey = holders::survey(&self.run.dir.state(), &self.run.meta.policy);
+        if let Driver::Unknown { reason } = survey.driver {
+            bail!("the GPU's state is unknown: {reason}");
+        }
+        survey.gpus.retain(|gpu| uuids.contains(&gpu.uuid));
+        ensure!(survey.gpus.len() == uuids.len(), "a GPU of this run is no longer there");
+        ensure!(
+            !survey.gpus.iter().any(Gpu::is_unknown),
+            "the GPU's state is unknown: NVML gives neither memory nor processes"
+        );
+        if let Some(objection) = survey.gpus.iter().find_map(|gpu| self.run.job.gpu.objection(gpu)) {
+            bail!("{objection}");
+        }
+        Ok(survey.gpus)
+    }
+
+    fn read_approvals(&mut self) -> Result<()> {
+        for path in entries(&self.run.dir.file("approvals")).into_iter().filter(|path| self.read.insert(path.clone())) {
+            for approval in read_json::<Vec<Approval>>(&path)? {
+                self.run.journal.push(Event::Approved { approval: Box::new(approval.clone()) });
+                self.approvals.push(approval);
+                // The next state is journalled even if it is unchanged, since whoever said yes is waiting for an
+                // answer.
+                self.announced = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// Uses each yes once, whatever comes of it.
+    fn stop_all(&mut self, held: &[Holder], gpus: &[Gpu]) -> Result<Option<StopFailure>> {
+        let (run, mut snag) = (self.run, None);
+        run.journal.sync()?;
+        // Should the run end right after the stop, finalize then waits for the holder's own VRAM before it restores.
+        release::note(&run.dir, gpus.iter().map(|gpu| &gpu.uuid))?;
+        for holder in held {
+            let Some(approval) = self.approvals.extract_if(.., |approval| approval.covers(holder)).last() else {
+                continue;
+            };
+            ensure!(!run.dir.is_cancelled(), "the run was cancelled");
+            let cause = DebtCause::Run { run: run.dir.id.clone() };
+            match stop::stop(&run.dir.state(), &run.meta.policy, &approval, stop::held_by(&approval, gpus), cause) {
+                Ok(stop::Outcome::Stopped(debt)) => {
+                    run.owed.lock().expect("no panic under this lock").push(*debt);
+                    run.journal.push(Event::HolderStopped { name: holder.label(), by_owner: false });
+                    self.stopped.push(holder.clone());
+                }
+                Ok(stop::Outcome::Stale) => {}
+                Err(error) => snag = Some(StopFailure::Refused(format!("{error:#}"))),
+            }
+        }
+        Ok(snag)
+    }
+
+    fn respawned(&self, holders: &[Holder]) -> Option<StopFailure> {
+        let identity = |holder: &Holder| holder.unit.clone().or(holder.container.clone()).or(holder.process.clone());
+        let again = holders.iter().find(|now| self.stopped.iter().any(|stopped| identity(stopped) == identity(now)))?;
+        Some(StopFailure::Respawned(format!("{} came back after it was stopped; something restarts it", again.label())))
+    }
+
+    /// Writes down a unit or container that its owner stopped for this run, so that it is not forgotten.
+    fn note_owners_stop(&self, holder: &Holder, gpus: &[Gpu]) -> Result<bool> {
+        let (state, name) = (self.run.dir.state(), holder.label());
+        let stopped = |target: &Target| stop::is_running(target) == Some(false);
+        if !holder.target.as_ref().is_some_and(stopped) {
+            return Ok(false);
+        }
+        if debts::all(&state)?.iter().all(|debt| debt.name != name) {
+            let cause = DebtCause::Owner { run: self.run.dir.id.clone() };
+            debts::record(&state, &debts::new(holder, gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), cause))?;
+            self.run.journal.push(Event::HolderStopped { name, by_owner: true });
+        }
+        Ok(true)
+    }
+}
+
+fn pause(since: Instant, interval: Duration) -> Result<()> {
+    ensure!(since.elapsed() < MAX_WAIT, "the run gave up after waiting seven days for the GPU");
+    std::thread::sleep(interval);
+    Ok(())
+}
+
+/// A state without the figures that change from one look to the next.
+fn without_figures(event: &Event) -> Event {
+    let mut event = event.clone();
+    if let Event::Waiting { holders, .. } = &mut event {
+        for holder in holders {
+            (holder.used_mib, holder.since) = (None, None);
+        }
+    }
+    event
+}

@@ -1,0 +1,107 @@
+//! `speech` and `audio`: `/v1/audio/speech` and `/v1/audio/generate`, whole, chunked or as events.
+
+use std::time::Duration;
+
+use base64::Engine;
+use futures_util::future::LocalBoxFuture;
+use reqwest::Method;
+use valctl_proto::event::Failure;
+use valctl_proto::job::{Case, Kind};
+use valctl_proto::metric;
+
+use super::client::{Body, Reply, error_in, hidden_error};
+use super::wav::Format;
+use super::{Answer, BASE64, Client, Inputs, SampleRequest, Workload, protocol, sse};
+
+pub struct Audio {
+    pub case: &'static Case,
+    pub inputs: Inputs,
+}
+
+/// What a reply says about its sound.
+#[derive(Default)]
+struct Heard {
+    raw: bool,
+    rate: Option<u64>,
+    channels: Option<u64>,
+    tokens: Option<(f64, &'static str)>,
+    first: Option<Duration>,
+}
+
+impl Workload for Audio {
+    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+        let (case, speech) = (self.case, self.case.kind == Kind::Speech);
+        let path = if speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
+        let request = move || client.request(Method::POST, path).json(&self.inputs.json(sample.fields(case, &[])));
+        Box::pin(async move {
+            let mut reply = client.send(request).await?;
+            reply = reply.unless_json("audio").await?;
+            if reply.header("x-audio-truncated").is_some_and(|flag| flag.eq_ignore_ascii_case("true") || flag == "1") {
+                return Err(protocol("the server says that it cut the audio short; raise `max_new_tokens`"));
+            }
+            let number = |name| reply.header(name).and_then(|value| value.trim().parse::<u64>().ok());
+            let mut heard = Heard {
+                raw: reply.is("audio/pcm") || case.text_param("response_format") == Some("pcm"),
+                rate: number("x-audio-sample-rate"),
+                channels: number("x-audio-channels"),
+                tokens: number("x-vllm-omni-output-tokens").map(|count| (count as f64, "X-VLLM-OMNI-OUTPUT-TOKENS")),
+                first: None,
+            };
+            let (body, latency) = if reply.is("text/event-stream") {
+                events(&mut reply, &mut heard).await?
+            } else {
+                reply.body().await?
+            };
+            let first = heard.first.or(reply.first_byte);
+            // Releases before 0.32 do not name the rate of raw samples, and upstream's benchmark assumes these.
+            let rate = heard
+                .rate
+                .or(case.params.get("sample_rate").and_then(|rate| rate.as_u64()))
+                .unwrap_or(if speech { 24000 } else { 44100 });
+            let raw = heard.raw.then(|| Format::pcm16(rate as u32, heard.channels.unwrap_or(1) as u16));
+            Ok(Answer::new(&reply, latency, move |facts| {
+                facts.note(metric::TTFB_S, first.map(|first| first.as_secs_f64()));
+                facts.note_tokens(heard.tokens);
+                facts.sound(&body, raw)
+            }))
+        })
+    }
+}
+
+/// The deltas join into what the raw stream would be. There is no `[DONE]`, so only `speech.audio.done` ends it well.
+async fn events(reply: &mut Reply<'_>, heard: &mut Heard) -> Result<(Body, Duration), Failure> {
+    let (mut events, mut sink, mut done, mut over) = (sse::Events::default(), reply.sink(), None, false);
+    while !over && done.is_none() {
+        let chunk = reply.chunk().await?;
+        let (now, mut sound) = (reply.sent.elapsed(), Vec::new());
+        over = chunk.is_none();
+        events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| {
+            let event = if data.trim_ascii() == b"[DONE]" { return Ok(()) } else { sse::json(&data)? };
+            drop(data);
+            if let Some(message) =
+                error_in(&event).or((event["type"] == "speech.audio.error").then(|| event.to_string()))
+            {
+                return Err(hidden_error(&message));
+            } else if event["type"] == "speech.audio.done" {
+                done = Some(now);
+                heard.tokens = event["usage"]["output_tokens"]
+                    .as_f64()
+                    .map(|count| (count, "usage.output_tokens"))
+                    .or(heard.tokens);
+            } else if let Some(audio) = event["audio"].as_str().filter(|audio| !audio.is_empty()) {
+                BASE64
+                    .decode_vec(audio, &mut sound)
+                    .map_err(|error| protocol(format!("a piece of audio is not base64: {error}")))?;
+                heard.raw |= event["response_format"] == "pcm";
+                (heard.rate, heard.channels) =
+                    (event["sample_rate"].as_u64().or(heard.rate), event["channels"].as_u64().or(heard.channels));
+                heard.first.get_or_insert(now);
+            }
+            Ok(())
+        })?;
+        sink.add(&sound).await;
+    }
+    let latency = done.ok_or_else(|| protocol("the stream ended before `speech.audio.done`"))?;
+    reply.drain().await;
+    Ok((sink.close().await?, latency))
+}

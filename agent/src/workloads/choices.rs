@@ -1,0 +1,109 @@
+//! One choice of a chat reply as its pieces arrive: the answer, the reasoning and the tool calls, kept apart.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use valctl_proto::event::{Choice, Failure, Medium, Output, ToolCall};
+use valctl_proto::job::param_text;
+
+use super::{ReplyFacts, protocol};
+
+const MAX_CALLS: usize = 1000;
+
+#[derive(Default)]
+#[cfg_attr(test, derive(Debug, PartialEq))]
+pub struct Writing {
+    pub answer: String,
+    reasoning: String,
+    calls: Vec<Call>,
+    pub finish_reason: Option<String>,
+    /// It has sound or a picture, so it is not empty for having no text.
+    pub has_media: bool,
+    /// When its first and its last piece of text came.
+    pub span: Option<(Duration, Duration)>,
+}
+
+#[derive(Default)]
+#[cfg_attr(test, derive(Debug, PartialEq))]
+struct Call {
+    index: Option<u64>,
+    id: String,
+    name: String,
+    arguments: String,
+}
+
+impl Writing {
+    /// Adds a `delta` or a whole `message`, and gives the bytes of text in it.
+    pub fn add(&mut self, said: &Value) -> Result<usize, Failure> {
+        let before = self.answer.len() + self.reasoning.len();
+        self.answer.extend(said["content"].as_str());
+        for part in said["content"].as_array().into_iter().flatten() {
+            self.answer.extend(part["text"].as_str());
+        }
+        let reasoning = [&said["reasoning"], &said["reasoning_content"]];
+        self.reasoning.extend(reasoning.into_iter().filter_map(Value::as_str).find(|text| !text.is_empty()));
+        let mut added = self.answer.len() + self.reasoning.len() - before;
+        for piece in said["tool_calls"].as_array().into_iter().flatten() {
+            added += self.add_to_call(piece)?;
+        }
+        Ok(added)
+    }
+
+    /// A piece goes on from the last call with its index, unless it has another id. Without an index, a name begins
+    /// one.
+    fn add_to_call(&mut self, piece: &Value) -> Result<usize, Failure> {
+        let (index, id) = (piece["index"].as_u64(), piece["id"].as_str().unwrap_or_default());
+        let (name, arguments) =
+            (piece["function"]["name"].as_str().unwrap_or_default(), &piece["function"]["arguments"]);
+        let goes_on = |call: &Call| {
+            let another_id = !id.is_empty() && !call.id.is_empty() && call.id != id;
+            name.is_empty() || (index.is_some() && !another_id)
+        };
+        let known = self.calls.iter().rposition(|call| call.index == index).filter(|&at| goes_on(&self.calls[at]));
+        if known.is_none() && self.calls.len() == MAX_CALLS {
+            return Err(protocol(format!("the reply has over {MAX_CALLS} tool calls")));
+        }
+        let at = known.unwrap_or_else(|| {
+            self.calls.push(Call { index, id: id.to_owned(), ..Call::default() });
+            self.calls.len() - 1
+        });
+        let call = &mut self.calls[at];
+        let before = call.name.len() + call.arguments.len();
+        // Some servers repeat the name in every piece.
+        if call.name != name {
+            call.name += name;
+        }
+        if !arguments.is_null() {
+            call.arguments += &param_text(arguments);
+        }
+        Ok(call.name.len() + call.arguments.len() - before)
+    }
+
+    pub fn bytes_of_calls(&self) -> usize {
+        self.calls.iter().map(|call| call.name.len() + call.arguments.len() + 32).sum()
+    }
+
+    pub fn has_text(&self) -> bool {
+        !(self.answer.trim().is_empty() && self.reasoning.trim().is_empty() && self.calls.is_empty())
+    }
+
+    /// Makes it an output. With `inline`, an answer that gets no file goes into the journal.
+    pub fn store(self, inline: bool, facts: &mut ReplyFacts) -> Result<(), Failure> {
+        let masker = facts.masker;
+        let masked = |text: &str| masker.text(if text.trim().is_empty() { "" } else { text });
+        let [answer, reasoning] = [self.answer, self.reasoning]
+            .map(|text| if text.trim().is_empty() { String::new() } else { masker.owned(text) });
+        let reasoning = if reasoning.is_empty() { None } else { facts.take(Medium::Text, reasoning.as_bytes())? };
+        let Some(output) = facts.take(Medium::Text, answer.as_bytes())? else { return Ok(()) };
+        let call = |call: &Call| ToolCall { name: masked(&call.name), arguments: masked(&call.arguments) };
+        let choice = Choice {
+            finish_reason: self.finish_reason.map(|reason| masked(&reason).chars().take(100).collect()),
+            reasoning_bytes: reasoning.as_ref().map(|stored| stored.bytes),
+            reasoning_sha256: reasoning.and_then(|stored| stored.sha256),
+            tool_calls: self.calls.iter().map(call).collect(),
+            answer: (inline && !facts.keeps()).then_some(answer),
+        };
+        facts.outputs.push(Output { choice: Some(Box::new(choice)), ..output });
+        Ok(())
+    }
+}

@@ -1,0 +1,281 @@
+//! HTTP to the server under test, with a bound on every reply.
+
+use std::io::Write;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderValue};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use valctl_proto::event::{Failure, FailureKind};
+
+use super::pool::{Connection, Pool, Trouble};
+use super::{json, protocol};
+use crate::os::listener::address_of;
+
+/// A larger reply goes to a file as it arrives.
+const IN_MEMORY: usize = 8 << 20;
+/// For error bodies, and for pages such as `/metrics`.
+const MAX_PAGE: usize = 4 << 20;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const NO_REPLY: &str = "the server gave no reply: ";
+
+#[derive(Clone)]
+pub struct Client {
+    pub base: String,
+    authority: HeaderValue,
+    /// Only builds requests. The pool sends them.
+    builder: reqwest::Client,
+    pool: Arc<Pool>,
+    scratch: PathBuf,
+    reply_limit: u64,
+}
+
+impl Client {
+    pub fn new(base: String, scratch: PathBuf, reply_limit: u64) -> anyhow::Result<Self> {
+        let address = address_of(&base).context("the server's URL has no host")?;
+        Ok(Client {
+            base,
+            authority: address.parse()?,
+            builder: reqwest::Client::builder().no_proxy().build()?,
+            pool: Arc::new(Pool::new(address)),
+            scratch,
+            reply_limit,
+        })
+    }
+
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.builder.request(method, format!("{}{path}", self.base))
+    }
+
+    /// The status that a request without a body gets, or why it gets none.
+    pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, String> {
+        let asking = async {
+            let mut reply = self.exchange(|| self.request(method.clone(), path)).await?;
+            reply.drain().await;
+            Ok(reply.status())
+        };
+        match tokio::time::timeout(limit, asking).await {
+            Ok(Ok(status)) => Ok(status),
+            Ok(Err(Failure { message, .. })) => Err(message.trim_start_matches(NO_REPLY).to_owned()),
+            Err(_) => Err(format!("no answer in {} s", limit.as_secs())),
+        }
+    }
+
+    /// The start of a page, if the server has it.
+    pub async fn page(&self, path: &str) -> Option<String> {
+        let asking = async { self.send(|| self.request(Method::GET, path)).await?.text().await };
+        tokio::time::timeout(PAGE_TIMEOUT, asking).await.ok()?.ok()
+    }
+
+    fn for_the_wire(&self, request: RequestBuilder) -> anyhow::Result<hyper::Request<reqwest::Body>> {
+        let mut request = hyper::Request::try_from(request.build()?)?;
+        *request.uri_mut() = request.uri().path_and_query().context("the URL has no path")?.clone().into();
+        request.headers_mut().insert(HOST, self.authority.clone());
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("*/*"));
+        Ok(request)
+    }
+
+    /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
+    pub(super) async fn exchange(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+        let mut resent = false;
+        loop {
+            let request = self.for_the_wire(build()).map_err(|error| protocol(error.root_cause().to_string()))?;
+            let sent = Instant::now();
+            match self.pool.send(request).await {
+                Ok((response, connection)) => {
+                    let connection = Some(connection);
+                    return Ok(Reply { client: self, response, connection, sent, resent, first_byte: None, bytes: 0 });
+                }
+                // The pool keeps no connection after this, so it happens once.
+                Err(Trouble::Stale) => resent = true,
+                Err(Trouble::Lost(error)) => {
+                    return Err(Failure::new(FailureKind::Crash, format!("{NO_REPLY}{}", cause(&*error))));
+                }
+            }
+        }
+    }
+
+    pub(super) async fn send(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+        let reply = self.exchange(build).await?;
+        match reply.status() {
+            status if status.is_success() => Ok(reply),
+            status => Err(refusal(status, &reply.text().await.unwrap_or_default())),
+        }
+    }
+}
+
+fn cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+/// The message of an error body, in the shapes that vLLM, FastAPI and stable-diffusion.cpp give it.
+pub fn error_in(body: &Value) -> Option<String> {
+    let is_itself_one = body["object"] == "error" || body["type"] == "error";
+    let nested = [&body["error"], &body["detail"]].into_iter().find(|error| !error.is_null());
+    let error = nested.or(is_itself_one.then_some(body))?;
+    Some(error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned))
+}
+
+pub fn refusal(status: StatusCode, body: &str) -> Failure {
+    let message =
+        json::parse(body.as_bytes()).ok().as_ref().and_then(error_in).unwrap_or_else(|| body.trim().to_owned());
+    Failure::new(FailureKind::Http, format!("HTTP {}: {message}", status.as_u16()))
+}
+
+/// An error that came with a 200.
+pub fn hidden_error(message: &str) -> Failure {
+    Failure::new(FailureKind::Http, format!("HTTP 200 with an error: {message}"))
+}
+
+pub struct Reply<'a> {
+    client: &'a Client,
+    response: hyper::Response<Incoming>,
+    /// Goes back to the pool at the body's end.
+    connection: Option<Connection>,
+    pub sent: Instant,
+    pub resent: bool,
+    pub first_byte: Option<Duration>,
+    pub bytes: u64,
+}
+
+impl Reply<'_> {
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
+    }
+
+    pub fn is(&self, media_type: &str) -> bool {
+        self.header(CONTENT_TYPE.as_str()).is_some_and(|value| value.to_lowercase().starts_with(media_type))
+    }
+
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+        let Some(frame) = self.response.body_mut().frame().await else {
+            if let Some(connection) = self.connection.take() {
+                self.client.pool.keep(connection);
+            }
+            return Ok(None);
+        };
+        let frame = frame.map_err(|error| protocol(format!("the reply was cut short: {}", cause(&error))))?;
+        let chunk = frame.into_data().unwrap_or_default();
+        self.first_byte.get_or_insert_with(|| self.sent.elapsed());
+        self.bytes += chunk.len() as u64;
+        let limit = self.client.reply_limit;
+        if self.bytes + self.response.body().size_hint().lower() > limit {
+            return Err(protocol(format!(
+                "the reply is over the limit of {limit} bytes; raise `limits.reply` if it is meant to be"
+            )));
+        }
+        Ok(Some(chunk))
+    }
+
+    /// Reads past a stream's last event to the end of its body, which lets the connection be used again.
+    pub async fn drain(&mut self) {
+        let rest = async { while let Ok(Some(_)) = self.chunk().await {} };
+        let _ = tokio::time::timeout(Duration::from_millis(50), rest).await;
+    }
+
+    /// Itself, unless it is JSON where `wanted` was asked for, as errors are that come with a 200.
+    pub async fn unless_json(self, wanted: &str) -> Result<Self, Failure> {
+        if !self.is("application/json") {
+            return Ok(self);
+        }
+        let error = error_in(&json::parse(self.text().await?.as_bytes()).unwrap_or_default());
+        Err(error
+            .map_or_else(|| protocol(format!("the reply is JSON, not {wanted}")), |message| hidden_error(&message)))
+    }
+
+    /// The start of the body, as text.
+    pub async fn text(mut self) -> Result<String, Failure> {
+        let mut bytes = Vec::new();
+        while bytes.len() < MAX_PAGE
+            && let Some(chunk) = self.chunk().await?
+        {
+            bytes.extend(&chunk);
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn sink(&self) -> Sink {
+        Sink { scratch: self.client.scratch.clone(), held: Vec::new(), spool: None }
+    }
+
+    /// The whole body, and the time from the request to its last byte.
+    pub async fn body(&mut self) -> Result<(Body, Duration), Failure> {
+        let mut sink = self.sink();
+        while let Some(chunk) = self.chunk().await? {
+            sink.add(&chunk).await;
+        }
+        let latency = self.sent.elapsed();
+        Ok((sink.close().await?, latency))
+    }
+}
+
+type Spool = (mpsc::Sender<Vec<u8>>, tokio::task::JoinHandle<std::io::Result<std::fs::File>>);
+
+/// Gathers a body. A large one is written out by another thread, so that the disk stays off the timed path.
+pub struct Sink {
+    scratch: PathBuf,
+    held: Vec<u8>,
+    spool: Option<Spool>,
+}
+
+impl Sink {
+    pub async fn add(&mut self, bytes: &[u8]) {
+        self.held.extend(bytes);
+        if self.held.len() >= IN_MEMORY {
+            let (sender, _) = self.spool.get_or_insert_with(|| {
+                let ((sender, mut receiver), scratch) = (mpsc::channel::<Vec<u8>>(2), self.scratch.clone());
+                let writing = tokio::task::spawn_blocking(move || {
+                    let mut file = tempfile::tempfile_in(scratch)?;
+                    std::iter::from_fn(|| receiver.blocking_recv())
+                        .try_for_each(|piece| file.write_all(&piece))
+                        .map(|()| file)
+                });
+                (sender, writing)
+            });
+            // A writer that has failed says why when the sink is closed.
+            let _ = sender.send(std::mem::take(&mut self.held)).await;
+        }
+    }
+
+    pub async fn close(self) -> Result<Body, Failure> {
+        let Some((sender, writing)) = self.spool else { return Ok(Body::Held(self.held)) };
+        let _ = sender.send(self.held).await;
+        drop(sender);
+        let file = writing.await.expect("writing a file does not panic");
+        // SAFETY: the file has no name and no other descriptor, so nothing can change it under the map.
+        #[allow(unsafe_code)]
+        let mapped = file.and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+        mapped.map(Body::Spooled).map_err(|error| protocol(format!("the host cannot spool the reply: {error}")))
+    }
+}
+
+pub enum Body {
+    Held(Vec<u8>),
+    Spooled(memmap2::Mmap),
+}
+
+impl Deref for Body {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Body::Held(bytes) => bytes,
+            Body::Spooled(map) => map,
+        }
+    }
+}

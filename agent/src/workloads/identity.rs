@@ -1,0 +1,48 @@
+//! Asks a server which engine it is, and which models it has.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use valctl_proto::event::Identity;
+
+use super::Client;
+
+const MAX_MODELS: usize = 100;
+const MAX_CHARS: usize = 1000;
+/// For all the questions about a version together. A server may never answer a route that it does not know.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A route, the key in it that holds the version, and the engine that has this route.
+const VERSIONS: [(&str, &str, &str); 5] = [
+    ("/props", "build_info", "llama.cpp"),
+    ("/api/version", "version", "Ollama"),
+    ("/version", "version", "vLLM"),
+    ("/server_info", "version", "SGLang"),
+    ("/get_server_info", "version", "SGLang"),
+];
+
+async fn json(client: &Client, path: &str) -> Value {
+    super::json::parse(client.page(path).await.unwrap_or_default().as_bytes()).unwrap_or_default()
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty() && text.len() <= MAX_CHARS).map(str::to_owned)
+}
+
+async fn engine(client: &Client, owner: &Value) -> Option<String> {
+    for (path, key, name) in VERSIONS {
+        if let Some(version) = text(&json(client, path).await[key]) {
+            // Any server may have a `/version`.
+            let name = if path == "/version" && owner != "vllm" { "version" } else { name };
+            return Some(format!("{name} {version}"));
+        }
+    }
+    None
+}
+
+pub async fn identify(client: &Client) -> Identity {
+    let listed = &json(client, "/v1/models").await["data"];
+    let models = listed.as_array().into_iter().flatten().filter_map(|model| text(&model["id"]));
+    let engine = tokio::time::timeout(PATIENCE, engine(client, &listed[0]["owned_by"])).await;
+    Identity { engine: engine.ok().flatten(), models: models.take(MAX_MODELS).collect() }
+}

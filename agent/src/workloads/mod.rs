@@ -1,0 +1,272 @@
+//! The kinds of case. Each is a [`Workload`]: it sends one request, and leaves the reply to be read later.
+
+mod audio;
+mod chat;
+mod choices;
+mod client;
+mod identity;
+mod image;
+mod json;
+mod pool;
+pub mod sse;
+mod tokens;
+pub mod transcript;
+mod video;
+pub mod wav;
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use reqwest::multipart::{Form, Part};
+use serde_json::{Map, Value};
+use valctl_proto::Metrics;
+use valctl_proto::event::{Failure, FailureKind, Identity, Medium, Output};
+use valctl_proto::job::{Case, Kind, PromptAndSeed, param_text};
+use valctl_proto::word::Word;
+
+use crate::os::mask::Masker;
+use crate::state::artifact;
+use crate::state::layout::RunDir;
+pub use client::Client;
+use client::Reply;
+pub use identity::identify;
+use valctl_proto::metric;
+
+const MAX_INPUT: u64 = 256 << 20;
+const MAX_OUTPUTS: usize = 1000;
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+pub trait Workload {
+    /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
+    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
+
+    /// Waits for the tidying that earlier samples began on the server, which is not timed.
+    fn settle(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+}
+
+pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client, identity: &Identity) -> Box<dyn Workload> {
+    match case.kind {
+        Kind::Image | Kind::Edit => Box::new(image::Image { case, inputs }),
+        Kind::Video => Box::new(video::Video::new(case, inputs, client).await),
+        Kind::Chat => Box::new(chat::Chat::new(case, inputs, identity)),
+        Kind::Speech | Kind::Audio => Box::new(audio::Audio { case, inputs }),
+    }
+}
+
+/// Which of a case's requests to send.
+#[derive(Clone, Copy)]
+pub struct SampleRequest {
+    pub draw: PromptAndSeed,
+    pub warmup: bool,
+}
+
+impl SampleRequest {
+    /// The request's fields: `defaults`, overridden by the case's, with this sample's prompt and seed.
+    fn fields(self, case: &Case, defaults: &[(&str, Value)]) -> Map<String, Value> {
+        let mut fields: Map<String, Value> =
+            defaults.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        fields.extend(case.params.clone());
+        fields.extend(case.prompt(self.draw).map(|prompt| (case.kind.prompt_field().to_owned(), prompt.into())));
+        fields.extend(case.seed(self.draw).map(|seed| ("seed".to_owned(), seed.into())));
+        fields
+    }
+}
+
+type Reader = Box<dyn FnOnce(&mut ReplyFacts) -> Result<(), Failure> + Send>;
+
+/// A reply that has arrived in full.
+pub struct Answer {
+    latency: Duration,
+    pub bytes: u64,
+    pub resent: bool,
+    reader: Reader,
+}
+
+impl Answer {
+    fn new(
+        reply: &Reply,
+        latency: Duration,
+        reader: impl FnOnce(&mut ReplyFacts) -> Result<(), Failure> + Send + 'static,
+    ) -> Self {
+        Answer { latency, bytes: reply.bytes, resent: reply.resent, reader: Box::new(reader) }
+    }
+
+    pub fn read(self, mut facts: ReplyFacts) -> (ReplyFacts, Option<Failure>) {
+        facts.note(metric::LATENCY_S, Some(self.latency.as_secs_f64()));
+        let failure = (self.reader)(&mut facts).err();
+        (facts, failure)
+    }
+}
+
+/// What was found in a reply.
+pub struct ReplyFacts {
+    /// Where outputs are stored, if this sample's are kept.
+    store: Option<&'static RunDir>,
+    masker: &'static Masker,
+    pub metrics: Metrics,
+    pub gaps_us: Vec<u32>,
+    pub tokens_source: Option<String>,
+    pub outputs: Vec<Output>,
+    pub disk_error: Option<io::Error>,
+}
+
+impl ReplyFacts {
+    pub fn new(store: Option<&'static RunDir>, masker: &'static Masker) -> Self {
+        ReplyFacts {
+            store,
+            masker,
+            metrics: Metrics::new(),
+            gaps_us: Vec::new(),
+            tokens_source: None,
+            outputs: Vec::new(),
+            disk_error: None,
+        }
+    }
+
+    pub fn keeps(&self) -> bool {
+        self.store.is_some()
+    }
+
+    fn note(&mut self, name: &str, value: Option<f64>) {
+        self.metrics.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), value)));
+    }
+
+    /// Zero beside real output means that the server does not count.
+    fn note_tokens(&mut self, counted: Option<(f64, &str)>) {
+        let (count, source) = counted.filter(|(count, _)| *count > 0.0).unzip();
+        self.note(metric::OUTPUT_TOKENS, count);
+        self.tokens_source = source.map(str::to_owned);
+    }
+
+    /// What the server says of its own work, from vLLM-Omni's `metrics` object or the top level of a reply.
+    /// Servers write 0 for what does not apply.
+    fn note_servers_figures(&mut self, figures: &Value) {
+        let positive = |value: &Value| value.as_f64().filter(|&number| number > 0.0);
+        let durations = figures["stage_durations"].as_object().into_iter().flatten();
+        let stages = durations.filter(|(name, _)| name.starts_with("stage_") && name.ends_with("_gen_ms"));
+        let gen_ms = stages.filter_map(|(_, ms)| positive(ms)).reduce(|a, b| a + b);
+        let stages = figures["stage_metrics"].as_object().into_iter().flatten();
+        let step_ms = stages.filter_map(|(_, stage)| positive(&stage["denoise_step_latency_ms"])).next_back();
+        self.note(metric::SERVER_GEN_S, gen_ms.map(|ms| ms / 1000.0).or(positive(&figures["inference_time_s"])));
+        self.note(metric::QUEUE_WAIT_S, figures["stage_durations"]["queue_wait_ms"].as_f64().map(|ms| ms / 1000.0));
+        self.note(metric::STEP_S, step_ms.map(|ms| ms / 1000.0));
+        self.note(metric::SERVER_PEAK_MIB, positive(&figures["peak_memory_mb"]));
+    }
+
+    /// Stores the content if this sample's is kept, and measures it either way. Gives nothing if the disk failed.
+    fn take(&mut self, medium: Medium, mut content: impl Read) -> Result<Option<Output>, Failure> {
+        let unkept = |bytes| Output { medium, bytes, sha256: None, choice: None };
+        let stored = match self.store {
+            Some(run) => artifact::store(run, medium, content),
+            None => io::copy(&mut content, &mut io::sink()).map(unkept),
+        };
+        match stored {
+            Ok(output) => Ok(Some(output)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(protocol(format!("an output is not base64: {error}")))
+            }
+            Err(error) => {
+                self.disk_error = Some(error);
+                Ok(None)
+            }
+        }
+    }
+
+    fn output(&mut self, medium: Medium, content: impl Read) -> Result<(), Failure> {
+        if self.outputs.len() >= MAX_OUTPUTS {
+            return Err(protocol(format!("the reply has over {MAX_OUTPUTS} outputs")));
+        }
+        let output = self.take(medium, content)?;
+        self.outputs.extend(output);
+        Ok(())
+    }
+}
+
+fn protocol(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Protocol, message)
+}
+
+pub struct Input {
+    name: String,
+    bytes: Bytes,
+}
+
+impl Input {
+    fn media_type(&self) -> &'static str {
+        match self.name.rsplit('.').next().unwrap_or_default().to_lowercase().as_str() {
+            "png" => "image/png",
+            "jpg" | "jpeg" => "image/jpeg",
+            "webp" => "image/webp",
+            "wav" => "audio/wav",
+            "mp3" => "audio/mpeg",
+            "flac" => "audio/flac",
+            "ogg" | "opus" => "audio/ogg",
+            "mp4" => "video/mp4",
+            _ => "application/octet-stream",
+        }
+    }
+
+    fn part(&self) -> Part {
+        let part = Part::stream_with_length(self.bytes.clone(), self.bytes.len() as u64).file_name(self.name.clone());
+        part.mime_str(self.media_type()).expect("the media types above are valid")
+    }
+}
+
+/// A case's files, read once before its first request.
+pub struct Inputs {
+    images: Vec<Input>,
+    files: BTreeMap<String, Input>,
+}
+
+impl Inputs {
+    pub fn read(case: &Case, locate: impl Fn(&Word) -> PathBuf) -> Result<Self> {
+        let read = |word: &Word| {
+            let path = locate(word);
+            let unreadable = || format!("cannot read the input {} on the host", path.display());
+            let facts = path.metadata().with_context(unreadable)?;
+            ensure!(
+                facts.is_file() && facts.len() <= MAX_INPUT,
+                "the input {} is not a file of at most 256 MiB",
+                path.display()
+            );
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            Ok(Input { name, bytes: std::fs::read(&path).with_context(unreadable)?.into() })
+        };
+        let files = case.files.iter().map(|(field, word)| Ok((field.clone(), read(word)?)));
+        Ok(Inputs {
+            images: case.images.iter().map(read).collect::<Result<_>>()?,
+            files: files.collect::<Result<_>>()?,
+        })
+    }
+
+    /// A multipart body: the fields as text, then each image under each of `image_fields`, then the other files.
+    fn form(&self, fields: Map<String, Value>, image_fields: &[&'static str]) -> Form {
+        let mut form = fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, param_text(&value)));
+        for field in image_fields {
+            form = self.images.iter().fold(form, |form, image| form.part(*field, image.part()));
+        }
+        self.files.iter().fold(form, |form, (field, file)| form.part(field.clone(), file.part()))
+    }
+
+    /// A JSON body: the fields, with each file as a `data:` URL.
+    fn json(&self, mut fields: Map<String, Value>) -> Value {
+        fields.extend(self.files.iter().map(|(field, file)| (field.clone(), data_url(file).into())));
+        fields.into()
+    }
+}
+
+fn data_url(input: &Input) -> String {
+    format!("data:{};base64,{}", input.media_type(), BASE64.encode(&input.bytes))
+}

@@ -1,0 +1,356 @@
+//! What a chat stream said, and when.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use serde_json::Value;
+use valctl_proto::event::{Failure, Medium};
+use valctl_proto::metric;
+
+use super::choices::Writing;
+use super::client::{error_in, hidden_error};
+use super::tokens::Tokens;
+use super::wav::{self, Format};
+use super::{BASE64, MAX_OUTPUTS, ReplyFacts, protocol, sse};
+
+const MAX_TEXT: usize = 64 << 20;
+/// Of the text that goes into the journal. Escaped as JSON it can be six times as long, and still fits a record.
+const MAX_INLINE: usize = 1 << 20;
+const MAX_GAPS: usize = 100_000;
+
+#[derive(Default)]
+#[cfg_attr(test, derive(Debug, PartialEq))]
+pub struct Transcript {
+    choices: BTreeMap<u64, Writing>,
+    last_finished: u64,
+    text_bytes: usize,
+    pictures: Vec<String>,
+    sound: Vec<u8>,
+    sound_format: Option<Format>,
+    sound_is_raw: bool,
+    sound_s: Option<f64>,
+    first_content: Option<Duration>,
+    first_sound: Option<Duration>,
+    gaps_us: Vec<u32>,
+    tokens: Tokens,
+    figures: Value,
+    done: bool,
+}
+
+impl Transcript {
+    pub fn new(audio_format: Option<&str>) -> Self {
+        Transcript {
+            sound_is_raw: audio_format.is_some_and(|format| format.starts_with("pcm")),
+            ..Transcript::default()
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+
+    /// `transformers serve` sends no `[DONE]`.
+    pub fn is_complete(&self) -> bool {
+        let finished = |choice: &Writing| choice.finish_reason.is_some();
+        self.done || (!self.choices.is_empty() && self.choices.values().all(finished))
+    }
+
+    pub fn take_sound(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.sound)
+    }
+
+    pub fn event(&mut self, data: Vec<u8>, at: Duration) -> Result<(), Failure> {
+        self.done |= data.trim_ascii() == b"[DONE]";
+        if self.done {
+            return Ok(());
+        }
+        let frame = sse::json(&data)?;
+        drop(data);
+        self.frame(&frame, "delta", Some(at))
+    }
+
+    /// A reply that was not streamed, and so has no first token.
+    pub fn whole(&mut self, reply: &Value) -> Result<(), Failure> {
+        self.done = true;
+        self.frame(reply, "message", None)
+    }
+
+    fn frame(&mut self, frame: &Value, part: &str, at: Option<Duration>) -> Result<(), Failure> {
+        error_in(frame).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
+        let choices = frame["choices"].as_array().map_or(&[][..], Vec::as_slice);
+        let mut last = self.last_finished;
+        for (position, choice) in (0..).zip(choices) {
+            last = choice["index"].as_u64().unwrap_or(position);
+            self.piece(last, choice, &choice[part], frame["modality"] == "audio", at)?;
+        }
+        if self.text_bytes > MAX_TEXT || self.choices.len() > MAX_OUTPUTS {
+            return Err(protocol(format!("the reply has over 64 MiB of text, or over {MAX_OUTPUTS} choices")));
+        }
+        self.tokens.note(frame, last, !choices.is_empty());
+        if frame["metrics"].as_object().is_some_and(|metrics| !metrics.is_empty()) {
+            self.figures = frame["metrics"].clone();
+        }
+        Ok(())
+    }
+
+    fn piece(
+        &mut self,
+        index: u64,
+        choice: &Value,
+        said: &Value,
+        is_audio: bool,
+        at: Option<Duration>,
+    ) -> Result<(), Failure> {
+        let writing = self.choices.entry(index).or_default();
+        match choice["finish_reason"].as_str() {
+            None | Some("") => {}
+            Some(reason @ ("error" | "abort" | "cancelled" | "content_filter")) => {
+                return Err(hidden_error(&format!("the finish reason is `{reason}`")));
+            }
+            Some(reason) => (writing.finish_reason, self.last_finished) = (Some(reason.to_owned()), index),
+        }
+        let audio = said["content"].as_str().filter(|_| is_audio).or(said["audio"]["data"].as_str());
+        if let Some(audio) = audio.filter(|audio| !audio.is_empty()) {
+            writing.has_media = true;
+            self.first_sound = self.first_sound.or(at);
+            return self.hear(audio, &choice["audio_metadata"]);
+        }
+        for part in said["content"].as_array().into_iter().flatten() {
+            if let Some((_, picture)) = part["image_url"]["url"].as_str().and_then(|url| url.split_once(";base64,")) {
+                writing.has_media = true;
+                self.pictures.push(picture.to_owned());
+            }
+        }
+        let added = writing.add(said)?;
+        self.text_bytes += added;
+        let Some(at) = at.filter(|_| added > 0) else { return Ok(()) };
+        if let Some((_, last)) = writing.span.filter(|_| self.gaps_us.len() < MAX_GAPS) {
+            self.gaps_us.push(u32::try_from((at - last).as_micros()).unwrap_or(u32::MAX));
+        }
+        writing.span = Some((writing.span.map_or(at, |(first, _)| first), at));
+        self.first_content = self.first_content.or((!writing.answer.trim_start().is_empty()).then_some(at));
+        Ok(())
+    }
+
+    /// Each frame is encoded on its own, so a WAV's header is taken off before its samples are joined.
+    fn hear(&mut self, audio: &str, about: &Value) -> Result<(), Failure> {
+        let bytes =
+            BASE64.decode(audio).map_err(|error| protocol(format!("a piece of audio is not base64: {error}")))?;
+        let rate = about["sample_rate_hz"].as_u64();
+        let raw = self.sound_is_raw || about["format"].as_str().is_some_and(|format| format.starts_with("pcm"));
+        let raw = raw.then(|| {
+            (Format::pcm16(rate.unwrap_or(24000) as u32, about["channels"].as_u64().unwrap_or(1) as u16), &bytes[..])
+        });
+        match wav::split(&bytes).or(raw) {
+            Some((format, samples)) => {
+                self.sound.extend(samples);
+                self.sound_format.get_or_insert(format);
+            }
+            None => {
+                self.sound.extend(&bytes);
+                self.sound_s = about["frame_count"]
+                    .as_f64()
+                    .zip(rate)
+                    .map(|(frames, rate)| self.sound_s.unwrap_or(0.0) + frames / rate as f64);
+            }
+        }
+        Ok(())
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &Writing> {
+        self.choices.values().filter(|choice| choice.has_text() || !choice.has_media)
+    }
+
+    fn output_tokens(&self) -> Option<(f64, &'static str)> {
+        self.tokens.output(self.texts().count())
+    }
+
+    /// Choices are written side by side, so each one's time is set against its own tokens.
+    fn time_per_token(&self) -> Option<f64> {
+        let spans: Vec<Duration> = self.texts().filter_map(|choice| choice.span).map(|(from, to)| to - from).collect();
+        let (tokens, _) = self.output_tokens()?;
+        let later_tokens = tokens - spans.len() as f64;
+        // A reply in one frame shows nothing of the pace of its tokens.
+        (!self.gaps_us.is_empty() && later_tokens > 0.0)
+            .then(|| spans.iter().sum::<Duration>().as_secs_f64() / later_tokens)
+    }
+
+    /// With `checked`, the workstation needs every answer, whether or not this sample's outputs are kept.
+    pub fn read(mut self, sound: &[u8], checked: bool, facts: &mut ReplyFacts) -> Result<(), Failure> {
+        let first_token = self.choices.values().filter_map(|choice| choice.span).map(|(first, _)| first).min();
+        for (name, time) in [
+            (metric::TTFT_S, first_token),
+            (metric::FIRST_CONTENT_S, self.first_content),
+            (metric::FIRST_AUDIO_S, self.first_sound),
+        ] {
+            facts.note(name, time.map(|time| time.as_secs_f64()));
+        }
+        facts.note(metric::TPOT_S, self.time_per_token());
+        facts.note_tokens(self.output_tokens());
+        facts.note(metric::INPUT_TOKENS, self.tokens.input);
+        facts.note(metric::CACHED_TOKENS, self.tokens.cached);
+        facts.note_servers_figures(&self.figures);
+        facts.gaps_us = self.gaps_us;
+
+        let inline = checked && !facts.keeps();
+        let size = |choice: &Writing| choice.bytes_of_calls() + if inline { choice.answer.len() } else { 0 };
+        if self.choices.values().map(size).sum::<usize>() > MAX_INLINE {
+            return Err(protocol("the reply has over 1 MiB of tool calls or JSON to check; lower `max_tokens`"));
+        }
+        if self.choices.is_empty() {
+            self.choices.insert(0, Writing::default());
+        }
+        for choice in self.choices.into_values().filter(|choice| choice.has_text() || !choice.has_media) {
+            choice.store(inline, facts)?;
+        }
+        if !sound.is_empty() {
+            facts.note(metric::AUDIO_S, self.sound_s);
+            facts.sound(sound, self.sound_format)?;
+        }
+        self.pictures.iter().try_for_each(|picture| {
+            facts.output(Medium::Image, base64::read::DecoderReader::new(picture.as_bytes(), &BASE64))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<Transcript, Failure> {
+        let (mut events, mut transcript) = (sse::Events::default(), Transcript::new(None));
+        for chunk in chunks.into_iter().chain([sse::FLUSH]) {
+            events.feed(chunk, |data| transcript.event(data, Duration::ZERO))?;
+        }
+        Ok(transcript)
+    }
+
+    fn stream(frames: &[Value], line_end: &str) -> Vec<u8> {
+        frames
+            .iter()
+            .map(|frame| format!(": ping{line_end}data: {frame}{line_end}{line_end}"))
+            .collect::<String>()
+            .into_bytes()
+    }
+
+    fn text(content: &str) -> Value {
+        json!({ "modality": "text", "choices": [{ "delta": { "content": content } }] })
+    }
+
+    #[test]
+    fn a_stream_reads_the_same_at_every_byte_split() {
+        let mut rng = fastrand::Rng::with_seed(12);
+        for line_end in ["\n", "\r\n", "\r"].repeat(4) {
+            let words: Vec<String> =
+                (0..rng.usize(1..5)).map(|_| ["é中", "😀", " a\nb", "data: "][rng.usize(..4)].to_owned()).collect();
+            let end =
+                json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }], "usage": { "completion_tokens": 20 } });
+            let bytes = stream(&words.iter().map(|word| text(word)).chain([end]).collect::<Vec<_>>(), line_end);
+            let whole = parse([&bytes[..]]).unwrap();
+            assert_eq!(
+                (&whole.choices[&0].answer, whole.output_tokens(), whole.is_complete()),
+                (&words.concat(), Some((20.0, "usage.completion_tokens")), true)
+            );
+            assert_eq!(parse(bytes.chunks(1)).unwrap(), whole);
+            for at in 0..bytes.len() {
+                assert_eq!(parse([&bytes[..at], &bytes[at..]]).unwrap(), whole);
+            }
+        }
+    }
+
+    #[test]
+    fn tokens_come_from_the_best_counter_and_never_from_an_audio_stage() {
+        let tokens = |frames: &[Value]| parse([&stream(frames, "\n")[..]]).unwrap().output_tokens();
+        let audio = json!({ "modality": "audio", "choices": [{ "delta": {} }], "metrics": { "num_tokens_out": 900 }, "usage": { "completion_tokens": 0 } });
+        let counted = json!({ "modality": "text", "choices": [{ "delta": {} }], "metrics": { "num_tokens_out": 12 } });
+        let usage = |count| json!({ "choices": [], "usage": { "completion_tokens": count }, "metrics": { "num_tokens_out": 900 } });
+        let stages = json!({ "choices": [], "metrics": { "stage_metrics": { "1": { "final_output_type": "audio", "num_tokens_out": 900 }, "0": { "final_output_type": "text", "num_tokens_out": 13 } } } });
+        assert_eq!(tokens(&[text("a"), audio.clone(), usage(0)]), None);
+        assert_eq!(
+            tokens(&[counted.clone(), counted.clone(), audio, usage(912)]),
+            Some((12.0, "metrics.num_tokens_out"))
+        );
+        assert_eq!(tokens(&[counted, stages]), Some((13.0, "metrics.stage_metrics")));
+    }
+
+    fn piece(index: u64, delta: Value, finish_reason: Option<&str>) -> Value {
+        json!({ "choices": [{ "index": index, "delta": delta, "finish_reason": finish_reason }] })
+    }
+
+    fn outputs(frames: &[Value]) -> ReplyFacts {
+        let mut facts = ReplyFacts::new(None, Box::leak(Box::new(crate::os::mask::Masker::new([]))));
+        parse([&stream(frames, "\n")[..]]).unwrap().read(&[], true, &mut facts).unwrap();
+        facts
+    }
+
+    #[test]
+    fn interleaved_choices_come_apart_and_their_tokens_add_up_however_they_are_counted() {
+        let mut rng = fastrand::Rng::with_seed(13);
+        for round in 0..200 {
+            let (choices, counts_each) = (rng.u64(1..5), round % 2 == 0);
+            let mut pieces: Vec<u64> = (0..choices).flat_map(|index| vec![index; rng.usize(1..6)]).collect();
+            rng.shuffle(&mut pieces);
+            let length = |index: u64| pieces.iter().filter(|&&own| own == index).count();
+            let usage = |count: usize| json!({ "choices": [], "usage": { "completion_tokens": count } });
+            let mut frames = Vec::new();
+            for (at, &index) in pieces.iter().enumerate() {
+                frames.push(piece(index, json!({ "content": index.to_string() }), None));
+                if !pieces[at + 1..].contains(&index) {
+                    frames.push(piece(index, json!({}), Some("stop")));
+                    frames.extend(counts_each.then(|| usage(length(index))));
+                }
+            }
+            frames.extend((!counts_each).then(|| usage(pieces.len())));
+            let facts = outputs(&frames);
+            let answers = facts.outputs.iter().map(|output| output.choice.clone().unwrap().answer.unwrap());
+            assert!(answers.eq((0..choices).map(|index| index.to_string().repeat(length(index)))));
+            assert_eq!(facts.metrics["output_tokens"], pieces.len() as f64);
+        }
+    }
+
+    #[test]
+    fn one_choices_count_is_never_taken_for_the_whole_replys() {
+        let choices = [0, 1].map(|index| json!({ "index": index, "message": { "content": "a b" } }));
+        let tokens = |reply: Value| {
+            let mut transcript = Transcript::new(None);
+            transcript.whole(&reply).unwrap();
+            transcript.output_tokens().map(|(count, _)| count)
+        };
+        assert_eq!(tokens(json!({ "choices": choices, "usage": { "completion_tokens": 4 } })), Some(4.0));
+        let llama = json!({ "choices": choices, "usage": { "completion_tokens": 2 }, "timings": { "predicted_n": 2 } });
+        assert_eq!(tokens(llama), None);
+    }
+
+    #[test]
+    fn tool_calls_are_joined_by_index_and_parted_by_id() {
+        let call = |call: Value| piece(0, json!({ "tool_calls": [call] }), None);
+        let facts = outputs(&[
+            piece(0, json!({ "reasoning_content": "Hmm." }), None),
+            call(json!({ "index": 0, "id": "a", "function": { "name": "first", "arguments": "{\"x\"" } })),
+            call(json!({ "index": 1, "id": "b", "function": { "name": "second", "arguments": { "y": 2 } } })),
+            call(json!({ "index": 0, "function": { "name": "first", "arguments": ":1}" } })),
+            call(json!({ "index": 0, "id": "c", "function": { "name": "first", "arguments": "{}" } })),
+        ]);
+        let choice = facts.outputs[0].choice.as_ref().unwrap();
+        let calls: Vec<String> = choice.tool_calls.iter().map(|call| call.name.clone() + &call.arguments).collect();
+        assert_eq!(calls, ["first{\"x\":1}", "second{\"y\":2}", "first{}"]);
+        assert_eq!((facts.outputs[0].bytes, choice.reasoning_bytes), (0, Some(4)));
+    }
+
+    #[test]
+    fn an_error_in_any_servers_shape_fails_the_stream_with_its_message() {
+        for error in [
+            "error: {\"code\":400,\"message\":\"too long\"}",
+            "error: too long",
+            "event: error\ndata: {\"message\":\"too long\"}",
+            "data: {\"object\":\"error\",\"message\":\"too long\"}",
+            "data: {\"error\":\"too long\"}",
+        ] {
+            let stream = format!("data: {}\n\n{error}\n\ndata: [DONE]\n\n", text("Some"));
+            assert_eq!(parse([stream.as_bytes()]).unwrap_err(), hidden_error("too long"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! `video`: a job on `/v1/videos`, which is deleted afterwards, or one blocking call to `/v1/videos/sync`.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use valctl_proto::event::{Failure, FailureKind, Medium};
+use valctl_proto::job::Case;
+
+use super::client::{Reply, error_in, hidden_error, refusal};
+use super::{Answer, Client, Inputs, SampleRequest, Workload, protocol};
+
+const DELETE_TRIES: usize = 100;
+
+/// The fields for several pictures, as vLLM-Omni and SGLang name them. Each ignores the other's without a word.
+const SEVERAL_PICTURES: [&str; 2] = ["input_references", "reference_image_files"];
+
+pub struct Video {
+    case: &'static Case,
+    inputs: Inputs,
+    /// Empty if the server has no field for that many pictures.
+    picture_fields: Vec<&'static str>,
+    deletions: RefCell<JoinSet<()>>,
+}
+
+impl Video {
+    pub async fn new(case: &'static Case, inputs: Inputs, client: &Client) -> Self {
+        let mut picture_fields = vec!["input_reference"];
+        if inputs.images.len() > 1 {
+            picture_fields = SEVERAL_PICTURES.into();
+            if let Some(routes) = client.page("/openapi.json").await.filter(|page| page.contains("/v1/videos")) {
+                picture_fields.retain(|field| routes.contains(&format!("\"{field}\"")));
+            }
+        }
+        Video { case, inputs, picture_fields, deletions: RefCell::default() }
+    }
+}
+
+/// Deletes a job when its sample ends, however it does. The server keeps a job's file for ever, and a dropped
+/// connection does not cancel it.
+struct Cleanup<'a> {
+    client: &'a Client,
+    path: &'a str,
+    deletions: &'a RefCell<JoinSet<()>>,
+}
+
+impl Drop for Cleanup<'_> {
+    fn drop(&mut self) {
+        let mut deletions = self.deletions.borrow_mut();
+        while deletions.try_join_next().is_some() {}
+        deletions.spawn(delete(self.client.clone(), self.path.to_owned()));
+    }
+}
+
+async fn delete(client: Client, path: String) {
+    for _ in 0..DELETE_TRIES {
+        // 409 means "not yet".
+        if client.status(Method::DELETE, &path, Duration::from_secs(10)).await != Ok(StatusCode::CONFLICT) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+impl Workload for Video {
+    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+        let request = move || {
+            let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);
+            let path = if self.case.sync { "/v1/videos/sync" } else { "/v1/videos" };
+            client.request(Method::POST, path).multipart(self.inputs.form(fields, &self.picture_fields))
+        };
+        Box::pin(async move {
+            if self.picture_fields.is_empty() {
+                return Err(protocol("this server takes one picture for a video and would drop the rest; give one"));
+            }
+            let reply = client.send(request).await?;
+            if self.case.sync { blocking(reply).await } else { job(client, reply, &self.deletions).await }
+        })
+    }
+
+    fn settle(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async { drop(self.deletions.take().join_all().await) })
+    }
+}
+
+/// `before` is the time that the sample had taken when this reply was asked for.
+async fn download(reply: Reply<'_>, before: Duration, figures: Value) -> Result<Answer, Failure> {
+    let mut reply = reply.unless_json("a video").await?;
+    let (body, took) = reply.body().await?;
+    Ok(Answer::new(&reply, before + took, move |facts| {
+        facts.note_servers_figures(&figures);
+        facts.output(Medium::Video, &*body)
+    }))
+}
+
+async fn blocking(reply: Reply<'_>) -> Result<Answer, Failure> {
+    let header = |name| reply.header(name).and_then(|value| serde_json::from_str::<Value>(value).ok());
+    let figures = json!({ "inference_time_s": header("x-inference-time-s"), "stage_durations": header("x-stage-durations"), "peak_memory_mb": header("x-peak-memory-mb") });
+    download(reply, Duration::ZERO, figures).await
+}
+
+/// A failed job comes with an error status and the job as its body, so the body is read first.
+async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
+    let (status, text) = (reply.status(), reply.text().await?);
+    let job = super::json::parse(text.as_bytes()).unwrap_or_default();
+    match job["status"].as_str() {
+        Some("queued" | "in_progress" | "completed") if status.is_success() => Ok(job),
+        Some(other @ ("failed" | "cancelled")) => {
+            Err(Failure::new(FailureKind::Http, format!("the job {other}: {}", error_in(&job).unwrap_or_default())))
+        }
+        _ if !status.is_success() => Err(refusal(status, &text)),
+        _ => Err(error_in(&job).map_or_else(
+            || protocol(format!("the reply is not a video job: {text}")),
+            |message| hidden_error(&message),
+        )),
+    }
+}
+
+async fn job(client: &Client, reply: Reply<'_>, deletions: &RefCell<JoinSet<()>>) -> Result<Answer, Failure> {
+    let (sent, resent) = (reply.sent, reply.resent);
+    let mut job = state(reply).await?;
+    let id = job["id"].as_str().filter(|id| {
+        id.starts_with(char::is_alphanumeric) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+    });
+    let path = format!("/v1/videos/{}", id.ok_or_else(|| protocol("the job has no usable `id`"))?);
+    let _cleanup = Cleanup { client, path: &path, deletions };
+    while job["status"] != "completed" {
+        // The wait is at most 0.5% of the time so far, so it does not show in the latency.
+        tokio::time::sleep((sent.elapsed() / 200).clamp(Duration::from_millis(2), Duration::from_millis(250))).await;
+        job = state(client.exchange(|| client.request(Method::GET, &path)).await?).await?;
+    }
+    let content = client.send(|| client.request(Method::GET, &format!("{path}/content"))).await?;
+    let before = content.sent - sent;
+    Ok(Answer { resent, ..download(content, before, job).await? })
+}

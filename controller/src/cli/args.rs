@@ -1,0 +1,308 @@
+//! The command line. The doc comments are its help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::slurm;
+use crate::run::attend::Attendance;
+
+const EXITS: &str = "Exit codes: 0 passed or done, 1 a check or finding failed, 2 bad plan or argument, 3 the GPU is held,\n\
+                     4 host, link or store trouble, 5 inconclusive, 130 Ctrl-C.";
+
+/// Validate a model server on a GPU box you reach by SSH
+#[derive(Parser)]
+#[command(name = "valctl", version, after_help = EXITS)]
+pub struct Cli {
+    /// Print JSON on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Use this file instead of ~/.ssh/config
+    #[arg(long, global = true, env = "VALCTL_SSH_CONFIG", value_name = "FILE")]
+    pub ssh_config: Option<String>,
+    /// Trace connections on standard error
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check hosts, and keep the list of them
+    #[command(subcommand)]
+    Host(HostCommand),
+    /// Write a starter plan
+    Init {
+        /// Default: serve.toml, or demo.toml with --demo
+        path: Option<PathBuf>,
+        /// A plan that runs on this machine without a GPU
+        #[arg(long)]
+        demo: bool,
+    },
+    /// Work with plans, without a host
+    #[command(subcommand)]
+    Plan(PlanCommand),
+    /// Run a plan, follow it and judge it. Ctrl-C detaches
+    Launch(Launch),
+    /// List open runs and the latest ended ones
+    Status { run: Option<String> },
+    /// Follow a run to its end, and exit as launch would
+    Attach { run: String },
+    /// Print what a run's servers and commands printed
+    Logs(Logs),
+    /// Stop a run, and put back what it stopped
+    Cancel { run: String },
+    /// Start a new run of what an ended one did not finish
+    Resume {
+        run: String,
+        /// Run it on this host instead, or on the first free one of several
+        #[arg(long = "host", value_name = "HOST")]
+        hosts: Vec<String>,
+        #[command(flatten)]
+        attendance: Attendance,
+    },
+    /// At a terminal, answer a waiting run's request to stop a holder
+    Approve { run: String },
+    /// Show verdicts and figures. Exits 0 whatever they are
+    Results {
+        #[command(flatten)]
+        which: Which,
+        #[arg(long, value_enum, default_value_t)]
+        format: ResultsFormat,
+    },
+    /// Score two pictures, videos, folders or runs (run:N) against each other
+    Compare {
+        baseline: String,
+        candidate: String,
+        /// Default: rgb, or rgba with --transparent
+        #[arg(long, value_enum, ignore_case = true)]
+        channels: Option<Channels>,
+        /// The pictures are meant to be cut-outs
+        #[arg(long)]
+        transparent: bool,
+    },
+    /// Look for blank, transparent or damaged files
+    Inspect {
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// The pictures are meant to be cut-outs
+        #[arg(long)]
+        transparent: bool,
+    },
+    /// Judge a run's stored evidence again, with no host
+    Recheck {
+        run: String,
+        /// Take limits, comparisons, waivers and `extract` from this plan
+        #[arg(long)]
+        plan: Option<PathBuf>,
+    },
+    /// Add a caveat to a run, for its reports
+    Note {
+        run: String,
+        #[arg(required = true)]
+        text: Vec<String>,
+    },
+    /// Print limits derived from a run, to paste into its plan
+    Baseline {
+        run: String,
+        /// How far beyond the measured figures
+        #[arg(long, default_value = "25%", value_parser = super::baseline::parse_margin)]
+        margin: f64,
+    },
+    /// Write the draft comment, or one self-contained page. valctl never posts it
+    Report {
+        #[command(flatten)]
+        which: Which,
+        /// Default: md, or html if the file's name ends so
+        #[arg(long, value_enum)]
+        format: Option<ReportFormat>,
+        /// Write it to this file, with the renders to attach beside it
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+    },
+    /// Follow every open run, judge each as it ends, notify, and serve the web page
+    Daemon {
+        /// A loopback address. Default: 127.0.0.1:7847, or a free port if that is taken
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<std::net::SocketAddr>,
+    },
+    /// Print shell completions, the man page or the plan schema
+    #[command(subcommand)]
+    Generate(Generated),
+}
+
+#[derive(Subcommand)]
+pub enum HostCommand {
+    /// Show a host's GPUs and who holds them. Stops nothing
+    Check {
+        /// One, or several to check at once: NAME... or label:NAME
+        #[arg(value_name = "HOST")]
+        hosts: Vec<String>,
+        /// Every host in config.toml
+        #[arg(long, conflicts_with = "hosts")]
+        all: bool,
+    },
+    /// Add a host to config.toml, or change one
+    Add(HostAdd),
+    List,
+    Remove {
+        name: String,
+    },
+    /// Ask once to stop the holders, and keep them stopped until `host restore`
+    Hold {
+        host: Option<String>,
+        /// The work that they are stopped for
+        #[arg(long)]
+        issue: String,
+        /// Only this GPU's holders; may be repeated
+        #[arg(long = "gpu", value_name = "INDEX")]
+        gpus: Vec<u32>,
+    },
+    /// Start again what was stopped for valctl
+    Restore {
+        host: Option<String>,
+        /// Only this unit, container or pid; may be repeated
+        #[arg(long = "only", value_name = "NAME")]
+        names: Vec<String>,
+        /// Start nothing, and stop naming it
+        #[arg(long)]
+        dismiss: bool,
+    },
+    /// Delete from a host the runs that are wholly stored here
+    Clean {
+        host: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct HostAdd {
+    pub name: String,
+    /// What ssh would be given. Default: the name
+    pub target: Option<String>,
+    /// You may decide what is stopped there. Without it valctl only prints a request for the owner
+    #[arg(long)]
+    pub owner: bool,
+    /// A unit that is always shown, and blocks while active; may be repeated
+    #[arg(long, value_name = "UNIT")]
+    pub watch: Vec<String>,
+    /// A unit or container that is never offered for stopping; may be repeated
+    #[arg(long, value_name = "UNIT")]
+    pub protected: Vec<String>,
+    /// For --host label:NAME; may be repeated
+    #[arg(long = "label", value_name = "NAME")]
+    pub labels: Vec<String>,
+    /// The agent to upload to this host
+    #[arg(long, value_name = "PATH")]
+    pub agent: Option<PathBuf>,
+    /// The host is a login node, and runs are batch jobs
+    #[arg(long, value_enum, ignore_case = true)]
+    pub scheduler: Option<slurm::Scheduler>,
+    /// Slurm's partition
+    #[arg(long, value_name = "NAME", requires = "scheduler")]
+    pub partition: Option<String>,
+    /// Slurm's account
+    #[arg(long, value_name = "NAME", requires = "scheduler")]
+    pub account: Option<String>,
+    /// A job's time limit, such as 2h
+    #[arg(long, value_name = "LIMIT", requires = "scheduler", value_parser = |text: &str| slurm::time_limit(text).map(|_| text.to_owned()))]
+    pub time: Option<String>,
+    /// A further argument for sbatch; may be repeated
+    #[arg(long = "sbatch-arg", value_name = "ARG", requires = "scheduler", allow_hyphen_values = true, value_parser = slurm::check_arg)]
+    pub sbatch_args: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum PlanCommand {
+    /// Validate a plan and show its resolved commands
+    Check(PlanArgs),
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    pub plan: PathBuf,
+    /// Set a var; may be repeated
+    #[arg(long = "var", value_name = "K=V", value_parser = assignment)]
+    pub vars: Vec<(String, String)>,
+    /// Only this variant; may be repeated
+    #[arg(long = "variant", value_name = "NAME")]
+    pub variants: Vec<String>,
+    /// Only this case; may be repeated
+    #[arg(long = "case", value_name = "NAME")]
+    pub cases: Vec<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}
+
+#[derive(Args)]
+pub struct Launch {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// A host, or the first free one of A,B or label:NAME. Default: the plan's, else the default host, else the only
+    /// one
+    #[arg(long = "host", value_name = "HOST")]
+    pub hosts: Vec<String>,
+    /// Run on every one of the hosts, at once
+    #[arg(long)]
+    pub each: bool,
+    #[arg(long)]
+    pub issue: Option<String>,
+    #[command(flatten)]
+    pub attendance: Attendance,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub run: String,
+    /// Go on until the run ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only this variant or step
+    #[arg(long, alias = "step", value_name = "NAME")]
+    pub variant: Option<String>,
+    /// The exact bytes, with colours and redrawn lines
+    #[arg(long, conflicts_with = "json")]
+    pub raw: bool,
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// A run's number, or `last`. Default: the last run, with the others of its `launch --each`
+    pub run: Option<String>,
+    /// Every run of this issue
+    #[arg(long, conflicts_with = "run")]
+    pub issue: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum ResultsFormat {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Junit,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ReportFormat {
+    Md,
+    Html,
+}
+
+#[derive(Subcommand)]
+pub enum Generated {
+    /// Completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// The man page
+    Man,
+    /// The JSON Schema of plans
+    Schema,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Channels {
+    Rgb,
+    Rgba,
+}

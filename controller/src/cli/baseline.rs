@@ -1,0 +1,120 @@
+//! `baseline`: limits to paste into a plan, a margin beyond what a run measured.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde_json::json;
+use valctl_proto::metric;
+use valctl_proto::metric::{Better, Level, Tag};
+
+use crate::app::App;
+use crate::error::{Exit, usage};
+use crate::model::Figures;
+use crate::plan::MatrixCell;
+
+#[derive(Default, serde::Serialize)]
+struct Limits {
+    min: IndexMap<&'static str, f64>,
+    max: IndexMap<&'static str, f64>,
+}
+
+impl Limits {
+    /// One table of a plan covers every variant and matrix row that uses it, so the loosest of theirs stands.
+    fn cover(&mut self, figures: &Figures, level: Level, margin: f64) {
+        // A peak of memory belongs to the variant, so its cases do not repeat it.
+        let is_the_variants = |name: &str| level == Level::Case && metric::is_limitable_at(name, Level::Variant);
+        for name in metric::tagged(level, Tag::Baseline).filter(|name| !is_the_variants(name)) {
+            let Some(value) = figures.get(name).filter(|&value| value > 0.0) else { continue };
+            let (table, limit, looser): (_, _, fn(f64, f64) -> f64) = match metric::named(name).better == Better::Higher
+            {
+                true => (&mut self.min, rounded(value * (1.0 - margin), f64::floor), f64::min),
+                false => (&mut self.max, rounded(value * (1.0 + margin), f64::ceil), f64::max),
+            };
+            table.entry(name).and_modify(|known| *known = looser(*known, limit)).or_insert(limit);
+        }
+    }
+
+    fn toml(&self, table: &str, name: &str) -> String {
+        let line = |key: &str, limits: &IndexMap<&str, f64>| {
+            let pairs: Vec<String> = limits.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+            if pairs.is_empty() { String::new() } else { format!("{key} = {{ {} }}\n", pairs.join(", ")) }
+        };
+        let lines = line("min", &self.min) + &line("max", &self.max);
+        if lines.is_empty() { lines } else { format!("\n[[{table}]]\nname = {}\n{lines}", toml::Value::from(name)) }
+    }
+}
+
+/// To three significant digits or a whole number, away from the measurement.
+fn rounded(value: f64, outwards: fn(f64) -> f64) -> f64 {
+    let scale = 10f64.powi((2 - value.log10().floor() as i32).clamp(0, 12));
+    outwards(value * scale) / scale
+}
+
+pub fn parse_margin(text: &str) -> Result<f64, &'static str> {
+    let percent: f64 = text.trim().trim_end_matches('%').trim().parse().map_err(|_| "write it like 25%")?;
+    match percent {
+        _ if percent > 0.0 && percent < 1.0 && !text.contains('%') => {
+            Err("that could be a fraction or a percentage; write it with %, like 25%")
+        }
+        _ if (0.0..100.0).contains(&percent) => Ok(percent / 100.0),
+        _ => Err("a margin is from 0% to under 100%"),
+    }
+}
+
+pub async fn baseline(app: &App, name: String, margin: f64) -> Result<Exit> {
+    let run = super::results::of_run(app, &name).await?;
+    let rules = app.store().await?.plan(run.id).await?.plan.rules;
+    let base = |cell: Option<&MatrixCell>, name: &String| cell.map_or(name, |cell| &cell.base).clone();
+    let (mut variants, mut cases, mut skipped) =
+        (IndexMap::<String, Limits>::new(), IndexMap::<String, Limits>::new(), Vec::new());
+    for variant in &run.variants {
+        let mut sound = variant.completed;
+        for case in &variant.cases {
+            // A case that missed a limit is used all the same, since the purpose is to set new limits.
+            let flawed = run.findings.iter().any(|found| {
+                found.fails() && found.subject.sample(None) == crate::model::Subject::case(&variant.name, &case.name)
+            });
+            if !case.completed || case.failed > 0 || case.disturbed || case.underloaded || flawed {
+                sound = false;
+                skipped.push(format!("{}, {}", variant.name, case.name));
+                continue;
+            }
+            cases.entry(base(rules.cases.get(&case.name).map(|rules| &rules.cell), &case.name)).or_default().cover(
+                &case.metrics,
+                Level::Case,
+                margin,
+            );
+        }
+        if sound {
+            variants
+                .entry(base(rules.variants.get(&variant.name).map(|rules| &rules.cell), &variant.name))
+                .or_default()
+                .cover(&variant.metrics, Level::Variant, margin);
+        }
+    }
+    if cases.is_empty() {
+        return Err(usage(format!(
+            "run {} has no case that ran to its end without an error, a failed finding or a disturbance",
+            run.id
+        )));
+    }
+    let text = || {
+        let head = format!(
+            "# Limits {}% beyond run {}. Paste each `min` and `max` into the table of that name.\n",
+            (margin * 1e4).round() / 100.0,
+            run.id
+        );
+        let left_out = skipped
+            .iter()
+            .map(|place| format!("# Left out, as it failed or was disturbed: {}\n", crate::text::brief(place, 200)));
+        let tables = variants
+            .iter()
+            .map(|(name, limits)| limits.toml("variant", name))
+            .chain(cases.iter().map(|(name, limits)| limits.toml("case", name)));
+        [head].into_iter().chain(left_out).chain(tables).collect()
+    };
+    app.show(
+        json!({ "run": run.id, "margin": margin, "variants": variants, "cases": cases, "left_out": skipped }),
+        text,
+    )?;
+    Ok(Exit::Done)
+}

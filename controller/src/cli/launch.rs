@@ -1,0 +1,96 @@
+//! `launch` and `resume`.
+
+use anyhow::Result;
+
+use super::args::Launch;
+use super::results;
+use crate::app::App;
+use crate::config::Host;
+use crate::error::{Exit, HostError, usage};
+use crate::plan::{Plan, Purpose, StoredPlan};
+use crate::run::attend::{Attendance, Outcome};
+use crate::run::results::results_of;
+use crate::run::start::{self, LaunchRequest, secrets};
+use crate::run::{catch_up, placement};
+use crate::store::{RunLinks, Selection};
+use crate::terminal::say;
+
+pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
+    let overrides = launch.plan.overrides();
+    let (mut plan, document) = Plan::load(&launch.plan.plan, &overrides, Purpose::Run)?;
+    super::plan::warn(&plan);
+    plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue);
+    let hosts = app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?;
+    let stored = StoredPlan { plan, source: document.text, overrides, baselines: Default::default() };
+    let request = LaunchRequest { stored: &stored, links: RunLinks::default(), attendance: launch.attendance };
+    if launch.each { each(app, &hosts, request).await } else { one(app, &hosts, request).await }
+}
+
+async fn one(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Exit> {
+    results::conclude(app, vec![start::launch(app, hosts, request).await?], &[], request.attendance)
+}
+
+/// A host that fails holds up no other, and is not forgotten in the exit code.
+async fn each(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Exit> {
+    secrets(&request.stored.plan)?;
+    hosts.iter().try_for_each(|host| placement::check_secrets(host, &request.stored.plan))?;
+    let batch = uuid::Uuid::new_v4().simple().to_string();
+    let (store, names) = (app.store().await?, hosts.iter().map(|host| host.name.as_str()).collect::<Vec<_>>());
+    store.begin_batch(&batch, &request.stored.plan, &names).await?;
+    let request = LaunchRequest { links: RunLinks { batch: Some(&batch), ..request.links }, ..request };
+    let attempt = async |host: &Host| {
+        let failed = match start::launch(app, std::slice::from_ref(host), request).await {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => HostError::new(&host.name, &error),
+        };
+        // The host counts as absent whether or not the cause can be stored.
+        let _ = store.explain_absence(&batch, &host.name, &failed.error).await;
+        say(&format!("valctl: {}", failed.error.message));
+        Err(failed)
+    };
+    let (mut outcomes, mut errors) = (Vec::<Outcome>::new(), Vec::<HostError>::new());
+    for attempt in futures_util::future::join_all(hosts.iter().map(attempt)).await {
+        attempt.map_or_else(|error| errors.push(error), |outcome| outcomes.push(outcome));
+    }
+    for (result, _) in &mut outcomes {
+        // Other hosts may not have answered yet when this one's run ended.
+        result.notes = store.notes_on(&store.run(result.id).await?).await?;
+    }
+    if !outcomes.is_empty() {
+        // Exit code 2 would say that nothing was started.
+        for failed in errors.iter_mut().filter(|failed| failed.exit == Exit::Usage) {
+            failed.exit = Exit::Trouble;
+        }
+    }
+    results::conclude(app, outcomes, &errors, request.attendance)
+}
+
+pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attendance) -> Result<Exit> {
+    let store = app.store().await?;
+    let id = store.find_run(name).await?.id;
+    catch_up::catch_up(app, &Selection { id: Some(id), ..Selection::default() }).await?;
+    let earlier = store.run(id).await?;
+    if !earlier.state.has_ended() {
+        return Err(usage(format!("run {id} has not ended; follow it with `valctl attach {id}`")));
+    }
+    let (result, mut stored) = (results_of(store, &earlier).await?, store.plan(id).await?);
+    stored.plan.job.steps.retain(|step| {
+        !result.steps.iter().any(|done| done.name == step.name && (done.completed || done.error.is_some()))
+    });
+    stored.plan.keep(|variant, case| {
+        let variant = result.variant(variant);
+        // A failure that the plan allows is the result that it was after.
+        let settled = variant.and_then(|variant| variant.error.as_ref()).is_some_and(|error| error.allowed);
+        !settled && !variant.and_then(|variant| variant.case(case)).is_some_and(|case| case.completed)
+    });
+    if stored.plan.job.steps.is_empty() && stored.plan.job.variants.is_empty() {
+        return Err(usage(format!("run {id} left nothing unfinished; to run it all again, use `valctl launch`")));
+    }
+    let hosts = if hosts.is_empty() { vec![app.host_of(&earlier)] } else { app.hosts(hosts)? };
+    one(
+        app,
+        &hosts,
+        LaunchRequest { stored: &stored, links: RunLinks { resumed_from: Some(id), batch: None }, attendance },
+    )
+    .await
+}

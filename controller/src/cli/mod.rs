@@ -1,0 +1,117 @@
+//! The command line: its arguments, and a module for each verb or for a few that belong together.
+
+mod args;
+mod baseline;
+mod cancel;
+mod clean;
+mod compare;
+mod daemon;
+mod generate;
+mod host;
+mod host_list;
+mod launch;
+mod logs;
+mod plan;
+mod recheck;
+mod report;
+mod results;
+mod runs;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::app::App;
+use crate::error::{Exit, OutputClosed, code_of, describe, usage};
+use crate::terminal::{self, Escaping};
+use args::{Cli, Command, HostCommand, PlanCommand};
+
+/// Runs the command line of this process, and exits.
+pub fn main() -> ! {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args().any(|arg| arg == "--json") {
+            print_json(&usage(error.to_string()));
+        }
+        error.exit()
+    });
+    if cli.verbose {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG).init();
+    }
+    let json = cli.json;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.expect("threads can be started");
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            _ = tokio::signal::ctrl_c() => {
+                terminal::say_interrupted();
+                Ok(Exit::Interrupted)
+            }
+            outcome = run(cli) => outcome,
+        }
+    });
+    // Without dropping the runtime, which would wait for a prompt that nobody will answer.
+    std::process::exit(outcome.unwrap_or_else(|error| report_error(&error, json)) as i32)
+}
+
+fn print_json(error: &anyhow::Error) {
+    let (kind, message) = describe(error);
+    let _ = writeln!(
+        Escaping(std::io::stdout()),
+        "{}",
+        serde_json::json!({ "error": { "kind": kind, "message": message } })
+    );
+}
+
+fn report_error(error: &anyhow::Error, json: bool) -> Exit {
+    if error.is::<OutputClosed>() {
+        return Exit::Done;
+    }
+    if json {
+        print_json(error);
+    }
+    terminal::say(&format!("valctl: {}", describe(error).1));
+    code_of(error)
+}
+
+async fn run(cli: Cli) -> Result<Exit> {
+    let app = App::new(cli.json, cli.ssh_config.map(Into::into))?;
+    let outcome = dispatch(&app, cli.command).await;
+    app.close().await;
+    outcome
+}
+
+async fn dispatch(app: &App, command: Command) -> Result<Exit> {
+    match command {
+        Command::Host(HostCommand::Check { hosts, all }) => host::check(app, &hosts, all).await,
+        Command::Host(HostCommand::Add(settings)) => host_list::add(app, settings),
+        Command::Host(HostCommand::List) => host_list::list(app),
+        Command::Host(HostCommand::Remove { name }) => host_list::remove(app, &name),
+        Command::Host(HostCommand::Hold { host, issue, gpus }) => host::hold(app, host.as_deref(), issue, &gpus).await,
+        Command::Host(HostCommand::Restore { host, names, dismiss }) => {
+            host::restore(app, host.as_deref(), names, dismiss).await
+        }
+        Command::Host(HostCommand::Clean { host }) => clean::clean(app, host.as_deref()).await,
+        Command::Init { path, demo } => plan::init(app, path, demo),
+        Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
+        Command::Launch(launch) => launch::launch(app, launch).await,
+        Command::Status { run } => runs::status(app, run.as_deref()).await,
+        Command::Attach { run } => runs::attach(app, &run).await,
+        Command::Logs(logs) => logs::logs(app, logs).await,
+        Command::Cancel { run } => cancel::cancel(app, &run).await,
+        Command::Resume { run, hosts, attendance } => launch::resume(app, &run, &hosts, attendance).await,
+        Command::Approve { run } => runs::approve(app, &run).await,
+        Command::Results { which, format } => results::results(app, &which, format).await,
+        Command::Compare { baseline, candidate, channels, transparent } => {
+            compare::compare(app, &baseline, &candidate, channels, transparent).await
+        }
+        Command::Inspect { paths, transparent } => compare::inspect(app, &paths, transparent).await,
+        Command::Recheck { run, plan } => recheck::recheck(app, &run, plan.as_deref()).await,
+        Command::Note { run, text } => report::note(app, &run, &text).await,
+        Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,
+        Command::Report { which, format, output } => report::report(app, &which, format, output.as_deref()).await,
+        Command::Daemon { listen } => daemon::daemon(app, listen).await,
+        Command::Generate(what) => generate::generate(what),
+    }
+}

@@ -1,0 +1,154 @@
+//! `init` and `plan check`.
+
+use std::fmt::Write as _;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use valctl_proto::job::{Amount, Launch, ServerKind, Variant};
+use valctl_proto::shell_line;
+
+use super::args::PlanArgs;
+use crate::app::App;
+use crate::error::{Exit, usage};
+use crate::plan::{Bound, Overrides, Plan, Purpose};
+use crate::text::count;
+
+pub fn init(app: &App, path: Option<PathBuf>, demo: bool) -> Result<Exit> {
+    let (name, text) = if demo {
+        ("demo.toml", include_str!("../../plans/demo.toml"))
+    } else {
+        ("serve.toml", include_str!("../../plans/serve.toml"))
+    };
+    let path = path.map_or_else(|| name.into(), |path| if path.is_dir() { path.join(name) } else { path });
+    let shown = shell_line(&[path.to_string_lossy()]);
+    std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
+        |error| match error.kind() {
+            std::io::ErrorKind::AlreadyExists => {
+                usage(format!("{shown} exists, and was left as it is; name another file: valctl init PATH"))
+            }
+            _ => usage(format!("cannot write {shown}: {error}")),
+        },
+    )?;
+    let next = if demo {
+        format!("valctl launch {shown}")
+    } else {
+        format!("set its `venv` and `command`, then: valctl launch {shown} --host HOST")
+    };
+    app.show(json!({ "path": path }), || format!("Wrote {shown}\nNext: {next}"))?;
+    Ok(Exit::Done)
+}
+
+impl PlanArgs {
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            vars: self.vars.iter().cloned().collect(),
+            variants: self.variants.clone(),
+            cases: self.cases.clone(),
+        }
+    }
+}
+
+fn argv(launch: &Launch) -> Vec<String> {
+    launch.argv.iter().map(|word| word.shown()).collect()
+}
+
+fn line(launch: &Launch) -> String {
+    let env: String =
+        launch.env.iter().map(|(name, value)| format!("{name}={} ", shell_line(&[value.shown()]))).collect();
+    env + &shell_line(&argv(launch))
+}
+
+fn url(variant: &Variant) -> Option<&String> {
+    match &variant.server.as_ref()?.origin {
+        ServerKind::Url { url, .. } => Some(url),
+        ServerKind::Command { .. } => None,
+    }
+}
+
+pub fn warn(plan: &Plan) {
+    for warning in &plan.warnings {
+        crate::terminal::say(&format!("warning: {warning}"));
+    }
+}
+
+pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
+    let (plan, _) = Plan::load(&args.plan, &args.overrides(), Purpose::Run)?;
+    warn(&plan);
+    let job = &plan.job;
+    let steps: Vec<_> = job.steps.iter().map(|step| json!({ "name": step.name, "argv": argv(&step.launch) })).collect();
+    let variant = |variant: &Variant| {
+        let task = |task: &valctl_proto::job::Task| json!({ "name": task.case, "samples": job.case(&task.case).and_then(|case| case.count(task.repeat)), "argv": task.launch.as_ref().map(argv) });
+        let launch = variant.launches().next();
+        let env = launch.map(|launch| {
+            launch
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), json!(value.shown())))
+                .collect::<serde_json::Map<_, _>>()
+        });
+        json!({ "name": variant.name, "argv": launch.map(argv), "env": env, "url": url(variant), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
+    };
+    let variants: Vec<_> = job.variants.iter().map(variant).collect();
+    let data = json!({ "plan": plan.name, "issue": plan.issue, "steps": steps, "variants": variants, "warnings": plan.warnings });
+    app.show(data, || text(&plan))?;
+    Ok(Exit::Done)
+}
+
+fn text(plan: &Plan) -> String {
+    let job = &plan.job;
+    let mut out = format!(
+        "Plan {} is valid: {}, {}, {}.\n",
+        plan.name,
+        count(job.steps.len(), "step"),
+        count(job.variants.len(), "variant"),
+        count(job.cases.len(), "case")
+    );
+    for step in &job.steps {
+        let _ = writeln!(out, "\nstep {}\n  $ {}", step.name, line(&step.launch));
+    }
+    for variant in &job.variants {
+        let _ = writeln!(out, "\nvariant {}", variant.name);
+        for launch in variant.launches().filter(|_| variant.server.is_some()) {
+            out += &format!("  $ {}\n", line(launch));
+        }
+        if let Some(url) = url(variant) {
+            out += &format!("  already running at {url}\n");
+        }
+        for (task, case) in variant.tasks.iter().filter_map(|task| Some((task, job.case(&task.case)?))) {
+            let amount = match (case.amount, case.count(task.repeat)) {
+                (Amount::Seconds(seconds), _) => format!("{seconds} s of requests"),
+                (_, samples) => count(samples.unwrap_or(0) as usize, "sample"),
+            };
+            let warmups = if case.warmup > 0 && task.launch.is_none() {
+                format!(" after {}", count(case.warmup as usize, "warm-up"))
+            } else {
+                String::new()
+            };
+            let _ = writeln!(out, "  case {}: {amount}{warmups}", case.name);
+            if let Some(launch) = &task.launch {
+                out += &format!("    $ {}\n", line(launch));
+            }
+        }
+    }
+    for (index, compare) in
+        plan.rules.compares.iter().filter(|compare| job.variant(&compare.candidate).is_some()).enumerate()
+    {
+        let limits: String = compare
+            .limits
+            .iter()
+            .map(|limit| {
+                format!(", {} {} {}", limit.metric, if limit.bound == Bound::Min { ">=" } else { "<=" }, limit.value)
+            })
+            .collect();
+        let _ = writeln!(
+            out,
+            "{}compare {} against {}{limits}",
+            if index == 0 { "\n" } else { "" },
+            compare.candidate,
+            compare.baseline.label()
+        );
+    }
+    out
+}

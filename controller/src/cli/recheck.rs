@@ -1,0 +1,161 @@
+//! `recheck`: judges stored evidence again, and records what changed as a correction.
+
+use std::path::Path;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+
+use crate::app::App;
+use crate::error::{Exit, usage};
+use crate::measure::Measurer;
+use crate::model::{Check, Correction, Figures, RunResult, Verdict, figure};
+use crate::plan::{Overrides, Plan, Purpose, StoredPlan};
+use crate::run::results::Judging;
+use crate::run::results::{Results, results_of};
+use crate::run::{baselines, catch_up};
+use crate::store::{RunRecord, Selection};
+use crate::terminal::say;
+use crate::text::or_blank;
+use crate::text::{count, now};
+use crate::view::summary::text;
+
+pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exit> {
+    let store = app.store().await?;
+    let mut run = store.find_run(name).await?;
+    if !run.state.has_ended() {
+        catch_up::catch_up(app, &Selection { id: Some(run.id), ..Selection::default() }).await?;
+        run = store.run(run.id).await?;
+    }
+    let earlier = results_of(store, &run).await?;
+    let earlier_verdict = earlier
+        .verdict
+        .ok_or_else(|| usage(format!("run {0} has not ended; follow it with `valctl attach {0}`", run.id)))?;
+    let mut stored = store.plan(run.id).await?;
+    if let Some(path) = edited {
+        take_rules(&mut stored, path, &run)?;
+        baselines::collect(&mut stored.baselines, &stored.plan, store, None).await?;
+    }
+    let mut result = Judging::new(Measurer::new(Some(store))).judge(store, &run, stored.clone()).await?;
+    let (verdict, changes) = (result.verdict.unwrap_or_default(), changes(&earlier, &result));
+    result.corrections = earlier.corrections;
+    if changes.is_empty() {
+        say(&format!("Nothing changed in run {}.", run.id));
+    } else {
+        result.corrections.push(Correction {
+            at: now(),
+            earlier_verdict,
+            verdict,
+            edited_plan: edited.is_some(),
+            changes,
+        });
+    }
+    store.add_judgement(&result, edited.map(|_| &stored)).await?;
+    let results = Results { runs: vec![results_of(store, &store.run(run.id).await?).await?], absent: Vec::new() };
+    app.show(&results, || text(&results.runs[0]))?;
+    Ok(verdict.into())
+}
+
+/// Only the judging half of a plan can change after the fact.
+fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<()> {
+    let (plan, _) =
+        Plan::load(path, &Overrides { vars: stored.overrides.vars.clone(), ..Overrides::default() }, Purpose::Judge)?;
+    let ran = &stored.plan.job;
+    let steps = ran.steps.iter().map(|step| ("step", &step.name, plan.rules.steps.contains_key(&step.name)));
+    let variants =
+        ran.variants.iter().map(|variant| ("variant", &variant.name, plan.job.variant(&variant.name).is_some()));
+    let cases = ran.cases.iter().map(|case| ("case", &case.name, plan.job.case(&case.name).is_some()));
+    if let Some((what, name, _)) = steps.chain(variants).chain(cases).find(|(.., kept)| !kept) {
+        return Err(usage(format!(
+            "run {} has the {what} `{name}`, and {} does not; put it back, as evidence cannot be left out",
+            run.id,
+            path.display()
+        )));
+    }
+    let asks_the_same = ran.cases.iter().all(|case| {
+        plan.job.case(&case.name).is_some_and(|now| (&now.params, &now.seeds) == (&case.params, &case.seeds))
+    });
+    if !asks_the_same {
+        say(
+            "warning: the plan's params or seeds have changed. The run is judged by what it sent; to send the new ones, launch again",
+        );
+    }
+    stored.plan.rules = plan.rules;
+    Ok(())
+}
+
+/// What a reader may have been told about a run, as statements by topic.
+fn claims(run: &RunResult) -> IndexMap<String, String> {
+    let mut claims = IndexMap::from([("the verdict".to_owned(), or_blank(run.verdict))]);
+    claims.extend(run.steps.iter().map(|step| (format!("step {}", step.name), step.verdict.to_string())));
+    claims
+        .extend(run.variants.iter().map(|variant| (format!("variant {}", variant.name), variant.verdict.to_string())));
+    for (variant, case) in run.cases() {
+        let passed = case.samples.iter().filter(|sample| sample.verdict == Verdict::Pass).count();
+        claims.insert(
+            format!("case {} of {}", case.name, variant.name),
+            format!("{} ({passed} of {} passed)", case.verdict, count(case.samples.len(), "sample")),
+        );
+    }
+    for finding in &run.findings {
+        let about = if finding.subject.variant.is_some() { finding.subject.label() } else { finding.message.clone() };
+        let state =
+            finding.waived.as_ref().map_or_else(|| finding.severity.to_string(), |reason| format!("waived ({reason})"));
+        claims.insert(format!("the finding {} ({about})", finding.kind), state);
+    }
+    for check in &run.checks {
+        let against = check.against();
+        let topic = format!(
+            "the {} on {}{against} ({})",
+            if check.max.is_some() { "maximum" } else { "minimum" },
+            check.metric,
+            check.subject.label()
+        );
+        claims.insert(
+            topic,
+            format!("{} ({})", check.outcome, Check { baseline: None, missed: None, ..check.clone() }.text()),
+        );
+    }
+    claims
+}
+
+fn figures(run: &RunResult) -> IndexMap<String, String> {
+    let of = |place: String, figures: &Figures| {
+        figures.iter().map(|(name, value)| (format!("{name} of {place}"), figure(name, value))).collect::<Vec<_>>()
+    };
+    let cases = run.variants.iter().flat_map(|variant| {
+        variant.cases.iter().flat_map(|case| of(format!("{}, {}", variant.name, case.name), &case.metrics))
+    });
+    let pairs = run.comparisons.iter().flat_map(|row| {
+        of(format!("{} against {} (sample {})", row.candidate, row.baseline, row.sample.unwrap_or(0)), &row.metrics)
+    });
+    run.variants
+        .iter()
+        .flat_map(|variant| of(variant.name.clone(), &variant.metrics))
+        .chain(cases)
+        .chain(pairs)
+        .collect()
+}
+
+fn changes(earlier: &RunResult, later: &RunResult) -> Vec<String> {
+    const MOST: usize = 30;
+    let (mut before, mut after) = (claims(earlier), claims(later));
+    // A figure that is new corrects nothing.
+    let (old, new) = (figures(earlier), figures(later));
+    after.extend(new.into_iter().filter(|(topic, _)| old.contains_key(topic)));
+    before.extend(old);
+    let changed = after.iter().filter_map(|(topic, now)| match before.get(topic) {
+        Some(was) if was == now => None,
+        Some(was) => Some(format!("{topic} changed from {was} to {now}")),
+        None => Some(format!("{topic} is new: {now}")),
+    });
+    let gone = before
+        .iter()
+        .filter(|(topic, _)| !after.contains_key(*topic))
+        .map(|(topic, was)| format!("{topic} is withdrawn; it was {was}"));
+    let mut changes: Vec<String> = changed.chain(gone).collect();
+    if changes.len() > MOST {
+        let more = changes.split_off(MOST).len();
+        changes.push(format!("and {more} more"));
+    }
+    changes
+}

@@ -1,0 +1,99 @@
+//! `results`, and the end of every command that follows a run.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::args::{ResultsFormat, Which};
+use crate::app::App;
+use crate::error::{Described, Exit, HostError};
+use crate::model::{RunResult, State};
+use crate::run::attend::Attendance;
+use crate::run::attend::Outcome;
+use crate::run::catch_up;
+use crate::run::results::Results;
+use crate::run::results::results_of;
+use crate::terminal;
+use crate::text::brief;
+use crate::view::{self, report};
+
+/// The results of the chosen runs, after catching up with them.
+pub async fn gather(app: &App, which: &Which) -> Result<Results> {
+    let store = app.store().await?;
+    let chosen = store.choose(which.run.as_deref(), which.issue.as_deref()).await?;
+    let mut results = Results { runs: Vec::new(), absent: chosen.absent };
+    if let Some(selection) = chosen.runs {
+        catch_up::catch_up(app, &selection).await?;
+        for run in store.runs(&selection).await? {
+            results.runs.push(results_of(store, &run).await?);
+        }
+    }
+    Ok(results)
+}
+
+/// Of one run, by its number or `last`.
+pub async fn of_run(app: &App, name: &str) -> Result<RunResult> {
+    Ok(gather(app, &Which { run: Some(name.to_owned()), issue: None }).await?.runs.remove(0))
+}
+
+pub async fn results(app: &App, which: &Which, format: ResultsFormat) -> Result<Exit> {
+    let results = gather(app, which).await?;
+    let Results { runs, absent } = &results;
+    match format {
+        _ if app.json || format == ResultsFormat::Json => terminal::print_json(&results)?,
+        ResultsFormat::Csv => terminal::write(|out| view::csv::write(runs, absent, out))?,
+        ResultsFormat::Junit => terminal::print(&view::junit::text(runs, absent)?)?,
+        _ if runs.is_empty() && absent.is_empty() => terminal::print(
+            &which.issue.as_ref().map_or("No runs yet.".into(), |issue| format!("No runs for issue {issue}.")),
+        )?,
+        ResultsFormat::Table | ResultsFormat::Json => {
+            let missing: String = absent.iter().map(|absent| no_result(&absent.host, &absent.error)).collect();
+            terminal::print((text(runs) + &missing).trim_start())?
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn no_result(host: &str, error: &Described) -> String {
+    format!("\nNO RESULT from {host}: {}\n", brief(error.cause(host), 200))
+}
+
+fn text(runs: &[RunResult]) -> String {
+    let side_by_side =
+        report::by_gpu(runs).into_iter().map(|(plan, table)| format!("{plan}, by GPU\n\n{}", table.text()));
+    runs.iter()
+        .map(view::summary::text)
+        .chain(side_by_side)
+        .collect::<Vec<_>>()
+        .join(&format!("\n{}\n\n", "-".repeat(40)))
+}
+
+/// Prints the runs and the hosts that gave none, and gives the gravest exit code.
+pub fn conclude(app: &App, outcomes: Vec<Outcome>, errors: &[HostError], attendance: Attendance) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Concluded<'a> {
+        runs: &'a [RunResult],
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        errors: &'a [HostError],
+    }
+    let codes = outcomes.iter().map(|(run, exit)| exit.unwrap_or(run.verdict.unwrap_or_default().into()));
+    // A failure beats everything.
+    let codes = codes.chain(errors.iter().map(|failed| failed.exit)).filter(|&exit| exit != Exit::Done);
+    let exit = codes.min_by_key(|&exit| exit as i32).unwrap_or(Exit::Done);
+    let mut runs: Vec<RunResult> = outcomes.into_iter().map(|(run, _)| run).collect();
+    runs.sort_by_key(|run| run.id);
+    let detached = |run: &RunResult| {
+        let why = run
+            .reason
+            .as_ref()
+            .filter(|_| matches!(run.state, State::Queued | State::Interrupted))
+            .map(|reason| format!(" ({reason})"));
+        let (state, why) = (run.state.to_string(), why.unwrap_or_default());
+        format!("Run {0} is {state} on {1}{why}. Follow it with: valctl attach {0}\n", run.id, run.host)
+    };
+    let missing = |failed: &HostError| no_result(&failed.host, &failed.error);
+    app.show(Concluded { runs: &runs, errors }, || {
+        let shown: String = if attendance.detach { runs.iter().map(detached).collect() } else { text(&runs) };
+        shown + &errors.iter().map(missing).collect::<String>()
+    })?;
+    Ok(exit)
+}

@@ -1,0 +1,181 @@
+//! Reads a run's logs for figures to extract, test results, and the lines around each failure.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use regex::Regex;
+use valctl_proto::event::{FailureKind, Role};
+
+use crate::judge::diagnosis::Diagnosis;
+use crate::judge::evidence::{Evidence, ProcessFacts};
+use crate::judge::evidence::{Listed, StartFacts};
+use crate::judge::excerpt;
+use crate::judge::oom::Writer;
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::store::{LogPlace, RunRecord};
+use crate::text::Lines;
+
+const SEARCHED_BYTES: usize = 256 << 10;
+/// A server's traceback may be journalled a little after its error reply.
+const LOG_LAG_US: u64 = 250_000;
+const MAX_DIAGNOSED: usize = 100;
+
+/// Reads figures from lines. Where a pattern matches more than once, the last match counts.
+struct Reader {
+    patterns: Vec<(String, Regex)>,
+    tests: bool,
+}
+
+impl Reader {
+    fn of(role: &Role, plan: &Plan) -> Self {
+        let (extract, tests) = match role {
+            Role::Step(step) => (plan.rules.steps.get(step).map(|rules| &rules.extract), true),
+            Role::Variant(variant) => (plan.rules.variants.get(variant).map(|rules| &rules.extract), false),
+        };
+        let compiled = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(pattern).ok()?));
+        Reader { patterns: extract.into_iter().flatten().filter_map(compiled).collect(), tests }
+    }
+
+    fn line(&self, line: &str, facts: &mut ProcessFacts) {
+        // Most lines match nothing, and asking for captures costs an allocation even then.
+        for (name, pattern) in self.patterns.iter().filter(|(_, pattern)| pattern.is_match(line)) {
+            let Some(number) = pattern.captures(line).and_then(|found| found.get(1)) else { continue };
+            // An earlier figure does not stand in for a later `nan`.
+            facts.extracted.remove(name);
+            facts.extracted.set(name, number.as_str().trim().trim_end_matches('.').parse().ok());
+        }
+        if self.tests {
+            facts.tests.read(line);
+        }
+    }
+}
+
+/// How far each process's log has been searched for figures.
+#[derive(Default)]
+pub struct LogFigures {
+    unfinished: HashMap<u32, (LogPlace, Lines)>,
+    finished: HashSet<u32>,
+}
+
+impl LogFigures {
+    pub async fn catch_up(
+        &mut self,
+        evidence: &mut Evidence,
+        store: &Store,
+        run: &RunRecord,
+        plan: &Plan,
+    ) -> Result<()> {
+        let mut current: Option<(Role, Reader)> = None;
+        for (&process, facts) in &mut evidence.processes {
+            if self.finished.contains(&process) {
+                continue;
+            }
+            let role = &facts.started.role;
+            let (_, reader) = match &mut current {
+                Some(current) if current.0 == *role => current,
+                other => other.insert((role.clone(), Reader::of(role, plan))),
+            };
+            if !reader.tests && reader.patterns.is_empty() {
+                continue;
+            }
+            let (place, mut lines) = self.unfinished.remove(&process).unwrap_or_default();
+            let read = |chunk: &[u8]| lines.feed(chunk, |line| reader.line(line, facts));
+            let place = store.each_log_chunk(run.id, process, place, read).await?;
+            if facts.exit.is_none() && !run.state.has_ended() {
+                self.unfinished.insert(process, (place, lines));
+                continue;
+            }
+            if let Some(last) = lines.pending() {
+                reader.line(&last, facts);
+            }
+            self.finished.insert(process);
+        }
+        Ok(())
+    }
+}
+
+/// The logs of one run, for looking up the lines around a failure.
+struct Logs<'a> {
+    store: &'a Store,
+    run: i64,
+    processes: &'a BTreeMap<u32, ProcessFacts>,
+}
+
+/// Gives each failure the lines that go with it, and says from them whether memory ran out.
+pub async fn explain_failures(evidence: &mut Evidence, store: &Store, run: i64, plan: &Plan) -> Result<()> {
+    let logs = Logs { store, run, processes: &evidence.processes };
+    for step in evidence.steps.values_mut() {
+        if let (Some(failure), Some(process)) = (&mut step.failure, step.process) {
+            logs.explain_command(failure, process, 0).await?;
+        }
+    }
+    for (name, starts) in &mut evidence.variants {
+        let is_served = plan.job.variant(name).is_some_and(|variant| variant.server.is_some());
+        for start in starts {
+            logs.explain_server(start).await?;
+            logs.explain_samples(start, is_served).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Logs<'_> {
+    async fn lines(&self, process: u32, from_us: u64, to_us: u64) -> Result<Vec<String>> {
+        Ok(Lines::of(&self.store.log_tail(self.run, process, from_us..=to_us, SEARCHED_BYTES).await?))
+    }
+
+    fn stopped_us(&self, process: u32) -> u64 {
+        self.processes.get(&process).and_then(|facts| facts.stopped_us).unwrap_or(u64::MAX)
+    }
+
+    async fn explain_command(&self, failure: &mut Diagnosis, process: u32, from_us: u64) -> Result<()> {
+        let lines = self.lines(process, from_us, u64::MAX).await?;
+        failure.reset();
+        failure.consider(&lines, Writer::Command);
+        failure.log_tail = excerpt::last_lines(&lines);
+        Ok(())
+    }
+
+    async fn explain_server(&self, start: &mut StartFacts) -> Result<()> {
+        let (Some(failure), Some(process)) = (&mut start.failure, start.process) else { return Ok(()) };
+        let stopped_us = self.stopped_us(process);
+        failure.reset();
+        failure.consider(&self.lines(process, start.last_sent_us, stopped_us).await?, Writer::Server);
+        failure.log_tail = excerpt::last_lines(&self.lines(process, 0, stopped_us).await?);
+        Ok(())
+    }
+
+    async fn explain_samples(&self, start: &mut StartFacts, is_served: bool) -> Result<()> {
+        let fatal_oom = start.failure.as_ref().filter(|failure| failure.kind == FailureKind::Oom);
+        let listed = start.cases.values().flat_map(|case| &case.listed);
+        let mut sent: Vec<u64> = listed.map(|listed| listed.sample.sent_us).collect();
+        sent.sort_unstable();
+        for case in start.cases.values_mut() {
+            let failed = case.listed.iter_mut().filter(|listed| listed.failure.is_some());
+            for Listed { sample, failure, .. } in Vec::from_iter(failed.take(MAX_DIAGNOSED)) {
+                let Some(failure) = failure else { continue };
+                if let Some(script) = sample.process {
+                    self.explain_command(failure, script, sample.sent_us).await?;
+                    continue;
+                }
+                let Some(server) = start.process.filter(|_| is_served) else { continue };
+                let next_sent_us = sent.get(sent.partition_point(|&sent_us| sent_us < sample.done_us));
+                let to_us =
+                    (sample.done_us + LOG_LAG_US).min(self.stopped_us(server)).min(*next_sent_us.unwrap_or(&u64::MAX));
+                let lines = self.lines(server, sample.sent_us, to_us).await?;
+                failure.reset();
+                // An error reply that names its own cause is believed.
+                let is_vague = failure.message.to_lowercase().ends_with("internal server error");
+                if failure.kind != FailureKind::Http || is_vague {
+                    failure.consider(&lines, Writer::Server);
+                }
+                if let Some(cause) = fatal_oom.filter(|_| failure.kind == FailureKind::Crash) {
+                    failure.blame(cause);
+                }
+                failure.log_tail = excerpt::around_the_error(&lines);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! A figure held against a limit.
+
+use chrono::NaiveDate;
+use serde::{Deserialize, Serialize};
+
+use super::{Verdict, figure};
+use crate::text::brief;
+
+/// What a check on `expect` calls its figure: the share of pairs that are equal.
+pub const IDENTICAL: &str = "identical";
+
+/// What a check or finding is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subject {
+    pub variant: Option<String>,
+    pub case: Option<String>,
+    pub sample: Option<u64>,
+}
+
+impl Subject {
+    pub fn variant(name: &str) -> Self {
+        Subject { variant: Some(name.to_owned()), ..Subject::default() }
+    }
+
+    pub fn case(variant: &str, case: &str) -> Self {
+        Subject { case: Some(case.to_owned()), ..Subject::variant(variant) }
+    }
+
+    pub fn sample(&self, sample: Option<u64>) -> Self {
+        Subject { sample, ..self.clone() }
+    }
+
+    /// "variant, case".
+    pub fn label(&self) -> String {
+        self.variant.iter().chain(&self.case).cloned().collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    #[serde(flatten)]
+    pub subject: Subject,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<String>,
+    pub metric: String,
+    pub value: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    pub outcome: Verdict,
+    /// For a limit on each sample or pair: how many missed it, of how many that have the figure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub of: Option<u64>,
+    /// Why there is no value, or why it cannot be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Why the limit was loosened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<NaiveDate>,
+}
+
+impl Check {
+    /// "psnr_db 7.05 against bf16, limit >= 30".
+    pub fn text(&self) -> String {
+        let note = self.note.as_ref().map(|note| format!(" ({})", brief(note, 300))).unwrap_or_default();
+        let missed = match (self.missed, self.of) {
+            (Some(missed @ 1..), Some(of @ 2..)) => format!("; {missed} of {of} missed"),
+            _ => String::new(),
+        };
+        if let (IDENTICAL, Some(share), Some(baseline)) = (self.metric.as_str(), self.value, &self.baseline) {
+            let expected = if self.min.is_some() { "all" } else { "none" };
+            let percent = (100.0 * share).floor();
+            return format!(
+                "{percent:.0}% of the outputs equal those of {baseline}, and {expected} should{missed}{note}"
+            );
+        }
+        let limit = match (self.min, self.max) {
+            (Some(min), _) => format!(", limit >= {min}"),
+            (None, Some(max)) => format!(", limit <= {max}"),
+            (None, None) => String::new(),
+        };
+        let value = self.value.map(|value| format!(" {}", self.shown(value))).unwrap_or_default();
+        format!("{}{value}{}{limit}{missed}{note}", self.metric, self.against())
+    }
+
+    /// A value that fails is never rounded onto its limit.
+    fn shown(&self, value: f64) -> String {
+        let rounded = figure(&self.metric, value);
+        let hides_the_miss = self.outcome == Verdict::Fail && rounded.parse().ok() == self.min.or(self.max);
+        if hides_the_miss { value.to_string() } else { rounded }
+    }
+
+    /// " against bf16", or nothing for a limit with no baseline.
+    pub fn against(&self) -> String {
+        self.baseline.as_ref().map(|baseline| format!(" against {baseline}")).unwrap_or_default()
+    }
+
+    pub fn loosening(&self) -> Option<String> {
+        let until = self.until.map(|date| format!(" until {date}")).unwrap_or_default();
+        Some(format!("loosened{until}: {}", self.reason.as_ref()?))
+    }
+}

@@ -1,0 +1,153 @@
+//! What valctl looks for unasked, and what each kind means for a verdict.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Subject, Verdict};
+
+macro_rules! table {
+    ($($(#[doc = $when:literal])* $kind:ident => $verdict:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        pub enum FindingKind {
+            $($(#[doc = $when])* $kind,)*
+        }
+
+        impl FindingKind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The best verdict that its subject can have.
+            pub fn best_verdict(self) -> Verdict {
+                match self {
+                    $(Self::$kind => Verdict::$verdict,)*
+                }
+            }
+
+            /// When it is found, as the manual says it.
+            #[cfg(test)]
+            pub fn description(self) -> &'static str {
+                match self {
+                    $(Self::$kind => concat!($($when),*).trim(),)*
+                }
+            }
+        }
+    };
+}
+
+// Each kind with the best verdict that its subject can have. The comments are the manual's list.
+table! {
+    /// An output is damaged, or is not in the format asked for.
+    Undecodable => Fail,
+    /// An output lacks the dimensions or the frame count that were asked for, or that its baseline has.
+    WrongSize => Fail,
+    /// A reply does not have the number of outputs asked for.
+    MissingOutputs => Fail,
+    /// Under 90% of the pixels are opaque. For a `transparent` case: under 5% opaque, or under 5% clear.
+    Transparent => Fail,
+    /// In every channel, 99.8% of the pixels are within 4 levels of the median; black frames; silence; no text.
+    Blank => Fail,
+    /// Tool arguments are not JSON or break the tool's schema; a tool is unknown, or was required and not called; the
+    /// answer breaks its `response_format`.
+    Malformed => Fail,
+    /// Reasoning and nothing else. If `max_tokens` cut it: a warning, and inconclusive outside a load test.
+    NoAnswer => Fail,
+    /// An output could not be looked at here, as a video cannot without ffmpeg, or the store has lost or damaged it.
+    NotInspected => Inconclusive,
+    /// A baseline from elsewhere is itself blank, transparent, malformed or damaged.
+    BadBaseline => Inconclusive,
+    /// Under 15 dB with no other finding and no `expect = "different"`. A scorer's passed limit on that case settles
+    /// it.
+    Diverged => Inconclusive,
+    /// Different seeds gave the same pixels.
+    SeedIgnored => Pass,
+    /// The same request gave different pixels; shows their PSNR, the floor under any comparison.
+    Nondeterministic => Pass,
+    /// All outputs equal those of the `from` parent or the baseline, which is the same program, and no `expect =
+    /// "same"` covers them.
+    InertVariant => Pass,
+    /// Our processes never held VRAM.
+    GpuUnused => Pass,
+    /// VRAM was not back 30 s after a stop.
+    VramLeaked => Pass,
+    /// Another process took the GPU, it throttled for heat, or the host slept. Time and VRAM limits over that span
+    /// are inconclusive.
+    Disturbed => Pass,
+    /// Software differs from the plan's pins. With strict pins it fails.
+    PinDrift => Pass,
+    /// The earlier run that is the baseline differed in flags, packages or GPU.
+    BaselineDiffers => Pass,
+    /// valctl sent less load than was asked for, or the case has too few requests for it, which makes time limits
+    /// inconclusive; or its sending thread was over 90% busy.
+    ClientBottleneck => Pass,
+    /// Repeated prompts were served from the server's cache, or may have been where it does not say.
+    CacheHits => Pass,
+    /// The two sides of a ratio differ by over a fifth in tokens or length of sound. Limits on `latency_ratio` and
+    /// `rps_ratio` are inconclusive.
+    UnequalWork => Pass,
+    /// A loosened limit is past its `until`.
+    LimitExpired => Pass,
+}
+
+impl FindingKind {
+    /// Its name within a sentence.
+    pub fn words(self) -> String {
+        self.to_string().replace('_', " ")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Severity {
+    Fail,
+    Warn,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The file, for `inspect` and `compare`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    pub kind: FindingKind,
+    pub severity: Severity,
+    pub waived: Option<String>,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(subject: Subject, kind: FindingKind, message: impl Into<String>) -> Self {
+        let severity = if kind.best_verdict() == Verdict::Fail { Severity::Fail } else { Severity::Warn };
+        Finding { subject, path: None, kind, severity, waived: None, message: message.into() }
+    }
+
+    /// One whose subject the caller fills in.
+    pub fn of(kind: FindingKind, message: impl Into<String>) -> Self {
+        Finding::new(Subject::default(), kind, message)
+    }
+
+    pub fn fails(&self) -> bool {
+        self.severity == Severity::Fail && self.waived.is_none()
+    }
+
+    /// Whether it can keep its subject from passing.
+    pub fn weighs(&self) -> bool {
+        self.waived.is_none() && self.kind.best_verdict() != Verdict::Pass
+    }
+}
+
+/// The first of each kind about each case, with how many there are.
+pub fn distinct_findings(findings: &[Finding]) -> Vec<(&Finding, usize)> {
+    let mut groups: IndexMap<_, (&Finding, usize)> = IndexMap::new();
+    for finding in findings {
+        let alone = finding.subject.sample.is_none().then_some(&finding.message);
+        groups.entry((finding.kind, finding.subject.sample(None), &finding.path, alone)).or_insert((finding, 0)).1 += 1;
+    }
+    let mut found: Vec<_> = groups.into_values().collect();
+    found.sort_by_key(|(finding, _)| !finding.fails());
+    found
+}

@@ -1,0 +1,17 @@
+//! Results as plain data. The judge makes them, the store keeps them, and the views show them.
+
+mod check;
+mod figures;
+mod finding;
+#[cfg(test)]
+mod manual;
+mod results;
+mod series;
+mod verdict;
+
+pub use check::{Check, IDENTICAL, Subject};
+pub use figures::{Figures, figure, figure_in};
+pub use finding::{Finding, FindingKind, Severity, distinct_findings};
+pub use results::*;
+pub use series::Series;
+pub use verdict::{CaseReason, Cause, Reasons, Standing, Verdict};

@@ -1,0 +1,165 @@
+//! Stays with a run: shows its progress, deals with a GPU that turns out to be held, and judges the end.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use valctl_proto::event::{Event, StopFailure};
+use valctl_proto::message::Request;
+
+use super::results::{Judging, results_of};
+use super::{consent, placement};
+use crate::app::App;
+use crate::config::Host;
+use crate::error::Exit;
+use crate::measure::{EarlyMeasuring, Measurer};
+use crate::model::{RunResult, State, Verdict};
+use crate::plan::Plan;
+use crate::remote::follow::Follower;
+use crate::store::Entry;
+use crate::terminal::say;
+use crate::view::progress::Progress;
+
+pub const AFTERWARDS: &str = "valctl starts it again when the run ends";
+/// How long `--detach` stays to learn whether the run is running, queued or waiting.
+const FIRST_WORD: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Attendance {
+    /// Return once the run is on the host
+    #[arg(long)]
+    pub detach: bool,
+    /// If the GPU is held, leave the run waiting for it instead of exiting with 3
+    #[arg(long)]
+    pub wait: bool,
+}
+
+/// A run's results, and its exit code if that is not the verdict's.
+pub type Outcome = (RunResult, Option<Exit>);
+
+pub enum Joining<'a> {
+    /// `pool` holds the hosts that the run could have gone to.
+    AtTheStart { pool: &'a [Host] },
+    /// What has happened so far is fetched without being told.
+    Late,
+}
+
+pub async fn attend(
+    app: &App,
+    mut follower: Follower<'_>,
+    plan: Plan,
+    attendance: Attendance,
+    joining: Joining<'_>,
+) -> Result<Outcome> {
+    let store = app.store().await?;
+    let pool = if let Joining::AtTheStart { pool } = joining { pool } else { &[] };
+    if attendance.detach {
+        let has_state = &mut |entries: &[Entry]| {
+            entries
+                .iter()
+                .any(|entry| matches!(entry.event, Event::Queued { .. } | Event::Waiting { .. } | Event::Running {}))
+        };
+        tokio::time::timeout(FIRST_WORD, follower.follow(has_state)).await.unwrap_or(Ok(()))?;
+        follower.run = store.run(follower.run.id).await?;
+        on_waiting(app, &mut follower, true, pool).await?;
+        let never_started = follower.run.state.has_ended() && follower.run.cursor.seq == 0;
+        let exit = match follower.run.state {
+            _ if never_started => Some(Exit::Trouble),
+            State::Interrupted => None,
+            _ => Some(Exit::Done),
+        };
+        return Ok((results_of(store, &follower.run).await?, exit));
+    }
+
+    let measurer = Measurer::new(Some(store));
+    // On this very machine, scoring would run beside the requests being timed.
+    let early = (!follower.contact.host.is_local()).then(|| EarlyMeasuring::start(measurer.clone(), plan.rules));
+    let offer = |entries: &[Entry]| {
+        if let Some(early) = &early {
+            early.offer(entries);
+        }
+    };
+    if matches!(joining, Joining::Late) && follower.contact.link.is_some() {
+        let mut watcher = |entries: &[Entry]| {
+            offer(entries);
+            false
+        };
+        follower.fetch(&mut watcher).await?;
+    }
+    let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.contact.host.name)).unwrap_or_default();
+    let (mut progress, mut gave_up, mut answered) = (Progress::new(plan.job, prefix), false, 0);
+    while !follower.run.state.has_ended() {
+        if std::mem::replace(&mut answered, follower.run.state_seq) != follower.run.state_seq && !gave_up {
+            progress.clear();
+            gave_up = !on_waiting(app, &mut follower, attendance.wait, pool).await?;
+        }
+        let mut watcher = |entries: &[Entry]| {
+            progress.show(entries);
+            offer(entries);
+            entries.iter().any(|entry| matches!(entry.event, Event::Waiting { .. }))
+        };
+        follower.follow(&mut watcher).await?;
+    }
+    drop(progress);
+    // The run's own last record has said what is still stopped, so a link that fails now loses nothing.
+    let _ = follower.refresh_debts().await;
+    if let Some(early) = early {
+        early.finish().await;
+    }
+    let result = Judging::new(measurer).results(store, &follower.run).await?;
+    let failed = result.verdict == Some(Verdict::Fail);
+    Ok((result, (gave_up && !failed).then_some(Exit::Held)))
+}
+
+/// Acts on a run that waits for a holder, and says whether it goes on. Unless `patient`, it is cancelled without a yes.
+async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool: &[Host]) -> Result<bool> {
+    let Some(Event::Waiting { holders, snag }) = app.store().await?.state_event(&follower.run).await? else {
+        return Ok(true);
+    };
+    let (host, id, run) = (follower.contact.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let plan = app.store().await?.plan(id).await?.plan;
+    let free = async || Some(placement::free_instead(app, pool, &host, &plan).await?.host.name);
+    let mut elsewhere = if patient { None } else { free().await };
+    let spared = |name: &String| format!("{name} is free, so valctl stops nothing here.");
+    let obstacle = match snag {
+        _ if elsewhere.is_some() => elsewhere.iter().map(spared).collect(),
+        Some(StopFailure::Refused(cause) | StopFailure::Respawned(cause)) if patient => cause,
+        Some(StopFailure::Refused(cause)) => {
+            say(&format!(
+                "{cause}\n{}\nRun {id} waits for the owner to do that. To give up: valctl cancel {id}",
+                consent::request(&host, &holders)
+            ));
+            return Ok(true);
+        }
+        Some(StopFailure::Respawned(cause)) => format!("{cause}, and valctl does not stop it twice."),
+        None if patient => String::new(),
+        None => match consent::seek(&host, &holders, AFTERWARDS, false).await {
+            Ok(approvals) => match free().await {
+                Some(name) => spared(elsewhere.insert(name)),
+                None => {
+                    follower
+                        .contact
+                        .tell(|| Request::Approve { run: run.clone(), approvals: approvals.clone() })
+                        .await?;
+                    return Ok(true);
+                }
+            },
+            Err(refusal) => refusal.explain(&host),
+        },
+    };
+    let sequel = match patient {
+        true if host.may_stop() => format!(
+            "Run {id} is waiting. It goes on when the GPU is free, or after `valctl approve {id}` at a terminal."
+        ),
+        true => format!("Run {id} is waiting, and goes on when the GPU is free. To give up: valctl cancel {id}"),
+        false => match elsewhere {
+            Some(name) => format!("Cancelling run {id}. To go on there: valctl resume {id} --host {name}"),
+            None => format!("Cancelling run {id}. To pick it up when the GPU is free: valctl resume {id} --wait"),
+        },
+    };
+    say(format!("{}\n{obstacle}", consent::request(&host, &holders)).trim_end());
+    say(&sequel);
+    if !patient {
+        follower.contact.tell(|| Request::Cancel { run: run.clone() }).await?;
+    }
+    Ok(patient)
+}

@@ -1,0 +1,9 @@
+//! A run from its launch to its verdict. The commands and the daemon's pages share these steps.
+
+pub mod attend;
+pub mod baselines;
+pub mod catch_up;
+pub mod consent;
+pub mod placement;
+pub mod results;
+pub mod start;

@@ -1,0 +1,160 @@
+//! Finds the host for a run: whether each will do, and which of several comes first.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, anyhow, bail};
+use sha2::{Digest, Sha256};
+use valctl_proto::host::{Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Policy, blockers};
+use valctl_proto::job::Job;
+
+use super::catch_up::visit;
+use crate::app::App;
+use crate::config::Host;
+use crate::error::{self, usage};
+use crate::plan::Plan;
+use crate::remote::link::Link;
+use crate::terminal::say;
+use crate::text::{count, listing};
+use crate::view::host::forecast_text;
+
+/// Best first. A queue comes before any stop.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Prospect {
+    Free,
+    Queue,
+    /// A cluster, whose cards can be held against `[gpu]` only once the job runs.
+    Unproven,
+    /// The user owns the host, and valctl can offer to stop every holder.
+    Askable,
+    Held,
+    /// Slurm's trial says no, as it also does for a job that it would keep pending while nodes are down.
+    Doubtful,
+}
+
+/// A host that has answered and can do the job, now or later.
+pub struct Candidate {
+    pub host: Host,
+    pub link: Link,
+    pub report: HostReport,
+    pub policy: Policy,
+    /// Those whose owner has to act.
+    pub holders: Vec<Holder>,
+    /// Kept until the run is submitted, or two launches at once would both find this host free.
+    pub claim: Option<File>,
+    prospect: Prospect,
+    why: String,
+}
+
+/// The GPUs that the job would use, or why this host will not do.
+fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
+    let devices = job.devices();
+    match &report.survey.driver {
+        _ if devices.is_empty() || report.forecast.is_some() => return Ok(Vec::new()),
+        Driver::Absent { .. } if !job.gpu.required => return Ok(Vec::new()),
+        Driver::Absent { reason } => bail!("the plan has a [gpu] table, and there is no NVIDIA driver: {reason}"),
+        Driver::Unknown { reason } => bail!("the GPU's state is unknown: {reason}"),
+        Driver::Loaded { .. } => {}
+    }
+    let find = |device: u32| {
+        let gpu = report.survey.gpus.get(device as usize).with_context(|| {
+            format!("the plan uses GPU {device}, and there are only {}; check `devices`", report.survey.gpus.len())
+        })?;
+        let unknown = gpu
+            .is_unknown()
+            .then(|| format!("the state of GPU {device} is unknown: NVML gives neither its memory nor its processes"));
+        unknown.or(job.gpu.objection(gpu)).map_or(Ok(gpu), |objection| Err(anyhow!(objection)))
+    };
+    devices.into_iter().map(find).collect()
+}
+
+pub fn check_secrets(host: &Host, plan: &Plan) -> Result<()> {
+    if host.settings.scheduler.is_none() || plan.secret_env.is_empty() {
+        return Ok(());
+    }
+    Err(usage(format!(
+        "host {}: Slurm stores a job's environment on disk, so `secret_env` is refused; \
+         keep the secret in a private file there, as `hf auth login` does",
+        host.name
+    )))
+}
+
+impl Candidate {
+    async fn visit(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
+        let policy = host.policy_for(&plan.job);
+        check_secrets(host, plan)?;
+        let (link, report) = visit(app, host, policy.clone()).await?;
+        let gpus = gpus_for(&plan.job, &report).with_context(|| format!("host {}", host.name))?;
+        let ahead = report.queue.iter().filter(|ticket| gpus.iter().any(|gpu| ticket.gpus.contains(&gpu.uuid))).count();
+        let mut holders = blockers(gpus.iter().copied());
+        // With a run ahead, memory without a known owner is most likely that run's. The runner checks again later.
+        holders
+            .retain(|holder| ahead == 0 || !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
+        let anothers_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
+        let (prospect, why) = match &report.forecast {
+            Some(refused @ Forecast::Refused { .. }) => (Prospect::Doubtful, forecast_text(refused)),
+            Some(_) if plan.job.gpu.name.is_some() || plan.job.gpu.min_free_mib.is_some() => {
+                (Prospect::Unproven, "whether its GPUs meet [gpu] shows only once a job runs".into())
+            }
+            Some(waits @ Forecast::Waits { .. }) => (Prospect::Queue, forecast_text(waits)),
+            _ if !holders.is_empty() => {
+                let askable = host.may_stop() && holders.iter().all(|holder| holder.target.is_some());
+                let names = listing(&holders.iter().map(Holder::label).collect::<Vec<_>>());
+                (if askable { Prospect::Askable } else { Prospect::Held }, format!("its GPU is held by {names}"))
+            }
+            _ if ahead > 0 || anothers_run => {
+                (Prospect::Queue, format!("its GPU is taken by {}", count(ahead.max(1), "valctl run")))
+            }
+            _ => (Prospect::Free, String::new()),
+        };
+        Ok(Candidate { host: host.clone(), link, report, policy, holders, claim: None, prospect, why })
+    }
+
+    /// As [`Candidate::visit`], for one of several.
+    async fn consider(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
+        let name = format!("host-{}", hex::encode(&Sha256::digest(&host.address.target)[..8]));
+        let claim = app.store().await?.lock(&name).await?;
+        let candidate = Candidate::visit(app, host, plan).await?;
+        Ok(Candidate { claim: candidate.is_free().then_some(claim), ..candidate })
+    }
+
+    fn is_free(&self) -> bool {
+        self.prospect == Prospect::Free
+    }
+}
+
+/// The first of `hosts` that is free or, if none is, the one with the best prospect. Those after a free one are left
+/// alone.
+pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate> {
+    if let [only] = hosts {
+        return Candidate::visit(app, only, plan).await;
+    }
+    let (mut busy, mut unfit) = (Vec::new(), String::new());
+    for host in hosts {
+        match Candidate::consider(app, host, plan).await {
+            Ok(candidate) if candidate.is_free() => return Ok(candidate),
+            Ok(candidate) => {
+                say(&format!("passed over host {}: {}", host.name, candidate.why));
+                busy.push(candidate);
+            }
+            Err(error) if error::is_store_trouble(&error) => return Err(error),
+            Err(error) => {
+                say(&format!("passed over {error:#}"));
+                unfit += &format!("\n  {error:#}");
+            }
+        }
+    }
+    let best = busy.into_iter().min_by_key(|candidate| candidate.prospect);
+    let best = best.with_context(|| format!("none of the {} hosts can take this run:{unfit}", hosts.len()))?;
+    say(&format!("no host is free, so the run is for {}", best.host.name));
+    Ok(best)
+}
+
+/// A host other than `taken` that is free now.
+pub async fn free_instead(app: &App, hosts: &[Host], taken: &Host, plan: &Plan) -> Option<Candidate> {
+    for host in hosts.iter().filter(|host| *host != taken) {
+        if let Some(free) = Candidate::consider(app, host, plan).await.ok().filter(Candidate::is_free) {
+            return Some(free);
+        }
+    }
+    None
+}

@@ -1,0 +1,166 @@
+//! Everything up to the moment a run is on its host.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use valctl_proto::frame::CHUNK;
+use valctl_proto::host::Approval;
+use valctl_proto::message::{Reply, Request, Submission};
+
+use super::attend::{self, Attendance, Outcome};
+use super::placement::{self, Candidate};
+use super::{baselines, catch_up, consent};
+use crate::app::App;
+use crate::config::Host;
+use crate::error::{held, usage};
+use crate::judge::pins;
+use crate::plan::{BaselineSource, MAX_PROMPTS_BYTES, Plan, Prompts, StoredPlan};
+use crate::remote::follow::{self, Follower};
+use crate::remote::link::{Link, unexpected};
+use crate::store::{RunLinks, RunRecord, Selection, Store};
+use crate::terminal::{on_interrupt, say};
+use crate::view::host::linger_warning;
+
+/// Masking a shorter value would shred the logs.
+const MIN_SECRET: usize = 4;
+
+pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
+    let read = |name: &String| match std::env::var(name) {
+        Ok(value) if value.trim().len() >= MIN_SECRET => Ok((name.clone(), value)),
+        Ok(_) => Err(usage(format!(
+            "{name} is under {MIN_SECRET} characters, too short to mask; if it is no secret, put it in `env`"
+        ))),
+        Err(_) => Err(usage(format!("the plan's `secret_env` names {name}, which is not set here; export it first"))),
+    };
+    plan.secret_env.iter().map(read).collect()
+}
+
+/// What the runs of one command have in common.
+#[derive(Clone, Copy)]
+pub struct LaunchRequest<'a> {
+    pub stored: &'a StoredPlan,
+    pub links: RunLinks<'a>,
+    pub attendance: Attendance,
+}
+
+/// The plan as it will run on that host, and the owner's yes to whatever has to be stopped for it.
+async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<(StoredPlan, Vec<Approval>)> {
+    let (Candidate { host, link, holders, .. }, mut stored) = (chosen, request.stored.clone());
+    // Whatever can still go wrong with the plan does so before anyone is asked for anything.
+    gather(app, link, &mut stored).await?;
+    if holders.is_empty() || request.attendance.wait {
+        return Ok((stored, Vec::new()));
+    }
+    let approvals = consent::seek(host, holders, attend::AFTERWARDS, false).await.map_err(|refusal| {
+        held(format!(
+            "{}\n{} To queue the run until the GPU is free, add --wait.",
+            consent::request(host, holders),
+            refusal.explain(host)
+        ))
+    })?;
+    Ok((stored, approvals))
+}
+
+/// Starts one run on the best of `hosts`, and stays with it.
+pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Outcome> {
+    let (store, secrets) = (app.store().await?, secrets(&request.stored.plan)?);
+    store.check_writable()?;
+    let mut chosen = placement::choose(app, hosts, &request.stored.plan).await?;
+    let mut prepared = prepare(app, &mut chosen, request).await?;
+    // The owner may have taken a long time to answer, and another host may be free by now.
+    if !prepared.1.is_empty()
+        && let Some(free) = placement::free_instead(app, hosts, &chosen.host, &request.stored.plan).await
+    {
+        say(&format!("{} has become free, so nothing is stopped on {}", free.host.name, chosen.host.name));
+        chosen = free;
+        prepared = prepare(app, &mut chosen, request).await?;
+    }
+    let (Candidate { host, mut link, report, policy, claim, .. }, (stored, approvals)) = (chosen, prepared);
+    if let Some(warning) = linger_warning(&report) {
+        say(&format!("warning: {warning}"));
+    }
+
+    let uuid = uuid::Uuid::new_v4().simple().to_string();
+    let lock = store.lock(&RunRecord::lock_name(&uuid)).await?;
+    let run = store.create_run(&uuid, &host, &stored, request.links).await?;
+    let (id, name) = (run.id, &host.name);
+    on_interrupt(id, format!("Run {id} was not started: its files were still on their way to {name}."));
+    let submit = async {
+        upload(store, &mut link, &stored.plan, &uuid).await?;
+        on_interrupt(
+            id,
+            format!("Run {id} was being handed to {name}. To learn whether it started: valctl status {id}"),
+        );
+        let (run, job) = (uuid.clone(), stored.plan.job.clone());
+        link.call(Request::Submit(Box::new(Submission { run, job, policy, approvals, secrets }))).await?;
+        let caution = if report.linger == Some(false) { ", but only while you stay logged in there" } else { "" };
+        let commands = format!("  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}");
+        on_interrupt(id, format!("Detached. Run {id} goes on on {name}{caution}.\n{commands}"));
+        anyhow::Ok(())
+    };
+    let submitted = submit.await;
+    drop((lock, claim));
+    let mut follower = Follower::new(store, host.clone(), run.clone(), Some(link)).await?;
+    // After a lost link, whether the run arrived is the host's to say, once following has reconnected.
+    if let Some(error) = submitted.err().filter(|error| !error.is::<crate::remote::link::Lost>()) {
+        // A runner that died at birth leaves a journal all the same.
+        if follower.fetch(&mut follow::unwatched).await.is_err() {
+            store.abandon(&run, &format!("it could not be started: {error:#}")).await?;
+        }
+        return Err(error.context(format!("host {}", host.name)));
+    }
+    say(&format!("run {}: {} on {}", run.id, run.name, host.name));
+    attend::attend(app, follower, stored.plan, request.attendance, attend::Joining::AtTheStart { pool: hosts }).await
+}
+
+/// Completes the plan with what has to be read from the host or copied into the store.
+async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<()> {
+    let (store, plan) = (app.store().await?, &mut stored.plan);
+    for (name, path) in std::mem::take(&mut plan.host_prompts) {
+        let Some(case) = plan.job.cases.iter_mut().find(|case| case.name == name) else { continue };
+        let text = baselines::host_text(link, &path, MAX_PROMPTS_BYTES).await?;
+        let field = plan.rules.cases.get(&name).and_then(|rules| rules.prompt_field.as_deref());
+        let prompts = Prompts::parse(&path.shown(), &text, field, case.kind);
+        prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case);
+    }
+    if plan.rules.pins.strict {
+        let reply = link.call(Request::Probe { probe: plan.job.probe.clone() }).await?;
+        let Reply::Software(software) = reply else { return Err(unexpected(&reply)) };
+        let drift: String = pins::drift(&plan.rules.pins, &software)
+            .iter()
+            .map(|finding| format!("\n  pin_drift: {}", finding.message))
+            .collect();
+        if !drift.is_empty() {
+            return Err(usage(format!(
+                "the plan's pins are strict, so nothing was started; mend the host or the pins:{drift}"
+            )));
+        }
+    }
+    for compare in &plan.rules.compares {
+        if let BaselineSource::Run { run, .. } = compare.baseline {
+            catch_up::catch_up(app, &Selection { id: Some(run), ..Selection::default() }).await?;
+        }
+    }
+    for file in plan.files.iter_mut().filter(|file| file.sha256.is_none()) {
+        file.sha256 = Some(store.artifacts.import(&file.source)?);
+    }
+    baselines::collect(&mut stored.baselines, plan, store, Some(link)).await
+}
+
+async fn upload(store: &Store, link: &mut Link, plan: &Plan, run: &str) -> Result<()> {
+    for upload in &plan.files {
+        let copy = upload.sha256.as_ref().and_then(|sha256| store.artifacts.find_intact(sha256));
+        let lost =
+            || format!("the store's copy of {} is missing or damaged; launch the plan anew", upload.source.display());
+        let mut file = std::fs::File::open(copy.with_context(lost)?)?;
+        let put = Request::Put { run: run.to_owned(), path: upload.path.clone(), executable: upload.executable };
+        let mut chunk = vec![0; CHUNK];
+        while chunk.len() == CHUNK {
+            chunk.clear();
+            (&mut file).take(CHUNK as u64).read_to_end(&mut chunk)?;
+            link.send(&put, &chunk).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Text for people: lists, tables, and servers' text made safe to print.
+
+mod lines;
+mod table;
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub use lines::Lines;
+pub use table::Table;
+
+/// A control character, a direction override, or one of the two that XML cannot hold.
+pub fn steers(c: char) -> bool {
+    let overrides_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    (c.is_control() && !matches!(c, '\n' | '\t')) || overrides_direction || matches!(c, '\u{fffe}' | '\u{ffff}')
+}
+
+/// Without escape sequences, control characters or direction overrides, so that it cannot steer a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    static STEERING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]";
+        Regex::new(pattern).expect("valid")
+    });
+    // Without an early exit this is vectorised, and settles nearly every line of a log.
+    let ascii = text.bytes().fold(true, |ascii, byte| ascii & matches!(byte, b' '..=b'~'));
+    if ascii || !text.contains(steers) { text.into() } else { STEERING.replace_all(text, "") }
+}
+
+/// On one line, and cut to `most` characters.
+pub fn brief(text: &str, most: usize) -> String {
+    let line = printable(text).split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.chars().count() <= most { line } else { line.chars().take(most.saturating_sub(1)).chain(['…']).collect() }
+}
+
+/// The start of `text`, then a digest of the whole if that is not all of it.
+pub fn abridged(text: &str) -> String {
+    use sha2::Digest;
+    if text.len() <= 500 {
+        return text.to_owned();
+    }
+    format!("{}… [{}]", &text[..text.floor_char_boundary(400)], &hex::encode(sha2::Sha256::digest(text))[..12])
+}
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// "a", "a and b", "a, b and c".
+pub fn listing<S: AsRef<str>>(items: &[S]) -> String {
+    let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+pub fn local_time(unix_seconds: i64) -> String {
+    let time = chrono::DateTime::from_timestamp(unix_seconds, 0).unwrap_or_default();
+    time.with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M").to_string()
+}
+
+pub fn now() -> String {
+    chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
+/// Nothing for `None`.
+pub fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Breaks at spaces so that lines fit `width` columns, indenting all but the first. A path or a command stays whole.
+pub fn wrapped(text: &str, indent: &str, width: usize) -> String {
+    let options = textwrap::Options::new(width).subsequent_indent(indent).break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}

@@ -1,0 +1,147 @@
+//! Results for a spreadsheet: a row for each step, variant, case, sample and comparison, and a column for each metric.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use crate::model::{Error, Figures, RunResult, Verdict};
+use crate::store::AbsentHost;
+use crate::text::or_blank;
+use crate::text::printable;
+
+const KEYS: [&str; 16] = [
+    "run",
+    "plan",
+    "issue",
+    "host",
+    "level",
+    "variant",
+    "case",
+    "sample",
+    "seed",
+    "warmup",
+    "baseline",
+    "channels",
+    "verdict",
+    "error_kind",
+    "error",
+    "prompt",
+];
+
+#[derive(Clone, Default)]
+struct Row<'a> {
+    level: &'a str,
+    variant: &'a str,
+    case: &'a str,
+    sample: Option<u64>,
+    seed: Option<i64>,
+    warmup: Option<bool>,
+    baseline: &'a str,
+    channels: &'a str,
+    verdict: Option<Verdict>,
+    error: Option<&'a Error>,
+    prompt: &'a str,
+    metrics: Option<&'a Figures>,
+}
+
+fn rows(run: &RunResult) -> Vec<Row<'_>> {
+    let mut rows = vec![Row { level: "run", verdict: run.verdict, ..Row::default() }];
+    for step in &run.steps {
+        rows.push(Row {
+            level: "step",
+            case: &step.name,
+            verdict: Some(step.verdict),
+            error: step.error.as_ref(),
+            metrics: Some(&step.metrics),
+            ..Row::default()
+        });
+    }
+    for variant in &run.variants {
+        let base = Row { variant: &variant.name, ..Row::default() };
+        rows.push(Row {
+            level: "variant",
+            verdict: Some(variant.verdict),
+            error: variant.error.as_ref(),
+            metrics: Some(&variant.metrics),
+            ..base.clone()
+        });
+        for case in &variant.cases {
+            let base = Row { case: &case.name, ..base.clone() };
+            rows.push(Row { level: "case", verdict: Some(case.verdict), metrics: Some(&case.metrics), ..base.clone() });
+            rows.extend(case.samples.iter().map(|sample| Row {
+                level: "sample",
+                sample: Some(sample.id),
+                seed: sample.seed,
+                warmup: Some(sample.warmup),
+                verdict: Some(sample.verdict),
+                error: sample.error.as_ref(),
+                prompt: sample.prompt.as_deref().unwrap_or_default(),
+                metrics: Some(&sample.metrics),
+                ..base.clone()
+            }));
+        }
+    }
+    rows.extend(run.comparisons.iter().map(|pair| Row {
+        level: "comparison",
+        variant: &pair.candidate,
+        case: pair.case.as_deref().unwrap_or_default(),
+        sample: pair.sample,
+        seed: pair.seed,
+        baseline: &pair.baseline,
+        verdict: pair.verdict,
+        channels: pair.channels.map_or("", |channels| channels.name()),
+        metrics: Some(&pair.metrics),
+        ..Row::default()
+    }));
+    rows
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+fn text(cell: &str) -> String {
+    let cell = printable(cell);
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with('\t') {
+        format!("'{cell}")
+    } else {
+        cell.into_owned()
+    }
+}
+
+pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> std::io::Result<()> {
+    let all = || runs.iter().flat_map(|run| rows(run).into_iter().map(move |row| (run, row)));
+    let names: BTreeSet<&str> =
+        all().filter_map(|(_, row)| row.metrics).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(KEYS.into_iter().chain(names.iter().copied()).map(text))?;
+    for (run, row) in all() {
+        let whose = [&run.plan, run.issue.as_deref().unwrap_or_default(), &run.host, row.level, row.variant, row.case]
+            .map(text);
+        let which = [
+            or_blank(row.sample),
+            or_blank(row.seed),
+            or_blank(row.warmup),
+            text(row.baseline),
+            row.channels.into(),
+            or_blank(row.verdict),
+        ];
+        let what = [
+            or_blank(row.error.map(|error| error.kind)),
+            text(row.error.map_or("", |error| &error.message)),
+            text(row.prompt),
+        ];
+        let figures = names.iter().map(|name| or_blank(row.metrics.and_then(|metrics| metrics.get(name))));
+        writer.write_record([run.id.to_string()].into_iter().chain(whose).chain(which).chain(what).chain(figures))?;
+    }
+    for AbsentHost { host, plan, issue, error } in absent {
+        let cell = |key: &str| match key {
+            "plan" => text(plan),
+            "issue" => text(issue.as_deref().unwrap_or_default()),
+            "host" => text(host),
+            "level" => "run".into(),
+            "verdict" => Verdict::Inconclusive.to_string(),
+            "error_kind" => text(&error.kind),
+            "error" => text(error.cause(host)),
+            _ => String::new(),
+        };
+        writer.write_record(KEYS.into_iter().map(cell).chain(names.iter().map(|_| String::new())))?;
+    }
+    out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
+}

@@ -1,0 +1,250 @@
+//! What `host check` prints.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+use valctl_proto::host::{
+    Debt, DebtCause, Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Machine, Supervisor, Watched,
+};
+
+use crate::config::Host;
+use crate::error::Exit;
+use crate::text::{count, local_time};
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuState {
+    Free,
+    Held,
+    /// There is no NVIDIA driver, so plans without a `[gpu]` table run unmeasured.
+    Absent,
+    /// The host is a login node, and Slurm allots GPUs to each run.
+    Scheduled,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub host: String,
+    ready: bool,
+    pub gpu_state: GpuState,
+    /// Why the state is `absent` or `unknown`.
+    gpu_error: Option<String>,
+    owner: bool,
+    #[serde(flatten)]
+    machine: Machine,
+    linger: Option<bool>,
+    disk_free_mib: Option<u64>,
+    driver: Option<String>,
+    cuda: Option<String>,
+    gpus: Vec<Gpu>,
+    watched: Vec<Watched>,
+    still_stopped: Vec<Debt>,
+    /// This account's runs that have or await a turn on a GPU.
+    queued_runs: usize,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slurm: Option<Forecast>,
+}
+
+pub fn forecast_text(forecast: &Forecast) -> String {
+    match forecast {
+        Forecast::Starts => "a job would start at once".into(),
+        Forecast::Waits { until: Some(at) } => {
+            format!("a job would wait, by Slurm's estimate until {}", local_time(*at as i64))
+        }
+        Forecast::Waits { until: None } => "a job would wait, and Slurm gives no estimate".into(),
+        Forecast::Refused { reason } => crate::text::brief(reason, 700),
+    }
+}
+
+pub fn linger_warning(report: &HostReport) -> Option<String> {
+    let user = valctl_proto::shell_line(&[&report.machine.user]);
+    (report.linger == Some(false)).then(|| {
+        format!("lingering is off, so a run is interrupted about 10 s after your last login there ends, as when this link drops. To mend it, run on the host: sudo loginctl enable-linger {user}")
+    })
+}
+
+impl Checked {
+    pub fn new(host: &Host, report: HostReport) -> Self {
+        let weaker = "there is no user systemd, so a guardian process supervises runs. That is weaker: if it is killed along with the runner, \
+                      cleaning up and restoring wait for the next contact, and a host that kills processes at logout ends the run";
+        let warnings = linger_warning(&report)
+            .into_iter()
+            .chain((report.machine.supervisor == Supervisor::Process).then(|| weaker.into()))
+            .chain(report.problems)
+            .collect();
+        let HostReport { machine, linger, disk_free_mib, survey, debts, queue, forecast, .. } = report;
+        let queued_runs = queue.iter().filter(|ticket| !ticket.gpus.is_empty()).count();
+        let held = queued_runs > 0 || survey.gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.blocking);
+        let blind = survey
+            .gpus
+            .iter()
+            .find(|gpu| gpu.is_unknown())
+            .map(|gpu| format!("NVML gives neither memory nor processes for GPU {}", gpu.index));
+        let (gpu_state, gpu_error, driver, cuda) = match survey.driver {
+            _ if matches!(forecast, Some(Forecast::Refused { .. })) => {
+                (GpuState::Unknown, forecast.as_ref().map(forecast_text), None, None)
+            }
+            _ if forecast.is_some() => (GpuState::Scheduled, None, None, None),
+            Driver::Absent { reason } => (GpuState::Absent, Some(reason), None, None),
+            Driver::Unknown { reason } => (GpuState::Unknown, Some(reason), None, None),
+            Driver::Loaded { version, cuda } if blind.is_some() => (GpuState::Unknown, blind, version, cuda),
+            Driver::Loaded { version, cuda } if survey.gpus.is_empty() => {
+                (GpuState::Unknown, Some("the driver lists no GPU".into()), version, cuda)
+            }
+            Driver::Loaded { version, cuda } => {
+                (if held { GpuState::Held } else { GpuState::Free }, None, version, cuda)
+            }
+        };
+        let (host, owner, ready) = (
+            host.name.clone(),
+            host.may_stop(),
+            matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled),
+        );
+        let (gpus, watched) = (survey.gpus, survey.watched);
+        Checked {
+            host,
+            ready,
+            gpu_state,
+            gpu_error,
+            owner,
+            machine,
+            linger,
+            disk_free_mib,
+            driver,
+            cuda,
+            gpus,
+            watched,
+            still_stopped: debts,
+            queued_runs,
+            warnings,
+            slurm: forecast,
+        }
+    }
+
+    pub fn exit(&self) -> Exit {
+        match self.gpu_state {
+            GpuState::Free | GpuState::Absent | GpuState::Scheduled => Exit::Done,
+            GpuState::Held => Exit::Held,
+            GpuState::Unknown => Exit::Trouble,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let (machine, cause) = (&self.machine, self.gpu_error.as_deref().unwrap_or_default());
+        let headline = match self.gpu_state {
+            GpuState::Free => "ready".to_owned(),
+            GpuState::Held => "not ready, the GPU is held".to_owned(),
+            GpuState::Absent => format!("ready, but with no NVIDIA driver, so VRAM is not measured ({cause})"),
+            GpuState::Scheduled => format!("ready; {}", self.slurm.as_ref().map(forecast_text).unwrap_or_default()),
+            GpuState::Unknown if self.slurm.is_some() => format!("not ready: {cause}"),
+            GpuState::Unknown => format!("not ready, the GPU's state is unknown: {cause}"),
+        };
+        let role = if self.owner { "owner" } else { "guest" };
+        let mut out =
+            format!("{}: {headline}\n  login       {}@{} ({role})\n", self.host, machine.user, machine.hostname);
+        let _ = writeln!(
+            out,
+            "  system      {}, {}, kernel {}",
+            machine.os.as_deref().unwrap_or("Linux"),
+            machine.arch,
+            machine.kernel
+        );
+        let linger = self.linger.map_or("", |on| if on { ", lingering on" } else { ", lingering off" });
+        let _ = writeln!(out, "  supervisor  {}{linger}", machine.supervisor);
+        if let Some(mib) = self.disk_free_mib {
+            out += &format!("  disk        {} free\n", bytesize::ByteSize::mib(mib));
+        }
+        if let Some(driver) = self.driver.as_ref() {
+            out += &format!("  driver      {driver}, CUDA {}\n", self.cuda.as_deref().unwrap_or("unknown"))
+        }
+        if self.queued_runs > 0 {
+            let _ = writeln!(out, "  queue       {}; a new one goes after", count(self.queued_runs, "valctl run"));
+        }
+        for gpu in &self.gpus {
+            let unknown = || format!("memory unknown ({})", gpu.memory_error.as_deref().unwrap_or_default());
+            let memory = gpu
+                .used_mib
+                .zip(gpu.total_mib)
+                .map_or_else(unknown, |(used, total)| format!("{used} of {total} MiB in use"));
+            let _ = writeln!(out, "\nGPU {}: {}, {memory}", gpu.index, gpu.name);
+            if let Some(error) = gpu.process_error.as_ref() {
+                out += &format!("  its processes cannot be listed ({error})\n");
+            }
+            out.extend(gpu.holders.iter().map(|holder| holder_lines(holder, "  ")));
+        }
+        out += if self.watched.is_empty() { "" } else { "\n" };
+        for Watched { unit, state, starts_at_boot } in &self.watched {
+            let _ = writeln!(
+                out,
+                "watched: {unit} is {state}{}",
+                boot(*starts_at_boot).map(|boot| format!(", {boot}")).unwrap_or_default()
+            );
+        }
+        out += &debt_lines(&self.host, &self.still_stopped);
+        out.extend(self.warnings.iter().map(|warning| format!("\nwarning: {warning}\n")));
+        out
+    }
+}
+
+fn boot(starts: Option<bool>) -> Option<&'static str> {
+    starts.map(|starts| if starts { "starts at boot" } else { "does not start at boot" })
+}
+
+/// Everything that an owner needs in order to decide. A process names itself, so each part stays on its line.
+pub fn holder_lines(holder: &Holder, indent: &str) -> String {
+    let kind = match holder.kind {
+        HolderKind::SystemUnit => Some("system unit"),
+        HolderKind::UserUnit => Some("user unit"),
+        HolderKind::Process => Some("bare process"),
+        HolderKind::Desktop => Some("desktop use"),
+        HolderKind::Container | HolderKind::Valctl | HolderKind::Unidentified | HolderKind::Unexplained => None,
+    };
+    let managed = holder.unit.is_some() || holder.container.is_some();
+    let process =
+        holder.process.as_ref().zip(holder.pid).filter(|_| managed).map(|(name, pid)| format!("{name} (pid {pid})"));
+    let facts = [
+        Some(holder.used_mib.map_or("memory unknown".into(), |mib| format!("{mib} MiB"))),
+        kind.map(String::from),
+        process,
+        holder.user.as_ref().map(|user| format!("user {user}")),
+        holder.since.map(|since| format!("since {}", local_time(since as i64))),
+        boot(holder.starts_at_boot).or(managed.then_some("unknown whether it starts at boot")).map(String::from),
+    ];
+    let list = |label: &str, units: &[String]| (!units.is_empty()).then(|| format!("{label} {}", units.join(", ")));
+    let details = [
+        (!holder.blocking).then(|| "does not block".to_owned()),
+        holder.note.clone(),
+        holder.protected.then(|| "protected: valctl never offers to stop it".to_owned()),
+        holder.stop_command.as_ref().filter(|_| holder.blocking).map(|command| format!("stop command: {command}")),
+        list("that also stops:", &holder.takes_down),
+        list("may be started again by:", &holder.restarted_by),
+    ];
+    let head = format!("{}: {}", holder.label(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
+    let details: String =
+        details.into_iter().flatten().map(|line| format!("{indent}  {}\n", crate::text::brief(&line, 4000))).collect();
+    format!("{indent}{}\n{details}", crate::text::brief(&head, 500))
+}
+
+pub fn debt_lines(host: &str, debts: &[Debt]) -> String {
+    let line = |debt: &Debt| {
+        let why = match &debt.cause {
+            DebtCause::Run { .. } => "valctl stopped it for a run".to_owned(),
+            DebtCause::Hold { issue, .. } => format!("held for issue {issue}"),
+            DebtCause::Owner { .. } => "its owner stopped it for a run".to_owned(),
+        };
+        let error =
+            debt.error.as_ref().map(|error| format!("  the last try to start it: {error}\n")).unwrap_or_default();
+        let mend = match &debt.start_command {
+            Some(command) => format!("start it: valctl host restore {host}   (on the host: {command})"),
+            None => format!("valctl cannot start it; once that is dealt with: valctl host restore {host} --dismiss"),
+        };
+        format!(
+            "\nSTILL STOPPED on {host}: {}, since {} ({why})\n{error}  {mend}\n",
+            debt.name,
+            local_time(debt.since as i64)
+        )
+    };
+    debts.iter().map(line).collect()
+}

@@ -1,0 +1,19 @@
+//! Results and hosts, laid out for people and for other programs.
+//!
+//! A view is a list of [`Block`]s, whose tables all come from [`tables`]. The terminal, Markdown and HTML each render
+//! those blocks.
+
+mod block;
+pub mod csv;
+pub mod host;
+pub mod junit;
+mod markdown;
+pub mod page;
+pub mod progress;
+pub mod report;
+pub mod status;
+pub mod summary;
+pub mod tables;
+pub mod terminal;
+
+pub use block::Block;

@@ -1,0 +1,202 @@
+//! Which charts a run has.
+
+use indexmap::IndexMap;
+use valctl_proto::event::FailureKind;
+use valctl_proto::metric;
+use valctl_proto::metric::Unit;
+use valctl_proto::metric::{Level, Tag};
+
+use super::chart::{Chart, Line, POINTS, Phase};
+use crate::model::figure_in;
+use crate::model::{CaseResult, Error, RunResult, VariantResult};
+use crate::plan::{MatrixCell, Rules};
+use crate::store::{Curve, CurvePoint};
+use crate::view::tables::FEW_REQUESTS;
+
+/// A case with more is one span, with its failures on top.
+const REQUESTS_MARKED: usize = 100;
+const MAX_CHARTS: usize = 24;
+
+fn phase_of(error: &Error) -> Phase {
+    if error.kind == FailureKind::Oom { Phase::Oom } else { Phase::Failed }
+}
+
+fn spans(variant: &VariantResult, end_s: f64) -> Vec<(Phase, f64, f64, String)> {
+    let Some(start_s) = variant.started_s else { return Vec::new() };
+    let ready_s = variant.metrics.get(metric::READY_S).or(variant
+        .cases
+        .iter()
+        .all(|case| case.samples.is_empty())
+        .then_some(end_s));
+    let mut spans: Vec<_> = ready_s
+        .map(|ready_s| (Phase::Loading, 0.0, ready_s, format!("loading, {} s", figure_in(Unit::Seconds, ready_s))))
+        .into_iter()
+        .collect();
+    for case in &variant.cases {
+        let many = case.samples.len() > REQUESTS_MARKED;
+        if let Some((first, last)) = case.measured().next().zip(case.samples.last()).filter(|_| many) {
+            spans.push((
+                Phase::Request,
+                first.sent_s - start_s,
+                last.done_s - start_s,
+                format!("{}: {} requests", case.name, case.succeeded + case.failed),
+            ));
+        }
+        for sample in
+            case.samples.iter().filter(|sample| !many || sample.warmup || sample.error.is_some()).take(REQUESTS_MARKED)
+        {
+            let phase =
+                sample.error.as_ref().map_or(if sample.warmup { Phase::Warmup } else { Phase::Request }, phase_of);
+            let caption = format!(
+                "{}, {}, {} s",
+                case.name,
+                sample.label(),
+                figure_in(Unit::Seconds, sample.done_s - sample.sent_s)
+            );
+            spans.push((phase, sample.sent_s - start_s, sample.done_s - start_s, caption));
+        }
+    }
+    spans.extend(variant.error.iter().map(|error| (phase_of(error), end_s, end_s, "the server ended".into())));
+    spans
+}
+
+/// Each variant from its own start, so that they lie over each other.
+fn over_time(
+    title: &str,
+    run: &RunResult,
+    curves: &[Curve],
+    value: impl Fn(&CurvePoint) -> Option<f64>,
+) -> Option<Chart> {
+    let line = |(colour, (variant, curve)): (usize, (&VariantResult, &Curve))| {
+        // A point is the highest of the interval before it, so it is drawn as a step over that interval.
+        let starts = std::iter::once(0.0).chain(curve.iter().map(|point| point.t_s));
+        let steps = curve
+            .iter()
+            .zip(starts)
+            .filter_map(|(point, from_s)| value(point).map(|value| [[from_s, value], [point.t_s, value]]));
+        Line { name: variant.name.clone(), colour, points: steps.flatten().collect(), spans: Vec::new() }
+    };
+    let lines: Vec<Line> =
+        run.variants.iter().zip(curves).enumerate().map(line).filter(|line| !line.points.is_empty()).collect();
+    (!lines.is_empty()).then(|| Chart {
+        title: title.into(),
+        x_label: "seconds since the variant started".into(),
+        lines,
+        x_from_zero: true,
+        ..Chart::default()
+    })
+}
+
+pub fn memory(run: &RunResult, curves: &[Curve]) -> Option<Chart> {
+    let mut chart = over_time("VRAM, MiB", run, curves, |point| point.used_mib)?;
+    for line in &mut chart.lines {
+        line.spans = spans(&run.variants[line.colour], line.points.last().map_or(0.0, |point| point[0]));
+    }
+    for variant in &run.variants {
+        let cards = run.environment.gpus.iter().filter(|gpu| variant.gpus.contains(&gpu.index));
+        let rule = cards
+            .map(|gpu| gpu.total_mib)
+            .sum::<Option<u64>>()
+            .filter(|&mib| mib > 0)
+            .map(|mib| (format!("capacity, {mib} MiB"), mib as f64));
+        chart.rules.extend(rule.filter(|rule| !chart.rules.contains(rule)));
+    }
+    Some(chart)
+}
+
+pub fn activity(run: &RunResult, curves: &[Curve]) -> Vec<Chart> {
+    let charts = [
+        over_time("GPU utilisation, %", run, curves, |point| point.util_pct),
+        over_time("Power, W", run, curves, |point| point.power_w),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+/// For each case with a few samples, the share of them that took at most so long.
+pub fn latencies(run: &RunResult) -> Vec<Chart> {
+    let mut charts: IndexMap<(&String, &str), Vec<Line>> = IndexMap::new();
+    for (colour, variant) in run.variants.iter().enumerate() {
+        for (case, metric) in variant
+            .cases
+            .iter()
+            .flat_map(|case| metric::tagged(Level::Sample, Tag::Chart).map(move |name| (case, name)))
+        {
+            let mut values: Vec<f64> = case.measured().filter_map(|sample| sample.metrics.get(metric)).collect();
+            values.sort_by(f64::total_cmp);
+            let (count, stride) = (values.len(), values.len().div_ceil(POINTS as usize / 2).max(1));
+            let ranks = (0..count).filter(|rank| rank % stride == 0 || rank + 1 == count);
+            let points = ranks
+                .flat_map(|rank| [rank, rank + 1].map(|below| [values[rank], 100.0 * below as f64 / count as f64]))
+                .collect();
+            if count > 1 {
+                charts.entry((&case.name, metric)).or_default().push(Line {
+                    name: variant.name.clone(),
+                    colour,
+                    points,
+                    spans: Vec::new(),
+                });
+            }
+        }
+    }
+    let chart = |((case, metric), lines): ((&String, &str), _)| Chart {
+        title: format!("{case}: % of samples within this time"),
+        x_label: metric.into(),
+        lines,
+        ..Chart::default()
+    };
+    charts.into_iter().take(MAX_CHARTS).map(chart).collect()
+}
+
+/// A matrix's first numeric setting, and the name of the series that the cell belongs to along it.
+fn axis(cell: &MatrixCell) -> Option<(&String, f64, String)> {
+    let (key, value) = cell.row.iter().find_map(|(key, value)| Some((key, value.as_f64()?)))?;
+    let others = cell.row.iter().filter(|(other, value)| other != key && value.is_number()).cloned().collect();
+    Some((key, value, MatrixCell { base: cell.base.clone(), row: others }.name()))
+}
+
+/// The cases along one axis of a matrix, each at its setting.
+type Sweep<'a> = Vec<(f64, &'a CaseResult)>;
+
+pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
+    let mut series: IndexMap<&String, IndexMap<String, Sweep>> = IndexMap::new();
+    for (variant, case) in run.cases() {
+        let by_case = rules
+            .cases
+            .get(&case.name)
+            .and_then(|rules| axis(&rules.cell))
+            .map(|(key, x, name)| (key, x, format!("{}, {name}", variant.name)));
+        let by_variant = rules
+            .variants
+            .get(&variant.name)
+            .and_then(|rules| axis(&rules.cell))
+            .map(|(key, x, name)| (key, x, format!("{name}, {}", case.name)));
+        for (key, x, name) in by_case.into_iter().chain(by_variant).filter(|_| case.succeeded > 0) {
+            series.entry(key).or_default().entry(name).or_default().push((x, case));
+        }
+    }
+    let mut charts = Vec::new();
+    for (key, series) in &series {
+        let loaded = series.values().flatten().any(|(_, case)| case.succeeded > FEW_REQUESTS);
+        let under_load = metric::tagged(Level::Case, Tag::LoadSweep).filter(|_| loaded);
+        for metric in under_load.chain(metric::tagged(Level::Case, Tag::Sweep)) {
+            let line = |(colour, (name, cells)): (usize, (&String, &Sweep))| {
+                let mut points: Vec<[f64; 2]> =
+                    cells.iter().filter_map(|(x, case)| Some([*x, case.metrics.get(metric)?])).collect();
+                points.sort_by(|a, b| a[0].total_cmp(&b[0]));
+                Line { name: name.clone(), colour, points, spans: Vec::new() }
+            };
+            let lines: Vec<Line> = series.iter().enumerate().map(line).filter(|line| line.points.len() > 1).collect();
+            let whole_x = lines.iter().flat_map(|line| &line.points).all(|point| point[0].fract() == 0.0);
+            charts.extend((!lines.is_empty()).then(|| Chart {
+                title: format!("{metric} by {key}"),
+                x_label: key.to_string(),
+                lines,
+                dotted: true,
+                whole_x,
+                ..Chart::default()
+            }));
+        }
+    }
+    charts.truncate(MAX_CHARTS);
+    charts
+}

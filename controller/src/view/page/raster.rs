@@ -1,0 +1,175 @@
+//! The two PNGs that go with a comment: a chart, and a contact sheet.
+
+use std::convert::Infallible;
+use std::path::Path;
+
+use embedded_graphics::mono_font::MonoTextStyle;
+use embedded_graphics::mono_font::iso_8859_1::FONT_7X13;
+use embedded_graphics::pixelcolor::Rgb888;
+use embedded_graphics::prelude::*;
+use embedded_graphics::primitives::{Line, PrimitiveStyle, Rectangle};
+use embedded_graphics::text::{Alignment, Text};
+use image::{RgbaImage, imageops};
+use rayon::prelude::*;
+
+use super::chart::{Drawn, Phase};
+use super::pictures;
+
+const INK: [u8; 3] = [30, 30, 30];
+const RED: [u8; 3] = [200, 30, 30];
+const PALE: [u8; 3] = [225, 225, 225];
+const GLYPH: f64 = 7.0;
+const THUMBNAIL: u32 = 256;
+
+struct Canvas(RgbaImage);
+
+impl OriginDimensions for Canvas {
+    fn size(&self) -> Size {
+        self.0.dimensions().into()
+    }
+}
+
+impl DrawTarget for Canvas {
+    type Color = Rgb888;
+    type Error = Infallible;
+
+    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(&mut self, pixels: I) -> Result<(), Infallible> {
+        for Pixel(at, colour) in pixels {
+            if let Some(pixel) = self.0.get_pixel_mut_checked(at.x as u32, at.y as u32) {
+                *pixel = [colour.r(), colour.g(), colour.b(), 255].into();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn point([x, y]: [f64; 2]) -> Point {
+    Point::new(x.round() as i32, y.round() as i32)
+}
+
+fn ink([red, green, blue]: [u8; 3]) -> Rgb888 {
+    Rgb888::new(red, green, blue)
+}
+
+impl Canvas {
+    fn new(width: u32, height: u32) -> Self {
+        Canvas(RgbaImage::from_pixel(width, height, [255; 4].into()))
+    }
+
+    fn line(&mut self, from: [f64; 2], to: [f64; 2], colour: [u8; 3], width: u32) {
+        let Ok(()) =
+            Line::new(point(from), point(to)).into_styled(PrimitiveStyle::with_stroke(ink(colour), width)).draw(self);
+    }
+
+    fn bar(&mut self, corner: [f64; 2], width: f64, colour: [u8; 3]) {
+        let Ok(()) = self.fill_solid(&Rectangle::new(point(corner), Size::new(width as u32, 12)), ink(colour));
+    }
+
+    fn text(&mut self, text: &str, at: [f64; 2], colour: [u8; 3], alignment: Alignment) {
+        let Ok(_) = Text::with_alignment(
+            &text.replace('…', "."),
+            point(at),
+            MonoTextStyle::new(&FONT_7X13, ink(colour)),
+            alignment,
+        )
+        .draw(self);
+    }
+
+    fn png(self) -> Vec<u8> {
+        pictures::encode(&self.0.into(), true).1
+    }
+}
+
+fn shade(phase: Phase, colour: [u8; 3]) -> [u8; 3] {
+    match phase {
+        Phase::Loading => [200, 200, 200],
+        Phase::Warmup => colour.map(|level| level / 2 + 127),
+        Phase::Request => colour,
+        Phase::Failed => INK,
+        Phase::Oom => RED,
+    }
+}
+
+pub fn chart(chart: &Drawn) -> Vec<u8> {
+    const HEAD: u32 = 24;
+    let Drawn { left, right, bottom, .. } = *chart;
+    let mut plot = Canvas::new(chart.width as u32, chart.height as u32 + 8);
+    for (y, label) in &chart.y_ticks {
+        plot.line([left, *y], [right, *y], PALE, 1);
+        plot.text(label, [left - 6.0, y + 4.0], INK, Alignment::Right);
+    }
+    for (x, label) in &chart.x_ticks {
+        plot.text(label, [*x, bottom + 16.0], INK, Alignment::Center);
+    }
+    plot.text(&chart.x_label, [(left + right) / 2.0, bottom + 34.0], INK, Alignment::Center);
+    for (y, label) in &chart.rules {
+        for x in (left as u32..right as u32).step_by(10) {
+            plot.line([x.into(), *y], [f64::from(x + 5), *y], RED, 1);
+        }
+        plot.text(label, [right, y - 4.0], RED, Alignment::Right);
+    }
+    for line in &chart.lines {
+        for pair in line.points.windows(2) {
+            plot.line(pair[0], pair[1], line.colour, 2);
+        }
+        let Some(top) = line.lane else { continue };
+        plot.text(&line.short_name, [left - 6.0, top + 10.0], line.colour, Alignment::Right);
+        for (phase, x, width, _) in &line.spans {
+            plot.bar([*x, top], if *phase == Phase::Oom { width.max(6.0) } else { *width }, shade(*phase, line.colour));
+        }
+    }
+    let mut canvas = Canvas::new(plot.0.width(), plot.0.height() + HEAD);
+    imageops::replace(&mut canvas.0, &plot.0, 0, HEAD.into());
+    canvas.text(&chart.title, [left, 16.0], INK, Alignment::Left);
+    let mut x = right;
+    for (phase, name) in [
+        (Phase::Oom, "out of memory"),
+        (Phase::Failed, "failed"),
+        (Phase::Request, "request"),
+        (Phase::Warmup, "warm-up"),
+        (Phase::Loading, "loading"),
+    ] {
+        canvas.text(name, [x, 16.0], INK, Alignment::Right);
+        x -= GLYPH * name.len() as f64 + 32.0;
+        canvas.bar([x + 16.0, 6.0], 12.0, shade(phase, super::chart::COLOURS[0]));
+    }
+    canvas.png()
+}
+
+/// A picture's file, its caption, and whether it is flawed.
+pub type Contact<'a> = (&'a Path, String, bool);
+
+/// Each picture on a checkerboard, so that a transparent one looks it.
+pub fn contact_sheet(contacts: &[Contact]) -> Option<Vec<u8>> {
+    let thumbnail = |contact: &Contact| {
+        Some(
+            image::DynamicImage::from(pictures::open(contact.0)?)
+                .resize(THUMBNAIL, THUMBNAIL, imageops::Triangle)
+                .to_rgba8(),
+        )
+    };
+    let shown: Vec<(&Contact, RgbaImage)> =
+        contacts.par_iter().filter_map(|contact| Some((contact, thumbnail(contact)?))).collect();
+    let (columns, cell_width, cell_height) =
+        (Some(shown.len().min(4) as u32).filter(|&count| count > 0)?, THUMBNAIL + 12, THUMBNAIL + 54);
+    let mut canvas = Canvas::new(columns * cell_width + 12, (shown.len() as u32).div_ceil(columns) * cell_height + 12);
+    for (index, ((_, caption, flawed), picture)) in (0..).zip(shown) {
+        let (x, y) = (12 + index % columns * cell_width, 12 + index / columns * cell_height);
+        imageops::replace(
+            &mut canvas.0,
+            &pictures::on_checkerboard(&picture),
+            x.into(),
+            (y + THUMBNAIL - picture.height()).into(),
+        );
+        let fits = (f64::from(THUMBNAIL) / GLYPH) as usize;
+        for (row, line) in (1..=3).zip(crate::text::wrapped(caption, "", fits).lines()) {
+            canvas.text(
+                &crate::text::brief(line, fits),
+                [x.into(), (y + THUMBNAIL + 14 * row).into()],
+                if *flawed { RED } else { INK },
+                Alignment::Left,
+            );
+        }
+    }
+    Some(canvas.png())
+}

@@ -1,0 +1,162 @@
+//! Shows a run's progress on standard error: plain lines, and at a terminal a live one below them.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use valctl_proto::event::{Event, Failure, Role, Sample};
+use valctl_proto::job::Job;
+use valctl_proto::metric;
+use valctl_proto::metric::Unit;
+
+use crate::model::figure_in;
+use crate::store::Entry;
+use crate::terminal::{LIVE, say};
+use crate::text::{Lines, brief, count};
+
+/// Of a case's samples, this many get a line each; after that, one in each doubling.
+const TOLD: u32 = 16;
+
+pub struct Progress {
+    job: Job,
+    prefix: String,
+    bar: Option<ProgressBar>,
+    doing: String,
+    vram: Option<u32>,
+    last_line: String,
+    failures: u32,
+}
+
+fn trouble(failure: &Failure) -> String {
+    brief(&failure.message, 200)
+}
+
+impl Progress {
+    pub fn new(job: Job, prefix: String) -> Self {
+        Progress { job, prefix, bar: None, doing: "starting".into(), vram: None, last_line: String::new(), failures: 0 }
+    }
+
+    pub fn show(&mut self, entries: &[Entry]) {
+        for entry in entries {
+            if let Some(line) = self.line(&entry.event) {
+                let seconds = entry.record.t_us / 1_000_000;
+                say(&format!("{}[{}:{:02}] {line}", self.prefix, seconds / 60, seconds % 60));
+            }
+        }
+        if !std::io::stderr().is_terminal() {
+            return;
+        }
+        if let Some(log) =
+            entries.iter().rfind(|entry| matches!(entry.event, Event::Log { .. })).map(|entry| entry.record.body)
+        {
+            let last =
+                Lines::of(&log[log.len().saturating_sub(2048)..]).into_iter().rfind(|line| !line.trim().is_empty());
+            self.last_line = last.map_or_else(|| self.last_line.clone(), |line| brief(&line, 300));
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let bar = LIVE.add(
+                ProgressBar::new_spinner()
+                    .with_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("valid")),
+            );
+            bar.enable_steady_tick(Duration::from_millis(120));
+            bar
+        });
+        let parts = [
+            Some(format!("{}{}", self.prefix, brief(&self.doing, 80))),
+            self.vram.map(|mib| format!("{mib} MiB")),
+            Some(self.last_line.clone()),
+        ];
+        bar.set_message(parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" | "));
+    }
+
+    /// Takes the live line away, for a question or the results.
+    pub fn clear(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
+    }
+
+    fn line(&mut self, event: &Event) -> Option<String> {
+        let mut doing = |what: String| {
+            self.doing.clone_from(&what);
+            Some(what)
+        };
+        match event {
+            Event::Queued { reason } => doing(format!("queued: {reason}")),
+            Event::Waiting { .. } => doing("waiting for the GPU".into()),
+            Event::HolderStopped { name, by_owner: false } => Some(format!("stopped {name}")),
+            Event::HolderStopped { name, by_owner: true } => Some(format!("{name} was stopped by its owner")),
+            Event::HolderRestored { name, error: None } => Some(format!("started {name} again")),
+            Event::HolderRestored { name, error: Some(error) } => {
+                Some(format!("could not start {name} again: {error}"))
+            }
+            Event::ProcessStarted(process) => match &process.role {
+                Role::Step(step) => doing(format!("step {step}: running")),
+                Role::Variant(_) => None,
+            },
+            Event::StepEnded { step, error, .. } => {
+                Some(format!("step {step}: {}", error.as_ref().map_or_else(|| "done".into(), trouble)))
+            }
+            Event::VariantStarted { variant, .. } => doing(format!("{variant}: starting")),
+            Event::NotReady { variant, answer } => doing(format!("{variant}: waiting for {}", brief(answer, 200))),
+            Event::Ready { variant, ready_s: Some(seconds), .. } => {
+                Some(format!("{variant}: ready in {} s", figure_in(Unit::Seconds, *seconds)))
+            }
+            Event::CaseStarted { variant, case, .. } => {
+                (self.doing, self.failures) = (format!("{variant}, {case}"), 0);
+                None
+            }
+            Event::Sample(sample) => self.sample(sample),
+            Event::VariantEnded { variant, error: Some(error), .. } => {
+                Some(format!("{variant}: the server {}", trouble(error)))
+            }
+            Event::VariantEnded { variant, metrics, .. } => Some(format!(
+                "{variant}: done{}",
+                metrics.get(metric::VRAM_PEAK_MIB).map(|mib| format!(", VRAM peak {mib} MiB")).unwrap_or_default()
+            )),
+            Event::Gpu(gpu) => {
+                self.vram = gpu.used_mib;
+                None
+            }
+            Event::Leaked { mib } => Some(format!("{mib} MiB of VRAM did not come back")),
+            Event::Disturbed { cause, .. } => Some(format!("disturbed: {cause}")),
+            Event::Notice { message } => Some(message.clone()),
+            _ => None,
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample) -> Option<String> {
+        let Sample { variant, case, index, .. } = sample;
+        let repeat = self.job.variant(variant).and_then(|variant| variant.task(case)).map_or(1, |task| task.repeat);
+        let total = self
+            .job
+            .case(case)
+            .and_then(|case| case.count(repeat))
+            .map(|total| format!("/{total}"))
+            .unwrap_or_default();
+        self.failures += u32::from(sample.error.is_some());
+        let which = if sample.warmup { "warm-up".to_owned() } else { format!("{}{total}", index + 1) };
+        self.doing = format!("{variant}, {case}: {which} done");
+        if *index >= TOLD && !(index + 1).is_power_of_two() {
+            return None;
+        }
+        let outcome = sample.error.as_ref().map_or_else(
+            || format!("{} s", figure_in(Unit::Seconds, (sample.done_us - sample.sent_us) as f64 / 1e6)),
+            trouble,
+        );
+        let so_far = if *index >= TOLD && self.failures > 0 {
+            format!(" ({} so far)", count(self.failures as usize, "error"))
+        } else {
+            String::new()
+        };
+        let seed = self.job.case(case).and_then(|case| case.seed(sample.draw));
+        let seed = seed.map(|seed| format!(", seed {seed}")).unwrap_or_default();
+        Some(format!("{variant}, {case} {which}{seed}: {outcome}{so_far}"))
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

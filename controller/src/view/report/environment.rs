@@ -1,0 +1,157 @@
+//! The hardware and software that a report's runs had, and where it differs from the plan's pins.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::sections::waiver;
+use crate::judge::combine::Group;
+use crate::judge::pins::{NOTABLE, short};
+use crate::model::{FindingKind, RunResult};
+use crate::text::{Table, count};
+use crate::view::Block;
+
+/// Variables of the login that say where things are, or how to fetch them, and not how a model runs.
+fn is_incidental(name: &str) -> bool {
+    name.starts_with("HF_")
+        || ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].contains(&name)
+        || ["_HOME", "_PATH", "_DIR", "_ROOT", "_CACHE", "_HOST", "_IP"].iter().any(|end| name.ends_with(end))
+}
+
+/// What the servers said of themselves, and what they got from the login without the plan asking.
+fn of_the_servers(run: &RunResult, group: &Group) -> Vec<(String, String)> {
+    let (mut engines, mut models) = (IndexMap::<&str, IndexSet<&str>>::new(), IndexMap::<&str, IndexSet<&str>>::new());
+    for variant in &run.variants {
+        if let Some(engine) = &variant.engine {
+            engines.entry(engine).or_default().insert(&variant.name);
+        }
+        for model in variant.cases.iter().filter_map(|case| case.model.as_ref()) {
+            models.entry(model).or_default().insert(&variant.name);
+        }
+    }
+    let said = |found: IndexMap<&str, IndexSet<&str>>| {
+        let whose = |(value, variants): (&&str, &IndexSet<&str>)| match variants.len() == run.variants.len() {
+            true => value.to_string(),
+            false => format!("{value} ({})", Vec::from_iter(variants.iter().copied()).join(", ")),
+        };
+        found.iter().map(whose).collect::<Vec<_>>().join("; ")
+    };
+    let all = run.steps.iter().map(|step| &step.env).chain(run.variants.iter().map(|variant| &variant.env)).flatten();
+    let ambient = all.filter(|(name, _)| !group.own_env.contains(*name) && !is_incidental(name));
+    let ambient: IndexSet<String> = ambient.map(|(name, value)| format!("`{name}={value}`")).collect();
+    let facts =
+        [("Engine", said(engines)), ("Model", said(models)), ("Set by the login", Vec::from_iter(ambient).join(" "))];
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
+    let environment = &run.environment;
+    let card = |gpu: &valctl_proto::host::Gpu| {
+        let details = [
+            gpu.total_mib.map(|mib| format!("{mib} MiB")),
+            gpu.compute_capability.as_ref().map(|level| format!("compute capability {level}")),
+        ];
+        [Some(gpu.name.clone())].into_iter().chain(details).flatten().collect::<Vec<_>>().join(", ")
+    };
+    let mut cards: IndexMap<String, usize> = IndexMap::new();
+    for gpu in &environment.gpus {
+        *cards.entry(card(gpu)).or_default() += 1;
+    }
+    let cards: Vec<String> =
+        cards.into_iter().map(|(card, times)| if times > 1 { format!("{times} x {card}") } else { card }).collect();
+    let mut facts = vec![("GPU".to_owned(), if cards.is_empty() { "none used".into() } else { cards.join("; ") })];
+    let driver = environment.driver.as_ref().filter(|_| !cards.is_empty());
+    facts.extend(driver.map(|driver| {
+        ("Driver".into(), format!("{driver}, CUDA {}", environment.cuda.as_deref().unwrap_or("unknown")))
+    }));
+    facts.extend(
+        environment.machine.as_ref().map(|machine| {
+            ("System".into(), format!("{}, {}", machine.os.as_deref().unwrap_or("Linux"), machine.arch))
+        }),
+    );
+    facts.extend(environment.machine.as_ref().and_then(|machine| Some(("CPU".into(), machine.cpu.clone()?))));
+    facts.extend(of_the_servers(run, group));
+    let Some(software) = &environment.software else { return facts };
+    let changed = |dirty: bool| if dirty { ", with uncommitted changes" } else { "" };
+    for python in &software.pythons {
+        let place = python
+            .venv
+            .as_ref()
+            .filter(|_| software.pythons.len() > 1)
+            .map(|venv| format!(" ({venv})"))
+            .unwrap_or_default();
+        let names: IndexSet<&str> =
+            NOTABLE.into_iter().chain(group.rules.pins.packages.keys().map(String::as_str)).collect();
+        facts.extend(python.version.clone().map(|version| (format!("Python{place}"), version)));
+        for (name, package) in names.into_iter().filter_map(|name| python.packages.get_key_value(name)) {
+            let commit =
+                package.commit.as_ref().map(|commit| format!(", commit {}", short(commit))).unwrap_or_default();
+            facts.push((
+                format!("{name}{place}"),
+                format!(
+                    "{}{commit}{}{}",
+                    package.version,
+                    if package.editable { ", editable" } else { "" },
+                    changed(package.dirty)
+                ),
+            ));
+        }
+    }
+    for (path, repo) in &software.repos {
+        let name = repo
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.trim_end_matches(".git").rsplit(['/', ':']).next())
+            .unwrap_or(if path == "." { "Working folder" } else { path });
+        facts.extend(repo.commit.as_ref().map(|commit| {
+            (format!("{name} (checkout)"), format!("commit {}{}", short(commit), changed(repo.dirty == Some(true))))
+        }));
+    }
+    for (path, snapshot) in &software.snapshots {
+        let name = path.split_once("models--").and_then(|(_, rest)| rest.split_once("/snapshots/"));
+        let name = name.map_or_else(
+            || path.clone(),
+            |(model, commit)| format!("{} at {}", model.replace("--", "/"), short(commit)),
+        );
+        let doubts = snapshot.mismatched.len() + snapshot.unverifiable.len();
+        let doubts = if doubts > 0 { format!(", {doubts} not") } else { String::new() };
+        facts.push((
+            format!("Weights {name}"),
+            format!("{} verified against their digests{doubts}", count(snapshot.verified as usize, "file")),
+        ));
+    }
+    facts
+}
+
+pub fn environment(group: &Group) -> Vec<Block> {
+    let mut values: IndexMap<String, IndexMap<String, Vec<String>>> = IndexMap::new();
+    for run in &group.runs {
+        for (name, value) in facts(run, group) {
+            values.entry(name).or_default().entry(value).or_default().push(run.id.to_string())
+        }
+    }
+    let mut table = Table::new(["component", "found"]);
+    for (name, found) in values {
+        let said = |(value, runs): (&String, &Vec<String>)| {
+            if found.len() > 1 { format!("{value} (run {})", runs.join(", ")) } else { value.clone() }
+        };
+        table.row([name, found.iter().map(said).collect::<Vec<_>>().join("; ")]);
+    }
+    let drift: IndexSet<String> = group
+        .runs
+        .iter()
+        .flat_map(|run| &run.findings)
+        .filter(|found| found.kind == FindingKind::PinDrift)
+        .map(|found| format!("Drift: {}{}", found.message, waiver(&found.waived)))
+        .collect();
+    // A pin's reason explains a difference from upstream even when the host matches the pin.
+    let explained = group.rules.pins.packages.iter().filter_map(|(name, pin)| Some((name, pin, pin.reason.as_ref()?)));
+    let reasons = explained.filter(|(_, _, reason)| !drift.iter().any(|line| line.contains(*reason)));
+    let reasons: Vec<String> = reasons
+        .map(|(name, pin, reason)| {
+            format!(
+                "{name} is pinned to {}: {reason}",
+                pin.version.as_ref().or(pin.commit.as_ref()).map_or("any version", String::as_str)
+            )
+        })
+        .collect();
+    vec![Block::Table(table), Block::Bullets(drift.into_iter().chain(reasons).collect())]
+}

@@ -1,0 +1,100 @@
+//! The draft comment: what the evidence of some runs supports, in words that are safe to post.
+
+mod environment;
+mod headline;
+mod mask;
+mod renders;
+mod sections;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Block, markdown};
+use crate::judge::combine;
+use crate::judge::combine::{Group, ReportedRun};
+use crate::model::{RunResult, Verdict};
+use crate::store::AbsentHost;
+use crate::text::Table;
+pub use mask::Mask;
+pub use renders::Render;
+
+/// Each plan that these runs took to several GPU models, with what stands of it side by side.
+pub fn by_gpu(runs: &[RunResult]) -> Vec<(String, Table)> {
+    if runs.iter().all(|run| run.environment.gpu_model() == runs[0].environment.gpu_model()) {
+        return Vec::new();
+    }
+    let source = |run: &RunResult| ReportedRun { run: run.clone(), ..ReportedRun::default() };
+    sections::by_gpu(&combine::groups(runs.iter().filter(|run| run.verdict.is_some()).map(source).collect()))
+}
+
+pub struct Draft {
+    pub verdict: Verdict,
+    pub blocks: Vec<Block>,
+    pub renders: Vec<Render>,
+    pub groups: Vec<Group>,
+    pub mask: Mask,
+}
+
+impl Draft {
+    /// `stem` begins the names of the renders to attach; without it there are none.
+    pub fn new(sources: Vec<ReportedRun>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
+        let mask = Mask::new(&sources);
+        let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
+        let (judged, open): (Vec<ReportedRun>, Vec<ReportedRun>) =
+            sources.into_iter().partition(|source| source.run.verdict.is_some());
+        let (corrections, notes) = (sections::corrections(&judged), sections::notes(&judged, &open));
+        let groups = combine::groups(judged);
+        let verdict = combine::verdict(&groups, !open.is_empty() || !absent.is_empty());
+        let renders = stem.map(|stem| renders::choose(&groups, stem, &mask)).unwrap_or_default();
+
+        let plans = groups.iter().map(|group| &group.plan).chain(absent.iter().map(|absent| &absent.plan));
+        let plans = Vec::from_iter(plans.collect::<indexmap::IndexSet<_>>());
+        let mut blocks = vec![
+            Block::heading(2, title.unwrap_or_else(|| format!("Validation of {}", crate::text::listing(&plans)))),
+            headline::headline(verdict, &groups, open.len(), absent.len()),
+        ];
+        section(&mut blocks, 3, "Corrections", vec![corrections]);
+        let level = if groups.len() > 1 { 4 } else { 3 };
+        section(
+            &mut blocks,
+            3,
+            "By GPU",
+            sections::by_gpu(&groups).into_iter().map(|(_, table)| Block::Table(table)).collect(),
+        );
+        for group in &groups {
+            blocks.extend((groups.len() > 1).then(|| Block::heading(3, group.label())));
+            for (title, content) in sections::of(group) {
+                section(&mut blocks, level, title, content);
+            }
+        }
+        section(&mut blocks, 3, "Notes", vec![notes]);
+        section(
+            &mut blocks,
+            3,
+            "Renders",
+            vec![Block::Bullets(
+                renders.iter().map(|render| format!("`{}`: {}", render.name, render.caption)).collect(),
+            )],
+        );
+        blocks.push(sections::method(&groups));
+        for text in blocks.iter_mut().flat_map(Block::texts_mut) {
+            *text = mask.apply(text);
+        }
+        Draft { verdict, blocks, renders, groups, mask }
+    }
+
+    pub fn markdown(&self) -> String {
+        markdown::render(&self.blocks)
+    }
+
+    pub fn write_renders(&self, dir: &Path) -> Result<()> {
+        self.renders.iter().try_for_each(|render| render.write(dir))
+    }
+}
+
+fn section(blocks: &mut Vec<Block>, level: usize, title: &str, mut content: Vec<Block>) {
+    content.retain(|block| !block.is_empty());
+    blocks.extend((!content.is_empty()).then(|| Block::heading(level, title)));
+    blocks.extend(content);
+}

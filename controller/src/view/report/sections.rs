@@ -1,0 +1,366 @@
+//! The parts of a report below its verdict.
+
+use std::collections::BTreeMap;
+
+use indexmap::{IndexMap, IndexSet};
+use valctl_proto::metric;
+use valctl_proto::metric::{Level, Tag};
+use valctl_proto::shell_line;
+
+use super::environment::environment;
+use super::headline::standings;
+use crate::judge::combine::{Group, ReportedRun};
+use crate::model::distinct_findings;
+use crate::model::{Comparison, FindingKind, Pairing, RunResult, State, Verdict, figure};
+use crate::plan::is_named;
+use crate::text::or_blank;
+use crate::text::{Table, brief, listing};
+use crate::view::Block;
+use crate::view::tables;
+
+const CACHED: &str =
+    "A time marked as cached is one for prompts that the server had seen. New prompts may take far longer.";
+
+/// How the figures were taken, for those that the report has.
+pub fn method(groups: &[Group]) -> Block {
+    let cases = || groups.iter().flat_map(Group::variants).flat_map(|(_, variant)| &variant.cases);
+    let has = |name: &str| cases().any(|case| case.metrics.get(name).is_some());
+    let served = cases().flat_map(|case| &case.samples).any(|sample| sample.argv.is_empty());
+    let sentences = [
+        (served, " A request's latency is timed on the host, over loopback, without warm-ups."),
+        (has(metric::WALL_P50_S), " A script's latency is the one it prints; its `wall` time includes loading."),
+        (has(metric::SERVER_GEN_P50_S) || has(metric::SERVER_PEAK_MIB), " `server_` figures are the server's own."),
+        (has(metric::VRAM_PEAK_MIB), " `vram_peak_mib` is the whole card's highest, sampled at 100 Hz."),
+    ];
+    let said: String = sentences.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
+    Block::Paragraph(format!("Measured with valctl {}.{said}", env!("CARGO_PKG_VERSION")))
+}
+
+pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
+    vec![
+        ("Environment", environment(group)),
+        ("Tests", steps(group)),
+        ("Results", results(group)),
+        ("Beside published figures", references(group)),
+        ("Comparisons", comparisons(group)),
+        ("Limits", vec![limits(group)]),
+        ("Ceilings", vec![ceilings(group)]),
+        ("Problems", vec![problems(group)]),
+        ("Caveats", vec![caveats(group)]),
+        ("Commands", commands(group)),
+    ]
+}
+
+pub fn waiver(reason: &Option<String>) -> String {
+    reason.as_ref().map(|reason| format!(" (waived: {reason})")).unwrap_or_default()
+}
+
+fn steps(group: &Group) -> Vec<Block> {
+    let steps = || group.runs.iter().flat_map(|run| &run.steps);
+    let table = tables::steps(&Vec::from_iter(steps()), "result");
+    let failed = steps().flat_map(|step| {
+        let more = (step.failed_tests.len() > 10)
+            .then(|| format!("and {} more in `{}`", step.failed_tests.len() - 10, step.name));
+        step.failed_tests.iter().take(10).map(|test| format!("Did not pass: `{test}`")).chain(more)
+    });
+    vec![Block::Table(table.trimmed()), Block::Bullets(failed.collect())]
+}
+
+fn results(group: &Group) -> Vec<Block> {
+    let mut names = tables::columns(Level::Variant, group.variants().map(|(_, variant)| &variant.metrics));
+    names.retain(|name| ![metric::LATENCY_S, metric::VRAM_OWN_PEAK_MIB].contains(name));
+    let mut variants = Table::new(["variant", "run", "outcome"].into_iter().chain(names.iter().copied()));
+    let standings = standings(group);
+    for (run, variant) in group.variants() {
+        let head = [variant.name.clone(), group.run_cell(run), standings[variant.name.as_str()].text().to_owned()];
+        variants.row(head.into_iter().chain(names.iter().map(|name| tables::variant_cell(variant, name))));
+    }
+    let cases = tables::cases(group.runs.iter().flat_map(RunResult::cases));
+    let is_cached = group.variants().flat_map(|(_, variant)| &variant.cases).any(|case| case.cached.is_some());
+    let legend = is_cached.then(|| Block::Paragraph(CACHED.into()));
+    [Block::Table(variants.trimmed()), Block::Table(cases.trimmed())].into_iter().chain(legend).collect()
+}
+
+/// Our figure for a published one: the case's, its comparison's, its samples' median, or the variant's.
+fn our_figure(group: &Group, variant: Option<&str>, case: Option<&str>, name: &str) -> String {
+    let wanted = |name: &str, wanted: Option<&str>| wanted.is_none_or(|wanted| is_named(name, wanted));
+    let mut found: IndexSet<String> = IndexSet::new();
+    for (run, ours) in group.variants().filter(|(_, ours)| wanted(&ours.name, variant)) {
+        let mut cells: Vec<String> = Vec::new();
+        for result in ours.cases.iter().filter(|result| wanted(&result.name, case)) {
+            let pairs = run
+                .comparisons
+                .iter()
+                .filter(|row| row.candidate == ours.name && row.case.as_ref() == Some(&result.name));
+            let pair =
+                pairs.map(|row| (tables::pair_cell(row, name), &row.baseline)).find(|(cell, _)| !cell.is_empty());
+            let median = result
+                .measured()
+                .filter(|sample| sample.completed)
+                .filter_map(|sample| sample.metrics.get(name))
+                .collect::<crate::model::Series>()
+                .median();
+            let own = result.metrics.get(name).or(median).map(|value| figure(name, value));
+            cells.extend(own.or(pair.map(|(cell, baseline)| format!("{cell} against {baseline}"))).map(|cell| {
+                if result.verdict == Verdict::Pass { cell } else { format!("{cell} ({})", result.verdict) }
+            }));
+        }
+        let whole =
+            Some(ours.metrics.shown(name)).filter(|cell| !cell.is_empty() && (cells.is_empty() || case.is_none()));
+        let cells = whole.map_or(cells, |cell| vec![cell]);
+        found.extend(
+            cells
+                .into_iter()
+                .map(|cell| if variant == Some(&ours.name) { cell } else { format!("{}: {cell}", ours.name) }),
+        );
+    }
+    if found.is_empty() { "not measured".into() } else { found.into_iter().collect::<Vec<_>>().join("; ") }
+}
+
+fn references(group: &Group) -> Vec<Block> {
+    let references = &group.rules.report.reference;
+    let labels: IndexSet<&str> = references.iter().map(|reference| reference.label.as_str()).collect();
+    let rows: IndexSet<_> = references
+        .iter()
+        .flat_map(|r| r.metrics.keys().map(|name| (r.variant.as_deref(), r.case.as_deref(), name.as_str())))
+        .collect();
+    let mut table = Table::new(
+        ["variant", "case", "metric", group.gpu.as_deref().unwrap_or("Here")].into_iter().chain(labels.iter().copied()),
+    );
+    for (variant, case, name) in rows {
+        let published = |label: &&str| {
+            let mut same = references
+                .iter()
+                .filter(|r| (r.label.as_str(), r.variant.as_deref(), r.case.as_deref()) == (*label, variant, case));
+            same.find_map(|reference| reference.metrics.get(name)).map(f64::to_string).unwrap_or_default()
+        };
+        let head = [variant.unwrap_or_default(), case.unwrap_or_default(), name].map(String::from);
+        table.row(head.into_iter().chain([our_figure(group, variant, case, name)]).chain(labels.iter().map(published)));
+    }
+    vec![Block::Table(table.trimmed())]
+}
+
+/// "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
+fn spread(rows: &[Comparison], name: &str) -> Option<String> {
+    let distinct: IndexMap<_, f64> = rows
+        .iter()
+        .filter_map(|row| Some(((&row.case, row.seed, row.output, &row.candidate_path), row.metrics.get(name)?)))
+        .collect();
+    let values = || distinct.values().copied();
+    let (mean, low, high) =
+        (values().sum::<f64>() / distinct.len() as f64, values().reduce(f64::min)?, values().reduce(f64::max)?);
+    let [mean, low, high] = [mean, low, high].map(|value| figure(name, value));
+    let aside = if name == metric::PSNR_DB && rows.iter().any(|row| row.identical) { " that differ" } else { "" };
+    (distinct.len() > 1 && !rows.iter().all(|row| row.identical || row.status != Pairing::Compared))
+        .then(|| format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
+}
+
+/// The line above these tables names the candidate and the baseline.
+fn without_sides(mut table: Table) -> Block {
+    for row in &mut table.rows {
+        row[..2].fill(String::new());
+    }
+    Block::Table(table.trimmed())
+}
+
+fn comparisons(group: &Group) -> Vec<Block> {
+    let mut pairs: IndexMap<(&String, &String), Vec<Comparison>> = IndexMap::new();
+    for row in group.runs.iter().flat_map(|run| &run.comparisons) {
+        pairs.entry((&row.candidate, &row.baseline)).or_default().push(row.clone());
+    }
+    let mut blocks = Vec::new();
+    for ((candidate, baseline), rows) in &pairs {
+        let mut noted: IndexMap<String, IndexSet<&str>> = IndexMap::new();
+        for (row, note) in rows.iter().flat_map(|row| row.notes.iter().map(move |note| (row, note))) {
+            noted.entry(brief(note, 300)).or_default().extend(row.case.as_deref());
+        }
+        let notes = noted.into_iter().map(|(note, cases)| format!("{}: {note}", listing(&Vec::from_iter(cases))));
+        let spreads = metric::tagged(Level::Pair, Tag::Range).filter_map(|name| spread(rows, name));
+        blocks.extend([
+            Block::Paragraph(format!("`{candidate}` against `{baseline}`:")),
+            without_sides(tables::pairs(rows)),
+            without_sides(tables::ratios(rows)),
+            Block::Bullets(spreads.chain(notes).collect()),
+        ]);
+    }
+    let scored = |name: &str| {
+        pairs.values().flatten().any(|row| row.status == Pairing::Compared && row.metrics.get(name).is_some())
+    };
+    let lpips = if scored(metric::LPIPS_256) {
+        "LPIPS is AlexNet's: `lpips` at native size, `lpips_256` at 256x256."
+    } else {
+        "LPIPS was not measured."
+    };
+    blocks.extend(scored(metric::ALPHA_MAE).then(|| {
+        Block::Paragraph(format!(
+            "A picture's SSIM is torchmetrics' (11x11 Gaussian window), over the channels named. {lpips}"
+        ))
+    }));
+    blocks.extend(
+        scored(metric::WORST_FRAME)
+            .then(|| Block::Paragraph("A video's PSNR and SSIM are ffmpeg's, with frames paired by index.".into())),
+    );
+    blocks
+}
+
+fn limits(group: &Group) -> Block {
+    let mut table = Table::new(["of", "check", "outcome", "loosened"]);
+    for check in group.runs.iter().flat_map(|run| &run.checks) {
+        table.row([
+            check.subject.label(),
+            check.text(),
+            check.outcome.to_string(),
+            check.loosening().unwrap_or_default(),
+        ]);
+    }
+    Block::Table(table.trimmed())
+}
+
+fn ceilings(group: &Group) -> Block {
+    let all = group.variants().flat_map(|(_, variant)| {
+        variant.ceilings.iter().map(|ceiling| format!("`{}`, {}: {}.", variant.name, ceiling.case, ceiling.statement))
+    });
+    Block::Bullets(all.collect())
+}
+
+fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String> {
+    let chosen = distinct_findings(&run.findings)
+        .into_iter()
+        .filter(move |(found, _)| found.fails() == failing && found.kind != FindingKind::PinDrift);
+    chosen.map(|(found, times)| {
+        let place = [found.subject.variant.as_ref().map(|variant| format!("`{variant}`")), found.subject.case.clone()]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ");
+        let times = if times > 1 { format!(", {times} times") } else { String::new() };
+        format!("{place} ({}{times}): {}{}.", found.kind, brief(&found.message, 600), waiver(&found.waived))
+            .trim_start()
+            .to_owned()
+    })
+}
+
+fn problems(group: &Group) -> Block {
+    let mut lines: Vec<String> = group.runs.iter().flat_map(|run| finding_lines(run, true)).collect();
+    for (place, error) in group.runs.iter().flat_map(RunResult::errors) {
+        let amounts = error
+            .wanted_mib
+            .zip(error.free_mib)
+            .map(|(wanted, free)| format!("ran out of memory, wanting {wanted:.0} MiB with {free:.0} MiB free"));
+        let what = amounts.unwrap_or_else(|| brief(&error.message, 300));
+        lines.push(format!(
+            "{place} {}{}.",
+            what.trim_end_matches('.'),
+            if error.allowed { " (the plan allows this)" } else { "" }
+        ));
+    }
+    Block::Bullets(lines)
+}
+
+fn caveats(group: &Group) -> Block {
+    let mut lines: IndexSet<String> =
+        group.runs.iter().flat_map(|run| finding_lines(run, false).chain(run.caveats.iter().cloned())).collect();
+    for (run, variant) in group.variants() {
+        let doubtful = run.findings.iter().any(|found| {
+            found.subject.variant.as_ref() == Some(&variant.name)
+                && (found.fails() || (found.kind == FindingKind::Diverged && found.waived.is_none()))
+        });
+        if let Some(peak) = variant.metrics.get(metric::VRAM_PEAK_MIB).filter(|_| doubtful) {
+            lines.insert(format!(
+                "The memory figure of `{}` ({peak} MiB) stands, but it says nothing for the quality of its output.",
+                variant.name
+            ));
+        }
+    }
+    if group.variants().any(|(_, variant)| variant.saturated) {
+        lines.insert(
+            "A saturated peak is within 3% of the card, so it shows the card's size and not what the model needs."
+                .into(),
+        );
+    }
+    for run in group.runs.iter().filter(|run| run.state != State::Finished) {
+        lines.insert(format!(
+            "Run {} was {}{}.",
+            run.id,
+            run.state,
+            run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+        ));
+    }
+    Block::Bullets(lines.into_iter().chain(group.left_out.iter().chain(&group.rules.report.caveats).cloned()).collect())
+}
+
+fn commands(group: &Group) -> Vec<Block> {
+    let mut lines: Vec<String> = Vec::new();
+    let mut folder = group.runs.iter().find_map(|run| Some(run.environment.machine.as_ref()?.home.clone()));
+    let mut ran = |title: &str, workdir: &Option<String>, env: &BTreeMap<String, String>, argv: &[String]| {
+        if let Some(dir) = workdir.as_ref().filter(|_| *workdir != folder) {
+            lines.push(format!("cd {}", shell_line(&[dir])));
+            folder.clone_from(workdir);
+        }
+        let env = env.iter().filter(|(name, _)| group.own_env.contains(*name));
+        let env: String = env.map(|(name, value)| format!("{name}={} ", shell_line(&[value]))).collect();
+        lines.push(format!("# {title}\n{env}{}", shell_line(argv)).trim_end().to_owned());
+    };
+    for step in group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.completed || step.error.is_some()) {
+        ran(&format!("step {}", step.name), &step.workdir, &step.env, &step.argv);
+    }
+    for (_, variant) in group.variants().filter(|(_, variant)| variant.started) {
+        let title = match (&variant.url, variant.cases.iter().flat_map(|case| &case.samples).nth(1)) {
+            (Some(url), _) => format!("{}: already running at {url}", variant.name),
+            (None, Some(second)) if !second.argv.is_empty() => format!("{}, for its first sample", variant.name),
+            _ => variant.name.clone(),
+        };
+        ran(&title, &variant.workdir, &variant.env, &variant.argv);
+    }
+    let mut requests = Table::new(["case", "kind", "request"]);
+    let cases: IndexMap<&String, _> =
+        group.variants().flat_map(|(_, variant)| &variant.cases).map(|case| (&case.name, case)).collect();
+    for (name, case) in cases {
+        requests.row([name.clone(), or_blank(case.kind), brief(&case.request, 400)]);
+    }
+    vec![Block::Code(lines.join("\n")), Block::Table(requests)]
+}
+
+/// One column for each GPU model, where a plan ran on several.
+pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
+    let plans: IndexSet<&String> = groups.iter().map(|group| &group.plan).collect();
+    let table = |plan: &&String| {
+        let columns: Vec<_> = groups
+            .iter()
+            .filter(|group| group.plan == **plan && group.runs.iter().any(|run| run.environment.machine.is_some()))
+            .map(|group| (group.gpu.clone(), group.variants().map(|(_, variant)| variant).collect()))
+            .collect();
+        (columns.len() > 1).then(|| (plan.to_string(), tables::side_by_side(&columns)))
+    };
+    plans.iter().filter_map(table).collect()
+}
+
+pub fn corrections(sources: &[ReportedRun]) -> Block {
+    let mut lines = Vec::new();
+    for run in sources.iter().map(|source| &source.run) {
+        for correction in &run.corrections {
+            let how = if correction.edited_plan { "under an edited plan" } else { "under newer rules" };
+            lines.push(format!(
+                "Run {} was judged again {how} on {}: {}.",
+                run.id,
+                correction.at.get(..10).unwrap_or_default(),
+                correction.changes.join("; ")
+            ));
+        }
+    }
+    Block::Bullets(lines)
+}
+
+pub fn notes(judged: &[ReportedRun], open: &[ReportedRun]) -> Block {
+    let several = judged.len() + open.len() > 1;
+    let notes = judged.iter().chain(open).flat_map(|ReportedRun { run, .. }| {
+        run.notes.iter().map(move |note| if several { format!("{note} (run {})", run.id) } else { note.clone() })
+    });
+    Block::Bullets(
+        notes
+            .chain(open.iter().map(|ReportedRun { run, .. }| {
+                format!("Run {} of {} is still {}, and is left out.", run.id, run.plan, run.state)
+            }))
+            .collect(),
+    )
+}

@@ -1,0 +1,157 @@
+//! One run as the terminal shows it.
+
+use indexmap::{IndexMap, IndexSet};
+use valctl_proto::metric::Level;
+
+use super::host::debt_lines;
+use super::{Block, tables, terminal};
+use crate::model::{Check, Comparison, Finding, RunResult, VariantResult, Verdict, distinct_findings};
+use crate::text::{Table, brief, listing};
+
+const LOG_LINES: usize = 10;
+const FAILED_TESTS: usize = 10;
+
+pub fn text(run: &RunResult) -> String {
+    let mut blocks = vec![headline(run), findings(&run.findings)];
+    blocks.extend(errors(run));
+    blocks.push(Block::Table(tables::steps(&Vec::from_iter(&run.steps), "verdict")));
+    blocks.push(Block::Table(variants(run)));
+    blocks.push(Block::Table(tables::cases(run.cases())));
+    if run.verdict.is_some() {
+        blocks.extend(comparisons(&run.comparisons));
+        blocks.push(checks(&run.checks));
+    }
+    blocks.push(remarks(run));
+    terminal::render(blocks) + &debt_lines(&run.host, &run.still_stopped)
+}
+
+fn headline(run: &RunResult) -> Block {
+    let verdict = run.verdict.map_or_else(|| "no verdict yet".into(), |verdict| verdict.to_string().to_uppercase());
+    let issue = run.issue.as_ref().map(|issue| format!(", issue {issue}")).unwrap_or_default();
+    let gpu = run.environment.gpu_model().map(|gpu| format!(" ({gpu})")).unwrap_or_default();
+    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let RunResult { id, plan, host, state, .. } = run;
+    Block::Paragraph(format!("Run {id}: {verdict}. {plan}{issue} on {host}{gpu}, {state}{reason}"))
+}
+
+pub fn findings(findings: &[Finding]) -> Block {
+    let mut lines = Vec::new();
+    for (finding, times) in distinct_findings(findings) {
+        let severity = match &finding.waived {
+            Some(_) => "waived",
+            None if finding.fails() => "FAIL",
+            None => "warn",
+        };
+        let subject = finding.path.as_ref().map_or_else(|| finding.subject.label(), |path| path.display().to_string());
+        let subject = if subject.is_empty() { subject } else { format!(" ({subject})") };
+        let times = if times > 1 { format!(" [{times} times]") } else { String::new() };
+        let waiver = finding.waived.as_ref().map(|reason| format!(". Waived: {reason}")).unwrap_or_default();
+        lines.push(brief(&format!("{severity} {}{subject}: {}{times}{waiver}", finding.kind, finding.message), 1500));
+    }
+    Block::Bullets(lines)
+}
+
+fn errors(run: &RunResult) -> Vec<Block> {
+    let (mut blocks, mut lines) = (Vec::new(), Vec::new());
+    for (place, error) in run.errors() {
+        let word = if error.allowed { "allowed" } else { "ERROR" };
+        lines.push(format!("{word} {}: {place} {}", error.kind, brief(&error.message, 400)));
+        if !error.allowed && !error.log_tail.is_empty() {
+            blocks.push(Block::Bullets(std::mem::take(&mut lines)));
+            blocks.push(Block::Code(error.log_tail[error.log_tail.len().saturating_sub(LOG_LINES)..].join("\n")));
+        }
+    }
+    for test in run.steps.iter().flat_map(|step| step.failed_tests.iter().take(FAILED_TESTS)) {
+        lines.push(format!("  failed test: {test}"));
+    }
+    blocks.push(Block::Bullets(lines));
+    blocks
+}
+
+/// From zero to `highest`, so that the variants of a run can be compared by eye.
+fn sparkline(values: &[u64], highest: u64) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    values
+        .iter()
+        .filter_map(|value| (7 * value + highest / 2).checked_div(highest))
+        .map(|level| BARS[level as usize])
+        .collect()
+}
+
+fn verdict_cell(run: &RunResult, variant: &VariantResult) -> String {
+    if !variant.started {
+        "not run".into()
+    } else if run.verdict.is_none() && variant.verdict == Verdict::Inconclusive {
+        "running".into()
+    } else {
+        tables::verdict_word(variant.verdict, variant.error.as_ref())
+    }
+}
+
+fn variants(run: &RunResult) -> Table {
+    let names = tables::columns(Level::Variant, run.variants.iter().map(|variant| &variant.metrics));
+    let mut table = Table::keyed(&["variant"], ["verdict"].into_iter().chain(names.iter().copied()).chain(["vram"]));
+    let highest = run.variants.iter().flat_map(|variant| &variant.vram_outline_mib).max().copied().unwrap_or(0);
+    for variant in &run.variants {
+        let figures = names.iter().map(|name| tables::variant_cell(variant, name));
+        let outline = sparkline(&variant.vram_outline_mib, highest);
+        table.row([variant.name.clone(), verdict_cell(run, variant)].into_iter().chain(figures).chain([outline]));
+    }
+    table
+}
+
+pub fn comparisons(rows: &[Comparison]) -> Vec<Block> {
+    let mut notes = IndexSet::new();
+    for (row, _) in tables::distinct_pairs(rows) {
+        notes.extend(row.notes.iter().map(|note| format!("  {}: {}", row.subject().label(), brief(note, 300))));
+    }
+    vec![
+        Block::Table(tables::pairs(rows)),
+        Block::Table(tables::ratios(rows)),
+        Block::Bullets(notes.into_iter().collect()),
+    ]
+}
+
+/// The worst first.
+fn checks(checks: &[Check]) -> Block {
+    let mut checks = Vec::from_iter(checks);
+    checks.sort_by_key(|check| std::cmp::Reverse(check.outcome));
+    let line = |check: &Check| {
+        let outcome = if check.outcome == Verdict::Fail { "FAIL".into() } else { check.outcome.to_string() };
+        let loosening = check.loosening().map(|why| format!("; {why}")).unwrap_or_default();
+        format!("{outcome} {}: {}{loosening}", check.subject.label(), check.text())
+    };
+    Block::Bullets(checks.into_iter().map(line).collect())
+}
+
+/// Each engine and model that the servers named.
+fn identities(run: &RunResult) -> impl Iterator<Item = String> {
+    let mut alike: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for variant in &run.variants {
+        let models: IndexSet<&str> = variant.cases.iter().filter_map(|case| case.model.as_deref()).collect();
+        let named: Vec<&str> = models.into_iter().chain(variant.engine.as_deref()).collect();
+        if !named.is_empty() {
+            alike.entry(named.join(", ")).or_default().push(&variant.name);
+        }
+    }
+    alike.into_iter().map(|(named, variants)| brief(&format!("{}: {named}", listing(&variants)), 600))
+}
+
+fn remarks(run: &RunResult) -> Block {
+    let mut lines: Vec<String> = identities(run).collect();
+    for variant in &run.variants {
+        for ceiling in &variant.ceilings {
+            lines.push(format!("ceiling of {}, {}: {}", variant.name, ceiling.case, ceiling.statement));
+        }
+    }
+    for change in run.corrections.iter().flat_map(|correction| &correction.changes) {
+        lines.push(format!("correction: {change}"));
+    }
+    lines.extend(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
+    for yes in &run.approvals {
+        lines.push(format!("{} agreed at {} to stopping {}", yes.by(), yes.at(), yes.holder().label()));
+    }
+    lines.extend(run.holders.clone());
+    lines.extend(run.resumed_by.iter().map(|id| format!("resumed by run {id}")));
+    Block::Bullets(lines)
+}

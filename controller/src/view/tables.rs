@@ -1,0 +1,181 @@
+//! The tables of results. The terminal, the draft and the pages all show these.
+
+use indexmap::{IndexMap, IndexSet};
+use valctl_proto::event::FailureKind;
+use valctl_proto::metric::{self, Level, Tag};
+
+use crate::model::{
+    Cached, CaseResult, Comparison, Error, Figures, Pairing, StepResult, VariantResult, Verdict, figure,
+};
+use crate::text::{Table, or_blank};
+
+/// More pairs than this of one case are shown as their worst.
+const PAIRS_SHOWN: usize = 8;
+/// Throughput and tails say nothing about so few requests.
+pub const FEW_REQUESTS: u64 = 3;
+
+pub fn verdict_word(verdict: Verdict, error: Option<&Error>) -> String {
+    match error {
+        Some(error) if error.allowed && verdict == Verdict::Fail => {
+            format!("{} (allowed)", if error.kind == FailureKind::Oom { "oom" } else { "fail" })
+        }
+        _ => verdict.to_string(),
+    }
+}
+
+/// The level's columns, then whatever else these figures hold.
+pub fn columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> IndexSet<&'a str> {
+    let mut names: IndexSet<&str> = metric::tagged(level, Tag::Column).collect();
+    names.extend(figures.flat_map(|figures| figures.iter().map(|(name, _)| name)));
+    names
+}
+
+/// `title` heads the column of verdicts.
+pub fn steps(steps: &[&StepResult], title: &str) -> Table {
+    let mut names = columns(Level::Step, steps.iter().map(|step| &step.metrics));
+    // The counts of tests go first.
+    names.sort_by_key(|name| !metric::named(name).has(Tag::NoLimit));
+    let mut table = Table::keyed(&["step"], [title].into_iter().chain(names.iter().copied()));
+    for step in steps {
+        let head = [step.name.clone(), verdict_word(step.verdict, step.error.as_ref())];
+        table.row(head.into_iter().chain(names.iter().map(|name| step.metrics.shown(name))));
+    }
+    table
+}
+
+pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
+    variant.metrics.shown(name) + if name == metric::VRAM_PEAK_MIB && variant.saturated { " (saturated)" } else { "" }
+}
+
+fn case_cell(case: &CaseResult, name: &str) -> String {
+    if metric::named(name).has(Tag::NeedsLoad) && case.succeeded + case.failed <= FEW_REQUESTS {
+        return String::new();
+    }
+    let first_time =
+        if case.metrics.get(metric::TTFT_P50_S).is_some() { metric::TTFT_P50_S } else { metric::LATENCY_P50_S };
+    let mark = match case.cached.filter(|_| name == first_time) {
+        Some(Cached::Yes) => " (cached)",
+        Some(Cached::Maybe) => " (maybe cached)",
+        None => "",
+    };
+    case.metrics.shown(name) + mark
+}
+
+pub fn cases<'a>(cases: impl Iterator<Item = (&'a VariantResult, &'a CaseResult)>) -> Table {
+    let cases: Vec<_> = cases.filter(|(_, case)| !case.samples.is_empty()).collect();
+    let mut names = columns(Level::Case, cases.iter().map(|(_, case)| &case.metrics));
+    names.retain(|name| metric::find(name).is_none_or(|known| known.has(Tag::Column)));
+    let mut table = Table::keyed(&["variant", "case"], ["verdict", "ok"].into_iter().chain(names.iter().copied()));
+    for (variant, case) in &cases {
+        let head = [
+            variant.name.clone(),
+            case.name.clone(),
+            verdict_word(case.verdict, case.deciding_error()),
+            format!("{}/{}", case.succeeded, case.succeeded + case.failed),
+        ];
+        table.row(head.into_iter().chain(names.iter().map(|name| case_cell(case, name))));
+    }
+    table
+}
+
+/// The same variants and cases on several GPU models, a column each.
+pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) -> Table {
+    let mut rows: IndexMap<[&str; 3], Vec<String>> = IndexMap::new();
+    for (column, (_, variants)) in columns.iter().enumerate() {
+        let mut set = |key: [&'a str; 3], cell: String| {
+            if !cell.is_empty() {
+                rows.entry(key).or_insert_with(|| vec![String::new(); columns.len()])[column] = cell;
+            }
+        };
+        for variant in variants {
+            // A variant can fail on a limit of its own while its cases pass, and can have parts from several runs.
+            let parts = variants.iter().filter(|part| part.name == variant.name);
+            let worst = parts.max_by_key(|part| part.verdict).unwrap_or(variant);
+            set([&variant.name, "", "verdict"], verdict_word(worst.verdict, worst.error.as_ref()));
+            for name in metric::tagged(Level::Variant, Tag::Column) {
+                set([&variant.name, "", name], variant_cell(variant, name));
+            }
+            for case in &variant.cases {
+                set([&variant.name, &case.name, "verdict"], verdict_word(case.verdict, case.deciding_error()));
+                for name in metric::tagged(Level::Case, Tag::Column) {
+                    set([&variant.name, &case.name, name], case_cell(case, name));
+                }
+            }
+        }
+    }
+    let mut table =
+        Table::keyed(&["variant", "case", "metric"], columns.iter().map(|(gpu, _)| gpu.as_deref().unwrap_or("no GPU")));
+    for (keys, cells) in rows {
+        table.row(keys.map(String::from).into_iter().chain(cells));
+    }
+    table
+}
+
+/// A pair's figure, with its interval if it has one.
+pub fn pair_cell(row: &Comparison, name: &str) -> String {
+    match (name, row.intervals.get(name)) {
+        (metric::PSNR_DB, _) if row.identical => "identical".into(),
+        (metric::PSNR_DB, _) if row.status == Pairing::MissingBaseline => "no baseline".into(),
+        (metric::PSNR_DB, _) if row.status == Pairing::NotCompared => "not compared".into(),
+        (metric::PSNR_DB, _) if row.metrics.get(metric::MSE) == Some(0.0) => "equal colours".into(),
+        (metric::ALPHA_MAE, _) if row.metrics.get(name) == Some(0.0) => String::new(),
+        (_, Some([low, high])) => {
+            format!("{} ({}-{})", row.metrics.shown(name), figure(name, *low), figure(name, *high))
+        }
+        _ => row.metrics.shown(name),
+    }
+}
+
+/// One row for each distinct pair, or for a case with many, the worst and how many there were.
+pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> {
+    let mut groups: IndexMap<_, IndexMap<_, &Comparison>> = IndexMap::new();
+    for row in rows {
+        groups
+            .entry((&row.candidate, &row.baseline, &row.case, row.channels))
+            .or_default()
+            .entry((row.seed, row.output, &row.candidate_path, &row.baseline_path))
+            .or_insert(row);
+    }
+    let db =
+        |row: &Comparison| row.metrics.get(metric::PSNR_DB).unwrap_or(if row.identical { f64::INFINITY } else { 0.0 });
+    let worse_first = |a: &&&Comparison, b: &&&Comparison| b.verdict.cmp(&a.verdict).then(db(a).total_cmp(&db(b)));
+    let mut shown = Vec::new();
+    for group in groups.into_values() {
+        match group.values().min_by(worse_first) {
+            Some(worst) if group.len() > PAIRS_SHOWN => shown.push((*worst, Some(group.len()))),
+            _ => shown.extend(group.into_values().map(|row| (row, None))),
+        }
+    }
+    shown
+}
+
+fn sides(row: &Comparison) -> [String; 3] {
+    [row.candidate.clone(), row.baseline.clone(), row.case.clone().unwrap_or_default()]
+}
+
+/// The scores of each pair of outputs.
+pub fn pairs(rows: &[Comparison]) -> Table {
+    let names = metric::tagged(Level::Pair, Tag::Column);
+    let figures = ["verdict", "channels"].into_iter().chain(names.clone());
+    let mut table = Table::keyed(&["candidate", "baseline", "case", "seed"], figures);
+    for (row, of) in distinct_pairs(rows) {
+        let seed = of.map_or_else(|| or_blank(row.seed), |count| format!("worst of {count}"));
+        let own = [seed, or_blank(row.verdict), or_blank(row.channels.map(|channels| channels.name()))];
+        table.row(sides(row).into_iter().chain(own).chain(names.clone().map(|name| pair_cell(row, name))));
+    }
+    table
+}
+
+/// What holds for a case as a whole, once for each case. Every pair of the case carries those figures.
+pub fn ratios(rows: &[Comparison]) -> Table {
+    let names = metric::tagged(Level::Comparison, Tag::Column);
+    let mut of_each_case = IndexMap::new();
+    for row in rows.iter().filter(|row| names.clone().any(|name| row.metrics.get(name).is_some())) {
+        of_each_case.entry(sides(row)).or_insert(row);
+    }
+    let mut table = Table::keyed(&["candidate", "baseline", "case"], names.clone());
+    for (sides, row) in of_each_case {
+        table.row(sides.into_iter().chain(names.clone().map(|name| pair_cell(row, name))));
+    }
+    table
+}

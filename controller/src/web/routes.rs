@@ -1,0 +1,99 @@
+//! The routes, and who may ask for them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use sha2::{Digest, Sha256};
+
+use super::{Content, Params, Site};
+use crate::error::{Exit, code_of};
+
+pub fn router(site: Arc<Site>) -> Router {
+    let routes = [
+        ("", page(|site, _, params| async move { site.overview(&params).await })),
+        ("/runs/{run}", page(|site, path, _| async move { site.run(&path[0]).await })),
+        ("/runs/{run}/log", page(|site, path, params| async move { site.log(&path[0], &params).await })),
+        ("/compare", page(|site, _, params| async move { site.compare(&params).await })),
+        ("/history", page(|site, _, params| async move { site.history(&params).await })),
+        ("/draft", page(|site, _, params| async move { site.draft(&params).await })),
+        ("/api/results", page(|site, _, params| async move { site.results_json(&params).await })),
+        ("/metrics", page(|site, _, _| async move { site.prometheus().await })),
+        ("/media/{view}/{file}", page(|site, path, _| async move { site.media(&path[0], &path[1..]) })),
+        ("/media/{view}/{baseline}/{file}", page(|site, path, _| async move { site.media(&path[0], &path[1..]) })),
+    ];
+    let mut router = Router::new();
+    for (path, handler) in routes {
+        router = router.route(&format!("{path}/"), handler.clone());
+        if !path.is_empty() {
+            router = router.route(path, handler);
+        }
+    }
+    let router = router.fallback(async || (StatusCode::NOT_FOUND, "there is no such page\n"));
+    router.layer(middleware::from_fn_with_state(site.clone(), guard)).with_state(site)
+}
+
+/// A handler that calls `make` with the path's parameters and the query's. It runs on a thread of its own, since
+/// making a page decodes pictures, which must not hold up the runs that the daemon follows.
+fn page<F: Future<Output = Result<Content>> + 'static>(
+    make: fn(Arc<Site>, Vec<String>, Params) -> F,
+) -> MethodRouter<Arc<Site>> {
+    get(async move |State(site): State<Arc<Site>>, Path(path): Path<Vec<String>>, Query(params): Query<Params>| {
+        let (_turn, site, runtime) = (site.turns.acquire().await, site.clone(), tokio::runtime::Handle::current());
+        let made = tokio::task::spawn_blocking(move || runtime.block_on(make(site, path, params))).await;
+        match made.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(content) => ([(header::CONTENT_TYPE, content.media_type)], content.bytes).into_response(),
+            Err(error) => {
+                let is_unknown = code_of(&error) == Exit::Usage;
+                let status = if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::INTERNAL_SERVER_ERROR };
+                (status, format!("{error:#}\n")).into_response()
+            }
+        }
+    })
+}
+
+/// Another site can point a name of its own at 127.0.0.1, but it cannot make the browser send one of these.
+fn is_loopback_name(headers: &HeaderMap) -> bool {
+    let authority =
+        headers.get(header::HOST).and_then(|host| host.to_str().ok()?.parse::<axum::http::uri::Authority>().ok());
+    authority.is_some_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+    })
+}
+
+/// No cookie is used, as browsers send one to every port of a host.
+fn has_token(site: &Site, params: &Params, headers: &HeaderMap) -> bool {
+    let bearer = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let token = params.get("token").map(String::as_str).or(bearer);
+    token.is_some_and(|token| Sha256::digest(token) == Sha256::digest(&site.token))
+}
+
+async fn guard(State(site): State<Arc<Site>>, Query(params): Query<Params>, request: Request, next: Next) -> Response {
+    let mut response = if !is_loopback_name(request.headers()) {
+        (StatusCode::FORBIDDEN, "Open this page as 127.0.0.1 or localhost.\n").into_response()
+    } else if !has_token(&site, &params, request.headers()) {
+        (StatusCode::UNAUTHORIZED, "Open the address that `valctl daemon` printed, with its token.\n").into_response()
+    } else if ![Method::GET, Method::HEAD].contains(request.method()) {
+        (StatusCode::METHOD_NOT_ALLOWED, "These pages are read-only.\n").into_response()
+    } else {
+        next.run(request).await
+    };
+    let is_picture =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"image/"));
+    for (name, value) in [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+        (header::CACHE_CONTROL, if is_picture { "private, max-age=86400" } else { "no-store" }),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,115 @@
+//! The kinds of case, and the options that each takes. Plans, scripts and the judge all go by this table.
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::Medium;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Image,
+    Edit,
+    Video,
+    Chat,
+    Speech,
+    Audio,
+}
+
+/// Whether a case may have `images`. The text is the error for a case that gets it wrong.
+#[derive(Clone, Copy, Debug)]
+pub enum Images {
+    Required(&'static str),
+    Optional,
+    Refused(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct KindSpec {
+    /// What it makes.
+    pub medium: Medium,
+    /// The request field that carries the prompt.
+    pub prompt_field: &'static str,
+    /// The request field that chooses the file format.
+    pub format_param: Option<&'static str>,
+    pub default_format: &'static str,
+    pub images: Images,
+    /// The `n` parameter says how many outputs a reply has.
+    pub takes_n: bool,
+    /// It has a blocking route, which the `sync` option chooses.
+    pub takes_sync: bool,
+    /// It sends `messages`, and its replies have choices, tool calls and token counts.
+    pub converses: bool,
+}
+
+const IMAGE: KindSpec = KindSpec {
+    medium: Medium::Image,
+    prompt_field: "prompt",
+    format_param: Some("output_format"),
+    default_format: "png",
+    images: Images::Refused("an `image` case sends no pictures; use kind = \"edit\""),
+    takes_n: true,
+    takes_sync: false,
+    converses: false,
+};
+
+const EDIT: KindSpec =
+    KindSpec { images: Images::Required("an edit needs `images`, the pictures to start from"), ..IMAGE };
+
+const VIDEO: KindSpec = KindSpec {
+    medium: Medium::Video,
+    prompt_field: "prompt",
+    format_param: None,
+    default_format: "mp4",
+    images: Images::Optional,
+    takes_n: false,
+    takes_sync: true,
+    converses: false,
+};
+
+const CHAT: KindSpec = KindSpec {
+    medium: Medium::Text,
+    prompt_field: "prompt",
+    format_param: None,
+    default_format: "txt",
+    images: Images::Optional,
+    takes_n: true,
+    takes_sync: false,
+    converses: true,
+};
+
+const SOUND: KindSpec = KindSpec {
+    medium: Medium::Audio,
+    prompt_field: "input",
+    format_param: Some("response_format"),
+    default_format: "wav",
+    images: Images::Refused("this kind sends no pictures; use `files` for a clip"),
+    takes_n: false,
+    takes_sync: false,
+    converses: false,
+};
+
+impl Kind {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    pub fn spec(self) -> &'static KindSpec {
+        match self {
+            Kind::Image => &IMAGE,
+            Kind::Edit => &EDIT,
+            Kind::Video => &VIDEO,
+            Kind::Chat => &CHAT,
+            Kind::Speech | Kind::Audio => &SOUND,
+        }
+    }
+
+    /// The request field that carries the prompt.
+    pub fn prompt_field(self) -> &'static str {
+        self.spec().prompt_field
+    }
+
+    /// Whether some case of this kind can make that medium.
+    pub fn can_make(self, medium: Medium) -> bool {
+        self.spec().medium == medium || (self.spec().converses && medium != Medium::Video)
+    }
+}
