@@ -37,7 +37,8 @@ fn any_starts() -> impl Strategy<Value = [Start; 2]> {
     let text = prop_oneof![48 => Just("Paris."), 1 => Just("Rome."), 1 => Just("")];
     let reply = prop_oneof![24 => (text, 1.0..2.0).prop_map(Ok), 1 => Just(Err(FailureKind::Http))];
     let survived = prop_oneof![23 => Just(2), 2 => 0..2usize];
-    prop::array::uniform2((prop::array::uniform2(prop::array::uniform3(reply)), survived))
+    // Unboxed, the nested strategies overflow a test's stack.
+    prop::array::uniform2((prop::array::uniform2(prop::array::uniform3(reply.boxed())), survived).boxed())
 }
 
 fn played(mut story: Story, starts: &[Start; 2]) -> Story {
