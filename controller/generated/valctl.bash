@@ -1324,7 +1324,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__inspect)
-            opts="-v -h --transparent --json --ssh-config --verbose --help"
+            opts="-v -h --speech --transparent --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

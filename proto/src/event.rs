@@ -308,8 +308,9 @@ pub struct Sample {
 impl Sample {
     /// The digests of all the files that were kept for it.
     pub fn digests(&self) -> impl Iterator<Item = &String> {
-        let reasoning = self.outputs.iter().filter_map(|output| output.choice.as_ref()?.reasoning_sha256.as_ref());
-        self.outputs.iter().filter_map(|output| output.sha256.as_ref()).chain(reasoning)
+        let choices = self.outputs.iter().filter_map(|output| output.choice.as_ref());
+        let beside = choices.flat_map(|choice| [&choice.reasoning_sha256, &choice.logprobs_sha256]);
+        self.outputs.iter().map(|output| &output.sha256).chain(beside).flatten()
     }
 }
 
@@ -346,11 +347,22 @@ pub struct Choice {
     pub reasoning_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning_sha256: Option<String>,
+    /// Of a JSON list with a [`Position`] for each token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logprobs_sha256: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    /// An answer that has no file, if its form has to be checked all the same.
+    /// An answer that has no file, if it has to be checked or graded all the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
+}
+
+/// One token of a reply. Tokens are given as their bytes, with those outside printable ASCII escaped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub token: String,
+    /// The likeliest tokens with their log-probabilities, as the server listed them.
+    pub top: Vec<(String, f64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

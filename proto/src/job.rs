@@ -212,6 +212,9 @@ pub struct Case {
     pub files: BTreeMap<String, Word>,
     /// Whether a video comes from the blocking route instead of a job.
     pub sync: bool,
+    /// The workstation needs every answer, whether or not its sample's outputs are kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub graded: bool,
 }
 
 /// What tells one request of a case from the next.
@@ -261,6 +264,21 @@ impl Case {
     /// Whether it has any of the keys that make a load test.
     pub fn is_load_test(&self) -> bool {
         self.amount != Amount::Grid || self.concurrency > 1 || self.rate.is_some()
+    }
+
+    /// Whether the server is told to take the likeliest token each time.
+    pub fn is_greedy(&self) -> bool {
+        let is = |name: &str, wanted: f64| self.params.get(name).and_then(Value::as_f64) == Some(wanted);
+        self.kind.spec().converses && (is("temperature", 0.0) || is("top_k", 1.0))
+    }
+
+    pub fn has_logprobs(&self) -> bool {
+        self.kind.spec().converses && self.params.get("logprobs") == Some(&true.into())
+    }
+
+    /// Whether replies are made to go on past their natural end.
+    pub fn is_forced(&self) -> bool {
+        self.params.get("ignore_eos") == Some(&true.into()) || self.number_param("min_tokens") > Some(1)
     }
 
     /// The JSON Schema that a chat's answers have to meet, under OpenAI's, llama.cpp's or vLLM's key for it.

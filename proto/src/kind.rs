@@ -41,6 +41,8 @@ pub struct KindSpec {
     pub takes_sync: bool,
     /// It sends `messages`, and its replies have choices, tool calls and token counts.
     pub converses: bool,
+    /// Any sound that it makes is speech.
+    pub speaks: bool,
 }
 
 const IMAGE: KindSpec = KindSpec {
@@ -52,6 +54,7 @@ const IMAGE: KindSpec = KindSpec {
     takes_n: true,
     takes_sync: false,
     converses: false,
+    speaks: false,
 };
 
 const EDIT: KindSpec =
@@ -66,6 +69,7 @@ const VIDEO: KindSpec = KindSpec {
     takes_n: false,
     takes_sync: true,
     converses: false,
+    speaks: false,
 };
 
 const CHAT: KindSpec = KindSpec {
@@ -77,6 +81,7 @@ const CHAT: KindSpec = KindSpec {
     takes_n: true,
     takes_sync: false,
     converses: true,
+    speaks: true,
 };
 
 const SOUND: KindSpec = KindSpec {
@@ -88,7 +93,10 @@ const SOUND: KindSpec = KindSpec {
     takes_n: false,
     takes_sync: false,
     converses: false,
+    speaks: false,
 };
+
+const SPEECH: KindSpec = KindSpec { speaks: true, ..SOUND };
 
 impl Kind {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
@@ -99,7 +107,8 @@ impl Kind {
             Kind::Edit => &EDIT,
             Kind::Video => &VIDEO,
             Kind::Chat => &CHAT,
-            Kind::Speech | Kind::Audio => &SOUND,
+            Kind::Speech => &SPEECH,
+            Kind::Audio => &SOUND,
         }
     }
 

@@ -16,6 +16,8 @@ pub enum Slot {
     Seed,
     Prompt,
     Output,
+    /// For a scorer, the baseline's output.
+    Baseline,
 }
 
 impl Slot {
@@ -29,6 +31,7 @@ impl Slot {
             Slot::Seed => "{{seed}}",
             Slot::Prompt => "{{prompt}}",
             Slot::Output => "{{output}}",
+            Slot::Baseline => "{{baseline}}",
         }
     }
 }

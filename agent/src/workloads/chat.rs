@@ -17,7 +17,7 @@ pub struct Chat {
     inputs: Inputs,
     /// The first that the server lists. The case's own `model` overrides it.
     model: Option<String>,
-    /// The form of every answer is checked, also of those that a load test does not keep.
+    /// Every answer is checked or graded, also those that a load test does not keep.
     answers_are_checked: bool,
     /// Fields that vLLM-Omni needs and stricter servers refuse. One that is refused by name is not sent again.
     extras: RefCell<Vec<(&'static str, Value)>>,
@@ -49,7 +49,7 @@ impl Chat {
             case,
             inputs,
             model: identity.models.first().cloned(),
-            answers_are_checked: case.answer_schema().or_else(|| case.answer_text_schema()).is_some(),
+            answers_are_checked: case.graded || case.answer_schema().or_else(|| case.answer_text_schema()).is_some(),
             extras: extras.into(),
         }
     }
@@ -123,10 +123,12 @@ impl Workload for Chat {
             let mut reply = self.open(client, sample).await?;
             let mut transcript =
                 Transcript::new(self.case.params.get("audio").and_then(|audio| audio["format"].as_str()));
+            transcript.reads_logprobs = self.case.has_logprobs();
             let mut sound = reply.sink();
             let latency = if reply.is("application/json") {
                 let (body, latency) = reply.body().await?;
                 let parsed = super::json::parse(&body);
+                transcript.add_logprobs(&body);
                 drop(body);
                 transcript.whole(&parsed.map_err(|error| protocol(format!("the reply is not JSON: {error}")))?)?;
                 latency

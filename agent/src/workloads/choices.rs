@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use valctl_proto::event::{Choice, Failure, Medium, Output, ToolCall};
+use valctl_proto::event::{Choice, Failure, Medium, Output, Position, ToolCall};
 use valctl_proto::job::param_text;
 
 use super::{ReplyFacts, protocol};
@@ -16,6 +16,7 @@ pub struct Writing {
     pub answer: String,
     reasoning: String,
     calls: Vec<Call>,
+    pub positions: Vec<Position>,
     pub finish_reason: Option<String>,
     /// It has sound or a picture, so it is not empty for having no text.
     pub has_media: bool,
@@ -91,6 +92,16 @@ impl Writing {
     pub fn store(self, inline: bool, facts: &mut ReplyFacts) -> Result<(), Failure> {
         let masker = facts.masker;
         let masked = |text: &str| masker.text(if text.trim().is_empty() { "" } else { text });
+        // Tokens spell a secret out in pieces, where it cannot be masked.
+        let has_a_secret = || {
+            let tokens: String = self.positions.iter().map(|position| position.token.as_str()).collect();
+            [&tokens, &self.answer, &self.reasoning].into_iter().any(|text| masker.text(text) != *text)
+        };
+        let logprobs = if self.positions.is_empty() || !facts.keeps() || has_a_secret() {
+            None
+        } else {
+            facts.take(Medium::Text, &serde_json::to_vec(&self.positions).expect("they are plain data")[..])?
+        };
         let [answer, reasoning] = [self.answer, self.reasoning]
             .map(|text| if text.trim().is_empty() { String::new() } else { masker.owned(text) });
         let reasoning = if reasoning.is_empty() { None } else { facts.take(Medium::Text, reasoning.as_bytes())? };
@@ -100,6 +111,7 @@ impl Writing {
             finish_reason: self.finish_reason.map(|reason| masked(&reason).chars().take(100).collect()),
             reasoning_bytes: reasoning.as_ref().map(|stored| stored.bytes),
             reasoning_sha256: reasoning.and_then(|stored| stored.sha256),
+            logprobs_sha256: logprobs.and_then(|stored| stored.sha256),
             tool_calls: self.calls.iter().map(call).collect(),
             answer: (inline && !facts.keeps()).then_some(answer),
         };

@@ -7,6 +7,7 @@ mod client;
 mod identity;
 mod image;
 mod json;
+mod logprobs;
 mod pool;
 pub mod sse;
 mod tokens;

@@ -12,7 +12,7 @@ use super::choices::Writing;
 use super::client::{error_in, hidden_error};
 use super::tokens::Tokens;
 use super::wav::{self, Format};
-use super::{BASE64, MAX_OUTPUTS, ReplyFacts, protocol, sse};
+use super::{BASE64, MAX_OUTPUTS, ReplyFacts, logprobs, protocol, sse};
 
 const MAX_TEXT: usize = 64 << 20;
 /// Of the text that goes into the journal. Escaped as JSON it can be six times as long, and still fits a record.
@@ -36,6 +36,7 @@ pub struct Transcript {
     tokens: Tokens,
     figures: Value,
     done: bool,
+    pub reads_logprobs: bool,
 }
 
 impl Transcript {
@@ -66,8 +67,19 @@ impl Transcript {
             return Ok(());
         }
         let frame = sse::json(&data)?;
+        self.add_logprobs(&data);
         drop(data);
         self.frame(&frame, "delta", Some(at))
+    }
+
+    pub fn add_logprobs(&mut self, frame: &[u8]) {
+        if !self.reads_logprobs {
+            return;
+        }
+        for (index, positions) in logprobs::read(frame) {
+            let known = &mut self.choices.entry(index).or_default().positions;
+            known.extend(positions.into_iter().take(logprobs::MAX_POSITIONS - known.len()));
+        }
     }
 
     /// A reply that was not streamed, and so has no first token.
@@ -196,7 +208,9 @@ impl Transcript {
         let inline = checked && !facts.keeps();
         let size = |choice: &Writing| choice.bytes_of_calls() + if inline { choice.answer.len() } else { 0 };
         if self.choices.values().map(size).sum::<usize>() > MAX_INLINE {
-            return Err(protocol("the reply has over 1 MiB of tool calls or JSON to check; lower `max_tokens`"));
+            return Err(protocol(
+                "the reply has over 1 MiB of tool calls, or of answers to check or grade; lower `max_tokens`",
+            ));
         }
         if self.choices.is_empty() {
             self.choices.insert(0, Writing::default());

@@ -6,6 +6,8 @@ mod ffmpeg;
 pub mod lpips;
 pub mod picture;
 pub mod ssim;
+pub mod text;
+pub mod texture;
 pub mod video;
 
 use std::fs::File;
@@ -40,6 +42,17 @@ pub enum Error {
     /// The file could not be looked at here, which says nothing about it.
     #[error("{0}")]
     NotMeasured(String),
+}
+
+/// How an output that decodes is garbage all the same. Each says what was seen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    Noise(String),
+    Degenerate(String),
+    /// Sound that repeats itself, as its text may have asked it to.
+    Loop(String),
+    RunOn(String),
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error + Copy {

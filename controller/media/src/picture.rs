@@ -9,7 +9,7 @@ use image::{ColorType, DynamicImage, ImageDecoder, ImageReader, RgbaImage};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::Error;
+use crate::{Error, Flaw, texture};
 
 pub const MAX_PIXELS: u64 = 16384 * 16384;
 /// A model's decoder rarely lands on 255 or 0.
@@ -123,6 +123,15 @@ impl Picture {
         hex::encode(
             Sha256::new_with_prefix(self.pixels.width().to_le_bytes()).chain_update(self.pixels.as_raw()).finalize(),
         )
+    }
+
+    /// What is transparent counts as black, since a cut-out may have anything behind it.
+    pub fn flaw(&self) -> Option<Flaw> {
+        let (pixels, width) = (self.rgba(), self.pixels.width() as usize);
+        texture::flaw(width, self.pixels.height() as usize, |x, y| match pixels[y * width + x] {
+            [.., alpha] if usize::from(alpha) <= CLEAR_UP_TO => [0; 3],
+            [red, green, blue, _] => [red, green, blue],
+        })
     }
 
     pub fn traits(&self) -> Traits {

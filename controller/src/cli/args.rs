@@ -82,10 +82,13 @@ pub enum Command {
         #[arg(long)]
         transparent: bool,
     },
-    /// Look for blank, transparent or damaged files
+    /// Look for blank, damaged or garbled pictures, videos, sounds and .txt files
     Inspect {
         #[arg(required = true)]
         paths: Vec<PathBuf>,
+        /// The sounds are meant to be speech
+        #[arg(long)]
+        speech: bool,
         /// The pictures are meant to be cut-outs
         #[arg(long)]
         transparent: bool,

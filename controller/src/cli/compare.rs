@@ -14,12 +14,13 @@ use super::args;
 use crate::app::App;
 use crate::error::{Exit, usage};
 use crate::judge::Lookup;
-use crate::judge::files::{self, Candidate};
+use crate::judge::files::{self, Asked, Candidate};
 use crate::judge::measured::Inspection;
 use crate::judge::runs::compare_runs;
 use crate::measure::Measurer;
 use crate::model::{Comparison, Finding, RunResult};
-use crate::text::Table;
+use crate::terminal::say;
+use crate::text::{Table, count};
 use crate::view::{summary, terminal};
 
 const INSPECTED: [&str; 4] = [metric::OPAQUE_FRACTION, metric::ALPHA_MEAN, metric::FRAMES, metric::AUDIO_S];
@@ -38,36 +39,52 @@ fn named_medium(path: &Path) -> Option<Medium> {
     medium_of(path.extension()?.to_str()?)
 }
 
-/// By its content, or failing that by its name.
+fn is_text(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt"))
+}
+
+/// A text goes by its name. Anything else goes by its content, or failing that by its name.
 fn medium(path: &Path) -> Result<Medium> {
     let mut head = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(valctl_media::HEAD as u64).read_to_end(&mut head));
     read.map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
+    if is_text(path) {
+        return Ok(Medium::Text);
+    }
     Ok(medium_of(valctl_media::extension(&head)).or(named_medium(path)).unwrap_or(Medium::Image))
 }
 
-/// The media in a folder and below it, by their path from there.
+/// The outputs in a folder and below it, by their path from there. Beside media, texts are taken for prompts or notes.
 fn files_in(dir: &Path) -> Result<BTreeMap<PathBuf, PathBuf>> {
     let visible =
         |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut files = BTreeMap::new();
     for entry in walkdir::WalkDir::new(dir).follow_links(true).into_iter().filter_entry(visible) {
         let path = entry.map_err(|error| usage(error.to_string()))?.into_path();
-        if path.is_file() && named_medium(&path).is_some() {
+        if path.is_file() && (named_medium(&path).is_some() || is_text(&path)) {
             files.insert(path.strip_prefix(dir)?.to_owned(), path);
         }
         if files.len() > MAX_FILES {
             return Err(usage(format!("{} has over {MAX_FILES} files; name a folder below it", dir.display())));
         }
     }
+    let texts = files.keys().filter(|path| is_text(path)).count();
+    if texts > 0 && texts < files.len() {
+        files.retain(|path, _| !is_text(path));
+        say(&format!(
+            "{} has media, so valctl leaves out its {}; name a text to have it read",
+            dir.display(),
+            count(texts, ".txt file")
+        ));
+    }
     if files.is_empty() {
-        Err(usage(format!("{} has no pictures, videos or sounds", dir.display())))
+        Err(usage(format!("{} has no pictures, videos, sounds or .txt files", dir.display())))
     } else {
         Ok(files)
     }
 }
 
-pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool) -> Result<Exit> {
+pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) -> Result<Exit> {
     let mut files = Vec::new();
     for path in paths {
         let found = if path.is_dir() { files_in(path)?.into_values().collect() } else { vec![path.clone()] };
@@ -78,7 +95,12 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool) -> Result<Exit
     let inspect_all = move |measured: &Lookup| {
         let inspect = |(medium, path): &(Medium, PathBuf)| {
             let inspection = measured.inspection(path, *medium).cloned().unwrap_or_default();
-            (path.clone(), *medium, inspection, files::inspect(measured, path, *medium, cut_out))
+            (
+                path.clone(),
+                *medium,
+                inspection,
+                files::inspect(measured, path, *medium, &Asked { cut_out, speech, ..Asked::default() }),
+            )
         };
         files.iter().map(inspect).collect::<Vec<_>>()
     };

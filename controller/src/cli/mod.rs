@@ -106,7 +106,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Compare { baseline, candidate, channels, transparent } => {
             compare::compare(app, &baseline, &candidate, channels, transparent).await
         }
-        Command::Inspect { paths, transparent } => compare::inspect(app, &paths, transparent).await,
+        Command::Inspect { paths, speech, transparent } => compare::inspect(app, &paths, transparent, speech).await,
         Command::Recheck { run, plan } => recheck::recheck(app, &run, plan.as_deref()).await,
         Command::Note { run, text } => report::note(app, &run, &text).await,
         Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,

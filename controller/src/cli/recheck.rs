@@ -57,7 +57,7 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exi
 
 /// Only the judging half of a plan can change after the fact.
 fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<()> {
-    let (plan, _) =
+    let (mut plan, _) =
         Plan::load(path, &Overrides { vars: stored.overrides.vars.clone(), ..Overrides::default() }, Purpose::Judge)?;
     let ran = &stored.plan.job;
     let steps = ran.steps.iter().map(|step| ("step", &step.name, plan.rules.steps.contains_key(&step.name)));
@@ -79,7 +79,34 @@ fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<(
             "warning: the plan's params or seeds have changed. The run is judged by what it sent; to send the new ones, launch again",
         );
     }
+    keep_answers(&mut plan, &stored.plan)?;
     stored.plan.rules = plan.rules;
+    Ok(())
+}
+
+/// Answers go with prompts by their place, so new ones need the prompts that were sent. Without the data set at hand,
+/// the run's own answers stay.
+fn keep_answers(edited: &mut Plan, ran: &Plan) -> Result<()> {
+    for case in &ran.job.cases {
+        let Some(rules) = edited.rules.cases.get_mut(&case.name).filter(|rules| rules.grade.is_some()) else {
+            continue;
+        };
+        let earlier = ran
+            .rules
+            .cases
+            .get(&case.name)
+            .filter(|earlier| (&earlier.grade, &earlier.answer_field) == (&rules.grade, &rules.answer_field));
+        let refusal = match earlier {
+            Some(earlier) if rules.answers.is_empty() => {
+                rules.answers.clone_from(&earlier.answers);
+                continue;
+            }
+            None if rules.answers.is_empty() => "grading it anew needs its data set; put that on this machine",
+            _ if edited.job.case(&case.name).is_some_and(|now| now.prompts == case.prompts) => continue,
+            _ => "its data set's prompts are not the ones that were sent; put those back, or launch again",
+        };
+        return Err(usage(format!("case `{}`: {refusal}", case.name)));
+    }
     Ok(())
 }
 

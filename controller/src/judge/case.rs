@@ -5,10 +5,10 @@ use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag, Unit};
 
 use super::evidence::{CaseFacts, StartFacts};
-use super::limits::{Conditions, Measured, remark};
+use super::limits::{Conditions, Measured, note_what_was_pooled, remark};
 use super::tally::Tally;
-use super::{Judge, Remarks, load};
-use crate::model::{CaseResult, Finding, FindingKind, Subject};
+use super::{Judge, Remarks, graded, load, text};
+use crate::model::{CaseResult, Finding, FindingKind, Subject, Verdict};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 use crate::text::{brief, count, listing};
 
@@ -32,14 +32,22 @@ impl Judge<'_> {
             name: context.case.name.clone(),
             kind: Some(context.case.kind),
             request: describe(context.case),
+            greedy: context.case.is_greedy(),
             ..CaseResult::default()
         };
         let facts = context.start.cases.get(&context.case.name);
         let mut tally = facts.map(|facts| facts.tally.clone()).unwrap_or_default();
         if let Some(facts) = facts {
-            let sample = |listed| self.sample(context, &facts.form, listed, &mut tally, remarks);
+            let sample = |listed| self.sample(context, facts, listed, &mut tally, remarks);
             result.samples = facts.listed.iter().map(sample).collect();
+            let both = facts.listed.iter().zip(&result.samples);
+            let degenerate = both.flat_map(|(listed, judged)| self.degenerate_text(context, &listed.sample, judged));
+            remarks.findings.extend(text::weigh(degenerate.collect(), &result));
             self.add_figures(context, facts, &tally, &mut result);
+            tally.marks.give_to(&mut result, context.case, context.rules);
+            if let Some(caveat) = tally.marks.caveat() {
+                remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
+            }
             result.model = model(context, remarks);
             note_what_was_not_listed(context, facts, &result, remarks);
             note_the_work(context, facts, &mut result, remarks);
@@ -133,21 +141,29 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     // What is read from an output exists only for the outputs that were kept.
     let needs_files = metric::named(name).has(Tag::FromFile) || !is_of_a_sample;
     let due = if needs_files { tally.kept } else { tally.succeeded };
-    let gap = match worst {
+    let behind_mean = tally.behind_mean(name).filter(|_| worst.is_none());
+    let is_graded = name == metric::ACCURACY && context.rules.grade.is_some();
+    let gap = match worst.map(|(_, _, count)| count).or(behind_mean) {
         _ if !result.completed => Some("the case did not run to its end".to_owned()),
-        Some((_, _, count)) if count < due => Some(format!("not measured for {} of {due} samples", due - count)),
+        Some(count) if count < due => Some(format!("not measured for {} of {due} samples", due - count)),
         _ if result.succeeded == 0 => Some("no sample succeeded".to_owned()),
         _ if tally.timed_out > 0 && limit.bound == Bound::Max && is_a_time => {
             Some(format!("it leaves out {} that timed out", count(tally.timed_out as usize, "request")))
         }
         Some(_) => None,
+        None if is_graded => tally.marks.gap(),
         None => tally.lacking(name).map(|lacking| format!("not measured for {lacking} of {} samples", tally.succeeded)),
     };
     let value = worst.map(|(_, value, _)| value).or(result.metrics.get(name).filter(|_| result.completed));
     let conditions = Conditions::of([result]);
     let mut check = conditions.check(limit, context.subject.sample(worst.map(|(id, ..)| id)), Measured { value, gap });
     (check.missed, check.of) = worst.map(|(_, _, count)| (tally.missed(limit), count)).unzip();
-    if result.failed > 0 && value.is_some() && name != metric::ERROR_RATE {
+    if is_graded {
+        note_what_was_pooled(&mut check, &result.metrics, &result.intervals);
+        if let Some(wrong) = graded::first_wrong_answer(result).filter(|_| check.outcome == Verdict::Fail) {
+            remark(&mut check, wrong);
+        }
+    } else if result.failed > 0 && value.is_some() && name != metric::ERROR_RATE {
         remark(
             &mut check,
             format!("over the {} of {} that succeeded", result.succeeded, result.succeeded + result.failed),
@@ -155,7 +171,7 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     }
     remarks.checks.push(check);
 
-    if is_of_a_sample || !metric::is_limitable_at(name, Level::Case) {
+    if is_of_a_sample || worst.is_some() || (behind_mean.is_none() && !metric::is_limitable_at(name, Level::Case)) {
         for sample in result.measured().filter(|sample| sample.completed) {
             let was_kept = sample.outputs.iter().any(|output| output.sha256.is_some());
             if was_kept || !needs_files {

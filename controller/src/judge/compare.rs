@@ -7,9 +7,12 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric;
 use valctl_proto::metric::Aggregate;
 
+use super::agreement::{Agreement, Replies};
 use super::measured::Lookup;
-use super::work;
+use super::{graded, work};
 use crate::model::{CaseResult, Comparison, Finding, FindingKind, Pairing, SampleResult, Subject, VariantResult};
+
+const SAMPLED: &str = "without `temperature = 0`, replies also differ by chance";
 
 /// One case of two variants, set side by side.
 pub struct Paired {
@@ -17,6 +20,8 @@ pub struct Paired {
     pub findings: Vec<Finding>,
     /// The ratios whose sides did different amounts of work.
     pub unequal: Vec<&'static str>,
+    /// How the replies have diverged, if they were greedy.
+    pub divergence: Option<String>,
 }
 
 /// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first stands in for any it lacks.
@@ -48,8 +53,7 @@ pub fn compare_variants(
     }
 
     let (mut rows, mut seen) = (Vec::new(), HashMap::<_, usize>::new());
-    // A reply's file holds only its answer. Its content digest also covers tool calls, so that decides equality.
-    let mut equal_replies: Vec<(usize, bool)> = Vec::new();
+    let (mut text_rows, mut replies) = (Vec::new(), Vec::new());
     let unpaired = |row: Comparison, status, note: String| Comparison {
         status,
         metrics: Default::default(),
@@ -82,8 +86,11 @@ pub fn compare_variants(
                 .find_map(|twin| twin.error.as_ref())
                 .or(baseline.and_then(|variant| variant.error.as_ref()));
             let theirs = twin.and_then(|twin| twin.outputs.get(index));
-            if let Some((ours, theirs)) = output.content.as_ref().zip(theirs.and_then(|twin| twin.content.as_ref())) {
-                equal_replies.extend((output.medium == Medium::Text).then_some((rows.len(), ours == theirs)));
+            if let Some(baseline) =
+                theirs.filter(|theirs| (output.medium, theirs.medium) == (Medium::Text, Medium::Text))
+            {
+                text_rows.push(rows.len());
+                replies.push(Replies { prompt: sample.prompt.as_deref(), baseline, candidate: output });
             }
             rows.push(match (theirs.and_then(|twin| twin.path.clone()), failure) {
                 (Some(path), _) => Comparison {
@@ -110,8 +117,24 @@ pub fn compare_variants(
         rows.push(unpaired(template.clone(), Pairing::NotCompared, "the candidate gave no output".into()));
     }
     let mut findings: Vec<Finding> = rows.iter_mut().filter_map(|row| score_pair(measured, row, channels)).collect();
-    for (index, equal) in equal_replies {
-        rows[index].identical = equal && rows[index].status == Pairing::Compared;
+    let agreement = Agreement::of(measured, &replies);
+    for ((index, pair), difference) in text_rows.into_iter().zip(&replies).zip(&agreement.differences) {
+        // A reply's file holds only its answer. Its content digest also covers tool calls, so that decides equality.
+        if let Some((ours, theirs)) = pair.candidate.content.as_ref().zip(pair.baseline.content.as_ref()) {
+            rows[index].identical = ours == theirs && rows[index].status == Pairing::Compared;
+        }
+        rows[index].difference = difference.clone().map(Box::new);
+    }
+    let (marks, mut flips) = other.map(|theirs| graded::compare(candidate, theirs)).unwrap_or_default();
+    let is_sampled = !candidate.greedy && agreement.first_difference().is_some();
+    for row in rows.iter_mut().filter(|row| row.status == Pairing::Compared) {
+        for pooled in [&agreement.pooled, &marks] {
+            row.metrics.merge(&pooled.metrics);
+            row.intervals.extend(pooled.intervals.clone());
+            row.notes.extend(pooled.notes.clone());
+        }
+        row.notes.extend(is_sampled.then(|| SAMPLED.to_owned()));
+        row.flips = std::mem::take(&mut flips);
     }
     let has_times =
         [metric::LATENCY_RATIO, metric::RPS_RATIO].iter().any(|ratio| template.metrics.get(ratio).is_some());
@@ -123,7 +146,8 @@ pub fn compare_variants(
     if let Some(theirs) = other.filter(|_| template.baseline_source == "run") {
         super::interval::add(&mut rows, candidate, theirs);
     }
-    Paired { rows, findings, unequal: unequal.map(|unequal| unequal.ratios).unwrap_or_default() }
+    let divergence = agreement.divergence(&template.baseline).filter(|_| candidate.greedy);
+    Paired { rows, findings, divergence, unequal: unequal.map(|unequal| unequal.ratios).unwrap_or_default() }
 }
 
 /// Fills in a pair's scores. Gives a finding if the two differ in size.

@@ -14,7 +14,7 @@ use super::{Judge, Remarks, pins};
 use crate::model::{
     CaseResult, Check, Comparison, Finding, FindingKind, IDENTICAL, Pairing, Series, Subject, VariantResult,
 };
-use crate::plan::{BaselineSource, Compare};
+use crate::plan::{BaselineSource, Compare, Expect};
 
 impl Judge<'_> {
     /// The variant in the newest run that ran this case of it, and whether that run is this one.
@@ -55,8 +55,9 @@ impl Judge<'_> {
             };
             let Some(case) = candidate.case(name) else { continue };
             let channels = self.plan().rules.channels(compare, name);
-            let Paired { mut rows, findings, unequal } =
+            let Paired { mut rows, findings, unequal, divergence } =
                 compare_variants(self.measured, &template, baseline, case, channels);
+            self.score_pairs(case, &mut rows, remarks);
             for row in rows.iter_mut().filter(|_| !own) {
                 row.sample = None;
             }
@@ -73,7 +74,13 @@ impl Judge<'_> {
             } else if self.has_bad_output(&Subject::case(&label, name), remarks) {
                 gap = Some("the baseline gave bad output");
             }
+            let is_explained =
+                gap.is_some() || self.has_bad_output(&subject, remarks) || compare.expect == Some(Expect::Different);
+            if let Some(message) = divergence.filter(|_| !is_explained && self.is_greedy(&compare.baseline, name)) {
+                remarks.find(subject.clone(), FindingKind::Diverged, message);
+            }
             let pairs = Pairs {
+                rules: &self.plan().rules,
                 conditions: Conditions {
                     unequal: if self.waives(name, FindingKind::UnequalWork) { Vec::new() } else { unequal },
                     ..Conditions::of([case].into_iter().chain(theirs))
@@ -133,6 +140,14 @@ impl Judge<'_> {
         all
     }
 
+    fn is_greedy(&self, baseline: &BaselineSource, case: &str) -> bool {
+        let plan = match baseline {
+            BaselineSource::Run { run, .. } => self.inputs.named_runs.get(run).map(|earlier| &earlier.plan),
+            _ => Some(self.plan()),
+        };
+        plan.and_then(|plan| plan.job.case(case)).is_some_and(|case| case.is_greedy())
+    }
+
     fn waives(&self, case: &str, kind: FindingKind) -> bool {
         self.plan().rules.cases.get(case).is_some_and(|rules| rules.waive.contains_key(&kind.to_string()))
     }
@@ -175,11 +190,12 @@ impl Judge<'_> {
             if medium == Medium::Text
                 && twin.is_some_and(|twin| !twin.tool_calls.is_empty() || twin.reasoning_path.is_some())
             {
-                found.retain(|(kind, _)| *kind != FindingKind::Blank);
+                found.retain(|finding| finding.kind != FindingKind::Blank);
             }
+            found.retain(Finding::weighs);
             let flaw = row.baseline_sample.and_then(|id| flaws.get(&id)).filter(|_| found.is_empty());
-            found.extend(flaw.map(|flaw| (flaw.kind, flaw.message.clone())));
-            for (kind, message) in found.into_iter().filter(|(kind, _)| !self.waives(case, *kind)) {
+            found.extend(flaw.copied().cloned());
+            for Finding { kind, message, .. } in found.into_iter().filter(|found| !self.waives(case, found.kind)) {
                 remarks.find(
                     subject.sample(row.sample),
                     FindingKind::BadBaseline,

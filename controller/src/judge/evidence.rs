@@ -12,11 +12,12 @@ use valctl_proto::software::Software;
 
 use super::cache::{CacheFacts, Sent};
 use super::diagnosis::Diagnosis;
+use super::graded::Marks;
 use super::outputs;
 use super::tally::Tally;
 use super::test_counts::TestCounts;
 use crate::model::{Figures, Finding, Series};
-use crate::plan::{Plan, ReplyForm};
+use crate::plan::{Grader, Plan, ReplyForm};
 
 /// Samples of a case that are listed whatever they hold. Past it, only kept outputs and the first oddities are.
 const LISTED: usize = 5000;
@@ -93,6 +94,7 @@ pub struct CaseFacts {
     /// The kinds of failure that have a listed sample.
     listed_failures: Vec<FailureKind>,
     pub form: ReplyForm,
+    pub grader: Option<Grader>,
     pub cache: CacheFacts,
     /// The gauges are vLLM-Omni's.
     pub gauges_lag: bool,
@@ -194,8 +196,9 @@ impl Evidence {
             Event::CaseStarted { variant, start, case } => {
                 let tally = Tally::new(plan.limits_on(&variant, &case));
                 let form = plan.job.case(&case).map(ReplyForm::of).unwrap_or_default();
+                let grader = plan.rules.cases.get(&case).and_then(|rules| Grader::new(rules.grade.as_ref()?).ok());
                 *self.case(&variant, start, &case) =
-                    CaseFacts { from_us: t_us, to_us: t_us, tally, form, ..CaseFacts::default() }
+                    CaseFacts { from_us: t_us, to_us: t_us, tally, form, grader, ..CaseFacts::default() }
             }
             Event::Sample(sample) => self.add_sample(sample, plan),
             Event::CaseEnded { variant, start, case, wall_s, client_busy } => {
@@ -269,6 +272,10 @@ impl Evidence {
             };
             let is_odd = failure.is_some() || !findings.is_empty() || facts.tally.misses_a_limit(&sample);
             if facts.oddities == LISTED_ODDITIES || !is_odd {
+                if let Some((grader, rules)) = facts.grader.as_ref().zip(plan.rules.cases.get(&case.name)) {
+                    let answers = if failure.is_some() { Vec::new() } else { Marks::inline_answers(&sample) };
+                    facts.tally.marks.add(grader, rules, &sample, &answers);
+                }
                 return facts.omit(findings);
             }
             facts.oddities += 1;

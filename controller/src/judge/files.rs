@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
 
-use super::Lookup;
+use super::agreement::{Agreement, Replies};
 use super::compare::score_pair;
-use super::outputs::{self, Asked};
-use crate::model::{Comparison, Finding, FindingKind, Pairing, Subject, Verdict};
+use super::measured::Inspection;
+use super::outputs;
+pub use super::outputs::Asked;
+use super::{Lookup, text};
+use crate::model::{Comparison, Finding, FindingKind, OutputResult, Pairing, Subject, Verdict};
 
 /// A file with its baseline, if it has one.
 pub struct Candidate {
@@ -21,9 +24,13 @@ fn about(path: &Path, finding: Finding) -> Finding {
     Finding { subject: Subject::default(), path: Some(path.to_owned()), ..finding }
 }
 
-pub fn inspect(measured: &Lookup, path: &Path, medium: Medium, cut_out: bool) -> Vec<Finding> {
-    let found = outputs::findings(measured.inspection(path, medium), &Asked { cut_out, ..Asked::default() });
-    found.into_iter().map(|(kind, message)| about(path, Finding::of(kind, message))).collect()
+pub fn inspect(measured: &Lookup, path: &Path, medium: Medium, asked: &Asked) -> Vec<Finding> {
+    let inspection = measured.inspection(path, medium);
+    let mut found = outputs::findings(inspection, asked);
+    if let Ok(Inspection { text: Some(text), signs, .. }) = inspection {
+        found.extend(text::degenerate("the text", text, signs, Default::default));
+    }
+    found.into_iter().map(|finding| about(path, finding)).collect()
 }
 
 /// `folder` is where a file without a baseline should have had one.
@@ -34,20 +41,27 @@ pub fn compare(
     channels: Channels,
     cut_out: bool,
 ) -> (Comparison, Vec<Finding>) {
+    let asked = &Asked { cut_out, ..Asked::default() };
     let mut row = Comparison { candidate: path.display().to_string(), ..Comparison::default() };
     let Some(baseline) = baseline else {
         (row.baseline, row.baseline_source, row.status) = (folder.into(), "folder".into(), Pairing::MissingBaseline);
         row.notes.push("the baseline folder has no file of this name".into());
-        return (row, inspect(measured, path, *medium, cut_out));
+        return (row, inspect(measured, path, *medium, asked));
     };
     (row.baseline, row.baseline_source) = (baseline.display().to_string(), "file".into());
     (row.medium, row.channels) = (Some(*medium), (*medium == Medium::Image).then_some(channels));
     (row.baseline_path, row.candidate_path) = (Some(baseline.clone()), Some(path.clone()));
     let mismatch = score_pair(measured, &mut row, channels);
-    let mut findings = inspect(measured, baseline, *medium, cut_out);
-    findings.extend(inspect(measured, path, *medium, cut_out));
+    if *medium == Medium::Text {
+        let [baseline, candidate] = &[baseline, path].map(|path| OutputResult::new(*medium, None, Some(path.clone())));
+        let mut agreement = Agreement::of(measured, &[Replies { prompt: None, baseline, candidate }]);
+        row.metrics.merge(&agreement.pooled.metrics);
+        row.difference = agreement.differences.pop().flatten().map(Box::new);
+    }
+    let mut findings = inspect(measured, baseline, *medium, asked);
+    findings.extend(inspect(measured, path, *medium, asked));
     findings.extend(mismatch.map(|finding| about(path, finding)));
-    if findings.is_empty() {
+    if !findings.iter().any(Finding::weighs) {
         findings
             .extend(outputs::diverged(&row).map(|message| about(path, Finding::of(FindingKind::Diverged, message))));
     }

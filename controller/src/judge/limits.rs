@@ -1,6 +1,9 @@
 //! Holds a figure against a limit.
 
+use crate::model::Figures;
+use std::collections::BTreeMap;
 use valctl_proto::metric;
+use valctl_proto::metric::Aggregate;
 use valctl_proto::metric::Sensitivity;
 
 use crate::model::{CaseResult, Check, Subject, Verdict};
@@ -93,6 +96,15 @@ impl Conditions {
             ..Check::default()
         }
     }
+}
+
+/// Gives a check on a pooled figure its interval, and says how much is behind it.
+pub fn note_what_was_pooled(check: &mut Check, metrics: &Figures, intervals: &BTreeMap<String, [f64; 2]>) {
+    let Aggregate::Pooled(counter) = metric::named(&check.metric).aggregate else { return };
+    let Some(behind) = metrics.get(counter).filter(|_| check.value.is_some()) else { return };
+    (check.interval, check.of) = (intervals.get(&check.metric).copied(), Some(behind as u64));
+    let noun = if counter == metric::GRADED_ROWS { "row" } else { "position" };
+    remark(check, format!("over {}", crate::text::count(behind as usize, noun)));
 }
 
 /// Adds to a check's note.

@@ -10,9 +10,11 @@ use std::sync::{LazyLock, Mutex};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use valctl_media::picture::Traits;
-use valctl_media::{Channels, Error};
+use valctl_media::text::Signs;
+use valctl_media::{Channels, Error, Flaw};
 use valctl_proto::event::Medium;
 
+use super::tokens::SharedTokens;
 use crate::model::Figures;
 
 /// An output's file in the store.
@@ -33,7 +35,12 @@ pub struct Inspection {
     pub traits: Option<Traits>,
     /// Why there is nothing in it, for media other than pictures.
     pub emptiness: Option<String>,
+    /// A sound's is what would be wrong with it as speech.
+    pub flaw: Option<Flaw>,
     pub text: Option<String>,
+    /// A text's inspection is never saved.
+    #[serde(skip)]
+    pub signs: Signs,
     pub metrics: Figures,
     pub notes: Vec<String>,
 }
@@ -60,6 +67,8 @@ pub struct FilePair {
 pub struct ScorerCall {
     pub argv: Vec<String>,
     pub dir: PathBuf,
+    /// For a scorer that takes a batch, this output's line of its input.
+    pub line: Option<String>,
 }
 
 /// The JSON object that a scorer printed, or why there is none.
@@ -71,6 +80,8 @@ pub struct Measurements {
     pub files: HashMap<String, Option<StoredFile>>,
     pub inspections: HashMap<(PathBuf, Medium), Result<Inspection, Error>>,
     pub scores: HashMap<FilePair, Result<Score, Error>>,
+    /// By the files of a baseline's and a candidate's log-probabilities. `None` if one cannot be read.
+    pub tokens: HashMap<(PathBuf, PathBuf), Option<SharedTokens>>,
     pub printed: HashMap<ScorerCall, Printed>,
 }
 
@@ -80,12 +91,17 @@ pub struct Wanted {
     pub files: IndexSet<String>,
     pub inspections: IndexSet<(PathBuf, Medium)>,
     pub scores: IndexSet<FilePair>,
+    pub tokens: IndexSet<(PathBuf, PathBuf)>,
     pub calls: IndexSet<ScorerCall>,
 }
 
 impl Wanted {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.inspections.is_empty() && self.scores.is_empty() && self.calls.is_empty()
+        self.has_no_reading() && self.calls.is_empty()
+    }
+
+    pub fn has_no_reading(&self) -> bool {
+        self.files.is_empty() && self.inspections.is_empty() && self.scores.is_empty() && self.tokens.is_empty()
     }
 }
 
@@ -143,6 +159,15 @@ impl<'a> Lookup<'a> {
         let Some(known) = self.known.scores.get(&pair) else {
             self.lacking().scores.insert(pair);
             return Err(&PENDING);
+        };
+        known.as_ref()
+    }
+
+    pub fn shared_tokens(&self, baseline: &Path, candidate: &Path) -> Option<&'a SharedTokens> {
+        let key = (baseline.to_owned(), candidate.to_owned());
+        let Some(known) = self.known.tokens.get(&key) else {
+            self.lacking().tokens.insert(key);
+            return None;
         };
         known.as_ref()
     }

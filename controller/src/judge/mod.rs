@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads a file, a clock or the environment, or starts a process.
 
+pub mod agreement;
 mod cache;
 mod case;
 mod ceilings;
@@ -13,6 +14,7 @@ pub mod diagnosis;
 pub mod evidence;
 pub mod excerpt;
 pub mod files;
+mod graded;
 mod inert;
 mod interval;
 mod limits;
@@ -23,15 +25,20 @@ mod outputs;
 mod pair_limits;
 mod patterns;
 pub mod pins;
+mod pooled;
 mod reasons;
+mod repeatability;
 mod reply;
 pub mod runs;
 mod sample;
+mod scorers;
 mod step;
 mod tally;
 mod test_counts;
 #[cfg(test)]
 mod tests;
+mod text;
+pub mod tokens;
 mod variant;
 mod verdict;
 mod work;

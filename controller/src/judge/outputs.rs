@@ -1,7 +1,7 @@
 //! The rules for one output. Each is a function that says what is wrong, if anything.
 
-use valctl_media::Error;
 use valctl_media::picture::Traits;
+use valctl_media::{Error, Flaw};
 use valctl_proto::event::{Medium, Output, Sample};
 use valctl_proto::job::{Case, parse_size};
 use valctl_proto::metric;
@@ -17,6 +17,10 @@ pub struct Asked {
     pub format: Option<String>,
     pub frames: Option<u64>,
     pub cut_out: bool,
+    /// Sound is meant to be words.
+    pub speech: bool,
+    /// Those words repeat themselves.
+    pub repetition: bool,
 }
 
 impl Asked {
@@ -29,6 +33,8 @@ impl Asked {
             format,
             frames: case.number_param("num_frames"),
             cut_out: rules.is_some_and(|rules| rules.transparent),
+            speech: case.kind.spec().speaks,
+            repetition: false,
         }
     }
 }
@@ -110,6 +116,19 @@ fn blank(traits: &Traits) -> Option<String> {
         .then(|| format!("the picture is a single colour or nearly (#{red:02x}{green:02x}{blue:02x})"))
 }
 
+/// Sound that is not speech may well be a tone or a beat, or end in silence.
+fn garbage(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
+    let is_other_sound = inspection.size.is_none() && !asked.speech;
+    match inspection.flaw.as_ref()? {
+        Flaw::Noise(seen) if is_other_sound => Some(Finding::of(FindingKind::Noise, seen).as_warning()),
+        _ if is_other_sound => None,
+        Flaw::Loop(_) if asked.repetition => None,
+        Flaw::Noise(seen) => Some(Finding::of(FindingKind::Noise, seen)),
+        Flaw::Degenerate(seen) | Flaw::Loop(seen) => Some(Finding::of(FindingKind::Degenerate, seen)),
+        Flaw::RunOn(seen) => Some(Finding::of(FindingKind::RunOn, seen)),
+    }
+}
+
 /// For a pair that no other finding explains.
 pub fn diverged(pair: &Comparison) -> Option<String> {
     let db = pair.metrics.get(metric::PSNR_DB).filter(|&db| db < 15.0)?;
@@ -119,11 +138,13 @@ pub fn diverged(pair: &Comparison) -> Option<String> {
     ))
 }
 
-pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<(FindingKind, String)> {
+pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<Finding> {
     let inspection = match inspection {
         Ok(inspection) => inspection,
-        Err(Error::Undecodable(cause)) => return vec![(FindingKind::Undecodable, cause.clone())],
-        Err(Error::NotMeasured(cause)) => return vec![(FindingKind::NotInspected, format!("not measured: {cause}"))],
+        Err(Error::Undecodable(cause)) => return vec![Finding::of(FindingKind::Undecodable, cause)],
+        Err(Error::NotMeasured(cause)) => {
+            return vec![Finding::of(FindingKind::NotInspected, format!("not measured: {cause}"))];
+        }
     };
     let traits = inspection.traits.as_ref();
     let rules = [
@@ -132,7 +153,12 @@ pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<(
         (FindingKind::Transparent, traits.and_then(|traits| transparent(traits, asked.cut_out))),
         (FindingKind::Blank, traits.and_then(blank).or(inspection.emptiness.clone())),
     ];
-    rules.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect()
+    let mut found: Vec<Finding> =
+        rules.into_iter().filter_map(|(kind, message)| Some(Finding::of(kind, message?))).collect();
+    if found.iter().all(|finding| finding.kind != FindingKind::Blank) {
+        found.extend(garbage(inspection, asked));
+    }
+    found
 }
 
 #[cfg(test)]

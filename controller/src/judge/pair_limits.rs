@@ -4,13 +4,14 @@ use valctl_proto::metric;
 use valctl_proto::metric::Level;
 
 use super::Remarks;
-use super::limits::{Conditions, Measured, remark};
+use super::limits::{Conditions, Measured, note_what_was_pooled, remark};
 use crate::model::IDENTICAL;
 use crate::model::{Check, Comparison, Pairing, Subject, Verdict};
-use crate::plan::{Bound, Compare, Expect, Limit};
+use crate::plan::{Bound, Compare, Expect, Limit, Rules};
 
 /// What holds for all the pairs of a case.
-pub struct Pairs {
+pub struct Pairs<'a> {
+    pub rules: &'a Rules,
     pub subject: Subject,
     pub conditions: Conditions,
     /// Both sides ran the case to its end.
@@ -36,7 +37,7 @@ fn judge(row: &mut Comparison, verdict: Verdict) {
     row.verdict = row.verdict.max(Some(verdict));
 }
 
-impl Pairs {
+impl Pairs<'_> {
     pub fn check(&self, compare: &Compare, rows: &mut [Comparison], remarks: &mut Remarks) {
         for row in rows.iter_mut() {
             let is_sound = row.status == Pairing::Compared && self.gap.is_none();
@@ -48,6 +49,14 @@ impl Pairs {
             Limit { metric: IDENTICAL.into(), bound, value, reason: None, until: None }
         });
         let limits = compare.limits.iter().filter(|limit| limit.metric != metric::PSNR_MEAN_DB).chain(&expected);
+        let of_the_case = self
+            .subject
+            .case
+            .as_ref()
+            .and_then(|case| self.rules.cases.get(case))
+            .into_iter()
+            .flat_map(|rules| &rules.limits);
+        let limits = limits.chain(of_the_case.filter(|limit| self.rules.is_scored_in_pairs(&limit.metric)));
         if rows.iter().any(is_paired) {
             for limit in limits {
                 self.check_limit(limit, rows, remarks);
@@ -79,7 +88,9 @@ impl Pairs {
 
     fn check_limit(&self, limit: &Limit, rows: &mut [Comparison], remarks: &mut Remarks) {
         let name = limit.metric.as_str();
-        let is_on_each = metric::is_limitable_at(name, Level::Pair) || name == IDENTICAL;
+        let is_a_scorers =
+            self.rules.scorers.iter().any(|scorer| scorer.takes_baseline && scorer.metrics.contains(&limit.metric));
+        let is_on_each = metric::is_limitable_at(name, Level::Pair) || name == IDENTICAL || is_a_scorers;
         let paired: Vec<&Comparison> = rows.iter().filter(|row| is_paired(row)).collect();
         let values: Vec<(f64, Option<u64>)> =
             paired.iter().filter_map(|row| Some((pair_value(row, name)?, row.sample))).collect();
@@ -99,6 +110,9 @@ impl Pairs {
             _ => (worst.map(|(value, _)| value), worst.and_then(|(_, sample)| sample).filter(|_| is_on_each)),
         };
         let mut check = self.conditions.check(limit, self.subject.sample(sample), Measured { value, gap });
+        if let Some(row) = paired.iter().find(|row| row.status == Pairing::Compared) {
+            note_what_was_pooled(&mut check, &row.metrics, &row.intervals);
+        }
         if is_on_each && !values.is_empty() {
             check.missed = Some(values.iter().filter(|(value, _)| limit.is_missed_by(*value)).count() as u64);
             check.of = Some(values.len() as u64);
@@ -125,12 +139,19 @@ impl Pairs {
 }
 
 fn why_not_measured(name: &str, paired: &[&Comparison], lacking: usize) -> String {
-    let noted = paired.iter().flat_map(|row| &row.notes).find(|note| note.starts_with("not measured"));
+    let causes = || paired.iter().flat_map(|row| &row.notes).filter(|note| note.starts_with("not measured"));
+    // A note that starts with a metric's name is about that metric alone.
+    let noted = causes()
+        .find(|note| note.contains(&format!("`{name}`")))
+        .or(causes().find(|note| !note.starts_with("not measured: `")));
     match name {
         _ if lacking < paired.len() => format!("not measured for {lacking} of {} pairs", paired.len()),
         metric::LATENCY_RATIO => "not measured: one side has no `latency_s`; a script's comes from `extract`".into(),
         metric::LPIPS | metric::LPIPS_256 if noted.is_none() => {
             "not measured: LPIPS is for pictures, and needs its weights (see docs/metrics.md)".into()
+        }
+        metric::TOKEN_AGREEMENT | metric::KL_MEAN if noted.is_none() => {
+            "not measured: the server gave no log-probabilities; `word_agreement` needs none".into()
         }
         _ => noted.cloned().unwrap_or_else(|| "not measured".into()),
     }

@@ -57,6 +57,7 @@ impl Judge<'_> {
             for case in &variant.cases {
                 self.repeatability(case, Subject::case(&variant.name, &case.name), &flawed, remarks);
             }
+            self.repeatability_of_text(variant, remarks);
             self.inert(variant, variants, comparisons, remarks);
         }
         self.diverged(variants, comparisons, remarks);
@@ -115,7 +116,7 @@ impl Judge<'_> {
         let explained: HashSet<Option<u64>> = remarks
             .findings
             .iter()
-            .filter(|found| explains(found.kind) && found.waived.is_none())
+            .filter(|found| explains(found.kind) && found.weighs())
             .map(|found| found.subject.sample)
             .collect();
         let samples = variants.iter().flat_map(|variant| &variant.cases).flat_map(|case| &case.samples);

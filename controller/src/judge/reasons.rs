@@ -141,7 +141,7 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
             _ => format!("passed {succeeded} of {} and {} beyond that", count(ran, "case"), error.phrase()),
         })
     } else if warned(FindingKind::Diverged) {
-        Standing::Partly("passed by a scorer, with a picture unlike the baseline's".into())
+        Standing::Partly("passed by its scores, with output unlike the baseline's".into())
     } else if let Some(finding) =
         findings().find(|found| found.waived.is_some() && found.kind.best_verdict() != Verdict::Pass)
     {
@@ -152,6 +152,10 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         Standing::Partly("passed under less load than was asked for".into())
     } else if warned(FindingKind::NoAnswer) {
         Standing::Partly("passed, with replies cut off before any answer".into())
+    } else if warned(FindingKind::Degenerate) {
+        Standing::Partly("passed, with a few degenerate replies".into())
+    } else if warned(FindingKind::Noise) {
+        Standing::Partly("passed, with sound that may be noise".into())
     } else if warned(FindingKind::GpuUnused) {
         Standing::Partly("passed without using the GPU".into())
     } else {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use valctl_proto::event::{Choice, Output, Sample, ToolCall};
 use valctl_proto::metric;
 
-use crate::model::{Finding, FindingKind, Severity};
+use crate::model::{Finding, FindingKind};
 use crate::plan::ReplyForm;
 use crate::text::brief;
 
@@ -152,7 +152,7 @@ fn no_answer(was_cut: bool) -> Finding {
         return Finding::of(FindingKind::NoAnswer, "the reply is reasoning and nothing else");
     }
     let message = "`max_tokens` cut the reply while it was still reasoning, so it has no answer; raise it";
-    Finding { severity: Severity::Warn, ..Finding::of(FindingKind::NoAnswer, message) }
+    Finding::of(FindingKind::NoAnswer, message).as_warning()
 }
 
 #[cfg(test)]

@@ -31,6 +31,10 @@ pub fn compare_runs(
                 let subject = Subject::case(&variant.name, &case.name).sample(row.sample);
                 Some(Finding::new(subject, FindingKind::Diverged, outputs::diverged(row)?))
             }));
+            let is_greedy = other.and_then(|other| other.case(&case.name)).is_some_and(|case| case.greedy);
+            if let Some(message) = paired.divergence.filter(|_| unexplained && is_greedy) {
+                findings.push(Finding::new(Subject::case(&variant.name, &case.name), FindingKind::Diverged, message));
+            }
             rows.extend(paired.rows);
             findings.extend(paired.findings);
         }

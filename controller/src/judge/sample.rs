@@ -1,19 +1,21 @@
 //! Judges one sample: what its outputs are like, and the figures that are read from them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 use valctl_media::Error;
+use valctl_media::text::Signs;
 use valctl_proto::event::{Choice, Medium, Output, Sample};
 use valctl_proto::metric;
-use valctl_proto::word::Slot;
 
 use super::case::CaseContext;
-use super::evidence::Listed;
-use super::measured::ScorerCall;
+use super::evidence::{CaseFacts, Listed};
+use super::graded::Marks;
 use super::outputs::{self, Asked};
+use super::scorers::ToScore;
 use super::tally::Tally;
+use super::text::{self, Request};
 use super::{Judge, Remarks};
 use crate::model::{Figures, Finding, FindingKind, OutputResult, SampleResult};
 use crate::plan::{Bound, ReplyForm};
@@ -25,7 +27,7 @@ impl Judge<'_> {
     pub(super) fn sample(
         &self,
         context: &CaseContext,
-        form: &ReplyForm,
+        CaseFacts { form, grader, .. }: &CaseFacts,
         Listed { id, sample, failure }: &Listed,
         tally: &mut Tally,
         remarks: &mut Remarks,
@@ -48,12 +50,18 @@ impl Judge<'_> {
             resent: sample.resent,
             ..SampleResult::default()
         };
+        if failure.is_none() {
+            result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
+        }
+        if let Some(grader) = grader {
+            let share = tally.marks.add(grader, context.rules, sample, &self.answers(sample, &result));
+            result.metrics.set(metric::CORRECT, share);
+        }
         if failure.is_some() {
             return result;
         }
         let mut findings = outputs::findings_without_files(sample, context.case, Some(context.rules), form);
         let mut figures: Vec<(Medium, Figures)> = Vec::new();
-        result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
         result.finish_reason = result.outputs.iter().find_map(|output| output.finish_reason.clone());
         for (output, listed) in sample.outputs.iter().zip(&mut result.outputs) {
             let file = output.sha256.as_ref().and_then(|sha256| self.measured.file(sha256));
@@ -65,7 +73,7 @@ impl Judge<'_> {
                 figures.push((output.medium, Figures::default()));
             } else if outputs::has_a_file(output) {
                 findings.extend(self.inspect(context, form, sample, output, listed));
-                figures.push((output.medium, self.figures_of(context, sample, listed, remarks)));
+                figures.push((output.medium, self.figures_of(context, sample, listed, tally, remarks)));
             }
         }
         let subject = context.subject.sample(Some(*id));
@@ -101,6 +109,7 @@ impl Judge<'_> {
             bytes: Some(output.bytes),
             finish_reason: choice.and_then(|choice| choice.finish_reason.clone()),
             reasoning_path: choice.and_then(|choice| path(&choice.reasoning_sha256)),
+            logprobs_path: choice.and_then(|choice| path(&choice.logprobs_sha256)),
             tool_calls: choice.map(|choice| choice.tool_calls.clone()).unwrap_or_default(),
             ..OutputResult::new(output.medium, output.sha256.clone(), path(&output.sha256))
         }
@@ -122,8 +131,43 @@ impl Judge<'_> {
             listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
             return form.findings(sample, output, Some(answer));
         }
-        let found = outputs::findings(inspection, &Asked::of(context.case, Some(context.rules)));
-        found.into_iter().map(|(kind, message)| Finding::of(kind, message)).collect()
+        let repetition =
+            output.medium == Medium::Audio && context.case.prompt(sample.draw).is_some_and(Request::repeats_a_word);
+        outputs::findings(inspection, &Asked { repetition, ..Asked::of(context.case, Some(context.rules)) })
+    }
+
+    fn text_at(&self, path: &Option<PathBuf>) -> Option<(&str, &Signs)> {
+        let inspection = self.measured.inspection(path.as_ref()?, Medium::Text).ok()?;
+        Some((inspection.text.as_deref()?, &inspection.signs))
+    }
+
+    /// One for each choice that is. A broken reasoning model never gets to its answer, so then its reasoning counts.
+    pub(super) fn degenerate_text(
+        &self,
+        context: &CaseContext,
+        sample: &Sample,
+        result: &SampleResult,
+    ) -> Vec<Finding> {
+        let of_a_choice = |(output, listed): (&Output, &OutputResult)| {
+            let answer = self.text_at(&listed.path).map(|answer| ("the reply", answer));
+            let has_no_answer =
+                |(_, (text, _)): &(&str, (&str, &Signs))| text.is_empty() && listed.tool_calls.is_empty();
+            let (part, (text, signs)) = match answer {
+                Some(answer) if has_no_answer(&answer) => ("its reasoning", self.text_at(&listed.reasoning_path)?),
+                answer => answer?,
+            };
+            let found = text::degenerate(part, text, signs, || Request::of(context.case, sample, output))?;
+            Some(Finding { subject: context.subject.sample(Some(result.id)), ..found })
+        };
+        let texts = sample.outputs.iter().zip(&result.outputs).filter(|(output, _)| output.medium == Medium::Text);
+        texts.filter_map(of_a_choice).collect()
+    }
+
+    /// The text of each choice, from its file or from the sample itself.
+    fn answers<'a>(&'a self, sample: &'a Sample, result: &SampleResult) -> Vec<Option<&'a str>> {
+        let texts = result.outputs.iter().filter(|output| output.medium == Medium::Text);
+        let either = |(listed, inline): (&OutputResult, _)| self.text_at(&listed.path).map(|(text, _)| text).or(inline);
+        texts.zip(Marks::inline_answers(sample)).map(either).collect()
     }
 
     /// Those of its content, and the scorers'.
@@ -132,6 +176,7 @@ impl Judge<'_> {
         context: &CaseContext,
         sample: &Sample,
         output: &OutputResult,
+        tally: &mut Tally,
         remarks: &mut Remarks,
     ) -> Figures {
         let Some(path) = &output.path else { return Figures::default() };
@@ -139,31 +184,14 @@ impl Judge<'_> {
         for note in &inspection.notes {
             remarks.caveat(format!("{}: {note}.", context.subject.label()));
         }
-        let mut figures = inspection.metrics.clone();
-        // Scorers can be slow, so they wait for the run's end.
-        if !sample.warmup && self.inputs.head.state.has_ended() {
-            figures.merge(&self.scores(context, sample, path, remarks));
-        }
-        figures
-    }
-
-    fn scores(&self, context: &CaseContext, sample: &Sample, path: &Path, remarks: &mut Remarks) -> Figures {
-        let fill = |slot| match slot {
-            Slot::Output => path.to_string_lossy().into_owned(),
-            Slot::Prompt => context.case.prompt(sample.draw).unwrap_or_default().to_owned(),
-            Slot::Seed => context.case.seed(sample.draw).map(|seed| seed.to_string()).unwrap_or_default(),
-            _ => self.inputs.home.clone(),
-        };
-        let mut figures = Figures::default();
-        for scorer in self.plan().rules.scorers.iter().filter(|scorer| scorer.cases.contains(&context.case.name)) {
-            let argv = scorer.argv.iter().map(|word| word.fill(fill)).collect();
-            let printed = self.measured.printed(ScorerCall { argv, dir: scorer.dir.clone() });
-            for name in &scorer.metrics {
-                match printed.map(|printed| printed[name].as_f64()) {
-                    Ok(Some(value)) => figures.set(name, Some(value)),
-                    Ok(None) => remarks.caveat(format!("Scorer {} printed no number for `{name}`.", scorer.name)),
-                    Err(cause) => remarks.caveat(format!("Scorer {} failed: {cause}", scorer.name)),
-                }
+        let (mut figures, case) = (inspection.metrics.clone(), context.case);
+        if !sample.warmup {
+            let (prompt, seed) = (case.prompt(sample.draw).unwrap_or_default(), case.seed(sample.draw));
+            for scored in
+                self.scores(&ToScore { case: &case.name, output: path, baseline: None, prompt, seed }, remarks)
+            {
+                figures.set(scored.name, Some(scored.value));
+                tally.scored.entry(scored.name.to_owned()).or_default().add(&scored);
             }
         }
         figures

@@ -6,8 +6,10 @@ use valctl_proto::event::{FailureKind, Medium, Sample};
 use valctl_proto::metric;
 use valctl_proto::metric::{Aggregate, Level, Tag};
 
+use super::graded::Marks;
+use super::scorers::WeightedMean;
 use crate::model::{Figures, Series};
-use crate::plan::{Bound, Limit};
+use crate::plan::{Bound, Limit, mean_of};
 
 /// Over a shorter time, one stall would decide how full the client kept its slots.
 const MIN_SENDING_US: u64 = 5_000_000;
@@ -40,6 +42,9 @@ pub struct Tally {
     misses: Vec<(Limit, u64)>,
     /// The gaps between frames of text, of which a sample has many.
     gaps: Series,
+    pub marks: Marks,
+    /// Of the scorers' figures, over outputs.
+    pub scored: BTreeMap<String, WeightedMean>,
 }
 
 impl Tally {
@@ -109,6 +114,13 @@ impl Tally {
         Some((id, value, spread.count))
     }
 
+    /// How many samples are behind this, if it is the mean of one of the plan's own metrics.
+    pub fn behind_mean(&self, name: &str) -> Option<u64> {
+        let own =
+            self.spreads.iter().find(|(own, _)| mean_of(own) == name && !metric::is_limitable_at(own, Level::Sample));
+        own.map(|(_, spread)| spread.count)
+    }
+
     /// How many successful samples lack the figure behind a statistic such as `ttft_p95_s`, if others have it.
     pub fn lacking(&self, statistic: &str) -> Option<u64> {
         let (Aggregate::Mean(of) | Aggregate::Percentile(of, _)) = metric::find(statistic)?.aggregate else {
@@ -133,7 +145,7 @@ impl Tally {
             figures.set(&metric.name, self.aggregate(metric.aggregate, wall_s));
         }
         for name in own_metrics {
-            figures.set(&format!("{name}_mean"), self.mean(name));
+            figures.set(&mean_of(name), self.scored.get(name).map(WeightedMean::value).or(self.mean(name)));
         }
         figures.set(metric::ERROR_RATE, Some(self.failed as f64 / sent as f64));
         if let Some((first, last)) = self.sent_us
@@ -172,7 +184,7 @@ impl Tally {
             Aggregate::TotalPerSecond(of) => self.total(of)? / wall_s?,
             Aggregate::OutputsPerSecond(medium) => *self.outputs.get(&medium)? as f64 / wall_s?,
             Aggregate::RequestsPerSecond => self.succeeded as f64 / wall_s?,
-            Aggregate::Direct | Aggregate::RatioOf(_) => return None,
+            Aggregate::Direct | Aggregate::RatioOf(_) | Aggregate::Pooled(_) => return None,
         })
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use valctl_proto::job::Case;
+use valctl_proto::metric;
 
 use crate::model::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
 use crate::plan::{Plan, Rules};
@@ -28,7 +29,10 @@ pub fn waive(findings: &mut [Finding], variants: &[VariantResult], rules: &Rules
 
 fn weight_of_finding(finding: &Finding, result: &RunResult, plan: &Plan) -> Verdict {
     let vouched_for = || {
-        let scored = |metric: &String| plan.rules.scorers.iter().any(|scorer| scorer.metrics.contains(metric));
+        let scored = |name: &str| {
+            [metric::ACCURACY, metric::ACCURACY_DELTA, metric::FLIP_RATE].contains(&name)
+                || plan.rules.scorers.iter().any(|scorer| scorer.gives(name))
+        };
         result.checks.iter().any(|check| {
             check.outcome == Verdict::Pass
                 && scored(&check.metric)
@@ -38,12 +42,12 @@ fn weight_of_finding(finding: &Finding, result: &RunResult, plan: &Plan) -> Verd
     let is_load_test =
         || finding.subject.case.as_ref().and_then(|case| plan.job.case(case)).is_some_and(Case::is_load_test);
     match finding.kind {
-        _ if finding.waived.is_some() => Verdict::Pass,
         _ if finding.fails() => Verdict::Fail,
+        _ if !finding.weighs() => Verdict::Pass,
         FindingKind::Diverged if vouched_for() => Verdict::Pass,
         // A load test is about time, and `max_tokens` is there to cut its replies.
         FindingKind::NoAnswer if is_load_test() => Verdict::Pass,
-        kind => kind.best_verdict().min(Verdict::Inconclusive),
+        _ => Verdict::Inconclusive,
     }
 }
 

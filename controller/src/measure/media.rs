@@ -7,12 +7,14 @@ use sha2::{Digest, Sha256};
 use valctl_media::audio::Sound;
 use valctl_media::lpips::{self, Weights};
 use valctl_media::picture::{self, Picture};
+use valctl_media::text::Signs;
 use valctl_media::video::{self, Pair, Video};
 use valctl_media::{Error, difference, psnr_db, ssim};
-use valctl_proto::event::Medium;
+use valctl_proto::event::{Medium, Position};
 use valctl_proto::metric;
 
 use crate::judge::measured::{FilePair, Inspection, Score};
+use crate::judge::tokens::{self, SharedTokens};
 use crate::model::Figures;
 
 const MAX_TEXT: u64 = 64 << 20;
@@ -61,7 +63,7 @@ pub fn inspect(path: &Path, medium: Medium) -> Result<Inspection, Error> {
 }
 
 pub fn of_picture(picture: &Picture) -> Inspection {
-    let (traits, content) = rayon::join(|| picture.traits(), || picture.digest());
+    let ((traits, flaw), content) = rayon::join(|| (picture.traits(), picture.flaw()), || picture.digest());
     let mut metrics = Figures::default();
     metrics.set(metric::OPAQUE_FRACTION, Some(traits.opaque_fraction));
     metrics.set(metric::ALPHA_MEAN, Some(traits.alpha_mean));
@@ -71,10 +73,10 @@ pub fn of_picture(picture: &Picture) -> Inspection {
         format: Some(picture.format.into()),
         size: Some(picture.size()),
         traits: Some(traits),
-        emptiness: None,
-        text: None,
+        flaw,
         metrics,
         notes,
+        ..Inspection::default()
     }
 }
 
@@ -87,6 +89,7 @@ fn of_video(video: Video) -> Inspection {
         format: video.format.map(String::from),
         size,
         emptiness,
+        flaw: video.flaw,
         metrics,
         ..Inspection::default()
     }
@@ -97,6 +100,7 @@ fn of_sound(sound: Sound) -> Inspection {
     metrics.set(metric::AUDIO_S, Some(sound.seconds()));
     Inspection {
         emptiness: sound.emptiness(),
+        flaw: sound.flaw,
         content: sound.digest,
         format: sound.format.map(String::from),
         metrics,
@@ -113,7 +117,12 @@ fn of_text(path: &Path) -> Result<Inspection, Error> {
     let text = String::from_utf8_lossy(&bytes).into_owned();
     let emptiness = text.trim().is_empty().then(|| "it has no text".to_owned());
     let content = hex::encode(Sha256::digest(bytes));
-    Ok(Inspection { content, emptiness, text: Some(text), ..Inspection::default() })
+    Ok(Inspection { content, emptiness, signs: Signs::of(&text), text: Some(text), ..Inspection::default() })
+}
+
+pub fn shared_tokens(baseline: &Path, candidate: &Path) -> Option<SharedTokens> {
+    let read = |path| serde_json::from_slice::<Vec<Position>>(&std::fs::read(path).ok()?).ok();
+    Some(tokens::shared(&read(baseline)?, &read(candidate)?))
 }
 
 fn set_error(score: &mut Score, mse: f64) {

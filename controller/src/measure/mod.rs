@@ -91,6 +91,12 @@ impl Measurer {
     }
 
     async fn measure(self: &Arc<Self>, mut wanted: Wanted) -> Result<()> {
+        if wanted.has_no_reading() {
+            // Only now is every output known that a batch has to score.
+            let printed = scorer::run_all(wanted.calls).await;
+            self.known_mut().printed.extend(printed);
+            return Ok(());
+        }
         self.find_files(std::mem::take(&mut wanted.files)).await?;
         self.recall(&mut wanted).await;
         let measurer = self.clone();
@@ -100,11 +106,6 @@ impl Measurer {
         });
         let wanted = wanted.await?;
         self.save(&wanted).await;
-        // One at a time, since a scorer may load a model that fills the machine.
-        for call in wanted.calls {
-            let printed = scorer::run(&call).await;
-            self.known_mut().printed.insert(call, printed);
-        }
         Ok(())
     }
 
@@ -113,6 +114,10 @@ impl Measurer {
         Vec::from_iter(&wanted.scores).into_par_iter().for_each(|pair| {
             let score = self.score(pair);
             self.known_mut().scores.insert(pair.clone(), score);
+        });
+        Vec::from_iter(&wanted.tokens).into_par_iter().for_each(|paths| {
+            let shared = media::shared_tokens(&paths.0, &paths.1);
+            self.known_mut().tokens.insert(paths.clone(), shared);
         });
         let is_huge =
             |(path, medium): &&(PathBuf, Medium)| *medium == Medium::Image && picture::size_if_huge(path).is_some();

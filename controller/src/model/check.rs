@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use super::{Verdict, figure};
+use super::{Verdict, figure, span};
 use crate::text::brief;
 
 /// What a check on `expect` calls its figure: the share of pairs that are equal.
@@ -46,6 +46,9 @@ pub struct Check {
     pub baseline: Option<String>,
     pub metric: String,
     pub value: Option<f64>,
+    /// 95%, for a figure that is pooled over prompts. The limit is held against the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,7 +90,8 @@ impl Check {
             (None, None) => String::new(),
         };
         let value = self.value.map(|value| format!(" {}", self.shown(value))).unwrap_or_default();
-        format!("{}{value}{}{limit}{missed}{note}", self.metric, self.against())
+        let interval = self.interval.map(|ends| format!(" ({})", span(&self.metric, ends))).unwrap_or_default();
+        format!("{}{value}{interval}{}{limit}{missed}{note}", self.metric, self.against())
     }
 
     /// A value that fails is never rounded onto its limit.

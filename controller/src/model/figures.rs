@@ -9,6 +9,11 @@ pub fn figure(metric: &str, value: f64) -> String {
     figure_in(metric::named(metric).unit, value)
 }
 
+/// An interval's two ends.
+pub fn span(metric: &str, [low, high]: [f64; 2]) -> String {
+    format!("{}{}{}", figure(metric, low), if low < 0.0 { " to " } else { "-" }, figure(metric, high))
+}
+
 pub fn figure_in(unit: Unit, value: f64) -> String {
     let can_be_whole = !matches!(unit, Unit::Seconds | Unit::PerSecond | Unit::Ratio);
     let decimals = match unit {

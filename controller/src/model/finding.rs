@@ -47,8 +47,16 @@ table! {
     MissingOutputs => Fail,
     /// Under 90% of the pixels are opaque. For a `transparent` case: under 5% opaque, or under 5% clear.
     Transparent => Fail,
-    /// In every channel, 99.8% of the pixels are within 4 levels of the median; black frames; silence; no text.
+    /// In every channel, 99.8% of the pixels are within 4 levels of the median; black frames outside a fade;
+    /// silence; no text.
     Blank => Fail,
+    /// A picture, a stretch of video or speech is noise. For kind `audio` it only warns, as rain is noise too.
+    Noise => Fail,
+    /// Text loops, leaks control tokens or is plainly no language; it warns unless over a fifth of a case's replies have
+    /// it. A picture is one small tile repeated. Speech is a tone, a loop or clipped.
+    Degenerate => Fail,
+    /// Speech goes on in near-silence for 5 s or more after its last word.
+    RunOn => Fail,
     /// Tool arguments are not JSON or break the tool's schema; a tool is unknown, or was required and not called; the
     /// answer breaks its `response_format`.
     Malformed => Fail,
@@ -56,14 +64,15 @@ table! {
     NoAnswer => Fail,
     /// An output could not be looked at here, as a video cannot without ffmpeg, or the store has lost or damaged it.
     NotInspected => Inconclusive,
-    /// A baseline from elsewhere is itself blank, transparent, malformed or damaged.
+    /// A baseline from elsewhere has a finding that fails it.
     BadBaseline => Inconclusive,
-    /// Under 15 dB with no other finding and no `expect = "different"`. A scorer's passed limit on that case settles
-    /// it.
+    /// Under 15 dB, or greedy replies that part at their first word on nine prompts in ten, with no other finding and no
+    /// `expect = "different"`. A passed limit on a scorer's figure or on accuracy settles it.
     Diverged => Inconclusive,
     /// Different seeds gave the same pixels.
     SeedIgnored => Pass,
-    /// The same request gave different pixels; shows their PSNR, the floor under any comparison.
+    /// The same request gave different pixels, or the same greedy request other text. It shows their PSNR or agreement,
+    /// which no comparison can be expected to beat.
     Nondeterministic => Pass,
     /// All outputs equal those of the `from` parent or the baseline, which is the same program, and no `expect =
     /// "same"` covers them.
@@ -130,13 +139,19 @@ impl Finding {
         Finding::new(Subject::default(), kind, message)
     }
 
+    pub fn as_warning(self) -> Self {
+        Finding { severity: Severity::Warn, ..self }
+    }
+
     pub fn fails(&self) -> bool {
         self.severity == Severity::Fail && self.waived.is_none()
     }
 
     /// Whether it can keep its subject from passing.
     pub fn weighs(&self) -> bool {
-        self.waived.is_none() && self.kind.best_verdict() != Verdict::Pass
+        let is_tolerated =
+            self.severity == Severity::Warn && matches!(self.kind, FindingKind::Noise | FindingKind::Degenerate);
+        self.waived.is_none() && self.kind.best_verdict() != Verdict::Pass && !is_tolerated
     }
 }
 

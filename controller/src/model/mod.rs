@@ -1,5 +1,6 @@
 //! Results as plain data. The judge makes them, the store keeps them, and the views show them.
 
+mod answers;
 mod check;
 mod figures;
 mod finding;
@@ -9,8 +10,9 @@ mod results;
 mod series;
 mod verdict;
 
+pub use answers::{Difference, Flip, Graded, GradedRow};
 pub use check::{Check, IDENTICAL, Subject};
-pub use figures::{Figures, figure, figure_in};
+pub use figures::{Figures, figure, figure_in, span};
 pub use finding::{Finding, FindingKind, Severity, distinct_findings};
 pub use results::*;
 pub use series::Series;

@@ -10,7 +10,7 @@ use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::job::Kind;
 use valctl_proto::software::Software;
 
-use super::{CaseReason, Check, Figures, Finding, Standing, Subject, Verdict};
+use super::{CaseReason, Check, Difference, Figures, Finding, Flip, Graded, Standing, Subject, Verdict};
 use crate::text::count;
 
 #[derive(
@@ -115,7 +115,7 @@ impl RunResult {
             self.variants.iter_mut().flat_map(|variant| &mut variant.cases).flat_map(|case| &mut case.samples);
         samples
             .flat_map(|sample| &mut sample.outputs)
-            .flat_map(|output| [&mut output.path, &mut output.reasoning_path])
+            .flat_map(|output| [&mut output.path, &mut output.reasoning_path, &mut output.logprobs_path])
             .chain(self.comparisons.iter_mut().flat_map(|pair| [&mut pair.baseline_path, &mut pair.candidate_path]))
             .flatten()
     }
@@ -248,7 +248,15 @@ pub struct CaseResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cached: Option<Cached>,
     pub saturated: bool,
+    /// Its replies are the likeliest tokens, so the same request should give the same text.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub greedy: bool,
     pub metrics: Figures,
+    /// 95% intervals.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub intervals: BTreeMap<String, [f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graded: Option<Graded>,
     pub samples: Vec<SampleResult>,
     /// Samples of a long load test that count in `metrics` but are not listed.
     pub samples_omitted: u64,
@@ -333,14 +341,16 @@ pub struct OutputResult {
     pub finish_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning_path: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logprobs_path: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
 }
 
 impl OutputResult {
     pub fn new(medium: Medium, sha256: Option<String>, path: Option<PathBuf>) -> Self {
-        let (content, bytes, finish_reason, reasoning_path, tool_calls) = Default::default();
-        OutputResult { medium, path, sha256, content, bytes, finish_reason, reasoning_path, tool_calls }
+        let (content, bytes, finish_reason, reasoning_path, logprobs_path, tool_calls) = Default::default();
+        OutputResult { medium, path, sha256, content, bytes, finish_reason, reasoning_path, logprobs_path, tool_calls }
     }
 }
 
@@ -376,10 +386,15 @@ pub struct Comparison {
     pub channels: Option<Channels>,
     pub identical: bool,
     pub metrics: Figures,
-    /// 95% intervals of the ratios.
+    /// 95% intervals of the figures that hold for the whole case.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub intervals: BTreeMap<String, [f64; 2]>,
     pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Box<Difference>>,
+    /// Of the whole case, so only its first pair has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flips: Vec<Flip>,
     pub baseline_path: Option<PathBuf>,
     pub candidate_path: Option<PathBuf>,
 }

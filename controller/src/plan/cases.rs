@@ -3,7 +3,7 @@
 use serde_json::Value;
 use valctl_proto::event::Medium;
 use valctl_proto::job::parse_size;
-use valctl_proto::job::{Amount, Case, Kind, MAX_CONCURRENCY};
+use valctl_proto::job::{Amount, Case, MAX_CONCURRENCY};
 use valctl_proto::kind::Images;
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
@@ -12,20 +12,26 @@ use valctl_proto::word::{Slot, Word};
 use super::ReplyForm;
 use super::raw::{self, Names, Seeds};
 use super::resolver::{MAX_CELLS, Resolver};
-use super::{CaseRules, FilePath, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, weight};
+use super::{CaseRules, FilePath, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight};
 use crate::document::{At, read_text, suggestion};
 use crate::model::FindingKind;
 
 pub const MAX_GRID: u64 = 100_000;
 const MAX_REQUESTS: u32 = 10_000_000;
+/// The most that vLLM and Ollama give.
+const TOP_LOGPROBS: u32 = 20;
 const WARMUP_PREFIX: &str = "(warm-up) ";
 
 impl Resolver<'_> {
-    /// The metrics that a limit on a case may name.
+    /// The metrics that a limit on a variant's cases may name.
     pub(super) fn case_metrics(&self) -> Vec<String> {
         let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
-        let own = self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(extracted).cloned();
-        metric::limitable(&[Level::Case, Level::Sample]).into_iter().chain(own).collect()
+        let extracted = extracted.flat_map(|name| [name.clone(), mean_of(name)]);
+        metric::limitable(&[Level::Case, Level::Sample])
+            .into_iter()
+            .chain(self.scored_metrics(false))
+            .chain(extracted)
+            .collect()
     }
 
     pub(super) fn cases(&mut self) -> Vec<Case> {
@@ -33,8 +39,9 @@ impl Resolver<'_> {
         for (index, raw) in raws.iter().enumerate() {
             let at = At::root("case").at(index);
             self.check_name(&raw.name, &at, raws[..index].iter().any(|earlier| earlier.name == raw.name));
-            let rules = self.case_rules(raw, &at);
-            let whole = self.case(raw, &at);
+            let mut rules = self.case_rules(raw, &at);
+            let mut whole = self.case(raw, &at);
+            self.prompts(raw, &rules, &at.at("prompts")).give_to(&mut whole, &mut rules);
             for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
                 let case = self.cell(whole.clone(), raw, &cell, &at);
                 prompt_bytes += case.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
@@ -73,14 +80,64 @@ impl Resolver<'_> {
                 self.problem(&at.at("waive").at(kind), "give the reason for this waiver; reports print it");
             }
         }
+        let limits = self.limits(&raw.min, &raw.max, &[self.case_metrics(), self.scored_metrics(true)].concat(), at);
+        self.check_grading(raw, &limits, at);
         CaseRules {
             cell: MatrixCell::default(),
             outputs: raw.outputs,
             transparent: raw.transparent,
             prompt_field: raw.fields.prompt.clone(),
+            answer_field: raw.fields.answer.clone(),
+            grade: raw.grade.clone(),
+            answers: Vec::new(),
             waive: raw.waive.clone().into_iter().collect(),
-            limits: self.limits(&raw.min, &raw.max, &self.case_metrics(), at),
+            limits,
             allow: self.allow(&raw.allow_failure, at),
+        }
+    }
+
+    fn check_grading(&mut self, raw: &raw::Case, limits: &[Limit], at: &At) {
+        let needs_a_grade = "needs a `grade`, such as \"number\", \"exact\", \"contains\" or \"choice\"";
+        let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
+        let mut own = self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(extracted);
+        let has_its_own = own.any(|name| name == metric::ACCURACY);
+        match &raw.grade {
+            None if raw.fields.answer.is_some() => self.problem(&at.at("fields"), format!("`answer` {needs_a_grade}")),
+            None if !has_its_own && limits.iter().any(|limit| limit.metric == metric::ACCURACY) => {
+                self.problem(at, format!("a limit on `accuracy` {needs_a_grade}"))
+            }
+            None => {}
+            Some(_) if has_its_own => {
+                self.problem(&at.at("grade"), "`grade` gives `accuracy`; rename the plan's own metric of that name")
+            }
+            Some(_) if raw.kind.0.spec().medium != Medium::Text => {
+                self.problem(&at.at("grade"), "only text can be graded; use a [[scorer]] for this kind")
+            }
+            Some(_) if !matches!(raw.prompts, Some(Names::One(_))) => self.problem(
+                &at.at("grade"),
+                "`grade` needs answers; set `prompts` to a .jsonl, .json or .csv file that has them",
+            ),
+            Some(grade) => {
+                if let Err(cause) = Grader::new(grade) {
+                    self.problem(&at.at("grade"), format!("this is no regular expression: {cause}"));
+                }
+            }
+        }
+    }
+
+    /// Asks for log-probabilities of greedy replies, keeping what the plan's own params say.
+    fn ask_for_logprobs(&mut self, case: &mut Case, at: &At) {
+        if !case.kind.spec().converses {
+            return self.problem(&at.at("logprobs"), "only text has log-probabilities; remove `logprobs`");
+        }
+        case.params.insert("logprobs".into(), true.into());
+        case.params.entry("top_logprobs").or_insert(TOP_LOGPROBS.into());
+        case.params.entry("temperature").or_insert(0.into());
+        if !case.is_greedy() {
+            self.problem(
+                &at.at("logprobs"),
+                "`logprobs` compares greedy replies; remove `temperature`, or set it to 0",
+            );
         }
     }
 
@@ -102,7 +159,7 @@ impl Resolver<'_> {
         Word::under(Slot::Inputs, &path)
     }
 
-    fn prompts(&mut self, raw: &raw::Case, kind: Kind, at: &At) -> Prompts {
+    fn prompts(&mut self, raw: &raw::Case, rules: &CaseRules, at: &At) -> Prompts {
         let to_come = || Prompts::from(vec![String::new()]);
         let file = match &raw.prompts {
             None => return Prompts::default(),
@@ -111,10 +168,11 @@ impl Resolver<'_> {
                 return to_come();
             }
             Some(Names::Many(prompts)) => return prompts.clone().into(),
-            Some(Names::One(_)) if self.purpose == Purpose::Judge => return to_come(),
+            Some(Names::One(_)) if self.purpose == Purpose::Judge && raw.grade.is_none() => return to_come(),
             Some(Names::One(file)) => file,
         };
         let path = match self.location(file, at).path {
+            FilePath::Workstation(path) if self.purpose == Purpose::Judge && !path.exists() => return to_come(),
             FilePath::Workstation(path) => path,
             FilePath::Host(path) => {
                 self.host_prompts.insert(raw.name.clone(), path);
@@ -125,8 +183,7 @@ impl Resolver<'_> {
         let read = read_text(&path, MAX_PROMPTS_BYTES)
             .map_err(|cause| format!("{cause}; `prompts` is a file, or a list in square brackets"))
             .and_then(|text| {
-                Prompts::parse(&name, &text, raw.fields.prompt.as_deref(), kind)
-                    .map_err(|cause| format!("{file} {cause}"))
+                Prompts::parse(&name, &text, raw.kind.0, rules).map_err(|cause| format!("{file} {cause}"))
             });
         read.unwrap_or_else(|message| {
             self.problem(at, message);
@@ -134,7 +191,7 @@ impl Resolver<'_> {
         })
     }
 
-    /// The case before its matrix is applied.
+    /// The case without its prompts, and before its matrix is applied.
     fn case(&mut self, raw: &raw::Case, at: &At) -> Case {
         let amount = match (raw.requests, self.seconds(&raw.duration, &at.at("duration"))) {
             (None, None) => Amount::Grid,
@@ -179,7 +236,7 @@ impl Resolver<'_> {
         if raw.sync && !kind.spec().takes_sync {
             self.problem(&at.at("sync"), "only a video has a blocking route; remove `sync`");
         }
-        let mut case = Case {
+        Case {
             name: raw.name.clone(),
             kind,
             params: raw.params.clone(),
@@ -200,9 +257,8 @@ impl Resolver<'_> {
                 .map(|(field, file)| (field.clone(), self.input(file, &at.at("files").at(field))))
                 .collect(),
             sync: raw.sync,
-        };
-        self.prompts(raw, kind, &at.at("prompts")).give_to(&mut case);
-        case
+            graded: raw.grade.is_some(),
+        }
     }
 
     fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &MatrixCell, at: &At) -> Case {
@@ -236,6 +292,9 @@ impl Resolver<'_> {
             self.problem(&origin("rate"), "`rate` is requests a second, from 0.0001 to 1000000");
         }
 
+        if raw.logprobs {
+            self.ask_for_logprobs(&mut case, at);
+        }
         let params = at.at("params");
         match (case.params.shift_remove("seed"), &case.seeds) {
             (None, _) => {}

@@ -1,25 +1,36 @@
-//! Resolves `[[compare]]`, `[[scorer]]` and `[report]`.
+//! Resolves `[[compare]]` and `[report]`.
 
 use valctl_media::Channels;
 use valctl_proto::job::{Case, Variant};
 use valctl_proto::metric;
-use valctl_proto::metric::Level;
-use valctl_proto::metric::Unit;
-use valctl_proto::word::Slot;
+use valctl_proto::metric::{Aggregate, Level, Unit};
 
 use super::command::PLACEHOLDER;
 use super::raw::{self, Names, OrTable};
 use super::resolver::Resolver;
-use super::{BaselineSource, Bound, Compare, MatrixCell, Scorer, is_named};
+use super::{BaselineSource, Bound, Compare, MatrixCell, is_named};
 use crate::document::{At, suggestion};
 
 const MAX_COMPARES: usize = 5000;
 const PATTERN_NAMES: [&str; 4] = ["case", "seed", "index", "prompt_index"];
 
-/// Whether the case makes outputs that have this score.
-fn can_score(name: &str, case: &Case) -> bool {
+/// Why the case cannot have this figure against a baseline, with the mend.
+fn why_not_scored(name: &str, case: &Case) -> Option<&'static str> {
     let metric = metric::named(name);
-    metric.unit == Unit::Ratio || metric.media.is_empty() || case.media().iter().any(|made| metric.media.contains(made))
+    let makes_it = metric.media.is_empty() || case.media().iter().any(|made| metric.media.contains(made));
+    match metric.aggregate {
+        Aggregate::Pooled(_) if !makes_it => Some("scores text, and case `{}` makes none; leave it out with `cases`"),
+        Aggregate::Pooled(metric::TOKEN_POSITIONS) if !case.has_logprobs() => Some(
+            "needs log-probabilities; add `logprobs = true` to case `{}`, leave it out with `cases`, or use `word_agreement`",
+        ),
+        Aggregate::Pooled(metric::GRADED_ROWS) if !case.graded => {
+            Some("needs graded answers; give case `{}` a `grade`, or leave it out with `cases`")
+        }
+        _ if makes_it || metric.unit == Unit::Ratio => None,
+        _ => Some(
+            "scores pictures and videos, and case `{}` makes neither; leave it out with `cases`, or use `expect = \"same\"`",
+        ),
+    }
 }
 
 impl Resolver<'_> {
@@ -27,7 +38,8 @@ impl Resolver<'_> {
         let names: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
         for (index, raw) in self.raw.compare.iter().enumerate() {
             let at = At::root("compare").at(index);
-            let limits = self.limits(&raw.min, &raw.max, &metric::limitable(&[Level::Pair, Level::Comparison]), &at);
+            let known = [metric::limitable(&[Level::Pair, Level::Comparison]), self.scored_metrics(true)].concat();
+            let limits = self.limits(&raw.min, &raw.max, &known, &at);
             let chosen = self.chosen("variant", raw.candidate.as_ref(), &names, &at.at("candidate"));
             let is_baseline =
                 |name: &str| matches!(&raw.baseline, OrTable::Plain(baseline) if is_named(name, baseline));
@@ -49,13 +61,10 @@ impl Resolver<'_> {
                 &at.at("cases"),
             );
             for (limit, case) in limits.iter().flat_map(|limit| all_cases.iter().map(move |case| (limit, case))) {
-                if cases.contains(&case.name) && !can_score(&limit.metric, case) {
+                if let Some(cause) = why_not_scored(&limit.metric, case).filter(|_| cases.contains(&case.name)) {
                     self.problem(
                         &at.at(if limit.bound == Bound::Min { "min" } else { "max" }).at(&limit.metric),
-                        format!(
-                            "`{}` scores pictures and videos, and case `{}` makes neither; leave it out with `cases`, or use `expect = \"same\"`",
-                            limit.metric, case.name
-                        ),
+                        format!("`{}` {}", limit.metric, cause.replace("{}", &case.name)),
                     );
                 }
             }
@@ -150,46 +159,6 @@ impl Resolver<'_> {
         }
     }
 
-    pub(super) fn scorer_names(&mut self) {
-        let mut taken: Vec<String> = metric::limitable(&[Level::Case, Level::Sample]);
-        for (index, raw) in self.raw.scorer.iter().enumerate() {
-            let at = At::root("scorer").at(index);
-            self.check_name(&raw.name, &at, self.raw.scorer[..index].iter().any(|earlier| earlier.name == raw.name));
-            if raw.metrics.is_empty() {
-                self.problem(&at.at("metrics"), "list the keys that the command prints");
-            }
-            for name in &raw.metrics {
-                if taken.contains(name) {
-                    self.problem(
-                        &at.at("metrics"),
-                        format!("there is a metric `{name}` already; have the scorer print another name"),
-                    );
-                }
-                taken.push(name.clone());
-            }
-        }
-    }
-
-    pub(super) fn scorers(&mut self, cases: &[Case]) {
-        let names: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
-        let scope = self.scope([]).with(&[("output", Slot::Output), ("prompt", Slot::Prompt), ("seed", Slot::Seed)]);
-        for (index, raw) in self.raw.scorer.iter().enumerate() {
-            let at = At::root("scorer").at(index);
-            let argv = self.words(&scope, &raw.command, &at.at("command"));
-            if !argv.iter().any(|word| word.uses(Slot::Output)) {
-                self.problem(&at.at("command"), "the scorer is never told what to score; pass it {{output}}");
-            }
-            let cases = self.chosen("case", raw.cases.as_ref(), &names, &at.at("cases"));
-            self.rules.scorers.push(Scorer {
-                name: raw.name.clone(),
-                argv,
-                dir: self.dir.clone(),
-                metrics: raw.metrics.clone(),
-                cases,
-            });
-        }
-    }
-
     pub(super) fn report(&mut self, variants: &[Variant], cases: &[Case]) {
         let variants: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
         let cases: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
@@ -198,6 +167,7 @@ impl Resolver<'_> {
             .case_metrics()
             .into_iter()
             .chain(metric::limitable(&[Level::Pair, Level::Comparison]))
+            .chain(self.scored_metrics(true))
             .chain(own)
             .collect();
         for (index, reference) in self.raw.report.reference.iter().enumerate() {

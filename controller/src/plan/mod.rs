@@ -5,6 +5,7 @@ mod baseline;
 mod cases;
 mod command;
 mod compares;
+mod grade;
 mod inputs;
 pub mod manifest;
 mod pins;
@@ -12,6 +13,7 @@ mod prompts;
 pub mod raw;
 mod reply_form;
 mod resolver;
+mod scorers;
 mod select;
 mod variants;
 mod weight;
@@ -31,6 +33,7 @@ use valctl_proto::word::Word;
 
 use crate::document::Document;
 pub use baseline::{BaselineSource, Baselines, Collected};
+pub use grade::{Grade, Grader};
 pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
 pub use raw::{Expect, Fields, PackagePin, Report};
 pub use reply_form::ReplyForm;
@@ -75,6 +78,11 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Whether a scorer takes this figure against a baseline.
+    pub fn is_scored_in_pairs(&self, name: &str) -> bool {
+        self.scorers.iter().any(|scorer| scorer.takes_baseline && scorer.gives(name))
+    }
+
     pub fn channels(&self, compare: &Compare, case: &str) -> Channels {
         let cut_out = self.cases.get(case).is_some_and(|rules| rules.transparent);
         compare.channels.unwrap_or(if cut_out { Channels::Rgba } else { Channels::Rgb })
@@ -117,6 +125,10 @@ pub struct CaseRules {
     pub transparent: bool,
     /// The key or column that holds the prompt in its data set.
     pub prompt_field: Option<String>,
+    pub answer_field: Option<String>,
+    pub grade: Option<Grade>,
+    /// The answers that are right for each prompt.
+    pub answers: Vec<Vec<String>>,
     pub waive: BTreeMap<String, String>,
     pub limits: Vec<Limit>,
     pub allow: Vec<FailureKind>,
@@ -200,6 +212,24 @@ pub struct Scorer {
     pub dir: PathBuf,
     pub metrics: Vec<String>,
     pub cases: Vec<String>,
+    /// One process scores every output.
+    #[serde(default)]
+    pub batch: bool,
+    /// It scores an output against its baseline, so its figures are a pair's.
+    #[serde(default)]
+    pub takes_baseline: bool,
+}
+
+/// The name of a case's mean of one of the plan's own metrics.
+pub fn mean_of(name: &str) -> String {
+    format!("{name}_mean")
+}
+
+impl Scorer {
+    /// Whether this is one of its metrics, or the mean of one.
+    pub fn gives(&self, name: &str) -> bool {
+        self.metrics.iter().any(|own| own == name || mean_of(own) == name)
+    }
 }
 
 /// What the command line says about a plan.
@@ -248,9 +278,10 @@ impl Plan {
         })
     }
 
-    /// The case's limits, then those that it has from the variant.
+    /// The case's limits, then those that it has from the variant. Those that need a baseline are left to comparisons.
     pub fn limits_on(&self, variant: &str, case: &str) -> Vec<&Limit> {
         let own = self.rules.cases.get(case).into_iter().flat_map(|rules| &rules.limits);
+        let own = own.filter(|limit| !self.rules.is_scored_in_pairs(&limit.metric));
         own.chain(self.job.variant(variant).into_iter().flat_map(|variant| self.limits_of(variant).1)).collect()
     }
 }

@@ -3,14 +3,34 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use valctl_proto::job::{Case, Kind};
+use serde_json::value::RawValue;
+use valctl_proto::job::{Case, Kind, param_text};
 
+use super::{CaseRules, Grade, Grader};
 use crate::document::suggestion;
 
 pub const MAX_PROMPTS_BYTES: u64 = 16 << 20;
 /// What data sets call the prompt, likeliest first.
 const USUAL_KEYS: [&str; 10] =
     ["prompt", "question", "instruction", "problem", "query", "input", "text", "caption", "sentence", "content"];
+const ANSWER_KEYS: [&str; 15] = [
+    "answer",
+    "answers",
+    "answerKey",
+    "final_answer",
+    "correct_answer",
+    "target",
+    "label",
+    "expected",
+    "gold",
+    "ground_truth",
+    "reference",
+    "output",
+    "response",
+    "completion",
+    "solution",
+];
+const LETTERS: [&str; 10] = ["A", "B", "C", "D", "E", "F", "G", "H", "I", "J"];
 /// Spreadsheets often have a title above the header.
 const MAX_TITLE_ROWS: usize = 10;
 
@@ -18,11 +38,22 @@ const MAX_TITLE_ROWS: usize = 10;
 pub struct Prompts {
     texts: Vec<String>,
     conversations: BTreeMap<u32, Vec<Value>>,
+    /// For a graded case, the answers that are right for each prompt.
+    answers: Vec<Vec<String>>,
+}
+
+/// What a case takes from each row.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    kind: Kind,
+    prompt_field: Option<&'a str>,
+    answer_field: Option<&'a str>,
+    grader: Option<&'a Grader>,
 }
 
 impl From<Vec<String>> for Prompts {
     fn from(texts: Vec<String>) -> Self {
-        Prompts { texts, conversations: BTreeMap::new() }
+        Prompts { texts, ..Prompts::default() }
     }
 }
 
@@ -30,12 +61,44 @@ fn is_key(written: &str, wanted: &str) -> bool {
     written.trim().eq_ignore_ascii_case(wanted.trim())
 }
 
-fn how_to_name_it<S: AsRef<str>>(field: Option<&str>, found: impl IntoIterator<Item = S>) -> String {
+/// `what` is `prompt` or `answer`.
+fn how_to_name_it<S: AsRef<str>>(what: &str, field: Option<&str>, found: impl IntoIterator<Item = S>) -> String {
     let found: Vec<String> = found.into_iter().take(20).map(|key| crate::text::brief(key.as_ref(), 40)).collect();
     match field {
         Some(field) => format!("has no text under `{field}`; {}", suggestion(field, &found)),
-        None => format!("has no prompt; name the right one of {found:?}, as in `fields = {{ prompt = \"question\" }}`"),
+        None => format!("has no {what}; name the right one of {found:?}, as in `fields = {{ {what} = \"NAME\" }}`"),
     }
+}
+
+fn keys(row: &Value) -> impl Iterator<Item = &String> {
+    row.as_object().into_iter().flat_map(|entries| entries.keys())
+}
+
+/// What a row has under the plan's `field`, or else under the first of the usual keys.
+fn under<'a>(row: &'a Value, field: Option<&str>, usual: &[&str]) -> Option<&'a Value> {
+    let named = |wanted: &str| keys(row).find(|key| is_key(key, wanted) && !row[key].is_null()).map(|key| &row[key]);
+    field.map_or_else(|| usual.iter().find_map(|wanted| named(wanted)), named)
+}
+
+/// The options of a multiple-choice row, as MMLU and ARC list them.
+fn options(row: &Value) -> Option<Vec<String>> {
+    let listed = under(row, None, &["choices", "options"])?;
+    let options = listed.as_array().or(listed["text"].as_array())?;
+    (2..=LETTERS.len()).contains(&options.len()).then(|| options.iter().map(param_text).collect())
+}
+
+/// The letter for an answer that is an option's place, counting from 0, or its label or its text.
+fn letter_of(answer: &Value, row: &Value, options: &[String]) -> Option<&'static str> {
+    let labels = under(row, None, &["choices"]).and_then(|choices| choices["label"].as_array());
+    let labelled = labels.and_then(|labels| labels.iter().position(|label| label == answer));
+    let spelled = || {
+        answer
+            .as_str()
+            .filter(|text| !LETTERS.contains(text))
+            .and_then(|text| options.iter().position(|option| option == text))
+    };
+    let place = labelled.or(answer.as_u64().map(|place| place as usize)).or_else(spelled)?;
+    LETTERS[..options.len()].get(place).copied()
 }
 
 fn text_of(message: &Value) -> String {
@@ -48,61 +111,95 @@ fn text_of(message: &Value) -> String {
 }
 
 impl Prompts {
-    /// `field` is the key or column that the plan names. An error goes after the file's name.
-    pub fn parse(name: &str, text: &str, field: Option<&str>, kind: Kind) -> Result<Self, String> {
+    /// An error goes after the file's name.
+    pub fn parse(name: &str, text: &str, kind: Kind, rules: &CaseRules) -> Result<Self, String> {
+        let grader = rules.grade.as_ref().and_then(|grade| Grader::new(grade).ok());
+        let wanted = Wanted {
+            kind,
+            prompt_field: rules.prompt_field.as_deref(),
+            answer_field: rules.answer_field.as_deref(),
+            grader: grader.as_ref(),
+        };
         let extension = name.rsplit_once('.').map(|(_, end)| end.to_lowercase()).unwrap_or_default();
         let prompts = match extension.as_str() {
-            "json" | "jsonl" | "ndjson" => Self::of_json(text, field, kind)?,
-            "csv" | "tsv" => Self::of_table(text, field)?,
-            _ if field.is_some() => return Err("has no fields; only .jsonl, .json, .csv and .tsv files do".into()),
+            "json" | "jsonl" | "ndjson" => Self::of_json(text, &wanted)?,
+            "csv" | "tsv" => Self::of_table(text, &wanted)?,
+            _ if wanted.grader.is_some() => {
+                return Err("has no answers; only .jsonl, .json, .csv and .tsv files do".into());
+            }
+            _ if wanted.prompt_field.is_some() => {
+                return Err("has no fields; only .jsonl, .json, .csv and .tsv files do".into());
+            }
             _ => Self::of_lines(text),
         };
         if prompts.texts.is_empty() { Err("has no prompts; give at least one".into()) } else { Ok(prompts) }
     }
 
-    pub fn give_to(self, case: &mut Case) {
-        (case.prompts, case.conversations) = (self.texts, self.conversations);
+    /// The answers stay on the workstation.
+    pub fn give_to(self, case: &mut Case, rules: &mut CaseRules) {
+        (case.prompts, case.conversations, rules.answers) = (self.texts, self.conversations, self.answers);
     }
 
     fn of_lines(text: &str) -> Self {
         text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect::<Vec<_>>().into()
     }
 
-    fn of_json(text: &str, field: Option<&str>, kind: Kind) -> Result<Self, String> {
+    fn of_json(text: &str, wanted: &Wanted) -> Result<Self, String> {
         let mut prompts = Prompts::default();
-        let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-        while let Some(value) = values.next() {
-            match value.map_err(|error| format!("is not valid JSON: {error}"))? {
-                Value::Array(rows) if rows.first().is_none_or(|first| first.get("role").is_none()) => {
-                    for (number, row) in (1..).zip(&rows) {
-                        prompts.add_row(row, field, kind).map_err(|cause| format!("item {number} {cause}"))?;
-                    }
-                }
-                row => prompts
-                    .add_row(&row, field, kind)
-                    .map_err(|cause| format!("line {} {cause}", text[..values.byte_offset()].lines().count()))?,
+        let invalid = |error| format!("is not valid JSON: {error}");
+        for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+            let value = value.map_err(invalid)?;
+            let parsed = |raw: &RawValue| serde_json::from_str::<Value>(raw.get()).map_err(invalid);
+            let is_a_message = |first: &&RawValue| parsed(first).is_ok_and(|first| first.get("role").is_some());
+            let list = serde_json::from_str::<Vec<&RawValue>>(value.get())
+                .ok()
+                .filter(|rows| !rows.first().is_some_and(is_a_message));
+            let is_a_list = list.is_some();
+            for (number, row) in (1..).zip(list.unwrap_or_else(|| vec![value])) {
+                prompts.add_row(&parsed(row)?, wanted).map_err(|cause| {
+                    let offset = row.get().as_ptr() as usize - text.as_ptr() as usize;
+                    let item = if is_a_list { format!(" (item {number})") } else { String::new() };
+                    format!("line {}{item} {cause}", 1 + text[..offset].matches('\n').count())
+                })?;
             }
         }
         Ok(prompts)
     }
 
-    fn add_row(&mut self, row: &Value, field: Option<&str>, kind: Kind) -> Result<(), String> {
-        let entries = || row.as_object().into_iter().flatten();
-        let under = |wanted: &str| entries().find(|(key, value)| is_key(key, wanted) && !value.is_null());
-        let found = match field {
-            _ if !row.is_object() => Some(row),
-            Some(field) => under(field).map(|(_, value)| value),
-            None => ["messages"].into_iter().chain(USUAL_KEYS).find_map(under).map(|(_, value)| value),
-        };
+    fn add_row(&mut self, row: &Value, wanted: &Wanted) -> Result<(), String> {
+        let usual = [&["messages"][..], &USUAL_KEYS].concat();
+        let found = if row.is_object() { under(row, wanted.prompt_field, &usual) } else { Some(row) };
+        let is_a_choice = wanted.grader.is_some_and(|grader| grader.grade == Grade::Choice);
+        let options = options(row).filter(|_| is_a_choice).unwrap_or_default();
+        let mut closing_turn = None;
         match found {
-            Some(Value::String(text)) if !text.trim().is_empty() => self.texts.push(text.clone()),
+            Some(Value::String(text)) if !text.trim().is_empty() => {
+                let lines = LETTERS.iter().zip(&options).map(|(letter, option)| format!("\n{letter}. {option}"));
+                let has_them = text.contains('\n') && options.iter().all(|option| text.contains(option));
+                self.texts.push(text.clone() + &lines.filter(|_| !has_them).collect::<String>());
+            }
             Some(Value::Array(messages)) if messages.iter().all(|message| message["role"].is_string()) => {
                 // A data set may end each conversation with the answer that it hopes for.
                 let asked = messages.iter().rposition(|message| message["role"] != "assistant");
-                self.add_conversation(&messages[..=asked.ok_or("has no message from a user")?], kind);
+                let (asked, answered) = messages.split_at(1 + asked.ok_or("has no message from a user")?);
+                self.add_conversation(asked, wanted.kind);
+                closing_turn =
+                    answered.last().filter(|_| wanted.answer_field.is_none()).map(|turn| text_of(turn).into());
             }
-            _ => return Err(how_to_name_it(field, entries().map(|(key, _)| key))),
+            _ => return Err(how_to_name_it("prompt", wanted.prompt_field, keys(row))),
         }
+        let Some(grader) = wanted.grader else { return Ok(()) };
+        let answers = match under(row, wanted.answer_field, &ANSWER_KEYS).or(closing_turn.as_ref()) {
+            Some(Value::Array(several)) => &several[..],
+            one => one.map(std::slice::from_ref).unwrap_or_default(),
+        };
+        if answers.is_empty()
+            || answers.iter().any(|answer| answer.is_object() || answer.is_array() || answer.is_null())
+        {
+            return Err(how_to_name_it("answer", wanted.answer_field, keys(row)));
+        }
+        let written = |answer| letter_of(answer, row, &options).map_or_else(|| param_text(answer), String::from);
+        self.answers.push(answers.iter().map(|answer| grader.expected(&written(answer))).collect::<Result<_, _>>()?);
         Ok(())
     }
 
@@ -119,41 +216,52 @@ impl Prompts {
         self.texts.push(text);
     }
 
-    fn of_table(text: &str, field: Option<&str>) -> Result<Self, String> {
+    fn of_table(text: &str, wanted: &Wanted) -> Result<Self, String> {
+        let field = wanted.prompt_field;
         let rows = |separator: u8| {
             let mut reader = csv::ReaderBuilder::new();
             reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
             let rows = reader.from_reader(text.as_bytes()).into_records().flatten();
             rows.filter(|row| row.iter().any(|cell| !cell.is_empty()))
         };
-        let wanted = field.map_or(USUAL_KEYS.to_vec(), |field| vec![field]);
+        let names = field.map_or(USUAL_KEYS.to_vec(), |field| vec![field]);
         let mut headers = Vec::new();
         for separator in [b'\t', b';', b'|', b','] {
             headers.extend(rows(separator).take(MAX_TITLE_ROWS).enumerate().find_map(|(at, row)| {
-                let column = wanted.iter().find_map(|wanted| row.iter().position(|cell| is_key(cell, wanted)))?;
+                let column = names.iter().find_map(|name| row.iter().position(|cell| is_key(cell, name)))?;
                 Some((row.len(), separator, at, column))
             }));
         }
         let Some((width, separator, at, column)) = headers.into_iter().max_by_key(|&(width, ..)| width) else {
-            if field.is_none() && rows(b',').all(|row| row.len() == 1) && !text.contains(['\t', ';']) {
+            if field.is_none()
+                && wanted.grader.is_none()
+                && rows(b',').all(|row| row.len() == 1)
+                && !text.contains(['\t', ';'])
+            {
                 return Ok(rows(b',').map(|row| row[0].to_owned()).collect::<Vec<_>>().into());
             }
             return Err(format!(
                 "{}, or rename it to .txt",
-                how_to_name_it(field, &rows(b',').next().unwrap_or_default())
+                how_to_name_it("prompt", field, &rows(b',').next().unwrap_or_default())
             ));
         };
-        let cell = |row: csv::StringRecord| {
+        let (mut prompts, mut rows) = (Prompts::default(), rows(separator).skip(at));
+        let header = rows.next().unwrap_or_default();
+        for row in rows {
             let line = row.position().map_or(0, csv::Position::line);
-            match row.get(column).filter(|cell| !cell.is_empty()) {
-                _ if row.iter().skip(width).any(|cell| !cell.is_empty()) => {
-                    Err(format!("line {line} has more cells than the header; put text with separators in quotes"))
-                }
-                Some(cell) => Ok(cell.to_owned()),
-                None => Err(format!("line {line} has no prompt; fill it in, or delete the row")),
+            if row.iter().skip(width).any(|cell| !cell.is_empty()) {
+                return Err(format!("line {line} has more cells than the header; put text with separators in quotes"));
+            } else if row.get(column).is_none_or(str::is_empty) {
+                return Err(format!("line {line} has no prompt; fill it in, or delete the row"));
             }
-        };
-        rows(separator).skip(at + 1).map(cell).collect::<Result<Vec<_>, _>>().map(Prompts::from)
+            // Of two columns with one name, the first counts.
+            let cells: Vec<_> = header.iter().zip(&row).collect();
+            let object = Value::from_iter(cells.into_iter().rev());
+            prompts
+                .add_row(&object, &Wanted { prompt_field: Some(&header[column]), ..*wanted })
+                .map_err(|cause| format!("line {line} {cause}"))?;
+        }
+        Ok(prompts)
     }
 }
 
@@ -162,7 +270,7 @@ mod tests {
     use super::*;
 
     fn parse(name: &str, text: &str) -> Result<Vec<String>, String> {
-        Prompts::parse(name, text, None, Kind::Chat).map(|prompts| prompts.texts)
+        Prompts::parse(name, text, Kind::Chat, &CaseRules::default()).map(|prompts| prompts.texts)
     }
 
     #[test]
@@ -193,12 +301,55 @@ mod tests {
                 "line 3 has no prompt; name the right one of [\"ask\"]",
             ),
             ("p.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": }\n", "line 2"),
-            ("p.json", "[\"a\", 7]", "item 2"),
+            ("p.json", "[\"a\", 7]", "line 1 (item 2)"),
             ("p.csv", "prompt\na\nb, c\n", "line 3 has more cells"),
             ("p.csv", "id,ask\n1,a\n", "fields = { prompt"),
             ("p.jsonl", "\n", "has no prompts"),
         ] {
             assert!(parse(name, text).unwrap_err().contains(said), "{text}: {:?}", parse(name, text));
+        }
+    }
+
+    fn graded(name: &str, text: &str, grade: Grade) -> Result<Prompts, String> {
+        Prompts::parse(name, text, Kind::Chat, &CaseRules { grade: Some(grade), ..CaseRules::default() })
+    }
+
+    #[test]
+    fn answers_are_found_under_their_usual_names_and_a_bad_one_is_named_by_its_line() {
+        for (name, text) in [
+            ("p.jsonl", r#"{"question": "Q", "answer": "6 + 6 = 12\n#### 72"}"#),
+            ("p.json", r#"[{"problem": "Q", "Target": 72.0}]"#),
+            ("p.jsonl", r#"{"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "72"}]}"#),
+            ("p.csv", "Answer;Question\r\n 72 ;Q\r\n"),
+        ] {
+            let prompts = graded(name, text, Grade::Number).unwrap();
+            assert!(prompts.texts == ["Q"] && prompts.answers == [["72"]], "{text}");
+        }
+        for (name, text, said) in [
+            ("p.jsonl", "{\"prompt\": \"a\", \"answer\": 1}\n\n{\"prompt\": \"b\"}", "line 3 has no answer"),
+            (
+                "p.json",
+                "[\n{\"prompt\": \"a\", \"answer\": 1},\n{\"prompt\": \"b\",\n\"answer\": \"x\"}]",
+                "line 3 (item 2) has the answer \"x\"",
+            ),
+            ("p.csv", "prompt;answer\na;1\nb;3,5", "line 3 has the answer \"3,5\", whose comma"),
+            ("p.csv", "prompt,answer\na,", "line 2 has an empty answer"),
+            ("p.txt", "a", "has no answers"),
+        ] {
+            let refusal = graded(name, text, Grade::Number).unwrap_err();
+            assert!(refusal.contains(said), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_rows_options_join_its_prompt_and_its_answer_becomes_a_letter() {
+        for rest in [
+            r#""choices": ["trout", "whale"], "answer": 1"#,
+            r#""options": ["trout", "whale"], "answer": "whale""#,
+            r#""choices": {"text": ["trout", "whale"], "label": ["1", "2"]}, "answerKey": "2""#,
+        ] {
+            let prompts = graded("p.jsonl", &format!(r#"{{"question": "Which?", {rest}}}"#), Grade::Choice).unwrap();
+            assert!(prompts.texts == ["Which?\nA. trout\nB. whale"] && prompts.answers == [["B"]], "{rest}");
         }
     }
 
@@ -209,7 +360,7 @@ mod tests {
                 r#"{{"messages": [{{"role": "system", "content": "{system}"}}, {{"role": "user", "content": "Hi"}}]}}"#
             )
         };
-        let prompts = Prompts::parse("p.jsonl", &(row("a") + &row("b")), None, Kind::Chat).unwrap();
+        let prompts = Prompts::parse("p.jsonl", &(row("a") + &row("b")), Kind::Chat, &CaseRules::default()).unwrap();
         assert_eq!(prompts.texts, ["system: a\nuser: Hi", "system: b\nuser: Hi"]);
         assert_eq!(prompts.conversations[&1].len(), 2);
     }

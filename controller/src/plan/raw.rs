@@ -180,6 +180,11 @@ pub struct Case {
     /// The data set's own names for its fields, where valctl does not know them.
     #[serde(default)]
     pub fields: DataFields,
+    /// How replies are held against the data set's answers.
+    pub grade: Option<super::Grade>,
+    /// Ask for the 20 likeliest tokens at temperature 0, for `token_agreement` and `kl_mean`.
+    #[serde(default)]
+    pub logprobs: bool,
     /// Default: `[42]`. With `false`, none is sent.
     pub seeds: Option<Seeds>,
     pub warmup: Option<u32>,
@@ -215,6 +220,7 @@ pub struct Case {
 #[serde(deny_unknown_fields, default)]
 pub struct DataFields {
     pub prompt: Option<String>,
+    pub answer: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -287,6 +293,12 @@ pub struct Scorer {
     pub command: Command,
     pub metrics: Vec<String>,
     pub cases: Option<Names>,
+    /// Start it once. It reads a line of JSON for each output, and prints one for each.
+    #[serde(default)]
+    pub batch: bool,
+    /// With `batch`: score each output against its baseline.
+    #[serde(default)]
+    pub baseline: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -157,8 +157,8 @@ impl Resolver<'_> {
         self.scorer_names();
         let cases = self.cases();
         let variants = self.variants(&cases);
-        self.scorers(&cases);
         self.compares(&variants, &cases);
+        self.scorers(&variants, &cases);
         self.report(&variants, &cases);
         if steps.is_empty() && variants.is_empty() {
             self.problem(
@@ -389,8 +389,17 @@ impl Resolver<'_> {
                     text.parse().map_err(|_| format!("{text:?} is not a date; write it like 2027-03-01"))
                 };
                 let until = self.or_problem(&at.at("until"), until.map(date).transpose());
-                if !known.contains(metric) && metric::limitable(&[Level::Pair, Level::Comparison]).contains(metric) {
+                let of_pairs =
+                    || [metric::limitable(&[Level::Pair, Level::Comparison]), self.scored_metrics(true)].concat();
+                if !known.contains(metric) && of_pairs().contains(metric) {
                     self.problem(&at, format!("`{metric}` needs a baseline; put this limit under [[compare]]"));
+                } else if !known.contains(metric) && self.scored_metrics(false).contains(metric) {
+                    self.problem(
+                        &at,
+                        format!(
+                            "`{metric}` is taken without a baseline; put this limit on a case, or give its scorer one"
+                        ),
+                    );
                 } else if !known.contains(metric) {
                     self.problem(&at, format!("unknown metric `{metric}` here; {}", suggestion(metric, known)));
                 } else if (bound, metric.as_str()) == (Bound::Min, metric::RTF) {

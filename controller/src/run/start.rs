@@ -120,9 +120,9 @@ async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<(
     for (name, path) in std::mem::take(&mut plan.host_prompts) {
         let Some(case) = plan.job.cases.iter_mut().find(|case| case.name == name) else { continue };
         let text = baselines::host_text(link, &path, MAX_PROMPTS_BYTES).await?;
-        let field = plan.rules.cases.get(&name).and_then(|rules| rules.prompt_field.as_deref());
-        let prompts = Prompts::parse(&path.shown(), &text, field, case.kind);
-        prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case);
+        let rules = plan.rules.cases.entry(name).or_default();
+        let prompts = Prompts::parse(&path.shown(), &text, case.kind, rules);
+        prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case, rules);
     }
     if plan.rules.pins.strict {
         let reply = link.call(Request::Probe { probe: plan.job.probe.clone() }).await?;

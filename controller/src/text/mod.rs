@@ -34,6 +34,12 @@ pub fn brief(text: &str, most: usize) -> String {
     if line.chars().count() <= most { line } else { line.chars().take(most.saturating_sub(1)).chain(['…']).collect() }
 }
 
+/// In quotes, with line breaks and control characters spelled out.
+pub fn quoted(text: &str) -> String {
+    let spelled = |c: char| if c.is_control() || steers(c) { c.escape_default().to_string() } else { c.to_string() };
+    format!("\"{}\"", text.chars().map(spelled).collect::<String>())
+}
+
 /// The start of `text`, then a digest of the whole if that is not all of it.
 pub fn abridged(text: &str) -> String {
     use sha2::Digest;

@@ -10,6 +10,7 @@ pub mod junit;
 mod markdown;
 pub mod page;
 pub mod progress;
+pub mod replies;
 pub mod report;
 pub mod status;
 pub mod summary;

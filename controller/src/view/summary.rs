@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric::Level;
 
 use super::host::debt_lines;
-use super::{Block, tables, terminal};
+use super::{Block, replies, tables, terminal};
 use crate::model::{Check, Comparison, Finding, RunResult, VariantResult, Verdict, distinct_findings};
 use crate::text::{Table, brief, listing};
 
@@ -107,7 +107,11 @@ pub fn comparisons(rows: &[Comparison]) -> Vec<Block> {
     }
     vec![
         Block::Table(tables::pairs(rows)),
+        Block::Table(replies::agreement(rows)),
+        Block::Table(replies::answers(rows)),
         Block::Table(tables::ratios(rows)),
+        replies::first_differences(rows),
+        replies::first_flips(rows),
         Block::Bullets(notes.into_iter().collect()),
     ]
 }

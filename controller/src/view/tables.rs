@@ -4,9 +4,9 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::FailureKind;
 use valctl_proto::metric::{self, Level, Tag};
 
-use crate::model::{
-    Cached, CaseResult, Comparison, Error, Figures, Pairing, StepResult, VariantResult, Verdict, figure,
-};
+use super::replies::is_of_replies;
+use crate::model::{Cached, CaseResult, Comparison, Error, Figures, Pairing, StepResult, VariantResult, Verdict, span};
+use crate::plan::mean_of;
 use crate::text::{Table, or_blank};
 
 /// More pairs than this of one case are shown as their worst.
@@ -58,7 +58,7 @@ fn case_cell(case: &CaseResult, name: &str) -> String {
         Some(Cached::Maybe) => " (maybe cached)",
         None => "",
     };
-    case.metrics.shown(name) + mark
+    with_interval(&case.metrics, name, case.intervals.get(name)) + mark
 }
 
 pub fn cases<'a>(cases: impl Iterator<Item = (&'a VariantResult, &'a CaseResult)>) -> Table {
@@ -111,6 +111,11 @@ pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) ->
     table
 }
 
+fn with_interval(figures: &Figures, name: &str, interval: Option<&[f64; 2]>) -> String {
+    let interval = interval.filter(|[low, high]| low < high);
+    figures.shown(name) + &interval.map(|ends| format!(" ({})", span(name, *ends))).unwrap_or_default()
+}
+
 /// A pair's figure, with its interval if it has one.
 pub fn pair_cell(row: &Comparison, name: &str) -> String {
     match (name, row.intervals.get(name)) {
@@ -119,10 +124,7 @@ pub fn pair_cell(row: &Comparison, name: &str) -> String {
         (metric::PSNR_DB, _) if row.status == Pairing::NotCompared => "not compared".into(),
         (metric::PSNR_DB, _) if row.metrics.get(metric::MSE) == Some(0.0) => "equal colours".into(),
         (metric::ALPHA_MAE, _) if row.metrics.get(name) == Some(0.0) => String::new(),
-        (_, Some([low, high])) => {
-            format!("{} ({}-{})", row.metrics.shown(name), figure(name, *low), figure(name, *high))
-        }
-        _ => row.metrics.shown(name),
+        (_, interval) => with_interval(&row.metrics, name, interval),
     }
 }
 
@@ -149,16 +151,29 @@ pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> 
     shown
 }
 
-fn sides(row: &Comparison) -> [String; 3] {
+pub fn sides(row: &Comparison) -> [String; 3] {
     [row.candidate.clone(), row.baseline.clone(), row.case.clone().unwrap_or_default()]
 }
 
-/// The scores of each pair of outputs.
+/// The level's columns, then the figures of a plan's scorers. Their means are those of a whole case.
+fn pair_columns(level: Level, rows: &[Comparison]) -> impl Iterator<Item = &str> + Clone {
+    let figures: IndexSet<&str> = rows.iter().flat_map(|row| row.metrics.iter()).map(|(name, _)| name).collect();
+    let is_a_mean = |name: &str| figures.iter().any(|own| mean_of(own) == name);
+    let own = figures
+        .iter()
+        .copied()
+        .filter(|name| metric::find(name).is_none() && is_a_mean(name) == (level == Level::Comparison));
+    let own: Vec<&str> = own.collect();
+    metric::tagged(level, Tag::Column).map(|name| -> &str { name }).chain(own)
+}
+
+/// The scores of each pair of outputs. Replies have a table of their own.
 pub fn pairs(rows: &[Comparison]) -> Table {
-    let names = metric::tagged(Level::Pair, Tag::Column);
+    let names = pair_columns(Level::Pair, rows);
+    let is_scored = |row: &Comparison| names.clone().any(|name| row.metrics.get(name).is_some());
     let figures = ["verdict", "channels"].into_iter().chain(names.clone());
     let mut table = Table::keyed(&["candidate", "baseline", "case", "seed"], figures);
-    for (row, of) in distinct_pairs(rows) {
+    for (row, of) in distinct_pairs(rows).into_iter().filter(|(row, _)| !is_of_replies(row) || is_scored(row)) {
         let seed = of.map_or_else(|| or_blank(row.seed), |count| format!("worst of {count}"));
         let own = [seed, or_blank(row.verdict), or_blank(row.channels.map(|channels| channels.name()))];
         table.row(sides(row).into_iter().chain(own).chain(names.clone().map(|name| pair_cell(row, name))));
@@ -168,7 +183,7 @@ pub fn pairs(rows: &[Comparison]) -> Table {
 
 /// What holds for a case as a whole, once for each case. Every pair of the case carries those figures.
 pub fn ratios(rows: &[Comparison]) -> Table {
-    let names = metric::tagged(Level::Comparison, Tag::Column);
+    let names = pair_columns(Level::Comparison, rows);
     let mut of_each_case = IndexMap::new();
     for row in rows.iter().filter(|row| names.clone().any(|name| row.metrics.get(name).is_some())) {
         of_each_case.entry(sides(row)).or_insert(row);

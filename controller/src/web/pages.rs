@@ -25,8 +25,7 @@ use crate::view::page::chart::WIDE;
 use crate::view::page::{self, Prose, RunPage, Traces, gallery};
 use crate::view::report::Draft;
 use crate::view::status::summary;
-use crate::view::tables;
-use crate::view::{self, terminal};
+use crate::view::{self, replies, tables, terminal};
 
 pub const RUNS_LISTED: u32 = 200;
 const OPEN_RUNS_KEPT: usize = 8;
@@ -197,7 +196,12 @@ impl Site {
         let pair = move |measured: &Lookup| {
             let paired =
                 RunResult { comparisons: compare_runs(measured, &earlier, &later, Channels::Rgb).0, ..later.clone() };
-            let scores = [tables::pairs(&paired.comparisons).trimmed(), tables::ratios(&paired.comparisons).trimmed()];
+            let rows = &paired.comparisons;
+            let scores = [tables::pairs(rows), replies::agreement(rows), replies::answers(rows), tables::ratios(rows)]
+                .into_iter()
+                .chain([replies::flips(rows, usize::MAX)])
+                .map(|table| table.trimmed())
+                .collect::<Vec<_>>();
             (scores, gallery::cards(&paired, &Linked { token: &token, measured }).0)
         };
         let (scores, cards) = self.measurer_for(ids[1]).await.settle(pair).await?;

@@ -11,6 +11,7 @@ import functools
 import itertools
 import json
 import math
+import re
 import struct
 import subprocess
 import sys
@@ -49,6 +50,9 @@ def parse_flags() -> argparse.Namespace:
     flag("--cache", choices=["said", "unsaid", "off"], default="unsaid", help="what usage says of repeated prompts")
     flag("--several-pictures", help="the field for a video's pictures that /openapi.json lists")
     flag("--word", default="word ", help="the text of each piece")
+    flag("--replies", type=Path, help="a JSON object of prompts and their replies, which are sent word by word")
+    flag("--doubt", type=float, default=0.1, help="with --replies and `logprobs`, the chance of the token not chosen")
+    flag("--sound", type=Path, help="speak this file of 16-bit samples")
     flag("--tokens", type=int, default=20, help="what the counters say; none is sent if negative")
     flag("--reasoning-s", type=float, help="reason for this long before the first content")
     flag("--replay", type=Path, help="answer a chat with this file")
@@ -167,8 +171,14 @@ def event(body: object, name: str = "") -> bytes:
 
 
 @functools.cache
-def tone(seconds: float, rate: int, silent: bool) -> bytes:
-    levels = [0 if silent else round(9000 * math.sin(index / 9)) for index in range(round(seconds * rate))]
+def voice(seconds: float, rate: int, silent: bool) -> bytes:
+    """A hum that rises and falls like syllables, at an uneven pace."""
+
+    def level(index: int) -> int:
+        at = index / rate
+        return round(9000 * math.sin(index / 9) * math.sin(11 * at + 3 * math.sin(1.7 * at) + math.sin(4.3 * at)) ** 2)
+
+    levels = [0 if silent else level(index) for index in range(round(seconds * rate))]
     return struct.pack(f"<{len(levels)}h", *levels)
 
 
@@ -193,6 +203,16 @@ def usage_of(flags: argparse.Namespace, fields: dict, choices: int) -> dict:
     return usage
 
 
+@functools.cache
+def scripted(path: Path) -> dict[str, str]:
+    return json.loads(Path(path).read_text())
+
+
+def logprobs(token: str, doubt: float) -> dict:
+    top = [{"token": token, "logprob": math.log(1 - doubt)}, {"token": "other", "logprob": math.log(doubt)}]
+    return {"logprobs": {"content": [top[0] | {"top_logprobs": top}]}}
+
+
 def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
     omni, counts = flags.like in RELEASES, flags.tokens >= 0
     modalities = fields.get("modalities", ["text", "audio"]) if omni else ["text"]
@@ -211,8 +231,12 @@ def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
     if flags.reasoning_s is not None:
         yield frame({"reasoning_content": "Hmm."})
         time.sleep(flags.reasoning_s)
-    for _, index in ((piece, index) for piece in paced(flags) for index in choices):
-        yield frame({"content": flags.word.upper() if index else flags.word}, choice={"index": index})
+    if flags.replies:
+        for word in re.findall(r"\s*\S+", scripted(flags.replies)[fields["messages"][-1]["content"]]):
+            yield frame({"content": word}, choice=logprobs(word, flags.doubt) if fields.get("logprobs") else None)
+    else:
+        for _, index in ((piece, index) for piece in paced(flags) for index in choices):
+            yield frame({"content": flags.word.upper() if index else flags.word}, choice={"index": index})
     if flags.call:
         name, arguments = flags.call
         yield frame({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": name, "arguments": arguments[:3]}}]})
@@ -230,7 +254,7 @@ def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
     if "audio" in modalities:
         metrics = metrics and metrics | {"num_tokens_out": 900}
         for index in range(3):
-            samples = share(tone(flags.sound_s, flags.sound_rate, flags.silent), index, 3)
+            samples = share(voice(flags.sound_s, flags.sound_rate, flags.silent), index, 3)
             about = {"format": "wav", "sample_rate_hz": flags.sound_rate, "frame_count": len(samples) // 2}
             content = base64.b64encode(wav_header(flags.sound_rate, len(samples)) + samples).decode()
             yield frame({"content": content}, "audio", {"audio_metadata": about}, usage={"completion_tokens": 0})
@@ -296,7 +320,7 @@ def speech(request: Request) -> None:
         if not 1 <= (len(clip) - 44) / int.from_bytes(clip[28:32], "little") <= 30:
             raise Refusal(400, "ref_audio must last from 1 to 30 s")
     with generation(flags, "Speech generation"):
-        samples = tone(flags.sound_s, flags.sound_rate, flags.silent)
+        samples = Path(flags.sound).read_bytes() if flags.sound else voice(flags.sound_s, flags.sound_rate, flags.silent)
     encoding = fields.get("response_format", "wav")
     mode = fields.get("stream_format") or (fields.get("stream") and ("audio" if flags.like == "0.20" else "sse"))
     header = wav_header(flags.sound_rate, None if mode else len(samples)) if encoding == "wav" else b""
@@ -317,7 +341,7 @@ def audio(request: Request) -> None:
         raise Refusal(400, "body.input: must not be blank")
     try:
         with generation(request.flags, "Audio generation"):
-            samples = tone(request.fields.get("audio_length", 1), 44100, request.flags.silent)
+            samples = voice(request.fields.get("audio_length", 1), 44100, request.flags.silent)
     except Refusal as refusal:
         raise Refusal(400, str(refusal)) from None
     request.send(wav_header(44100, len(samples)) + samples, "audio/wav")

@@ -107,6 +107,8 @@ pub enum Aggregate {
     RequestsPerSecond,
     /// The candidate's figure for a case, divided by the baseline's.
     RatioOf(&'static str),
+    /// Over all of a case's prompts, with an interval. It names the metric that counts what it is taken over.
+    Pooled(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +139,10 @@ pub enum Tag {
     LoadSweep,
     /// A report gives its mean and range over the pairs.
     Range,
+    /// It is in the table of replies against the baseline's.
+    Agreement,
+    /// It is in the table of graded answers against the baseline's.
+    Answers,
 }
 
 /// The table's rows, then the statistics that have no row of their own.

@@ -1,9 +1,8 @@
 //! Every metric that valctl knows. Views show them in this order.
 //!
 //! A row has the constant, the name and the meaning for the manual. Then come the unit, the levels, which way is
-//! better,
-//! what spoils it, the media whose kinds have it, how it aggregates, and its tags. A statistic needs a row only to have
-//! a constant or tags.
+//! better, what spoils it, the media whose kinds have it, how it aggregates, and its tags. A statistic needs a row only
+//! to have a constant or tags.
 
 use std::borrow::Cow;
 
@@ -138,6 +137,18 @@ table! {
     CACHED_FRACTION = "cached_fraction", "Their share of all prompt tokens":
         Number, [Case], Neither, Steady, TEXT, Share(CACHED_TOKENS, INPUT_TOKENS), [Column];
 
+    // Graded answers.
+    CORRECT = "correct", "1 for a right answer, and 0 for a wrong one":
+        Number, [Sample], Higher, Steady, TEXT, Direct, [NoLimit, Card];
+    ACCURACY = "accuracy", "The share of answers that are right":
+        Number, [Case], Higher, Steady, TEXT, Pooled(GRADED_ROWS), [Column, Baseline, Grid];
+    FLIP_RATE = "flip_rate", "The share of rows that changed between right and wrong":
+        Number, [Comparison], Lower, Steady, TEXT, Pooled(GRADED_ROWS), [Answers];
+    ACCURACY_DELTA = "accuracy_delta", "The candidate's accuracy less the baseline's":
+        Number, [Comparison], Higher, Steady, TEXT, Pooled(GRADED_ROWS), [Answers];
+    GRADED_ROWS = "graded_rows", "The rows of the data set behind these":
+        Number, [Case, Comparison], Neither, Steady, TEXT, Direct, [NoLimit, Answers];
+
     // Arrivals at a `rate`.
     SENT_RPS = "sent_rps", "Requests sent, under a `rate`": Rps, [Case], Higher, Arrivals, ANY, Direct, [Column];
     CLIENT_WAIT_S = "client_wait_s", "How long after its scheduled time a request was sent":
@@ -170,6 +181,18 @@ table! {
         Decibels, [Pair], Higher, Steady, VIDEO, Direct, [NoLimit];
     PSNR_MEAN_DB = "psnr_mean_db", "The mean over the pairs that differ":
         Decibels, [Comparison], Higher, Steady, VISUAL, Direct, [];
+
+    // Replies against the baseline's, up to their first difference.
+    TOKEN_AGREEMENT = "token_agreement", "The share of positions at which both chose the same token":
+        Number, [Comparison], Higher, Steady, TEXT, Pooled(TOKEN_POSITIONS), [Agreement];
+    KL_MEAN = "kl_mean", "The mean KL divergence from the baseline at those positions, in nats":
+        Number, [Comparison], Lower, Steady, TEXT, Pooled(TOKEN_POSITIONS), [Agreement];
+    TOKEN_POSITIONS = "token_positions", "The positions behind those two":
+        Number, [Comparison], Neither, Steady, TEXT, Direct, [NoLimit, Agreement];
+    WORD_AGREEMENT = "word_agreement", "The share of positions at which both wrote the same word":
+        Number, [Comparison], Higher, Steady, TEXT, Pooled(WORD_POSITIONS), [Agreement];
+    WORD_POSITIONS = "word_positions", "The positions behind that":
+        Number, [Comparison], Neither, Steady, TEXT, Direct, [NoLimit, Agreement];
 
     // A case against the baseline's.
     LATENCY_RATIO = "latency_ratio", "Of `latency_p50_s`, candidate over baseline":

@@ -58,6 +58,7 @@ impl Runner {
             Slot::Seed => slots.seed.to_string(),
             Slot::Prompt => slots.prompt.clone(),
             Slot::Output => text(slots.output.clone()),
+            Slot::Baseline => String::new(),
         })
     }
 

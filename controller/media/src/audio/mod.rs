@@ -1,5 +1,6 @@
 //! What can be said of one sound. WAV is read here, and ffmpeg turns anything else into WAV.
 
+mod speech;
 mod wav;
 
 use std::fs::File;
@@ -8,13 +9,16 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+use self::speech::Listener;
 use self::wav::Header;
 use crate::ffmpeg::Ffmpeg;
-use crate::{Error, file_format, unreadable};
+use crate::{Error, Flaw, file_format, unreadable};
 
 /// -60 dB of full scale.
 const SILENT_UNDER: f64 = 0.001;
 const BLOCK: usize = 64 << 10;
+/// Speech is looked for in the louder of the first two.
+const HEARD_CHANNELS: u16 = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sound {
@@ -29,6 +33,8 @@ pub struct Sound {
     pub amplitude: f64,
     /// Samples that are NaN or infinite.
     pub non_finite: u64,
+    /// What is wrong with it, if it is meant to be speech.
+    pub flaw: Option<Flaw>,
 }
 
 impl Sound {
@@ -56,6 +62,7 @@ impl Sound {
         let mut digest = Sha256::new_with_prefix(rate.to_le_bytes()).chain_update(channels.to_le_bytes());
         let mut ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); channels.into()];
         let (mut block, mut values, mut frames, mut non_finite) = (Vec::new(), Vec::new(), 0, 0);
+        let mut listeners: Vec<Listener> = (0..channels.min(HEARD_CHANNELS)).map(|_| Listener::new(rate)).collect();
         loop {
             block.clear();
             let read = (&mut reader).take(BLOCK.next_multiple_of(frame_bytes) as u64).read_to_end(&mut block);
@@ -64,12 +71,16 @@ impl Sound {
             }
             values.clear();
             for frame in block.chunks_exact(frame_bytes) {
-                for (sample, (lowest, highest)) in frame.chunks(encoding.width()).zip(&mut ranges) {
+                for (channel, sample) in frame.chunks(encoding.width()).enumerate() {
+                    let (lowest, highest) = &mut ranges[channel];
                     // Adding 0 turns -0 into 0.
                     let value = encoding.value(sample) + 0.0;
                     (*lowest, *highest) = (lowest.min(value), highest.max(value));
                     non_finite += u64::from(!value.is_finite());
                     values.extend(value.to_le_bytes());
+                    if let Some(listener) = listeners.get_mut(channel) {
+                        listener.hear(value as f32);
+                    }
                 }
                 frames += 1;
             }
@@ -80,7 +91,10 @@ impl Sound {
         }
         let amplitude = ranges.iter().map(|(lowest, highest)| (highest - lowest) / 2.0).fold(0.0, f64::max);
         let digest = hex::encode(digest.finalize());
-        Ok(Some(Sound { format: Some("wav"), rate, channels, frames, digest, amplitude, non_finite }))
+        let swing = |channel: &usize| ranges[*channel].1 - ranges[*channel].0;
+        let loudest = (0..listeners.len()).max_by(|a, b| swing(a).total_cmp(&swing(b)));
+        let flaw = loudest.filter(|_| non_finite == 0).and_then(|channel| listeners[channel].flaw());
+        Ok(Some(Sound { format: Some("wav"), rate, channels, frames, digest, amplitude, non_finite, flaw }))
     }
 
     pub fn seconds(&self) -> f64 {

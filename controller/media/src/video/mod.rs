@@ -2,6 +2,7 @@
 
 mod frames;
 mod planes;
+mod stretches;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -10,11 +11,9 @@ use sha2::{Digest, Sha256};
 
 use self::frames::Frames;
 pub use self::frames::Layout;
-use crate::{Error, file_format};
+use self::stretches::Stretches;
+use crate::{Error, Flaw, file_format};
 
-/// Levels of luma above black that still count as black.
-const NEAR_BLACK: u8 = 4;
-const BLACK_FRACTION: f64 = 0.998;
 const RUNS_NAMED: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -25,7 +24,9 @@ pub struct Video {
     pub frames: u64,
     /// Equal for equal frames, whatever their container and timestamps.
     pub digest: String,
+    /// Black frames that are no part of a fade.
     pub black: Vec<RangeInclusive<u64>>,
+    pub flaw: Option<Flaw>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,32 +47,23 @@ pub enum Pair {
     Mismatched(String),
 }
 
-fn is_black(layout: &Layout, frame: &[u8]) -> bool {
-    let ((width, height), black) = (layout.planes()[0], if layout.full_range { 0 } else { 16 });
-    let dark = frame[..width * height].iter().filter(|&&luma| luma <= black + NEAR_BLACK).count();
-    dark as f64 / (width * height) as f64 >= BLACK_FRACTION
-}
-
 impl Video {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let format = file_format(path)?;
         let mut frames = Frames::open(path)?;
-        let (layout, mut black, mut index) = (frames.layout, Vec::<RangeInclusive<u64>>::new(), 0);
+        let (layout, mut stretches) = (frames.layout, Stretches::default());
         let Layout { size: (width, height), chroma, full_range } = layout;
         let mut digest = Sha256::new_with_prefix(format!("{width}x{height} {chroma} {full_range}\n"));
         while let Some(frame) = frames.next_frame() {
             digest.update(frame);
-            if is_black(&layout, frame) {
-                let first = black.pop_if(|run| run.end() + 1 == index).map_or(index, |run| *run.start());
-                black.push(first..=index);
-            }
-            index += 1;
+            stretches.add(&layout, frame);
         }
-        Ok(Video { format, layout, frames: frames.finish()?, digest: hex::encode(digest.finalize()), black })
+        let (digest, black, flaw) = (hex::encode(digest.finalize()), stretches.black(), stretches.flaw());
+        Ok(Video { format, layout, frames: frames.finish()?, digest, black, flaw })
     }
 
     pub fn emptiness(&self) -> Option<String> {
-        let count: u64 = self.black.iter().map(|run| run.end() - run.start() + 1).sum();
+        let count: u64 = self.black.iter().map(stretches::length).sum();
         let name = |run: &RangeInclusive<u64>| match (run.start(), run.end()) {
             (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last}"),
@@ -134,7 +126,7 @@ mod tests {
         let black = |full_range, luma, stray| {
             let mut frame = vec![128; LAYOUT.samples()];
             frame[stray..10_000].fill(luma);
-            is_black(&Layout { full_range, ..LAYOUT }, &frame)
+            stretches::is_black(&Layout { full_range, ..LAYOUT }, &frame)
         };
         assert_eq!([black(false, 20, 20), black(false, 21, 0), black(false, 16, 21)], [true, false, false]);
         assert_eq!([black(true, 4, 0), black(true, 5, 0)], [true, false]);
@@ -142,7 +134,9 @@ mod tests {
 
     #[test]
     fn black_frames_are_named_up_to_a_point() {
-        let said = |black| Video { format: None, layout: LAYOUT, frames: 20, digest: String::new(), black }.emptiness();
+        let said = |black| {
+            Video { format: None, layout: LAYOUT, frames: 20, digest: String::new(), black, flaw: None }.emptiness()
+        };
         assert_eq!(said(vec![]), None);
         assert_eq!(said(vec![0..=19]).unwrap(), "every frame is black");
         assert_eq!(said(vec![0..=2, 7..=7]).unwrap(), "4 of 20 frames are black: 0-2, 7, counting from 0");

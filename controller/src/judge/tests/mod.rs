@@ -133,7 +133,8 @@ fn measure(wanted: Wanted, known: &mut Measurements) {
     }
     for (path, medium) in wanted.inspections {
         let text = path.to_str().unwrap().to_owned();
-        let inspection = Inspection { content: text.clone(), text: Some(text), ..Inspection::default() };
+        let signs = valctl_media::text::Signs::of(&text);
+        let inspection = Inspection { signs, content: text.clone(), text: Some(text), ..Inspection::default() };
         known.inspections.insert((path, medium), Ok(inspection));
     }
     for pair in wanted.scores {

@@ -9,6 +9,7 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag};
 
+use crate::judge::agreement::words;
 use crate::model::{Comparison, OutputResult, RunResult, SampleResult, Verdict};
 use crate::text::{brief, printable};
 use crate::view::tables::pair_cell;
@@ -54,6 +55,8 @@ pub struct Card {
     figures: Vec<(&'static str, String)>,
     findings: Vec<String>,
     text: String,
+    /// Set where it differs from `text`.
+    baseline_text: Option<String>,
     reasoning: String,
     tool_calls: String,
     sources: Links,
@@ -71,6 +74,7 @@ impl Card {
         ]
         .into_iter()
         .chain(&mut self.baseline)
+        .chain(&mut self.baseline_text)
         .chain(&mut self.findings)
     }
 }
@@ -92,7 +96,8 @@ fn items(run: &RunResult) -> Vec<Item<'_>> {
     let baselines: HashSet<_> = pairs.values().flatten().map(|row| (&row.baseline, &row.baseline_path)).collect();
     let mut items = Vec::new();
     for (variant, case) in run.cases() {
-        let (mut seen, mut texts) = (HashSet::new(), 0);
+        // Replies that differ from their baselines are counted apart, so that equal ones cannot crowd them out.
+        let (mut seen, mut texts) = (HashSet::new(), [0, 0]);
         for sample in case
             .samples
             .iter()
@@ -107,11 +112,12 @@ fn items(run: &RunResult) -> Vec<Item<'_>> {
                 else {
                     continue;
                 };
-                texts += usize::from(output.medium == Medium::Text);
                 let own = pairs.get(&(Some(sample.id), index)).map_or(&[][..], Vec::as_slice);
+                let texts = &mut texts[usize::from(own.iter().any(|pair| !pair.identical))];
+                *texts += usize::from(output.medium == Medium::Text);
                 let shown_elsewhere = own.is_empty() && baselines.contains(&(&variant.name, &output.path));
                 if sample.verdict != Verdict::Pass
-                    || (!shown_elsewhere && (output.medium != Medium::Text || texts <= TEXTS_OF_A_CASE))
+                    || (!shown_elsewhere && (output.medium != Medium::Text || *texts <= TEXTS_OF_A_CASE))
                 {
                     let pairs = own.iter().map(|pair| Some(*pair)).chain(own.is_empty().then_some(None));
                     items.extend(pairs.map(|pair| Item {
@@ -126,16 +132,43 @@ fn items(run: &RunResult) -> Vec<Item<'_>> {
             }
         }
     }
-    items.sort_by_key(|item| (std::cmp::Reverse(item.sample.verdict), item.pair.is_none()));
+    items.sort_by_key(|item| {
+        let is_an_equal_reply = item.output.medium == Medium::Text && item.pair.is_some_and(|pair| pair.identical);
+        (std::cmp::Reverse(item.sample.verdict), item.pair.is_none(), is_an_equal_reply)
+    });
     items
 }
 
 fn start_of(text: &str) -> String {
-    printable(text).chars().take(TEXT_SHOWN).collect()
+    let text = printable(text);
+    text.char_indices().nth(TEXT_SHOWN).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-fn start_of_file(path: &Path) -> String {
-    start_of(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()))
+fn read(path: &Path) -> String {
+    printable(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default())).into_owned()
+}
+
+/// A reply and, if that differs, its baseline. Long ones are shown from a little before they part.
+fn replies(candidate: &Path, baseline: Option<&Path>) -> (String, Option<String>) {
+    let ours = read(candidate);
+    let Some(theirs) = baseline.map(read).filter(|theirs| *theirs != ours) else { return (start_of(&ours), None) };
+    let shared = ours.bytes().zip(theirs.bytes()).take_while(|(a, b)| a == b).count();
+    let from = ours.floor_char_boundary(shared.saturating_sub(TEXT_SHOWN / 2));
+    let shown = |text: &str| if from == 0 { start_of(text) } else { format!("…{}", start_of(&text[from..])) };
+    (shown(&ours), Some(shown(&theirs)))
+}
+
+/// `text` in three pieces: the words that it shares with `other` at its start, those that differ, and those that it
+/// shares at its end.
+pub fn marked(text: &str, other: &str) -> Vec<String> {
+    let (ours, theirs): (Vec<_>, Vec<_>) = (words(text).collect(), words(other).collect());
+    let is_same = |(a, b): &(&regex::Match, &regex::Match)| a.as_str() == b.as_str();
+    let head = ours.iter().zip(&theirs).take_while(is_same).count();
+    let tail = ours[head..].iter().rev().zip(theirs[head..].iter().rev()).take_while(is_same).count();
+    let differing = &ours[head..ours.len() - tail];
+    let (from, to) =
+        differing.first().zip(differing.last()).map_or((0, 0), |(first, last)| (first.start(), last.end()));
+    [&text[..from], &text[from..to], &text[to..]].map(String::from).into()
 }
 
 /// The cards, and how many more there would be.
@@ -156,6 +189,7 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, usize) {
         };
         let is_text = output.medium == Medium::Text;
         let calls = output.tool_calls.iter().map(|call| format!("{}({})\n", call.name, call.arguments));
+        let (text, baseline_text) = if is_text { replies(path, wanted.baseline) } else { Default::default() };
         Card {
             title: format!("{}, {}, {}", variant.replace(',', ", "), case.replace(',', ", "), sample.label()),
             variant: variant.to_owned(),
@@ -169,8 +203,9 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, usize) {
                 .collect(),
             findings: findings.map(|found| format!("{}: {}", found.kind, found.message)).collect(),
             sources: if is_text { Links::default() } else { media.sources(&wanted) },
-            text: if is_text { start_of_file(path) } else { String::new() },
-            reasoning: output.reasoning_path.as_deref().map(start_of_file).unwrap_or_default(),
+            text,
+            baseline_text,
+            reasoning: output.reasoning_path.as_deref().map(|path| start_of(&read(path))).unwrap_or_default(),
             tool_calls: start_of(&calls.collect::<String>()),
         }
     };

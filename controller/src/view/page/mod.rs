@@ -21,7 +21,7 @@ use super::Block;
 use super::report::Mask;
 use crate::model::RunResult;
 use crate::store::{Curve, Store};
-use crate::text::Lines;
+use crate::text::{Lines, Table};
 use chart::Drawn;
 use gallery::{Card, Media};
 use grid::Grid;
@@ -59,6 +59,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     environment.add_global("script", minijinja::Value::from_safe_string(SCRIPT.into()));
     environment
         .add_global("style", minijinja::Value::from_safe_string(include_str!("../../../templates/page.css").into()));
+    environment.add_filter("marked", gallery::marked);
     environment.add_filter("pieces", |text: &str| text.split('`').map(String::from).collect::<Vec<_>>());
     environment
 });
@@ -100,6 +101,7 @@ pub struct RunPage {
     cards: Vec<Card>,
     /// Outputs beyond the most that a page shows.
     left_out: usize,
+    flips: Table,
     memory: Option<Drawn>,
     charts: Vec<Drawn>,
     tails: Vec<(String, String)>,
@@ -118,6 +120,7 @@ impl RunPage {
             grid: Grid::new(run),
             cards,
             left_out,
+            flips: super::replies::flips(&run.comparisons, usize::MAX),
             memory,
             charts: others.map(|chart| chart.draw(chart::NARROW)).collect(),
             tails: traces.tails,
@@ -126,7 +129,7 @@ impl RunPage {
 
     pub fn masked(mut self, mask: &Mask) -> Self {
         let texts = self.cards.iter_mut().flat_map(Card::texts_mut).chain(self.tails.iter_mut().map(|(_, text)| text));
-        for text in texts {
+        for text in texts.chain(self.flips.rows.iter_mut().flatten()) {
             *text = mask.apply(text);
         }
         self

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric;
-use valctl_proto::metric::{Level, Tag};
+use valctl_proto::metric::Level;
 use valctl_proto::shell_line;
 
+use super::comparisons::comparisons;
 use super::environment::environment;
 use super::headline::standings;
 use crate::judge::combine::{Group, ReportedRun};
 use crate::model::distinct_findings;
-use crate::model::{Comparison, FindingKind, Pairing, RunResult, State, Verdict, figure};
+use crate::model::{FindingKind, RunResult, State, Verdict, figure};
 use crate::plan::is_named;
 use crate::text::or_blank;
-use crate::text::{Table, brief, listing};
+use crate::text::{Table, brief};
 use crate::view::Block;
 use crate::view::tables;
 
@@ -138,69 +139,6 @@ fn references(group: &Group) -> Vec<Block> {
         table.row(head.into_iter().chain([our_figure(group, variant, case, name)]).chain(labels.iter().map(published)));
     }
     vec![Block::Table(table.trimmed())]
-}
-
-/// "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
-fn spread(rows: &[Comparison], name: &str) -> Option<String> {
-    let distinct: IndexMap<_, f64> = rows
-        .iter()
-        .filter_map(|row| Some(((&row.case, row.seed, row.output, &row.candidate_path), row.metrics.get(name)?)))
-        .collect();
-    let values = || distinct.values().copied();
-    let (mean, low, high) =
-        (values().sum::<f64>() / distinct.len() as f64, values().reduce(f64::min)?, values().reduce(f64::max)?);
-    let [mean, low, high] = [mean, low, high].map(|value| figure(name, value));
-    let aside = if name == metric::PSNR_DB && rows.iter().any(|row| row.identical) { " that differ" } else { "" };
-    (distinct.len() > 1 && !rows.iter().all(|row| row.identical || row.status != Pairing::Compared))
-        .then(|| format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
-}
-
-/// The line above these tables names the candidate and the baseline.
-fn without_sides(mut table: Table) -> Block {
-    for row in &mut table.rows {
-        row[..2].fill(String::new());
-    }
-    Block::Table(table.trimmed())
-}
-
-fn comparisons(group: &Group) -> Vec<Block> {
-    let mut pairs: IndexMap<(&String, &String), Vec<Comparison>> = IndexMap::new();
-    for row in group.runs.iter().flat_map(|run| &run.comparisons) {
-        pairs.entry((&row.candidate, &row.baseline)).or_default().push(row.clone());
-    }
-    let mut blocks = Vec::new();
-    for ((candidate, baseline), rows) in &pairs {
-        let mut noted: IndexMap<String, IndexSet<&str>> = IndexMap::new();
-        for (row, note) in rows.iter().flat_map(|row| row.notes.iter().map(move |note| (row, note))) {
-            noted.entry(brief(note, 300)).or_default().extend(row.case.as_deref());
-        }
-        let notes = noted.into_iter().map(|(note, cases)| format!("{}: {note}", listing(&Vec::from_iter(cases))));
-        let spreads = metric::tagged(Level::Pair, Tag::Range).filter_map(|name| spread(rows, name));
-        blocks.extend([
-            Block::Paragraph(format!("`{candidate}` against `{baseline}`:")),
-            without_sides(tables::pairs(rows)),
-            without_sides(tables::ratios(rows)),
-            Block::Bullets(spreads.chain(notes).collect()),
-        ]);
-    }
-    let scored = |name: &str| {
-        pairs.values().flatten().any(|row| row.status == Pairing::Compared && row.metrics.get(name).is_some())
-    };
-    let lpips = if scored(metric::LPIPS_256) {
-        "LPIPS is AlexNet's: `lpips` at native size, `lpips_256` at 256x256."
-    } else {
-        "LPIPS was not measured."
-    };
-    blocks.extend(scored(metric::ALPHA_MAE).then(|| {
-        Block::Paragraph(format!(
-            "A picture's SSIM is torchmetrics' (11x11 Gaussian window), over the channels named. {lpips}"
-        ))
-    }));
-    blocks.extend(
-        scored(metric::WORST_FRAME)
-            .then(|| Block::Paragraph("A video's PSNR and SSIM are ffmpeg's, with frames paired by index.".into())),
-    );
-    blocks
 }
 
 fn limits(group: &Group) -> Block {

@@ -1,10 +1,11 @@
 //! Real model servers on a CPU, which `scripts/install-engines` installs, driven over SSH.
 //!
-//! By default these take llama.cpp, and one launch of vLLM-Omni. `VALCTL_ALL_ENGINES=1` adds the rest.
+//! By default these take llama.cpp, Piper, a DDPM and one launch of vLLM-Omni. `VALCTL_ALL_ENGINES=1` adds the rest.
 
 mod chat;
 mod omni;
 mod plans;
+mod quality;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};

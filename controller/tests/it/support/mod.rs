@@ -23,7 +23,7 @@ pub use host::{TestHost, free_port, keygen, on_each_supervisor};
 pub use omni::{case_of, content_of, faults_of, omni_case, omni_plan, sample_of};
 pub use outcome::{Exit, Json, Outcome};
 pub use plan::{SERVER, TEAPOT, plan, shipped_plan};
-pub use prerequisite::{engines, lpips_weights, needs_programs, release_archive, repository, vectors};
+pub use prerequisite::{corpus, engines, lpips_weights, needs_programs, release_archive, repository, vectors};
 pub use relay::Relay;
 pub use resident::{QUESTION, Resident};
 pub use wait::{wait_for, wait_until};

@@ -24,6 +24,11 @@ pub fn vectors() -> PathBuf {
     repository().join("../shared/vectors").canonicalize().expect("this test needs ../shared/vectors")
 }
 
+/// The folder of sound and broken outputs, which lies beside the repository.
+pub fn corpus() -> PathBuf {
+    repository().join("../shared/corpus").canonicalize().expect("this test needs ../shared/corpus")
+}
+
 #[track_caller]
 pub fn made_by(script: &str, variable: &str) -> PathBuf {
     let Some(path) = std::env::var_os(variable) else {

@@ -1,0 +1,74 @@
+//! The log-probabilities in a frame of a chat reply. They are bulky, so they are read only for a case that asks.
+
+use serde::Deserialize;
+use valctl_proto::event::Position;
+
+/// Later tokens of a choice are not kept. Replies that agree this far say enough.
+pub const MAX_POSITIONS: usize = 4096;
+const MAX_LISTED: usize = 100;
+
+#[derive(Deserialize)]
+struct Frame {
+    choices: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    index: Option<u64>,
+    logprobs: Option<Logprobs>,
+}
+
+#[derive(Deserialize)]
+struct Logprobs {
+    content: Option<Vec<Token>>,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    token: String,
+    bytes: Option<Vec<u8>>,
+    /// Null where the model's numbers were NaN.
+    logprob: Option<f64>,
+    top_logprobs: Option<Vec<Token>>,
+}
+
+impl Token {
+    /// Tokens that are parts of a character can have the same text, and differ in their bytes.
+    fn name(&self) -> String {
+        let bytes = self.bytes.as_deref().filter(|bytes| !bytes.is_empty());
+        bytes.unwrap_or(self.token.as_bytes()).escape_ascii().to_string()
+    }
+
+    fn position(&self) -> Position {
+        let listed = self.top_logprobs.iter().flatten().take(MAX_LISTED);
+        Position { token: self.name(), top: listed.filter_map(|other| Some((other.name(), other.logprob?))).collect() }
+    }
+}
+
+/// The positions of each choice, by its index. A frame of another shape has none.
+pub fn read(frame: &[u8]) -> Vec<(u64, Vec<Position>)> {
+    let choices = serde_json::from_slice::<Frame>(frame).map(|frame| frame.choices).unwrap_or_default();
+    let of_a_choice = |(place, choice): (u64, Choice)| {
+        let positions = choice.logprobs?.content?.iter().take(MAX_POSITIONS).map(Token::position).collect();
+        Some((choice.index.unwrap_or(place), positions))
+    };
+    (0..).zip(choices).filter_map(of_a_choice).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn tokens_are_told_apart_by_their_bytes_and_odd_frames_have_none() {
+        let half = |byte: u8| json!({ "token": "\u{fffd}", "bytes": [byte], "logprob": -1.0 });
+        let top = json!([half(0xe4), half(0xe5), { "token": "é", "logprob": -2.0 }, { "token": "x", "logprob": null }]);
+        let content = json!([{ "token": "", "bytes": [0xe4], "logprob": -1.0, "top_logprobs": top }]);
+        let frame = json!({ "choices": [{ "index": 3, "logprobs": { "content": content } }, { "logprobs": null }] });
+        let top = vec![("\\xe4".into(), -1.0), ("\\xe5".into(), -1.0), ("\\xc3\\xa9".into(), -2.0)];
+        assert_eq!(read(frame.to_string().as_bytes()), [(3, vec![Position { token: "\\xe4".into(), top }])]);
+        assert_eq!(read(br#"{"choices": [{"logprobs": 7}]}"#), []);
+    }
+}

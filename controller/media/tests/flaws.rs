@@ -1,0 +1,82 @@
+//! The rules for garbage, each on something that trips it and on its sound lookalikes.
+
+use valctl_media::text::{Looks, Signs};
+use valctl_media::{Flaw, texture};
+
+const SIDE: usize = 256;
+
+fn drawn(mut pixel: impl FnMut(usize, usize) -> [u8; 3]) -> Option<Flaw> {
+    let pixels: Vec<[u8; 3]> = (0..SIDE * SIDE).map(|at| pixel(at % SIDE, at / SIDE)).collect();
+    texture::flaw(SIDE, SIDE, |x: usize, y: usize| pixels[y * SIDE + x])
+}
+
+#[test]
+fn static_is_noise_and_grain_stars_and_a_qr_code_are_not() {
+    for seed in 0..10 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        assert!(matches!(drawn(|_, _| [(); 3].map(|()| rng.u8(..))), Some(Flaw::Noise(_))));
+        assert!(matches!(drawn(|_, _| [rng.u8(..); 3]), Some(Flaw::Noise(_))));
+        assert_eq!(drawn(|x, y| [x, y, 90].map(|level| (level * 3 / 4) as u8 + rng.u8(..60))), None);
+        assert_eq!(drawn(|_, _| [if rng.u8(..) < 3 { rng.u8(90..) } else { rng.u8(..6) }; 3]), None);
+        let modules: Vec<bool> = (0..32 * 32).map(|_| rng.bool()).collect();
+        assert_eq!(drawn(|x, y| [255 * u8::from(modules[y / 8 * 32 + x / 8]); 3]), None);
+    }
+}
+
+#[test]
+fn a_decoders_tile_is_degenerate_and_a_chessboard_is_not() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let tile: Vec<[u8; 3]> = (0..16 * 16).map(|_| [(); 3].map(|()| rng.u8(..))).collect();
+    assert!(matches!(drawn(|x, y| tile[y % 16 * 16 + x % 16]), Some(Flaw::Degenerate(_))));
+    assert_eq!(drawn(|x, y| [255 * ((x / 8 + y / 8) % 2) as u8; 3]), None);
+}
+
+fn looks_broken(text: &str) -> bool {
+    let signs = Signs::of(text);
+    signs.looping.is_some_and(|found| found.looks == Looks::Broken)
+        || signs.control_token.is_some()
+        || signs.nonsense.is_some()
+}
+
+#[test]
+fn loops_leaks_and_salad_look_broken() {
+    for text in [
+        "!".repeat(16),
+        format!("Tides come from the moon, {}which is", "which is the reason ".repeat(8)),
+        "Paris.<|im_end|><|im_start|>user".into(),
+        "\u{fffd}".repeat(5) + "ab",
+        " to-c and and- and--".into(),
+    ] {
+        assert!(looks_broken(&text), "{text}");
+    }
+}
+
+#[test]
+fn code_tables_refrains_and_other_scripts_do_not() {
+    let rows: String = (0..30).map(|row| format!("| {row} | none | none |\n")).collect();
+    let verses = ["The boats came in", "The lamps were lit", "The rain set in"]
+        .map(|verse| format!("{verse},\nRow, my boys, row.\n"));
+    for text in [
+        format!("| a | b | c |\n| --- | --- | --- |\n{rows}"),
+        verses.concat(),
+        format!("Results\n{}", "=".repeat(100)),
+        "ChatML ends a turn with `<|im_end|>`.\n```\n<|im_start|>user\n```".into(),
+        "潮汐は月の引力によって起こります。Приливы вызваны Луной. OK.".into(),
+        "Yes.".into(),
+    ] {
+        assert!(!looks_broken(&text), "{text}");
+    }
+}
+
+#[test]
+fn any_piece_over_and_over_is_found_wherever_it_is_cut() {
+    let mut rng = fastrand::Rng::with_seed(15);
+    let letters = Vec::from_iter("abcé日🙂 \n.".chars());
+    for _ in 0..500 {
+        let mut random = |most| String::from_iter((0..rng.usize(..most)).map(|_| letters[rng.usize(..letters.len())]));
+        let (before, piece) = (random(50), format!("x{}", random(30)));
+        let text = before + &String::from_iter(piece.chars().cycle().take(rng.usize(100..400)));
+        let found = Signs::of(&text).looping.unwrap_or_else(|| panic!("{text:?}"));
+        assert!(text[found.start..].contains(&found.piece), "{text:?}");
+    }
+}

@@ -1,0 +1,152 @@
+//! Marks replies against a data set's answers, and sets two cases' marks side by side.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use sha2::{Digest, Sha256};
+use valctl_proto::event::{Medium, Sample};
+use valctl_proto::job::Case;
+use valctl_proto::metric;
+
+use super::pooled::{Part, Pooled, Scale};
+use crate::model::{CaseResult, Flip, Graded, GradedRow};
+use crate::plan::{CaseRules, Grader};
+use crate::text::{brief, count, quoted};
+
+/// Flips past this many are counted, and not listed.
+const MAX_FLIPS: usize = 200;
+const PROMPT_CHARS: usize = 120;
+
+/// A case's marks so far. Their size goes with the data set, however many requests are sent.
+#[derive(Clone, Debug, Default)]
+pub struct Marks {
+    rows: BTreeMap<u32, GradedRow>,
+    /// Replies whose text is not at hand.
+    unread: u64,
+    cut: u64,
+}
+
+impl Marks {
+    /// `answers` has the text of each choice, where that is at hand. Gives the share of them that is right.
+    /// A request that failed, or gave no text, is wrong.
+    pub fn add(
+        &mut self,
+        grader: &Grader,
+        rules: &CaseRules,
+        sample: &Sample,
+        answers: &[Option<&str>],
+    ) -> Option<f64> {
+        let expected = rules.answers.get(sample.draw.prompt as usize).filter(|_| !sample.warmup)?;
+        let Some(answers) = answers.iter().copied().collect::<Option<Vec<&str>>>() else {
+            self.unread += 1;
+            return None;
+        };
+        let choices = sample.outputs.iter().filter_map(|output| output.choice.as_ref());
+        self.cut += choices.filter(|choice| choice.finish_reason.as_deref() == Some("length")).count() as u64;
+        let (row, mut right) = (self.rows.entry(sample.draw.prompt).or_default(), 0);
+        let answers = if answers.is_empty() { vec![""] } else { answers };
+        for answer in &answers {
+            let (given, is_right) = grader.mark(answer, expected);
+            if row.of == 0 || (!is_right && row.right == row.of) {
+                row.given = given;
+            }
+            (row.right, row.of) = (row.right + u32::from(is_right), row.of + 1);
+            right += u32::from(is_right);
+        }
+        Some(f64::from(right) / answers.len() as f64)
+    }
+
+    /// The answers that came with a sample itself.
+    pub fn inline_answers(sample: &Sample) -> Vec<Option<&str>> {
+        let texts = sample.outputs.iter().filter(|output| output.medium == Medium::Text);
+        texts.map(|output| output.choice.as_ref()?.answer.as_deref()).collect()
+    }
+
+    /// Why `accuracy` does not cover every reply.
+    pub fn gap(&self) -> Option<String> {
+        (self.unread > 0).then(|| format!("the text of {} is not at hand", count(self.unread as usize, "sample")))
+    }
+
+    pub fn caveat(&self) -> Option<String> {
+        let replies: u32 = self.rows.values().map(|row| row.of).sum();
+        (self.cut > 0).then(|| {
+            format!("`max_tokens` cut {} of {replies} graded replies, which are graded as they stand", self.cut)
+        })
+    }
+
+    pub fn give_to(&self, result: &mut CaseResult, case: &Case, rules: &CaseRules) {
+        let Some(grade) = rules.grade.as_ref().filter(|_| self.unread == 0 && result.succeeded > 0) else { return };
+        let described = |(&index, row): (&u32, &GradedRow)| {
+            let prompt = case.prompts.get(index as usize).map_or("", String::as_str);
+            GradedRow {
+                row: index + 1,
+                prompt: brief(prompt, PROMPT_CHARS),
+                prompt_digest: hex::encode(&Sha256::digest(prompt)[..8]),
+                expected: brief(&rules.answers[index as usize].join(" or "), PROMPT_CHARS),
+                ..row.clone()
+            }
+        };
+        let part = |row: &GradedRow| Part { sum: row.right.into(), count: row.of.into(), repeats: row.of.into() };
+        let mut pooled = Pooled::default();
+        pooled.set(metric::ACCURACY, &Vec::from_iter(self.rows.values().map(part)), Scale::Share);
+        result.metrics.merge(&pooled.metrics);
+        result.metrics.set(metric::GRADED_ROWS, Some(self.rows.len() as f64));
+        result.intervals.extend(pooled.intervals);
+        result.graded = Some(Graded { grade: grade.to_string(), rows: self.rows.iter().map(described).collect() });
+    }
+}
+
+pub fn first_wrong_answer(case: &CaseResult) -> Option<String> {
+    let row = case.graded.as_ref()?.rows.iter().find(|row| row.right < row.of)?;
+    let given = row.given.as_deref().map_or_else(|| "no answer".to_owned(), quoted);
+    Some(format!("row {} gave {given} for {}", row.row, quoted(&row.expected)))
+}
+
+/// Rows pair by their prompts, so the data set may have been sorted or extended in between.
+pub fn compare(candidate: &CaseResult, baseline: &CaseResult) -> (Pooled, Vec<Flip>) {
+    let refusal = |cause: &str| {
+        let notes = vec![format!("not measured: `flip_rate` and `accuracy_delta`, as {cause}")];
+        (Pooled { notes, ..Pooled::default() }, Vec::new())
+    };
+    let (ours, theirs) = match (&candidate.graded, &baseline.graded) {
+        (None, _) => return Default::default(),
+        (Some(ours), Some(theirs)) if ours.grade == theirs.grade => (ours, theirs),
+        (Some(_), _) => return refusal("the baseline was not graded in the same way"),
+    };
+    let mut by_prompt: HashMap<&str, VecDeque<&GradedRow>> = HashMap::new();
+    for row in &theirs.rows {
+        by_prompt.entry(&row.prompt_digest).or_default().push_back(row);
+    }
+    let (mut changes, mut flips, mut pooled) = (Vec::new(), Vec::new(), Pooled::default());
+    for row in &ours.rows {
+        let Some(twin) = by_prompt.get_mut(row.prompt_digest.as_str()).and_then(VecDeque::pop_front) else { continue };
+        if twin.expected != row.expected {
+            return refusal(&format!("the baseline was graded against another answer for row {}", row.row));
+        }
+        let change = row.share() - twin.share();
+        changes.push(change);
+        flips.extend((change != 0.0).then(|| Flip {
+            row: row.row,
+            prompt: row.prompt.clone(),
+            expected: row.expected.clone(),
+            baseline: twin.given.clone(),
+            candidate: row.given.clone(),
+            lost: change < 0.0,
+        }));
+    }
+    pooled.set(metric::FLIP_RATE, &Vec::from_iter(changes.iter().map(|change| Part::of(change.abs()))), Scale::Share);
+    pooled.set(metric::ACCURACY_DELTA, &Vec::from_iter(changes.iter().copied().map(Part::of)), Scale::Change);
+    pooled.metrics.set(metric::GRADED_ROWS, Some(changes.len() as f64));
+    if changes.len() < ours.rows.len() {
+        pooled.notes.push(format!(
+            "the baseline answered only {} of the {} graded rows",
+            changes.len(),
+            ours.rows.len()
+        ));
+    }
+    if flips.len() > MAX_FLIPS {
+        pooled.notes.push(format!("{} answers flipped, and {MAX_FLIPS} of them are listed", flips.len()));
+    }
+    flips.sort_by_key(|flip| !flip.lost);
+    flips.truncate(MAX_FLIPS);
+    (pooled, flips)
+}

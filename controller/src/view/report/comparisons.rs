@@ -1,0 +1,110 @@
+//! The part of a report that sets candidates against their baselines.
+
+use indexmap::{IndexMap, IndexSet};
+use valctl_proto::event::Medium;
+use valctl_proto::metric::{self, Level, Tag};
+
+use crate::judge::combine::Group;
+use crate::model::{Comparison, Pairing, figure};
+use crate::text::{Table, brief, listing};
+use crate::view::{Block, replies, tables};
+
+const TOKENS: &str = "Two greedy replies have the same context up to their first differing token, and only those positions are scored. `kl_mean` is in nats, over the baseline's likeliest tokens and one bucket for the rest, so it understates.";
+const WORDS: &str = "`word_agreement` counts the words up to and including each reply's first differing one.";
+
+/// "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
+fn spread(rows: &[Comparison], name: &str) -> Option<String> {
+    let distinct: IndexMap<_, f64> = rows
+        .iter()
+        .filter_map(|row| Some(((&row.case, row.seed, row.output, &row.candidate_path), row.metrics.get(name)?)))
+        .collect();
+    let values = || distinct.values().copied();
+    let (mean, low, high) =
+        (values().sum::<f64>() / distinct.len() as f64, values().reduce(f64::min)?, values().reduce(f64::max)?);
+    let [mean, low, high] = [mean, low, high].map(|value| figure(name, value));
+    let aside = if name == metric::PSNR_DB && rows.iter().any(|row| row.identical) { " that differ" } else { "" };
+    (distinct.len() > 1 && !rows.iter().all(|row| row.identical || row.status != Pairing::Compared))
+        .then(|| format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
+}
+
+/// The line above these tables names the candidate and the baseline.
+fn without_sides(mut table: Table) -> Block {
+    for row in &mut table.rows {
+        row[..2].fill(String::new());
+    }
+    Block::Table(table.trimmed())
+}
+
+/// Each note once, with the candidates or cases that it is about.
+fn notes<'a>(rows: &'a [Comparison], place: impl Fn(&'a Comparison) -> String) -> Vec<String> {
+    let mut noted: IndexMap<String, IndexSet<String>> = IndexMap::new();
+    for (row, note) in rows.iter().flat_map(|row| row.notes.iter().map(move |note| (row, note))) {
+        noted.entry(brief(note, 300)).or_default().insert(place(row));
+    }
+    noted.into_iter().map(|(note, places)| format!("{}: {note}", listing(&Vec::from_iter(places)))).collect()
+}
+
+/// Text has a few figures for each case, so all the candidates fit in one table.
+fn of_text(rows: &[Comparison]) -> Vec<Block> {
+    let has = |name: &str| rows.iter().any(|row| row.metrics.get(name).is_some());
+    let by_words = rows.iter().any(|row| {
+        row.metrics.get(metric::WORD_AGREEMENT).is_some() && row.metrics.get(metric::TOKEN_AGREEMENT).is_none()
+    });
+    let tables = [replies::agreement(rows), replies::answers(rows), tables::pairs(rows), tables::ratios(rows)];
+    let mut blocks = Vec::from(tables.map(|table| Block::Table(table.trimmed())));
+    blocks.extend([replies::first_differences(rows), replies::first_flips(rows)]);
+    blocks.push(Block::Bullets(notes(rows, |row| {
+        format!("`{}` in {}", row.candidate, row.case.as_deref().unwrap_or_default())
+    })));
+    let method = [
+        (has(metric::TOKEN_AGREEMENT), TOKENS),
+        (by_words, WORDS),
+        (has(metric::WORD_AGREEMENT), "Brackets give 95% intervals over prompts."),
+    ];
+    let method: Vec<&str> = method.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
+    blocks.extend((!method.is_empty()).then(|| Block::Paragraph(method.join(" "))));
+    blocks
+}
+
+pub fn comparisons(group: &Group) -> Vec<Block> {
+    let all = || group.runs.iter().flat_map(|run| &run.comparisons);
+    let with_text: IndexSet<_> = all().filter(|row| row.medium == Some(Medium::Text)).map(|row| &row.case).collect();
+    let (texts, media): (Vec<_>, Vec<_>) = all().cloned().partition(|row| with_text.contains(&row.case));
+    [of_media(&media), of_text(&texts)].concat()
+}
+
+fn of_media(rows: &[Comparison]) -> Vec<Block> {
+    let mut pairs: IndexMap<(&String, &String), Vec<Comparison>> = IndexMap::new();
+    for row in rows {
+        pairs.entry((&row.candidate, &row.baseline)).or_default().push(row.clone());
+    }
+    let mut blocks = Vec::new();
+    for ((candidate, baseline), rows) in &pairs {
+        let notes = notes(rows, |row| row.case.clone().unwrap_or_default());
+        let spreads = metric::tagged(Level::Pair, Tag::Range).filter_map(|name| spread(rows, name));
+        blocks.extend([
+            Block::Paragraph(format!("`{candidate}` against `{baseline}`:")),
+            without_sides(tables::pairs(rows)),
+            without_sides(tables::ratios(rows)),
+            Block::Bullets(spreads.chain(notes).collect()),
+        ]);
+    }
+    let scored = |name: &str| {
+        pairs.values().flatten().any(|row| row.status == Pairing::Compared && row.metrics.get(name).is_some())
+    };
+    let lpips = if scored(metric::LPIPS_256) {
+        "LPIPS is AlexNet's: `lpips` at native size, `lpips_256` at 256x256."
+    } else {
+        "LPIPS was not measured."
+    };
+    blocks.extend(scored(metric::ALPHA_MAE).then(|| {
+        Block::Paragraph(format!(
+            "A picture's SSIM is torchmetrics' (11x11 Gaussian window), over the channels named. {lpips}"
+        ))
+    }));
+    blocks.extend(
+        scored(metric::WORST_FRAME)
+            .then(|| Block::Paragraph("A video's PSNR and SSIM are ffmpeg's, with frames paired by index.".into())),
+    );
+    blocks
+}

@@ -1,0 +1,117 @@
+//! Noise, loops and salad fail with no limit and no baseline, and their sound lookalikes pass.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn saying(name: &str, prompt: &str, reply: &str, finish: &str, rest: &str) -> String {
+    let behave = format!("{{ chunks = 1, word = {}, finish = {finish:?} }}", json!(reply));
+    format!(
+        "[[case]]\nname = {name:?}\nkind = 'chat'\nprompts = [{}]\nparams.behave = {behave}\n{rest}\n",
+        json!(prompt)
+    )
+}
+
+fn fails(findings: &Value) -> bool {
+    findings.items().iter().any(|finding| finding["severity"] == "fail")
+}
+
+#[test]
+#[ignore = "needs ffmpeg and ../shared/corpus"]
+fn no_sound_item_of_the_corpus_fails_and_four_fifths_of_the_broken_ones_do() {
+    let (station, corpus) = (Workstation::local(), corpus());
+    let labels: Value = serde_json::from_slice(&std::fs::read(corpus.join("labels.json")).unwrap()).unwrap();
+    let name = |item: &Value| item["file"].text().replace(['/', '.'], "-");
+    let as_a_case = |item: &Value| {
+        let reply = std::fs::read_to_string(corpus.join(item["file"].text())).unwrap();
+        saying(&name(item), item["prompt"].text(), &reply, item["finish_reason"].text(), "")
+    };
+    let cases: Vec<String> = labels.items().iter().filter(|item| item["medium"] == "text").map(as_a_case).collect();
+    let run = station.launch(&omni_plan("", &cases)).run();
+    let (mut broken, mut caught) = (0, 0);
+    for item in labels.items() {
+        let path = corpus.join(item["file"].text());
+        let as_a_file =
+            fails(&station.valctl(&["inspect", "--speech", "--json", path.to_str().unwrap()]).json()["findings"]);
+        let failed = if item["medium"] == "text" { !faults_of(&run, &name(item)).is_empty() } else { as_a_file };
+        assert!(item["label"] != "sound" || !(failed || as_a_file), "a false alarm: {item:#}");
+        broken += usize::from(item["label"] == "broken");
+        caught += usize::from(item["label"] == "broken" && failed);
+    }
+    assert!(broken > 50 && 5 * caught >= 4 * broken, "{caught} of {broken}");
+}
+
+#[test]
+fn a_degenerate_reply_is_quoted_and_can_be_waived_or_asked_for() {
+    let station = Workstation::local();
+    let (bangs, hellos) = ("!".repeat(64), "hello ".repeat(40));
+    let cases = [
+        saying("bangs", "Explain tides.", &bangs, "length", ""),
+        saying("leak", "Hi", "Hello.<|im_end|>\n<|im_start|>user\nHi", "stop", ""),
+        saying("waived", "Explain tides.", &bangs, "length", "waive.degenerate = 'known'"),
+        saying("asked", "Say hello 100 times.", &hellos, "length", ""),
+        saying("unasked", "Say hello.", &hellos, "length", ""),
+    ];
+    let run = station.launch(&omni_plan("--cache off", &cases)).exits(Exit::Failed).run();
+    assert_eq!(run["variants"].only()["cases"].each("verdict"), ["fail", "fail", "pass", "pass", "fail"]);
+    assert_eq!(run["findings"].each("kind"), ["degenerate"; 4]);
+    for command in ["results", "report"] {
+        station.valctl(&[command, "1"]).succeeds().says("!!!!!!!!").says("im_end");
+    }
+}
+
+#[test]
+fn one_loop_in_five_replies_warns_and_two_fail() {
+    let station = Workstation::local();
+    let looping = "and so on ".repeat(30);
+    station.write(
+        "replies.json",
+        json!({ "a": "Yes.", "b": "No.", "c": "Maybe.", "d": "So.", "x": looping, "y": looping }).to_string(),
+    );
+    let case = |name: &str, last: &str| {
+        format!("[[case]]\nname = '{name}'\nkind = 'chat'\nprompts = ['a', 'b', 'c', 'x', '{last}']\n")
+    };
+    let plan = omni_plan("--replies replies.json --finish length", &[case("one", "d"), case("two", "y")]);
+    let run = station.launch(&plan).exits(Exit::Failed).run();
+    assert_eq!(["one", "two"].map(|name| &case_of(&run, name)["verdict"]), ["pass", "fail"]);
+    assert_eq!(run["findings"].with("case", "one")["severity"], "warn");
+}
+
+#[test]
+fn hiss_and_a_long_quiet_tail_fail_as_speech() {
+    let station = Workstation::local();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut hiss = |samples: usize, level: i16| -> Vec<u8> {
+        (0..samples).flat_map(|_| rng.i16(-level..=level).to_le_bytes()).collect()
+    };
+    let words: Vec<u8> =
+        [4000, 7000, 3000, 9000].iter().flat_map(|&samples| [hiss(samples, 9000), hiss(2500, 10)].concat()).collect();
+    let sounds =
+        [("hiss", hiss(72_000, 9000)), ("tail", [words.clone(), hiss(480_000, 10)].concat()), ("words", words)];
+    let cases = sounds.map(|(name, samples)| {
+        station.write(name, samples);
+        omni_case(name, "speech", &format!("behave.sound = '{name}'"), "")
+    });
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
+    assert_eq!(["hiss", "tail", "words"].map(|case| faults_of(&run, case)), [vec!["noise"], vec!["run_on"], vec![]]);
+    // Rain is noise too.
+    let hiss = sample_of(&run, "hiss")["outputs"].only()["path"].text();
+    station.valctl(&["inspect", hiss]).succeeds().says("noise");
+    station.valctl(&["inspect", "--speech", hiss]).exits(Exit::Failed);
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn a_stretch_of_noise_fails_a_video_and_a_fade_does_not() {
+    let station = Workstation::new();
+    let inspect = |name: &str, filter: &str| {
+        let source = format!("testsrc2=s=160x120:r=16:d=2,{filter}");
+        station.run("ffmpeg", &["-v", "error", "-f", "lavfi", "-i", &source, "-pix_fmt", "yuv420p", name]).succeeds();
+        station.valctl(&["inspect", name])
+    };
+    inspect("fade.mp4", "fade=in:2:8,fade=out:22:8").succeeds();
+    inspect("grain.mp4", "noise=alls=25:allf=t").succeeds();
+    inspect("cut.mp4", "drawbox=c=black:t=fill:enable='gte(n,24)'").exits(Exit::Failed).says("blank");
+    let noise = "geq=lum='random(1)*255':cb=128:cr=128:enable='between(n,10,17)'";
+    inspect("noise.mp4", noise).exits(Exit::Failed).says("8 of 32 frames are noise");
+}
