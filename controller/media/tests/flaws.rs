@@ -46,6 +46,7 @@ fn loops_leaks_and_salad_look_broken() {
         "Paris.<|im_end|><|im_start|>user".into(),
         "\u{fffd}".repeat(5) + "ab",
         " to-c and and- and--".into(),
+        "s-- c.itly--C-P---".into(),
     ] {
         assert!(looks_broken(&text), "{text}");
     }
@@ -63,6 +64,8 @@ fn code_tables_refrains_and_other_scripts_do_not() {
         "ChatML ends a turn with `<|im_end|>`.\n```\n<|im_start|>user\n```".into(),
         "潮汐は月の引力によって起こります。Приливы вызваны Луной. OK.".into(),
         "Yes.".into(),
+        "sos: ... --- ... / m: -- / t: -".into(),
+        "a---b---c---d".into(),
     ] {
         assert!(!looks_broken(&text), "{text}");
     }

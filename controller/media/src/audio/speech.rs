@@ -134,9 +134,8 @@ impl Contour<'_> {
         let audible = self.level.iter().zip(&self.treble).filter(|(level, _)| **level > self.loud - 30.0);
         let (level, treble): (Vec<f32>, Vec<f32>) = audible.unzip();
         let is_flat = |levels: &[f32]| percentile(levels, 0.95) - percentile(levels, 0.25) < 2.0;
-        (level.len() >= MIN_FLAT && is_flat(&level) && percentile(&treble, 0.25) > -6.0).then(|| {
-            Flaw::Noise("the sound is steady noise: where it is not silent, it hisses at full scale".into())
-        })
+        (level.len() >= MIN_FLAT && is_flat(&level) && percentile(&treble, 0.25) > -6.0)
+            .then(|| Flaw::Noise("the sound is steady noise: where it is not silent, it hisses at full scale".into()))
     }
 
     fn clipped(&self) -> Option<Flaw> {

@@ -13,6 +13,7 @@ pub type Sign = (&'static str, usize);
 
 pub fn find(prose: &str) -> Option<Sign> {
     stray_little_words(prose)
+        .or_else(|| stray_dashes(prose))
         .or_else(|| scattered(prose))
         .or_else(|| random_words(prose))
         .or_else(|| mixed_scripts(prose))
@@ -39,9 +40,22 @@ fn stray_little_words(prose: &str) -> Option<Sign> {
         .then(|| ("little words and marks in no order", joints[0].start().saturating_sub(20)))
 }
 
+/// Ruined weights also give letters among dashes: "s-- c.itly--C-P---". A diagram or a guitar's tab has even runs of
+/// dashes, bars, arrows or many lines, and Morse code has no letter right before a dash.
+fn stray_dashes(prose: &str) -> Option<Sign> {
+    static LETTER_AND_DASH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[a-z]-").expect("valid"));
+    let runs: Vec<usize> = prose.split(|c| c != '-').map(str::len).filter(|length| *length > 0).collect();
+    let is_uneven = runs.iter().collect::<HashSet<_>>().len() >= 3;
+    let is_mostly_dashes = 3 * runs.iter().sum::<usize>() >= prose.len();
+    let is_drawn = prose.contains(['|', '<', '>', '+']) || prose.matches('\n').count() > 2;
+    let has_a_word = prose.split(|c: char| !c.is_lowercase()).any(|word| word.len() > 5);
+    (is_uneven && is_mostly_dashes && !is_drawn && !has_a_word && LETTER_AND_DASH.is_match(prose))
+        .then_some(("stray letters among dashes", 0))
+}
+
 /// With broken positions, a model writes line breaks with a stray token here and there.
 fn scattered(prose: &str) -> Option<Sign> {
-    static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:\r?\n *){5,}").expect("valid"));
+    static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:\r?\n *){4,}").expect("valid"));
     let breaks = prose.matches('\n').count();
     let is_mostly_breaks = breaks > prose.split_whitespace().count();
     (is_mostly_breaks && GAP.find_iter(prose).count() >= 3).then_some(("stray tokens between empty lines", 0))

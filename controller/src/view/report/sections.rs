@@ -12,7 +12,7 @@ use super::environment::environment;
 use super::headline::standings;
 use crate::judge::combine::{Group, ReportedRun};
 use crate::model::distinct_findings;
-use crate::model::{FindingKind, RunResult, State, Verdict, figure};
+use crate::model::{Comparison, FindingKind, RunResult, State, Verdict, figure};
 use crate::plan::is_named;
 use crate::text::or_blank;
 use crate::text::{Table, brief};
@@ -38,18 +38,25 @@ pub fn method(groups: &[Group]) -> Block {
 }
 
 pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
-    vec![
-        ("Environment", environment(group)),
-        ("Tests", steps(group)),
+    let mut figures = vec![
         ("Results", results(group)),
         ("Beside published figures", references(group)),
         ("Comparisons", comparisons(group)),
+    ];
+    // Whoever asks for these wants to read them first.
+    let is_the_point =
+        |row: &Comparison| [metric::KL_MEAN, metric::FLIP_RATE].iter().any(|name| row.metrics.get(name).is_some());
+    if group.runs.iter().flat_map(|run| &run.comparisons).any(is_the_point) {
+        figures.rotate_right(1);
+    }
+    let rest = vec![
         ("Limits", vec![limits(group)]),
         ("Ceilings", vec![ceilings(group)]),
         ("Problems", vec![problems(group)]),
         ("Caveats", vec![caveats(group)]),
         ("Commands", commands(group)),
-    ]
+    ];
+    [vec![("Environment", environment(group)), ("Tests", steps(group))], figures, rest].concat()
 }
 
 pub fn waiver(reason: &Option<String>) -> String {

@@ -1,7 +1,5 @@
 //! Real models that are sound, and the same models ruined.
 
-use serde_json::Value;
-
 use super::*;
 
 /// A shipped plan and its files, in the workstation's folder, with its text changed.
@@ -36,10 +34,8 @@ fn quantisations_rank_in_their_order_and_the_ruined_one_fails_with_no_limit() {
     let run = launch(&station, &plan).exits(Exit::Failed).run();
     assert_eq!(run["variants"].each("verdict"), ["pass", "pass", "pass", "pass", "fail"], "{:#}", run["findings"]);
     let figures = |metric: &str| {
-        ["q8_0", "q4_k_m", "q2_k", "tq1_0"].map(|name| {
-            let is_its_prose = |pair: &&Value| pair["candidate"] == name && pair["case"] == "prose";
-            run["comparisons"].items().iter().find(is_its_prose).unwrap()["metrics"][metric].number()
-        })
+        ["q8_0", "q4_k_m", "q2_k", "tq1_0"]
+            .map(|name| run["comparisons"].with("candidate", name)["metrics"][metric].number())
     };
     let (agreement, kl) = (figures("token_agreement"), figures("kl_mean"));
     assert!(agreement.is_sorted_by(|a, b| a > b) && kl.is_sorted_by(|a, b| a < b), "{agreement:?} {kl:?}");
