@@ -47,6 +47,8 @@ fn loops_leaks_and_salad_look_broken() {
         "\u{fffd}".repeat(5) + "ab",
         " to-c and and- and--".into(),
         "s-- c.itly--C-P---".into(),
+        "The Ġcapital Ġof ĠFrance Ġis ĠParis.".into(),
+        "Paris <unk> is <unk> the <unk> capital <unk>.".into(),
     ] {
         assert!(looks_broken(&text), "{text}");
     }

@@ -45,11 +45,11 @@ impl Written {
     }
 }
 
-/// In scripts without spaces, each character counts as a word.
+/// In scripts without spaces, each character counts as a word. A comma or a colon ends one, for JSON without spaces.
 pub fn words(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         let unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}";
-        Regex::new(&format!(r"[{unspaced}]|[^\s{unspaced}]+")).expect("valid")
+        Regex::new(&format!(r"[{unspaced}]|[^\s,:{unspaced}]+[,:]*|[,:]+")).expect("valid")
     });
     WORD.find_iter(text)
 }
@@ -103,7 +103,7 @@ impl Agreement {
     /// Nothing is pooled unless every pair has it, as the rest could hide the worst.
     pub fn of(measured: &Lookup, pairs: &[Replies]) -> Self {
         let (mut found, mut prompts) = (Agreement::default(), IndexMap::<_, OfAPrompt>::new());
-        let (mut unread, mut without_tokens, mut without_lists) = (0, 0, 0);
+        let (mut unread, mut without_tokens, mut without_lists, mut ended_apart) = (0, 0, 0, 0);
         for Replies { prompt, baseline, candidate } in pairs {
             let paths = baseline.logprobs_path.as_ref().zip(candidate.logprobs_path.as_ref());
             let tokens = paths.and_then(|(theirs, ours)| measured.shared_tokens(theirs, ours));
@@ -122,6 +122,7 @@ impl Agreement {
                     own.tokens
                         .add(tokens.agreed as f64, tokens.agreed + u64::from(tokens.parted || difference.is_some()));
                     own.kl.add(tokens.kl.unwrap_or_default(), tokens.agreed + u64::from(tokens.parted));
+                    ended_apart += usize::from(difference.is_some() && !tokens.parted);
                     without_lists += usize::from(tokens.kl.is_none());
                 }
                 None => without_tokens += 1,
@@ -153,6 +154,11 @@ impl Agreement {
         if without_lists > 0 {
             pooled.notes.push(format!(
                 "not measured: `kl_mean` has placeholders for log-probabilities in {without_lists} of {} pairs, as under speculative decoding",
+                pairs.len()
+            ));
+        } else if 2 * ended_apart > pairs.len() {
+            pooled.notes.push(format!(
+                "not measured: `kl_mean` misses where {ended_apart} of {} pairs part, as one reply ends there without log-probabilities",
                 pairs.len()
             ));
         } else if without_tokens == 0 {

@@ -45,7 +45,7 @@ impl Judge<'_> {
             remarks.findings.extend(text::weigh(degenerate.collect(), &result));
             self.add_figures(context, facts, &tally, &mut result);
             tally.marks.give_to(&mut result, context.case, context.rules);
-            if let Some(caveat) = tally.marks.caveat() {
+            for caveat in tally.marks.caveats(context.rules) {
                 remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
             }
             result.model = model(context, remarks);

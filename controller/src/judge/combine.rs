@@ -1,6 +1,5 @@
 //! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that finished it stands,
-//! unless
-//! a still newer one that was cut short had already done worse.
+//! unless a still newer one that was cut short had already done worse.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -31,7 +30,7 @@ pub struct Group {
     /// The names of the variables that the plan sets.
     pub own_env: BTreeSet<String>,
     pub runs: Vec<RunResult>,
-    /// Failures that a later pass replaces, which may have been luck, and newer runs that replace nothing.
+    /// Failures that a later run replaces with something better, which may have been luck, and newer runs that replace nothing.
     pub left_out: Vec<String>,
 }
 
@@ -80,9 +79,10 @@ pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
         let failed = parts_that(Verdict::Fail, &group.runs);
         let mut dropped = prune(&mut group.runs);
         dropped.extend(unused.extract_if(.., |source| source.run.plan == group.plan).map(|source| source.run));
-        let passed = parts_that(Verdict::Pass, &group.runs);
+        let mut better = parts_that(Verdict::Pass, &group.runs);
+        better.extend(parts_that(Verdict::Inconclusive, &group.runs));
         for (what, earlier) in &failed {
-            if let Some(later) = passed.get(what).filter(|later| *later > earlier) {
+            if let Some(later) = better.get(what).filter(|later| *later > earlier) {
                 group.left_out.push(format!("{what} did not pass in run {earlier}, which run {later} replaces."));
             }
         }

@@ -71,7 +71,9 @@ pub fn compare_variants(
             |twin: &&&SampleResult| twin.completed && twin.outputs.iter().all(|output| output.sha256.is_some());
         let twin = same.get(repeat).into_iter().chain(same).find(usable);
         if sample.outputs.is_empty() {
-            rows.push(unpaired(row, Pairing::NotCompared, "the candidate gave no output".into()));
+            let medium = candidate.kind.map(|kind| kind.spec().medium).filter(|medium| *medium == Medium::Text);
+            let note = "the candidate gave no output".into();
+            rows.push(unpaired(Comparison { medium, ..row }, Pairing::NotCompared, note));
             continue;
         }
         for (index, output) in sample.outputs.iter().enumerate() {
@@ -99,6 +101,9 @@ pub fn compare_variants(
                     channels: (output.medium == Medium::Image).then_some(channels),
                     ..row
                 },
+                (None, _) if theirs.is_some() => {
+                    unpaired(row, Pairing::MissingBaseline, "the baseline's file is missing or damaged".into())
+                }
                 (None, Some(error)) if error.allowed => {
                     unpaired(row, Pairing::NotCompared, format!("the baseline failed, as allowed: {}", error.message))
                 }
@@ -162,7 +167,7 @@ pub fn score_pair(measured: &Lookup, row: &mut Comparison, channels: Channels) -
             score.mismatch.clone()?
         }
         Some(Err(error)) => format!("not measured: {error}"),
-        None => "not measured: the candidate's file is missing".to_owned(),
+        None => "not measured: the candidate's file is missing or damaged".to_owned(),
     };
     row.status = Pairing::NotCompared;
     row.notes.push(obstacle.clone());

@@ -66,11 +66,14 @@ impl Marks {
         (self.unread > 0).then(|| format!("the text of {} is not at hand", count(self.unread as usize, "sample")))
     }
 
-    pub fn caveat(&self) -> Option<String> {
+    pub fn caveats(&self, rules: &CaseRules) -> impl Iterator<Item = String> {
         let replies: u32 = self.rows.values().map(|row| row.of).sum();
-        (self.cut > 0).then(|| {
+        let cut = (self.cut > 0).then(|| {
             format!("`max_tokens` cut {} of {replies} graded replies, which are graded as they stand", self.cut)
-        })
+        });
+        let (sent, all) = (self.rows.len(), rules.answers.len());
+        let partly = (1..all).contains(&sent).then(|| format!("only {sent} of the data set's {all} rows were graded"));
+        cut.into_iter().chain(partly)
     }
 
     pub fn give_to(&self, result: &mut CaseResult, case: &Case, rules: &CaseRules) {

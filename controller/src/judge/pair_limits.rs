@@ -98,6 +98,8 @@ impl Pairs<'_> {
         let worst = values.iter().copied().reduce(|worst, next| if is_worse(next.0, worst.0) { next } else { worst });
         let gap = if values.len() < paired.len() {
             Some(why_not_measured(name, &paired, paired.len() - values.len()))
+        } else if is_on_each && rows.iter().any(|row| row.status == Pairing::MissingBaseline) {
+            Some("a baseline is missing".to_owned())
         } else if !self.finished && !is_on_each {
             Some("a side did not run the case to its end".to_owned())
         } else {

@@ -141,7 +141,7 @@ impl Judge<'_> {
         Some((inspection.text.as_deref()?, &inspection.signs))
     }
 
-    /// One for each choice that is. A broken reasoning model never gets to its answer, so then its reasoning counts.
+    /// One for each choice whose answer or reasoning is.
     pub(super) fn degenerate_text(
         &self,
         context: &CaseContext,
@@ -149,14 +149,11 @@ impl Judge<'_> {
         result: &SampleResult,
     ) -> Vec<Finding> {
         let of_a_choice = |(output, listed): (&Output, &OutputResult)| {
-            let answer = self.text_at(&listed.path).map(|answer| ("the reply", answer));
-            let has_no_answer =
-                |(_, (text, _)): &(&str, (&str, &Signs))| text.is_empty() && listed.tool_calls.is_empty();
-            let (part, (text, signs)) = match answer {
-                Some(answer) if has_no_answer(&answer) => ("its reasoning", self.text_at(&listed.reasoning_path)?),
-                answer => answer?,
-            };
-            let found = text::degenerate(part, text, signs, || Request::of(context.case, sample, output))?;
+            let parts = [("the reply", &listed.path), ("its reasoning", &listed.reasoning_path)];
+            let found = parts.into_iter().find_map(|(part, path)| {
+                let (text, signs) = self.text_at(path)?;
+                text::degenerate(part, text, signs, || Request::of(context.case, sample, output))
+            })?;
             Some(Finding { subject: context.subject.sample(Some(result.id)), ..found })
         };
         let texts = sample.outputs.iter().zip(&result.outputs).filter(|(output, _)| output.medium == Medium::Text);

@@ -72,10 +72,14 @@ pub fn decide(result: &mut RunResult, plan: &Plan, marks: &HashMap<u64, Verdict>
             against.entry(holder).and_modify(|worst| *worst = weight.max(*worst)).or_insert(weight);
         }
     }
+    let diverged = result.findings.iter().filter(|found| found.kind == FindingKind::Diverged);
+    let diverged: HashMap<Subject, Verdict> =
+        diverged.map(|found| (found.subject.clone(), weight_of_finding(found, result, plan))).collect();
     let remarked = |subject: &Subject| against.get(subject).copied().unwrap_or(Verdict::Pass);
     for pair in result.comparisons.iter_mut().filter(|pair| pair.sample.is_some()) {
         let subject = pair.subject();
-        pair.verdict = pair.verdict.max(Some(remarked(&subject)));
+        let of_its_case = diverged.get(&subject.sample(None)).copied();
+        pair.verdict = pair.verdict.max(Some(remarked(&subject))).max(of_its_case);
     }
 
     let mut run = remarked(&Subject::default()).max(unless(result.state == State::Finished, Verdict::Inconclusive));

@@ -34,37 +34,58 @@ pub struct Grader {
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let digits = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+";
     // A minus that follows a word or a bracket is a dash or a subtraction.
-    Regex::new(&format!(r"(?:(?:^|[^\w)\-])([-−])[$€£]?)?({digits})([eE][-+]?[0-9]+)?(?:/([0-9]+))?")).expect("valid")
+    Regex::new(&format!(r"(?:(?:^|[^\w)\-])([-−–])[$€£]?)?({digits})([eE][-+]?[0-9]+)?(?:/([0-9]+))?")).expect("valid")
 });
 
-fn last_number(text: &str) -> Option<f64> {
+/// In one spelling for each value. An exponent, as in `m^2`, is passed over, and a root is no number.
+fn last_number(text: &str) -> Option<String> {
     static FRACTION: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\\[dt]?frac\{([0-9]+)\}\{([0-9]+)\}").expect("valid"));
+    static EXPONENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([^0-9])\^\{?[0-9]+\}?").expect("valid"));
     let text = FRACTION.replace_all(text, "$1/$2").replace("{,}", ",").replace(",\\!", ",");
+    let text = EXPONENT.replace_all(&text, "$1");
     let found = NUMBER.captures_iter(&text).last()?;
+    if ["\\sqrt{", "√", "^", "^{", "}{"].iter().any(|mark| text[..found.get_match().start()].ends_with(mark)) {
+        return None;
+    }
     let part = |index: usize| found.get(index).map_or("", |part| part.as_str());
-    let size: f64 = format!("{}{}", part(2).replace(',', ""), part(3)).parse().ok()?;
-    let value = size / part(4).parse().unwrap_or(1.0);
+    let (sign, digits) = (if part(1).is_empty() { "" } else { "-" }, part(2).replace(',', "") + part(3));
+    let value = format!("{sign}{digits}").parse::<f64>().ok()? / part(4).parse().unwrap_or(1.0);
+    // A float would round the last digits of a long whole number.
+    let whole = format!("{sign}{digits}").parse::<i128>().ok().filter(|_| part(4).is_empty());
     // Adding 0 turns -0 into 0.
-    Some(if part(1).is_empty() { value } else { -value } + 0.0).filter(|value| value.is_finite())
+    whole.map(|whole| whole.to_string()).or_else(|| value.is_finite().then(|| (value + 0.0).to_string()))
+}
+
+/// A row's answer is one number, or work that ends in one.
+fn is_plainly_a_number(answer: &str) -> bool {
+    static FORMULA: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\(?:sqrt|pi|infty)|[π√]|[0-9] [0-9]").expect("valid"));
+    static RESULT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:[a-z=:] \$?|\\boxed\{|frac\{[0-9]+\}\{)-?[0-9.,]+[}$.]*$").expect("valid"));
+    !FORMULA.is_match(answer) && (NUMBER.find_iter(answer).count() == 1 || RESULT.is_match(answer))
 }
 
 fn plain(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().replace("**", "").replace('’', "'");
     line.strip_suffix(['.', '。']).filter(|rest| !rest.is_empty()).unwrap_or(&line).to_owned()
 }
 
-/// "4" is not in "42" or "4.5", nor "no" in "know". Chinese and Japanese have no spaces between words.
+/// "4" is not in "42", "-4" or "4.5", nor "no" in "know". Chinese and Japanese have no spaces between words.
 fn contains_words(text: &str, wanted: &str) -> bool {
     fn goes_on(edge: Option<char>, mut beyond: impl Iterator<Item = char>) -> bool {
         let is_spaced = |c: char| c.is_alphanumeric() && c < '\u{e00}';
         match (edge, beyond.next()) {
             (Some('0'..='9'), Some('.' | ',')) => beyond.next().is_some_and(|c| c.is_ascii_digit()),
+            (Some('a'..='z'), Some('+' | '#')) => true,
             (edge, next) => edge.is_some_and(is_spaced) && next.is_some_and(is_spaced),
         }
     }
     text.match_indices(wanted).any(|(at, _)| {
-        !goes_on(wanted.chars().next(), text[..at].chars().rev())
+        let has_a_minus =
+            text[..at].strip_suffix(['-', '−']).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric));
+        !(has_a_minus && wanted.starts_with(char::is_numeric))
+            && !goes_on(wanted.chars().next(), text[..at].chars().rev())
             && !goes_on(wanted.chars().next_back(), text[at + wanted.len()..].chars())
     })
 }
@@ -72,16 +93,20 @@ fn contains_words(text: &str, wanted: &str) -> bool {
 /// The letter that a reply states as its answer, or else the only one that it names.
 fn chosen_letter(reply: &str) -> Option<String> {
     static STATED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:(?i:answer)(?:\s+is)?[\s:*]+(?i:option\s+)?|\\boxed\{(?:\\text\{)?)[(*]*([A-J])\b")
+        Regex::new(r"(?:(?i:answer(?:\s+is)?|(?:option|choice)\s+is)[\s:*]+(?i:option\s+)?|\\boxed\{(?:\\text\{)?)[(*]*([A-J])\b")
             .expect("valid")
     });
-    static NAMED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b([A-J])\b").expect("valid"));
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u:\b)([A-J])(?-u:\b)").expect("valid"));
     static WORD_FOLLOWS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(?:['’]| [a-z])").expect("valid"));
     static JOINED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^\)?\s*(?:or|and|/|,)\s*\(?[A-J]\b").expect("valid"));
     // "A" and "I" are words too.
     let is_an_option = |letter: &regex::Match| {
-        let after = &reply[letter.end()..];
+        let (before, after) = (&reply[..letter.start()], &reply[letter.end()..]);
+        let is_ruled_out = [" is wrong", " is incorrect", " is not"].iter().any(|words| after.starts_with(words));
+        if is_ruled_out || before.ends_with("not ") || before.ends_with('°') {
+            return false;
+        }
         let reads_as_a_letter = [" is ", " because ", " or ", " and "].iter().any(|word| after.starts_with(word));
         !["A", "I"].contains(&letter.as_str()) || reads_as_a_letter || !WORD_FOLLOWS.is_match(after)
     };
@@ -94,8 +119,11 @@ fn chosen_letter(reply: &str) -> Option<String> {
     if first_line.len() == 1 {
         return Some(first_line.to_uppercase()).filter(|letter| NAMED.is_match(letter));
     }
-    let first = letters(&NAMED).next()?.as_str();
-    letters(&NAMED).all(|other| other.as_str() == first).then(|| first.to_owned())
+    // Only a letter that opens a line is an option there, as in "B. Vitamin C".
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^[(*]*([A-J])[.):]").expect("valid"));
+    let pattern = if OPENING.find(reply.trim()).is_some_and(|found| found.start() == 0) { &OPENING } else { &NAMED };
+    let first = letters(pattern).next()?.as_str();
+    letters(pattern).all(|other| other.as_str() == first).then(|| first.to_owned())
 }
 
 /// A server without a reasoning parser leaves the model's thoughts in the answer.
@@ -131,10 +159,10 @@ impl Grader {
             _ if result.is_empty() => Err("has an empty answer; fill it in, or delete the row".into()),
             Grade::Number if COMMA.is_match(result) => Err(refusal("whose comma is ambiguous; write a decimal point")),
             Grade::Number => last_number(result)
-                .map(|number| number.to_string())
-                .ok_or_else(|| refusal("which is no number; mend it, or choose another `grade`")),
+                .filter(|_| is_plainly_a_number(result))
+                .ok_or_else(|| refusal("which is not one plain number; mend it, or choose another `grade`")),
             Grade::Choice => LETTER.captures(result).map(|found| found[1].to_uppercase()).ok_or_else(|| {
-                refusal("which is no letter from A to J; give a letter, or list the options under `choices`")
+                refusal("which is no letter from A to J; give the letter, or the text of one of the row's `choices`")
             }),
             Grade::Exact | Grade::Contains => Ok(plain(result)),
             Grade::Pattern(_) => Ok(plain(self.matched(written).unwrap_or(result))),
@@ -145,7 +173,7 @@ impl Grader {
     pub fn mark(&self, reply: &str, expected: &[String]) -> (Option<String>, bool) {
         let reply = without_thoughts(reply);
         let given = match self.grade {
-            Grade::Number => last_number(reply).map(|number| number.to_string()),
+            Grade::Number => last_number(reply),
             Grade::Choice => chosen_letter(reply),
             Grade::Exact | Grade::Contains => Some(plain(reply)),
             Grade::Pattern(_) => self.matched(reply).map(plain),
@@ -188,10 +216,38 @@ mod tests {
     }
 
     #[test]
+    fn a_formula_is_no_number() {
+        let grader = Grader::new(&Grade::Number).unwrap();
+        for answer in ["\\frac{\\pi}{2}", "3\\sqrt{2}", "1 000", "18 dollars for 2 days", "2^3", "(1, 2)"] {
+            assert!(grader.expected(answer).is_err(), "{answer}");
+        }
+        holds(Grade::Number, "3 + 9 = 12.", &["12 m^2"], &["\\boxed{\\sqrt{12}}", "2^12", "–12"]);
+        holds(Grade::Number, "\\frac{1}{2}", &["0.5"], &["2"]);
+        holds(Grade::Number, "12345678901234567890", &["12345678901234567890"], &["12345678901234567891"]);
+    }
+
+    #[test]
+    fn a_letter_that_is_ruled_out_or_is_no_option_is_not_chosen() {
+        let right = [
+            "The correct option is (C), since (A) fails",
+            "C is correct. Answer A is wrong.",
+            "C. Vitamin D",
+            "答案是C。",
+        ];
+        holds(
+            Grade::Choice,
+            "C",
+            &right,
+            &["The answer is B. The answer C is wrong.", "The answer is not C.", "100 °C"],
+        );
+    }
+
+    #[test]
     fn words_match_whole_and_in_any_letter_case() {
         holds(Grade::Exact, "New York", &[" new  york.\n"], &["It is New York", "New"]);
         holds(Grade::Contains, "no", &["No, it is not."], &["I know", "nothing"]);
-        holds(Grade::Contains, "4", &["It is 4.", "(4)"], &["42", "4.5", "0.4", "4,000"]);
+        holds(Grade::Contains, "4", &["It is 4.", "(4)"], &["42", "4.5", "0.4", "4,000", "It is -4"]);
+        holds(Grade::Exact, "O'Brien", &["**O’Brien**"], &["Brien"]);
         holds(Grade::Contains, "北京", &["首都是北京市"], &["上海"]);
         holds(
             Grade::Pattern(r"Answer: (\S+)".into()),

@@ -80,11 +80,26 @@ fn under<'a>(row: &'a Value, field: Option<&str>, usual: &[&str]) -> Option<&'a 
     field.map_or_else(|| usual.iter().find_map(|wanted| named(wanted)), named)
 }
 
-/// The options of a multiple-choice row, as MMLU and ARC list them.
+/// The options of a multiple-choice row: a list, which a CSV cell has as JSON, or one under each letter.
 fn options(row: &Value) -> Option<Vec<String>> {
-    let listed = under(row, None, &["choices", "options"])?;
-    let options = listed.as_array().or(listed["text"].as_array())?;
-    (2..=LETTERS.len()).contains(&options.len()).then(|| options.iter().map(param_text).collect())
+    let listed = under(row, None, &["choices", "options"]).unwrap_or(row);
+    let parsed: Option<Value> = listed.as_str().and_then(|cell| serde_json::from_str(cell).ok());
+    let listed = parsed.as_ref().unwrap_or(listed);
+    let options: Vec<String> = match listed.as_array().or(listed["text"].as_array()) {
+        Some(options) => options.iter().map(param_text).collect(),
+        None => {
+            let lettered = LETTERS.iter().map_while(|letter| under(listed, Some(letter), &[]));
+            lettered.map(param_text).take_while(|option| !option.is_empty()).collect()
+        }
+    };
+    (2..=LETTERS.len()).contains(&options.len()).then_some(options)
+}
+
+/// A graded question with the text that it is about, which SQuAD has before it and Alpaca after it.
+fn with_its_passage(question: &str, row: &Value) -> String {
+    let text = |names: &[&str]| under(row, None, names)?.as_str().filter(|text| !question.contains(text.trim()));
+    let parts = [text(&["context", "passage"]), Some(question), text(&["input"])];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
 /// The letter for an answer that is an option's place, counting from 0, or its label or its text.
@@ -176,7 +191,9 @@ impl Prompts {
             Some(Value::String(text)) if !text.trim().is_empty() => {
                 let lines = LETTERS.iter().zip(&options).map(|(letter, option)| format!("\n{letter}. {option}"));
                 let has_them = text.contains('\n') && options.iter().all(|option| text.contains(option));
-                self.texts.push(text.clone() + &lines.filter(|_| !has_them).collect::<String>());
+                let is_whole = wanted.grader.is_none() || wanted.prompt_field.is_some();
+                let question = if is_whole { text.clone() } else { with_its_passage(text, row) };
+                self.texts.push(question + &lines.filter(|_| !has_them).collect::<String>());
             }
             Some(Value::Array(messages)) if messages.iter().all(|message| message["role"].is_string()) => {
                 // A data set may end each conversation with the answer that it hopes for.
@@ -191,6 +208,7 @@ impl Prompts {
         let Some(grader) = wanted.grader else { return Ok(()) };
         let answers = match under(row, wanted.answer_field, &ANSWER_KEYS).or(closing_turn.as_ref()) {
             Some(Value::Array(several)) => &several[..],
+            Some(squad) if squad["text"].is_array() => squad["text"].as_array().map_or(&[][..], Vec::as_slice),
             one => one.map(std::slice::from_ref).unwrap_or_default(),
         };
         if answers.is_empty()
@@ -257,8 +275,9 @@ impl Prompts {
             // Of two columns with one name, the first counts.
             let cells: Vec<_> = header.iter().zip(&row).collect();
             let object = Value::from_iter(cells.into_iter().rev());
+            let prompt_field = field.or(Some(&header[column]).filter(|_| wanted.grader.is_none()));
             prompts
-                .add_row(&object, &Wanted { prompt_field: Some(&header[column]), ..*wanted })
+                .add_row(&object, &Wanted { prompt_field, ..*wanted })
                 .map_err(|cause| format!("line {line} {cause}"))?;
         }
         Ok(prompts)
@@ -342,10 +361,24 @@ mod tests {
     }
 
     #[test]
+    fn a_graded_question_comes_with_its_passage() {
+        for (row, sent) in [
+            (r#"{"context": "P", "question": "Q", "answers": {"text": ["a"]}}"#, "P\n\nQ"),
+            (r#"{"instruction": "Q", "input": "P", "output": "a"}"#, "Q\n\nP"),
+            (r#"{"instruction": "Q", "input": "", "output": "a"}"#, "Q"),
+        ] {
+            assert_eq!(graded("p.jsonl", row, Grade::Exact).unwrap().texts, [sent]);
+        }
+    }
+
+    #[test]
     fn a_rows_options_join_its_prompt_and_its_answer_becomes_a_letter() {
         for rest in [
             r#""choices": ["trout", "whale"], "answer": 1"#,
             r#""options": ["trout", "whale"], "answer": "whale""#,
+            r#""options": {"A": "trout", "B": "whale"}, "answer": "B""#,
+            r#""A": "trout", "B": "whale", "answer": "whale""#,
+            r#""choices": "[\"trout\", \"whale\"]", "answer": "B""#,
             r#""choices": {"text": ["trout", "whale"], "label": ["1", "2"]}, "answerKey": "2""#,
         ] {
             let prompts = graded("p.jsonl", &format!(r#"{{"question": "Which?", {rest}}}"#), Grade::Choice).unwrap();

@@ -141,7 +141,7 @@ impl Resolver<'_> {
         if let Some(name) = raw
             .name
             .as_ref()
-            .filter(|name| name.trim().is_empty() || name.len() > MAX_NAME || name.contains(char::is_control))
+            .filter(|name| name.trim().is_empty() || name.chars().count() > MAX_NAME || name.contains(char::is_control))
         {
             self.problem(
                 &At::root("name"),
@@ -299,7 +299,7 @@ impl Resolver<'_> {
     pub fn check_name(&mut self, name: &str, at: &At, taken: bool) {
         if name.trim() != name
             || name.is_empty()
-            || name.len() > MAX_NAME
+            || name.chars().count() > MAX_NAME
             || name.contains(|c: char| c.is_control() || "[]".contains(c))
         {
             self.problem(

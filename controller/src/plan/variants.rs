@@ -207,7 +207,8 @@ impl Resolver<'_> {
             env: self.env(scope, &self.raw.env, &At::root("env")),
             place: self.place(scope),
         };
-        for (variant, at) in lineage.since_command() {
+        // After a problem with the command, its `args` alone would only cause further ones.
+        for (variant, at) in if launch.argv.is_empty() { &[] } else { lineage.since_command() } {
             launch.argv.extend(variant.args.iter().flat_map(|args| self.words(scope, args, &at.at("args"))));
         }
         for (variant, at) in &lineage.0 {

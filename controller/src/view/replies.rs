@@ -86,7 +86,11 @@ pub fn first_flips(rows: &[Comparison]) -> Block {
         let answer = |given: &Option<String>| given.as_deref().map_or_else(|| "no answer".into(), crate::text::quoted);
         let (now, ours, theirs) =
             (if flip.lost { "wrong" } else { "right" }, answer(&flip.candidate), answer(&flip.baseline));
-        Some(format!("{candidate}, {case}, now has row {} {now}: {ours}, where {baseline} gave {theirs}", flip.row))
+        let more = if row.flips.len() > 1 { format!("; {} more flipped", row.flips.len() - 1) } else { String::new() };
+        Some(format!(
+            "{candidate}, {case}, now has row {} {now}: {ours}, where {baseline} gave {theirs}{more}",
+            flip.row
+        ))
     };
     Block::Bullets(rows.iter().filter_map(line).collect())
 }

@@ -6,7 +6,7 @@ use valctl_proto::metric::Level;
 use super::host::debt_lines;
 use super::{Block, replies, tables, terminal};
 use crate::model::{Check, Comparison, Finding, RunResult, VariantResult, Verdict, distinct_findings};
-use crate::text::{Table, brief, listing};
+use crate::text::{Table, brief, count, listing};
 
 const LOG_LINES: usize = 10;
 const FAILED_TESTS: usize = 10;
@@ -148,8 +148,10 @@ fn remarks(run: &RunResult) -> Block {
             lines.push(format!("ceiling of {}, {}: {}", variant.name, ceiling.case, ceiling.statement));
         }
     }
-    for change in run.corrections.iter().flat_map(|correction| &correction.changes) {
-        lines.push(format!("correction: {change}"));
+    if let Some((last, earlier)) = run.corrections.split_last() {
+        lines.extend(last.changes.iter().map(|change| format!("correction: {change}")));
+        let earlier = (!earlier.is_empty()).then(|| count(earlier.len(), "earlier recheck"));
+        lines.extend(earlier.map(|earlier| format!("note: `valctl report` also lists the corrections of {earlier}")));
     }
     lines.extend(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
     for yes in &run.approvals {

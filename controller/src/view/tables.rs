@@ -1,7 +1,7 @@
 //! The tables of results. The terminal, the draft and the pages all show these.
 
 use indexmap::{IndexMap, IndexSet};
-use valctl_proto::event::FailureKind;
+use valctl_proto::event::{FailureKind, Medium};
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::replies::is_of_replies;
@@ -119,6 +119,7 @@ fn with_interval(figures: &Figures, name: &str, interval: Option<&[f64; 2]>) -> 
 /// A pair's figure, with its interval if it has one.
 pub fn pair_cell(row: &Comparison, name: &str) -> String {
     match (name, row.intervals.get(name)) {
+        (metric::PSNR_DB, _) if row.medium == Some(Medium::Text) => String::new(),
         (metric::PSNR_DB, _) if row.identical => "identical".into(),
         (metric::PSNR_DB, _) if row.status == Pairing::MissingBaseline => "no baseline".into(),
         (metric::PSNR_DB, _) if row.status == Pairing::NotCompared => "not compared".into(),

@@ -177,7 +177,9 @@ impl Contour<'_> {
         let floor = percentile(tail, 0.5);
         let word_level = (floor + 10.0).max(self.loud - 40.0).min(self.loud - 12.0);
         let is_a_word = |stretch: &[f32]| stretch.iter().all(|level| *level > word_level);
-        let words_end = self.level.windows(RATE / 10).rposition(is_a_word)? + RATE / 10;
+        // A burst in the last second does not end the quiet.
+        let before_it = &self.level[..self.level.len() - RATE];
+        let words_end = before_it.windows(RATE / 10).rposition(is_a_word)? + RATE / 10;
         let quiet = self.level.len() - words_end;
         (quiet >= MIN_QUIET_TAIL).then(|| {
             let (quiet, words_end) = (seconds(quiet), seconds(words_end));

@@ -29,7 +29,7 @@ impl Signs {
         let (head, rest) = prose.split_at(prose.floor_char_boundary(SEARCHED));
         for part in [head, &rest[rest.floor_char_boundary(rest.len().saturating_sub(SEARCHED))..]] {
             signs.control_token = signs.control_token.or_else(|| leaked_token(part));
-            let sign = || replacement_characters(part).or_else(|| salad::find(part));
+            let sign = || replacement_characters(part).or_else(|| raw_tokens(part)).or_else(|| salad::find(part));
             signs.nonsense = signs.nonsense.or_else(|| sign().map(|(what, at)| (what, piece(part, at))));
         }
         signs
@@ -57,6 +57,11 @@ fn leaked_token(prose: &str) -> Option<(String, String)> {
     let strikes_out = prose.contains("</s>")
         && prose.matches("<s>").count() == prose.matches("</s>").count()
         && !prose.contains("</s><s>");
+    let tokens = TOKEN.find_iter(prose).count();
+    let is_full_of_them = tokens >= 4
+        && 5 * tokens >= 2 * prose.split_whitespace().count()
+        && !strikes_out
+        && !prose.contains([',', '\n']);
     let leaks = |found: &regex::Match| {
         let (before, after) = (&prose[..found.start()], &prose[found.end()..]);
         // Prose about a token sets it apart like a word.
@@ -64,7 +69,8 @@ fn leaked_token(prose: &str) -> Option<(String, String)> {
             && !after.starts_with(['<', '['])
             && !after.trim_start().is_empty();
         let opens_a_sentence = (before.is_empty() || before.ends_with('\n')) && after.starts_with([' ', ':']);
-        !(is_named || opens_a_sentence || (strikes_out && found.as_str().ends_with("s>") && found.len() <= 4))
+        is_full_of_them
+            || !(is_named || opens_a_sentence || (strikes_out && found.as_str().ends_with("s>") && found.len() <= 4))
     };
     let found = TOKEN.find_iter(prose).find(leaks)?;
     Some((found.as_str().to_owned(), piece(prose, found.start().saturating_sub(30))))
@@ -75,4 +81,11 @@ fn replacement_characters(prose: &str) -> Option<salad::Sign> {
     let (count, all) = (prose.matches('\u{fffd}').count(), prose.chars().count());
     let is_many = (count >= 4 && 5 * count >= all) || (count >= 12 && 20 * count >= all);
     prose.find('\u{fffd}').filter(|_| is_many).map(|at| ("bytes that are no characters", at.saturating_sub(20)))
+}
+
+/// A tokenizer marks the start of a word with one of these, and decoding should have turned them into spaces.
+fn raw_tokens(prose: &str) -> Option<salad::Sign> {
+    let marks = prose.split(['Ġ', '▁']).skip(1).filter(|rest| rest.starts_with(char::is_alphabetic)).count();
+    let is_most_words = marks >= 4 && 3 * marks >= 2 * prose.split_whitespace().count() && !prose.contains(['\'', '"']);
+    prose.find(['Ġ', '▁']).filter(|_| is_most_words).map(|at| ("tokens that were not decoded", at))
 }

@@ -284,7 +284,7 @@ pub fn corrections(sources: &[ReportedRun]) -> Block {
     let mut lines = Vec::new();
     for run in sources.iter().map(|source| &source.run) {
         for correction in &run.corrections {
-            let how = if correction.edited_plan { "under an edited plan" } else { "under newer rules" };
+            let how = if correction.edited_plan { "under an edited plan" } else { "under the same plan" };
             lines.push(format!(
                 "Run {} was judged again {how} on {}: {}.",
                 run.id,
