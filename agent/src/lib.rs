@@ -8,6 +8,7 @@ mod holders;
 mod os;
 mod roles;
 mod software;
+mod source;
 mod state;
 mod supervisor;
 mod workloads;

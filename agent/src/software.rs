@@ -44,7 +44,7 @@ pub fn probe(state: &State, probe: &Probe) -> Software {
     software
 }
 
-fn python(place: &Place) -> Python {
+pub fn python(place: &Place) -> Python {
     let venv = place.venv.as_ref().map(|venv| machine::path_from(&workdir(Some(place)), venv));
     let interpreter = venv.as_ref().map_or_else(|| "python3".into(), |venv| venv.join("bin/python"));
     let script = "import sys; print(sys.version.split()[0], *filter(None, sys.path), sep='\\n')";
@@ -102,7 +102,7 @@ fn package(record: &Path, version: String) -> Package {
     package
 }
 
-fn without_credentials(url: &str) -> String {
+pub fn without_credentials(url: &str) -> String {
     let Ok(mut parsed) = reqwest::Url::parse(url) else { return url.to_owned() };
     let _ = (parsed.set_username(""), parsed.set_password(None), parsed.set_query(None));
     parsed.into()

@@ -42,6 +42,10 @@ pub fn on_interrupt(run: i64, text: String) {
     ON_INTERRUPT.lock().expect("no panic under this lock").insert(run, text);
 }
 
+pub fn forget_interrupt(run: i64) {
+    ON_INTERRUPT.lock().expect("no panic under this lock").remove(&run);
+}
+
 pub fn say_interrupted() {
     let _ = LIVE.clear();
     catch_up();

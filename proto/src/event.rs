@@ -54,6 +54,12 @@ pub enum Event {
         process: u32,
         exit: Exit,
     },
+    /// A commit has been checked out and built, or was already.
+    BuildEnded {
+        commit: String,
+        error: Option<Failure>,
+        reused: bool,
+    },
     StepEnded {
         step: String,
         error: Option<Failure>,
@@ -63,6 +69,9 @@ pub enum Event {
         variant: String,
         #[serde(default)]
         start: StartId,
+        /// From 1. It is 0 in a journal of 0.1.0.
+        #[serde(default)]
+        round: u32,
         gpus: Vec<u32>,
     },
     /// What the readiness probe is getting, when that changes.
@@ -89,6 +98,9 @@ pub enum Event {
         #[serde(default)]
         start: StartId,
         case: String,
+        /// The value that a search tries.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        probe: Option<f64>,
     },
     Sample(Sample),
     CaseEnded {
@@ -100,6 +112,19 @@ pub enum Event {
         wall_s: f64,
         /// The share of that time in which the thread that sends requests was busy.
         client_busy: f64,
+        /// By the cards' own counters.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        energy_j: Option<f64>,
+    },
+    /// How the host took a probe when it chose the next one.
+    ProbeEnded {
+        variant: String,
+        start: StartId,
+        case: String,
+        value: f64,
+        met: bool,
+        /// Why the server did not outlast it.
+        lost: Option<Failure>,
     },
     VariantEnded {
         variant: String,
@@ -213,11 +238,13 @@ pub enum Role {
     Step(String),
     /// A variant's server, or one of its samples' commands.
     Variant(String),
+    /// The checkout or the build of a commit, by its [name in logs](crate::source::build_name).
+    Build(String),
 }
 
 impl Role {
     pub fn name(&self) -> &str {
-        let (Role::Step(name) | Role::Variant(name)) = self;
+        let (Role::Step(name) | Role::Variant(name) | Role::Build(name)) = self;
         name
     }
 }
@@ -282,6 +309,9 @@ pub struct Sample {
     pub index: u32,
     pub warmup: bool,
     pub draw: PromptAndSeed,
+    /// The number of its prompt, in a case that makes each one unique.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unique: Option<u64>,
     /// When an arrival `rate` wanted it sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scheduled_us: Option<u64>,

@@ -8,7 +8,10 @@ use serde_json::{Map, Value, json};
 use crate::event::Medium;
 use crate::host::Gpu;
 pub use crate::kind::Kind;
+use crate::search::Search;
 use crate::software::Probe;
+use crate::source::{Commit, Source};
+use crate::unique::CALIBRATIONS;
 use crate::word::{Slot, Word};
 
 // The names that these types were released under.
@@ -18,6 +21,17 @@ pub use self::{PromptAndSeed as Draw, ServerKind as Origin};
 pub const FIRST_SEED: i64 = 42;
 /// The most requests in flight, and so the `concurrency` of a case that has only a `rate`.
 pub const MAX_CONCURRENCY: u32 = 4096;
+
+// What a matrix or a search can set of a case, beside its params.
+pub const CONCURRENCY: &str = "concurrency";
+pub const RATE: &str = "rate";
+pub const REFERENCES: &str = "references";
+pub const INPUT_TOKENS: &str = "input_tokens";
+pub const OUTPUT_TOKENS: &str = "output_tokens";
+
+fn one() -> u32 {
+    1
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -29,9 +43,54 @@ pub struct Job {
     pub steps: Vec<Step>,
     pub variants: Vec<Variant>,
     pub cases: Vec<Case>,
+    /// How many times each variant is started.
+    #[serde(default = "one")]
+    pub rounds: u32,
+    /// Above 1 in a run that resumes another.
+    #[serde(default = "one")]
+    pub first_round: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
 }
 
 impl Job {
+    /// Each start with its round. Every second round goes backwards, so that drift favours no variant.
+    pub fn starts(&self) -> Vec<(u32, &Variant)> {
+        let mut starts = Vec::new();
+        for round in self.first_round..=self.rounds {
+            let first = starts.len();
+            starts.extend(self.variants.iter().map(|variant| (round, variant)));
+            if round % 2 == 0 {
+                starts[first..].reverse();
+            }
+        }
+        starts
+    }
+
+    /// Those of the steps, then those of the variants.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.steps.iter().map(|step| &step.launch).chain(self.variants.iter().flat_map(Variant::launches))
+    }
+
+    pub fn commit_of(&self, launch: &Launch) -> Option<&Commit> {
+        self.source.as_ref()?.commits.get(launch.rev.as_ref()?)
+    }
+
+    pub fn commit_of_variant(&self, name: &str) -> Option<&Commit> {
+        self.commit_of(self.variant(name)?.launches().next()?)
+    }
+
+    /// Each commit that is run, once.
+    pub fn commits(&self) -> Vec<&Commit> {
+        let mut commits: Vec<&Commit> = Vec::new();
+        for commit in self.launches().filter_map(|launch| self.commit_of(launch)) {
+            if commits.iter().all(|known| known.hash != commit.hash) {
+                commits.push(commit);
+            }
+        }
+        commits
+    }
+
     pub fn variant(&self, name: &str) -> Option<&Variant> {
         self.variants.iter().find(|variant| variant.name == name)
     }
@@ -103,11 +162,15 @@ pub struct Launch {
     pub argv: Vec<Word>,
     pub env: BTreeMap<String, Word>,
     pub place: Place,
+    /// The revision that `{{source}}` stands for, if it is used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rev: Option<String>,
 }
 
 impl Launch {
     pub fn uses(&self, slot: Slot) -> bool {
-        self.argv.iter().chain(self.env.values()).any(|word| word.uses(slot))
+        let place = self.place.workdir.iter().chain(&self.place.venv);
+        self.argv.iter().chain(self.env.values()).chain(place).any(|word| word.uses(slot))
     }
 }
 
@@ -115,6 +178,17 @@ impl Launch {
 pub struct Place {
     pub workdir: Option<Word>,
     pub venv: Option<Word>,
+}
+
+impl Place {
+    pub fn works_in_source(&self) -> bool {
+        self.workdir.as_ref().is_some_and(|workdir| workdir.uses(Slot::Source))
+    }
+
+    /// Whether the virtual environment is one that a build makes.
+    pub fn has_venv_in_source(&self) -> bool {
+        self.venv.as_ref().is_some_and(|venv| venv.uses(Slot::Source) || (venv.is_relative() && self.works_in_source()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -190,7 +264,7 @@ pub struct Case {
     pub kind: Kind,
     /// The server's own fields, less the prompt and the seed.
     pub params: Map<String, Value>,
-    /// Empty only for a chat case that brings its own `messages`.
+    /// Empty only for a chat case that brings its own `messages`, or has `input_tokens`.
     pub prompts: Vec<String>,
     /// The whole `messages` of the prompts that came with them, by the prompt's index.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -215,6 +289,20 @@ pub struct Case {
     /// The workstation needs every answer, whether or not its sample's outputs are kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub graded: bool,
+    /// Its prompts are made up, and this long by the server's count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u32>,
+    /// Its replies are forced to this length.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u32>,
+    /// Each request's first message gets an opening of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cold: bool,
+    /// Where the numbers of its [unique prompts](crate::unique) begin.
+    #[serde(default)]
+    pub first_unique: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
 }
 
 /// What tells one request of a case from the next.
@@ -226,6 +314,25 @@ pub struct PromptAndSeed {
 }
 
 impl Case {
+    /// Applies one setting of a matrix or a search. The plan has checked that the value fits the key.
+    pub fn set(&mut self, key: &str, value: &Value) {
+        let count = value.as_u64().and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
+        match key {
+            CONCURRENCY => self.concurrency = count,
+            RATE => self.rate = Some(value.as_f64().unwrap_or(0.0)),
+            REFERENCES => self.images.truncate(count as usize),
+            INPUT_TOKENS if self.kind.spec().converses => self.input_tokens = Some(count),
+            OUTPUT_TOKENS if self.kind.spec().converses => self.output_tokens = Some(count),
+            _ => drop(self.params.insert(key.to_owned(), value.clone())),
+        }
+    }
+
+    /// The number of a request's prompt, if this case makes each one unique.
+    pub fn unique(&self, index: u32, warmup: bool) -> Option<u64> {
+        let before = CALIBRATIONS + if warmup { 0 } else { self.warmup };
+        (self.cold || self.input_tokens.is_some()).then(|| self.first_unique + u64::from(before + index))
+    }
+
     /// How many measured samples there are, unless the clock decides.
     pub fn count(&self, repeat: u32) -> Option<u64> {
         let seeds = self.seeds.as_ref().map_or(1, Vec::len);
@@ -261,9 +368,14 @@ impl Case {
         (!self.unseeded).then_some(draw.seed)
     }
 
+    /// Whether a search changes what its requests ask, so that equal prompts need not give equal outputs.
+    pub fn searches_requests(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| !search.is_over_load())
+    }
+
     /// Whether it has any of the keys that make a load test.
     pub fn is_load_test(&self) -> bool {
-        self.amount != Amount::Grid || self.concurrency > 1 || self.rate.is_some()
+        self.amount != Amount::Grid || self.concurrency > 1 || self.rate.is_some() || self.search.as_ref().is_some_and(Search::is_over_load)
     }
 
     /// Whether the server is told to take the likeliest token each time.
@@ -276,9 +388,9 @@ impl Case {
         self.kind.spec().converses && self.params.get("logprobs") == Some(&true.into())
     }
 
-    /// Whether replies are made to go on past their natural end.
+    /// Whether replies are junk by design: they go on past their natural end, or answer a made-up prompt.
     pub fn is_forced(&self) -> bool {
-        self.params.get("ignore_eos") == Some(&true.into()) || self.number_param("min_tokens") > Some(1)
+        self.input_tokens.or(self.output_tokens).is_some() || self.params.get("ignore_eos") == Some(&true.into()) || self.number_param("min_tokens") > Some(1)
     }
 
     /// The JSON Schema that a chat's answers have to meet, under OpenAI's, llama.cpp's or vLLM's key for it.

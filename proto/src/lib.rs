@@ -11,7 +11,10 @@ pub mod kind;
 pub mod message;
 pub mod metric;
 pub mod record;
+pub mod search;
 pub mod software;
+pub mod source;
+pub mod unique;
 pub mod wait;
 pub mod word;
 

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::host::{Approval, Debt, HostReport, Policy};
 use crate::job::Job;
 use crate::software::{Probe, Software};
+use crate::source::Commit;
 use crate::word::Word;
 
 /// Raised with every change to this module, so that an agent from another build is refused by name.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// The line that ends whatever a login shell prints. Frames follow it.
 pub const GREETING: &str = "valctl-agent-7f3a speaks";
@@ -30,6 +31,10 @@ pub enum Request {
     Inspect { policy: Policy, remembered: Vec<Debt> },
     /// Answered by `Software`.
     Probe { probe: Probe },
+    /// Fetches these revisions. Answered by `Commits`, one for each.
+    Revisions { repo: Word, revs: Vec<String> },
+    /// Answered by `Commits`: those after `good` up to `bad`, which are fetched hashes. Children come before parents.
+    History { repo: Word, good: String, bad: String },
     /// Answered by `Chunk`s and `Done`.
     Read { path: Word, limit: u64 },
     /// Appends the frame's body to a file of a run that is about to be submitted. Not answered: `Submit` tells.
@@ -58,6 +63,8 @@ pub enum Request {
     /// Removes those of these runs that have ended, and whose journal is as long as the workstation's copy.
     /// Answered by `Cleaned`.
     Clean { journal_bytes: BTreeMap<String, u64> },
+    /// Removes every checkout and build, unless an open run has a source. Answered by `BuildsRemoved`.
+    RemoveBuilds,
 }
 
 /// How far a journal has been read.
@@ -97,6 +104,7 @@ pub enum Reply {
     },
     Host(Box<HostReport>),
     Software(Software),
+    Commits(Vec<Commit>),
     Chunk,
     /// The digest of every output in the run's folder, whether or not its journal names it.
     Outputs(Vec<String>),
@@ -119,6 +127,12 @@ pub enum Reply {
         bytes: u64,
         /// Every run that still has a folder.
         left: Vec<String>,
+    },
+    BuildsRemoved {
+        count: usize,
+        bytes: u64,
+        /// How many were left for an open run.
+        kept: usize,
     },
     Done,
     /// The run has ended, and all that is intact of its journal has been sent.

@@ -18,6 +18,8 @@ pub enum Slot {
     Output,
     /// For a scorer, the baseline's output.
     Baseline,
+    /// The checkout of a command's revision.
+    Source,
 }
 
 impl Slot {
@@ -32,6 +34,7 @@ impl Slot {
             Slot::Prompt => "{{prompt}}",
             Slot::Output => "{{output}}",
             Slot::Baseline => "{{baseline}}",
+            Slot::Source => "{{source}}",
         }
     }
 }
@@ -62,6 +65,11 @@ impl Word {
 
     pub fn uses(&self, wanted: Slot) -> bool {
         self.0.contains(&Part::Slot { slot: wanted })
+    }
+
+    /// Whether, as a path, it goes on from some working folder.
+    pub fn is_relative(&self) -> bool {
+        matches!(self.0.first(), Some(Part::Text(text)) if !text.starts_with('/'))
     }
 
     pub fn fill(&self, value: impl Fn(Slot) -> String) -> String {

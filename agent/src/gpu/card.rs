@@ -99,6 +99,12 @@ impl Card {
         Ok(self.ask(list_clients)??)
     }
 
+    /// Since the driver was loaded. Cards before Volta do not count.
+    pub fn energy_j(&self) -> Option<f64> {
+        let millijoules = self.ask(|device| device.total_energy_consumption().ok()).ok()??;
+        Some(millijoules as f64 / 1000.0)
+    }
+
     /// All of a sample but its memory.
     pub fn sensors(&self) -> GpuSample {
         let read = self.ask(|device| GpuSample {

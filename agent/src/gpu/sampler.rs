@@ -150,6 +150,15 @@ impl Sampler {
         self.inner().focus.stalled
     }
 
+    /// The sum of the measured cards' counters, if each has one. A reading takes some milliseconds.
+    pub fn energy_j(&self) -> Option<f64> {
+        let inner = self.inner();
+        let measured = inner.cards.iter().filter(|watched| inner.focus.devices.contains(&watched.device));
+        let cards: Vec<Card> = measured.map(|watched| watched.card.clone()).collect();
+        drop(inner);
+        cards.iter().map(Card::energy_j).reduce(|a, b| Some(a? + b?))?
+    }
+
     pub fn read_now(&self) {
         self.inner().read(false);
     }

@@ -50,6 +50,11 @@ impl State {
         Ok(RunDir { path: self.0.join("runs").join(id), id: id.to_owned() })
     }
 
+    /// Holds a folder for each repository that a plan has named.
+    pub fn sources(&self) -> PathBuf {
+        self.0.join("sources")
+    }
+
     /// A folder for this machine alone, as homes can be shared.
     pub fn local(&self, name: &str) -> Result<PathBuf> {
         let dir = self.0.join("machines").join(machine::key()).join(name);
@@ -198,7 +203,7 @@ impl RunDir {
     }
 }
 
-fn lock_file(path: &Path) -> Result<File> {
+pub fn lock_file(path: &Path) -> Result<File> {
     let opened = File::options().read(true).append(true).create(true).open(path);
     opened.with_context(|| format!("cannot open {}", path.display()))
 }

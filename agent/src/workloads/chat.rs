@@ -1,16 +1,18 @@
 //! `chat`: `/v1/chat/completions`, streamed.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, StatusCode};
 use serde_json::{Map, Value, json};
-use valctl_proto::event::{Failure, FailureKind, Identity};
-use valctl_proto::job::Case;
+use valctl_proto::event::{Failure, Identity};
+use valctl_proto::job::{Case, PromptAndSeed};
+use valctl_proto::unique::{made_up_prompt, opening};
 
 use super::client::Reply;
 use super::transcript::Transcript;
-use super::{Answer, Client, Inputs, SampleRequest, Workload, data_url, protocol, sse};
+use super::{Answer, Client, Inputs, SampleRequest, Workload, calibration, data_url, protocol, sse};
 
 pub struct Chat {
     case: &'static Case,
@@ -19,8 +21,11 @@ pub struct Chat {
     model: Option<String>,
     /// Every answer is checked or graded, also those that a load test does not keep.
     answers_are_checked: bool,
-    /// Fields that vLLM-Omni needs and stricter servers refuse. One that is refused by name is not sent again.
+    /// Fields that some servers need and stricter servers refuse. One that is refused by name is not sent again.
     extras: RefCell<Vec<(&'static str, Value)>>,
+    /// Of a made-up prompt.
+    words: Option<usize>,
+    output_tokens: Option<u32>,
 }
 
 /// Puts `prefix` before the first text of a message.
@@ -41,6 +46,7 @@ impl Chat {
             ("modalities", json!(["text"])),
             ("return_stage_metrics", true.into()),
         ];
+        extras.extend(case.output_tokens.map(|_| ("ignore_eos", true.into())));
         extras.retain(|(name, _)| {
             !case.params.contains_key(*name)
                 && (*name != "stream_options" || case.params.get("stream") != Some(&false.into()))
@@ -51,6 +57,8 @@ impl Chat {
             model: identity.models.first().cloned(),
             answers_are_checked: case.graded || case.answer_schema().or_else(|| case.answer_text_schema()).is_some(),
             extras: extras.into(),
+            words: None,
+            output_tokens: case.output_tokens,
         }
     }
 
@@ -62,10 +70,16 @@ impl Chat {
         match case.conversations.get(&sample.draw.prompt) {
             Some(conversation) => messages.extend(conversation.iter().cloned()),
             None => {
-                messages.extend(case.prompt(sample.draw).map(|prompt| json!({ "role": "user", "content": prompt })))
+                let made_up = sample.unique.zip(self.words).map(|(number, words)| made_up_prompt(number, words));
+                let prompt = made_up.as_deref().or(case.prompt(sample.draw));
+                messages.extend(prompt.map(|prompt| json!({ "role": "user", "content": prompt })))
             }
         }
-        if let Some(prefix) = case.warmup_prefix.as_ref().filter(|_| sample.warmup) {
+        let starts_alike = case.cold && (shared > 0 || self.words.is_none());
+        if let Some((number, first)) = sample.unique.filter(|_| starts_alike).zip(messages.first_mut()) {
+            prepend(&opening(number), first);
+        }
+        if let Some(prefix) = case.warmup_prefix.as_ref().filter(|_| sample.warmup && sample.unique.is_none()) {
             let first = if messages.len() > shared { shared } else { 0 };
             if let Some(message) = messages.get_mut(first) {
                 prepend(prefix, message);
@@ -90,6 +104,7 @@ impl Chat {
         fields.insert("stream".into(), true.into());
         fields.extend(extras.iter().map(|(name, value)| (name.to_string(), value.clone())));
         fields.extend(self.case.params.clone());
+        fields.extend(self.output_tokens.map(|count| ("max_tokens".to_owned(), count.into())));
         fields.extend(self.case.seed(sample.draw).map(|seed| ("seed".to_owned(), seed.into())));
         fields.insert("messages".into(), self.messages(sample).into());
         self.inputs.json(fields)
@@ -115,46 +130,60 @@ impl Chat {
             self.extras.borrow_mut().retain(|(name, _)| !named(name));
         }
     }
+
+    /// The whole reply, and the server's count of the prompt's tokens.
+    async fn exchange(&self, client: &Client, sample: SampleRequest) -> Result<(Answer, Option<f64>), Failure> {
+        let mut reply = self.open(client, sample).await?;
+        let mut transcript = Transcript::new(self.case.params.get("audio").and_then(|audio| audio["format"].as_str()));
+        transcript.reads_logprobs = self.case.has_logprobs();
+        let mut sound = reply.sink();
+        let latency = if reply.is("application/json") {
+            let (body, latency) = reply.body().await?;
+            let parsed = super::json::parse(&body);
+            transcript.add_logprobs(&body);
+            drop(body);
+            transcript.whole(&parsed.map_err(|error| protocol(format!("the reply is not JSON: {error}")))?)?;
+            latency
+        } else {
+            let mut events = sse::Events::default();
+            loop {
+                let chunk = reply.chunk().await?;
+                let now = reply.sent.elapsed();
+                events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| transcript.event(data, now))?;
+                if chunk.is_none() || transcript.is_done() {
+                    reply.drain().await;
+                    break now;
+                }
+                sound.add(&transcript.take_sound()).await;
+            }
+        };
+        if !transcript.is_complete() {
+            return Err(protocol("the stream ended with neither a finish reason nor [DONE]"));
+        }
+        sound.add(&transcript.take_sound()).await;
+        let (sound, checked, input_tokens) = (sound.close().await?, self.answers_are_checked, transcript.input_tokens());
+        Ok((Answer::new(&reply, latency, move |facts| transcript.read(&sound, checked, facts)), input_tokens))
+    }
 }
 
 impl Workload for Chat {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+        Box::pin(async move { Ok(self.exchange(client, sample).await?.0) })
+    }
+
+    fn calibrate<'a>(&'a mut self, client: &'a Client, first_unique: u64) -> LocalBoxFuture<'a, ()> {
         Box::pin(async move {
-            let mut reply = self.open(client, sample).await?;
-            let mut transcript =
-                Transcript::new(self.case.params.get("audio").and_then(|audio| audio["format"].as_str()));
-            transcript.reads_logprobs = self.case.has_logprobs();
-            let mut sound = reply.sink();
-            let latency = if reply.is("application/json") {
-                let (body, latency) = reply.body().await?;
-                let parsed = super::json::parse(&body);
-                transcript.add_logprobs(&body);
-                drop(body);
-                transcript.whole(&parsed.map_err(|error| protocol(format!("the reply is not JSON: {error}")))?)?;
-                latency
-            } else {
-                let mut events = sse::Events::default();
-                loop {
-                    let chunk = reply.chunk().await?;
-                    let now = reply.sent.elapsed();
-                    events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| transcript.event(data, now))?;
-                    if chunk.is_none() || transcript.is_done() {
-                        reply.drain().await;
-                        break now;
-                    }
-                    sound.add(&transcript.take_sound()).await;
-                }
+            let Some(tokens) = self.case.input_tokens else { return };
+            let (patience, mut numbers) = (Duration::from_secs_f64(self.case.timeout_s), first_unique..);
+            self.output_tokens = Some(1);
+            let count = async |words| {
+                self.words = Some(words);
+                let draw = PromptAndSeed { prompt: 0, seed: valctl_proto::job::FIRST_SEED };
+                let request = SampleRequest { draw, warmup: true, unique: numbers.next() };
+                tokio::time::timeout(patience, self.exchange(client, request)).await.ok()?.ok()?.1
             };
-            if !transcript.is_complete() {
-                return Err(Failure::new(
-                    FailureKind::Protocol,
-                    "the stream ended with neither a finish reason nor [DONE]",
-                ));
-            }
-            sound.add(&transcript.take_sound()).await;
-            let sound = sound.close().await?;
-            let checked = self.answers_are_checked;
-            Ok(Answer::new(&reply, latency, move |facts| transcript.read(&sound, checked, facts)))
+            let words = calibration::words_for(tokens, count).await;
+            (self.words, self.output_tokens) = (Some(words), self.case.output_tokens);
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The kinds of case. Each is a [`Workload`]: it sends one request, and leaves the reply to be read later.
 
 mod audio;
+mod calibration;
 mod chat;
 mod choices;
 mod client;
@@ -51,6 +52,11 @@ pub trait Workload {
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
 
+    /// Finds out how to make prompts of the case's length. Its own requests take numbers from `first_unique` on.
+    fn calibrate<'a>(&'a mut self, _client: &'a Client, _first_unique: u64) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
     /// Waits for the tidying that earlier samples began on the server, which is not timed.
     fn settle(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {})
@@ -71,6 +77,8 @@ pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client, ident
 pub struct SampleRequest {
     pub draw: PromptAndSeed,
     pub warmup: bool,
+    /// The number of its prompt, in a case that makes each one unique.
+    pub unique: Option<u64>,
 }
 
 impl SampleRequest {

@@ -47,6 +47,10 @@ impl Transcript {
         }
     }
 
+    pub fn input_tokens(&self) -> Option<f64> {
+        self.tokens.input
+    }
+
     pub fn is_done(&self) -> bool {
         self.done
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::config::slurm;
+use crate::plan::MAX_ROUNDS;
 use crate::run::attend::Attendance;
 
 const EXITS: &str = "Exit codes: 0 passed or done, 1 a check or finding failed, 2 bad plan or argument, 3 the GPU is held,\n\
@@ -45,6 +46,8 @@ pub enum Command {
     Plan(PlanCommand),
     /// Run a plan, follow it and judge it. Ctrl-C detaches
     Launch(Launch),
+    /// Find the first commit of a plan's repository at which it fails
+    Bisect(Bisect),
     /// List open runs and the latest ended ones
     Status { run: Option<String> },
     /// Follow a run to its end, and exit as launch would
@@ -172,9 +175,12 @@ pub enum HostCommand {
         #[arg(long)]
         dismiss: bool,
     },
-    /// Delete from a host the runs that are wholly stored here
+    /// Delete from a host the runs that are wholly stored here, and valctl's checkouts and builds
     Clean {
         host: Option<String>,
+        /// Leave the checkouts and builds
+        #[arg(long)]
+        keep_builds: bool,
     },
 }
 
@@ -233,6 +239,9 @@ pub struct PlanArgs {
     /// Only this case; may be repeated
     #[arg(long = "case", value_name = "NAME")]
     pub cases: Vec<String>,
+    /// Start every variant this many times, in alternating order
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ROUNDS)))]
+    pub rounds: Option<u32>,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -257,12 +266,33 @@ pub struct Launch {
 }
 
 #[derive(Args)]
+pub struct Bisect {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// A revision at which the plan passes
+    #[arg(long, value_name = "REV")]
+    pub good: String,
+    /// A later one at which it fails
+    #[arg(long, value_name = "REV")]
+    pub bad: String,
+    /// Default: the plan's, else the default host, else the only one
+    #[arg(long)]
+    pub host: Option<String>,
+    /// If the GPU is held, wait for it instead of exiting with 3
+    #[arg(long)]
+    pub wait: bool,
+    /// Run every commit anew, instead of going on from what the same command has run
+    #[arg(long)]
+    pub fresh: bool,
+}
+
+#[derive(Args)]
 pub struct Logs {
     pub run: String,
     /// Go on until the run ends
     #[arg(short, long)]
     pub follow: bool,
-    /// Only this variant or step
+    /// Only this variant or step, or `build`
     #[arg(long, alias = "step", value_name = "NAME")]
     pub variant: Option<String>,
     /// The exact bytes, with colours and redrawn lines

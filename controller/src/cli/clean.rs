@@ -14,7 +14,7 @@ use crate::run::catch_up::visit;
 use crate::store::{RunRecord, Selection, Store};
 use crate::text::count;
 
-pub async fn clean(app: &App, name: Option<&str>) -> Result<Exit> {
+pub async fn clean(app: &App, name: Option<&str>, keep_builds: bool) -> Result<Exit> {
     let (host, store) = (app.host(name)?, app.store().await?);
     store.check_writable()?;
     let (mut link, _) = visit(app, &host, host.policy()).await?;
@@ -35,14 +35,29 @@ pub async fn clean(app: &App, name: Option<&str>) -> Result<Exit> {
     let ids: Vec<i64> = runs.iter().filter(|run| removed.contains(&run.uuid)).map(|run| run.id).collect();
     let size = bytesize::ByteSize(bytes);
     let mut text = format!("Removed {} ({size}) from {}. The evidence stays here.", count(ids.len(), "run"), host.name);
+    let (builds, build_bytes, builds_kept) = if keep_builds { (0, 0, 0) } else { remove_builds(&mut link).await? };
+    if build_bytes > 0 {
+        text += &format!("\nRemoved {} ({}).", count(builds, "build"), bytesize::ByteSize(build_bytes));
+    } else if builds_kept > 0 {
+        text += &format!("\nKept {}: a run that has not ended may need them.", count(builds_kept, "build"));
+    }
     let mut kept = Vec::new();
     for run in runs.iter().filter(|run| left.contains(&run.uuid)) {
         let reason = doubts.get(&run.id).copied().unwrap_or("the host has more of it than is stored here");
         text += &format!("\nKept run {}: {reason}. Its folder there is valctl/runs/{}.", run.id, run.uuid);
         kept.push(json!({ "run": run.id, "reason": reason }));
     }
-    app.show(json!({ "host": host.name, "removed": ids, "bytes": bytes, "kept": kept }), || text)?;
+    let builds = json!({ "removed": builds, "bytes": build_bytes, "kept": builds_kept });
+    app.show(json!({ "host": host.name, "removed": ids, "bytes": bytes, "kept": kept, "builds": builds }), || text)?;
     Ok(Exit::Done)
+}
+
+/// How many were removed, their size, and how many were kept.
+async fn remove_builds(link: &mut Link) -> Result<(usize, u64, usize)> {
+    match link.call(Request::RemoveBuilds).await? {
+        Reply::BuildsRemoved { count, bytes, kept } => Ok((count, bytes, kept)),
+        other => Err(unexpected(&other)),
+    }
 }
 
 /// Why the host's copy is still needed. Outputs that the store has lost are fetched again first.

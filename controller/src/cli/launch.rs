@@ -7,6 +7,7 @@ use super::results;
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{Exit, HostError, usage};
+use crate::model::{CaseResult, RunResult, VariantResult};
 use crate::plan::{Plan, Purpose, StoredPlan};
 use crate::run::attend::{Attendance, Outcome};
 use crate::run::results::results_of;
@@ -77,12 +78,7 @@ pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attenda
     stored.plan.job.steps.retain(|step| {
         !result.steps.iter().any(|done| done.name == step.name && (done.completed || done.error.is_some()))
     });
-    stored.plan.keep(|variant, case| {
-        let variant = result.variant(variant);
-        // A failure that the plan allows is the result that it was after.
-        let settled = variant.and_then(|variant| variant.error.as_ref()).is_some_and(|error| error.allowed);
-        !settled && !variant.and_then(|variant| variant.case(case)).is_some_and(|case| case.completed)
-    });
+    keep_unfinished(&mut stored.plan, &result);
     if stored.plan.job.steps.is_empty() && stored.plan.job.variants.is_empty() {
         return Err(usage(format!("run {id} left nothing unfinished; to run it all again, use `valctl launch`")));
     }
@@ -93,4 +89,25 @@ pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attenda
         LaunchRequest { stored: &stored, links: RunLinks { resumed_from: Some(id), batch: None }, attendance },
     )
     .await
+}
+
+/// With rounds, every variant goes on from the first round that one of them did not finish, so that the pairs stay.
+fn keep_unfinished(plan: &mut Plan, result: &RunResult) {
+    // A failure that the plan allows is the result that it was after.
+    let is_settled = |variant: &VariantResult| variant.error.as_ref().is_some_and(|error| error.allowed);
+    let is_unfinished = |variant: &str, case: &str| {
+        let variant = result.variant(variant);
+        !variant.is_some_and(is_settled) && !variant.and_then(|variant| variant.case(case)).is_some_and(|case| case.completed)
+    };
+    let unfinished = result.cases().filter(|(variant, case)| is_unfinished(&variant.name, &case.name));
+    let first_missing = |case: &CaseResult| (1..).find(|round| case.rounds.iter().all(|done| done.round != *round));
+    match unfinished.filter_map(|(_, case)| first_missing(case)).min().filter(|_| plan.job.rounds > 1) {
+        Some(round) => {
+            // A search has no rounds to take over, so all begins again.
+            let has_a_search = plan.job.cases.iter().any(|case| case.search.is_some());
+            plan.job.first_round = if has_a_search { 1 } else { round.min(plan.job.rounds) };
+            plan.keep(|variant, _| !result.variant(variant).is_some_and(is_settled));
+        }
+        None => plan.keep(is_unfinished),
+    }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::Notify;
+use valctl_proto::source::build_name;
 
 use super::args::Logs;
 use super::runs::follower;
@@ -37,8 +38,9 @@ pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
     let store = app.store().await?;
     let run = store.find_run(&options.run).await?.id;
     let job = store.plan(run).await?.plan.job;
-    let names: Vec<&String> =
-        job.steps.iter().map(|step| &step.name).chain(job.variants.iter().map(|variant| &variant.name)).collect();
+    let builds: Vec<String> = job.commits().iter().map(|commit| build_name(&commit.hash)).collect();
+    let own = job.steps.iter().map(|step| &step.name).chain(job.variants.iter().map(|variant| &variant.name));
+    let names: Vec<&String> = own.chain(&builds).collect();
     if let Some(wanted) = options.variant.as_ref().filter(|wanted| !names.iter().any(|name| is_named(name, wanted))) {
         return Err(usage(format!("run {run} has no variant or step `{wanted}`; {}", suggestion(wanted, names))));
     }

@@ -2,6 +2,7 @@
 
 mod args;
 mod baseline;
+mod bisect;
 mod cancel;
 mod clean;
 mod compare;
@@ -92,10 +93,11 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Host(HostCommand::Restore { host, names, dismiss }) => {
             host::restore(app, host.as_deref(), names, dismiss).await
         }
-        Command::Host(HostCommand::Clean { host }) => clean::clean(app, host.as_deref()).await,
+        Command::Host(HostCommand::Clean { host, keep_builds }) => clean::clean(app, host.as_deref(), keep_builds).await,
         Command::Init { path, demo } => plan::init(app, path, demo),
         Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
         Command::Launch(launch) => launch::launch(app, launch).await,
+        Command::Bisect(options) => bisect::bisect(app, options).await,
         Command::Status { run } => runs::status(app, run.as_deref()).await,
         Command::Attach { run } => runs::attach(app, &run).await,
         Command::Logs(logs) => logs::logs(app, logs).await,

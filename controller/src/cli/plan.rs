@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 use valctl_proto::job::{Amount, Launch, ServerKind, Variant};
 use valctl_proto::shell_line;
+use valctl_proto::source::UNPINNED;
 
 use super::args::PlanArgs;
 use crate::app::App;
@@ -46,6 +47,8 @@ impl PlanArgs {
             vars: self.vars.iter().cloned().collect(),
             variants: self.variants.clone(),
             cases: self.cases.clone(),
+            rounds: self.rounds,
+            bisection: None,
         }
     }
 }
@@ -65,6 +68,10 @@ fn url(variant: &Variant) -> Option<&String> {
         ServerKind::Url { url, .. } => Some(url),
         ServerKind::Command { .. } => None,
     }
+}
+
+fn rev(variant: &Variant) -> Option<&str> {
+    variant.launches().next()?.rev.as_deref().map(|rev| if rev == UNPINNED { "HEAD" } else { rev })
 }
 
 pub fn warn(plan: &Plan) {
@@ -88,10 +95,10 @@ pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
                 .map(|(name, value)| (name.clone(), json!(value.shown())))
                 .collect::<serde_json::Map<_, _>>()
         });
-        json!({ "name": variant.name, "argv": launch.map(argv), "env": env, "url": url(variant), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
+        json!({ "name": variant.name, "rev": rev(variant), "argv": launch.map(argv), "env": env, "url": url(variant), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
     };
     let variants: Vec<_> = job.variants.iter().map(variant).collect();
-    let data = json!({ "plan": plan.name, "issue": plan.issue, "steps": steps, "variants": variants, "warnings": plan.warnings });
+    let data = json!({ "plan": plan.name, "issue": plan.issue, "rounds": job.rounds, "steps": steps, "variants": variants, "warnings": plan.warnings });
     app.show(data, || text(&plan))?;
     Ok(Exit::Done)
 }
@@ -105,11 +112,18 @@ fn text(plan: &Plan) -> String {
         count(job.variants.len(), "variant"),
         count(job.cases.len(), "case")
     );
+    if job.rounds > 1 {
+        let _ = writeln!(out, "Each variant starts {} times, in alternating order.", job.rounds);
+    }
+    if let Some(source) = &job.source {
+        let _ = writeln!(out, "\nsource {}", source.repo.shown());
+        out.extend(source.build.iter().map(|build| format!("  $ {}\n", line(build))));
+    }
     for step in &job.steps {
         let _ = writeln!(out, "\nstep {}\n  $ {}", step.name, line(&step.launch));
     }
     for variant in &job.variants {
-        let _ = writeln!(out, "\nvariant {}", variant.name);
+        let _ = writeln!(out, "\nvariant {}{}", variant.name, rev(variant).map(|rev| format!(", at {rev}")).unwrap_or_default());
         for launch in variant.launches().filter(|_| variant.server.is_some()) {
             out += &format!("  $ {}\n", line(launch));
         }
@@ -117,9 +131,10 @@ fn text(plan: &Plan) -> String {
             out += &format!("  already running at {url}\n");
         }
         for (task, case) in variant.tasks.iter().filter_map(|task| Some((task, job.case(&task.case)?))) {
-            let amount = match (case.amount, case.count(task.repeat)) {
-                (Amount::Seconds(seconds), _) => format!("{seconds} s of requests"),
-                (_, samples) => count(samples.unwrap_or(0) as usize, "sample"),
+            let amount = match (&case.search, case.amount) {
+                (Some(search), _) => format!("a search over {} from {} to {}", search.key, search.low, search.high),
+                (None, Amount::Seconds(seconds)) => format!("{seconds} s of requests"),
+                (None, _) => count(case.count(task.repeat).unwrap_or(0) as usize, "sample"),
             };
             let warmups = if case.warmup > 0 && task.launch.is_none() {
                 format!(" after {}", count(case.warmup as usize, "warm-up"))

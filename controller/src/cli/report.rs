@@ -60,7 +60,7 @@ async fn html(store: &Store, draft: &Draft) -> Result<String> {
     page::render("report.html", json!({ "prose": Prose::new(draft.blocks.clone()), "runs": runs }))
 }
 
-/// The contact sheet, and a VRAM chart for each run that has one.
+/// The contact sheet, and each run's charts of VRAM and capacity.
 async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> Result<Vec<PathBuf>> {
     let contacts =
         draft.renders.iter().map(|render| (render.source.as_path(), draft.mask.apply(&render.caption), render.flawed));
@@ -68,14 +68,14 @@ async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> 
     let mut pictures: Vec<(String, Vec<u8>)> = sheet.map(|png| ("contact-sheet".into(), png)).into_iter().collect();
     let runs: Vec<_> = draft.groups.iter().flat_map(|group| &group.runs).collect();
     for run in &runs {
-        if let Some(mut chart) = charts::memory(run, &Traces::load(store, run).await?.curves) {
-            for line in &mut chart.lines {
-                line.name = draft.mask.apply(&line.name);
+        let memory = charts::memory(run, &Traces::load(store, run).await?.curves).map(|chart| ("vram".to_owned(), chart));
+        let numbered = |(index, chart)| (if index == 0 { "capacity".into() } else { format!("capacity{}", index + 1) }, chart);
+        for (name, mut chart) in memory.into_iter().chain(charts::capacities(run).into_iter().enumerate().map(numbered)) {
+            for text in chart.lines.iter_mut().map(|line| &mut line.name).chain([&mut chart.title]) {
+                *text = draft.mask.apply(text);
             }
-            pictures.push((
-                if runs.len() > 1 { format!("vram-run{}", run.id) } else { "vram".into() },
-                raster::chart(&chart.draw(chart::WIDE)),
-            ));
+            let name = if runs.len() > 1 { format!("{name}-run{}", run.id) } else { name };
+            pictures.push((name, raster::chart(&chart.draw(chart::WIDE))));
         }
     }
     let write = |(name, png): (String, Vec<u8>)| {

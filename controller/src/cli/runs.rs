@@ -94,9 +94,15 @@ pub async fn follower<'a>(app: &'a App, name: &str) -> Result<Follower<'a>> {
     Ok(follower)
 }
 
+const ATTACHED: Attendance = Attendance { detach: false, wait: true };
+
 pub async fn attach(app: &App, name: &str) -> Result<Exit> {
+    results::conclude(app, vec![follow_to_its_end(app, name).await?], &[], ATTACHED)
+}
+
+pub async fn follow_to_its_end(app: &App, name: &str) -> Result<attend::Outcome> {
     let follower = connected(app, name).await?;
-    let (id, attendance) = (follower.run.id, Attendance { detach: false, wait: true });
+    let id = follower.run.id;
     on_interrupt(
         id,
         format!(
@@ -104,7 +110,7 @@ pub async fn attach(app: &App, name: &str) -> Result<Exit> {
         ),
     );
     let plan = app.store().await?.plan(id).await?.plan;
-    results::conclude(app, vec![attend::attend(app, follower, plan, attendance, Joining::Late).await?], &[], attendance)
+    attend::attend(app, follower, plan, ATTACHED, Joining::Late).await
 }
 
 pub async fn approve(app: &App, name: &str) -> Result<Exit> {

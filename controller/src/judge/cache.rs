@@ -10,7 +10,7 @@ use valctl_proto::metric;
 use crate::model::Cached;
 
 const SWITCHES: [&str; 3] = ["--no-enable-prefix-caching", "--disable-radix-cache", "--no-cache-prompt"];
-const MEND: &str = "Give each request a prompt of its own, or turn the cache off: vLLM's `--no-enable-prefix-caching`, \
+const MEND: &str = "Set `cache = \"cold\"` in the case, or turn the cache off: vLLM's `--no-enable-prefix-caching`, \
                     SGLang's `--disable-radix-cache`, or `cache_prompt = false` in llama.cpp's params";
 
 /// Digests of the prompts that one server has been sent, in any case.
@@ -39,7 +39,7 @@ impl CacheFacts {
             (case.prompt(sample.draw), earlier, tools, pictures).hash(&mut hasher);
             hasher.finish()
         };
-        let is_repeat = !self.sent.insert(sample.draw.prompt) || !sent.insert(digest());
+        let is_repeat = sample.unique.is_none() && (!self.sent.insert(sample.draw.prompt) || !sent.insert(digest()));
         if sample.warmup {
             return;
         }
@@ -55,12 +55,23 @@ impl CacheFacts {
         self.hits += u64::from(is_all_cached || (is_repeat && 2.0 * cached >= *input));
     }
 
+    pub fn merge(&mut self, other: &CacheFacts) {
+        self.measured += other.measured;
+        self.hits += other.hits;
+        self.unsaid += other.unsaid;
+    }
+
     /// `argv` is the server's command.
     pub fn finding(&self, case: &Case, argv: &[String]) -> Option<(Cached, String)> {
         let is_off = case.params.get("cache_prompt") == Some(&false.into())
             || argv.iter().any(|word| SWITCHES.contains(&word.as_str()));
         let CacheFacts { measured, hits, unsaid, .. } = self;
-        if *hits > 0 {
+        if *hits > 0 && case.unique(0, false).is_some() {
+            let message = format!(
+                "{hits} of {measured} prompts came from the server's cache. Every variant and launch gets the same ones, so restart that server in between"
+            );
+            Some((Cached::Yes, message))
+        } else if *hits > 0 {
             let message = format!(
                 "{hits} of {measured} prompts came from the server's cache, so the times are better than new prompts would get. {MEND}"
             );

@@ -1,22 +1,28 @@
 //! Judges one case of one variant: its figures, what they were taken under, and the limits on them.
 
-use valctl_proto::job::{Case, MAX_CONCURRENCY, Variant, param_text};
+use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, OUTPUT_TOKENS, RATE, MAX_CONCURRENCY, Variant, param_text};
 use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag, Unit};
 
+use super::cache::CacheFacts;
 use super::evidence::{CaseFacts, StartFacts};
 use super::limits::{Conditions, Measured, note_what_was_pooled, remark};
+use super::sendings::{self, Method, Sending};
 use super::tally::Tally;
-use super::{Judge, Remarks, graded, load, text};
-use crate::model::{CaseResult, Finding, FindingKind, Subject, Verdict};
+use super::{Judge, Remarks, capacity, graded, load, text};
+use crate::model::{CaseResult, Check, Finding, FindingKind, Round, SampleResult, Subject, Verdict};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 use crate::text::{brief, count, listing};
 
+/// What a check calls the rounds that a resumed run takes over.
+const EARLIER_ROUNDS: &str = "earlier rounds";
+
 /// One case of one variant, with everything that is known about either.
+#[derive(Clone)]
 pub struct CaseContext<'a> {
     pub variant: &'a Variant,
     pub variant_rules: &'a VariantRules,
-    pub start: &'a StartFacts,
+    pub starts: &'a [StartFacts],
     /// The server's command as it ran.
     pub argv: &'a [String],
     pub case: &'a Case,
@@ -31,51 +37,106 @@ impl Judge<'_> {
         let mut result = CaseResult {
             name: context.case.name.clone(),
             kind: Some(context.case.kind),
-            request: describe(context.case),
+            request: describe(context.case, context.rules),
             greedy: context.case.is_greedy(),
             ..CaseResult::default()
         };
-        let facts = context.start.cases.get(&context.case.name);
-        let mut tally = facts.map(|facts| facts.tally.clone()).unwrap_or_default();
-        if let Some(facts) = facts {
-            let sample = |listed| self.sample(context, facts, listed, &mut tally, remarks);
-            result.samples = facts.listed.iter().map(sample).collect();
-            let both = facts.listed.iter().zip(&result.samples);
-            let degenerate = both.flat_map(|(listed, judged)| self.degenerate_text(context, &listed.sample, judged));
-            remarks.findings.extend(text::weigh(degenerate.collect(), &result));
-            self.add_figures(context, facts, &tally, &mut result);
-            tally.marks.give_to(&mut result, context.case, context.rules);
-            for caveat in tally.marks.caveats(context.rules) {
-                remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
-            }
-            result.model = model(context, remarks);
-            note_what_was_not_listed(context, facts, &result, remarks);
-            note_the_work(context, facts, &mut result, remarks);
-        } else if excused {
+        let sendings = self.sendings(context, &mut result, remarks);
+        if sendings.is_empty() && excused {
             return result;
         }
+        let tally = if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
+        self.add_resumed_rounds(context, &mut result, remarks);
         for limit in &context.limits {
-            check_limit(limit, context, &tally, &result, remarks);
+            match context.case.search.as_ref().filter(|_| limit.metric == metric::CAPACITY) {
+                Some(search) => remarks.checks.push(capacity::check_limit(limit, search, &result, context.subject.clone())),
+                None => check_limit(limit, context, &tally, &result, remarks),
+            }
+        }
+        if context.limits.iter().all(|limit| limit.metric != metric::CAPACITY) {
+            remarks.checks.extend(capacity::doubt(&result, context.subject.clone()));
         }
         result
     }
 
-    fn add_figures(&self, context: &CaseContext, facts: &CaseFacts, tally: &Tally, result: &mut CaseResult) {
+    /// Judges the samples of every round and probe, and lists them in `result`.
+    fn sendings<'a>(&self, whole: &CaseContext<'a>, result: &mut CaseResult, remarks: &mut Remarks) -> Vec<Sending<'a>> {
+        let repeat = whole.variant.task(&whole.case.name).map_or(1, |task| task.repeat);
+        let (mut sendings, mut degenerate) = (Vec::new(), Vec::new());
+        for start in whole.starts {
+            for facts in start.cases.get(&whole.case.name).into_iter().flatten() {
+                let case = facts.probe.as_ref().map_or(whole.case, |probe| &probe.case);
+                let (context, mut tally) = (CaseContext { case, ..whole.clone() }, facts.tally.clone());
+                for listed in &facts.listed {
+                    let sample = self.sample(&context, facts, listed, &mut tally, remarks);
+                    degenerate.extend(self.degenerate_text(&context, &listed.sample, &sample));
+                    result.samples.push(SampleResult { round: self.has_rounds().then_some(start.round), ..sample });
+                }
+                let completed = facts.wall_s.is_some() && case.count(repeat).is_none_or(|due| tally.sent() >= due);
+                sendings.push(Sending { round: start.round, case, facts, tally, completed });
+            }
+        }
+        remarks.findings.extend(text::weigh(degenerate, result));
+        sendings
+    }
+
+    fn method(&self, context: &CaseContext) -> Method {
         let scored = self.plan().rules.scorers.iter().flat_map(|scorer| &scorer.metrics);
-        let own: Vec<String> = scored
-            .chain(context.variant_rules.extract.keys())
-            .filter(|name| !metric::is_limitable_at(name, Level::Sample))
-            .cloned()
-            .collect();
-        result.metrics = tally.figures(facts.wall_s.filter(|_| context.variant.server.is_some()), &own);
-        result.metrics.set(metric::QUEUE_MEAN, facts.waiting.mean());
-        result.metrics.set(metric::QUEUE_PEAK, facts.waiting.max());
-        result.metrics.set(metric::RUNNING_PEAK, facts.running.max());
-        result.disturbed = self.evidence.disturbed(facts.from_us, facts.to_us).next().is_some();
-        let repeat = context.variant.task(&context.case.name).map_or(1, |task| task.repeat);
-        let has_every_sample = context.case.count(repeat).is_none_or(|due| tally.succeeded + tally.failed >= due);
-        result.completed = facts.wall_s.is_some() && has_every_sample;
-        (result.succeeded, result.failed, result.samples_omitted) = (tally.succeeded, tally.failed, facts.omitted);
+        let own = scored.chain(context.variant_rules.extract.keys());
+        let own_metrics = own.filter(|name| !metric::is_limitable_at(name, Level::Sample)).cloned().collect();
+        Method { is_served: context.variant.server.is_some(), own_metrics }
+    }
+
+    /// Gives the case its figures, which are those of all its rounds or, with a search, of the probes at its capacity.
+    fn sum_up(&self, context: &CaseContext, all: &[Sending], result: &mut CaseResult, remarks: &mut Remarks) -> Tally {
+        let (job, method, search) = (&self.plan().job, self.method(context), context.case.search.as_ref());
+        result.search = search.map(|search| capacity::searched(search, &context.rules.slo, all, &method, self.has_rounds()));
+        result.completed = (job.first_round..=job.rounds).all(|round| match search {
+            Some(search) => capacity::has_ended(search, all, round),
+            None => all.iter().any(|sending| sending.round == round && sending.completed),
+        });
+        let shown = result.search.as_ref().and_then(|searched| searched.bracket.met).or(search.map(|search| search.low));
+        let counted: Vec<&Sending> =
+            all.iter().filter(|sending| sending.facts.probe.as_ref().map(|probe| probe.value) == shown).collect();
+        let tally = sendings::total(&counted);
+        result.metrics = method.figures(&counted, &tally);
+        if let Some(searched) = result.search.as_ref().filter(|_| result.completed) {
+            result.metrics.set(metric::CAPACITY, Some(searched.bracket.met.unwrap_or(0.0)));
+        }
+        for sending in all.iter().filter(|sending| self.has_rounds() && search.is_none() && sending.completed) {
+            result.rounds.push(Round { round: sending.round, metrics: method.figures_of(sending) });
+        }
+        let is_disturbed = |facts: &CaseFacts| self.evidence.disturbed(facts.from_us, facts.to_us).next().is_some();
+        result.disturbed = all.iter().any(|sending| is_disturbed(sending.facts));
+        (result.succeeded, result.failed) = (tally.succeeded, tally.failed);
+        result.samples_omitted = all.iter().map(|sending| sending.facts.omitted).sum();
+        tally.marks.give_to(result, context.case, context.rules);
+        for caveat in tally.marks.caveats(context.rules) {
+            remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
+        }
+        result.model = model(context, remarks);
+        note_what_was_not_listed(context, all, result, remarks);
+        note_the_work(context, &counted, &tally, &method, result, remarks);
+        tally
+    }
+
+    /// A run that resumes another goes on from that run's last whole round. What went wrong in those still counts.
+    fn add_resumed_rounds(&self, context: &CaseContext, result: &mut CaseResult, remarks: &mut Remarks) {
+        let is_kept = |round: &u32| *round < self.plan().job.first_round;
+        let Some(run) = self.inputs.resumed.first().filter(|_| is_kept(&1)) else { return };
+        let Some(earlier) = run.variant(&context.variant.name).and_then(|variant| variant.case(&result.name)) else { return };
+        result.rounds.splice(..0, earlier.rounds.iter().filter(|round| is_kept(&round.round)).cloned());
+        result.disturbed |= earlier.disturbed;
+        result.underloaded |= earlier.underloaded;
+        result.shortened |= earlier.shortened;
+        let is_allowed = |sample: &SampleResult| sample.error.as_ref().is_some_and(|error| error.allowed);
+        let kept = earlier.samples.iter().filter(|sample| sample.round.as_ref().is_some_and(is_kept) && !is_allowed(sample));
+        let carried = run.checks.iter().filter(|check| check.metric == EARLIER_ROUNDS && check.subject == context.subject);
+        let outcomes = kept.map(|sample| sample.verdict).chain(carried.map(|check| check.outcome));
+        if let Some(outcome) = outcomes.max().filter(|worst| *worst != Verdict::Pass) {
+            let (subject, note) = (context.subject.clone(), Some(format!("some of them did not pass; see run {}", run.id)));
+            remarks.checks.push(Check { subject, metric: EARLIER_ROUNDS.into(), outcome, note, ..Check::default() });
+        }
     }
 }
 
@@ -84,7 +145,7 @@ fn model(context: &CaseContext, remarks: &mut Remarks) -> Option<String> {
     if let Some(named) = context.case.text_param("model") {
         return Some(named.to_owned());
     }
-    match &context.start.identity.models[..] {
+    match &context.starts.first()?.identity.models[..] {
         [only] => Some(only.clone()),
         [first, others @ ..] if context.case.kind.spec().converses => {
             let others: Vec<String> = others.iter().map(|other| format!("`{other}`")).collect();
@@ -100,32 +161,54 @@ fn model(context: &CaseContext, remarks: &mut Remarks) -> Option<String> {
 }
 
 /// Says where the figures are those of other work than the plan asked for.
-fn note_the_work(context: &CaseContext, facts: &CaseFacts, result: &mut CaseResult, remarks: &mut Remarks) {
-    let shortfall = load::shortfall(context.case, facts, &result.metrics);
+fn note_the_work(
+    context: &CaseContext,
+    counted: &[&Sending],
+    tally: &Tally,
+    method: &Method,
+    result: &mut CaseResult,
+    remarks: &mut Remarks,
+) {
+    let Some(case) = counted.first().map(|sending| sending.case) else { return };
+    let (all_facts, place) = (|| counted.iter().map(|sending| sending.facts), context.subject.label());
+    let shortfall = counted.iter().find_map(|sending| load::shortfall(case, sending.facts, &method.figures_of(sending)));
     result.underloaded = shortfall.is_some();
-    if let Some(message) = shortfall.or_else(|| load::busy_client(facts)) {
+    if let Some(message) = shortfall.or_else(|| all_facts().find_map(load::busy_client)) {
         remarks.find(context.subject.clone(), FindingKind::ClientBottleneck, message);
     }
-    if let Some((cached, message)) = facts.cache.finding(context.case, context.argv) {
+    let mut cache = CacheFacts::default();
+    for facts in all_facts() {
+        cache.merge(&facts.cache);
+    }
+    if let Some((cached, message)) = cache.finding(case, context.argv) {
         result.cached = Some(cached);
         remarks.find(context.subject.clone(), FindingKind::CacheHits, message);
     }
-    if let Some(message) = load::cut_prompt(context.case, facts) {
-        remarks.caveat(format!("{}: {message}.", context.subject.label()));
+    if let Some((message, is_short)) = load::wrong_length(case, tally) {
+        result.shortened = is_short && !context.rules.waive.contains_key(&FindingKind::WrongLength.to_string());
+        remarks.find(context.subject.clone(), FindingKind::WrongLength, message);
     }
-    if facts.gauges_lag && context.case.concurrency > 1 {
+    if let Some(message) = all_facts().find_map(|facts| load::cut_prompt(case, facts)) {
+        remarks.caveat(format!("{place}: {message}."));
+    }
+    if tally.unknown_to_slo > 0 {
+        let requests = count(tally.unknown_to_slo as usize, "request");
+        remarks.caveat(format!("{place}: {requests} lacked a figure that `slo` names, which counts as a miss."));
+    }
+    if all_facts().any(|facts| facts.gauges_lag) && case.concurrency > 1 {
         remarks.caveat(
             "vLLM-Omni updates its gauges only when a request arrives or has output, and may count one that waits inside a stage as running. So `queue_mean` and `queue_peak` can be too low.",
         );
     }
 }
 
-fn note_what_was_not_listed(context: &CaseContext, facts: &CaseFacts, result: &CaseResult, remarks: &mut Remarks) {
-    for (finding, times) in &facts.omitted_findings {
+fn note_what_was_not_listed(context: &CaseContext, all: &[Sending], result: &CaseResult, remarks: &mut Remarks) {
+    for (finding, times) in all.iter().flat_map(|sending| &sending.facts.omitted_findings) {
         let message = format!("{} (in {} that are not listed)", finding.message, count(*times as usize, "sample"));
         remarks.findings.push(Finding { subject: context.subject.clone(), message, ..finding.clone() });
     }
-    let Tally { kept, succeeded, .. } = facts.tally;
+    let sum = |of: fn(&Tally) -> u64| all.iter().map(|sending| of(&sending.tally)).sum::<u64>();
+    let (kept, succeeded) = (sum(|tally| tally.kept), sum(|tally| tally.succeeded));
     let unkept = result.measured().any(|sample| sample.outputs.iter().any(|output| output.sha256.is_none()));
     if kept < succeeded && unkept {
         let place = context.subject.label();
@@ -172,7 +255,8 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     remarks.checks.push(check);
 
     if is_of_a_sample || worst.is_some() || (behind_mean.is_none() && !metric::is_limitable_at(name, Level::Case)) {
-        for sample in result.measured().filter(|sample| sample.completed) {
+        let capacity = result.search.as_ref().and_then(|searched| searched.bracket.met);
+        for sample in result.measured().filter(|sample| sample.completed && sample.probe == capacity) {
             let was_kept = sample.outputs.iter().any(|output| output.sha256.is_some());
             if was_kept || !needs_files {
                 remarks.mark(sample.id, conditions.verdict(limit, sample.metrics.get(name)));
@@ -181,20 +265,26 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     }
 }
 
-fn describe(case: &Case) -> String {
+fn describe(case: &Case, rules: &CaseRules) -> String {
+    let is_fixed = |key: &str| case.search.as_ref().is_none_or(|search| search.key != key);
     let prompts = match &case.prompts[..] {
         [] => None,
         [only] => Some(format!("{:?}", brief(only, 120))),
         several => Some(count(several.len(), "prompt")),
     };
-    let params = case.params.iter().map(|(name, value)| format!("{name}={}", brief(&param_text(value), 60)));
+    let params = case.params.iter().filter(|(name, _)| is_fixed(name)).map(|(name, value)| format!("{name}={}", brief(&param_text(value), 60)));
     let is_capped = if case.rate.is_some() { case.concurrency < MAX_CONCURRENCY } else { case.concurrency > 1 };
     let load = [
+        case.input_tokens.filter(|_| is_fixed(INPUT_TOKENS)).map(|tokens| format!("made-up prompts of {tokens} tokens")),
+        case.output_tokens.filter(|_| is_fixed(OUTPUT_TOKENS)).map(|tokens| format!("replies forced to {tokens} tokens")),
+        case.cold.then(|| "cold cache".to_owned()),
+        case.search.as_ref().map(|search| format!("a search over {} from {} to {}", search.key, search.low, search.high)),
+        (!rules.slo.0.is_empty()).then(|| format!("slo {}", rules.slo.text())),
         (!case.images.is_empty()).then(|| count(case.images.len(), "input picture")),
         case.seeds.as_ref().map(|seeds| format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']']))),
         case.unseeded.then(|| "no seed".to_owned()),
-        is_capped.then(|| format!("concurrency {}", case.concurrency)),
-        case.rate.map(|rate| format!("{rate} arrivals a second")),
+        (is_capped && is_fixed(CONCURRENCY)).then(|| format!("concurrency {}", case.concurrency)),
+        case.rate.filter(|_| is_fixed(RATE)).map(|rate| format!("{rate} arrivals a second")),
         (case.warmup > 0).then(|| count(case.warmup as usize, "warm-up")),
     ];
     prompts.into_iter().chain(params).chain(load.into_iter().flatten()).collect::<Vec<_>>().join(", ")

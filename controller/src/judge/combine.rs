@@ -16,6 +16,8 @@ pub struct ReportedRun {
     pub rules: Rules,
     /// The names of the variables that its plan sets.
     pub own_env: BTreeSet<String>,
+    /// The command that builds each commit.
+    pub build: Vec<String>,
     /// What `ssh` was given for its host.
     pub target: String,
 }
@@ -29,6 +31,7 @@ pub struct Group {
     pub rules: Rules,
     /// The names of the variables that the plan sets.
     pub own_env: BTreeSet<String>,
+    pub build: Vec<String>,
     pub runs: Vec<RunResult>,
     /// Failures that a later run replaces with something better, which may have been luck, and newer runs that replace nothing.
     pub left_out: Vec<String>,
@@ -52,7 +55,7 @@ struct Claim {
 
 pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
     let runs = || sources.iter().map(|source| &source.run);
-    let had_its_turn = |run: &RunResult| run.environment.machine.is_some();
+    let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.builds.iter().any(|build| build.error.is_some());
     let started: HashSet<String> = runs().filter(|run| had_its_turn(run)).map(|run| run.plan.clone()).collect();
     // A run that never had its turn is left out if another run of its plan had one.
     // A run of a batch is kept even so, as it shows that its host has given no result.
@@ -68,10 +71,10 @@ pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
         });
 
     let mut groups: IndexMap<(String, Option<String>), Group> = IndexMap::new();
-    for ReportedRun { run, rules, own_env, .. } in counted {
+    for ReportedRun { run, rules, own_env, build, .. } in counted {
         let (plan, gpu) = (run.plan.clone(), run.environment.gpu_model());
         let group = groups.entry((plan.clone(), gpu.clone())).or_insert(Group { plan, gpu, ..Group::default() });
-        group.rules = rules;
+        (group.rules, group.build) = (rules, build);
         group.own_env.extend(own_env);
         group.runs.push(run);
     }

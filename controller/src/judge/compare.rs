@@ -12,6 +12,7 @@ use super::measured::Lookup;
 use super::{graded, work};
 use crate::model::{CaseResult, Comparison, Finding, FindingKind, Pairing, SampleResult, Subject, VariantResult};
 
+pub const NO_TWIN: &str = "the baseline has no output for this case";
 const SAMPLED: &str = "without `temperature = 0`, replies also differ by chance";
 
 /// One case of two variants, set side by side.
@@ -113,7 +114,7 @@ pub fn compare_variants(
                 (None, None) => unpaired(
                     row,
                     Pairing::MissingBaseline,
-                    format!("the baseline has no output for this case with {}", sample.label()),
+                    format!("{NO_TWIN} with {}", sample.label()),
                 ),
             });
         }
@@ -148,7 +149,7 @@ pub fn compare_variants(
         let subject = Subject::case(&template.candidate, &candidate.name);
         findings.push(Finding::new(subject, FindingKind::UnequalWork, &unequal.message));
     }
-    if let Some(theirs) = other.filter(|_| template.baseline_source == "run") {
+    if let Some(theirs) = other.filter(|_| template.baseline_source == "run" && candidate.rounds.is_empty()) {
         super::interval::add(&mut rows, candidate, theirs);
     }
     let divergence = agreement.divergence(&template.baseline).filter(|_| candidate.greedy);

@@ -3,18 +3,32 @@
 use std::collections::HashMap;
 
 use valctl_proto::event::Medium;
+use valctl_proto::job::Amount;
 use valctl_proto::metric;
 
 use super::collected;
-use super::compare::{Paired, compare_variants};
+use super::compare::{NO_TWIN, Paired, compare_variants};
 use super::limits::{Conditions, Measured};
 use super::outputs::{self, Asked};
 use super::pair_limits::{Pairs, pair_value};
+use super::rounds::{self, Estimate};
 use super::{Judge, Remarks, pins};
 use crate::model::{
     CaseResult, Check, Comparison, Finding, FindingKind, IDENTICAL, Pairing, Series, Subject, VariantResult,
 };
 use crate::plan::{BaselineSource, Compare, Expect};
+use crate::text::listing;
+
+/// In a case of fixed `duration` the faster side sends more requests. Those are not missing from the other.
+fn drop_surplus(rows: &mut Vec<Comparison>, theirs: Option<&CaseResult>) {
+    if theirs.is_some_and(|case| case.completed && case.failed == 0) && rows.iter().any(|row| row.status == Pairing::Compared) {
+        rows.retain(|row| row.status != Pairing::MissingBaseline || !row.notes.iter().any(|note| note.starts_with(NO_TWIN)));
+    }
+}
+
+fn awaits_a_run(compare: &Compare) -> bool {
+    matches!(compare.baseline, BaselineSource::Latest { .. })
+}
 
 impl Judge<'_> {
     /// The variant in the newest run that ran this case of it, and whether that run is this one.
@@ -27,7 +41,38 @@ impl Judge<'_> {
     }
 
     pub(super) fn comparisons(&self, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<Comparison> {
-        self.plan().rules.compares.iter().flat_map(|compare| self.comparison(compare, variants, remarks)).collect()
+        let is_possible = |compare: &&Compare| !self.has_failed_build() && !awaits_a_run(compare);
+        let compares = self.plan().rules.compares.iter().filter(is_possible);
+        compares.flat_map(|compare| self.comparison(compare, variants, remarks)).collect()
+    }
+
+    /// A check for each comparison with the last run, where this run is the first.
+    pub(super) fn awaited_baselines(&self) -> Vec<Check> {
+        let compares = self.plan().rules.compares.iter();
+        let awaiting = compares.filter(|compare| awaits_a_run(compare) && self.plan().job.variant(&compare.candidate).is_some());
+        let check = |compare: &Compare| Check {
+            subject: Subject::variant(&compare.candidate),
+            baseline: Some(compare.baseline.label()),
+            metric: "baseline".into(),
+            note: Some(format!("no such run on this GPU model has {} yet; if nothing else is wrong, the next run takes this one", listing(&compare.cases))),
+            ..Check::default()
+        };
+        awaiting.map(check).collect()
+    }
+
+    /// Gives a case's pairs the ratios over its rounds, and the figures before and after.
+    fn add_changes(&self, rows: &mut [Comparison], estimates: &[Estimate], conditions: &Conditions, candidate: &VariantResult, baseline: Option<&VariantResult>) {
+        for row in rows.iter_mut().filter(|row| self.has_rounds() && row.baseline_path.is_some()) {
+            for estimate in estimates {
+                row.metrics.set(estimate.ratio, Some(estimate.value()));
+                row.intervals.extend(estimate.interval().map(|interval| (estimate.ratio.to_owned(), interval)));
+            }
+        }
+        let baseline_revision = baseline.and_then(|variant| variant.revision.clone());
+        let has_revisions = baseline_revision.is_some() || candidate.revision.is_some();
+        if let Some(first) = rows.iter_mut().find(|row| row.baseline_path.is_some() && (self.has_rounds() || has_revisions)) {
+            (first.changes, first.baseline_revision) = (estimates.iter().map(|estimate| estimate.change(conditions)).collect(), baseline_revision);
+        }
     }
 
     fn comparison(&self, compare: &Compare, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<Comparison> {
@@ -35,6 +80,7 @@ impl Judge<'_> {
         let template = Comparison {
             baseline: label.clone(),
             baseline_source: compare.baseline.kind().into(),
+            baseline_run: if let BaselineSource::Run { run, .. } = compare.baseline { Some(run) } else { None },
             candidate: compare.candidate.clone(),
             ..Comparison::default()
         };
@@ -47,6 +93,7 @@ impl Judge<'_> {
                     (self.inputs.named_runs.get(run).and_then(|earlier| earlier.result.variant(variant)), None)
                 }
                 BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => (collected.as_ref(), None),
+                BaselineSource::Latest { .. } => (None, None),
             };
             let Some((candidate, own)) =
                 self.side(variants, &compare.candidate, name).filter(|&(_, own)| own || baseline_is_own == Some(true))
@@ -57,6 +104,15 @@ impl Judge<'_> {
             let channels = self.plan().rules.channels(compare, name);
             let Paired { mut rows, findings, unequal, divergence } =
                 compare_variants(self.measured, &template, baseline, case, channels);
+            let theirs = baseline.and_then(|variant| variant.case(name));
+            if self.plan().job.case(name).is_some_and(|case| matches!(case.amount, Amount::Seconds(_))) {
+                drop_surplus(&mut rows, theirs);
+            }
+            let is_paired = matches!(compare.baseline, BaselineSource::Variant(_));
+            let estimates = theirs.map(|theirs| rounds::estimates(case, theirs, is_paired)).unwrap_or_default();
+            let unequal = if self.waives(name, FindingKind::UnequalWork) { Vec::new() } else { unequal };
+            let conditions = Conditions { unequal, ..Conditions::of([case].into_iter().chain(theirs)) };
+            self.add_changes(&mut rows, &estimates, &conditions, candidate, baseline);
             self.score_pairs(case, &mut rows, remarks);
             for row in rows.iter_mut().filter(|_| !own) {
                 row.sample = None;
@@ -67,7 +123,6 @@ impl Judge<'_> {
             };
             remarks.findings.extend(findings.into_iter().filter(|found| !is_known(found)).collect::<Vec<_>>());
             let subject = Subject::case(&compare.candidate, name);
-            let theirs = baseline.and_then(|variant| variant.case(name));
             let mut gap = None;
             if baseline_is_own != Some(true) {
                 self.inspect_baselines(compare, &rows, theirs, &subject, remarks);
@@ -81,11 +136,9 @@ impl Judge<'_> {
             }
             let pairs = Pairs {
                 rules: &self.plan().rules,
-                conditions: Conditions {
-                    unequal: if self.waives(name, FindingKind::UnequalWork) { Vec::new() } else { unequal },
-                    ..Conditions::of([case].into_iter().chain(theirs))
-                },
+                conditions,
                 finished: [case].into_iter().chain(theirs).all(|side| side.completed),
+                rounds: self.has_rounds().then_some((self.plan().job.rounds as usize, &estimates)),
                 gap,
                 subject,
             };

@@ -6,9 +6,11 @@ use std::ops::RangeInclusive;
 use indexmap::IndexMap;
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
+use valctl_proto::job::Case;
 use valctl_proto::metric;
 use valctl_proto::metric::Tag;
 use valctl_proto::software::Software;
+use valctl_proto::source::build_name;
 
 use super::cache::{CacheFacts, Sent};
 use super::diagnosis::Diagnosis;
@@ -22,12 +24,16 @@ use crate::plan::{Grader, Plan, ReplyForm};
 /// Samples of a case that are listed whatever they hold. Past it, only kept outputs and the first oddities are.
 const LISTED: usize = 5000;
 const LISTED_ODDITIES: usize = 1000;
+/// The probes of a search share what is listed, as rounds do.
+const USUAL_PROBES: usize = 10;
 
 #[derive(Default)]
 pub struct Evidence {
     pub host: Option<(Machine, Driver, Vec<Gpu>)>,
     pub software: Option<Software>,
     pub processes: BTreeMap<u32, ProcessFacts>,
+    /// By their names in logs.
+    pub builds: IndexMap<String, BuildFacts>,
     pub steps: IndexMap<String, StepFacts>,
     /// Each variant's starts, in order.
     pub variants: IndexMap<String, Vec<StartFacts>>,
@@ -41,6 +47,7 @@ pub struct Evidence {
     /// How many records the journal has lost to damage.
     pub lost_records: u64,
     samples_seen: u64,
+    last_variant: Option<String>,
 }
 
 pub struct ProcessFacts {
@@ -60,32 +67,58 @@ pub struct StepFacts {
     pub metrics: Figures,
 }
 
+#[derive(Default)]
+pub struct BuildFacts {
+    /// The checkout, and then the build itself.
+    pub process: Option<u32>,
+    pub ended: bool,
+    pub reused: bool,
+    pub failure: Option<Diagnosis>,
+}
+
 /// One start of a variant.
 #[derive(Default)]
 pub struct StartFacts {
     pub id: StartId,
+    pub round: u32,
     pub gpus: Vec<u32>,
     pub from_us: u64,
     pub ready_us: Option<u64>,
     pub to_us: Option<u64>,
     /// Its server, or its first sample's command.
     pub process: Option<u32>,
+    /// A search may start the server again.
+    pub last_process: Option<u32>,
     pub failure: Option<Diagnosis>,
     pub metrics: Figures,
     pub unattributed: bool,
     pub last_sent_us: u64,
     pub identity: Identity,
     sent: Sent,
-    pub cases: IndexMap<String, CaseFacts>,
+    /// Each case once or, with a search, once for each probe.
+    pub cases: IndexMap<String, Vec<CaseFacts>>,
+}
+
+pub struct ProbeFacts {
+    pub value: f64,
+    /// As it was sent.
+    pub case: Case,
+    /// Absent until it has ended.
+    pub met_on_host: Option<bool>,
+    pub lost: Option<Diagnosis>,
 }
 
 #[derive(Default)]
 pub struct CaseFacts {
+    pub probe: Option<Box<ProbeFacts>>,
+    /// The server that it was sent to.
+    pub process: Option<u32>,
     pub from_us: u64,
     pub to_us: u64,
     /// Set once the case has ended.
     pub wall_s: Option<f64>,
     pub client_busy: f64,
+    pub energy_j: Option<f64>,
     pub listed: Vec<Listed>,
     oddities: usize,
     pub omitted: u64,
@@ -119,15 +152,21 @@ pub fn holder_line(event: &Event) -> Option<String> {
     })
 }
 
+/// A journal that has lost a case's first record still has the case.
+fn last_sending<'a>(cases: &'a mut IndexMap<String, Vec<CaseFacts>>, name: &str) -> &'a mut CaseFacts {
+    let sendings = cases.entry(name.to_owned()).or_insert_with(|| vec![CaseFacts::default()]);
+    sendings.last_mut().expect("a case has a sending")
+}
+
 impl Evidence {
     /// Every output that has a file, by its digest.
     pub fn digests(&self) -> impl Iterator<Item = &String> {
-        let cases = self.variants.values().flatten().flat_map(|start| start.cases.values());
+        let cases = self.variants.values().flatten().flat_map(|start| start.cases.values().flatten());
         cases.flat_map(|case| &case.listed).flat_map(|listed| listed.sample.digests())
     }
 
-    pub fn last_start(&self, variant: &str) -> Option<&StartFacts> {
-        self.variants.get(variant)?.last()
+    pub fn starts(&self, variant: &str) -> &[StartFacts] {
+        self.variants.get(variant).map_or(&[], Vec::as_slice)
     }
 
     /// What disturbed the host at some time in the span.
@@ -144,7 +183,7 @@ impl Evidence {
         let starts = self.variants.entry(variant.to_owned()).or_default();
         let unknown = StartId::default();
         if starts.last().is_none_or(|last| last.id != id && last.id != unknown && id != unknown) {
-            starts.push(StartFacts::default());
+            starts.push(StartFacts { round: 1, ..StartFacts::default() });
         }
         let start = starts.last_mut().expect("one was just added");
         if id != unknown {
@@ -154,7 +193,26 @@ impl Evidence {
     }
 
     fn case(&mut self, variant: &str, start: StartId, case: &str) -> &mut CaseFacts {
-        self.start(variant, start).cases.entry(case.to_owned()).or_default()
+        last_sending(&mut self.start(variant, start).cases, case)
+    }
+
+    fn start_case(&mut self, t_us: u64, variant: &str, start: StartId, name: &str, probe: Option<f64>, plan: &Plan) {
+        let (case, rules) = (plan.job.case(name), plan.rules.cases.get(name));
+        let probe = probe.zip(case).and_then(|(value, case)| {
+            let case = case.search.as_ref()?.probe(case, value);
+            Some(Box::new(ProbeFacts { value, case, met_on_host: None, lost: None }))
+        });
+        let start = self.start(variant, start);
+        start.cases.entry(name.to_owned()).or_default().push(CaseFacts {
+            probe,
+            process: start.last_process,
+            from_us: t_us,
+            to_us: t_us,
+            tally: Tally::new(plan.limits_on(variant, name), rules.map(|rules| rules.slo.clone()).unwrap_or_default()),
+            form: case.map(ReplyForm::of).unwrap_or_default(),
+            grader: rules.and_then(|rules| Grader::new(rules.grade.as_ref()?).ok()),
+            ..CaseFacts::default()
+        });
     }
 
     pub fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
@@ -166,11 +224,15 @@ impl Evidence {
             Event::Environment { machine, driver, gpus } => self.host = Some((machine, driver, gpus)),
             Event::Software { software } => self.software = Some(software),
             Event::ProcessStarted(started) => {
-                let first = match &started.role {
-                    Role::Step(step) => &mut self.steps.entry(step.clone()).or_default().process,
-                    Role::Variant(variant) => &mut self.start(variant, StartId::default()).process,
-                };
-                first.get_or_insert(started.process);
+                let number = Some(started.process);
+                match &started.role {
+                    Role::Build(name) => self.builds.entry(name.clone()).or_default().process = number,
+                    Role::Step(step) => self.steps.entry(step.clone()).or_default().process = number,
+                    Role::Variant(variant) => {
+                        let start = self.start(variant, StartId::default());
+                        (start.process, start.last_process) = (start.process.or(number), number);
+                    }
+                }
                 let (extracted, tests) = Default::default();
                 self.processes
                     .insert(started.process, ProcessFacts { started, exit: None, extracted, tests, stopped_us: None });
@@ -181,36 +243,42 @@ impl Evidence {
             Event::Stopping { process } => {
                 self.processes.entry(process).and_modify(|facts| facts.stopped_us = Some(t_us));
             }
+            Event::BuildEnded { commit, error, reused } => {
+                let facts = self.builds.entry(build_name(&commit)).or_default();
+                (facts.ended, facts.reused, facts.failure) = (true, reused, diagnosed(error));
+            }
             Event::StepEnded { step, error, metrics } => {
                 let facts = self.steps.entry(step).or_default();
                 (facts.ended, facts.failure, facts.metrics) = (true, diagnosed(error), metrics.into());
             }
-            Event::VariantStarted { variant, start, gpus } => {
-                *self.start(&variant, start) = StartFacts { id: start, gpus, from_us: t_us, ..StartFacts::default() }
+            Event::VariantStarted { variant, start, round, gpus } => {
+                *self.start(&variant, start) = StartFacts { id: start, round: round.max(1), gpus, from_us: t_us, ..StartFacts::default() };
+                self.last_variant = Some(variant);
             }
             Event::Ready { variant, start, ready_s, identity, .. } => {
                 let facts = self.start(&variant, start);
-                (facts.ready_us, facts.identity) = (Some(t_us), identity);
-                facts.metrics.set(metric::READY_S, ready_s);
+                if facts.ready_us.is_none() {
+                    (facts.ready_us, facts.identity) = (Some(t_us), identity);
+                    facts.metrics.set(metric::READY_S, ready_s);
+                }
             }
-            Event::CaseStarted { variant, start, case } => {
-                let tally = Tally::new(plan.limits_on(&variant, &case));
-                let form = plan.job.case(&case).map(ReplyForm::of).unwrap_or_default();
-                let grader = plan.rules.cases.get(&case).and_then(|rules| Grader::new(rules.grade.as_ref()?).ok());
-                *self.case(&variant, start, &case) =
-                    CaseFacts { from_us: t_us, to_us: t_us, tally, form, grader, ..CaseFacts::default() }
-            }
+            Event::CaseStarted { variant, start, case, probe } => self.start_case(t_us, &variant, start, &case, probe, plan),
             Event::Sample(sample) => self.add_sample(sample, plan),
-            Event::CaseEnded { variant, start, case, wall_s, client_busy } => {
+            Event::CaseEnded { variant, start, case, wall_s, client_busy, energy_j } => {
                 let facts = self.case(&variant, start, &case);
-                (facts.wall_s, facts.client_busy) = (Some(wall_s), client_busy);
+                (facts.wall_s, facts.client_busy, facts.energy_j) = (Some(wall_s), client_busy, energy_j);
+            }
+            Event::ProbeEnded { variant, start, case, met, lost, .. } => {
+                if let Some(probe) = &mut self.case(&variant, start, &case).probe {
+                    (probe.met_on_host, probe.lost) = (Some(met), diagnosed(lost));
+                }
             }
             Event::VariantEnded { variant, start, error, metrics, unattributed } => {
                 let facts = self.start(&variant, start);
                 facts.metrics.merge(&metrics.into());
                 (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
             }
-            Event::Leaked { mib } => self.leaks.push((self.variants.keys().last().cloned(), mib)),
+            Event::Leaked { mib } => self.leaks.push((self.last_variant.clone(), mib)),
             Event::Gauges { variant, start, case, mut running, mut waiting, source } => {
                 let facts = self.case(&variant, start, &case);
                 facts.gauges_lag = source.as_deref() == Some("vllm_omni");
@@ -255,7 +323,9 @@ impl Evidence {
         let Some(case) = plan.job.case(&sample.case) else { return };
         let variant = self.start(&sample.variant, sample.start);
         variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
-        let facts = variant.cases.entry(sample.case.clone()).or_default();
+        let facts = last_sending(&mut variant.cases, &sample.case);
+        let most_listed = LISTED / plan.job.rounds as usize / if case.search.is_some() { USUAL_PROBES } else { 1 };
+        let case = facts.probe.as_ref().map_or(case, |probe| &probe.case);
         facts.to_us = facts.to_us.max(sample.done_us);
         facts.tally.add(id, &sample);
         facts.cache.add(&sample, case, &mut variant.sent);
@@ -265,7 +335,7 @@ impl Evidence {
         let new_failure =
             failure.as_ref().map(|failure| failure.kind).filter(|kind| !facts.listed_failures.contains(kind));
         facts.listed_failures.extend(new_failure);
-        if facts.listed.len() >= LISTED && new_failure.is_none() && sample.digests().next().is_none() {
+        if facts.listed.len() >= most_listed && new_failure.is_none() && sample.digests().next().is_none() {
             let findings = match failure {
                 Some(_) => Vec::new(),
                 None => outputs::findings_without_files(&sample, case, plan.rules.cases.get(&case.name), &facts.form),

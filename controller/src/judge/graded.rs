@@ -55,6 +55,17 @@ impl Marks {
         Some(f64::from(right) / answers.len() as f64)
     }
 
+    pub fn merge(&mut self, other: &Marks) {
+        (self.unread, self.cut) = (self.unread + other.unread, self.cut + other.cut);
+        for (index, theirs) in &other.rows {
+            let row = self.rows.entry(*index).or_default();
+            if row.of == 0 || (row.right == row.of && theirs.right < theirs.of) {
+                row.given.clone_from(&theirs.given);
+            }
+            (row.right, row.of) = (row.right + theirs.right, row.of + theirs.of);
+        }
+    }
+
     /// The answers that came with a sample itself.
     pub fn inline_answers(sample: &Sample) -> Vec<Option<&str>> {
         let texts = sample.outputs.iter().filter(|output| output.medium == Medium::Text);

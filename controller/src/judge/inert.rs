@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use valctl_proto::job::{Launch, Variant};
+use valctl_proto::job::{Job, Launch, Variant};
 use valctl_proto::metric;
 
 use super::patterns::content;
@@ -71,15 +71,21 @@ impl Judge<'_> {
     fn differs_by_a_setting(&self, candidate: &str, baseline: &BaselineSource) -> bool {
         let job = &self.plan().job;
         let Some(ours) = job.variant(candidate) else { return false };
+        // A change to the code is hoped to leave the outputs alone.
+        let commit = |job: &Job, name: &str| job.commit_of_variant(name).map(|commit| commit.hash.clone());
+        let is_one_commit = |other: &Job, name: &str| commit(job, candidate) == commit(other, name);
         match baseline {
-            BaselineSource::Variant(name) => job.variant(name).is_some_and(|theirs| is_one_program(ours, theirs)),
+            BaselineSource::Variant(name) => {
+                job.variant(name).is_some_and(|theirs| is_one_program(ours, theirs)) && is_one_commit(job, name)
+            }
             BaselineSource::Run { run, variant } => {
-                let theirs = self.inputs.named_runs.get(run).and_then(|earlier| earlier.plan.job.variant(variant));
+                let earlier = self.inputs.named_runs.get(run).filter(|earlier| is_one_commit(&earlier.plan.job, variant));
+                let theirs = earlier.and_then(|earlier| earlier.plan.job.variant(variant));
                 theirs.is_some_and(|theirs| {
                     is_one_program(ours, theirs) && ours.launches().next() != theirs.launches().next()
                 })
             }
-            BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => false,
+            BaselineSource::Latest { .. } | BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => false,
         }
     }
 

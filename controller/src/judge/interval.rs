@@ -7,7 +7,8 @@ use crate::model::{CaseResult, Comparison, Pairing, Series, figure};
 
 /// With fewer, a resampled median takes too few values for a 95% interval to mean anything.
 const MIN_SAMPLES: usize = 5;
-const ROUNDS: usize = 1000;
+const RESAMPLES: usize = 1000;
+const DRIFT: &str = "the intervals leave out drift between starts, so they do not show a change; `rounds` would";
 
 /// How a case's figure follows from its samples'.
 #[derive(Clone, Copy)]
@@ -41,7 +42,7 @@ fn resampled(values: &[f64], statistic: Statistic, rng: &mut fastrand::Rng) -> f
 fn interval(ours: &[f64], theirs: &[f64], statistic: Statistic) -> Option<[f64; 2]> {
     let mut rng = fastrand::Rng::with_seed(1);
     let ratios: Series =
-        (0..ROUNDS).map(|_| resampled(ours, statistic, &mut rng) / resampled(theirs, statistic, &mut rng)).collect();
+        (0..RESAMPLES).map(|_| resampled(ours, statistic, &mut rng) / resampled(theirs, statistic, &mut rng)).collect();
     ratios.percentiles([2.5, 97.5]).filter(|ends| ends.iter().all(|end| end.is_finite()))
 }
 
@@ -75,6 +76,8 @@ pub fn add(rows: &mut [Comparison], ours: &CaseResult, theirs: &CaseResult) {
             notes.extend(within_noise.then(|| {
                 format!("the change in latency is within noise ({} to {})", figure(ratio, low), figure(ratio, high))
             }));
+            let is_beyond_noise = ratio == metric::LATENCY_RATIO && !within_noise;
+            notes.extend(is_beyond_noise.then(|| DRIFT.to_owned()));
         }
     }
     for row in rows.iter_mut().filter(|row| row.status == Pairing::Compared) {

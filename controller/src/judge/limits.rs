@@ -10,6 +10,7 @@ use crate::model::{CaseResult, Check, Subject, Verdict};
 use crate::plan::{Bound, Limit};
 
 const UNDERLOADED: &str = "valctl sent less load than was asked for";
+const SHORTENED: &str = "prompts or replies were shorter than was asked for";
 
 /// A figure, and how far it can be trusted.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +26,7 @@ pub struct Measured {
 pub struct Conditions {
     pub disturbed: bool,
     pub underloaded: bool,
+    pub shortened: bool,
     /// The ratios whose two sides did different amounts of work.
     pub unequal: Vec<&'static str>,
 }
@@ -35,17 +37,20 @@ impl Conditions {
         for case in cases {
             conditions.disturbed |= case.disturbed;
             conditions.underloaded |= case.underloaded;
+            conditions.shortened |= case.shortened;
         }
         conditions
     }
 
     /// Why the figure says nothing, whichever side of its limit it is on.
-    fn spoil(&self, name: &str) -> Option<&'static str> {
+    pub fn spoil(&self, name: &str) -> Option<&'static str> {
         let sensitivity = metric::named(name).sensitivity;
         if self.disturbed && sensitivity.is_spoiled_by_a_disturbance() {
             Some("the host was disturbed meanwhile")
         } else if self.underloaded && sensitivity == Sensitivity::Time {
             Some(UNDERLOADED)
+        } else if self.shortened && sensitivity == Sensitivity::Time {
+            Some(SHORTENED)
         } else if self.unequal.contains(&name) {
             Some("the two sides did different amounts of work")
         } else {
@@ -56,7 +61,8 @@ impl Conditions {
     /// Why the figure could have been worse.
     fn gap(&self, name: &str) -> Option<String> {
         let grows_with_load = || matches!(metric::named(name).sensitivity, Sensitivity::Memory | Sensitivity::Errors);
-        (self.underloaded && grows_with_load()).then(|| UNDERLOADED.to_owned())
+        let cause = self.underloaded.then_some(UNDERLOADED).or(self.shortened.then_some(SHORTENED));
+        cause.filter(|_| grows_with_load()).map(String::from)
     }
 
     fn judge(&self, limit: &Limit, measured: Measured) -> (Verdict, Option<String>) {

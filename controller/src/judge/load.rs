@@ -5,7 +5,9 @@ use valctl_proto::metric;
 use valctl_proto::metric::Unit;
 
 use super::evidence::CaseFacts;
+use super::tally::Tally;
 use crate::model::Figures;
+use crate::plan::Bound;
 use crate::model::figure_in;
 use crate::text::count;
 
@@ -13,6 +15,9 @@ use crate::text::count;
 const NOTICEABLE_WAIT_S: f64 = 0.02;
 /// For a wait that only one arrival in a hundred had.
 const LONG_WAIT_S: f64 = 0.25;
+const LENGTH_TOLERANCE: f64 = 0.02;
+/// With this share of its tokens missing, a case's times are those of another workload.
+const SHORT: f64 = 0.05;
 
 /// How valctl fell short of the load, if it did.
 pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<String> {
@@ -53,6 +58,33 @@ pub fn busy_client(facts: &CaseFacts) -> Option<String> {
     let percent = 100.0 * facts.client_busy.min(1.0);
     (percent > 90.0)
         .then(|| format!("valctl's sending thread was {percent:.0}% busy, so the server may be able to do more"))
+}
+
+/// How the server's counts differ from `input_tokens` and `output_tokens`, and whether they fall short of them.
+pub fn wrong_length(case: &Case, tally: &Tally) -> Option<(String, bool)> {
+    let choices = case.number_param("n").unwrap_or(1) as f64;
+    let asked = [
+        (metric::INPUT_TOKENS, case.input_tokens.map(f64::from)),
+        (metric::OUTPUT_TOKENS, case.output_tokens.map(|tokens| f64::from(tokens) * choices)),
+    ];
+    let (mut differences, mut is_short) = (Vec::new(), false);
+    for (name, wanted) in asked.into_iter().filter_map(|(name, wanted)| Some((name, wanted?))) {
+        let Some(mean) = tally.total(name).map(|total| total / tally.succeeded as f64) else {
+            differences.extend((tally.succeeded > 0).then(|| format!("the server does not count `{name}`, so they are not checked")));
+            continue;
+        };
+        let fewest = tally.worst(name, Bound::Min).map_or(mean, |(_, fewest, _)| fewest);
+        let cause = match name {
+            _ if (mean - wanted).abs() <= (LENGTH_TOLERANCE * wanted).max(1.0) => continue,
+            metric::INPUT_TOKENS if mean < wanted => "so it cut the prompts; give it a longer context".into(),
+            metric::INPUT_TOKENS => "as its chat template and `messages` leave no room; ask for more".into(),
+            _ if mean < wanted => format!("and as few as {fewest}; it ignores `ignore_eos`, or its context is too short"),
+            _ => "so it ignores `max_tokens`".into(),
+        };
+        is_short |= mean < (1.0 - SHORT) * wanted;
+        differences.push(format!("the server counted {mean:.0} `{name}` a request instead of {wanted}, {cause}"));
+    }
+    (!differences.is_empty()).then(|| (differences.join(". Also, "), is_short))
 }
 
 /// Every word is at least one token, so a server that counts fewer tokens than words did not read them all.

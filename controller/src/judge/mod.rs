@@ -3,7 +3,10 @@
 //! Nothing here reads a file, a clock or the environment, or starts a process.
 
 pub mod agreement;
+pub mod bisection;
+mod builds;
 mod cache;
+mod capacity;
 mod case;
 mod ceilings;
 mod collected;
@@ -29,9 +32,11 @@ mod pooled;
 mod reasons;
 mod repeatability;
 mod reply;
+mod rounds;
 pub mod runs;
 mod sample;
 mod scorers;
+mod sendings;
 mod step;
 mod tally;
 mod test_counts;
@@ -121,6 +126,10 @@ impl Judge<'_> {
         &self.inputs.stored.plan
     }
 
+    fn has_rounds(&self) -> bool {
+        self.plan().job.rounds > 1
+    }
+
     fn run(self) -> RunResult {
         let (plan, evidence, mut remarks) = (self.plan(), self.evidence, Remarks::default());
         let variants: Vec<_> = plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
@@ -131,6 +140,8 @@ impl Judge<'_> {
         self.host_findings(&mut remarks);
         let mut result = RunResult {
             environment: self.environment(),
+            rounds: self.has_rounds().then_some(plan.job.rounds),
+            builds: self.builds(),
             steps: plan.job.steps.iter().map(|step| self.step(step)).collect(),
             variants,
             comparisons,
@@ -146,6 +157,11 @@ impl Judge<'_> {
             verdict::withhold_passes(&mut result);
         }
         verdict::decide(&mut result, plan, &remarks.marks);
+        if let awaited @ [_, ..] = &self.awaited_baselines()[..] {
+            result.first_baseline = result.verdict == Some(Verdict::Pass);
+            result.checks.extend_from_slice(awaited);
+            verdict::decide(&mut result, plan, &remarks.marks);
+        }
         for variant in &mut result.variants {
             variant.ceilings = ceilings::ceilings(variant, &plan.rules);
         }
@@ -195,7 +211,13 @@ impl Judge<'_> {
                 ))
             }
         }
-        if let Some(earlier) = self.inputs.resumed.first() {
+        let first_round = self.plan().job.first_round;
+        if let Some(earlier) = self.inputs.resumed.first().filter(|_| first_round > 1) {
+            remarks.caveat(format!(
+                "This run goes on from round {first_round}. Its ratios also cover the earlier rounds, of run {}.",
+                earlier.id
+            ));
+        } else if let Some(earlier) = self.inputs.resumed.first() {
             let verdict = crate::text::or_blank(earlier.verdict);
             remarks.caveat(format!(
                 "This run holds only what run {} did not finish. That run's verdict was {verdict}.",

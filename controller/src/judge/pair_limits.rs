@@ -1,10 +1,11 @@
 //! Holds the pairs of one case against a `[[compare]]`'s limits, and gives each pair its verdict.
 
 use valctl_proto::metric;
-use valctl_proto::metric::Level;
+use valctl_proto::metric::{Level, Unit};
 
 use super::Remarks;
 use super::limits::{Conditions, Measured, note_what_was_pooled, remark};
+use super::rounds::Estimate;
 use crate::model::IDENTICAL;
 use crate::model::{Check, Comparison, Pairing, Subject, Verdict};
 use crate::plan::{Bound, Compare, Expect, Limit, Rules};
@@ -16,6 +17,8 @@ pub struct Pairs<'a> {
     pub conditions: Conditions,
     /// Both sides ran the case to its end.
     pub finished: bool,
+    /// In a run with rounds: how many it has, and the ratios over them.
+    pub rounds: Option<(usize, &'a [Estimate])>,
     /// Why meeting a limit would prove nothing.
     pub gap: Option<&'static str>,
 }
@@ -114,6 +117,13 @@ impl Pairs<'_> {
         let mut check = self.conditions.check(limit, self.subject.sample(sample), Measured { value, gap });
         if let Some(row) = paired.iter().find(|row| row.status == Pairing::Compared) {
             note_what_was_pooled(&mut check, &row.metrics, &row.intervals);
+        }
+        if let Some((planned, estimates)) = self.rounds.filter(|_| metric::named(name).unit == Unit::Ratio) {
+            match estimates.iter().find(|estimate| estimate.ratio == name) {
+                Some(estimate) => estimate.judge(&mut check, limit, planned),
+                None if metric::find(name).is_some() => check.outcome = Verdict::Inconclusive,
+                None => {}
+            }
         }
         if is_on_each && !values.is_empty() {
             check.missed = Some(values.iter().filter(|(value, _)| limit.is_missed_by(*value)).count() as u64);

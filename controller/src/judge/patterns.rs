@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
+use valctl_proto::job::Case;
 use valctl_proto::metric;
 use valctl_proto::metric::Unit;
 
@@ -54,7 +55,8 @@ impl Judge<'_> {
             .map(|found| found.subject.sample)
             .collect();
         for variant in variants {
-            for case in &variant.cases {
+            let repeats = |case: &&CaseResult| !self.plan().job.case(&case.name).is_some_and(Case::searches_requests);
+            for case in variant.cases.iter().filter(repeats) {
                 self.repeatability(case, Subject::case(&variant.name, &case.name), &flawed, remarks);
             }
             self.repeatability_of_text(variant, remarks);

@@ -4,14 +4,11 @@ use std::collections::BTreeSet;
 
 use valctl_proto::shell_line;
 use valctl_proto::software::{Package, Software};
+use valctl_proto::source::short;
 
 use crate::model::{Environment, Finding, FindingKind, Severity, Subject};
 use crate::plan::{PackagePin, Pins, Plan};
 use crate::text::listing;
-
-pub fn short(commit: &str) -> &str {
-    commit.get(..9).unwrap_or(commit)
-}
 
 /// As pip's `==` compares: a pin without a local part, such as `+cu129`, accepts any.
 fn is_version(found: &str, pinned: &str) -> bool {
@@ -140,6 +137,9 @@ pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environme
             let params: std::collections::BTreeMap<_, _> = case.params.iter().collect();
             facts.push((format!("for case {} the params", case.name), serde_json::to_string(&params).ok()));
             facts.push((format!("for case {} concurrency", case.name), Some(case.concurrency.to_string())));
+            for (name, tokens) in [("input_tokens", case.input_tokens), ("output_tokens", case.output_tokens)] {
+                facts.push((format!("for case {} {name}", case.name), tokens.map(|tokens| tokens.to_string())));
+            }
         }
         facts
     };

@@ -64,7 +64,7 @@ pub fn pool(parts: &[Part], scale: Scale) -> Option<(f64, Option<[f64; 2]>)> {
 }
 
 /// The 97.5th percentile, to within 1%.
-fn students_t(freedom: f64) -> f64 {
+pub fn students_t(freedom: f64) -> f64 {
     match freedom {
         ..1.5 => 12.71,
         ..2.5 => 4.30,

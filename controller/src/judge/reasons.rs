@@ -95,18 +95,21 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
     let about = |subject: &Subject| subject.variant.as_ref() == Some(&variant.name);
     let findings = || run.findings.iter().filter(|finding| about(&finding.subject));
     let checks = |outcome| run.checks.iter().find(|check| about(&check.subject) && check.outcome == outcome);
-    let errors = || variant.cases.iter().flat_map(|case| &case.samples).filter_map(|sample| sample.error.as_ref());
+    let errors = || variant.cases.iter().flat_map(CaseResult::errors);
     let failed = |error: &Error, text: String| {
         if error.allowed { Standing::Cannot(text + ", which the plan allows") } else { Standing::Fails(text) }
     };
     let warned = |kind| findings().any(|finding| finding.kind == kind && finding.waived.is_none());
     let (ran, succeeded) = (
         variant.cases.len(),
-        variant.cases.iter().filter(|case| case.verdict == Verdict::Pass && case.failed == 0).count(),
+        variant.cases.iter().filter(|case| case.verdict == Verdict::Pass && (case.failed == 0 || case.search.is_some())).count(),
     );
     let pairs = || run.comparisons.iter().filter(|pair| pair.candidate == variant.name);
     let compared = pairs().filter(|pair| pair.status == Pairing::Compared).count();
-    if let Some(finding) = findings().find(|finding| finding.fails()) {
+    let commit = variant.revision.as_ref().map(|revision| &revision.commit);
+    if run.builds.iter().any(|build| build.error.is_some() && Some(&build.commit) == commit) {
+        Standing::Fails("did not build".into())
+    } else if let Some(finding) = findings().find(|finding| finding.fails()) {
         Standing::Fails(format!("gave bad output ({})", finding.kind.words()))
     } else if let Some(check) = checks(Verdict::Fail) {
         Standing::Fails(format!("missed the limit on `{}`", check.metric))
@@ -150,6 +153,8 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         Standing::Partly(format!("passed, with {compared} of {} compared", count(pairs().count(), "output")))
     } else if variant.cases.iter().any(|case| case.underloaded) {
         Standing::Partly("passed under less load than was asked for".into())
+    } else if variant.cases.iter().any(|case| case.shortened) {
+        Standing::Partly("passed on fewer tokens than were asked for".into())
     } else if warned(FindingKind::NoAnswer) {
         Standing::Partly("passed, with replies cut off before any answer".into())
     } else if warned(FindingKind::Degenerate) {

@@ -17,7 +17,7 @@ fn first_text(sample: &SampleResult) -> Option<&OutputResult> {
 
 /// Whether two cases send the same request for the same prompt, as the rows of a sweep over load do.
 fn ask_alike(a: &Case, b: &Case) -> bool {
-    (&a.params, &a.images, &a.files) == (&b.params, &b.images, &b.files)
+    (&a.params, &a.images, &a.files, a.output_tokens) == (&b.params, &b.images, &b.files, b.output_tokens)
 }
 
 impl Judge<'_> {
@@ -25,7 +25,7 @@ impl Judge<'_> {
         // For each distinct request but for its prompt: each prompt's first reply, with its case. A seed changes nothing here.
         let mut known: Vec<(&Case, HashMap<_, (&str, &OutputResult)>)> = Vec::new();
         for result in variant.cases.iter().filter(|result| result.greedy) {
-            let Some(case) = self.plan().job.case(&result.name) else { continue };
+            let Some(case) = self.plan().job.case(&result.name).filter(|case| !case.searches_requests()) else { continue };
             let place = known.iter().position(|(other, _)| ask_alike(case, other)).unwrap_or_else(|| {
                 known.push((case, HashMap::new()));
                 known.len() - 1

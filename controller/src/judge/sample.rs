@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
+use strum::VariantArray;
 use valctl_media::Error;
 use valctl_media::text::Signs;
-use valctl_proto::event::{Choice, Medium, Output, Sample};
-use valctl_proto::metric;
+use valctl_proto::event::{Choice, FailureKind, Medium, Output, Sample};
+use valctl_proto::job::Case;
+use valctl_proto::{metric, unique};
 
 use super::case::CaseContext;
 use super::evidence::{CaseFacts, Listed};
@@ -27,20 +29,23 @@ impl Judge<'_> {
     pub(super) fn sample(
         &self,
         context: &CaseContext,
-        CaseFacts { form, grader, .. }: &CaseFacts,
+        CaseFacts { form, grader, probe, .. }: &CaseFacts,
         Listed { id, sample, failure }: &Listed,
         tally: &mut Tally,
         remarks: &mut Remarks,
     ) -> SampleResult {
         let seconds = |us: u64| us as f64 / 1e6;
         let process = sample.process.and_then(|number| self.evidence.processes.get(&number));
+        // A probe that fails is a result.
+        let of_a_probe = if probe.is_some() { FailureKind::VARIANTS } else { &[] };
         let mut result = SampleResult {
             id: *id,
             seed: context.case.seed(sample.draw),
-            prompt: context.case.prompt(sample.draw).map(abridged),
+            prompt: prompt_as_sent(context.case, sample),
+            probe: probe.as_ref().map(|probe| probe.value),
             warmup: sample.warmup,
             completed: failure.is_none(),
-            error: failure.as_ref().map(|failure| failure.error(&[&context.rules.allow, &context.variant_rules.allow])),
+            error: failure.as_ref().map(|failure| failure.error(&[&context.rules.allow, &context.variant_rules.allow, of_a_probe])),
             scheduled_s: sample.scheduled_us.map(seconds),
             sent_s: seconds(sample.sent_us),
             done_s: seconds(sample.done_us),
@@ -192,6 +197,16 @@ impl Judge<'_> {
             }
         }
         figures
+    }
+}
+
+/// Samples pair by this, so it tells unique prompts apart. Of a made-up one it is the start.
+fn prompt_as_sent(case: &Case, sample: &Sample) -> Option<String> {
+    let own = case.prompt(sample.draw);
+    match (sample.unique, case.input_tokens) {
+        (Some(number), Some(tokens)) => Some(format!("{}… ({tokens} tokens)", unique::made_up_prompt(number, 8))),
+        (Some(number), None) => Some(abridged(&(unique::opening(number) + own.unwrap_or_default()))),
+        (None, _) => own.map(abridged),
     }
 }
 

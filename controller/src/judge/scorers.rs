@@ -42,6 +42,12 @@ impl WeightedMean {
         self.count += 1;
     }
 
+    pub fn merge(&mut self, other: &WeightedMean) {
+        self.sum += other.sum;
+        self.weight += other.weight;
+        self.count += other.count;
+    }
+
     pub fn value(&self) -> f64 {
         self.sum / self.weight
     }

@@ -16,8 +16,13 @@ impl Judge<'_> {
             argv: process.map_or_else(|| variant::shown(&step.launch), |p| p.started.argv.clone()),
             env: process.map(|process| process.started.env.clone()).unwrap_or_default(),
             workdir: process.map(|process| process.started.workdir.clone()),
+            revision: self.revision(&step.launch),
+            error: self.build_error(&step.launch),
             ..StepResult::default()
         };
+        if result.error.is_some() {
+            result.verdict = Verdict::Fail;
+        }
         if let Some(facts) = facts.filter(|facts| facts.ended) {
             result.completed =
                 process.is_some_and(|process| process.exit.as_ref().is_some_and(|exit| exit.code.is_some()));

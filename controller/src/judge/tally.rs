@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use valctl_proto::event::{FailureKind, Medium, Sample};
 use valctl_proto::metric;
 use valctl_proto::metric::{Aggregate, Level, Tag};
+use valctl_proto::search::Slo;
 
 use super::graded::Marks;
 use super::scorers::WeightedMean;
@@ -26,6 +27,17 @@ struct Spread {
     values: Option<Series>,
 }
 
+impl Spread {
+    fn merge(&mut self, other: &Spread) {
+        (self.count, self.sum) = (self.count + other.count, self.sum + other.sum);
+        self.lowest = if other.lowest.0 < self.lowest.0 { other.lowest } else { self.lowest };
+        self.highest = if other.highest.0 > self.highest.0 { other.highest } else { self.highest };
+        if let Some((ours, theirs)) = self.values.as_mut().zip(other.values.as_ref()) {
+            ours.merge(theirs);
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub succeeded: u64,
@@ -33,8 +45,14 @@ pub struct Tally {
     pub timed_out: u64,
     /// Successful samples whose outputs were kept, and so could be looked at.
     pub kept: u64,
+    slo: Slo,
+    pub within_slo: u64,
+    /// Successful samples that lack one of the figures which the `slo` bounds.
+    pub unknown_to_slo: u64,
     outputs: HashMap<Medium, u64>,
     sent_us: Option<(u64, u64)>,
+    /// How many other tallies were merged in, and for how long they sent requests.
+    merged: (u64, u64),
     /// The sum of every request's time, whether or not it succeeded.
     in_flight_us: u64,
     spreads: BTreeMap<String, Spread>,
@@ -48,8 +66,39 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(limits: Vec<&Limit>) -> Self {
-        Tally { misses: limits.into_iter().map(|limit| (limit.clone(), 0)).collect(), ..Tally::default() }
+    pub fn new(limits: Vec<&Limit>, slo: Slo) -> Self {
+        Tally { misses: limits.into_iter().map(|limit| (limit.clone(), 0)).collect(), slo, ..Tally::default() }
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.succeeded + self.failed
+    }
+
+    /// Adds another sending of the same case.
+    pub fn merge(&mut self, other: &Tally) {
+        self.succeeded += other.succeeded;
+        self.failed += other.failed;
+        self.timed_out += other.timed_out;
+        self.kept += other.kept;
+        self.within_slo += other.within_slo;
+        self.unknown_to_slo += other.unknown_to_slo;
+        if let Some((first, last)) = other.sent_us {
+            self.merged = (self.merged.0 + 1, self.merged.1 + last - first);
+        }
+        for (medium, count) in &other.outputs {
+            *self.outputs.entry(*medium).or_default() += count;
+        }
+        for (name, theirs) in &other.spreads {
+            self.spreads.entry(name.clone()).and_modify(|ours| ours.merge(theirs)).or_insert_with(|| theirs.clone());
+        }
+        for (limit, missed) in &mut self.misses {
+            *missed += other.missed(limit);
+        }
+        for (name, mean) in &other.scored {
+            self.scored.entry(name.clone()).or_default().merge(mean);
+        }
+        self.gaps.merge(&other.gaps);
+        self.marks.merge(&other.marks);
     }
 
     pub fn missed(&self, wanted: &Limit) -> u64 {
@@ -74,6 +123,8 @@ impl Tally {
             return;
         }
         self.succeeded += 1;
+        self.within_slo += u64::from(self.slo.is_met_by(&sample.metrics));
+        self.unknown_to_slo += u64::from(self.slo.0.keys().any(|name| !sample.metrics.contains_key(name)));
         self.kept += u64::from(sample.outputs.iter().any(|output| output.sha256.is_some()));
         for output in &sample.outputs {
             *self.outputs.entry(output.medium).or_default() += 1;
@@ -139,7 +190,7 @@ impl Tally {
 
     /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
     pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
-        let (mut figures, sent) = (Figures::default(), self.succeeded + self.failed);
+        let (mut figures, sent) = (Figures::default(), self.sent());
         let wall_s = wall_s.filter(|_| sent > 0);
         for metric in metric::at(Level::Case) {
             figures.set(&metric.name, self.aggregate(metric.aggregate, wall_s));
@@ -152,7 +203,11 @@ impl Tally {
             && wall_s.is_some()
             && self.spreads.contains_key(metric::CLIENT_WAIT_S)
         {
-            figures.set(metric::SENT_RPS, Some((sent - 1) as f64 / ((last - first) as f64 / 1e6)));
+            figures.set(metric::SENT_RPS, Some((sent - 1 - self.merged.0) as f64 / ((last - first + self.merged.1) as f64 / 1e6)));
+        }
+        if !self.slo.0.is_empty() && (self.succeeded == 0 || self.unknown_to_slo < self.succeeded) {
+            figures.set(metric::SLO_FRACTION, Some(self.within_slo as f64 / sent as f64));
+            figures.set(metric::GOODPUT_RPS, wall_s.map(|wall_s| self.within_slo as f64 / wall_s));
         }
         figures
     }
@@ -167,7 +222,7 @@ impl Tally {
     }
 
     /// Nothing if some samples lack the figure, as that total would understate the work.
-    fn total(&self, name: &str) -> Option<f64> {
+    pub fn total(&self, name: &str) -> Option<f64> {
         self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
     }
 

@@ -2,15 +2,15 @@
 
 use valctl_proto::job::{Launch, ServerKind, Variant};
 use valctl_proto::metric;
-use valctl_proto::metric::Sensitivity;
+use valctl_proto::metric::{Better, Sensitivity};
 use valctl_proto::word::Word;
 
 use super::case::CaseContext;
 use super::evidence::StartFacts;
 use super::limits::{Conditions, Measured};
 use super::{Judge, Remarks};
-use crate::model::{CaseResult, Figures, FindingKind, Series, Subject, VariantResult};
-use crate::plan::{CaseRules, VariantRules};
+use crate::model::{CaseResult, Check, Figures, FindingKind, Series, Subject, VariantResult};
+use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 
 const SATURATED: f64 = 0.97;
 
@@ -18,36 +18,47 @@ pub fn shown(launch: &Launch) -> Vec<String> {
     launch.argv.iter().map(Word::shown).collect()
 }
 
+/// Of each figure, the worst that any start had.
+fn worst_of(starts: &[Figures]) -> Figures {
+    let mut worst = Figures::default();
+    for (name, value) in starts.iter().flat_map(Figures::iter) {
+        let worse = if metric::named(name).better == Better::Higher { f64::min } else { f64::max };
+        worst.set(name, Some(worst.get(name).map_or(value, |known| worse(known, value))));
+    }
+    worst
+}
+
 impl Judge<'_> {
     pub(super) fn variant(&self, variant: &Variant, remarks: &mut Remarks) -> VariantResult {
         let (plan, unseen, no_rules) = (self.plan(), StartFacts::default(), Default::default());
         let (no_variant_rules, no_case_rules): &(VariantRules, CaseRules) = &no_rules;
         let rules = plan.rules.variants.get(&variant.name).unwrap_or(no_variant_rules);
-        let start = self.evidence.last_start(&variant.name);
-        let facts = start.unwrap_or(&unseen);
-        let process = facts.process.and_then(|number| self.evidence.processes.get(&number));
+        let starts = self.evidence.starts(&variant.name);
+        // A variant that fails is not started again, so only its last start can have an error.
+        let (first, last) = (starts.first().unwrap_or(&unseen), starts.last().unwrap_or(&unseen));
+        let process = first.process.and_then(|number| self.evidence.processes.get(&number));
+        let launch = variant.launches().next();
         let mut result = VariantResult {
             name: variant.name.clone(),
-            argv: process
-                .map(|process| process.started.argv.clone())
-                .or_else(|| variant.launches().next().map(shown))
-                .unwrap_or_default(),
+            argv: process.map(|process| process.started.argv.clone()).or_else(|| launch.map(shown)).unwrap_or_default(),
             env: process.map(|process| process.started.env.clone()).unwrap_or_default(),
             workdir: process.map(|process| process.started.workdir.clone()),
-            engine: facts.identity.engine.clone(),
-            gpus: facts.gpus.clone(),
-            started: start.is_some(),
-            started_s: start.map(|facts| facts.from_us as f64 / 1e6),
-            ended_s: facts.to_us.map(|us| us as f64 / 1e6),
-            completed: facts.to_us.is_some() && facts.failure.is_none(),
-            error: facts.failure.as_ref().map(|failure| failure.error(&[&rules.allow])),
+            revision: launch.and_then(|launch| self.revision(launch)),
+            engine: first.identity.engine.clone(),
+            gpus: last.gpus.clone(),
+            started: !starts.is_empty(),
+            started_s: starts.last().map(|facts| facts.from_us as f64 / 1e6),
+            ended_s: last.to_us.map(|us| us as f64 / 1e6),
+            completed: last.to_us.is_some() && last.failure.is_none() && last.round == plan.job.rounds,
+            error: last.failure.as_ref().map(|failure| failure.error(&[&rules.allow])),
             ..VariantResult::default()
         };
+        result.error = result.error.or_else(|| self.build_error(launch?));
         if let Some(ServerKind::Url { url, .. }) = variant.server.as_ref().map(|server| &server.origin) {
             result.url = Some(url.clone());
         }
         let cards =
-            self.evidence.host.iter().flat_map(|(_, _, gpus)| gpus).filter(|gpu| facts.gpus.contains(&gpu.index));
+            self.evidence.host.iter().flat_map(|(_, _, gpus)| gpus).filter(|gpu| last.gpus.contains(&gpu.index));
         let capacity = cards.map(|gpu| Some(gpu.total_mib? - gpu.reserved_mib.unwrap_or(0))).sum::<Option<u64>>();
         let saturated = |figures: &Figures| {
             figures.get(metric::VRAM_PEAK_MIB).zip(capacity).is_some_and(|(peak, mib)| peak >= SATURATED * mib as f64)
@@ -58,55 +69,77 @@ impl Judge<'_> {
             let context = CaseContext {
                 variant,
                 variant_rules: rules,
-                start: facts,
+                starts,
                 argv: &result.argv,
                 limits: plan.limits_on(&variant.name, &case.name),
                 case,
                 rules: case_rules,
                 subject: Subject::case(&variant.name, &case.name),
             };
-            let excused = result.error.as_ref().is_some_and(|error| !error.allowed);
+            let excused = result.error.as_ref().is_some_and(|error| !error.allowed) || self.has_failed_build();
             let judged = self.case(&context, excused, remarks);
             result.cases.push(CaseResult { saturated: saturated(&judged.metrics), ..judged });
         }
 
-        match &variant.server {
-            Some(_) => result.metrics = process.map(|process| process.extracted.clone()).unwrap_or_default(),
-            None => {
-                let samples = || result.cases.iter().flat_map(CaseResult::measured);
-                for name in rules.extract.keys() {
-                    let median = samples().filter_map(|sample| sample.metrics.get(name)).collect::<Series>().median();
-                    result.metrics.set(name, median);
-                }
-            }
-        }
-        result.metrics.merge(&facts.metrics);
+        let of_each_start: Vec<Figures> = starts.iter().map(|start| self.figures_of_a_start(variant, rules, start, &result)).collect();
+        result.metrics = worst_of(&of_each_start);
         result.saturated = saturated(&result.metrics);
-        self.use_of_the_gpu(&mut result, facts, remarks);
+        self.use_of_the_gpu(&mut result, starts, remarks);
 
-        let end_us = facts.to_us.unwrap_or(u64::MAX);
-        let mut causes: Vec<&str> = self.evidence.disturbed(facts.from_us, end_us).filter(|_| result.started).collect();
+        let mut causes: Vec<&str> = starts.iter().flat_map(|start| self.disturbances_of(start, false)).collect();
         causes.sort_unstable();
         causes.dedup();
         for cause in causes.iter().take(10) {
             remarks.find(Subject::variant(&variant.name), FindingKind::Disturbed, format!("{cause} while it ran"))
         }
         for limit in plan.limits_of(variant).0 {
-            let until_us = facts.ready_us.filter(|_| limit.metric == metric::READY_S).unwrap_or(end_us);
-            let disturbed = self.evidence.disturbed(facts.from_us, until_us).next().is_some();
-            let gap = (!result.completed).then(|| "the variant did not run to its end".to_owned());
-            let underloaded = metric::named(&limit.metric).sensitivity == Sensitivity::Memory
-                && Conditions::of(&result.cases).underloaded;
-            let conditions = Conditions { disturbed, underloaded, ..Conditions::default() };
-            let measured = Measured { value: result.metrics.get(&limit.metric), gap };
-            remarks.checks.push(conditions.check(limit, Subject::variant(&variant.name), measured));
+            remarks.checks.push(self.check_variant_limit(limit, starts, &of_each_start, &result));
         }
         result
     }
 
-    fn use_of_the_gpu(&self, result: &mut VariantResult, facts: &StartFacts, remarks: &mut Remarks) {
+    fn disturbances_of(&self, start: &StartFacts, until_ready: bool) -> impl Iterator<Item = &str> {
+        let until_us = start.ready_us.filter(|_| until_ready).or(start.to_us).unwrap_or(u64::MAX);
+        self.evidence.disturbed(start.from_us, until_us)
+    }
+
+    fn figures_of_a_start(&self, variant: &Variant, rules: &VariantRules, start: &StartFacts, result: &VariantResult) -> Figures {
+        let mut figures = Figures::default();
+        if variant.server.is_none() {
+            let samples = result.cases.iter().flat_map(CaseResult::measured);
+            let own: Vec<_> = samples.filter(|sample| sample.round.is_none_or(|round| round == start.round)).collect();
+            for name in rules.extract.keys() {
+                figures.set(name, own.iter().filter_map(|sample| sample.metrics.get(name)).collect::<Series>().median());
+            }
+        } else if let Some(process) = start.process.and_then(|number| self.evidence.processes.get(&number)) {
+            figures = process.extracted.clone();
+        }
+        figures.merge(&start.metrics);
+        figures
+    }
+
+    /// The limit holds for each start.
+    fn check_variant_limit(&self, limit: &Limit, starts: &[StartFacts], figures: &[Figures], result: &VariantResult) -> Check {
+        let name = limit.metric.as_str();
+        let values: Vec<f64> = figures.iter().filter_map(|figures| figures.get(name)).collect();
+        let worst = values.iter().copied().reduce(if limit.bound == Bound::Min { f64::min } else { f64::max });
+        let gap = match values.len() {
+            _ if !result.completed => Some("the variant did not run to its end".to_owned()),
+            measured if (1..starts.len()).contains(&measured) => Some("some starts lack it".to_owned()),
+            _ => None,
+        };
+        let disturbed = starts.iter().any(|start| self.disturbances_of(start, name == metric::READY_S).next().is_some());
+        let of_the_cases = match metric::named(name).sensitivity {
+            Sensitivity::Memory => Conditions::of(&result.cases),
+            _ => Conditions::default(),
+        };
+        let value = worst.filter(|_| result.metrics.get(name).is_some());
+        Conditions { disturbed, ..of_the_cases }.check(limit, Subject::variant(&result.name), Measured { value, gap })
+    }
+
+    fn use_of_the_gpu(&self, result: &mut VariantResult, starts: &[StartFacts], remarks: &mut Remarks) {
         let never_held = result.metrics.get(metric::VRAM_OWN_PEAK_MIB) == Some(0.0);
-        if facts.unattributed {
+        if starts.iter().any(|start| start.unattributed) {
             result.metrics.set_null(metric::VRAM_OWN_PEAK_MIB);
             remarks.caveat("NVML's processes could not be matched to this host's, as happens in a container, so VRAM figures are the whole card's.");
         } else if never_held && result.url.is_some() {

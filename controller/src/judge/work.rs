@@ -51,7 +51,7 @@ pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option
         }
     }
     let message = format!(
-        "it had {} for {baseline}, so their times do not compare. To make replies equally long, set `max_tokens` with `ignore_eos = true`",
+        "it had {} for {baseline}, so their times do not compare. To make replies equally long, set `output_tokens`, or `max_tokens` with `ignore_eos = true`",
         differences.join(", and ")
     );
     (!differences.is_empty()).then_some(Unequal { ratios, message })

@@ -32,6 +32,7 @@ impl Reader {
         let (extract, tests) = match role {
             Role::Step(step) => (plan.rules.steps.get(step).map(|rules| &rules.extract), true),
             Role::Variant(variant) => (plan.rules.variants.get(variant).map(|rules| &rules.extract), false),
+            Role::Build(_) => (None, false),
         };
         let compiled = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(pattern).ok()?));
         Reader { patterns: extract.into_iter().flatten().filter_map(compiled).collect(), tests }
@@ -110,10 +111,15 @@ pub async fn explain_failures(evidence: &mut Evidence, store: &Store, run: i64, 
             logs.explain_command(failure, process, 0).await?;
         }
     }
+    for build in evidence.builds.values_mut() {
+        if let (Some(failure), Some(process)) = (&mut build.failure, build.process) {
+            failure.log_tail = excerpt::last_lines(&logs.lines(process, 0, u64::MAX).await?);
+        }
+    }
     for (name, starts) in &mut evidence.variants {
         let is_served = plan.job.variant(name).is_some_and(|variant| variant.server.is_some());
         for start in starts {
-            logs.explain_server(start).await?;
+            logs.explain_servers(start).await?;
             logs.explain_samples(start, is_served).await?;
         }
     }
@@ -137,21 +143,33 @@ impl Logs<'_> {
         Ok(())
     }
 
-    async fn explain_server(&self, start: &mut StartFacts) -> Result<()> {
-        let (Some(failure), Some(process)) = (&mut start.failure, start.process) else { return Ok(()) };
+    /// The failure that ended the start, and those of the servers that its probes took down.
+    async fn explain_servers(&self, start: &mut StartFacts) -> Result<()> {
+        if let (Some(failure), Some(process)) = (&mut start.failure, start.last_process) {
+            self.explain_server(failure, process, start.last_sent_us).await?;
+        }
+        for case in start.cases.values_mut().flatten() {
+            if let (Some(lost), Some(process)) = (case.probe.as_mut().and_then(|probe| probe.lost.as_mut()), case.process) {
+                self.explain_server(lost, process, case.from_us).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn explain_server(&self, failure: &mut Diagnosis, process: u32, from_us: u64) -> Result<()> {
         let stopped_us = self.stopped_us(process);
         failure.reset();
-        failure.consider(&self.lines(process, start.last_sent_us, stopped_us).await?, Writer::Server);
+        failure.consider(&self.lines(process, from_us, stopped_us).await?, Writer::Server);
         failure.log_tail = excerpt::last_lines(&self.lines(process, 0, stopped_us).await?);
         Ok(())
     }
 
     async fn explain_samples(&self, start: &mut StartFacts, is_served: bool) -> Result<()> {
         let fatal_oom = start.failure.as_ref().filter(|failure| failure.kind == FailureKind::Oom);
-        let listed = start.cases.values().flat_map(|case| &case.listed);
+        let listed = start.cases.values().flatten().flat_map(|case| &case.listed);
         let mut sent: Vec<u64> = listed.map(|listed| listed.sample.sent_us).collect();
         sent.sort_unstable();
-        for case in start.cases.values_mut() {
+        for case in start.cases.values_mut().flatten() {
             let failed = case.listed.iter_mut().filter(|listed| listed.failure.is_some());
             for Listed { sample, failure, .. } in Vec::from_iter(failed.take(MAX_DIAGNOSED)) {
                 let Some(failure) = failure else { continue };
@@ -159,7 +177,7 @@ impl Logs<'_> {
                     self.explain_command(failure, script, sample.sent_us).await?;
                     continue;
                 }
-                let Some(server) = start.process.filter(|_| is_served) else { continue };
+                let Some(server) = case.process.filter(|_| is_served) else { continue };
                 let next_sent_us = sent.get(sent.partition_point(|&sent_us| sent_us < sample.done_us));
                 let to_us =
                     (sample.done_us + LOG_LAG_US).min(self.stopped_us(server)).min(*next_sent_us.unwrap_or(&u64::MAX));

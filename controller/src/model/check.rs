@@ -46,7 +46,7 @@ pub struct Check {
     pub baseline: Option<String>,
     pub metric: String,
     pub value: Option<f64>,
-    /// 95%, for a figure that is pooled over prompts. The limit is held against the value.
+    /// 95%. A ratio over rounds is judged by it. A figure that is pooled over prompts is judged by its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -96,6 +96,9 @@ table! {
     /// The two sides of a ratio differ by over a fifth in tokens or length of sound. Limits on `latency_ratio` and
     /// `rps_ratio` are inconclusive.
     UnequalWork => Pass,
+    /// By the server's counts, prompts or replies were over 2% off `input_tokens` or `output_tokens`, or it gives no
+    /// counts. If they were over 5% short, as when it cut the prompt, time limits are inconclusive.
+    WrongLength => Pass,
     /// A loosened limit is past its `until`.
     LimitExpired => Pass,
 }

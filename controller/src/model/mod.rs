@@ -8,6 +8,7 @@ mod finding;
 mod manual;
 mod results;
 mod series;
+mod speed;
 mod verdict;
 
 pub use answers::{Difference, Flip, Graded, GradedRow};
@@ -16,4 +17,5 @@ pub use figures::{Figures, figure, figure_in, span};
 pub use finding::{Finding, FindingKind, Severity, distinct_findings};
 pub use results::*;
 pub use series::Series;
+pub use speed::{Build, Change, Probe, Revision, Round, Searched};
 pub use verdict::{CaseReason, Cause, Reasons, Standing, Verdict};

@@ -10,7 +10,7 @@ use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::job::Kind;
 use valctl_proto::software::Software;
 
-use super::{CaseReason, Check, Difference, Figures, Finding, Flip, Graded, Standing, Subject, Verdict};
+use super::{Build, CaseReason, Change, Check, Revision, Round, Searched, Difference, Figures, Finding, Flip, Graded, Standing, Subject, Verdict};
 use crate::text::count;
 
 #[derive(
@@ -61,6 +61,14 @@ pub struct RunResult {
     /// Shared by the runs of one `launch --each`.
     pub batch: Option<String>,
     pub environment: Environment,
+    /// How many times each variant is started, if more than once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<u32>,
+    /// It would have passed, had there been an earlier run to compare with. So it can be the first `last-pass`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub first_baseline: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
     pub steps: Vec<StepResult>,
     pub variants: Vec<VariantResult>,
     pub comparisons: Vec<Comparison>,
@@ -174,6 +182,8 @@ pub struct StepResult {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub workdir: Option<String>,
+    #[serde(flatten)]
+    pub revision: Option<Revision>,
     pub completed: bool,
     pub verdict: Verdict,
     pub error: Option<Error>,
@@ -192,6 +202,8 @@ pub struct VariantResult {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub workdir: Option<String>,
+    #[serde(flatten)]
+    pub revision: Option<Revision>,
     /// Of a server that was already running.
     pub url: Option<String>,
     /// The name and version that its server gave.
@@ -199,7 +211,7 @@ pub struct VariantResult {
     /// The devices that were sampled for it.
     pub gpus: Vec<u32>,
     pub started: bool,
-    /// Seconds since the run was submitted.
+    /// Seconds since the run was submitted. Of several starts, these are of the last.
     pub started_s: Option<f64>,
     pub ended_s: Option<f64>,
     /// The highest VRAM in each of a few equal parts of its time.
@@ -247,6 +259,9 @@ pub struct CaseResult {
     pub underloaded: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cached: Option<Cached>,
+    /// The server read or wrote fewer tokens than `input_tokens` or `output_tokens` asked for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shortened: bool,
     pub saturated: bool,
     /// Its replies are the likeliest tokens, so the same request should give the same text.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -257,6 +272,11 @@ pub struct CaseResult {
     pub intervals: BTreeMap<String, [f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graded: Option<Graded>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<Round>,
+    /// With a search, the case's own figures and counts are those at its capacity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<Searched>,
     pub samples: Vec<SampleResult>,
     /// Samples of a long load test that count in `metrics` but are not listed.
     pub samples_omitted: u64,
@@ -280,7 +300,12 @@ impl CaseResult {
 
     /// One that the plan does not allow comes before any that it does.
     pub fn first_error(&self) -> Option<&Error> {
-        self.samples.iter().filter_map(|sample| sample.error.as_ref()).min_by_key(|error| error.allowed)
+        self.errors().min_by_key(|error| error.allowed)
+    }
+
+    /// Those of a search's probes are results, and are left out.
+    pub fn errors(&self) -> impl Iterator<Item = &Error> {
+        self.samples.iter().filter(|sample| sample.probe.is_none()).filter_map(|sample| sample.error.as_ref())
     }
 
     /// The error that accounts for the verdict. One that the plan allows does so only if nothing succeeded.
@@ -297,6 +322,12 @@ pub struct SampleResult {
     pub seed: Option<i64>,
     pub prompt: Option<String>,
     pub warmup: bool,
+    /// From 1, in a run that has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round: Option<u32>,
+    /// The value that a search was trying.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<f64>,
     pub completed: bool,
     pub verdict: Verdict,
     pub error: Option<Error>,
@@ -370,6 +401,8 @@ pub enum Pairing {
 pub struct Comparison {
     pub baseline: String,
     pub baseline_source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_run: Option<i64>,
     pub candidate: String,
     pub case: Option<String>,
     pub sample: Option<u64>,
@@ -395,6 +428,11 @@ pub struct Comparison {
     /// Of the whole case, so only its first pair has them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub flips: Vec<Flip>,
+    /// With rounds or revisions. These two are also of the whole case, and only on its first pair.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_revision: Option<Revision>,
     pub baseline_path: Option<PathBuf>,
     pub candidate_path: Option<PathBuf>,
 }

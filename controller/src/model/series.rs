@@ -21,9 +21,7 @@ impl Extend<f64> for Series {
             (self.count, self.sum) = (self.count + 1, self.sum + value);
             self.exact.push(value);
             if self.exact.len() > EXACT || !self.buckets.is_empty() {
-                for value in self.exact.drain(..) {
-                    *self.buckets.entry((value.ln() * RESOLUTION).round() as i32).or_default() += 1;
-                }
+                self.move_to_buckets();
             }
         }
     }
@@ -38,6 +36,25 @@ impl FromIterator<f64> for Series {
 }
 
 impl Series {
+    pub fn merge(&mut self, other: &Series) {
+        self.extend(other.exact.iter().copied());
+        if other.buckets.is_empty() {
+            return;
+        }
+        self.sum += other.sum;
+        self.count += other.count;
+        for (bucket, count) in &other.buckets {
+            *self.buckets.entry(*bucket).or_default() += count;
+        }
+        self.move_to_buckets();
+    }
+
+    fn move_to_buckets(&mut self) {
+        for value in self.exact.drain(..) {
+            *self.buckets.entry((value.ln() * RESOLUTION).round() as i32).or_default() += 1;
+        }
+    }
+
     pub fn mean(&self) -> Option<f64> {
         (self.count > 0).then(|| self.sum / self.count as f64)
     }

@@ -11,6 +11,8 @@ use super::{Fields, Location};
 pub enum BaselineSource {
     Variant(String),
     Run { run: i64, variant: String },
+    /// Whoever judges a run turns this into `Run`, if there is such a run.
+    Latest { passed: bool, variant: String },
     Folder { folder: Location, pattern: String },
     Manifest { manifest: Location, fields: Fields, cases: BTreeMap<String, String> },
 }
@@ -19,7 +21,7 @@ impl BaselineSource {
     pub fn kind(&self) -> &'static str {
         match self {
             BaselineSource::Variant(_) => "variant",
-            BaselineSource::Run { .. } => "run",
+            BaselineSource::Run { .. } | BaselineSource::Latest { .. } => "run",
             BaselineSource::Folder { .. } => "folder",
             BaselineSource::Manifest { .. } => "manifest",
         }
@@ -33,6 +35,8 @@ impl BaselineSource {
         match self {
             BaselineSource::Variant(name) => name.clone(),
             BaselineSource::Run { run, variant } => format!("{variant} of run {run}"),
+            BaselineSource::Latest { passed: true, variant } => format!("{variant} of the last run that passed"),
+            BaselineSource::Latest { passed: false, variant } => format!("{variant} of the last run"),
             BaselineSource::Folder { folder: place, .. } | BaselineSource::Manifest { manifest: place, .. } => {
                 place.written.clone()
             }

@@ -3,14 +3,15 @@
 use serde_json::Value;
 use valctl_proto::event::Medium;
 use valctl_proto::job::parse_size;
-use valctl_proto::job::{Amount, Case, MAX_CONCURRENCY};
+use valctl_proto::job::{Amount, CONCURRENCY, Case, INPUT_TOKENS, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE};
 use valctl_proto::kind::Images;
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
+use valctl_proto::unique::{CALIBRATIONS, CASE_STRIDE};
 use valctl_proto::word::{Slot, Word};
 
 use super::ReplyForm;
-use super::raw::{self, Names, Seeds};
+use super::raw::{self, Cache, Names, Seeds};
 use super::resolver::{MAX_CELLS, Resolver};
 use super::{CaseRules, FilePath, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight};
 use crate::document::{At, read_text, suggestion};
@@ -21,6 +22,16 @@ const MAX_REQUESTS: u32 = 10_000_000;
 /// The most that vLLM and Ollama give.
 const TOP_LOGPROBS: u32 = 20;
 const WARMUP_PREFIX: &str = "(warm-up) ";
+
+/// Gives a case numbers that no earlier one has. Their lowest digits go on from the last case's, so that the first words
+/// of all the prompts that a server gets differ for as long as there are words.
+fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
+    let has_them = |case: &Case| case.unique(0, false).is_some();
+    if let Some(last) = earlier.iter().rfind(|other| has_them(other)).filter(|_| has_them(case)) {
+        let sent = u64::from(CALIBRATIONS + last.warmup) + last.count(repeat).unwrap_or(0);
+        case.first_unique = last.first_unique + CASE_STRIDE + sent % 256;
+    }
+}
 
 impl Resolver<'_> {
     /// The metrics that a limit on a variant's cases may name.
@@ -43,7 +54,8 @@ impl Resolver<'_> {
             let mut whole = self.case(raw, &at);
             self.prompts(raw, &rules, &at.at("prompts")).give_to(&mut whole, &mut rules);
             for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
-                let case = self.cell(whole.clone(), raw, &cell, &at);
+                let mut case = self.cell(whole.clone(), raw, &cell, &at);
+                number_unique_prompts(&mut case, &cases, raw.repeat.unwrap_or(1));
                 prompt_bytes += case.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
                 prompt_bytes +=
                     case.conversations.values().flatten().map(|said| said.to_string().len() as u64).sum::<u64>();
@@ -90,6 +102,7 @@ impl Resolver<'_> {
             answer_field: raw.fields.answer.clone(),
             grade: raw.grade.clone(),
             answers: Vec::new(),
+            slo: self.slo(raw, &limits, at),
             waive: raw.waive.clone().into_iter().collect(),
             limits,
             allow: self.allow(&raw.allow_failure, at),
@@ -98,9 +111,7 @@ impl Resolver<'_> {
 
     fn check_grading(&mut self, raw: &raw::Case, limits: &[Limit], at: &At) {
         let needs_a_grade = "needs a `grade`, such as \"number\", \"exact\", \"contains\" or \"choice\"";
-        let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
-        let mut own = self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(extracted);
-        let has_its_own = own.any(|name| name == metric::ACCURACY);
+        let has_its_own = self.is_own_metric(metric::ACCURACY);
         match &raw.grade {
             None if raw.fields.answer.is_some() => self.problem(&at.at("fields"), format!("`answer` {needs_a_grade}")),
             None if !has_its_own && limits.iter().any(|limit| limit.metric == metric::ACCURACY) => {
@@ -247,8 +258,8 @@ impl Resolver<'_> {
             warmup: raw.warmup.unwrap_or(0),
             warmup_prefix: kind.spec().converses.then(|| WARMUP_PREFIX.to_owned()),
             amount,
-            concurrency: raw.concurrency.unwrap_or(1),
-            rate: raw.rate,
+            concurrency: 1,
+            rate: None,
             timeout_s: self.seconds(&raw.timeout, &at.at("timeout")).unwrap_or(900.0),
             images,
             files: raw
@@ -258,39 +269,36 @@ impl Resolver<'_> {
                 .collect(),
             sync: raw.sync,
             graded: raw.grade.is_some(),
+            input_tokens: None,
+            output_tokens: None,
+            cold: raw.cache == Some(Cache::Cold),
+            first_unique: 0,
+            search: None,
         }
     }
 
     fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &MatrixCell, at: &At) -> Case {
         case.name = cell.name();
-        for (key, value) in &cell.row {
-            match (key.as_str(), value.as_u64()) {
-                ("concurrency", count) => case.concurrency = count.and_then(|count| count.try_into().ok()).unwrap_or(0),
-                ("rate", _) => case.rate = Some(value.as_f64().unwrap_or(0.0)),
-                ("references", Some(count)) if (1..=case.images.len() as u64).contains(&count) => {
-                    case.images.truncate(count as usize)
-                }
-                ("references", _) => self.problem(
-                    &at.at("matrix"),
-                    format!("`references` has to be from 1 to the {} of `images`", case.images.len()),
-                ),
-                _ => drop(case.params.insert(key.clone(), value.clone())),
+        let in_the_matrix = |key: &str| cell.row.iter().any(|(set, _)| set == key);
+        let own = [
+            (CONCURRENCY, raw.concurrency.map(Value::from)),
+            (RATE, raw.rate.map(Value::from)),
+            (INPUT_TOKENS, raw.input_tokens.map(Value::from)),
+            (OUTPUT_TOKENS, raw.output_tokens.map(Value::from)),
+        ];
+        for (key, value) in own {
+            if let Some(value) = value.filter(|_| !in_the_matrix(key)) {
+                self.set(&mut case, key, &value, &at.at(key));
             }
         }
-        let in_the_matrix = |key: &str| cell.row.iter().any(|(set, _)| set == key);
-        if case.rate.is_some() && raw.concurrency.is_none() && !in_the_matrix("concurrency") {
+        for (key, value) in &cell.row {
+            self.set(&mut case, key, value, &at.at("matrix"));
+        }
+        self.search(&mut case, raw, in_the_matrix, &at.at("search"));
+        if case.rate.is_some() && raw.concurrency.is_none() && !in_the_matrix(CONCURRENCY) {
             case.concurrency = MAX_CONCURRENCY;
         }
-        let origin = |key: &str| at.at(if in_the_matrix(key) { "matrix" } else { key });
-        if !(1..=MAX_CONCURRENCY).contains(&case.concurrency) {
-            self.problem(
-                &origin("concurrency"),
-                format!("`concurrency` has to be a whole number from 1 to {MAX_CONCURRENCY}"),
-            );
-        }
-        if case.rate.is_some_and(|rate| !(1e-4..=1e6).contains(&rate)) {
-            self.problem(&origin("rate"), "`rate` is requests a second, from 0.0001 to 1000000");
-        }
+        self.check_lengths(&case, raw, at);
 
         if raw.logprobs {
             self.ask_for_logprobs(&mut case, at);
@@ -308,6 +316,7 @@ impl Resolver<'_> {
                 &params.at(field),
                 format!("give either one text as `{field}`, or several as `prompts = [...]`"),
             ),
+            (None, None) if case.input_tokens.is_some() => {}
             (None, None) if !case.kind.spec().converses || !case.params.contains_key("messages") => {
                 self.problem(
                     &params,

@@ -6,7 +6,7 @@ use valctl_proto::metric;
 use valctl_proto::metric::{Aggregate, Level, Unit};
 
 use super::command::PLACEHOLDER;
-use super::raw::{self, Names, OrTable};
+use super::raw::{self, Names, OrTable, RunName};
 use super::resolver::Resolver;
 use super::{BaselineSource, Bound, Compare, MatrixCell, is_named};
 use crate::document::{At, suggestion};
@@ -60,6 +60,7 @@ impl Resolver<'_> {
                 &runnable,
                 &at.at("cases"),
             );
+            let cases = self.without_searches(cases, all_cases, raw.cases.is_some(), &at);
             for (limit, case) in limits.iter().flat_map(|limit| all_cases.iter().map(move |case| (limit, case))) {
                 if let Some(cause) = why_not_scored(&limit.metric, case).filter(|_| cases.contains(&case.name)) {
                     self.problem(
@@ -114,6 +115,29 @@ impl Resolver<'_> {
         same_row
     }
 
+    fn latest(&mut self, which: &str, variant: String, at: &At) -> BaselineSource {
+        let which = which.trim().to_lowercase().replace(['_', ' '], "-");
+        if !["last-pass", "last"].contains(&which.as_str()) {
+            self.problem(&at.at("run"), "give a run's number without quotes, \"last-pass\" or \"last\"");
+        }
+        let known: Vec<String> = self.rules.variants.keys().cloned().collect();
+        if !known.contains(&variant) {
+            let mend = suggestion(&variant, &known);
+            self.problem(&at.at("variant"), format!("this plan has no variant `{variant}`; {mend}"));
+        }
+        BaselineSource::Latest { passed: which == "last-pass", variant }
+    }
+
+    /// A search sends each variant other requests, so its case has nothing to pair.
+    fn without_searches(&mut self, mut cases: Vec<String>, all: &[Case], are_named: bool, at: &At) -> Vec<String> {
+        let is_a_search = |name: &mut String| all.iter().any(|case| case.name == *name && case.search.is_some());
+        let searches: Vec<String> = cases.extract_if(.., is_a_search).collect();
+        if let Some(name) = searches.first().filter(|_| are_named || cases.is_empty()) {
+            self.problem(at, format!("case `{name}` is a search, which cannot be compared; put a `min` on its `capacity`"));
+        }
+        cases
+    }
+
     fn source(&mut self, raw: &raw::Baseline, candidate: &str, at: &At) -> BaselineSource {
         let strays = [
             ("variant", raw.variant.is_some() && raw.run.is_none(), "run"),
@@ -124,9 +148,13 @@ impl Resolver<'_> {
         for (key, _, owner) in strays.into_iter().filter(|stray| stray.1) {
             self.problem(&at.at(key), format!("`{key}` goes with `{owner}`; add that, or remove this"));
         }
-        match (raw.run, &raw.folder, &raw.manifest) {
+        match (&raw.run, &raw.folder, &raw.manifest) {
             (Some(run), None, None) => {
-                BaselineSource::Run { run, variant: raw.variant.clone().unwrap_or_else(|| candidate.to_owned()) }
+                let variant = raw.variant.clone().unwrap_or_else(|| candidate.to_owned());
+                match run {
+                    RunName::Number(run) => BaselineSource::Run { run: *run, variant },
+                    RunName::Latest(which) => self.latest(which, variant, at),
+                }
             }
             (None, Some(folder), None) => {
                 let pattern = raw.pattern.as_deref().unwrap_or("{{case}}-{{seed}}.png");

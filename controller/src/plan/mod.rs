@@ -7,6 +7,7 @@ mod command;
 mod compares;
 mod grade;
 mod inputs;
+mod load;
 pub mod manifest;
 mod pins;
 mod prompts;
@@ -15,6 +16,7 @@ mod reply_form;
 mod resolver;
 mod scorers;
 mod select;
+mod source;
 mod variants;
 mod weight;
 
@@ -29,6 +31,7 @@ use valctl_media::Channels;
 use valctl_proto::event::FailureKind;
 use valctl_proto::job::{Job, Variant};
 use valctl_proto::metric::{self, Level};
+use valctl_proto::search::Slo;
 use valctl_proto::word::Word;
 
 use crate::document::Document;
@@ -37,6 +40,8 @@ pub use grade::{Grade, Grader};
 pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
 pub use raw::{Expect, Fields, PackagePin, Report};
 pub use reply_form::ReplyForm;
+
+pub const MAX_ROUNDS: u32 = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -129,6 +134,7 @@ pub struct CaseRules {
     pub grade: Option<Grade>,
     /// The answers that are right for each prompt.
     pub answers: Vec<Vec<String>>,
+    pub slo: Slo,
     pub waive: BTreeMap<String, String>,
     pub limits: Vec<Limit>,
     pub allow: Vec<FailureKind>,
@@ -239,6 +245,9 @@ pub struct Overrides {
     pub vars: BTreeMap<String, String>,
     pub variants: Vec<String>,
     pub cases: Vec<String>,
+    pub rounds: Option<u32>,
+    /// The bisection that the run is part of, as a digest of all that defines it.
+    pub bisection: Option<String>,
 }
 
 /// What is stored of a run's plan.

@@ -4,13 +4,15 @@ use valctl_proto::software::{Probe, package_key};
 
 use super::raw::OrTable;
 use super::resolver::Resolver;
+use super::source::outside_the_source;
 use super::{PackagePin, Pins};
 use crate::document::At;
 
 impl Resolver<'_> {
     pub(super) fn pins(&mut self) -> Probe {
         let (raw, scope, at) = (&self.raw.pins, self.scope([]), At::root("pins"));
-        let mut probe = Probe { places: self.own_place().into_iter().collect(), ..Probe::default() };
+        let places = self.own_place().as_ref().and_then(outside_the_source).into_iter().collect();
+        let mut probe = Probe { places, ..Probe::default() };
         let mut pins = Pins { strict: raw.strict, ..Pins::default() };
         let mut commits = Vec::new();
         for (name, pin) in &raw.packages {

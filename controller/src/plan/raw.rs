@@ -29,6 +29,8 @@ pub struct RawPlan {
     pub upload: Option<Names>,
     /// For the whole run, from its turn. Default: 24h.
     pub timeout: Option<Scalar>,
+    /// Start every variant this many times, in alternating order, and judge ratios by their intervals. Default: 1.
+    pub rounds: Option<u32>,
     pub vars: Table<Scalar>,
     pub env: Table<Scalar>,
     /// Variables read on the workstation, passed to commands, and masked everywhere else.
@@ -36,6 +38,7 @@ pub struct RawPlan {
     pub gpu: Option<Gpu>,
     pub limits: SizeLimits,
     pub pins: Pins,
+    pub source: Option<Source>,
     pub serve: Serve,
     pub step: Vec<Step>,
     pub variant: Vec<Variant>,
@@ -89,6 +92,18 @@ pub struct PackagePin {
     pub reason: Option<String>,
 }
 
+/// A git repository. Each commit that the plan uses gets a checkout of its own on the host, `{{source}}`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// A clone on the host, or a URL.
+    pub repo: String,
+    /// Runs once in each checkout, without a GPU.
+    pub build: Option<Command>,
+    /// For one build. Default: 2h.
+    pub timeout: Option<Scalar>,
+}
+
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Serve {
@@ -123,6 +138,8 @@ pub struct Variant {
     pub name: String,
     /// An earlier variant to start from.
     pub from: Option<String>,
+    /// The revision of `[source]`, such as "main" or "pull/123/head". Default: HEAD, or the commit that `bisect` tests.
+    pub rev: Option<String>,
     /// Appended to the command.
     pub args: Option<Command>,
     #[serde(default)]
@@ -185,6 +202,17 @@ pub struct Case {
     /// Ask for the 20 likeliest tokens at temperature 0, for `token_agreement` and `kl_mean`.
     #[serde(default)]
     pub logprobs: bool,
+    /// Make up prompts of this many tokens, each unique from its first.
+    pub input_tokens: Option<u32>,
+    /// Force replies to this many tokens.
+    pub output_tokens: Option<u32>,
+    /// With "cold", each prompt gets a unique opening, so that none is in the server's cache.
+    pub cache: Option<Cache>,
+    /// The most that each figure of one request may be, for `slo_fraction`, `goodput_rps` and `search`.
+    #[serde(default)]
+    pub slo: Table<f64>,
+    /// One setting with its lowest and highest value, and perhaps a step. Gives `capacity`.
+    pub search: Option<Table<Vec<serde_json::Number>>>,
     /// Default: `[42]`. With `false`, none is sent.
     pub seeds: Option<Seeds>,
     pub warmup: Option<u32>,
@@ -214,6 +242,13 @@ pub struct Case {
     #[serde(default)]
     pub max: Limits,
     pub allow_failure: Option<AllowFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cache {
+    Cold,
+    Warm,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -262,7 +297,7 @@ pub enum Expect {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Baseline {
-    pub run: Option<i64>,
+    pub run: Option<RunName>,
     /// Of that run. Default: the candidate's name.
     pub variant: Option<String>,
     pub folder: Option<String>,
@@ -272,6 +307,14 @@ pub struct Baseline {
     pub fields: Fields,
     /// Case name to the manifest's name for it.
     pub cases: Table<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a run's number, \"last-pass\" or \"last\"")]
+pub enum RunName {
+    Number(i64),
+    /// "last-pass" or "last": the newest such run of this plan on this GPU model.
+    Latest(String),
 }
 
 /// The manifest's own names for its fields, where valctl does not know them.

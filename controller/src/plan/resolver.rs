@@ -13,8 +13,9 @@ use valctl_proto::word::{Slot, Word};
 
 use super::command::{self, Scope};
 use super::raw::{self, AllowFailure, Command, Matrix, OrTable, RawPlan, Scalar, Table};
+use super::source::outside_the_source;
 use super::weight::{self, MAX_WEIGHT};
-use super::{Bound, Extract, Limit, MatrixCell, Overrides, Plan, Purpose, Rules, StepRules, Upload};
+use super::{Bound, Extract, Limit, MAX_ROUNDS, MatrixCell, Overrides, Plan, Purpose, Rules, StepRules, Upload};
 use crate::document::{At, Document, Problem, suggestion};
 use crate::error::usage;
 
@@ -184,12 +185,20 @@ impl Resolver<'_> {
             steps,
             variants,
             cases,
+            rounds: self.overrides.rounds.or(raw.rounds).unwrap_or(1),
+            first_round: 1,
+            source: self.repository(),
         };
-        for place in job.variants.iter().flat_map(|variant| variant.launches()).map(|launch| &launch.place) {
-            if !job.probe.places.contains(place) {
-                job.probe.places.push(place.clone());
+        if !(1..=MAX_ROUNDS).contains(&job.rounds) {
+            self.problem(&At::root("rounds"), format!("`rounds` has to be from 1 to {MAX_ROUNDS}"));
+        }
+        let launches = job.variants.iter().flat_map(|variant| variant.launches());
+        for place in launches.filter_map(|launch| outside_the_source(&launch.place)) {
+            if !job.probe.places.contains(&place) {
+                job.probe.places.push(place);
             }
         }
+        self.check_use_of_source(&job);
         job
     }
 
@@ -200,7 +209,8 @@ impl Resolver<'_> {
     }
 
     pub fn host_scope(&self, more: impl IntoIterator<Item = (String, String)>) -> Scope {
-        self.scope(more).with(&[("upload", Slot::Upload), ("agent", Slot::Agent)])
+        let scope = self.scope(more).with(&[("upload", Slot::Upload), ("agent", Slot::Agent)]);
+        if self.raw.source.is_some() { scope.with(&[("source", Slot::Source)]) } else { scope }
     }
 
     pub fn word(&mut self, scope: &Scope, template: &str, at: &At) -> Word {
@@ -448,9 +458,12 @@ impl Resolver<'_> {
                 StepRules { extract: self.extract(&step.extract, &at), allow: self.allow(&step.allow_failure, &at) };
             self.rules.steps.insert(step.name.clone(), rules);
             let argv = self.command(&scope, &step.command, &at.at("command"));
+            let env = self.env(&scope, &raw.env, &At::root("env"));
+            let mut launch = Launch { argv, env, place: self.place(&scope), rev: None };
+            self.set_rev(&mut launch, &scope, None);
             steps.push(Step {
                 name: step.name.clone(),
-                launch: Launch { argv, env: self.env(&scope, &raw.env, &At::root("env")), place: self.place(&scope) },
+                launch,
                 devices: self.devices(None),
                 timeout_s: self.seconds(&step.timeout, &at.at("timeout")).unwrap_or(3600.0),
             });

@@ -206,6 +206,7 @@ impl Resolver<'_> {
             argv: self.command(scope, command, at),
             env: self.env(scope, &self.raw.env, &At::root("env")),
             place: self.place(scope),
+            rev: None,
         };
         // After a problem with the command, its `args` alone would only cause further ones.
         for (variant, at) in if launch.argv.is_empty() { &[] } else { lineage.since_command() } {
@@ -217,6 +218,7 @@ impl Resolver<'_> {
         let mut word = |found: Option<(&String, At)>| found.map(|(template, at)| self.word(scope, template, &at));
         launch.place.workdir = word(lineage.last("workdir", |variant| &variant.workdir)).or(launch.place.workdir);
         launch.place.venv = word(lineage.last("venv", |variant| &variant.venv)).or(launch.place.venv);
+        self.set_rev(&mut launch, scope, lineage.last("rev", |variant| &variant.rev));
         launch
     }
 
@@ -229,6 +231,10 @@ impl Resolver<'_> {
                     case.name
                 ),
             );
+        }
+        if case.search.is_some() || case.unique(0, false).is_some() || case.output_tokens.is_some() {
+            let keys = "`search`, `input_tokens`, `output_tokens` and `cache`";
+            self.problem(at, format!("{keys} need a server; leave case `{}` out with `cases`", case.name));
         }
         let slots = [
             ("seed", Slot::Seed),
@@ -285,11 +291,11 @@ impl Resolver<'_> {
             }
             (None, Some(url)) => {
                 if let Some((_, at)) =
-                    lineage.0.iter().find(|(variant, _)| variant.args.is_some() || !variant.env.is_empty())
+                    lineage.0.iter().find(|(variant, _)| variant.args.is_some() || !variant.env.is_empty() || variant.rev.is_some())
                 {
                     self.problem(
                         at,
-                        "`args` and `env` cannot reach a server that is already running; give this variant a `command`",
+                        "`args`, `env` and `rev` cannot reach a server that is already running; give this variant a `command`",
                     );
                 }
                 let url = self.word(&scope, url, &serve_at.at("url")).shown();

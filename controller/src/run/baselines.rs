@@ -31,7 +31,7 @@ pub async fn collect(baselines: &mut Baselines, plan: &Plan, store: &Store, link
     let mut collector = Collector { store, link, limit: plan.job.limits.reply_bytes };
     for compare in plan.rules.compares.iter().filter(|compare| plan.job.variant(&compare.candidate).is_some()) {
         let (place, entries) = match &compare.baseline {
-            BaselineSource::Variant(_) => continue,
+            BaselineSource::Variant(_) | BaselineSource::Latest { .. } => continue,
             BaselineSource::Run { run, variant } => {
                 let earlier = store
                     .judgement(*run)
@@ -114,7 +114,7 @@ fn wanted(
             let file = |index: usize| named.replace("{{index}}", &index.to_string()).replace("{{case}}", &case.name);
             return Ok((0..outputs).map(|index| Entry { file: file(index), ..Entry::default() }).collect());
         }
-        BaselineSource::Variant(_) | BaselineSource::Run { .. } => None,
+        BaselineSource::Variant(_) | BaselineSource::Run { .. } | BaselineSource::Latest { .. } => None,
     };
     let name = renamed.unwrap_or(&case.name).trim().to_lowercase();
     let one_seed = case.seeds.as_ref().is_none_or(|seeds| seeds.len() == 1);

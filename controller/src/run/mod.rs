@@ -4,6 +4,8 @@ pub mod attend;
 pub mod baselines;
 pub mod catch_up;
 pub mod consent;
+mod latest;
 pub mod placement;
 pub mod results;
+pub mod revisions;
 pub mod start;

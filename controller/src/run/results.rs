@@ -7,11 +7,12 @@ use anyhow::Result;
 use serde::Serialize;
 use valctl_proto::host::DebtCause;
 
+use super::latest;
 use crate::error::usage;
 use crate::judge::combine::ReportedRun;
 use crate::judge::{self, Earlier, Inputs};
 use crate::measure::{EvidenceReader, Measurer};
-use crate::model::RunResult;
+use crate::model::{Environment, RunResult};
 use crate::plan::{BaselineSource, Plan, StoredPlan};
 use crate::store::{AbsentHost, RunRecord, Selection, Store};
 
@@ -37,9 +38,11 @@ impl Judging {
     }
 
     /// Judges what is stored of the run. One that has not ended gets figures and no verdict.
-    pub async fn judge(&mut self, store: &Store, run: &RunRecord, stored: StoredPlan) -> Result<RunResult> {
+    pub async fn judge(&mut self, store: &Store, run: &RunRecord, mut stored: StoredPlan) -> Result<RunResult> {
         let evidence = self.reader.catch_up(store, run, &stored.plan).await?;
         self.measurer.find_files(evidence.digests().cloned().collect()).await?;
+        let gpus = evidence.host.as_ref().map(|(_, _, gpus)| gpus.clone()).unwrap_or_default();
+        latest::pin(store, run, Environment { gpus, ..Environment::default() }.gpu_model(), &mut stored.plan).await?;
         let inputs = Inputs {
             head: run.head(),
             named_runs: named_runs(store, &stored.plan).await?,
@@ -122,9 +125,10 @@ async fn add_news(store: &Store, run: &RunRecord, result: &mut RunResult) -> Res
 pub async fn reported(store: &Store, run: RunResult) -> Result<ReportedRun> {
     let Plan { job, rules, .. } = store.plan(run.id).await?.plan;
     let target = store.run(run.id).await?.address.target;
-    let steps = job.steps.iter().map(|step| &step.launch);
-    let launches = steps.chain(job.variants.iter().flat_map(|variant| variant.launches()));
-    Ok(ReportedRun { own_env: launches.flat_map(|launch| launch.env.keys().cloned()).collect(), rules, target, run })
+    let own_env = job.launches().flat_map(|launch| launch.env.keys().cloned()).collect();
+    let build = job.source.as_ref().and_then(|source| source.build.as_ref());
+    let build = build.map(|build| build.argv.iter().map(|word| word.shown()).collect()).unwrap_or_default();
+    Ok(ReportedRun { own_env, build, rules, target, run })
 }
 
 pub async fn all_reported(store: &Store, runs: Vec<RunResult>, absent: &[AbsentHost]) -> Result<Vec<ReportedRun>> {

@@ -10,7 +10,7 @@ use valctl_proto::message::{Reply, Request, Submission};
 
 use super::attend::{self, Attendance, Outcome};
 use super::placement::{self, Candidate};
-use super::{baselines, catch_up, consent};
+use super::{baselines, catch_up, consent, revisions};
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{held, usage};
@@ -115,7 +115,7 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
 }
 
 /// Completes the plan with what has to be read from the host or copied into the store.
-async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<()> {
+pub async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<()> {
     let (store, plan) = (app.store().await?, &mut stored.plan);
     for (name, path) in std::mem::take(&mut plan.host_prompts) {
         let Some(case) = plan.job.cases.iter_mut().find(|case| case.name == name) else { continue };
@@ -124,7 +124,8 @@ async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<(
         let prompts = Prompts::parse(&path.shown(), &text, case.kind, rules);
         prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case, rules);
     }
-    if plan.rules.pins.strict {
+    // What a build installs can be held against the pins only once it has run.
+    if plan.rules.pins.strict && !plan.job.launches().any(|launch| launch.place.has_venv_in_source()) {
         let reply = link.call(Request::Probe { probe: plan.job.probe.clone() }).await?;
         let Reply::Software(software) = reply else { return Err(unexpected(&reply)) };
         let drift: String = pins::drift(&plan.rules.pins, &software)
@@ -142,9 +143,13 @@ async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<(
             catch_up::catch_up(app, &Selection { id: Some(run), ..Selection::default() }).await?;
         }
     }
+    if plan.rules.compares.iter().any(|compare| matches!(compare.baseline, BaselineSource::Latest { .. })) {
+        catch_up::catch_up(app, &Selection { name: Some(plan.name.clone()), ..Selection::default() }).await?;
+    }
     for file in plan.files.iter_mut().filter(|file| file.sha256.is_none()) {
         file.sha256 = Some(store.artifacts.import(&file.source)?);
     }
+    revisions::pin(link, plan).await?;
     baselines::collect(&mut stored.baselines, plan, store, Some(link)).await
 }
 

@@ -9,7 +9,7 @@ use super::{Store, from_json, open_runs, to_json};
 use crate::config::{Address, Host};
 use crate::error::usage;
 use crate::model::{RunResult, State, Verdict};
-use crate::plan::StoredPlan;
+use crate::plan::{Overrides, StoredPlan};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunRecord {
@@ -174,6 +174,12 @@ impl Store {
         let (plan, overrides, baselines) =
             (from_json(row.get("resolved"))?, from_json(row.get("overrides"))?, from_json(row.get("baselines"))?);
         Ok(StoredPlan { plan, source: row.get("source"), overrides, baselines })
+    }
+
+    pub async fn overrides(&self, run: i64) -> Result<Overrides> {
+        let select = sqlx::query_scalar("SELECT overrides FROM plans WHERE run = ?").bind(run);
+        let json: String = select.fetch_one(&self.pool).await?;
+        from_json(&json)
     }
 
     /// Says why a run that has no journal yet is queued.

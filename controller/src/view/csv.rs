@@ -40,6 +40,8 @@ struct Row<'a> {
     verdict: Option<Verdict>,
     error: Option<&'a Error>,
     prompt: &'a str,
+    round: Option<u32>,
+    probe: Option<f64>,
     metrics: Option<&'a Figures>,
 }
 
@@ -67,11 +69,20 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
         for case in &variant.cases {
             let base = Row { case: &case.name, ..base.clone() };
             rows.push(Row { level: "case", verdict: Some(case.verdict), metrics: Some(&case.metrics), ..base.clone() });
+            for round in &case.rounds {
+                rows.push(Row { level: "round", round: Some(round.round), metrics: Some(&round.metrics), ..base.clone() });
+            }
+            for probe in case.search.iter().flat_map(|searched| &searched.probes) {
+                let (round, metrics) = (probe.round, Some(&probe.metrics));
+                rows.push(Row { level: "probe", round, probe: Some(probe.value), metrics, ..base.clone() });
+            }
             rows.extend(case.samples.iter().map(|sample| Row {
                 level: "sample",
                 sample: Some(sample.id),
                 seed: sample.seed,
                 warmup: Some(sample.warmup),
+                round: sample.round,
+                probe: sample.probe,
                 verdict: Some(sample.verdict),
                 error: sample.error.as_ref(),
                 prompt: sample.prompt.as_deref().unwrap_or_default(),
@@ -109,8 +120,10 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
     let all = || runs.iter().flat_map(|run| rows(run).into_iter().map(move |row| (run, row)));
     let names: BTreeSet<&str> =
         all().filter_map(|(_, row)| row.metrics).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
+    // Only runs with rounds or a search have these, so the columns of other runs stay where they are.
+    let places: &[&str] = if all().any(|(_, row)| row.round.is_some() || row.probe.is_some()) { &["round", "probe"] } else { &[] };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(KEYS.into_iter().chain(names.iter().copied()).map(text))?;
+    writer.write_record(KEYS.into_iter().chain(places.iter().chain(&names).copied()).map(text))?;
     for (run, row) in all() {
         let whose = [&run.plan, run.issue.as_deref().unwrap_or_default(), &run.host, row.level, row.variant, row.case]
             .map(text);
@@ -127,7 +140,8 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
             text(row.error.map_or("", |error| &error.message)),
             text(row.prompt),
         ];
-        let figures = names.iter().map(|name| or_blank(row.metrics.and_then(|metrics| metrics.get(name))));
+        let place = [or_blank(row.round), or_blank(row.probe)].into_iter().take(places.len());
+        let figures = place.chain(names.iter().map(|name| or_blank(row.metrics.and_then(|metrics| metrics.get(name)))));
         writer.write_record([run.id.to_string()].into_iter().chain(whose).chain(which).chain(what).chain(figures))?;
     }
     for AbsentHost { host, plan, issue, error } in absent {
@@ -141,7 +155,7 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
             "error" => text(error.cause(host)),
             _ => String::new(),
         };
-        writer.write_record(KEYS.into_iter().map(cell).chain(names.iter().map(|_| String::new())))?;
+        writer.write_record(KEYS.into_iter().map(cell).chain(places.iter().chain(&names).map(|_| String::new())))?;
     }
     out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
 }

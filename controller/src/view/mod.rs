@@ -3,6 +3,7 @@
 //! A view is a list of [`Block`]s, whose tables all come from [`tables`]. The terminal, Markdown and HTML each render
 //! those blocks.
 
+pub mod bisection;
 mod block;
 pub mod csv;
 pub mod host;
@@ -12,6 +13,7 @@ pub mod page;
 pub mod progress;
 pub mod replies;
 pub mod report;
+pub mod speed;
 pub mod status;
 pub mod summary;
 pub mod tables;

@@ -8,6 +8,7 @@ use valctl_proto::event::{Event, Failure, Role, Sample};
 use valctl_proto::job::Job;
 use valctl_proto::metric;
 use valctl_proto::metric::Unit;
+use valctl_proto::source::short;
 
 use crate::model::figure_in;
 use crate::store::Entry;
@@ -82,6 +83,7 @@ impl Progress {
             Some(what)
         };
         match event {
+            Event::Queued { reason } if reason.starts_with("building ") => doing(reason.clone()),
             Event::Queued { reason } => doing(format!("queued: {reason}")),
             Event::Waiting { .. } => doing("waiting for the GPU".into()),
             Event::HolderStopped { name, by_owner: false } => Some(format!("stopped {name}")),
@@ -92,15 +94,30 @@ impl Progress {
             }
             Event::ProcessStarted(process) => match &process.role {
                 Role::Step(step) => doing(format!("step {step}: running")),
-                Role::Variant(_) => None,
+                Role::Variant(_) | Role::Build(_) => None,
             },
+            Event::BuildEnded { commit, error, reused } => {
+                let done = if *reused { "built by an earlier run" } else { "built" };
+                Some(format!("commit {}: {}", short(commit), error.as_ref().map_or(done.into(), |error| format!("the build {}", trouble(error)))))
+            }
             Event::StepEnded { step, error, .. } => {
                 Some(format!("step {step}: {}", error.as_ref().map_or_else(|| "done".into(), trouble)))
+            }
+            Event::VariantStarted { variant, round, .. } if self.job.rounds > 1 => {
+                doing(format!("{variant}: starting round {round} of {}", self.job.rounds))
             }
             Event::VariantStarted { variant, .. } => doing(format!("{variant}: starting")),
             Event::NotReady { variant, answer } => doing(format!("{variant}: waiting for {}", brief(answer, 200))),
             Event::Ready { variant, ready_s: Some(seconds), .. } => {
                 Some(format!("{variant}: ready in {} s", figure_in(Unit::Seconds, *seconds)))
+            }
+            Event::ProbeEnded { variant, case, value, met, lost, .. } => {
+                let key = &self.job.case(case)?.search.as_ref()?.key;
+                let lost = lost.as_ref().map(|lost| format!("; the server {}", trouble(lost))).unwrap_or_default();
+                Some(format!("{variant}, {case}: {key} {value} {}{lost}", if *met { "met" } else { "missed" }))
+            }
+            Event::CaseStarted { variant, case, probe: Some(value), .. } => {
+                doing(format!("{variant}, {case}: trying {} {value}", self.job.case(case)?.search.as_ref()?.key))
             }
             Event::CaseStarted { variant, case, .. } => {
                 (self.doing, self.failures) = (format!("{variant}, {case}"), 0);
@@ -127,6 +144,9 @@ impl Progress {
 
     fn sample(&mut self, sample: &Sample) -> Option<String> {
         let Sample { variant, case, index, .. } = sample;
+        if self.job.case(case)?.search.is_some() {
+            return None;
+        }
         let repeat = self.job.variant(variant).and_then(|variant| variant.task(case)).map_or(1, |task| task.repeat);
         let total = self
             .job

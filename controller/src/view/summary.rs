@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric::Level;
 
 use super::host::debt_lines;
-use super::{Block, replies, tables, terminal};
+use super::{Block, replies, speed, tables, terminal};
 use crate::model::{Check, Comparison, Finding, RunResult, VariantResult, Verdict, distinct_findings};
 use crate::text::{Table, brief, count, listing};
 
@@ -17,7 +17,9 @@ pub fn text(run: &RunResult) -> String {
     blocks.push(Block::Table(tables::steps(&Vec::from_iter(&run.steps), "verdict")));
     blocks.push(Block::Table(variants(run)));
     blocks.push(Block::Table(tables::cases(run.cases())));
+    blocks.extend(speed::searches(run));
     if run.verdict.is_some() {
+        blocks.extend(speed::before_and_after(run));
         blocks.extend(comparisons(&run.comparisons));
         blocks.push(checks(&run.checks));
     }
@@ -144,6 +146,7 @@ fn identities(run: &RunResult) -> impl Iterator<Item = String> {
 fn remarks(run: &RunResult) -> Block {
     let mut lines: Vec<String> = identities(run).collect();
     for variant in &run.variants {
+        lines.extend(variant.revision.as_ref().map(|revision| format!("{}: commit {}", variant.name, revision.text())));
         for ceiling in &variant.ceilings {
             lines.push(format!("ceiling of {}, {}: {}", variant.name, ceiling.case, ceiling.statement));
         }

@@ -10,6 +10,7 @@
  *   pid_offset       added to every reported PID, as when NVML answers for another PID namespace
  *   hidden           MiB in use on card 0 that no listed process accounts for
  *   throttle         the mask of reasons for lowered clocks (64: too hot)
+ *   counted_watts    how fast the energy counter runs; without it there is none
  *   memory_absurd    if 1, the memory calls succeed with the largest number in every field
  *   init_error, memory_error, process_error, sensor_error
  *                    the code that those calls return (3: not supported, 4: no permission, 18: driver/library mismatch)
@@ -25,7 +26,7 @@ typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { u64 total, free, used; } Memory1;
-enum { OK = 0, INVALID_ARGUMENT = 2, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, MAX_PROCESSES = 256 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, MAX_PROCESSES = 256 };
 #define MIB (1ULL << 20)
 #define TOTAL (24576 * MIB)
 #define RESERVED (400 * MIB)
@@ -138,6 +139,12 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(void *d, unsigned *count, Process *
 int nvmlDeviceGetMPSComputeRunningProcesses_v3(void *d, unsigned *count, Process *out) { *count = 0; return OK; }
 int nvmlDeviceGetUtilizationRates(void *d, unsigned rates[2]) { rates[0] = rates[1] = used(d) ? 90 : 0; return setting("sensor_error"); }
 int nvmlDeviceGetPowerUsage(void *d, unsigned *milliwatts) { *milliwatts = used(d) ? 320000 : 25000; return setting("sensor_error"); }
+int nvmlDeviceGetTotalEnergyConsumption(void *d, u64 *millijoules) {
+  struct timespec clock;
+  clock_gettime(CLOCK_MONOTONIC, &clock);
+  *millijoules = setting("counted_watts") * (clock.tv_sec * 1000ULL + clock.tv_nsec / 1000000);
+  return setting("counted_watts") ? OK : NOT_SUPPORTED;
+}
 int nvmlDeviceGetTemperature(void *d, int sensor, unsigned *celsius) { *celsius = 55; return setting("sensor_error"); }
 int nvmlDeviceGetClockInfo(void *d, int clock, unsigned *mhz) { *mhz = 1695; return setting("sensor_error"); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *d, u64 *reasons) { *reasons = setting("throttle"); return setting("sensor_error"); }

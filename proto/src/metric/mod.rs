@@ -31,6 +31,8 @@ pub enum Unit {
     Mib,
     #[strum(to_string = "dB")]
     Decibels,
+    #[strum(to_string = "J")]
+    Joules,
     #[strum(to_string = "a second")]
     PerSecond,
     #[strum(to_string = "requests a second")]

@@ -49,6 +49,13 @@ table! {
     READY_S = "ready_s", "From the server's start to its first healthy answer":
         Seconds, [Variant], Lower, Time, ANY, Direct, [Column, Baseline];
 
+    // A search, and a case's `slo`.
+    CAPACITY = "capacity", "The highest value of a `search` at which 95% of requests succeeded within the `slo`":
+        Number, [Case], Higher, Time, ANY, Direct, [Column, Baseline];
+    SLO_FRACTION = "slo_fraction", "The share of requests that succeeded within the `slo`":
+        Number, [Case], Higher, Time, ANY, Direct, [Column];
+    GOODPUT_RPS = "goodput_rps", "Those requests": Rps, [Case], Higher, Time, ANY, Direct, [Column, LoadSweep];
+
     // The work that a case did.
     INPUT_TOKENS_MEAN = "input_tokens_mean", "Prompt tokens a request":
         Number, [Case], Neither, Steady, TEXT, MeanOfAll(INPUT_TOKENS), [Column];
@@ -91,6 +98,8 @@ table! {
         PerSecond, [Case], Higher, Time, VIDEO, OutputsPerSecond(Medium::Video), [Column, NeedsLoad, Baseline];
     OUTPUT_TOKENS_PER_S = "output_tokens_per_s", "Tokens written":
         PerSecond, [Case], Higher, Time, TOKENS, TotalPerSecond(OUTPUT_TOKENS), [Column, Baseline, LoadSweep];
+    INPUT_TOKENS_PER_S = "input_tokens_per_s", "Prompt tokens read":
+        PerSecond, [Case], Higher, Time, TEXT, TotalPerSecond(INPUT_TOKENS), [];
     AUDIO_S_PER_S = "audio_s_per_s", "Seconds of sound made":
         PerSecond, [Case], Higher, Time, SOUND, TotalPerSecond(AUDIO_S), [Column, Baseline];
     RTF = "rtf", "Latency over the sound's length": Number, [Sample], Lower, Time, SOUND, Direct, [];
@@ -101,6 +110,14 @@ table! {
     QUEUE_PEAK = "queue_peak", "The highest of that gauge": Number, [Case], Lower, Time, ANY, Direct, [Column];
     RUNNING_PEAK = "running_peak", "The most requests that the server says it ran at once":
         Number, [Case], Neither, Time, ANY, Direct, [];
+
+    // Energy.
+    ENERGY_J = "energy_j", "What the whole cards used during a case of 1 s or more, by their own counters":
+        Joules, [Case], Lower, Time, ANY, Direct, [];
+    ENERGY_PER_REQUEST_J = "energy_per_request_j", "That for each successful request":
+        Joules, [Case], Lower, Time, ANY, Direct, [Column];
+    OUTPUT_TOKENS_PER_J = "output_tokens_per_j", "Tokens written for each joule":
+        Number, [Case], Higher, Time, TOKENS, Direct, [Column];
 
     // Streams.
     TTFT_S = "ttft_s", "To the first token of any kind":
@@ -204,6 +221,8 @@ table! {
     TTFT_RATIO = "ttft_ratio", "Of `ttft_p50_s`": Ratio, [Comparison], Lower, Time, TEXT, RatioOf(TTFT_P50_S), [];
     TPOT_RATIO = "tpot_ratio", "Of `tpot_p50_s`": Ratio, [Comparison], Lower, Time, TEXT, RatioOf(TPOT_P50_S), [];
     RPS_RATIO = "rps_ratio", "Of `rps`": Ratio, [Comparison], Higher, Time, ANY, RatioOf(RPS), [];
+    OUTPUT_TOKENS_PER_S_RATIO = "output_tokens_per_s_ratio", "Of `output_tokens_per_s`":
+        Ratio, [Comparison], Higher, Time, TOKENS, RatioOf(OUTPUT_TOKENS_PER_S), [];
 
     // pytest's counts.
     PASSED = "passed", "Tests that passed": Number, [Step], Higher, Steady, ANY, Direct, [NoLimit, Column];

@@ -8,10 +8,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use valctl_proto::event::{Event, Failure, FailureKind, Identity, Sample};
+use valctl_proto::Metrics;
+use valctl_proto::event::{Event, Failure, FailureKind, Sample};
 use valctl_proto::job::{Amount, Case, FIRST_SEED};
 use valctl_proto::metric;
+use valctl_proto::unique::SENDING_STRIDE;
 
+use super::energy::Meter;
 use super::process::Slots;
 use super::server::Serving;
 use super::{Runner, Start, blocking, gauges};
@@ -20,6 +23,8 @@ use crate::os::machine;
 use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
 
 const MAX_SAMPLES: u64 = 10_000_000;
+/// More than any search takes.
+const MAX_PROBES: u32 = 64;
 /// Replies that may wait to be decoded and stored before new requests wait too.
 const MAX_UNSTORED: usize = 64;
 /// A reply under this size that is not kept costs less to read here than to hand to a thread.
@@ -32,6 +37,25 @@ fn is_kept(index: u32) -> bool {
     index % stretch == fastrand::Rng::with_seed((index - index % stretch).into()).u32(..stretch)
 }
 
+/// One case, or one probe of its search, for one start of a variant.
+#[derive(Clone, Copy)]
+pub(super) struct Sending {
+    pub start: Start,
+    pub case: &'static Case,
+    pub repeat: u32,
+    /// How many probes came before, and this one's value.
+    pub probe: Option<(u32, f64)>,
+}
+
+/// Of the measured requests.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub sent: u64,
+    pub succeeded: u64,
+    pub timed_out: u64,
+    pub within_slo: u64,
+}
+
 struct Sender<'a> {
     run: &'static Runner,
     serving: &'a Serving,
@@ -39,6 +63,9 @@ struct Sender<'a> {
     case: &'static Case,
     repeat: u32,
     workload: Box<dyn Workload>,
+    /// Added to the numbers of unique prompts, so that a server which gets a case again does not have them cached.
+    unique_offset: u64,
+    counts: Cell<Counts>,
     failed: Cell<bool>,
     /// A request got no reply at all, so the server may be gone.
     unanswered: Cell<bool>,
@@ -46,44 +73,37 @@ struct Sender<'a> {
     span_us: Cell<Option<(u64, u64, u64)>>,
 }
 
-/// The inner error ends the variant; the outer one ends the run.
+/// The inner error says that the server is lost; the outer one ends the run.
 pub(super) async fn send(
     run: &'static Runner,
     serving: &Serving,
-    start: Start,
-    case: &'static Case,
-    repeat: u32,
-    identity: &Identity,
-) -> Result<Result<(), Failure>> {
+    Sending { start, case, repeat, probe }: Sending,
+) -> Result<(Counts, Result<(), Failure>)> {
     run.journal.push(Event::CaseStarted {
         variant: start.variant.name.clone(),
         start: start.id,
         case: case.name.clone(),
+        probe: probe.map(|(_, value)| value),
     });
     let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
-    let workload = match blocking(move || Inputs::read(case, path)).await {
-        Ok(inputs) => workloads::prepare(case, inputs, &serving.client, identity).await,
-        Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))),
+    let mut workload = match blocking(move || Inputs::read(case, path)).await {
+        Ok(inputs) => workloads::prepare(case, inputs, &serving.client, &serving.identity).await,
+        Err(error) => return Ok((Counts::default(), Err(Failure::new(FailureKind::Protocol, format!("{error:#}"))))),
     };
-    let sender = Sender {
-        run,
-        serving,
-        start,
-        case,
-        repeat,
-        workload,
-        failed: Cell::new(false),
-        unanswered: Cell::new(false),
-        span_us: Cell::new(None),
-    };
-    let health = sender.one_by_one(case.warmup, true).await?;
-    if health.is_err() {
-        return Ok(health);
+    // Our own server is new in each round, so there the rounds can all have the same prompts.
+    let earlier_rounds = if serving.is_ours() { 0 } else { start.round - 1 };
+    let unique_offset = u64::from(earlier_rounds * MAX_PROBES + probe.map_or(0, |(before, _)| before)) * SENDING_STRIDE;
+    workload.calibrate(&serving.client, case.first_unique + unique_offset).await;
+    let (counts, failed, unanswered, span_us) = Default::default();
+    let sender = Sender { run, serving, start, case, repeat, workload, unique_offset, counts, failed, unanswered, span_us };
+    let mut health = sender.one_by_one(case.warmup, true).await?;
+    if health.is_ok() {
+        health = tokio::select! {
+            sent = sender.measure() => sent?,
+            never = gauges::watch(run, &serving.client, start, &case.name) => match never {},
+        };
     }
-    tokio::select! {
-        sent = sender.measure() => sent,
-        never = gauges::watch(run, &serving.client, start, &case.name) => match never {},
-    }
+    Ok((sender.counts.get(), health))
 }
 
 fn thread_cpu_s() -> f64 {
@@ -110,13 +130,13 @@ impl Sender<'_> {
 
     async fn measure(&self) -> Result<Result<(), Failure>> {
         let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
-        let cpu_before = thread_cpu_s();
+        let (meter, cpu_before) = (Meter::start(self.run).await, thread_cpu_s());
         let health = match self.check().await {
             Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
             Ok(()) => self.load(count).await?,
             lost => lost,
         };
-        let complete = health.is_ok();
+        let (complete, energy_j) = (health.is_ok(), meter.used_j().await);
         let health = if complete { self.check().await } else { health };
         let health = if health.is_ok() { self.serving.prove_ours().await } else { health };
         if complete {
@@ -130,6 +150,7 @@ impl Sender<'_> {
                 case: self.case.name.clone(),
                 wall_s,
                 client_busy,
+                energy_j,
             });
         }
         Ok(health)
@@ -187,6 +208,16 @@ impl Sender<'_> {
         Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
     }
 
+    fn count(&self, error: Option<&Failure>, metrics: &Metrics) {
+        let mut counts = self.counts.get();
+        let is_within_slo = self.case.search.as_ref().is_some_and(|search| search.slo.is_met_by(metrics));
+        counts.sent += 1;
+        counts.succeeded += u64::from(error.is_none());
+        counts.timed_out += u64::from(error.is_some_and(|error| error.kind == FailureKind::Timeout));
+        counts.within_slo += u64::from(error.is_none() && is_within_slo);
+        self.counts.set(counts);
+    }
+
     async fn sample(
         &self,
         index: u32,
@@ -196,7 +227,8 @@ impl Sender<'_> {
     ) -> Result<()> {
         let (run, case) = (self.run, self.case);
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
-        let sample = SampleRequest { draw, warmup };
+        let unique = case.unique(index, warmup).map(|number| number + self.unique_offset);
+        let sample = SampleRequest { draw, warmup, unique };
         let sent_us = run.now_us();
         let answer = tokio::time::timeout(
             Duration::from_secs_f64(case.timeout_s),
@@ -236,6 +268,9 @@ impl Sender<'_> {
         }
         self.unanswered
             .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
+        if !warmup {
+            self.count(error.as_ref(), &metrics);
+        }
         let (variant, case, error) = (self.start.variant.name.clone(), case.name.clone(), run.confirmed(error).await);
         run.journal.push(Event::Sample(Sample {
             variant,
@@ -244,6 +279,7 @@ impl Sender<'_> {
             index,
             warmup,
             draw,
+            unique,
             scheduled_us,
             sent_us,
             done_us,

@@ -1,9 +1,12 @@
 //! Carries out one run. It never cleans up after itself: finalize does, so that every ending takes the same path.
 
+mod builds;
 mod case;
+mod energy;
 mod gauges;
 mod process;
 mod script;
+mod search;
 mod server;
 mod turn;
 
@@ -60,6 +63,7 @@ pub struct Runner {
 #[derive(Clone, Copy)]
 struct Start {
     id: StartId,
+    round: u32,
     variant: &'static Variant,
 }
 
@@ -139,7 +143,12 @@ impl Runner {
     }
 
     async fn take_turn_and_work(&'static self) -> Result<()> {
-        let (_locks, mut turn) = blocking(|| turn::Turn::take(self)).await?;
+        let (_locks, mut turn) = blocking(|| turn::Turn::wait_in_queue(self)).await?;
+        // After the queue, so that no build runs beside an earlier run's requests, and before anything is stopped.
+        if !builds::build_all(self).await? {
+            return Ok(());
+        }
+        turn.check(&self.job.devices()).await?;
         let _ = self.sampler.set(Sampler::start(&self.meta.gpus, self.journal.clone())?);
         let _ = self.cuda_names.set(gpu::cuda_names(&self.meta.gpus)?);
         let limit = self.job.timeout_s;
@@ -171,19 +180,27 @@ impl Runner {
             // A step may have installed or checked out something else.
             self.record_software().await;
         }
-        for (number, variant) in (1..).zip(&self.job.variants) {
+        let mut failed = Vec::new();
+        for (number, (round, variant)) in (1..).zip(self.job.starts()) {
+            if failed.contains(&&variant.name) {
+                continue;
+            }
             turn.check(&variant.devices).await?;
-            self.variant(Start { id: StartId(number), variant }).await?;
+            if !self.variant(Start { id: StartId(number), round, variant }).await? {
+                failed.push(&variant.name);
+            }
         }
         Ok(())
     }
 
     async fn record_software(&'static self) {
-        let software = blocking(|| software::probe(&self.dir.state(), &self.job.probe)).await;
+        let mut software = blocking(|| software::probe(&self.dir.state(), &self.job.probe)).await;
+        software.pythons.extend(blocking(|| self.built_pythons()).await);
         self.journal.push(Event::Software { software });
     }
 
-    async fn variant(&'static self, start: Start) -> Result<()> {
+    /// Says whether it ran to its end.
+    async fn variant(&'static self, start: Start) -> Result<bool> {
         let variant = start.variant;
         let mut gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
         if let Some(ServerKind::Url { url, .. }) = variant.server.as_ref().map(|server| &server.origin)
@@ -197,12 +214,13 @@ impl Runner {
             self.journal.push(Event::Notice { message });
         }
         self.sampler().focus(&gpus);
-        self.journal.push(Event::VariantStarted { variant: variant.name.clone(), start: start.id, gpus });
+        self.journal.push(Event::VariantStarted { variant: variant.name.clone(), start: start.id, round: start.round, gpus });
         let error = match &variant.server {
             Some(server) => server::serve(self, start, server).await?,
             None => script::samples(self, start).await.map(|()| None)?,
         };
         let error = self.confirmed(error).await;
+        let completed = error.is_none();
         let (metrics, unattributed) = self.sampler().totals();
         self.sampler().focus(&[]);
         self.journal.push(Event::VariantEnded {
@@ -212,7 +230,7 @@ impl Runner {
             metrics,
             unattributed,
         });
-        Ok(())
+        Ok(completed)
     }
 
     fn sampler(&self) -> &Sampler {

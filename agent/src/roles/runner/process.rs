@@ -37,6 +37,7 @@ pub struct Slots {
     pub seed: i64,
     pub prompt: String,
     pub output: PathBuf,
+    pub source: PathBuf,
 }
 
 pub struct Started {
@@ -58,6 +59,7 @@ impl Runner {
             Slot::Seed => slots.seed.to_string(),
             Slot::Prompt => slots.prompt.clone(),
             Slot::Output => text(slots.output.clone()),
+            Slot::Source => text(slots.source.clone()),
             Slot::Baseline => String::new(),
         })
     }
@@ -109,8 +111,9 @@ pub async fn start(
     role: Role,
     launch: &'static Launch,
     devices: &'static [u32],
-    slots: Slots,
+    mut slots: Slots,
 ) -> Result<Result<Started, Failure>> {
+    slots.source = run.checkout_of(launch).unwrap_or(slots.source);
     blocking(move || {
         let folder = |word: &Option<Word>, base: &PathBuf| word.as_ref().map(|word| base.join(run.fill(word, &slots)));
         let workdir = folder(&launch.place.workdir, &machine::home()).unwrap_or_else(machine::home);
@@ -142,7 +145,10 @@ pub async fn start(
         run.journal.push(Event::ProcessStarted(Process { process: number, role, argv, workdir, env, unit }));
         let link = offer.accept().context("a shim did not come up")?;
         let shim = read_json(&dir.join(layout::SHIM_ID))?;
-        run.sampler().adopt(vec![shim]);
+        // A build comes before the sampler.
+        if let Some(sampler) = run.sampler.get() {
+            sampler.adopt(vec![shim]);
+        }
         let at = Instant::now();
         setup.send(&link)?;
         let (sender, exit) = watch::channel(None);

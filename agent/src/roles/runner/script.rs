@@ -9,6 +9,7 @@ use valctl_proto::event::{Event, Failure, FailureKind, Medium, Output, Role, Sam
 use valctl_proto::job::{Launch, Step};
 use valctl_proto::metric;
 
+use super::energy::Meter;
 use super::process::{self, Slots};
 use super::{Runner, Start, blocking};
 use crate::os::clock::seconds;
@@ -57,8 +58,9 @@ pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
     for task in &start.variant.tasks {
         let (case, launch) = run.job.case(&task.case).zip(task.launch.as_ref()).context("the job is inconsistent")?;
         let names = || (start.variant.name.clone(), case.name.clone());
-        run.journal.push(Event::CaseStarted { variant: names().0, start: start.id, case: names().1 });
+        run.journal.push(Event::CaseStarted { variant: names().0, start: start.id, case: names().1, probe: None });
         let (medium, extension) = (case.kind.spec().medium, case.format());
+        let meter = Meter::start(run).await;
         let (dir, from_us) = (run.dir.file("scratch/output"), run.now_us());
         for index in 0..case.count(task.repeat).unwrap_or(1) as u32 {
             let draw = case.draw(index, task.repeat);
@@ -68,7 +70,7 @@ pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
                 seed: draw.seed,
                 prompt: case.prompt(draw).unwrap_or_default().to_owned(),
                 output: output.clone(),
-                port: 0,
+                ..Slots::default()
             };
             let sent_us = run.now_us();
             let mut ran =
@@ -106,6 +108,7 @@ pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
             case: names().1,
             wall_s,
             client_busy: 0.0,
+            energy_j: meter.used_j().await,
         });
     }
     Ok(())

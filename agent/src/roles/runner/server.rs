@@ -8,8 +8,10 @@ use reqwest::{Method, StatusCode};
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
 use valctl_proto::job::{Server, ServerKind};
 
+use super::case::{self, Sending};
 use super::process::{self, Slots, Started};
-use super::{Runner, Start, blocking, case};
+use super::search::{Harm, Probes};
+use super::{Runner, Start, blocking};
 use crate::os::listener::{self, Reservation};
 use crate::workloads::{self, Client};
 
@@ -30,50 +32,42 @@ pub struct Serving {
     port: u16,
     /// Absent for a server that was already running.
     process: Option<Started>,
+    _reservation: Option<Reservation>,
+    pub identity: Identity,
+}
+
+/// How far a start has got. A search may begin a new server in the middle of it.
+#[derive(Default)]
+struct Progress {
+    tasks_done: usize,
+    probes: Probes,
+}
+
+/// Why a server was left.
+enum Leaving {
+    Done,
+    /// A probe has harmed it.
+    ForANewOne,
+    Failed(Failure),
 }
 
 /// Gives the failure that ended the variant early, if any.
 pub(super) async fn serve(run: &'static Runner, start: Start, server: &'static Server) -> Result<Option<Failure>> {
-    let (url, port, process, _reservation) = match &server.origin {
-        ServerKind::Url { url, port } => {
-            let owners = || Some(listener::behind(url)?.iter().flat_map(|socket| socket.owners()).collect());
-            run.sampler().adopt(blocking(owners).await.unwrap_or_default());
-            (url.clone(), *port, None, None)
+    let mut progress = Progress::default();
+    while progress.tasks_done < start.variant.tasks.len() {
+        let mut serving = match Serving::start(run, start, server).await? {
+            Ok(serving) => serving,
+            Err(failure) => return Ok(Some(failure)),
+        };
+        let leaving = match serving.get_ready(run, start).await {
+            Ok(()) => serving.send_cases(run, start, &mut progress).await?,
+            Err(failure) => Leaving::Failed(failure),
+        };
+        if let Some(failure) = serving.stop(run, leaving).await? {
+            return Ok(Some(failure));
         }
-        ServerKind::Command { launch, port } => {
-            let reservation = match Reservation::new(*port) {
-                Ok(reservation) => reservation,
-                Err(error) => {
-                    return Ok(Some(Failure::new(FailureKind::Protocol, format!("was not started: {error}"))));
-                }
-            };
-            let slots = Slots { port: reservation.port, ..Slots::default() };
-            match process::start(run, Role::Variant(start.variant.name.clone()), launch, &start.variant.devices, slots)
-                .await?
-            {
-                Ok(process) => (
-                    format!("http://127.0.0.1:{}", reservation.port),
-                    reservation.port,
-                    Some(process),
-                    Some(reservation),
-                ),
-                Err(failure) => return Ok(Some(failure)),
-            }
-        }
-    };
-    let client = Client::new(url, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
-    let serving = Serving { client, failed_at: Cell::new(None), server, port, process };
-    let mut failure = serving.send_cases(run, start).await?;
-    run.sampler().read_now();
-    if let Some(process) = serving.process {
-        if let Some(at) = serving.failed_at.get() {
-            tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
-        }
-        failure = failure.or_else(|| process.exit().map(|exit| died(&exit)));
-        let trouble = process.stop(run).await?.trouble;
-        failure = trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure);
     }
-    Ok(failure)
+    Ok(None)
 }
 
 fn died(exit: &Exit) -> Failure {
@@ -82,7 +76,49 @@ fn died(exit: &Exit) -> Failure {
 }
 
 impl Serving {
-    async fn send_cases(&self, run: &'static Runner, start: Start) -> Result<Option<Failure>> {
+    async fn start(run: &'static Runner, start: Start, server: &'static Server) -> Result<Result<Self, Failure>> {
+        let (url, port, process, _reservation) = match &server.origin {
+            ServerKind::Url { url, port } => {
+                let owners = || Some(listener::behind(url)?.iter().flat_map(|socket| socket.owners()).collect());
+                run.sampler().adopt(blocking(owners).await.unwrap_or_default());
+                (url.clone(), *port, None, None)
+            }
+            ServerKind::Command { launch, port } => {
+                let reservation = match Reservation::new(*port) {
+                    Ok(reservation) => reservation,
+                    Err(error) => {
+                        return Ok(Err(Failure::new(FailureKind::Protocol, format!("was not started: {error}"))));
+                    }
+                };
+                let (port, role) = (reservation.port, Role::Variant(start.variant.name.clone()));
+                let slots = Slots { port, ..Slots::default() };
+                match process::start(run, role, launch, &start.variant.devices, slots).await? {
+                    Ok(process) => (format!("http://127.0.0.1:{port}"), port, Some(process), Some(reservation)),
+                    Err(failure) => return Ok(Err(failure)),
+                }
+            }
+        };
+        let client = Client::new(url, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
+        let (failed_at, identity) = Default::default();
+        Ok(Ok(Serving { client, failed_at, server, port, process, _reservation, identity }))
+    }
+
+    async fn stop(self, run: &'static Runner, leaving: Leaving) -> Result<Option<Failure>> {
+        run.sampler().read_now();
+        if let Some(at) = self.failed_at.get().filter(|_| self.process.is_some()) {
+            tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
+        }
+        let failure = match leaving {
+            Leaving::Done => self.process.as_ref().and_then(Started::exit).map(|exit| died(&exit)),
+            Leaving::ForANewOne => None,
+            Leaving::Failed(failure) => Some(failure),
+        };
+        let Some(process) = self.process else { return Ok(failure) };
+        let trouble = process.stop(run).await?.trouble;
+        Ok(trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure))
+    }
+
+    async fn get_ready(&mut self, run: &'static Runner, start: Start) -> Result<(), Failure> {
         let timeout_s = self.server.ready_timeout_s;
         let not_ready = |last| {
             Failure::new(
@@ -98,13 +134,9 @@ impl Serving {
                 run.journal.push(Event::NotReady { variant: start.variant.name.clone(), answer });
             }
         };
-        if let Err(failure) = self.healthy_within(Duration::from_secs_f64(timeout_s), tell, not_ready).await {
-            return Ok(Some(failure));
-        }
+        self.healthy_within(Duration::from_secs_f64(timeout_s), tell, not_ready).await?;
         let ready_s = self.process.as_ref().map(|process| process.at.elapsed().as_secs_f64());
-        if let Err(failure) = self.prove_ours().await {
-            return Ok(Some(failure));
-        }
+        self.prove_ours().await?;
         let identity = workloads::identify(&self.client).await;
         let masked = Identity {
             engine: identity.engine.as_ref().map(|engine| run.masker.text(engine)),
@@ -118,13 +150,36 @@ impl Serving {
             ready_s,
             identity: masked,
         });
-        for task in &start.variant.tasks {
+        self.identity = identity;
+        Ok(())
+    }
+
+    async fn send_cases(&self, run: &'static Runner, start: Start, progress: &mut Progress) -> Result<Leaving> {
+        while let Some(task) = start.variant.tasks.get(progress.tasks_done) {
             let case = run.job.case(&task.case).context("the job is inconsistent")?;
-            if let Err(failure) = case::send(run, self, start, case, task.repeat, &identity).await? {
-                return Ok(Some(failure));
+            let sending = Sending { start, case, repeat: task.repeat, probe: None };
+            let Some(search) = &case.search else {
+                if let (_, Err(failure)) = case::send(run, self, sending).await? {
+                    return Ok(Leaving::Failed(failure));
+                }
+                progress.tasks_done += 1;
+                continue;
+            };
+            let harm = progress.probes.send_next(run, self, sending, search).await?;
+            if progress.probes.next(search).is_none() {
+                *progress = Progress { tasks_done: progress.tasks_done + 1, probes: Probes::default() };
+            }
+            // A server that is not ours is never stopped. It is waited for, in case something else starts it again.
+            if matches!(harm, Harm::Lost) || (matches!(harm, Harm::Doubtful) && self.is_ours()) {
+                return Ok(Leaving::ForANewOne);
             }
         }
-        Ok(None)
+        Ok(Leaving::Done)
+    }
+
+    /// Whether valctl started it.
+    pub fn is_ours(&self) -> bool {
+        self.process.is_some()
     }
 
     pub fn has_exited(&self) -> bool {

@@ -34,8 +34,8 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// Returns once all of the run's GPUs are free, with the locks that keep other accounts' runs off them.
-    pub fn take(run: &'static Runner) -> Result<(Vec<File>, Self)> {
+    /// Returns once earlier runs have ended, with the locks that keep other accounts' runs off the GPUs.
+    pub fn wait_in_queue(run: &'static Runner) -> Result<(Vec<File>, Self)> {
         let mut turn = Turn { run, read: HashSet::new(), approvals: Vec::new(), stopped: Vec::new(), announced: None };
         let (state, start) = (run.dir.state(), Instant::now());
         let locks = loop {
@@ -57,14 +57,13 @@ impl Turn {
             }
             pause(start, QUEUE_POLL)?;
         };
-        turn.clear(&run.job.devices())?;
         Ok((locks, turn))
     }
 
-    /// Looks again before a step or variant, and waits if someone has taken its devices.
-    pub async fn check(&mut self, devices: &'static [u32]) -> Result<()> {
-        let mut turn = self.clone();
-        *self = blocking(move || turn.clear(devices).map(|()| turn)).await?;
+    /// Returns once these devices are free. Each step and variant asks again, as someone may have taken them.
+    pub async fn check(&mut self, devices: &[u32]) -> Result<()> {
+        let (mut turn, devices) = (self.clone(), devices.to_vec());
+        *self = blocking(move || turn.clear(&devices).map(|()| turn)).await?;
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! Answers one link, on standard input and output.
 
 mod cancel;
+mod clean;
 mod follow;
 mod job_watch;
 mod owed;
 mod submit;
 mod wire;
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,6 +19,7 @@ use valctl_proto::message::{PROTOCOL, Reply, Request};
 
 use super::finalize;
 use crate::os::{files, machine};
+use crate::source::Repository;
 use crate::state::layout::State;
 use crate::state::{artifact, queue};
 use crate::supervisor::slurm;
@@ -75,6 +76,12 @@ impl Session {
                 Reply::Host(Box::new(self.inspect(&policy)?))
             }
             Request::Probe { probe } => Reply::Software(software::probe(&self.state, &probe)),
+            Request::Revisions { repo, revs } => {
+                Reply::Commits(Repository::new(&self.state, &repo).commits(&self.state, &revs)?)
+            }
+            Request::History { repo, good, bad } => {
+                Reply::Commits(Repository::new(&self.state, &repo).history(&good, &bad)?)
+            }
             Request::Read { path, limit } => {
                 let path = machine::path(&path);
                 let unreadable = || format!("cannot read {} on the host", path.display());
@@ -114,7 +121,8 @@ impl Session {
                 self.remembered = remembered;
                 Reply::Settled(self.restore(&names, dismiss)?)
             }
-            Request::Clean { journal_bytes } => self.clean(journal_bytes)?,
+            Request::Clean { journal_bytes } => clean::runs(&self.state, journal_bytes)?,
+            Request::RemoveBuilds => clean::builds(&self.state)?,
         }))
     }
 
@@ -131,22 +139,5 @@ impl Session {
             problems,
             queue: queue::tickets(&self.state)?,
         })
-    }
-
-    fn clean(&self, journal_bytes: BTreeMap<String, u64>) -> Result<Reply> {
-        let (mut runs, mut bytes) = (Vec::new(), 0);
-        for (id, stored) in journal_bytes {
-            let run = self.state.run(&id)?;
-            // With its journal gone, nothing says which outputs the workstation lacks.
-            let has_unknown_outputs = stored == 0 && !files::entries(&run.file("artifacts")).is_empty();
-            if run.has_ended() && run.journal_bytes() == stored && !has_unknown_outputs {
-                let files =
-                    walkdir::WalkDir::new(&run.path).into_iter().flatten().filter(|entry| entry.file_type().is_file());
-                bytes += files.filter_map(|entry| entry.metadata().ok()).map(|facts| facts.len()).sum::<u64>();
-                fs::remove_dir_all(&run.path)?;
-                runs.push(id);
-            }
-        }
-        Ok(Reply::Cleaned { runs, bytes, left: names_in(&self.state.path().join("runs")) })
     }
 }

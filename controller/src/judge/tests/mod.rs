@@ -3,6 +3,7 @@
 mod combining;
 mod comparing;
 mod properties;
+mod rounds;
 mod verdicts;
 
 use std::collections::BTreeMap;
@@ -53,17 +54,19 @@ impl Story {
     /// One start of a variant, with a reply for each seed of each case, and then its server's failure if any.
     fn start(mut self, variant: &str, cases: &[(&str, &[Reply])], failure: Option<FailureKind>) -> Self {
         self.starts += 1;
+        let is_a_start = |event: &&Event| matches!(event, Event::VariantStarted { variant: name, .. } if name == variant);
+        let round = 1 + self.events.iter().filter(is_a_start).count() as u32;
         let (variant, start) = (variant.to_owned(), StartId(self.starts));
-        self.events.push(Event::VariantStarted { variant: variant.clone(), start, gpus: Vec::new() });
+        self.events.push(Event::VariantStarted { variant: variant.clone(), start, round, gpus: Vec::new() });
         for (case, replies) in cases {
             let (variant, case) = (variant.clone(), case.to_string());
-            self.events.push(Event::CaseStarted { variant: variant.clone(), start, case: case.clone() });
+            self.events.push(Event::CaseStarted { variant: variant.clone(), start, case: case.clone(), probe: None });
             for (seed, reply) in (0..).zip(*replies) {
                 let draw = PromptAndSeed { prompt: 0, seed };
                 let request = Sample { variant: variant.clone(), start, case: case.clone(), draw, ..Sample::default() };
                 self.events.push(Event::Sample(answered(request, *reply)));
             }
-            self.events.push(Event::CaseEnded { variant, start, case, wall_s: 5.0, client_busy: 0.0 });
+            self.events.push(Event::CaseEnded { variant, start, case, wall_s: 5.0, client_busy: 0.0, energy_j: None });
         }
         let error = failure.map(|kind| Failure::new(kind, "died"));
         self.events.push(Event::VariantEnded { variant, start, error, metrics: BTreeMap::new(), unattributed: false });

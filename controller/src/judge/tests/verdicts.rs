@@ -69,7 +69,7 @@ fn each_start_of_a_variant_keeps_its_own_evidence() {
     for event in &story.events {
         evidence.add(0, event.clone(), &story.plan);
     }
-    let samples = evidence.variants["a"].iter().map(|start| (start.id, start.cases["one"].listed.len()));
+    let samples = evidence.variants["a"].iter().map(|start| (start.id, start.cases["one"][0].listed.len()));
     assert_eq!(Vec::from_iter(samples), [(StartId(1), 2), (StartId(3), 1)]);
 }
 

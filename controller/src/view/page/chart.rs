@@ -50,6 +50,8 @@ pub struct Line {
     pub name: String,
     pub colour: usize,
     pub points: Vec<[f64; 2]>,
+    /// One for each point, or none.
+    pub labels: Vec<String>,
     /// What happened when, shown in a lane below the plot.
     pub spans: Vec<(Phase, f64, f64, String)>,
 }
@@ -77,6 +79,7 @@ pub struct DrawnLine {
     pub short_name: String,
     pub colour: [u8; 3],
     pub points: Vec<[f64; 2]>,
+    pub labels: Vec<String>,
     /// The top of its lane, if it has one.
     pub lane: Option<f64>,
     /// Each with its left edge, its width and its caption.
@@ -121,6 +124,7 @@ impl Chart {
             short_name: short(line),
             colour: COLOURS[line.colour % COLOURS.len()],
             points: line.points.iter().map(|point| [x(point[0]), y(point[1])]).collect(),
+            labels: line.labels.clone(),
             lane: (!line.spans.is_empty()).then(|| lanes.next()).flatten(),
             spans: line
                 .spans

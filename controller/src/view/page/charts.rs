@@ -8,7 +8,7 @@ use valctl_proto::metric::{Level, Tag};
 
 use super::chart::{Chart, Line, POINTS, Phase};
 use crate::model::figure_in;
-use crate::model::{CaseResult, Error, RunResult, VariantResult};
+use crate::model::{CaseResult, Error, Probe, RunResult, VariantResult};
 use crate::plan::{MatrixCell, Rules};
 use crate::store::{Curve, CurvePoint};
 use crate::view::tables::FEW_REQUESTS;
@@ -33,8 +33,10 @@ fn spans(variant: &VariantResult, end_s: f64) -> Vec<(Phase, f64, f64, String)> 
         .into_iter()
         .collect();
     for case in &variant.cases {
-        let many = case.samples.len() > REQUESTS_MARKED;
-        if let Some((first, last)) = case.measured().next().zip(case.samples.last()).filter(|_| many) {
+        // Of several starts, the curve is the last one's.
+        let samples: Vec<_> = case.samples.iter().filter(|sample| sample.sent_s >= start_s).collect();
+        let many = samples.len() > REQUESTS_MARKED;
+        if let Some((first, last)) = samples.iter().find(|sample| !sample.warmup).zip(samples.last()).filter(|_| many) {
             spans.push((
                 Phase::Request,
                 first.sent_s - start_s,
@@ -43,7 +45,7 @@ fn spans(variant: &VariantResult, end_s: f64) -> Vec<(Phase, f64, f64, String)> 
             ));
         }
         for sample in
-            case.samples.iter().filter(|sample| !many || sample.warmup || sample.error.is_some()).take(REQUESTS_MARKED)
+            samples.iter().filter(|sample| !many || sample.warmup || sample.error.is_some()).take(REQUESTS_MARKED)
         {
             let phase =
                 sample.error.as_ref().map_or(if sample.warmup { Phase::Warmup } else { Phase::Request }, phase_of);
@@ -74,7 +76,7 @@ fn over_time(
             .iter()
             .zip(starts)
             .filter_map(|(point, from_s)| value(point).map(|value| [[from_s, value], [point.t_s, value]]));
-        Line { name: variant.name.clone(), colour, points: steps.flatten().collect(), spans: Vec::new() }
+        Line { name: variant.name.clone(), colour, points: steps.flatten().collect(), ..Line::default() }
     };
     let lines: Vec<Line> =
         run.variants.iter().zip(curves).enumerate().map(line).filter(|line| !line.points.is_empty()).collect();
@@ -121,7 +123,9 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
             .iter()
             .flat_map(|case| metric::tagged(Level::Sample, Tag::Chart).map(move |name| (case, name)))
         {
-            let mut values: Vec<f64> = case.measured().filter_map(|sample| sample.metrics.get(metric)).collect();
+            let capacity = case.search.as_ref().and_then(|searched| searched.bracket.met);
+            let counted = case.measured().filter(|sample| sample.probe == capacity);
+            let mut values: Vec<f64> = counted.filter_map(|sample| sample.metrics.get(metric)).collect();
             values.sort_by(f64::total_cmp);
             let (count, stride) = (values.len(), values.len().div_ceil(POINTS as usize / 2).max(1));
             let ranks = (0..count).filter(|rank| rank % stride == 0 || rank + 1 == count);
@@ -133,7 +137,7 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
                     name: variant.name.clone(),
                     colour,
                     points,
-                    spans: Vec::new(),
+                    ..Line::default()
                 });
             }
         }
@@ -145,6 +149,35 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
         ..Chart::default()
     };
     charts.into_iter().take(MAX_CHARTS).map(chart).collect()
+}
+
+/// For each case with a search, what latency each throughput costs.
+pub fn capacities(run: &RunResult) -> Vec<Chart> {
+    let mut charts: IndexMap<&String, Chart> = IndexMap::new();
+    for (colour, variant) in run.variants.iter().enumerate() {
+        for (case, searched) in variant.cases.iter().filter_map(|case| Some((case, case.search.as_ref()?))) {
+            let bounded = [(metric::TTFT_S, metric::TTFT_P95_S), (metric::TPOT_S, metric::TPOT_P95_S), (metric::TTFB_S, metric::TTFB_P95_S)];
+            let mut bounded = bounded.into_iter().filter(|(name, _)| searched.slo.0.contains_key(*name));
+            let (time, y) = bounded.next().unwrap_or((metric::LATENCY_S, metric::LATENCY_P95_S));
+            let x = if case.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some() { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS };
+            let mut probes = Vec::from_iter(&searched.probes);
+            probes.sort_by(|a, b| a.value.total_cmp(&b.value));
+            let point = |probe: &&Probe| Some(([probe.metrics.get(x)?, probe.metrics.get(y)?], probe.value.to_string()));
+            let (points, labels): (Vec<_>, _) = probes.iter().filter_map(point).unzip();
+            if points.len() > 1 {
+                let chart = charts.entry(&case.name).or_insert_with(|| Chart {
+                    title: format!("{}: {y} against throughput, at each {}", case.name, searched.key),
+                    x_label: x.into(),
+                    rules: searched.slo.0.get(time).map(|most| (format!("slo, {most} s"), *most)).into_iter().collect(),
+                    dotted: true,
+                    x_from_zero: true,
+                    ..Chart::default()
+                });
+                chart.lines.push(Line { name: variant.name.clone(), colour, points, labels, ..Line::default() });
+            }
+        }
+    }
+    charts.into_values().take(MAX_CHARTS).collect()
 }
 
 /// A matrix's first numeric setting, and the name of the series that the cell belongs to along it.
@@ -183,7 +216,7 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
                 let mut points: Vec<[f64; 2]> =
                     cells.iter().filter_map(|(x, case)| Some([*x, case.metrics.get(metric)?])).collect();
                 points.sort_by(|a, b| a[0].total_cmp(&b[0]));
-                Line { name: name.clone(), colour, points, spans: Vec::new() }
+                Line { name: name.clone(), colour, points, ..Line::default() }
             };
             let lines: Vec<Line> = series.iter().enumerate().map(line).filter(|line| line.points.len() > 1).collect();
             let whole_x = lines.iter().flat_map(|line| &line.points).all(|point| point[0].fract() == 0.0);

@@ -110,8 +110,9 @@ pub struct RunPage {
 impl RunPage {
     pub fn new(run: &RunResult, rules: &crate::plan::Rules, traces: Traces, media: &dyn Media) -> Self {
         let (cards, left_out) = gallery::cards(run, media);
-        let others = charts::activity(run, &traces.curves)
+        let others = charts::capacities(run)
             .into_iter()
+            .chain(charts::activity(run, &traces.curves))
             .chain(charts::latencies(run))
             .chain(charts::sweeps(run, rules));
         let memory = charts::memory(run, &traces.curves).map(|chart| chart.draw(chart::WIDE));
@@ -152,7 +153,7 @@ impl Prose {
                 Block::Heading { level: 2, text } => prose.title = text,
                 block => {
                     if let Block::Heading { text, .. } = &block {
-                        leading = ["Corrections", "Problems", "Caveats", "Ceilings"].contains(&text.as_str());
+                        leading = ["Corrections", "Before and after", "Capacity", "Problems", "Caveats", "Ceilings"].contains(&text.as_str());
                     }
                     if leading { prose.lead.push(block) } else { prose.rest.push(block) }
                 }

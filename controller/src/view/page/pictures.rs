@@ -23,8 +23,7 @@ pub fn alpha(picture: &RgbaImage) -> DynamicImage {
 }
 
 /// The largest difference of any channel, alpha included. When it is scaled down to `side`, each pixel shows the
-/// largest
-/// of those that it stands for, so that a small fault stays visible.
+/// largest of those that it stands for, so that a small fault stays visible.
 pub fn difference(a: &RgbaImage, b: &RgbaImage, side: u32) -> Option<DynamicImage> {
     let (width, height) = Some(a.dimensions()).filter(|size| *size == b.dimensions())?;
     let factor = width.max(height).div_ceil(side);
@@ -44,11 +43,11 @@ pub fn shrunk(picture: DynamicImage, side: u32) -> DynamicImage {
 
 /// The media type and the bytes. JPEG is used only where loss is allowed and there is no alpha to lose.
 pub fn encode(picture: &DynamicImage, lossless: bool) -> (&'static str, Vec<u8>) {
-    let (mut bytes, follow_and_judge) = (Vec::new(), picture.as_rgba8().is_some_and(has_alpha));
-    let flat = picture.as_rgba8().filter(|_| !follow_and_judge).map(|_| DynamicImage::from(picture.to_rgb8()));
+    let (mut bytes, is_see_through) = (Vec::new(), picture.as_rgba8().is_some_and(has_alpha));
+    let flat = picture.as_rgba8().filter(|_| !is_see_through).map(|_| DynamicImage::from(picture.to_rgb8()));
     let picture = flat.as_ref().unwrap_or(picture);
     if !lossless
-        && !follow_and_judge
+        && !is_see_through
         && picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 85)).is_ok()
     {
         return ("image/jpeg", bytes);

@@ -7,7 +7,7 @@ use embedded_graphics::mono_font::MonoTextStyle;
 use embedded_graphics::mono_font::iso_8859_1::FONT_7X13;
 use embedded_graphics::pixelcolor::Rgb888;
 use embedded_graphics::prelude::*;
-use embedded_graphics::primitives::{Line, PrimitiveStyle, Rectangle};
+use embedded_graphics::primitives::{Circle, Line, PrimitiveStyle, Rectangle};
 use embedded_graphics::text::{Alignment, Text};
 use image::{RgbaImage, imageops};
 use rayon::prelude::*;
@@ -112,6 +112,10 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
         for pair in line.points.windows(2) {
             plot.line(pair[0], pair[1], line.colour, 2);
         }
+        for ([x, y], label) in line.points.iter().zip(&line.labels) {
+            let Ok(()) = Circle::with_center(point([*x, *y]), 8).into_styled(PrimitiveStyle::with_fill(ink(line.colour))).draw(&mut plot);
+            plot.text(label, [x - 7.0, y - 4.0], INK, Alignment::Right);
+        }
         let Some(top) = line.lane else { continue };
         plot.text(&line.short_name, [left - 6.0, top + 10.0], line.colour, Alignment::Right);
         for (phase, x, width, _) in &line.spans {
@@ -121,17 +125,22 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
     let mut canvas = Canvas::new(plot.0.width(), plot.0.height() + HEAD);
     imageops::replace(&mut canvas.0, &plot.0, 0, HEAD.into());
     canvas.text(&chart.title, [left, 16.0], INK, Alignment::Left);
-    let mut x = right;
-    for (phase, name) in [
+    let phases = [
         (Phase::Oom, "out of memory"),
         (Phase::Failed, "failed"),
         (Phase::Request, "request"),
         (Phase::Warmup, "warm-up"),
         (Phase::Loading, "loading"),
-    ] {
+    ];
+    let legend: Vec<(&str, [u8; 3])> = match chart.dotted {
+        true => chart.lines.iter().rev().map(|line| (line.short_name.as_str(), line.colour)).collect(),
+        false => phases.map(|(phase, name)| (name, shade(phase, super::chart::COLOURS[0]))).into(),
+    };
+    let mut x = right;
+    for (name, colour) in legend {
         canvas.text(name, [x, 16.0], INK, Alignment::Right);
-        x -= GLYPH * name.len() as f64 + 32.0;
-        canvas.bar([x + 16.0, 6.0], 12.0, shade(phase, super::chart::COLOURS[0]));
+        x -= GLYPH * name.chars().count() as f64 + 32.0;
+        canvas.bar([x + 16.0, 6.0], 12.0, colour);
     }
     canvas.png()
 }

@@ -1,10 +1,11 @@
 //! The hardware and software that a report's runs had, and where it differs from the plan's pins.
 
 use indexmap::{IndexMap, IndexSet};
+use valctl_proto::source::short;
 
 use super::sections::waiver;
 use crate::judge::combine::Group;
-use crate::judge::pins::{NOTABLE, short};
+use crate::judge::pins::NOTABLE;
 use crate::model::{FindingKind, RunResult};
 use crate::text::{Table, count};
 use crate::view::Block;
@@ -69,6 +70,13 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     );
     facts.extend(environment.machine.as_ref().and_then(|machine| Some(("CPU".into(), machine.cpu.clone()?))));
     facts.extend(of_the_servers(run, group));
+    let of_steps = run.steps.iter().map(|step| (&step.name, &step.revision));
+    for (name, revision) in of_steps.chain(run.variants.iter().map(|variant| (&variant.name, &variant.revision))) {
+        let Some(revision) = revision else { continue };
+        let rev = revision.rev.as_ref().filter(|rev| !revision.commit.starts_with(*rev));
+        let rev = rev.map(|rev| format!(" (`{rev}`)")).unwrap_or_default();
+        facts.push((format!("Commit of `{name}`"), format!("{}{rev}", revision.commit)));
+    }
     let Some(software) = &environment.software else { return facts };
     let changed = |dirty: bool| if dirty { ", with uncommitted changes" } else { "" };
     for python in &software.pythons {

@@ -7,7 +7,10 @@ use crate::judge::combine::Group;
 use crate::model::Standing;
 use crate::model::Verdict;
 use crate::text::{count, listing};
-use crate::view::Block;
+use crate::view::{Block, speed};
+
+/// Further ones are only in their section.
+const MAX_CAPACITIES: usize = 6;
 
 /// Of each variant, the worst over the runs that hold its cases.
 pub fn standings(group: &Group) -> IndexMap<&str, Standing> {
@@ -58,7 +61,9 @@ pub fn headline(verdict: Verdict, groups: &[Group], open: usize, absent: usize) 
         } else {
             group.gpu.as_ref().map(|gpu| format!("On {gpu}"))
         };
-        format!("{}{}.", place.map(|place| format!("{place}: ")).unwrap_or_default(), clauses(group).join("; "))
+        let cases = group.runs.iter().flat_map(|run| run.cases());
+        let capacities: String = cases.filter_map(|(variant, case)| Some(speed::capacity(&variant.name, case)? + " ")).take(MAX_CAPACITIES).collect();
+        format!("{capacities}{}{}.", place.map(|place| format!("{place}: ")).unwrap_or_default(), clauses(group).join("; "))
     };
     let sentences: Vec<String> = groups
         .iter()

@@ -15,6 +15,7 @@ static PATTERNS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"[^\s'=]*/valctl/bin/valctl-agent-[0-9a-f]+", "valctl-agent"),
         (r"[^\s'=]*/valctl/runs/[0-9a-f]{32}/(?:scratch/output/|inputs/\d+/|upload/)", ""),
         (r"[^\s'=]*/valctl/runs/[0-9a-f]{32}(?:/upload)?", "."),
+        (r"[^\s'=:]*/valctl/sources/[0-9a-f]{12}/builds/([0-9a-f]{9})[0-9a-f]*-[0-9a-f]{8}", "checkout-$1"),
         (r"(?i)(--?[a-z_-]*(?:api[-_]?key|token|secret|password)[= ])(?:'[^']*'|[^\s'-]\S*)", "${1}***"),
         (r"\b([A-Z_]*(?:API_KEY|TOKEN|SECRET|PASSWORD)=)\S+", "${1}***"),
         (r"(?i)\b(bearer )[\w.~+/=-]{8,}", "${1}***"),
@@ -136,9 +137,8 @@ mod tests {
         });
         let mask = Mask::new(&[ReportedRun {
             run,
-            rules: Default::default(),
-            own_env: Default::default(),
             target: "ada@box.lab.example".into(),
+            ..ReportedRun::default()
         }]);
         for (text, masked) in [
             (

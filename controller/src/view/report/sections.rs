@@ -17,7 +17,7 @@ use crate::plan::is_named;
 use crate::text::or_blank;
 use crate::text::{Table, brief};
 use crate::view::Block;
-use crate::view::tables;
+use crate::view::{speed, tables};
 
 const CACHED: &str =
     "A time marked as cached is one for prompts that the server had seen. New prompts may take far longer.";
@@ -32,6 +32,8 @@ pub fn method(groups: &[Group]) -> Block {
         (has(metric::WALL_P50_S), " A script's latency is the one it prints; its `wall` time includes loading."),
         (has(metric::SERVER_GEN_P50_S) || has(metric::SERVER_PEAK_MIB), " `server_` figures are the server's own."),
         (has(metric::VRAM_PEAK_MIB), " `vram_peak_mib` is the whole card's highest, sampled at 100 Hz."),
+        (has(metric::ENERGY_J), " Energy is the whole card's, by its own counter."),
+        (cases().any(|case| !case.rounds.is_empty()), " Each round starts every variant anew, in alternating order."),
     ];
     let said: String = sentences.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
     Block::Paragraph(format!("Measured with valctl {}.{said}", env!("CARGO_PKG_VERSION")))
@@ -49,6 +51,8 @@ pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
     if group.runs.iter().flat_map(|run| &run.comparisons).any(is_the_point) {
         figures.rotate_right(1);
     }
+    let of_each_run = |blocks: fn(&RunResult) -> Vec<Block>| group.runs.iter().flat_map(blocks).collect();
+    figures.splice(..0, [("Before and after", of_each_run(speed::before_and_after)), ("Capacity", of_each_run(speed::searches))]);
     let rest = vec![
         ("Limits", vec![limits(group)]),
         ("Ceilings", vec![ceilings(group)]),
@@ -236,6 +240,7 @@ fn caveats(group: &Group) -> Block {
 
 fn commands(group: &Group) -> Vec<Block> {
     let mut lines: Vec<String> = Vec::new();
+    lines.extend((!group.build.is_empty()).then(|| format!("# in each commit's checkout\n{}", shell_line(&group.build))));
     let mut folder = group.runs.iter().find_map(|run| Some(run.environment.machine.as_ref()?.home.clone()));
     let mut ran = |title: &str, workdir: &Option<String>, env: &BTreeMap<String, String>, argv: &[String]| {
         if let Some(dir) = workdir.as_ref().filter(|_| *workdir != folder) {

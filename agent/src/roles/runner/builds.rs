@@ -1,0 +1,112 @@
+//! Checks out and builds each commit of a run, unless an earlier run has.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use valctl_proto::event::{Event, Failure, Role};
+use valctl_proto::job::Launch;
+use valctl_proto::software::Python;
+use valctl_proto::source::{Commit, Source, build_name, short};
+use valctl_proto::word::{Slot, Word};
+
+use super::process::{self, Slots};
+use super::{Runner, blocking};
+use crate::software;
+use crate::source::Repository;
+use crate::state::layout::lock_file;
+
+/// Its arguments are valctl's copy of the repository, the folder to make, and the commit.
+const CHECK_OUT: &str = r#"unset $(git rev-parse --local-env-vars)
+git clone --quiet --shared --no-checkout "$0" "$1" && git -C "$1" checkout --quiet --detach "$2""#;
+
+impl Runner {
+    /// The folder that `{{source}}` stands for in this command.
+    pub(super) fn checkout_of(&self, launch: &Launch) -> Option<PathBuf> {
+        let (source, commit) = self.job.source.as_ref().zip(self.job.commit_of(launch))?;
+        Some(Repository::new(&self.dir.state(), &source.repo).checkout(&commit.hash, &source.build_digest))
+    }
+
+    /// The packages of the virtual environments that builds have made.
+    pub(super) fn built_pythons(&self) -> Vec<Python> {
+        let mut pythons: Vec<Python> = Vec::new();
+        for launch in self.job.launches().filter(|launch| launch.place.has_venv_in_source()) {
+            let Some((source, commit)) = self.checkout_of(launch).zip(self.job.commit_of(launch)) else { continue };
+            let venv = Some(format!("commit {}", short(&commit.hash)));
+            if pythons.iter().all(|known| known.venv != venv) {
+                let (mut place, slots) = (launch.place.clone(), Slots { source, ..Slots::default() });
+                for word in place.workdir.iter_mut().chain(&mut place.venv) {
+                    *word = Word::text(self.fill(word, &slots));
+                }
+                pythons.push(Python { venv, ..software::python(&place) });
+            }
+        }
+        pythons
+    }
+}
+
+/// Says whether all of them are built. It stops at the first that fails.
+pub async fn build_all(run: &'static Runner) -> Result<bool> {
+    let Some(source) = &run.job.source else { return Ok(true) };
+    let repository = Repository::new(&run.dir.state(), &source.repo);
+    for commit in run.job.commits() {
+        let folder = repository.checkout(&commit.hash, &source.build_digest);
+        let (mark, _lock) = (folder.with_extension("built"), lock(&folder, source.build_timeout_s).await?);
+        let (reused, mut error) = (mark.exists() && folder.is_dir(), None);
+        if !reused {
+            run.journal.push(Event::Queued { reason: format!("building {}", short(&commit.hash)) });
+            let _ = fs::remove_file(&mark);
+            error = run.confirmed(build(run, source, commit, &repository.copy(), &folder).await?).await;
+        }
+        let is_built = error.is_none();
+        if is_built && !reused {
+            // After a power cut, the mark must not be there without all that the build wrote.
+            blocking(move || rustix::fs::syncfs(File::open(folder)?).map_err(std::io::Error::from)).await?;
+            File::create(mark)?;
+        }
+        run.journal.push(Event::BuildEnded { commit: commit.hash.clone(), error, reused });
+        if !is_built {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Waits for another run that is building the same. A file system without locks is built on all the same.
+async fn lock(folder: &Path, timeout_s: f64) -> Result<File> {
+    fs::create_dir_all(folder.parent().context("no folder")?)?;
+    let (file, since) = (lock_file(&folder.with_extension("lock"))?, Instant::now());
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        ensure!(since.elapsed().as_secs_f64() < 2.0 * timeout_s, "another run's build of the same commit does not end");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(file)
+}
+
+async fn build(
+    run: &'static Runner,
+    source: &'static Source,
+    commit: &Commit,
+    copy: &Path,
+    folder: &Path,
+) -> Result<Option<Failure>> {
+    let remains = folder.to_owned();
+    if remains.exists() {
+        blocking(|| fs::remove_dir_all(remains)).await.context("cannot remove an unfinished build")?;
+    }
+    let words = ["sh", "-c", CHECK_OUT, &copy.to_string_lossy()].map(Word::text);
+    let argv = words.into_iter().chain([Word::slot(Slot::Source), Word::text(&commit.hash)]).collect();
+    let check_out: &'static Launch = Box::leak(Box::new(Launch { argv, ..Launch::default() }));
+    for launch in [check_out].into_iter().chain(&source.build) {
+        let slots = Slots { source: folder.to_owned(), ..Slots::default() };
+        let failure = match process::start(run, Role::Build(build_name(&commit.hash)), launch, &[], slots).await? {
+            Ok(started) => started.finish(run, source.build_timeout_s).await?.1,
+            Err(failure) => Some(failure),
+        };
+        if failure.is_some() {
+            return Ok(failure);
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,77 @@
+//! Judges a search: which probes were met, and the limits on the capacity that follows.
+
+use valctl_proto::event::FailureKind;
+use valctl_proto::metric;
+use valctl_proto::search::{Bracket, Search, Slo, is_enough};
+
+use super::limits::{Conditions, Measured, remark};
+use super::sendings::{Method, Sending};
+use crate::model::{CaseResult, Check, Probe, Searched, Subject, Verdict};
+use crate::plan::{Bound, Limit};
+use crate::text::brief;
+
+fn trouble(sending: &Sending) -> Option<String> {
+    let lost = sending.facts.probe.as_ref()?.lost.as_ref();
+    let failures = || sending.facts.listed.iter().filter_map(|listed| listed.failure.as_ref());
+    Some(if failures().chain(lost).any(|failure| failure.kind == FailureKind::Oom) {
+        "ran out of memory".into()
+    } else if let Some(lost) = lost {
+        format!("took the server down, which {}", brief(&lost.message, 120))
+    } else {
+        format!("had requests fail ({})", brief(&failures().next()?.message, 120))
+    })
+}
+
+/// The probes that came to an end, held against today's `slo`.
+pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Method, has_rounds: bool) -> Searched {
+    let probe = |sending: &Sending| {
+        let (facts, tally) = (sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?, &sending.tally);
+        let met = facts.lost.is_none() && sending.completed && is_enough(tally.within_slo, tally.sent());
+        let unknown = || (tally.unknown_to_slo > 0).then(|| "had replies without the figures that `slo` names".into());
+        Some(Probe {
+            value: facts.value,
+            round: has_rounds.then_some(sending.round),
+            met,
+            succeeded: tally.succeeded,
+            failed: tally.failed,
+            trouble: trouble(sending).or_else(unknown).filter(|_| !met),
+            metrics: method.figures_of(sending),
+        })
+    };
+    let probes: Vec<Probe> = sendings.iter().filter_map(probe).collect();
+    let bracket = Bracket::of(&Vec::from_iter(probes.iter().map(|probe| (probe.value, probe.met))));
+    Searched { key: search.key.clone(), slo: slo.clone(), bracket, probes }
+}
+
+/// Whether the host had nothing left to try in that round.
+pub fn has_ended(search: &Search, sendings: &[Sending], round: u32) -> bool {
+    let probes = sendings.iter().filter(|sending| sending.round == round).filter_map(|sending| sending.facts.probe.as_ref());
+    let outcomes: Vec<(f64, bool)> = probes.filter_map(|probe| Some((probe.value, probe.met_on_host?))).collect();
+    search.next(Bracket::of(&outcomes)).is_none()
+}
+
+/// The probes show only that the capacity is in a range. A limit inside that range is neither met nor missed.
+pub fn check_limit(limit: &Limit, search: &Search, result: &CaseResult, subject: Subject) -> Check {
+    let gap = (!result.completed).then(|| "the search did not run to its end".to_owned());
+    let value = result.metrics.get(metric::CAPACITY);
+    let mut check = Conditions::of([result]).check(limit, subject, Measured { value, gap });
+    let bracket = result.search.as_ref().map(|searched| searched.bracket).unwrap_or_default();
+    let is_open_above = search.next(bracket).is_some() || bracket.met.zip(bracket.missed).is_none();
+    let could_reach_it = is_open_above && bracket.missed.is_none_or(|missed| missed > limit.value);
+    let rests_on_the_top = if limit.bound == Bound::Min { Verdict::Fail } else { Verdict::Pass };
+    if could_reach_it && check.outcome == rests_on_the_top {
+        check.outcome = Verdict::Inconclusive;
+        remark(&mut check, "no probe settles this; widen the `search`, or launch again".into());
+    }
+    check
+}
+
+/// A search in which nothing was met, or whose probes cannot be trusted, has not shown a capacity.
+pub fn doubt(result: &CaseResult, subject: Subject) -> Option<Check> {
+    let searched = result.search.as_ref().filter(|_| result.completed)?;
+    let note = match searched.bracket.met {
+        None => searched.statement(),
+        Some(_) => Conditions::of([result]).spoil(metric::CAPACITY)?.to_owned(),
+    };
+    Some(Check { subject, metric: metric::CAPACITY.into(), note: Some(note), ..Check::default() })
+}

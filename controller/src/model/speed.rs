@@ -1,0 +1,112 @@
+//! The parts of a run's results that rounds, revisions and searches add.
+
+use serde::{Deserialize, Serialize};
+use valctl_proto::metric::{self, Better};
+use valctl_proto::search::{Bracket, Slo};
+use valctl_proto::source::short;
+
+use super::{Error, Figures};
+use crate::text::brief;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    /// As the plan names it.
+    pub rev: Option<String>,
+    pub commit: String,
+    pub subject: String,
+}
+
+impl Revision {
+    /// `1a2b3c4d5 "Fuse the kernels"`.
+    pub fn text(&self) -> String {
+        format!("{} \"{}\"", short(&self.commit), brief(&self.subject, 100))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Build {
+    pub commit: String,
+    /// An earlier run built it, and has the log.
+    pub reused: bool,
+    pub error: Option<Error>,
+}
+
+/// A case's figures in one round that it completed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Round {
+    pub round: u32,
+    pub metrics: Figures,
+}
+
+/// One figure of a case, before and after. With rounds, all three numbers are geometric means over them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Change {
+    pub metric: String,
+    pub before: f64,
+    pub after: f64,
+    /// 95%, of `after` over `before`.
+    pub interval: Option<[f64; 2]>,
+    pub rounds: usize,
+    /// Why the two figures do not compare.
+    pub doubt: Option<String>,
+}
+
+impl Change {
+    /// Nothing is called a change unless its whole interval is on one side of 1.
+    pub fn reading(&self) -> &'static str {
+        let is_higher_better = metric::named(&self.metric).better == Better::Higher;
+        match self.interval {
+            None => "",
+            Some([low, high]) if low <= 1.0 && 1.0 <= high => "no clear change",
+            Some([low, _]) if (low > 1.0) == is_higher_better => "better",
+            Some(_) => "worse",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Searched {
+    pub key: String,
+    pub slo: Slo,
+    #[serde(flatten)]
+    pub bracket: Bracket,
+    /// In the order in which they were sent.
+    pub probes: Vec<Probe>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Probe {
+    pub value: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round: Option<u32>,
+    pub met: bool,
+    pub succeeded: u64,
+    pub failed: u64,
+    /// What went wrong beside slowness, as it follows the probe in a sentence.
+    pub trouble: Option<String>,
+    pub metrics: Figures,
+}
+
+impl Searched {
+    /// "concurrency 11, with 95% of requests within ttft_s <= 0.5; 12 missed".
+    pub fn statement(&self) -> String {
+        let Searched { key, slo, bracket, probes } = self;
+        let goal = match slo.0.is_empty() {
+            true => "95% of requests succeeding".to_owned(),
+            false => format!("95% of requests within {}", slo.text()),
+        };
+        let miss = bracket.missed.map(|missed| {
+            let trouble = probes.iter().filter(|probe| probe.value == missed).find_map(|probe| probe.trouble.as_deref());
+            format!("{missed} {}", trouble.unwrap_or("missed"))
+        });
+        match (bracket.met, miss) {
+            (Some(met), Some(miss)) => format!("{key} {met}, with {goal}; {miss}"),
+            (Some(met), None) => format!("{key} {met} or more, with {goal}; nothing higher was tried"),
+            (None, Some(miss)) => format!("none found with {goal}; even {key} {miss}"),
+            (None, None) => "not measured".into(),
+        }
+    }
+}

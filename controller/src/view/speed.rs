@@ -1,0 +1,91 @@
+//! Figures before and after a change, and the probes of a search.
+
+use indexmap::IndexMap;
+use valctl_proto::metric;
+
+use super::Block;
+use crate::model::{CaseResult, Comparison, Revision, RunResult, Searched, figure};
+use crate::text::{Table, count, or_blank};
+
+/// Of each probe, those that it has.
+const PROBE_COLUMNS: [&str; 9] = [
+    metric::SLO_FRACTION,
+    metric::GOODPUT_RPS,
+    metric::RPS,
+    metric::OUTPUT_TOKENS_PER_S,
+    metric::TTFT_P95_S,
+    metric::TPOT_P95_S,
+    metric::TTFB_P95_S,
+    metric::LATENCY_P95_S,
+    metric::VRAM_PEAK_MIB,
+];
+
+fn percent(ratio: f64) -> String {
+    format!("{:+.1}%", 100.0 * (ratio - 1.0))
+}
+
+fn side(name: &str, revision: Option<&Revision>) -> String {
+    format!("`{name}`{}", revision.map(|revision| format!(" at {}", revision.text())).unwrap_or_default())
+}
+
+/// For each candidate and baseline that have rounds or revisions: what the two are, and a table.
+pub fn before_and_after(run: &RunResult) -> Vec<Block> {
+    let mut pairs: IndexMap<(&String, &String), Vec<&Comparison>> = IndexMap::new();
+    for row in run.comparisons.iter().filter(|row| !row.changes.is_empty()) {
+        pairs.entry((&row.candidate, &row.baseline)).or_default().push(row);
+    }
+    let mut blocks = Vec::new();
+    for ((candidate, baseline), rows) in pairs {
+        let mut table = Table::keyed(&["case", "metric"], ["before", "after", "change", "95% interval", "reading"]);
+        for row in &rows {
+            let case = row.case.clone().unwrap_or_default();
+            for change in &row.changes {
+                let interval = change.interval.map(|[low, high]| format!("{} to {}", percent(low), percent(high)));
+                let [before, after] = [change.before, change.after].map(|value| figure(&change.metric, value));
+                let reading = change.doubt.clone().unwrap_or_else(|| change.reading().into());
+                let figures = [before, after, percent(change.after / change.before), or_blank(interval), reading];
+                table.row([case.clone(), change.metric.clone()].into_iter().chain(figures));
+            }
+        }
+        let revision = run.variant(candidate).and_then(|variant| variant.revision.as_ref());
+        let method = match rows.iter().flat_map(|row| &row.changes).map(|change| change.rounds).min().unwrap_or(1) {
+            1 => "Each was started once, so a difference may be drift; `rounds` would tell.".into(),
+            rounds => format!("Figures are geometric means over {}, with Student's t interval.", count(rounds, "round")),
+        };
+        let (before, after) = (side(baseline, rows[0].baseline_revision.as_ref()), side(candidate, revision));
+        blocks.push(Block::Paragraph(format!("Before is {before}. After is {after}. {method}")));
+        blocks.push(Block::Table(table.trimmed()));
+    }
+    blocks
+}
+
+/// "Capacity of `fp8`, chat: concurrency 11, with ...".
+pub fn capacity(variant: &str, case: &CaseResult) -> Option<String> {
+    let searched = case.search.as_ref()?;
+    let so_far = if case.completed { "" } else { ", as far as the search got" };
+    Some(format!("Capacity of `{variant}`, {}{so_far}: {}.", case.name, searched.statement()))
+}
+
+fn probes(searched: &Searched) -> Table {
+    let figures = ["outcome", "ok"].into_iter().chain(PROBE_COLUMNS);
+    let mut table = Table::keyed(&[searched.key.as_str(), "round"], figures);
+    let mut probes = Vec::from_iter(&searched.probes);
+    probes.sort_by(|a, b| a.value.total_cmp(&b.value));
+    for probe in probes {
+        let outcome = if probe.met { "met" } else { probe.trouble.as_deref().unwrap_or("missed") };
+        let ok = format!("{}/{}", probe.succeeded, probe.succeeded + probe.failed);
+        let head = [probe.value.to_string(), or_blank(probe.round), outcome.to_owned(), ok];
+        table.row(head.into_iter().chain(PROBE_COLUMNS.map(|name| probe.metrics.shown(name))));
+    }
+    table.trimmed()
+}
+
+/// Each search's result, and its probes from the lowest up.
+pub fn searches(run: &RunResult) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for (variant, case) in run.cases() {
+        blocks.extend(capacity(&variant.name, case).map(Block::Paragraph));
+        blocks.extend(case.search.as_ref().map(|searched| Block::Table(probes(searched))));
+    }
+    blocks
+}

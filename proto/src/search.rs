@@ -1,0 +1,155 @@
+//! The search for the highest load or size that a server can take. The host leads it, so it needs no workstation.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Metrics;
+use crate::job::{Amount, CONCURRENCY, Case, RATE};
+
+/// Until a probe misses, each is this many times the one before. Starting low spares the server its heaviest loads.
+const GROWTH: f64 = 4.0;
+/// A search without a `step` ends when the lowest miss is at most this many times the highest hit.
+const RESOLUTION: f64 = 1.05;
+/// With fewer requests, 95% would mean all of them.
+const LEAST_REQUESTS: u32 = 20;
+/// With fewer requests for each one in flight, the start and the end of a probe would decide it.
+const WAVES: u32 = 4;
+const SECONDS_OF_ARRIVALS: f64 = 10.0;
+
+/// The most that each figure of one request may be.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slo(pub BTreeMap<String, f64>);
+
+impl Slo {
+    /// A request that lacks one of the figures misses.
+    pub fn is_met_by(&self, metrics: &Metrics) -> bool {
+        self.0.iter().all(|(name, most)| metrics.get(name).is_some_and(|value| value <= most))
+    }
+
+    /// "ttft_s <= 0.5, tpot_s <= 0.05".
+    pub fn text(&self) -> String {
+        self.0.iter().map(|(name, most)| format!("{name} <= {most}")).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// Whether 95% of the requests were good.
+pub fn is_enough(good: u64, sent: u64) -> bool {
+    sent > 0 && 100 * good >= 95 * sent
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    /// As a matrix would name it.
+    pub key: String,
+    pub low: f64,
+    pub high: f64,
+    /// Only `low` plus a multiple of this is tried.
+    pub step: Option<f64>,
+    pub slo: Slo,
+}
+
+/// What probes have shown: the capacity is at least `met`, and under `missed`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bracket {
+    pub met: Option<f64>,
+    pub missed: Option<f64>,
+}
+
+impl Bracket {
+    /// `probes` has each value with whether it was met. One that was met above a miss does not count.
+    pub fn of(probes: &[(f64, bool)]) -> Self {
+        let missed = probes.iter().filter(|(_, met)| !met).map(|(value, _)| *value).reduce(f64::min);
+        let below = probes.iter().map(|(value, _)| *value).filter(|value| missed.is_none_or(|missed| *value < missed));
+        Bracket { met: below.reduce(f64::max), missed }
+    }
+}
+
+impl Search {
+    /// The value to try next, or nothing once the capacity is known.
+    pub fn next(&self, Bracket { met, missed }: Bracket) -> Option<f64> {
+        let Some(met) = met else { return missed.is_none().then_some(self.low) };
+        let next = match (missed, self.step) {
+            (None, step) => self.rounded((met * GROWTH).max(met + step.unwrap_or(0.0)).min(self.high)),
+            (Some(missed), Some(_)) => self.rounded((met + missed) / 2.0),
+            (Some(missed), None) if missed <= met * RESOLUTION => return None,
+            (Some(missed), None) => self.rounded((met * missed).sqrt()),
+        };
+        (next > met).then_some(next)
+    }
+
+    /// Down to a step, or else to three significant digits.
+    fn rounded(&self, value: f64) -> f64 {
+        match self.step {
+            Some(step) => self.low + ((value - self.low) / step).floor() * step,
+            None if value == self.high => value,
+            None => format!("{value:.2e}").parse::<f64>().unwrap_or(value).min(self.high),
+        }
+    }
+
+    /// Whether it changes how many requests come, and not what they ask.
+    pub fn is_over_load(&self) -> bool {
+        [CONCURRENCY, RATE].contains(&self.key.as_str())
+    }
+
+    /// The case as it is sent at one value, with enough requests to make that load.
+    pub fn probe(&self, case: &Case, value: f64) -> Case {
+        let mut probe = case.clone();
+        probe.set(&self.key, &if self.step.is_some() { (value as i64).into() } else { value.into() });
+        let least = match self.key.as_str() {
+            CONCURRENCY => WAVES * probe.concurrency,
+            RATE if case.amount == Amount::Grid => (SECONDS_OF_ARRIVALS * value) as u32,
+            RATE => 0,
+            _ => return probe,
+        };
+        probe.amount = match case.amount {
+            Amount::Grid => Amount::Requests(least.max(LEAST_REQUESTS)),
+            Amount::Requests(count) => Amount::Requests(least.max(count)),
+            timed @ Amount::Seconds(_) => timed,
+        };
+        probe
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// What a search ends with on a server that takes `capacity`, and how many probes that took.
+    fn found(low: f64, high: f64, step: Option<f64>, capacity: f64) -> (Bracket, usize) {
+        let search = Search { key: CONCURRENCY.into(), low, high, step, slo: Slo::default() };
+        let mut probes = Vec::new();
+        while let Some(value) = search.next(Bracket::of(&probes)) {
+            assert!((low..=high).contains(&value) && probes.len() < 64, "{probes:?}");
+            probes.push((value, value <= capacity));
+        }
+        (Bracket::of(&probes), probes.len())
+    }
+
+    #[test]
+    fn eleven_among_256_takes_seven_probes() {
+        assert_eq!(found(1.0, 256.0, Some(1.0), 11.0), (Bracket { met: Some(11.0), missed: Some(12.0) }, 7));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn with_a_step_the_highest_value_that_fits_is_found(
+            low in 1u32..100, span in 0u32..5000, step in 1u32..70, capacity in 0u32..6000,
+        ) {
+            let fitting = (low..=low + span).step_by(step as usize).take_while(|value| *value <= capacity);
+            let (bracket, _) = found(low.into(), (low + span).into(), Some(step.into()), capacity.into());
+            prop_assert_eq!(bracket.met, fitting.last().map(f64::from));
+        }
+
+        #[test]
+        fn without_one_it_is_found_to_a_twentieth(low in 0.001..10.0, span in 1.0..1e4, share in 0.0..1.0) {
+            let capacity: f64 = low * f64::powf(span, share);
+            let met = found(low, low * span, None, capacity).0.met.unwrap();
+            prop_assert!(met <= capacity && capacity <= met * RESOLUTION);
+        }
+    }
+}
