@@ -79,7 +79,8 @@ impl Repository {
 
     fn fetch(&self, args: &[&str]) -> Result<()> {
         // Otherwise a fetch may leave git tidying up in the background, beside the requests being timed.
-        let fetch = ["-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--force", "--update-shallow"];
+        let fetch =
+            ["-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--force", "--update-shallow"];
         git(&self.copy(), &[&fetch, args].concat(), FETCH).map(drop)
     }
 
@@ -108,7 +109,8 @@ impl Repository {
             return Ok(hash);
         }
         let (name, steps_back) = rev.split_at(rev.find(['~', '^']).unwrap_or(rev.len()));
-        let (shown, is_a_hash) = (crate::software::without_credentials(url), name.bytes().all(|c| c.is_ascii_hexdigit()));
+        let (shown, is_a_hash) =
+            (crate::software::without_credentials(url), name.bytes().all(|c| c.is_ascii_hexdigit()));
         let found = match self.fetch(&["--", url, &format!("{name}:refs/fetched")]) {
             Ok(()) => hash_in(&copy, &format!("refs/fetched{steps_back}")),
             // The start of a hash cannot be asked for. It is found among all that the branches hold.

@@ -375,7 +375,10 @@ impl Case {
 
     /// Whether it has any of the keys that make a load test.
     pub fn is_load_test(&self) -> bool {
-        self.amount != Amount::Grid || self.concurrency > 1 || self.rate.is_some() || self.search.as_ref().is_some_and(Search::is_over_load)
+        self.amount != Amount::Grid
+            || self.concurrency > 1
+            || self.rate.is_some()
+            || self.search.as_ref().is_some_and(Search::is_over_load)
     }
 
     /// Whether the server is told to take the likeliest token each time.
@@ -390,7 +393,9 @@ impl Case {
 
     /// Whether replies are junk by design: they go on past their natural end, or answer a made-up prompt.
     pub fn is_forced(&self) -> bool {
-        self.input_tokens.or(self.output_tokens).is_some() || self.params.get("ignore_eos") == Some(&true.into()) || self.number_param("min_tokens") > Some(1)
+        self.input_tokens.or(self.output_tokens).is_some()
+            || self.params.get("ignore_eos") == Some(&true.into())
+            || self.number_param("min_tokens") > Some(1)
     }
 
     /// The JSON Schema that a chat's answers have to meet, under OpenAI's, llama.cpp's or vLLM's key for it.

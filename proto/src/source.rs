@@ -46,7 +46,10 @@ pub fn build_name(hash: &str) -> String {
 /// Whether git would take it for one revision, and not for an option, a range or a mapping of references.
 pub fn is_rev(text: &str) -> bool {
     let is_odd = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\".contains(c);
-    (1..=250).contains(&text.len()) && !text.starts_with(['-', '+', '^']) && !text.contains("..") && !text.contains(is_odd)
+    (1..=250).contains(&text.len())
+        && !text.starts_with(['-', '+', '^'])
+        && !text.contains("..")
+        && !text.contains(is_odd)
 }
 
 /// As git tells them from paths: `https://host/path`, or `host:path` with no slash before the colon.

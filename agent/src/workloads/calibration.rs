@@ -13,7 +13,8 @@ pub async fn words_for(tokens: u32, mut count: impl AsyncFnMut(usize) -> Option<
     let Some(first) = count(SHORT[0]).await else { return tokens as usize };
     let Some(second) = count(SHORT[1]).await.filter(|&second| second > first) else { return tokens as usize };
     let per_word = (second - first) / (SHORT[1] - SHORT[0]) as f64;
-    let corrected = |words: usize, counted: f64| (words as f64 + (wanted - counted) / per_word).round().max(1.0) as usize;
+    let corrected =
+        |words: usize, counted: f64| (words as f64 + (wanted - counted) / per_word).round().max(1.0) as usize;
     let mut words = corrected(SHORT[1], second);
     for _ in SHORT.len() as u32..CALIBRATIONS {
         match count(words).await.filter(|&counted| counted > (1.0 - PLAUSIBLE) * wanted) {

@@ -161,7 +161,8 @@ impl Chat {
             return Err(protocol("the stream ended with neither a finish reason nor [DONE]"));
         }
         sound.add(&transcript.take_sound()).await;
-        let (sound, checked, input_tokens) = (sound.close().await?, self.answers_are_checked, transcript.input_tokens());
+        let (sound, checked, input_tokens) =
+            (sound.close().await?, self.answers_are_checked, transcript.input_tokens());
         Ok((Answer::new(&reply, latency, move |facts| transcript.read(&sound, checked, facts)), input_tokens))
     }
 }

@@ -55,7 +55,8 @@ pub async fn bisect(app: &App, options: Bisect) -> Result<Exit> {
         }
     }
     while let Some(commit) = bisection.next().filter(|_| ends_hold).cloned() {
-        let (left, runs) = (count(bisection.candidates().len(), "commit"), count(bisection.runs_left() as usize, "more run"));
+        let (left, runs) =
+            (count(bisection.candidates().len(), "commit"), count(bisection.runs_left() as usize, "more run"));
         say(&format!("bisect: {left} left, about {runs}"));
         bisection.mark(&commit.hash, bisector.test(&commit, None).await?);
     }
@@ -77,8 +78,15 @@ fn load(app: &App, options: &Bisect) -> Result<(Host, StoredPlan)> {
             "nothing in this plan would run the commit under test; it needs [source], and a variant without `rev` or a step that uses {{source}}",
         ));
     }
-    if plan.rules.compares.iter().any(|compare| matches!(compare.baseline, BaselineSource::Latest { passed: false, .. })) {
-        return Err(usage("the last run may be a bad one; as the baseline, name \"last-pass\", a run's number or a variant"));
+    if plan
+        .rules
+        .compares
+        .iter()
+        .any(|compare| matches!(compare.baseline, BaselineSource::Latest { passed: false, .. }))
+    {
+        return Err(usage(
+            "the last run may be a bad one; as the baseline, name \"last-pass\", a run's number or a variant",
+        ));
     }
     // These runs are of other commits, and must not replace the issue's results in its report.
     plan.issue = None;
@@ -89,7 +97,12 @@ fn load(app: &App, options: &Bisect) -> Result<(Host, StoredPlan)> {
 }
 
 /// The two ends and the history between them. It also fixes all else that could move while the bisection goes on.
-async fn find_commits(app: &App, host: &Host, stored: &mut StoredPlan, options: &Bisect) -> Result<(Commit, Commit, Vec<Commit>)> {
+async fn find_commits(
+    app: &App,
+    host: &Host,
+    stored: &mut StoredPlan,
+    options: &Bisect,
+) -> Result<(Commit, Commit, Vec<Commit>)> {
     start::secrets(&stored.plan)?;
     let (mut link, _) = visit(app, host, host.policy()).await?;
     let source = stored.plan.job.source.as_mut().expect("a plan with revisions has a source");
@@ -99,7 +112,8 @@ async fn find_commits(app: &App, host: &Host, stored: &mut StoredPlan, options: 
     if good.hash == bad.hash {
         return Err(usage(format!("--good and --bad are the same commit, {}", short(&good.hash))));
     }
-    let history = revisions::ask(&mut link, Request::History { repo, good: good.hash.clone(), bad: bad.hash.clone() }).await?;
+    let history =
+        revisions::ask(&mut link, Request::History { repo, good: good.hash.clone(), bad: bad.hash.clone() }).await?;
     source.commits.insert(UNPINNED.into(), Commit { lacks_changes: false, ..bad.clone() });
     start::gather(app, &mut link, stored).await?;
     Ok((good, bad, history))
@@ -109,7 +123,8 @@ async fn earlier_runs(app: &App, stored: &StoredPlan) -> Result<HashMap<String, 
     let (store, mut found) = (app.store().await?, HashMap::new());
     for run in store.runs(&Selection { name: Some(stored.plan.name.clone()), ..Selection::default() }).await? {
         if store.overrides(run.id).await?.bisection == stored.overrides.bisection
-            && let Some(commit) = store.plan(run.id).await?.plan.job.source.and_then(|mut source| source.commits.remove(UNPINNED))
+            && let Some(commit) =
+                store.plan(run.id).await?.plan.job.source.and_then(|mut source| source.commits.remove(UNPINNED))
         {
             found.insert(commit.hash, run);
         }
@@ -121,7 +136,8 @@ impl Bisector<'_> {
     /// An end that did not come out as `expected` before is tried again, as its cause may have been mended.
     async fn test(&mut self, commit: &Commit, expected: Option<Mark>) -> Result<Mark> {
         let name = format!("{} \"{}\"", short(&commit.hash), brief(&commit.subject, 80));
-        let is_usable = |run: &RunResult| run.state == State::Finished && expected.is_none_or(|mark| mark == Mark::of(run));
+        let is_usable =
+            |run: &RunResult| run.state == State::Finished && expected.is_none_or(|mark| mark == Mark::of(run));
         let run = match self.earlier_result(commit).await?.filter(is_usable) {
             Some(run) => run,
             None => {
@@ -153,7 +169,8 @@ impl Bisector<'_> {
         let request = LaunchRequest { stored: &self.stored, links: RunLinks::default(), attendance };
         let (run, exit) = start::launch(self.app, std::slice::from_ref(&self.host), request).await?;
         forget_interrupt(run.id);
-        let stopped = format!("run {} was {}, so the bisection stops; the same command goes on with it", run.id, run.state);
+        let stopped =
+            format!("run {} was {}, so the bisection stops; the same command goes on with it", run.id, run.state);
         match run.state {
             _ if exit == Some(Exit::Held) => Err(held(stopped)),
             State::Finished => Ok(run),

@@ -97,7 +97,8 @@ fn keep_unfinished(plan: &mut Plan, result: &RunResult) {
     let is_settled = |variant: &VariantResult| variant.error.as_ref().is_some_and(|error| error.allowed);
     let is_unfinished = |variant: &str, case: &str| {
         let variant = result.variant(variant);
-        !variant.is_some_and(is_settled) && !variant.and_then(|variant| variant.case(case)).is_some_and(|case| case.completed)
+        !variant.is_some_and(is_settled)
+            && !variant.and_then(|variant| variant.case(case)).is_some_and(|case| case.completed)
     };
     let unfinished = result.cases().filter(|(variant, case)| is_unfinished(&variant.name, &case.name));
     let first_missing = |case: &CaseResult| (1..).find(|round| case.rounds.iter().all(|done| done.round != *round));

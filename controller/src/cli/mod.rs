@@ -93,7 +93,9 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Host(HostCommand::Restore { host, names, dismiss }) => {
             host::restore(app, host.as_deref(), names, dismiss).await
         }
-        Command::Host(HostCommand::Clean { host, keep_builds }) => clean::clean(app, host.as_deref(), keep_builds).await,
+        Command::Host(HostCommand::Clean { host, keep_builds }) => {
+            clean::clean(app, host.as_deref(), keep_builds).await
+        }
         Command::Init { path, demo } => plan::init(app, path, demo),
         Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
         Command::Launch(launch) => launch::launch(app, launch).await,

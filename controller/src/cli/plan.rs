@@ -123,7 +123,12 @@ fn text(plan: &Plan) -> String {
         let _ = writeln!(out, "\nstep {}\n  $ {}", step.name, line(&step.launch));
     }
     for variant in &job.variants {
-        let _ = writeln!(out, "\nvariant {}{}", variant.name, rev(variant).map(|rev| format!(", at {rev}")).unwrap_or_default());
+        let _ = writeln!(
+            out,
+            "\nvariant {}{}",
+            variant.name,
+            rev(variant).map(|rev| format!(", at {rev}")).unwrap_or_default()
+        );
         for launch in variant.launches().filter(|_| variant.server.is_some()) {
             out += &format!("  $ {}\n", line(launch));
         }

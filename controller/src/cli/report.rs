@@ -68,9 +68,12 @@ async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> 
     let mut pictures: Vec<(String, Vec<u8>)> = sheet.map(|png| ("contact-sheet".into(), png)).into_iter().collect();
     let runs: Vec<_> = draft.groups.iter().flat_map(|group| &group.runs).collect();
     for run in &runs {
-        let memory = charts::memory(run, &Traces::load(store, run).await?.curves).map(|chart| ("vram".to_owned(), chart));
-        let numbered = |(index, chart)| (if index == 0 { "capacity".into() } else { format!("capacity{}", index + 1) }, chart);
-        for (name, mut chart) in memory.into_iter().chain(charts::capacities(run).into_iter().enumerate().map(numbered)) {
+        let memory =
+            charts::memory(run, &Traces::load(store, run).await?.curves).map(|chart| ("vram".to_owned(), chart));
+        let numbered =
+            |(index, chart)| (if index == 0 { "capacity".into() } else { format!("capacity{}", index + 1) }, chart);
+        for (name, mut chart) in memory.into_iter().chain(charts::capacities(run).into_iter().enumerate().map(numbered))
+        {
             for text in chart.lines.iter_mut().map(|line| &mut line.name).chain([&mut chart.title]) {
                 *text = draft.mask.apply(text);
             }

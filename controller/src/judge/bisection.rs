@@ -20,7 +20,8 @@ pub enum Mark {
 impl Mark {
     /// A variant with a `rev` of its own is the same in every run, so its crash says nothing of this commit.
     pub fn of(run: &RunResult) -> Self {
-        let mut pinned = run.variants.iter().filter(|variant| variant.revision.as_ref().is_some_and(|own| own.rev.is_some()));
+        let mut pinned =
+            run.variants.iter().filter(|variant| variant.revision.as_ref().is_some_and(|own| own.rev.is_some()));
         match run.verdict {
             Some(Verdict::Pass) => Mark::Good,
             _ if run.builds.iter().any(|build| build.error.is_some()) => Mark::Skipped,
@@ -42,7 +43,8 @@ pub struct Bisection {
 
 impl Bisection {
     pub fn new(commits: Vec<Commit>) -> Self {
-        let places: HashMap<&String, usize> = commits.iter().enumerate().map(|(place, commit)| (&commit.hash, place)).collect();
+        let places: HashMap<&String, usize> =
+            commits.iter().enumerate().map(|(place, commit)| (&commit.hash, place)).collect();
         let parents_of = |commit: &Commit| commit.parents.iter().filter_map(|hash| places.get(hash).copied()).collect();
         let parents = commits.iter().map(parents_of).collect();
         let is_tested = (0..commits.len()).map(|place| place == 0).collect();
@@ -94,7 +96,12 @@ impl Bisection {
 
     /// The commits that could be the first bad one, newest first. The first of them is known to be bad.
     pub fn candidates(&self) -> Vec<&Commit> {
-        self.commits.iter().zip(&self.is_suspect).filter(|(_, is_suspect)| **is_suspect).map(|(commit, _)| commit).collect()
+        self.commits
+            .iter()
+            .zip(&self.is_suspect)
+            .filter(|(_, is_suspect)| **is_suspect)
+            .map(|(commit, _)| commit)
+            .collect()
     }
 }
 

@@ -33,6 +33,9 @@ impl Judge<'_> {
     pub(super) fn build_error(&self, launch: &Launch) -> Option<Error> {
         let hash = &self.plan().job.commit_of(launch)?.hash;
         let error = self.evidence.builds.get(&build_name(hash))?.failure.as_ref()?.error(&[]);
-        Some(Error { message: format!("did not build at commit {}: the build {}", short(hash), error.message), ..error })
+        Some(Error {
+            message: format!("did not build at commit {}: the build {}", short(hash), error.message),
+            ..error
+        })
     }
 }

@@ -25,7 +25,8 @@ fn trouble(sending: &Sending) -> Option<String> {
 /// The probes that came to an end, held against today's `slo`.
 pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Method, has_rounds: bool) -> Searched {
     let probe = |sending: &Sending| {
-        let (facts, tally) = (sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?, &sending.tally);
+        let (facts, tally) =
+            (sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?, &sending.tally);
         let met = facts.lost.is_none() && sending.completed && is_enough(tally.within_slo, tally.sent());
         let unknown = || (tally.unknown_to_slo > 0).then(|| "had replies without the figures that `slo` names".into());
         Some(Probe {
@@ -45,7 +46,8 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
 
 /// Whether the host had nothing left to try in that round.
 pub fn has_ended(search: &Search, sendings: &[Sending], round: u32) -> bool {
-    let probes = sendings.iter().filter(|sending| sending.round == round).filter_map(|sending| sending.facts.probe.as_ref());
+    let probes =
+        sendings.iter().filter(|sending| sending.round == round).filter_map(|sending| sending.facts.probe.as_ref());
     let outcomes: Vec<(f64, bool)> = probes.filter_map(|probe| Some((probe.value, probe.met_on_host?))).collect();
     search.next(Bracket::of(&outcomes)).is_none()
 }

@@ -1,6 +1,6 @@
 //! Judges one case of one variant: its figures, what they were taken under, and the limits on them.
 
-use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, OUTPUT_TOKENS, RATE, MAX_CONCURRENCY, Variant, param_text};
+use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, Variant, param_text};
 use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag, Unit};
 
@@ -45,11 +45,14 @@ impl Judge<'_> {
         if sendings.is_empty() && excused {
             return result;
         }
-        let tally = if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
+        let tally =
+            if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
         self.add_resumed_rounds(context, &mut result, remarks);
         for limit in &context.limits {
             match context.case.search.as_ref().filter(|_| limit.metric == metric::CAPACITY) {
-                Some(search) => remarks.checks.push(capacity::check_limit(limit, search, &result, context.subject.clone())),
+                Some(search) => {
+                    remarks.checks.push(capacity::check_limit(limit, search, &result, context.subject.clone()))
+                }
                 None => check_limit(limit, context, &tally, &result, remarks),
             }
         }
@@ -60,7 +63,12 @@ impl Judge<'_> {
     }
 
     /// Judges the samples of every round and probe, and lists them in `result`.
-    fn sendings<'a>(&self, whole: &CaseContext<'a>, result: &mut CaseResult, remarks: &mut Remarks) -> Vec<Sending<'a>> {
+    fn sendings<'a>(
+        &self,
+        whole: &CaseContext<'a>,
+        result: &mut CaseResult,
+        remarks: &mut Remarks,
+    ) -> Vec<Sending<'a>> {
         let repeat = whole.variant.task(&whole.case.name).map_or(1, |task| task.repeat);
         let (mut sendings, mut degenerate) = (Vec::new(), Vec::new());
         for start in whole.starts {
@@ -90,12 +98,14 @@ impl Judge<'_> {
     /// Gives the case its figures, which are those of all its rounds or, with a search, of the probes at its capacity.
     fn sum_up(&self, context: &CaseContext, all: &[Sending], result: &mut CaseResult, remarks: &mut Remarks) -> Tally {
         let (job, method, search) = (&self.plan().job, self.method(context), context.case.search.as_ref());
-        result.search = search.map(|search| capacity::searched(search, &context.rules.slo, all, &method, self.has_rounds()));
+        result.search =
+            search.map(|search| capacity::searched(search, &context.rules.slo, all, &method, self.has_rounds()));
         result.completed = (job.first_round..=job.rounds).all(|round| match search {
             Some(search) => capacity::has_ended(search, all, round),
             None => all.iter().any(|sending| sending.round == round && sending.completed),
         });
-        let shown = result.search.as_ref().and_then(|searched| searched.bracket.met).or(search.map(|search| search.low));
+        let shown =
+            result.search.as_ref().and_then(|searched| searched.bracket.met).or(search.map(|search| search.low));
         let counted: Vec<&Sending> =
             all.iter().filter(|sending| sending.facts.probe.as_ref().map(|probe| probe.value) == shown).collect();
         let tally = sendings::total(&counted);
@@ -124,17 +134,22 @@ impl Judge<'_> {
     fn add_resumed_rounds(&self, context: &CaseContext, result: &mut CaseResult, remarks: &mut Remarks) {
         let is_kept = |round: &u32| *round < self.plan().job.first_round;
         let Some(run) = self.inputs.resumed.first().filter(|_| is_kept(&1)) else { return };
-        let Some(earlier) = run.variant(&context.variant.name).and_then(|variant| variant.case(&result.name)) else { return };
+        let Some(earlier) = run.variant(&context.variant.name).and_then(|variant| variant.case(&result.name)) else {
+            return;
+        };
         result.rounds.splice(..0, earlier.rounds.iter().filter(|round| is_kept(&round.round)).cloned());
         result.disturbed |= earlier.disturbed;
         result.underloaded |= earlier.underloaded;
         result.shortened |= earlier.shortened;
         let is_allowed = |sample: &SampleResult| sample.error.as_ref().is_some_and(|error| error.allowed);
-        let kept = earlier.samples.iter().filter(|sample| sample.round.as_ref().is_some_and(is_kept) && !is_allowed(sample));
-        let carried = run.checks.iter().filter(|check| check.metric == EARLIER_ROUNDS && check.subject == context.subject);
+        let kept =
+            earlier.samples.iter().filter(|sample| sample.round.as_ref().is_some_and(is_kept) && !is_allowed(sample));
+        let carried =
+            run.checks.iter().filter(|check| check.metric == EARLIER_ROUNDS && check.subject == context.subject);
         let outcomes = kept.map(|sample| sample.verdict).chain(carried.map(|check| check.outcome));
         if let Some(outcome) = outcomes.max().filter(|worst| *worst != Verdict::Pass) {
-            let (subject, note) = (context.subject.clone(), Some(format!("some of them did not pass; see run {}", run.id)));
+            let (subject, note) =
+                (context.subject.clone(), Some(format!("some of them did not pass; see run {}", run.id)));
             remarks.checks.push(Check { subject, metric: EARLIER_ROUNDS.into(), outcome, note, ..Check::default() });
         }
     }
@@ -171,7 +186,8 @@ fn note_the_work(
 ) {
     let Some(case) = counted.first().map(|sending| sending.case) else { return };
     let (all_facts, place) = (|| counted.iter().map(|sending| sending.facts), context.subject.label());
-    let shortfall = counted.iter().find_map(|sending| load::shortfall(case, sending.facts, &method.figures_of(sending)));
+    let shortfall =
+        counted.iter().find_map(|sending| load::shortfall(case, sending.facts, &method.figures_of(sending)));
     result.underloaded = shortfall.is_some();
     if let Some(message) = shortfall.or_else(|| all_facts().find_map(load::busy_client)) {
         remarks.find(context.subject.clone(), FindingKind::ClientBottleneck, message);
@@ -272,13 +288,23 @@ fn describe(case: &Case, rules: &CaseRules) -> String {
         [only] => Some(format!("{:?}", brief(only, 120))),
         several => Some(count(several.len(), "prompt")),
     };
-    let params = case.params.iter().filter(|(name, _)| is_fixed(name)).map(|(name, value)| format!("{name}={}", brief(&param_text(value), 60)));
+    let params = case
+        .params
+        .iter()
+        .filter(|(name, _)| is_fixed(name))
+        .map(|(name, value)| format!("{name}={}", brief(&param_text(value), 60)));
     let is_capped = if case.rate.is_some() { case.concurrency < MAX_CONCURRENCY } else { case.concurrency > 1 };
     let load = [
-        case.input_tokens.filter(|_| is_fixed(INPUT_TOKENS)).map(|tokens| format!("made-up prompts of {tokens} tokens")),
-        case.output_tokens.filter(|_| is_fixed(OUTPUT_TOKENS)).map(|tokens| format!("replies forced to {tokens} tokens")),
+        case.input_tokens
+            .filter(|_| is_fixed(INPUT_TOKENS))
+            .map(|tokens| format!("made-up prompts of {tokens} tokens")),
+        case.output_tokens
+            .filter(|_| is_fixed(OUTPUT_TOKENS))
+            .map(|tokens| format!("replies forced to {tokens} tokens")),
         case.cold.then(|| "cold cache".to_owned()),
-        case.search.as_ref().map(|search| format!("a search over {} from {} to {}", search.key, search.low, search.high)),
+        case.search
+            .as_ref()
+            .map(|search| format!("a search over {} from {} to {}", search.key, search.low, search.high)),
         (!rules.slo.0.is_empty()).then(|| format!("slo {}", rules.slo.text())),
         (!case.images.is_empty()).then(|| count(case.images.len(), "input picture")),
         case.seeds.as_ref().map(|seeds| format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']']))),

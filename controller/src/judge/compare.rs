@@ -111,11 +111,7 @@ pub fn compare_variants(
                 (None, Some(error)) => {
                     unpaired(row, Pairing::MissingBaseline, format!("no baseline: {}", error.message))
                 }
-                (None, None) => unpaired(
-                    row,
-                    Pairing::MissingBaseline,
-                    format!("{NO_TWIN} with {}", sample.label()),
-                ),
+                (None, None) => unpaired(row, Pairing::MissingBaseline, format!("{NO_TWIN} with {}", sample.label())),
             });
         }
     }

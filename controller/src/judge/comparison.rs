@@ -21,8 +21,12 @@ use crate::text::listing;
 
 /// In a case of fixed `duration` the faster side sends more requests. Those are not missing from the other.
 fn drop_surplus(rows: &mut Vec<Comparison>, theirs: Option<&CaseResult>) {
-    if theirs.is_some_and(|case| case.completed && case.failed == 0) && rows.iter().any(|row| row.status == Pairing::Compared) {
-        rows.retain(|row| row.status != Pairing::MissingBaseline || !row.notes.iter().any(|note| note.starts_with(NO_TWIN)));
+    if theirs.is_some_and(|case| case.completed && case.failed == 0)
+        && rows.iter().any(|row| row.status == Pairing::Compared)
+    {
+        rows.retain(|row| {
+            row.status != Pairing::MissingBaseline || !row.notes.iter().any(|note| note.starts_with(NO_TWIN))
+        });
     }
 }
 
@@ -49,19 +53,30 @@ impl Judge<'_> {
     /// A check for each comparison with the last run, where this run is the first.
     pub(super) fn awaited_baselines(&self) -> Vec<Check> {
         let compares = self.plan().rules.compares.iter();
-        let awaiting = compares.filter(|compare| awaits_a_run(compare) && self.plan().job.variant(&compare.candidate).is_some());
+        let awaiting =
+            compares.filter(|compare| awaits_a_run(compare) && self.plan().job.variant(&compare.candidate).is_some());
         let check = |compare: &Compare| Check {
             subject: Subject::variant(&compare.candidate),
             baseline: Some(compare.baseline.label()),
             metric: "baseline".into(),
-            note: Some(format!("no such run on this GPU model has {} yet; if nothing else is wrong, the next run takes this one", listing(&compare.cases))),
+            note: Some(format!(
+                "no such run on this GPU model has {} yet; if nothing else is wrong, the next run takes this one",
+                listing(&compare.cases)
+            )),
             ..Check::default()
         };
         awaiting.map(check).collect()
     }
 
     /// Gives a case's pairs the ratios over its rounds, and the figures before and after.
-    fn add_changes(&self, rows: &mut [Comparison], estimates: &[Estimate], conditions: &Conditions, candidate: &VariantResult, baseline: Option<&VariantResult>) {
+    fn add_changes(
+        &self,
+        rows: &mut [Comparison],
+        estimates: &[Estimate],
+        conditions: &Conditions,
+        candidate: &VariantResult,
+        baseline: Option<&VariantResult>,
+    ) {
         for row in rows.iter_mut().filter(|row| self.has_rounds() && row.baseline_path.is_some()) {
             for estimate in estimates {
                 row.metrics.set(estimate.ratio, Some(estimate.value()));
@@ -70,8 +85,11 @@ impl Judge<'_> {
         }
         let baseline_revision = baseline.and_then(|variant| variant.revision.clone());
         let has_revisions = baseline_revision.is_some() || candidate.revision.is_some();
-        if let Some(first) = rows.iter_mut().find(|row| row.baseline_path.is_some() && (self.has_rounds() || has_revisions)) {
-            (first.changes, first.baseline_revision) = (estimates.iter().map(|estimate| estimate.change(conditions)).collect(), baseline_revision);
+        if let Some(first) =
+            rows.iter_mut().find(|row| row.baseline_path.is_some() && (self.has_rounds() || has_revisions))
+        {
+            (first.changes, first.baseline_revision) =
+                (estimates.iter().map(|estimate| estimate.change(conditions)).collect(), baseline_revision);
         }
     }
 

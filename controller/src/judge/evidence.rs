@@ -252,7 +252,8 @@ impl Evidence {
                 (facts.ended, facts.failure, facts.metrics) = (true, diagnosed(error), metrics.into());
             }
             Event::VariantStarted { variant, start, round, gpus } => {
-                *self.start(&variant, start) = StartFacts { id: start, round: round.max(1), gpus, from_us: t_us, ..StartFacts::default() };
+                *self.start(&variant, start) =
+                    StartFacts { id: start, round: round.max(1), gpus, from_us: t_us, ..StartFacts::default() };
                 self.last_variant = Some(variant);
             }
             Event::Ready { variant, start, ready_s, identity, .. } => {
@@ -262,7 +263,9 @@ impl Evidence {
                     facts.metrics.set(metric::READY_S, ready_s);
                 }
             }
-            Event::CaseStarted { variant, start, case, probe } => self.start_case(t_us, &variant, start, &case, probe, plan),
+            Event::CaseStarted { variant, start, case, probe } => {
+                self.start_case(t_us, &variant, start, &case, probe, plan)
+            }
             Event::Sample(sample) => self.add_sample(sample, plan),
             Event::CaseEnded { variant, start, case, wall_s, client_busy, energy_j } => {
                 let facts = self.case(&variant, start, &case);

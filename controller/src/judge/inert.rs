@@ -79,7 +79,8 @@ impl Judge<'_> {
                 job.variant(name).is_some_and(|theirs| is_one_program(ours, theirs)) && is_one_commit(job, name)
             }
             BaselineSource::Run { run, variant } => {
-                let earlier = self.inputs.named_runs.get(run).filter(|earlier| is_one_commit(&earlier.plan.job, variant));
+                let earlier =
+                    self.inputs.named_runs.get(run).filter(|earlier| is_one_commit(&earlier.plan.job, variant));
                 let theirs = earlier.and_then(|earlier| earlier.plan.job.variant(variant));
                 theirs.is_some_and(|theirs| {
                     is_one_program(ours, theirs) && ours.launches().next() != theirs.launches().next()

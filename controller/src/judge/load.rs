@@ -7,8 +7,8 @@ use valctl_proto::metric::Unit;
 use super::evidence::CaseFacts;
 use super::tally::Tally;
 use crate::model::Figures;
-use crate::plan::Bound;
 use crate::model::figure_in;
+use crate::plan::Bound;
 use crate::text::count;
 
 /// A shorter wait is a timer's lateness.
@@ -70,7 +70,9 @@ pub fn wrong_length(case: &Case, tally: &Tally) -> Option<(String, bool)> {
     let (mut differences, mut is_short) = (Vec::new(), false);
     for (name, wanted) in asked.into_iter().filter_map(|(name, wanted)| Some((name, wanted?))) {
         let Some(mean) = tally.total(name).map(|total| total / tally.succeeded as f64) else {
-            differences.extend((tally.succeeded > 0).then(|| format!("the server does not count `{name}`, so they are not checked")));
+            differences.extend(
+                (tally.succeeded > 0).then(|| format!("the server does not count `{name}`, so they are not checked")),
+            );
             continue;
         };
         let fewest = tally.worst(name, Bound::Min).map_or(mean, |(_, fewest, _)| fewest);
@@ -78,7 +80,9 @@ pub fn wrong_length(case: &Case, tally: &Tally) -> Option<(String, bool)> {
             _ if (mean - wanted).abs() <= (LENGTH_TOLERANCE * wanted).max(1.0) => continue,
             metric::INPUT_TOKENS if mean < wanted => "so it cut the prompts; give it a longer context".into(),
             metric::INPUT_TOKENS => "as its chat template and `messages` leave no room; ask for more".into(),
-            _ if mean < wanted => format!("and as few as {fewest}; it ignores `ignore_eos`, or its context is too short"),
+            _ if mean < wanted => {
+                format!("and as few as {fewest}; it ignores `ignore_eos`, or its context is too short")
+            }
             _ => "so it ignores `max_tokens`".into(),
         };
         is_short |= mean < (1.0 - SHORT) * wanted;

@@ -102,7 +102,11 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
     let warned = |kind| findings().any(|finding| finding.kind == kind && finding.waived.is_none());
     let (ran, succeeded) = (
         variant.cases.len(),
-        variant.cases.iter().filter(|case| case.verdict == Verdict::Pass && (case.failed == 0 || case.search.is_some())).count(),
+        variant
+            .cases
+            .iter()
+            .filter(|case| case.verdict == Verdict::Pass && (case.failed == 0 || case.search.is_some()))
+            .count(),
     );
     let pairs = || run.comparisons.iter().filter(|pair| pair.candidate == variant.name);
     let compared = pairs().filter(|pair| pair.status == Pairing::Compared).count();

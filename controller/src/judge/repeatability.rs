@@ -25,7 +25,9 @@ impl Judge<'_> {
         // For each distinct request but for its prompt: each prompt's first reply, with its case. A seed changes nothing here.
         let mut known: Vec<(&Case, HashMap<_, (&str, &OutputResult)>)> = Vec::new();
         for result in variant.cases.iter().filter(|result| result.greedy) {
-            let Some(case) = self.plan().job.case(&result.name).filter(|case| !case.searches_requests()) else { continue };
+            let Some(case) = self.plan().job.case(&result.name).filter(|case| !case.searches_requests()) else {
+                continue;
+            };
             let place = known.iter().position(|(other, _)| ask_alike(case, other)).unwrap_or_else(|| {
                 known.push((case, HashMap::new()));
                 known.len() - 1

@@ -45,7 +45,9 @@ impl Judge<'_> {
             probe: probe.as_ref().map(|probe| probe.value),
             warmup: sample.warmup,
             completed: failure.is_none(),
-            error: failure.as_ref().map(|failure| failure.error(&[&context.rules.allow, &context.variant_rules.allow, of_a_probe])),
+            error: failure
+                .as_ref()
+                .map(|failure| failure.error(&[&context.rules.allow, &context.variant_rules.allow, of_a_probe])),
             scheduled_s: sample.scheduled_us.map(seconds),
             sent_s: seconds(sample.sent_us),
             done_s: seconds(sample.done_us),

@@ -42,7 +42,8 @@ impl Method {
 
     /// `tally` is the total of the sendings.
     pub fn figures(&self, sendings: &[&Sending], tally: &Tally) -> Figures {
-        let sum = |of: fn(&CaseFacts) -> Option<f64>| sendings.iter().map(|sending| of(sending.facts)).sum::<Option<f64>>();
+        let sum =
+            |of: fn(&CaseFacts) -> Option<f64>| sendings.iter().map(|sending| of(sending.facts)).sum::<Option<f64>>();
         let mut figures = tally.figures(sum(|facts| facts.wall_s).filter(|_| self.is_served), &self.own_metrics);
         let (mut waiting, mut running) = (Series::default(), Series::default());
         for sending in sendings {

@@ -203,7 +203,10 @@ impl Tally {
             && wall_s.is_some()
             && self.spreads.contains_key(metric::CLIENT_WAIT_S)
         {
-            figures.set(metric::SENT_RPS, Some((sent - 1 - self.merged.0) as f64 / ((last - first + self.merged.1) as f64 / 1e6)));
+            figures.set(
+                metric::SENT_RPS,
+                Some((sent - 1 - self.merged.0) as f64 / ((last - first + self.merged.1) as f64 / 1e6)),
+            );
         }
         if !self.slo.0.is_empty() && (self.succeeded == 0 || self.unknown_to_slo < self.succeeded) {
             figures.set(metric::SLO_FRACTION, Some(self.within_slo as f64 / sent as f64));

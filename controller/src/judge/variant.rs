@@ -81,7 +81,8 @@ impl Judge<'_> {
             result.cases.push(CaseResult { saturated: saturated(&judged.metrics), ..judged });
         }
 
-        let of_each_start: Vec<Figures> = starts.iter().map(|start| self.figures_of_a_start(variant, rules, start, &result)).collect();
+        let of_each_start: Vec<Figures> =
+            starts.iter().map(|start| self.figures_of_a_start(variant, rules, start, &result)).collect();
         result.metrics = worst_of(&of_each_start);
         result.saturated = saturated(&result.metrics);
         self.use_of_the_gpu(&mut result, starts, remarks);
@@ -103,13 +104,20 @@ impl Judge<'_> {
         self.evidence.disturbed(start.from_us, until_us)
     }
 
-    fn figures_of_a_start(&self, variant: &Variant, rules: &VariantRules, start: &StartFacts, result: &VariantResult) -> Figures {
+    fn figures_of_a_start(
+        &self,
+        variant: &Variant,
+        rules: &VariantRules,
+        start: &StartFacts,
+        result: &VariantResult,
+    ) -> Figures {
         let mut figures = Figures::default();
         if variant.server.is_none() {
             let samples = result.cases.iter().flat_map(CaseResult::measured);
             let own: Vec<_> = samples.filter(|sample| sample.round.is_none_or(|round| round == start.round)).collect();
             for name in rules.extract.keys() {
-                figures.set(name, own.iter().filter_map(|sample| sample.metrics.get(name)).collect::<Series>().median());
+                figures
+                    .set(name, own.iter().filter_map(|sample| sample.metrics.get(name)).collect::<Series>().median());
             }
         } else if let Some(process) = start.process.and_then(|number| self.evidence.processes.get(&number)) {
             figures = process.extracted.clone();
@@ -119,7 +127,13 @@ impl Judge<'_> {
     }
 
     /// The limit holds for each start.
-    fn check_variant_limit(&self, limit: &Limit, starts: &[StartFacts], figures: &[Figures], result: &VariantResult) -> Check {
+    fn check_variant_limit(
+        &self,
+        limit: &Limit,
+        starts: &[StartFacts],
+        figures: &[Figures],
+        result: &VariantResult,
+    ) -> Check {
         let name = limit.metric.as_str();
         let values: Vec<f64> = figures.iter().filter_map(|figures| figures.get(name)).collect();
         let worst = values.iter().copied().reduce(if limit.bound == Bound::Min { f64::min } else { f64::max });
@@ -128,7 +142,8 @@ impl Judge<'_> {
             measured if (1..starts.len()).contains(&measured) => Some("some starts lack it".to_owned()),
             _ => None,
         };
-        let disturbed = starts.iter().any(|start| self.disturbances_of(start, name == metric::READY_S).next().is_some());
+        let disturbed =
+            starts.iter().any(|start| self.disturbances_of(start, name == metric::READY_S).next().is_some());
         let of_the_cases = match metric::named(name).sensitivity {
             Sensitivity::Memory => Conditions::of(&result.cases),
             _ => Conditions::default(),

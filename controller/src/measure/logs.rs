@@ -149,7 +149,9 @@ impl Logs<'_> {
             self.explain_server(failure, process, start.last_sent_us).await?;
         }
         for case in start.cases.values_mut().flatten() {
-            if let (Some(lost), Some(process)) = (case.probe.as_mut().and_then(|probe| probe.lost.as_mut()), case.process) {
+            if let (Some(lost), Some(process)) =
+                (case.probe.as_mut().and_then(|probe| probe.lost.as_mut()), case.process)
+            {
                 self.explain_server(lost, process, case.from_us).await?;
             }
         }

@@ -10,7 +10,10 @@ use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::job::Kind;
 use valctl_proto::software::Software;
 
-use super::{Build, CaseReason, Change, Check, Revision, Round, Searched, Difference, Figures, Finding, Flip, Graded, Standing, Subject, Verdict};
+use super::{
+    Build, CaseReason, Change, Check, Difference, Figures, Finding, Flip, Graded, Revision, Round, Searched, Standing,
+    Subject, Verdict,
+};
 use crate::text::count;
 
 #[derive(

@@ -99,7 +99,8 @@ impl Searched {
             false => format!("95% of requests within {}", slo.text()),
         };
         let miss = bracket.missed.map(|missed| {
-            let trouble = probes.iter().filter(|probe| probe.value == missed).find_map(|probe| probe.trouble.as_deref());
+            let trouble =
+                probes.iter().filter(|probe| probe.value == missed).find_map(|probe| probe.trouble.as_deref());
             format!("{missed} {}", trouble.unwrap_or("missed"))
         });
         match (bracket.met, miss) {

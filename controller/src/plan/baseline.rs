@@ -10,11 +10,24 @@ use super::{Fields, Location};
 #[serde(rename_all = "snake_case")]
 pub enum BaselineSource {
     Variant(String),
-    Run { run: i64, variant: String },
+    Run {
+        run: i64,
+        variant: String,
+    },
     /// Whoever judges a run turns this into `Run`, if there is such a run.
-    Latest { passed: bool, variant: String },
-    Folder { folder: Location, pattern: String },
-    Manifest { manifest: Location, fields: Fields, cases: BTreeMap<String, String> },
+    Latest {
+        passed: bool,
+        variant: String,
+    },
+    Folder {
+        folder: Location,
+        pattern: String,
+    },
+    Manifest {
+        manifest: Location,
+        fields: Fields,
+        cases: BTreeMap<String, String>,
+    },
 }
 
 impl BaselineSource {

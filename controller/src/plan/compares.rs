@@ -133,7 +133,10 @@ impl Resolver<'_> {
         let is_a_search = |name: &mut String| all.iter().any(|case| case.name == *name && case.search.is_some());
         let searches: Vec<String> = cases.extract_if(.., is_a_search).collect();
         if let Some(name) = searches.first().filter(|_| are_named || cases.is_empty()) {
-            self.problem(at, format!("case `{name}` is a search, which cannot be compared; put a `min` on its `capacity`"));
+            self.problem(
+                at,
+                format!("case `{name}` is a search, which cannot be compared; put a `min` on its `capacity`"),
+            );
         }
         cases
     }

@@ -56,7 +56,12 @@ impl Resolver<'_> {
                 self.problem(&at.at("slo").at(name), "no request could meet this; give the most that it may take");
             }
         }
-        for limit in limits.iter().map(|limit| limit.metric.as_str()).filter(|name| !self.is_own_metric(name)).collect::<Vec<_>>() {
+        for limit in limits
+            .iter()
+            .map(|limit| limit.metric.as_str())
+            .filter(|name| !self.is_own_metric(name))
+            .collect::<Vec<_>>()
+        {
             if limit == metric::CAPACITY && raw.search.is_none() {
                 self.problem(at, "a limit on `capacity` needs a `search`, such as { concurrency = [1, 256] }");
             } else if [metric::SLO_FRACTION, metric::GOODPUT_RPS].contains(&limit) && raw.slo.is_empty() {
@@ -77,7 +82,10 @@ impl Resolver<'_> {
         let Some(table) = &raw.search else { return };
         let (key, range) = match Vec::from_iter(table)[..] {
             [(key, range)] if (2..=3).contains(&range.len()) => (key.as_str(), range),
-            _ => return self.problem(at, "give one setting with its lowest and highest value: { concurrency = [1, 256] }"),
+            _ => {
+                return self
+                    .problem(at, "give one setting with its lowest and highest value: { concurrency = [1, 256] }");
+            }
         };
         let is_whole = key != RATE && range.iter().all(Number::is_u64);
         let [low, high] = [0, 1].map(|end| range[end].as_f64().unwrap_or(0.0));
@@ -90,11 +98,17 @@ impl Resolver<'_> {
             _ => raw.params.get(key).is_some_and(|value| !value.is_number()),
         };
         if !(low > 0.0 && low < high && high <= MAX_SEARCHED) {
-            self.problem(at, "the lowest value comes first and has to be above 0, and the highest is at most 1000000000");
+            self.problem(
+                at,
+                "the lowest value comes first and has to be above 0, and the highest is at most 1000000000",
+            );
         } else if range.len() == 3 && (!is_whole || step == Some(0.0)) {
             self.problem(at, "a third number is the step, and goes only with whole numbers; it is at least 1");
         } else if is_set || is_in_matrix(key) || ["seed", "size", case.kind.prompt_field()].contains(&key) {
-            self.problem(at, format!("the search sets `{key}` to a number; remove the other `{key}`, or search another"));
+            self.problem(
+                at,
+                format!("the search sets `{key}` to a number; remove the other `{key}`, or search another"),
+            );
         } else if let Some(objection) = objection(case, key, &range[1].clone().into()) {
             self.problem(at, objection);
         } else if key != REFERENCES {
@@ -106,16 +120,26 @@ impl Resolver<'_> {
 
     /// Refuses what contradicts `input_tokens`, `output_tokens` or `cache`.
     pub(super) fn check_lengths(&mut self, case: &Case, raw: &raw::Case, at: &At) {
-        let given = [(INPUT_TOKENS, raw.input_tokens.is_some()), (OUTPUT_TOKENS, raw.output_tokens.is_some()), ("cache", case.cold)];
+        let given = [
+            (INPUT_TOKENS, raw.input_tokens.is_some()),
+            (OUTPUT_TOKENS, raw.output_tokens.is_some()),
+            ("cache", case.cold),
+        ];
         for (key, _) in given.into_iter().filter(|(_, is_given)| *is_given && !case.kind.spec().converses) {
             self.problem(&at.at(key), format!("only a `chat` case has `{key}`; remove it"));
         }
         if case.input_tokens.is_some() && (raw.prompts.is_some() || case.params.contains_key("prompt")) {
-            self.problem(at, "`input_tokens` makes up its own prompts; remove it or yours. `cache = \"cold\"` makes yours unique");
+            self.problem(
+                at,
+                "`input_tokens` makes up its own prompts; remove it or yours. `cache = \"cold\"` makes yours unique",
+            );
         }
         let lengths = ["max_tokens", "max_completion_tokens", "n_predict"];
         if let Some(key) = lengths.iter().find(|key| case.output_tokens.is_some() && case.params.contains_key(**key)) {
-            self.problem(&at.at("params").at(*key), format!("`output_tokens` sets the length of replies; remove `{key}`"));
+            self.problem(
+                &at.at("params").at(*key),
+                format!("`output_tokens` sets the length of replies; remove `{key}`"),
+            );
         }
     }
 }

@@ -47,7 +47,10 @@ impl Resolver<'_> {
         let build = raw.build.as_ref().map(|command| Launch {
             argv: self.command(&scope, command, &at.at("build")),
             env: self.env(&scope, &self.raw.env, &At::root("env")),
-            place: Place { workdir: Some(Word::slot(Slot::Source)), venv: self.own_place().as_ref().and_then(lasting_venv) },
+            place: Place {
+                workdir: Some(Word::slot(Slot::Source)),
+                venv: self.own_place().as_ref().and_then(lasting_venv),
+            },
             rev: None,
         });
         let build_timeout_s = self.seconds(&raw.timeout, &at.at("timeout")).unwrap_or(BUILD_TIMEOUT_S);
@@ -62,9 +65,15 @@ impl Resolver<'_> {
         if self.raw.source.is_none() {
             self.problem(&at, "`rev` needs a repository; add [source] with `repo`");
         } else if launch.rev.is_none() && !launch.argv.is_empty() {
-            self.problem(&at, "this revision would never run; use {{source}} in the command, `workdir`, `venv` or `env`");
+            self.problem(
+                &at,
+                "this revision would never run; use {{source}} in the command, `workdir`, `venv` or `env`",
+            );
         } else if !is_rev(&rev) {
-            self.problem(&at, format!("{rev:?} is not one revision; give a branch, a tag, a hash or \"pull/123/head\""));
+            self.problem(
+                &at,
+                format!("{rev:?} is not one revision; give a branch, a tag, a hash or \"pull/123/head\""),
+            );
         }
         launch.rev = Some(rev);
     }
@@ -72,7 +81,10 @@ impl Resolver<'_> {
     pub(super) fn check_use_of_source(&mut self, job: &Job) {
         let Some(source) = &job.source else { return };
         if job.launches().all(|launch| launch.rev.is_none()) {
-            self.problem(&At::root("source"), "no command uses {{source}}, so no checkout would run; use it, or remove this");
+            self.problem(
+                &At::root("source"),
+                "no command uses {{source}}, so no checkout would run; use it, or remove this",
+            );
         }
         let build = source.build.iter().flat_map(|build| &build.argv).map(Word::shown).collect::<Vec<_>>().join(" ");
         let installs_for_all = (build.contains("pip install") || build.contains("pip3 install"))
@@ -81,7 +93,8 @@ impl Resolver<'_> {
         if installs_for_all {
             self.warn(
                 "`build` installs into an environment that all revisions share, so each may run the one built last; \
-                 make one in the checkout, and set venv = \"{{source}}/.venv\"".into(),
+                 make one in the checkout, and set venv = \"{{source}}/.venv\""
+                    .into(),
             );
         }
     }

@@ -290,8 +290,10 @@ impl Resolver<'_> {
                 ServerKind::Command { launch, port: serve.port }
             }
             (None, Some(url)) => {
-                if let Some((_, at)) =
-                    lineage.0.iter().find(|(variant, _)| variant.args.is_some() || !variant.env.is_empty() || variant.rev.is_some())
+                if let Some((_, at)) = lineage
+                    .0
+                    .iter()
+                    .find(|(variant, _)| variant.args.is_some() || !variant.env.is_empty() || variant.rev.is_some())
                 {
                     self.problem(
                         at,

@@ -18,7 +18,9 @@ pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan
         return Ok(());
     }
     for compare in &mut open {
-        compare.cases.retain(|case| plan.job.variant(&compare.candidate).is_some_and(|variant| variant.task(case).is_some()));
+        compare
+            .cases
+            .retain(|case| plan.job.variant(&compare.candidate).is_some_and(|variant| variant.task(case).is_some()));
     }
     let of_this_plan = store.runs(&Selection { name: Some(run.name.clone()), ..Selection::default() }).await?;
     for other in of_this_plan.iter().rev().filter(|other| other.id < run.id) {

@@ -33,14 +33,18 @@ pub async fn pin(link: &mut Link, plan: &mut Plan) -> Result<()> {
         None if rev == UNPINNED => "HEAD".into(),
         None => rev.clone(),
     };
-    let commits = ask(link, Request::Revisions { repo: source.repo.clone(), revs: revs.iter().map(wanted).collect() }).await?;
+    let commits =
+        ask(link, Request::Revisions { repo: source.repo.clone(), revs: revs.iter().map(wanted).collect() }).await?;
     let mut warnings = Vec::new();
     for (rev, commit) in revs.into_iter().zip(commits) {
         if source.commits.contains_key(&rev) {
             continue;
         }
         if commit.lacks_changes {
-            warnings.push(format!("the clone has uncommitted changes, and commit {} runs without them", short(&commit.hash)));
+            warnings.push(format!(
+                "the clone has uncommitted changes, and commit {} runs without them",
+                short(&commit.hash)
+            ));
         }
         if let Some((other, _)) = source.commits.iter().find(|(_, known)| known.hash == commit.hash) {
             let other = if other == UNPINNED { "HEAD" } else { other };

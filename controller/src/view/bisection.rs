@@ -30,17 +30,24 @@ impl Tested {
     pub fn new(commit: &Commit, run: &RunResult) -> Self {
         let mark = Mark::of(run);
         let mut evidence = match mark {
-            Mark::Good => run.checks.iter().map(|check| format!("{}: {}", check.subject.label(), check.text())).collect(),
+            Mark::Good => {
+                run.checks.iter().map(|check| format!("{}: {}", check.subject.label(), check.text())).collect()
+            }
             Mark::Bad | Mark::Skipped => run.why.clone(),
         };
         evidence.truncate(LINES_OF_EVIDENCE);
         if mark == Mark::Good {
             let samples: u64 = run.cases().map(|(_, case)| case.succeeded).sum();
-            evidence.push(format!("nothing failed in {} and {}", count(samples as usize, "sample"), count(run.steps.len(), "step")));
+            evidence.push(format!(
+                "nothing failed in {} and {}",
+                count(samples as usize, "sample"),
+                count(run.steps.len(), "step")
+            ));
         }
         let findings = run.findings.iter().filter(|found| found.fails()).map(|found| found.kind.to_string());
         let limits = run.checks.iter().filter(|check| check.outcome == Verdict::Fail).map(|check| check.metric.clone());
-        let errors = run.errors().into_iter().filter(|(_, error)| !error.allowed).map(|(_, error)| error.kind.to_string());
+        let errors =
+            run.errors().into_iter().filter(|(_, error)| !error.allowed).map(|(_, error)| error.kind.to_string());
         let faults = findings.chain(limits).chain(errors).collect();
         Tested { commit: commit.hash.clone(), subject: commit.subject.clone(), run: run.id, mark, evidence, faults }
     }
@@ -83,7 +90,9 @@ impl Outcome<'_> {
             ([], [_, bad]) if bad.mark == Mark::Good => return "The bad end passes, so nothing was bisected.".into(),
             ([], _) => return "The bad end gives no clear failure, so nothing was bisected.".into(),
             ([only], _) => format!("The first bad commit is {} \"{}\".", only.hash, brief(&only.subject, 200)),
-            (several, _) => format!("The first bad commit is one of {}, as all but the newest were skipped.", several.len()),
+            (several, _) => {
+                format!("The first bad commit is one of {}, as all but the newest were skipped.", several.len())
+            }
         };
         let sides = self.tested(&self.candidates[0].hash).zip(self.tested.get(1));
         if sides.is_some_and(|(found, end)| found.faults.is_disjoint(&end.faults)) {

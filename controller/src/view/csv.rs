@@ -70,7 +70,12 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
             let base = Row { case: &case.name, ..base.clone() };
             rows.push(Row { level: "case", verdict: Some(case.verdict), metrics: Some(&case.metrics), ..base.clone() });
             for round in &case.rounds {
-                rows.push(Row { level: "round", round: Some(round.round), metrics: Some(&round.metrics), ..base.clone() });
+                rows.push(Row {
+                    level: "round",
+                    round: Some(round.round),
+                    metrics: Some(&round.metrics),
+                    ..base.clone()
+                });
             }
             for probe in case.search.iter().flat_map(|searched| &searched.probes) {
                 let (round, metrics) = (probe.round, Some(&probe.metrics));
@@ -121,7 +126,8 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
     let names: BTreeSet<&str> =
         all().filter_map(|(_, row)| row.metrics).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
     // Only runs with rounds or a search have these, so the columns of other runs stay where they are.
-    let places: &[&str] = if all().any(|(_, row)| row.round.is_some() || row.probe.is_some()) { &["round", "probe"] } else { &[] };
+    let places: &[&str] =
+        if all().any(|(_, row)| row.round.is_some() || row.probe.is_some()) { &["round", "probe"] } else { &[] };
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(KEYS.into_iter().chain(places.iter().chain(&names).copied()).map(text))?;
     for (run, row) in all() {

@@ -98,7 +98,11 @@ impl Progress {
             },
             Event::BuildEnded { commit, error, reused } => {
                 let done = if *reused { "built by an earlier run" } else { "built" };
-                Some(format!("commit {}: {}", short(commit), error.as_ref().map_or(done.into(), |error| format!("the build {}", trouble(error)))))
+                Some(format!(
+                    "commit {}: {}",
+                    short(commit),
+                    error.as_ref().map_or(done.into(), |error| format!("the build {}", trouble(error)))
+                ))
             }
             Event::StepEnded { step, error, .. } => {
                 Some(format!("step {step}: {}", error.as_ref().map_or_else(|| "done".into(), trouble)))

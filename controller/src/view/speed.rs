@@ -50,7 +50,9 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
         let revision = run.variant(candidate).and_then(|variant| variant.revision.as_ref());
         let method = match rows.iter().flat_map(|row| &row.changes).map(|change| change.rounds).min().unwrap_or(1) {
             1 => "Each was started once, so a difference may be drift; `rounds` would tell.".into(),
-            rounds => format!("Figures are geometric means over {}, with Student's t interval.", count(rounds, "round")),
+            rounds => {
+                format!("Figures are geometric means over {}, with Student's t interval.", count(rounds, "round"))
+            }
         };
         let (before, after) = (side(baseline, rows[0].baseline_revision.as_ref()), side(candidate, revision));
         blocks.push(Block::Paragraph(format!("Before is {before}. After is {after}. {method}")));

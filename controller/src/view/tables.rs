@@ -193,7 +193,8 @@ pub fn ratios(rows: &[Comparison]) -> Table {
     for (sides, row) in of_each_case {
         // The table of before and after has the ratios of such a case.
         let is_shown = |name: &str| row.changes.is_empty() || metric::find(name).is_none();
-        let cells: Vec<String> = names.clone().map(|name| if is_shown(name) { pair_cell(row, name) } else { String::new() }).collect();
+        let cells: Vec<String> =
+            names.clone().map(|name| if is_shown(name) { pair_cell(row, name) } else { String::new() }).collect();
         if cells.iter().any(|cell| !cell.is_empty()) {
             table.row(sides.into_iter().chain(cells));
         }

@@ -16,6 +16,7 @@ import socket
 import socketserver
 import struct
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -56,6 +57,8 @@ def parse_flags() -> argparse.Namespace:
     flag("--spike", type=int, default=0, help="further MiB held for --spike-ms")
     flag("--spike-ms", type=float, default=40)
     flag("--fail", choices=["oom", "http", "hidden", "exit", "hang", "html"])
+    flag("--most-at-once", type=int, help="a request that finds this many running ends as --overload says")
+    flag("--overload", choices=["http", "exit"], default="http")
     flag("--max-references", type=int, help="an edit with more runs out of memory")
 
     flag = parser.add_argument_group("each picture").add_argument
@@ -207,6 +210,21 @@ def route(method: str, path: str) -> Callable[[Route], Route]:
     return lambda function: ROUTES.setdefault((method, path), function)
 
 
+RUNNING: set[int] = set()
+RUNNING_LOCK = threading.Lock()
+
+
+def work(flags: argparse.Namespace) -> None:
+    with RUNNING_LOCK:
+        if flags.most_at_once is not None and len(RUNNING) >= flags.most_at_once:
+            flags.fail = flags.overload
+            return
+        RUNNING.add(threading.get_ident())
+    time.sleep(flags.delay_s)
+    with RUNNING_LOCK:
+        RUNNING.remove(threading.get_ident())
+
+
 @contextlib.contextmanager
 def generation(flags: argparse.Namespace, what: str) -> Iterator[dict]:
     """The time, memory and failures that every generating route shares. Gives the reply's `metrics`."""
@@ -218,7 +236,7 @@ def generation(flags: argparse.Namespace, what: str) -> Iterator[dict]:
         hold_vram(flags.vram + flags.spike)
         time.sleep(flags.spike_ms / 1000)
         hold_vram(flags.vram)
-    time.sleep(flags.delay_s)
+    work(flags)
     match flags.fail:
         case "oom":
             raise Refusal(500, f"{what} failed: {OUT_OF_MEMORY}")

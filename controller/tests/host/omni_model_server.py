@@ -54,6 +54,7 @@ def parse_flags() -> argparse.Namespace:
     flag("--doubt", type=float, default=0.1, help="with --replies and `logprobs`, the chance of the token not chosen")
     flag("--sound", type=Path, help="speak this file of 16-bit samples")
     flag("--tokens", type=int, default=20, help="what the counters say; none is sent if negative")
+    flag("--context", type=int, help="count a prompt's words and a template of 20 tokens, and cut it to this many")
     flag("--reasoning-s", type=float, help="reason for this long before the first content")
     flag("--replay", type=Path, help="answer a chat with this file")
     flag("--bytewise", action="store_true", help="send a stream one byte at a time")
@@ -197,6 +198,8 @@ SEEN_PROMPTS: set[str] = set()
 def usage_of(flags: argparse.Namespace, fields: dict, choices: int) -> dict:
     prompt = json.dumps(fields["messages"])
     usage = {"prompt_tokens": 100, "completion_tokens": 0 if flags.like == "0.20" else flags.tokens * choices}
+    if flags.context:
+        usage["prompt_tokens"] = min(flags.context, 20 + sum(len(said["content"].split()) for said in fields["messages"]))
     if flags.cache != "unsaid":
         usage["prompt_tokens_details"] = {"cached_tokens": 99 * (flags.cache == "said" and prompt in SEEN_PROMPTS)}
     SEEN_PROMPTS.add(prompt)

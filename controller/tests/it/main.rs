@@ -5,6 +5,8 @@
 
 mod support;
 
+mod bisect;
+mod capacity;
 mod chat;
 mod clients;
 mod consent;
@@ -24,6 +26,7 @@ mod host_keys;
 mod hosts;
 mod launch;
 mod layers;
+mod lengths;
 mod limits;
 mod link;
 mod live_runs;
@@ -40,6 +43,8 @@ mod queueing;
 mod release;
 mod replies;
 mod restoring;
+mod revisions;
+mod rounds;
 mod scorers;
 mod secrets;
 mod servers;

@@ -95,7 +95,8 @@ pub(super) async fn send(
     let unique_offset = u64::from(earlier_rounds * MAX_PROBES + probe.map_or(0, |(before, _)| before)) * SENDING_STRIDE;
     workload.calibrate(&serving.client, case.first_unique + unique_offset).await;
     let (counts, failed, unanswered, span_us) = Default::default();
-    let sender = Sender { run, serving, start, case, repeat, workload, unique_offset, counts, failed, unanswered, span_us };
+    let sender =
+        Sender { run, serving, start, case, repeat, workload, unique_offset, counts, failed, unanswered, span_us };
     let mut health = sender.one_by_one(case.warmup, true).await?;
     if health.is_ok() {
         health = tokio::select! {

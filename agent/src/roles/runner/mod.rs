@@ -214,7 +214,12 @@ impl Runner {
             self.journal.push(Event::Notice { message });
         }
         self.sampler().focus(&gpus);
-        self.journal.push(Event::VariantStarted { variant: variant.name.clone(), start: start.id, round: start.round, gpus });
+        self.journal.push(Event::VariantStarted {
+            variant: variant.name.clone(),
+            start: start.id,
+            round: start.round,
+            gpus,
+        });
         let error = match &variant.server {
             Some(server) => server::serve(self, start, server).await?,
             None => script::samples(self, start).await.map(|()| None)?,

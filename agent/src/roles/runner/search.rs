@@ -5,9 +5,9 @@ use valctl_proto::event::{Event, Failure};
 use valctl_proto::job::Case;
 use valctl_proto::search::{Bracket, Search, is_enough};
 
+use super::Runner;
 use super::case::{self, Sending};
 use super::server::Serving;
-use super::Runner;
 
 /// A search's probes so far, each with whether it was met. They outlast a server.
 #[derive(Default)]

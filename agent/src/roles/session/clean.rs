@@ -41,7 +41,8 @@ pub fn builds(state: &State) -> Result<Reply> {
     let _lock = state.lock("sources")?;
     let all: Vec<_> = entries(&state.sources()).iter().flat_map(|repo| entries(&repo.join("builds"))).collect();
     let count = all.iter().filter(|path| path.is_dir()).count();
-    let needs_them = |run: RunDir| !run.has_ended() && read_json::<Job>(&run.job()).is_ok_and(|job| job.source.is_some());
+    let needs_them =
+        |run: RunDir| !run.has_ended() && read_json::<Job>(&run.job()).is_ok_and(|job| job.source.is_some());
     if names_in(&state.path().join("runs")).iter().filter_map(|id| state.run(id).ok()).any(needs_them) {
         return Ok(Reply::BuildsRemoved { count: 0, bytes: 0, kept: count });
     }

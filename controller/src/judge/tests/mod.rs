@@ -54,7 +54,8 @@ impl Story {
     /// One start of a variant, with a reply for each seed of each case, and then its server's failure if any.
     fn start(mut self, variant: &str, cases: &[(&str, &[Reply])], failure: Option<FailureKind>) -> Self {
         self.starts += 1;
-        let is_a_start = |event: &&Event| matches!(event, Event::VariantStarted { variant: name, .. } if name == variant);
+        let is_a_start =
+            |event: &&Event| matches!(event, Event::VariantStarted { variant: name, .. } if name == variant);
         let round = 1 + self.events.iter().filter(is_a_start).count() as u32;
         let (variant, start) = (variant.to_owned(), StartId(self.starts));
         self.events.push(Event::VariantStarted { variant: variant.clone(), start, round, gpus: Vec::new() });

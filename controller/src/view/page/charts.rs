@@ -156,13 +156,22 @@ pub fn capacities(run: &RunResult) -> Vec<Chart> {
     let mut charts: IndexMap<&String, Chart> = IndexMap::new();
     for (colour, variant) in run.variants.iter().enumerate() {
         for (case, searched) in variant.cases.iter().filter_map(|case| Some((case, case.search.as_ref()?))) {
-            let bounded = [(metric::TTFT_S, metric::TTFT_P95_S), (metric::TPOT_S, metric::TPOT_P95_S), (metric::TTFB_S, metric::TTFB_P95_S)];
+            let bounded = [
+                (metric::TTFT_S, metric::TTFT_P95_S),
+                (metric::TPOT_S, metric::TPOT_P95_S),
+                (metric::TTFB_S, metric::TTFB_P95_S),
+            ];
             let mut bounded = bounded.into_iter().filter(|(name, _)| searched.slo.0.contains_key(*name));
             let (time, y) = bounded.next().unwrap_or((metric::LATENCY_S, metric::LATENCY_P95_S));
-            let x = if case.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some() { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS };
+            let x = if case.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some() {
+                metric::OUTPUT_TOKENS_PER_S
+            } else {
+                metric::RPS
+            };
             let mut probes = Vec::from_iter(&searched.probes);
             probes.sort_by(|a, b| a.value.total_cmp(&b.value));
-            let point = |probe: &&Probe| Some(([probe.metrics.get(x)?, probe.metrics.get(y)?], probe.value.to_string()));
+            let point =
+                |probe: &&Probe| Some(([probe.metrics.get(x)?, probe.metrics.get(y)?], probe.value.to_string()));
             let (points, labels): (Vec<_>, _) = probes.iter().filter_map(point).unzip();
             if points.len() > 1 {
                 let chart = charts.entry(&case.name).or_insert_with(|| Chart {

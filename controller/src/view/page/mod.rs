@@ -153,7 +153,8 @@ impl Prose {
                 Block::Heading { level: 2, text } => prose.title = text,
                 block => {
                     if let Block::Heading { text, .. } = &block {
-                        leading = ["Corrections", "Before and after", "Capacity", "Problems", "Caveats", "Ceilings"].contains(&text.as_str());
+                        leading = ["Corrections", "Before and after", "Capacity", "Problems", "Caveats", "Ceilings"]
+                            .contains(&text.as_str());
                     }
                     if leading { prose.lead.push(block) } else { prose.rest.push(block) }
                 }

@@ -113,7 +113,9 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
             plot.line(pair[0], pair[1], line.colour, 2);
         }
         for ([x, y], label) in line.points.iter().zip(&line.labels) {
-            let Ok(()) = Circle::with_center(point([*x, *y]), 8).into_styled(PrimitiveStyle::with_fill(ink(line.colour))).draw(&mut plot);
+            let Ok(()) = Circle::with_center(point([*x, *y]), 8)
+                .into_styled(PrimitiveStyle::with_fill(ink(line.colour)))
+                .draw(&mut plot);
             plot.text(label, [x - 7.0, y - 4.0], INK, Alignment::Right);
         }
         let Some(top) = line.lane else { continue };

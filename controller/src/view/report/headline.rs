@@ -62,8 +62,15 @@ pub fn headline(verdict: Verdict, groups: &[Group], open: usize, absent: usize) 
             group.gpu.as_ref().map(|gpu| format!("On {gpu}"))
         };
         let cases = group.runs.iter().flat_map(|run| run.cases());
-        let capacities: String = cases.filter_map(|(variant, case)| Some(speed::capacity(&variant.name, case)? + " ")).take(MAX_CAPACITIES).collect();
-        format!("{capacities}{}{}.", place.map(|place| format!("{place}: ")).unwrap_or_default(), clauses(group).join("; "))
+        let capacities: String = cases
+            .filter_map(|(variant, case)| Some(speed::capacity(&variant.name, case)? + " "))
+            .take(MAX_CAPACITIES)
+            .collect();
+        format!(
+            "{capacities}{}{}.",
+            place.map(|place| format!("{place}: ")).unwrap_or_default(),
+            clauses(group).join("; ")
+        )
     };
     let sentences: Vec<String> = groups
         .iter()

@@ -135,11 +135,7 @@ mod tests {
             home: "/srv/ada".into(),
             ..Machine::default()
         });
-        let mask = Mask::new(&[ReportedRun {
-            run,
-            target: "ada@box.lab.example".into(),
-            ..ReportedRun::default()
-        }]);
+        let mask = Mask::new(&[ReportedRun { run, target: "ada@box.lab.example".into(), ..ReportedRun::default() }]);
         for (text, masked) in [
             (
                 "/srv/ada/venv/bin/x --out=/home/bob/y /data/ada/z /tmp/torchinductor_ada",

@@ -52,7 +52,10 @@ pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
         figures.rotate_right(1);
     }
     let of_each_run = |blocks: fn(&RunResult) -> Vec<Block>| group.runs.iter().flat_map(blocks).collect();
-    figures.splice(..0, [("Before and after", of_each_run(speed::before_and_after)), ("Capacity", of_each_run(speed::searches))]);
+    figures.splice(
+        ..0,
+        [("Before and after", of_each_run(speed::before_and_after)), ("Capacity", of_each_run(speed::searches))],
+    );
     let rest = vec![
         ("Limits", vec![limits(group)]),
         ("Ceilings", vec![ceilings(group)]),
@@ -240,7 +243,9 @@ fn caveats(group: &Group) -> Block {
 
 fn commands(group: &Group) -> Vec<Block> {
     let mut lines: Vec<String> = Vec::new();
-    lines.extend((!group.build.is_empty()).then(|| format!("# in each commit's checkout\n{}", shell_line(&group.build))));
+    lines.extend(
+        (!group.build.is_empty()).then(|| format!("# in each commit's checkout\n{}", shell_line(&group.build))),
+    );
     let mut folder = group.runs.iter().find_map(|run| Some(run.environment.machine.as_ref()?.home.clone()));
     let mut ran = |title: &str, workdir: &Option<String>, env: &BTreeMap<String, String>, argv: &[String]| {
         if let Some(dir) = workdir.as_ref().filter(|_| *workdir != folder) {

@@ -184,3 +184,22 @@ fn a_server_that_is_killed_under_load_fails_the_run_and_leaves_nothing() {
         bench.host.assert_nothing_is_left();
     }
 }
+
+#[test]
+#[ignore = "needs real engines"]
+fn made_up_prompts_have_the_length_asked_for_and_only_the_template_is_cached() {
+    let bench = Bench::new();
+    let sized = "[[case]]\nname = 'sized'\nkind = 'chat'\nmatrix.input_tokens = [128, 1024]\noutput_tokens = 4\nrequests = 3\n";
+    let plan = Engine::LlamaCpp.plan(&bench, &[sized.into()]).replace("--parallel 4", "--parallel 1");
+    let run = launch(&bench.host.workstation(), &plan).succeeds().run();
+    assert_eq!(run["findings"].each("kind"), [""; 0]);
+    let mut cached = std::collections::BTreeSet::new();
+    for (case, tokens) in run["variants"].only()["cases"].items().iter().zip([128.0, 1024.0]) {
+        for figures in case["samples"].each("metrics") {
+            figures["input_tokens"].is_near(tokens, 0.02 * tokens);
+            assert_eq!(figures["output_tokens"], 4);
+            cached.insert(figures["cached_tokens"].number() as u32);
+        }
+    }
+    assert!(cached.len() == 1 && cached.first() < Some(&40), "{cached:?}");
+}

@@ -3,6 +3,7 @@
 pub mod browser;
 mod disk;
 mod evidence;
+mod git;
 mod guest;
 mod host;
 mod local;
@@ -18,6 +19,7 @@ mod workstation;
 
 pub use disk::SmallDisk;
 pub use evidence::{StoredRecord, StoredRun};
+pub use git::Repository;
 pub use guest::Guest;
 pub use host::{TestHost, free_port, keygen, on_each_supervisor};
 pub use omni::{case_of, content_of, faults_of, omni_case, omni_plan, sample_of};

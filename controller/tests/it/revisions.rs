@@ -1,0 +1,82 @@
+//! Variants at revisions of a git repository.
+
+use crate::support::*;
+
+fn two_revisions(before: &str, after: &str, rest: &str) -> String {
+    let variants = format!("[[variant]]\nname = 'main'\nrev = '{before}'\n[[variant]]\nname = 'pr'\nrev = '{after}'\n");
+    format!("{}{variants}{TEAPOT}{rest}", Repository::PLAN)
+}
+
+#[test]
+fn each_commit_is_built_once_and_named_in_the_draft_and_the_clone_is_only_read() {
+    let station = Workstation::local();
+    let repository = Repository::new(&station, ["--delay-s 0.02", "--delay-s 0.4"]);
+    station.write("repo/flags", "--picture black");
+    let before = repository.digests();
+    let plan = two_revisions("main~1", "main", "[[compare]]\nbaseline = 'main'\nmax.latency_ratio = 1.5\n");
+    let run = station.launch(&plan).exits(Exit::Failed).says("uncommitted changes").run();
+    assert_eq!(run["variants"].each("commit"), repository.hashes);
+    assert_eq!((run["checks"].only()["metric"].text(), run["findings"].items().len()), ("latency_ratio", 0));
+    station.valctl(&["logs", "1", "--variant", "build"]).succeeds().says("compiling");
+    let draft = station.valctl(&["report"]).succeeds().says("Before and after").says("\"Change 1\"");
+    draft.says(&repository.hashes[0]).says(&repository.hashes[1]).says("started once").never_says("/sources/");
+
+    assert_eq!(station.launch(&plan).run()["builds"].each("reused"), [true; 2]);
+    station.valctl(&["host", "clean", "--keep-builds"]).succeeds().never_says("build");
+    assert_eq!(repository.builds(), repository.hashes);
+    station.valctl(&["host", "clean"]).succeeds().says("Removed 2 builds");
+    assert_eq!(station.launch(&plan).run()["builds"].each("reused"), [false; 2]);
+    assert_eq!(station.launch(&plan.replace("compiling", "again")).run()["builds"].each("reused"), [false; 2]);
+    assert_eq!(repository.digests(), before);
+}
+
+#[test]
+fn a_url_and_a_clones_origin_give_proposals_tags_and_short_hashes() {
+    let station = Workstation::local();
+    let repository = Repository::new(&station, [""; 4]);
+    repository.shell("git update-ref refs/pull/7/head HEAD; git reset -q --hard HEAD~; git tag -am v1 v1 HEAD~");
+    let url = format!("file://{}", station.path("repo").display());
+    repository.shell(&format!("git clone -q {url} ../clone"));
+    for repo in [url.as_str(), "clone"] {
+        for (revs, commits) in [(["v1", "pull/7/head"], [1, 3]), ([&repository.hashes[0][..8], "HEAD"], [0, 2])] {
+            let run = station.launch(&two_revisions(revs[0], revs[1], "").replace("~/repo", repo)).succeeds().run();
+            assert_eq!(run["variants"].each("commit"), commits.map(|commit| repository.hashes[commit].as_str()));
+        }
+    }
+}
+
+#[test]
+fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() {
+    let station = Workstation::local();
+    Repository::new(&station, ["", "broken"]);
+    station.launch(&two_revisions("main", "mian", "")).exits(Exit::Usage).says("no revision `mian`");
+    station.launch(&two_revisions("main", "--all", "")).exits(Exit::Usage).says("not one revision");
+    station.launch(&two_revisions("main", "main", "").replace("~/repo", "~/none")).exits(Exit::Usage).says("no git repository");
+    station.launch(&two_revisions("main", "main", "").replace("{{source}}", ".")).exits(Exit::Usage).says("never run");
+    assert!(station.runs().is_empty());
+    let run = station.launch(&two_revisions("main~", "main", "")).exits(Exit::Failed).run();
+    assert_eq!(run["variants"].each("started"), [false; 2]);
+    run["variants"][1]["error"]["message"].mentions("did not build");
+    assert_eq!(run["variants"][1]["error"]["log_tail"], serde_json::json!(["compiling", "broken"]));
+    station.valctl(&["report"]).succeeds().says("`pr` did not build");
+}
+
+#[test]
+#[ignore = "needs a test host"]
+fn builds_come_before_a_holder_is_stopped_and_a_failed_one_spares_it() {
+    let host = TestHost::new();
+    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    host.as_user("git init -q repo && git -C repo -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m One");
+    let plan = |last: &str| {
+        let build = format!("systemctl --user is-active resident.service && test -z $CUDA_VISIBLE_DEVICES && {last}");
+        format!("source = {{ repo = 'repo', build = ['sh', '-c', '{build}'] }}\nworkdir = '{{{{source}}}}'\n{}", plan(&[], ""))
+    };
+    station.write("plan.toml", plan("false"));
+    station.agree(&["launch", "plan.toml"]).exits(Exit::Failed).says("did not build");
+    assert_eq!(resident.starts().len(), 1);
+    station.write("plan.toml", plan("true"));
+    station.agree(&["launch", "plan.toml"]).succeeds();
+    resident.wait_until_back();
+    assert_eq!(resident.starts().len(), 2);
+    host.assert_nothing_is_left();
+}
