@@ -98,6 +98,7 @@ def fetch(rig: Rig) -> Iterator[Row]:
     copy_all = "sleep 0.3; for i in $(seq 0 49); do cp out/$i.png ${0%.png}$i.png; done"
     plan = f'{NO_GPU}[[variant]]\nname = "copy"\nrun = ["sh", "-c", "{copy_all}", "{{{{output}}}}"]\n'
     plan += '[[case]]\nname = "fifty"\nkind = "image"\nparams = { prompt = "x" }\noutputs = 50\n'
+    plan += 'waive = { noise = "noise does not compress" }\n'
 
     def ours(config: str) -> float:
         rig.new_store()
