@@ -24,7 +24,7 @@ fn basis(ratio: &Metric) -> Option<(&'static str, Statistic)> {
     match metric::find(of)?.aggregate {
         Aggregate::Percentile(of, percent) => Some((of, Statistic::Percentile(percent.into()))),
         Aggregate::Peak(of) | Aggregate::PeakOfAll(of) => Some((of, Statistic::Percentile(100.0))),
-        Aggregate::RequestsPerSecond => Some((metric::LATENCY_S, Statistic::Pace)),
+        Aggregate::RequestsPerSecond | Aggregate::TotalPerSecond(_) => Some((metric::LATENCY_S, Statistic::Pace)),
         _ => None,
     }
 }

@@ -120,7 +120,7 @@ fn blank(traits: &Traits) -> Option<String> {
 fn garbage(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
     let is_other_sound = inspection.size.is_none() && !asked.speech;
     match inspection.flaw.as_ref()? {
-        Flaw::Noise(seen) if is_other_sound => Some(Finding::of(FindingKind::Noise, seen).as_warning()),
+        Flaw::Noise(seen) if is_other_sound => Some(Finding::of(FindingKind::Noise, seen).into_warning()),
         _ if is_other_sound => None,
         Flaw::Loop(_) if asked.repetition => None,
         Flaw::Noise(seen) => Some(Finding::of(FindingKind::Noise, seen)),

@@ -129,5 +129,5 @@ pub fn weigh(found: Vec<Finding>, case: &CaseResult) -> Vec<Finding> {
     let warm_ups: Vec<u64> = case.samples.iter().filter(|sample| sample.warmup).map(|sample| sample.id).collect();
     let degenerate =
         found.iter().filter(|finding| !finding.subject.sample.is_some_and(|id| warm_ups.contains(&id))).count();
-    if 5 * degenerate > inspected { found } else { found.into_iter().map(Finding::as_warning).collect() }
+    if 5 * degenerate > inspected { found } else { found.into_iter().map(Finding::into_warning).collect() }
 }

@@ -142,7 +142,7 @@ impl Finding {
         Finding::new(Subject::default(), kind, message)
     }
 
-    pub fn as_warning(self) -> Self {
+    pub fn into_warning(self) -> Self {
         Finding { severity: Severity::Warn, ..self }
     }
 

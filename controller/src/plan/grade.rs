@@ -84,9 +84,10 @@ fn contains_words(text: &str, wanted: &str) -> bool {
     text.match_indices(wanted).any(|(at, _)| {
         let has_a_minus =
             text[..at].strip_suffix(['-', '−']).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric));
-        !(has_a_minus && wanted.starts_with(char::is_numeric))
-            && !goes_on(wanted.chars().next(), text[..at].chars().rev())
-            && !goes_on(wanted.chars().next_back(), text[at + wanted.len()..].chars())
+        let is_negated = has_a_minus && wanted.starts_with(char::is_numeric);
+        let is_inside_a_word = goes_on(wanted.chars().next(), text[..at].chars().rev())
+            || goes_on(wanted.chars().next_back(), text[at + wanted.len()..].chars());
+        !is_negated && !is_inside_a_word
     })
 }
 

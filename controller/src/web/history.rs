@@ -69,7 +69,7 @@ impl Site {
         let lines = series
             .into_iter()
             .enumerate()
-            .map(|(colour, (name, points))| Line { name: name.clone(), colour, points, spans: Vec::new() })
+            .map(|(colour, (name, points))| Line { name: name.clone(), colour, points, ..Line::default() })
             .collect();
         let chart = Chart {
             title: metric.into(),

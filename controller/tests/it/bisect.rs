@@ -17,13 +17,24 @@ fn start(station: &Workstation, good: &str, bad: &str) -> Running {
 fn a_slowdown_and_a_transparent_picture_are_each_found_among_64_commits_in_ten_runs() {
     for (fault, culprit, evidence) in [("--delay-s 1.2", 41, "latency_s"), ("--alpha collapsed", 9, "transparent")] {
         let station = Workstation::local();
-        let flags = |commit| if [31, 32].contains(&commit) { "broken" } else if commit >= culprit { fault } else { "" };
+        let flags = |commit| {
+            if [31, 32].contains(&commit) {
+                "broken"
+            } else if commit >= culprit {
+                fault
+            } else {
+                ""
+            }
+        };
         let repository = Repository::new(&station, (0..64).map(flags));
         station.write("repo/flags", "not committed");
         let before = repository.digests();
         write_plan(&station, "max.latency_s = 1");
         let found = start(&station, &repository.hashes[0], "main").finish().succeeds().json();
-        assert_eq!((found["first_bad"].text(), found["candidates"].only().text()), (&*repository.hashes[culprit], &*repository.hashes[culprit]));
+        assert_eq!(
+            (found["first_bad"].text(), found["candidates"].only().text()),
+            (&*repository.hashes[culprit], &*repository.hashes[culprit])
+        );
         found["tested"].with("commit", &*repository.hashes[culprit])["evidence"][0].mentions(evidence);
         assert_eq!(found["tested"].each("mark").iter().filter(|mark| *mark == "skipped").count(), 2);
         assert!(found["tested"].items().len() <= 10 && station.stored_run(11).is_none());
@@ -38,7 +49,9 @@ fn it_goes_on_after_an_interrupt_and_shows_both_sides_of_a_crash() {
     write_plan(&station, "");
     let mut first = start(&station, "main~3", "main");
     first.wait_until_it_says("trying ");
-    wait_until("the run at the gate", || station.valctl(&["logs", "last"]).stdout.contains("generation started") && station.stored_run(3).is_some());
+    wait_until("the run at the gate", || {
+        station.valctl(&["logs", "last"]).stdout.contains("generation started") && station.stored_run(3).is_some()
+    });
     first.signal(Signal::INT);
     first.finish().exits(Exit::Interrupted).says("the same command again").never_says("Run 1 goes on");
     station.write("go", "");

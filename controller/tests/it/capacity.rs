@@ -36,7 +36,10 @@ fn a_server_that_a_probe_kills_is_started_again() {
     let station = Workstation::local();
     let flags = "--most-at-once 2 --overload exit --delay-s 0.1 --record seen";
     let after = TEAPOT.replace("\"teapot", "\"after");
-    let run = station.launch(&plan(&[("only", flags)], &format!("requests = 2\nsearch.concurrency = [1, 8]\n{after}"))).succeeds().run();
+    let run = station
+        .launch(&plan(&[("only", flags)], &format!("requests = 2\nsearch.concurrency = [1, 8]\n{after}")))
+        .succeeds()
+        .run();
     assert_eq!(probes(&run), [1.0, 4.0, 2.0, 3.0]);
     assert_eq!(station.recorded("seen").iter().filter(|line| line["pid"].is_number()).count(), 3);
     assert_eq!(case_of(&run, "after")["verdict"], "pass");
@@ -49,7 +52,8 @@ fn limits_on_a_capacity_are_decided_only_by_what_was_tried() {
     let images = format!("images = {:?}", [shipped_plan("refs/a.png"); 1].iter().cycle().take(6).collect::<Vec<_>>());
     let plan = |most: u32, rest: &str| {
         let flags = format!("--max-references {most}");
-        plan(&[("only", &flags)], &format!("{images}\nsearch.references = [1, 6]\n{rest}")).replace("\"image\"", "\"edit\"")
+        plan(&[("only", &flags)], &format!("{images}\nsearch.references = [1, 6]\n{rest}"))
+            .replace("\"image\"", "\"edit\"")
     };
     let run = station.launch(&plan(2, "min.capacity = 2")).succeeds().run();
     assert_eq!(case_of(&run, "teapot")["search"]["probes"].with("value", 3.0)["trouble"], "ran out of memory");

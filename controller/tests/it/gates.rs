@@ -67,8 +67,8 @@ fn a_ratio_to_an_earlier_run_has_an_interval_or_says_that_the_samples_are_too_fe
         assert!((ends[0].number()..=ends[1].number()).contains(&ratio.number()), "{name}: {many:#}");
     }
     assert!(many["intervals"]["latency_ratio"][0].number() > 1.0 && many["intervals"]["rps_ratio"][1].number() < 1.0);
-    assert!(few["intervals"].is_null());
-    few["notes"].only().mentions("too few samples to tell a change from noise");
+    assert!(few["intervals"]["latency_ratio"].is_null());
+    few["notes"].items().last().unwrap().mentions("too few samples to tell a change from noise");
     for command in ["results", "report"] {
         station.valctl(&[command, "2"]).succeeds().says("too few samples");
     }

@@ -4,11 +4,16 @@ use std::collections::HashSet;
 
 use crate::support::*;
 
-const SIZED: &str = "[[case]]\nname = 'sized'\nkind = 'chat'\ninput_tokens = 200\noutput_tokens = 20\nrequests = 3\nwarmup = 1\n";
+const SIZED: &str =
+    "[[case]]\nname = 'sized'\nkind = 'chat'\ninput_tokens = 200\noutput_tokens = 20\nrequests = 3\nwarmup = 1\n";
 
 fn first_messages(station: &Workstation) -> Vec<String> {
     let requests = station.recorded("requests");
-    requests.iter().filter_map(|request| request["fields"]["messages"][0]["content"].as_str()).map(String::from).collect()
+    requests
+        .iter()
+        .filter_map(|request| request["fields"]["messages"][0]["content"].as_str())
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -16,7 +21,8 @@ fn prompts_have_the_length_asked_for_begin_differently_and_are_the_same_for_ever
     let station = Workstation::local();
     let variants = "[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\n".to_owned();
     let cold = omni_case("cold", "chat", "", "cache = 'cold'\nrepeat = 3");
-    let run = station.launch(&omni_plan("--context 4096 --cache said", &[variants, SIZED.into(), cold])).succeeds().run();
+    let run =
+        station.launch(&omni_plan("--context 4096 --cache said", &[variants, SIZED.into(), cold])).succeeds().run();
     assert_eq!(run["findings"].each("kind"), [""; 0]);
     assert_eq!(run["variants"][1]["cases"][0]["metrics"]["input_tokens_mean"], 200);
     let prompts = first_messages(&station);
@@ -31,7 +37,8 @@ fn prompts_have_the_length_asked_for_begin_differently_and_are_the_same_for_ever
 #[test]
 fn a_cut_prompt_or_a_short_reply_warns_and_lets_no_time_limit_pass() {
     let station = Workstation::local();
-    for (flags, cause) in [("--context 128", "cut the prompts"), ("--context 4096 --tokens 9", "ignores `ignore_eos`")] {
+    for (flags, cause) in [("--context 128", "cut the prompts"), ("--context 4096 --tokens 9", "ignores `ignore_eos`")]
+    {
         let plan = omni_plan(flags, &[format!("{SIZED}max.latency_p50_s = 60")]);
         let run = station.launch(&plan).exits(Exit::Inconclusive).run();
         run["findings"].with("kind", "wrong_length")["message"].mentions(cause);

@@ -51,7 +51,10 @@ fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() 
     Repository::new(&station, ["", "broken"]);
     station.launch(&two_revisions("main", "mian", "")).exits(Exit::Usage).says("no revision `mian`");
     station.launch(&two_revisions("main", "--all", "")).exits(Exit::Usage).says("not one revision");
-    station.launch(&two_revisions("main", "main", "").replace("~/repo", "~/none")).exits(Exit::Usage).says("no git repository");
+    station
+        .launch(&two_revisions("main", "main", "").replace("~/repo", "~/none"))
+        .exits(Exit::Usage)
+        .says("no git repository");
     station.launch(&two_revisions("main", "main", "").replace("{{source}}", ".")).exits(Exit::Usage).says("never run");
     assert!(station.runs().is_empty());
     let run = station.launch(&two_revisions("main~", "main", "")).exits(Exit::Failed).run();
@@ -66,10 +69,15 @@ fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() 
 fn builds_come_before_a_holder_is_stopped_and_a_failed_one_spares_it() {
     let host = TestHost::new();
     let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
-    host.as_user("git init -q repo && git -C repo -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m One");
+    host.as_user(
+        "git init -q repo && git -C repo -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m One",
+    );
     let plan = |last: &str| {
         let build = format!("systemctl --user is-active resident.service && test -z $CUDA_VISIBLE_DEVICES && {last}");
-        format!("source = {{ repo = 'repo', build = ['sh', '-c', '{build}'] }}\nworkdir = '{{{{source}}}}'\n{}", plan(&[], ""))
+        format!(
+            "source = {{ repo = 'repo', build = ['sh', '-c', '{build}'] }}\nworkdir = '{{{{source}}}}'\n{}",
+            plan(&[], "")
+        )
     };
     station.write("plan.toml", plan("false"));
     station.agree(&["launch", "plan.toml"]).exits(Exit::Failed).says("did not build");

@@ -189,7 +189,8 @@ fn a_server_that_is_killed_under_load_fails_the_run_and_leaves_nothing() {
 #[ignore = "needs real engines"]
 fn made_up_prompts_have_the_length_asked_for_and_only_the_template_is_cached() {
     let bench = Bench::new();
-    let sized = "[[case]]\nname = 'sized'\nkind = 'chat'\nmatrix.input_tokens = [128, 1024]\noutput_tokens = 4\nrequests = 3\n";
+    let sized =
+        "[[case]]\nname = 'sized'\nkind = 'chat'\nmatrix.input_tokens = [128, 1024]\noutput_tokens = 4\nrequests = 3\n";
     let plan = Engine::LlamaCpp.plan(&bench, &[sized.into()]).replace("--parallel 4", "--parallel 1");
     let run = launch(&bench.host.workstation(), &plan).succeeds().run();
     assert_eq!(run["findings"].each("kind"), [""; 0]);

@@ -30,7 +30,10 @@ serve.command = "sh -c 'exec model_server.py --port $0 $(cat $1/built)' {{port}}
 
     pub fn commit(&mut self, flags: &str) {
         self.station.write("repo/flags", flags);
-        let script = format!("git add flags && git commit -q --allow-empty -m 'Change {}' && git rev-parse HEAD", self.hashes.len());
+        let script = format!(
+            "git add flags && git commit -q --allow-empty -m 'Change {}' && git rev-parse HEAD",
+            self.hashes.len()
+        );
         self.hashes.push(self.shell(&script));
     }
 

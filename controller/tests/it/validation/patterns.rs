@@ -82,7 +82,7 @@ fn a_scorers_limit_settles_a_diverged_variant_and_a_broken_scorer_never_passes()
     let run =
         with(r#"test -s "$1" && test "$2" = 'A teapot' && echo loading && echo '{"clip": 0.31}'"#).succeeds().run();
     assert_eq!(run["variants"][1]["cases"][0]["samples"][0]["metrics"]["clip"], 0.31);
-    headline(&report(&station, &[])).mentions("`other` passed by a scorer, with a picture unlike the baseline's");
+    headline(&report(&station, &[])).mentions("`other` passed by its scores, with output unlike the baseline's");
     with(r#"echo '{"clip": 0.29}'"#).exits(Exit::Failed);
     with(r#"echo '{"clip": 0.9}'; echo no weights >&2; exit 1"#).exits(Exit::Inconclusive).says("no weights");
     with(r#"echo '{"clip": "high"}'"#).exits(Exit::Inconclusive).says("no number");
