@@ -25,6 +25,9 @@ _valctl() {
             valctl,baseline)
                 cmd="valctl__subcmd__baseline"
                 ;;
+            valctl,bisect)
+                cmd="valctl__subcmd__bisect"
+                ;;
             valctl,cancel)
                 cmd="valctl__subcmd__cancel"
                 ;;
@@ -108,6 +111,9 @@ _valctl() {
                 ;;
             valctl__subcmd__help,baseline)
                 cmd="valctl__subcmd__help__subcmd__baseline"
+                ;;
+            valctl__subcmd__help,bisect)
+                cmd="valctl__subcmd__help__subcmd__bisect"
                 ;;
             valctl__subcmd__help,cancel)
                 cmd="valctl__subcmd__help__subcmd__cancel"
@@ -260,7 +266,7 @@ _valctl() {
 
     case "${cmd}" in
         valctl)
-            opts="-v -h -V --json --ssh-config --verbose --help --version host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help"
+            opts="-v -h -V --json --ssh-config --verbose --help --version host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -321,6 +327,52 @@ _valctl() {
             fi
             case "${prev}" in
                 --margin)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__bisect)
+            opts="-v -h --var --variant --case --rounds --good --bad --host --wait --fresh --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --var)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --variant)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --case)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --rounds)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --good)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --bad)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --host)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -540,7 +592,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help)
-            opts="host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help"
+            opts="host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -582,6 +634,20 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help__subcmd__baseline)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__help__subcmd__bisect)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -1078,7 +1144,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__host__subcmd__clean)
-            opts="-v -h --json --ssh-config --verbose --help"
+            opts="-v -h --keep-builds --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1342,7 +1408,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__launch)
-            opts="-v -h --var --variant --case --host --each --issue --detach --wait --json --ssh-config --verbose --help"
+            opts="-v -h --var --variant --case --rounds --host --each --issue --detach --wait --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1357,6 +1423,10 @@ _valctl() {
                     return 0
                     ;;
                 --case)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --rounds)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1438,7 +1508,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__plan__subcmd__check)
-            opts="-v -h --var --variant --case --json --ssh-config --verbose --help"
+            opts="-v -h --var --variant --case --rounds --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1453,6 +1523,10 @@ _valctl() {
                     return 0
                     ;;
                 --case)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --rounds)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -33,6 +33,7 @@ complete -c valctl -n "__fish_valctl_needs_command" -f -a "host" -d 'Check hosts
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "init" -d 'Write a starter plan'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "plan" -d 'Work with plans, without a host'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "launch" -d 'Run a plan, follow it and judge it. Ctrl-C detaches'
+complete -c valctl -n "__fish_valctl_needs_command" -f -a "bisect" -d 'Find the first commit of a plan\'s repository at which it fails'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "status" -d 'List open runs and the latest ended ones'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "attach" -d 'Follow a run to its end, and exit as launch would'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "logs" -d 'Print what a run\'s servers and commands printed'
@@ -59,7 +60,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "remove"
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "hold" -d 'Ask once to stop the holders, and keep them stopped until `host restore`'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "restore" -d 'Start again what was stopped for valctl'
-complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here'
+complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from check" -l all -d 'Every host in config.toml'
@@ -101,6 +102,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from restore" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from restore" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from clean" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from clean" -l keep-builds -d 'Leave the checkouts and builds'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from clean" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from clean" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from clean" -s h -l help -d 'Print help'
@@ -110,7 +112,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "remove"
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "hold" -d 'Ask once to stop the holders, and keep them stopped until `host restore`'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "restore" -d 'Start again what was stopped for valctl'
-complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here'
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand init" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand init" -l demo -d 'A plan that runs on this machine without a GPU'
@@ -126,6 +128,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l var -d 'Set a var; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l variant -d 'Only this variant; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l case -d 'Only this case; may be repeated' -r
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l rounds -d 'Start every variant this many times, in alternating order' -r
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -s v -l verbose -d 'Trace connections on standard error'
@@ -135,6 +138,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l var -d 'Set a var; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l variant -d 'Only this variant; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l case -d 'Only this case; may be repeated' -r
+complete -c valctl -n "__fish_valctl_using_subcommand launch" -l rounds -d 'Start every variant this many times, in alternating order' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l host -d 'A host, or the first free one of A,B or label:NAME. Default: the plan\'s, else the default host, else the only one' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l issue -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
@@ -144,6 +148,19 @@ complete -c valctl -n "__fish_valctl_using_subcommand launch" -l wait -d 'If the
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l var -d 'Set a var; may be repeated' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l variant -d 'Only this variant; may be repeated' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l case -d 'Only this case; may be repeated' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l rounds -d 'Start every variant this many times, in alternating order' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l good -d 'A revision at which the plan passes' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l bad -d 'A later one at which it fails' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l host -d 'Default: the plan\'s, else the default host, else the only one' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l wait -d 'If the GPU is held, wait for it instead of exiting with 3'
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l fresh -d 'Run every commit anew, instead of going on from what the same command has run'
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand bisect" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand status" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand status" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand status" -s v -l verbose -d 'Trace connections on standard error'
@@ -152,7 +169,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand attach" -l ssh-config -d '
 complete -c valctl -n "__fish_valctl_using_subcommand attach" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand attach" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand attach" -s h -l help -d 'Print help'
-complete -c valctl -n "__fish_valctl_using_subcommand logs" -l variant -d 'Only this variant or step' -r
+complete -c valctl -n "__fish_valctl_using_subcommand logs" -l variant -d 'Only this variant or step, or `build`' -r
 complete -c valctl -n "__fish_valctl_using_subcommand logs" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand logs" -s f -l follow -d 'Go on until the run ends'
 complete -c valctl -n "__fish_valctl_using_subcommand logs" -l raw -d 'The exact bytes, with colours and redrawn lines'
@@ -247,33 +264,34 @@ complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_subcommand_from help" -f -a "man" -d 'The man page'
 complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_subcommand_from help" -f -a "schema" -d 'The JSON Schema of plans'
 complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "host" -d 'Check hosts, and keep the list of them'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "init" -d 'Write a starter plan'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "plan" -d 'Work with plans, without a host'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "launch" -d 'Run a plan, follow it and judge it. Ctrl-C detaches'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "status" -d 'List open runs and the latest ended ones'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "attach" -d 'Follow a run to its end, and exit as launch would'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "logs" -d 'Print what a run\'s servers and commands printed'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "cancel" -d 'Stop a run, and put back what it stopped'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "resume" -d 'Start a new run of what an ended one did not finish'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "approve" -d 'At a terminal, answer a waiting run\'s request to stop a holder'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "results" -d 'Show verdicts and figures. Exits 0 whatever they are'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "compare" -d 'Score two pictures, videos, folders or runs (run:N) against each other'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "inspect" -d 'Look for blank, damaged or garbled pictures, videos, sounds and .txt files'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "recheck" -d 'Judge a run\'s stored evidence again, with no host'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "note" -d 'Add a caveat to a run, for its reports'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "baseline" -d 'Print limits derived from a run, to paste into its plan'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "report" -d 'Write the draft comment, or one self-contained page. valctl never posts it'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "daemon" -d 'Follow every open run, judge each as it ends, notify, and serve the web page'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "generate" -d 'Print shell completions, the man page or the plan schema'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "host" -d 'Check hosts, and keep the list of them'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "init" -d 'Write a starter plan'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "plan" -d 'Work with plans, without a host'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "launch" -d 'Run a plan, follow it and judge it. Ctrl-C detaches'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "bisect" -d 'Find the first commit of a plan\'s repository at which it fails'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "status" -d 'List open runs and the latest ended ones'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "attach" -d 'Follow a run to its end, and exit as launch would'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "logs" -d 'Print what a run\'s servers and commands printed'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "cancel" -d 'Stop a run, and put back what it stopped'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "resume" -d 'Start a new run of what an ended one did not finish'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "approve" -d 'At a terminal, answer a waiting run\'s request to stop a holder'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "results" -d 'Show verdicts and figures. Exits 0 whatever they are'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "compare" -d 'Score two pictures, videos, folders or runs (run:N) against each other'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "inspect" -d 'Look for blank, damaged or garbled pictures, videos, sounds and .txt files'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "recheck" -d 'Judge a run\'s stored evidence again, with no host'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "note" -d 'Add a caveat to a run, for its reports'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "baseline" -d 'Print limits derived from a run, to paste into its plan'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "report" -d 'Write the draft comment, or one self-contained page. valctl never posts it'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "daemon" -d 'Follow every open run, judge each as it ends, notify, and serve the web page'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "generate" -d 'Print shell completions, the man page or the plan schema'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "check" -d 'Show a host\'s GPUs and who holds them. Stops nothing'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "add" -d 'Add a host to config.toml, or change one'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "list"
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "remove"
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "hold" -d 'Ask once to stop the holders, and keep them stopped until `host restore`'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "restore" -d 'Start again what was stopped for valctl'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from plan" -f -a "check" -d 'Validate a plan and show its resolved commands'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from generate" -f -a "completions" -d 'Completions for a shell'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from generate" -f -a "man" -d 'The man page'

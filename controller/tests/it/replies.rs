@@ -153,7 +153,7 @@ fn repeated_prompts_are_marked_as_cached_beside_their_times_and_a_warm_up_repeat
     run["findings"][0]["message"].mentions("14 of 16 prompts came from the server's cache");
     case_of(&run, "said")["metrics"]["cached_fraction"].is_near(14.0 / 16.0 * 0.99, 1e-9);
     for command in ["results", "report"] {
-        station.valctl(&[command]).succeeds().says(" (cached)").says(" (maybe cached)").says("a prompt of its own");
+        station.valctl(&[command]).succeeds().says(" (cached)").says(" (maybe cached)").says("Set `cache = \"cold\"`");
     }
 }
 
