@@ -20,7 +20,7 @@ fn a_capacity_of_eleven_is_found_while_the_link_is_down() {
     let mut launch = station.start_launch(&plan(&[("only", ELEVEN)], SEARCH));
     launch.wait_until_it_says("concurrency 1 met");
     relay.stall();
-    host.wait_until_idle();
+    wait_until("the run to end", || host.folder_of(&station, 1).join("ended").exists());
     relay.cut();
     relay.resume();
     let run = launch.finish().succeeds().run();

@@ -72,8 +72,9 @@ fn builds_come_before_a_holder_is_stopped_and_a_failed_one_spares_it() {
     host.as_user(
         "git init -q repo && git -C repo -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m One",
     );
+    let holder = resident.pid().unwrap();
     let plan = |last: &str| {
-        let build = format!("systemctl --user is-active resident.service && test -z $CUDA_VISIBLE_DEVICES && {last}");
+        let build = format!("test -d /proc/{holder} && test -z $CUDA_VISIBLE_DEVICES && {last}");
         format!(
             "source = {{ repo = 'repo', build = ['sh', '-c', '{build}'] }}\nworkdir = '{{{{source}}}}'\n{}",
             plan(&[], "")
