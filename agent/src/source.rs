@@ -37,6 +37,12 @@ fn hash_in(dir: &Path, rev: &str) -> Option<String> {
     git(dir, &["rev-parse", "--quiet", "--verify", &format!("{rev}^{{commit}}")], tool::QUICK).ok()
 }
 
+/// Of how a checkout's tracked files differ from its commit.
+pub fn digest_of_changes(checkout: &Path) -> Option<String> {
+    let changes = git(checkout, &["diff", "--no-ext-diff", "--no-textconv", "--full-index", "HEAD"], tool::QUICK);
+    Some(hex::encode(Sha256::digest(changes.ok()?)))
+}
+
 impl Repository {
     pub fn new(state: &State, repo: &Word) -> Self {
         let written = repo.shown();

@@ -123,6 +123,9 @@ pub enum Event {
         case: String,
         value: f64,
         met: bool,
+        /// Its requests took ever longer.
+        #[serde(default)]
+        fell_behind: bool,
         /// Why the server did not outlast it.
         lost: Option<Failure>,
     },

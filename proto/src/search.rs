@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
-use crate::job::{Amount, CONCURRENCY, Case, RATE};
+use crate::job::{Amount, CONCURRENCY, Case, INPUT_TOKENS, OUTPUT_TOKENS, RATE, REFERENCES};
 
+/// What a search can vary beside a param.
+pub const SETTINGS: [&str; 5] = [CONCURRENCY, RATE, REFERENCES, INPUT_TOKENS, OUTPUT_TOKENS];
 /// Until a probe misses, each is this many times the one before. Starting low spares the server its heaviest loads.
 const GROWTH: f64 = 4.0;
 /// A search without a `step` ends when the lowest miss is at most this many times the highest hit.
@@ -16,6 +18,8 @@ const LEAST_REQUESTS: u32 = 20;
 /// With fewer requests for each one in flight, the start and the end of a probe would decide it.
 const WAVES: u32 = 4;
 const SECONDS_OF_ARRIVALS: f64 = 10.0;
+/// Seconds that a request may take longer for each second that it arrives later.
+const MOST_BACKLOG_GROWTH: f64 = 0.1;
 
 /// The most that each figure of one request may be.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +40,39 @@ impl Slo {
 /// Whether 95% of the requests were good.
 pub fn is_enough(good: u64, sent: u64) -> bool {
     sent > 0 && 100 * good >= 95 * sent
+}
+
+/// Whether requests arrive faster than they are served. Then a short probe can meet an `slo` that a longer one would miss.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    // The sums for a least-squares line of each request's time over its arrival.
+    count: f64,
+    arrivals: f64,
+    times: f64,
+    arrivals_squared: f64,
+    times_squared: f64,
+    products: f64,
+}
+
+impl Backlog {
+    pub fn add(&mut self, arrival_s: f64, time_s: f64) {
+        self.count += 1.0;
+        self.arrivals += arrival_s;
+        self.times += time_s;
+        self.arrivals_squared += arrival_s * arrival_s;
+        self.times_squared += time_s * time_s;
+        self.products += arrival_s * time_s;
+    }
+
+    /// The line's slope has to be too steep by two standard errors, as requests differ in length anyway.
+    pub fn grows(&self) -> bool {
+        let of_arrivals = self.arrivals_squared - self.arrivals * self.arrivals / self.count;
+        let of_times = self.times_squared - self.times * self.times / self.count;
+        let of_both = self.products - self.arrivals * self.times / self.count;
+        let slope = of_both / of_arrivals;
+        let error = ((of_times - slope * of_both).max(0.0) / (self.count - 2.0) / of_arrivals).sqrt();
+        slope - 2.0 * error > MOST_BACKLOG_GROWTH
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,6 +168,25 @@ mod tests {
     #[test]
     fn eleven_among_256_takes_seven_probes() {
         assert_eq!(found(1.0, 256.0, Some(1.0), 11.0), (Bracket { met: Some(11.0), missed: Some(12.0) }, 7));
+    }
+
+    /// Of 100 requests, ten a second, to a server that takes them one at a time.
+    fn backlog(service_s: impl Fn(u32) -> f64) -> Backlog {
+        let (mut backlog, mut free_at) = (Backlog::default(), 0.0f64);
+        for index in 0..100 {
+            let arrival = f64::from(index) / 10.0;
+            free_at = free_at.max(arrival) + service_s(index);
+            backlog.add(arrival, free_at - arrival);
+        }
+        backlog
+    }
+
+    #[test]
+    fn a_backlog_grows_only_if_the_server_is_slower_than_the_arrivals() {
+        assert!(backlog(|_| 0.12).grows());
+        assert!(!backlog(|_| 0.1).grows());
+        assert!(!backlog(|index| if index == 97 { 3.0 } else { 0.05 }).grows());
+        assert!(!Backlog::default().grows());
     }
 
     proptest! {

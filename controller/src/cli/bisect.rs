@@ -133,20 +133,24 @@ async fn earlier_runs(app: &App, stored: &StoredPlan) -> Result<HashMap<String, 
 }
 
 impl Bisector<'_> {
-    /// An end that did not come out as `expected` before is tried again, as its cause may have been mended.
+    /// An end that did not come out as `expected` before is tried again, as its cause may have been mended. So is a
+    /// commit that built and was skipped.
     async fn test(&mut self, commit: &Commit, expected: Option<Mark>) -> Result<Mark> {
         let name = format!("{} \"{}\"", short(&commit.hash), brief(&commit.subject, 80));
-        let is_usable =
-            |run: &RunResult| run.state == State::Finished && expected.is_none_or(|mark| mark == Mark::of(run));
-        let run = match self.earlier_result(commit).await?.filter(is_usable) {
-            Some(run) => run,
+        let is_usable = |run: &RunResult| match expected {
+            _ if run.state != State::Finished => false,
+            Some(mark) => mark == Mark::of(run),
+            None => Mark::of(run) != Mark::Skipped || run.builds.iter().any(|build| build.error.is_some()),
+        };
+        let (run, origin) = match self.earlier_result(commit).await?.filter(is_usable) {
+            Some(run) => (run, " of an earlier command; --fresh would try it again"),
             None => {
                 say(&format!("bisect: trying {name}"));
-                self.launch(commit).await?
+                (self.launch(commit).await?, "")
             }
         };
         let tested = Tested::new(commit, &run);
-        say(&format!("bisect: {name} is {}, by run {}", tested.mark, run.id));
+        say(&format!("bisect: {name} is {}, by run {}{origin}", tested.mark, run.id));
         let mark = tested.mark;
         self.tested.push(tested);
         Ok(mark)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use valctl_proto::source::Commit;
 
-use crate::model::{RunResult, Verdict};
+use crate::model::{RunResult, Subject, VariantResult, Verdict};
 
 /// What a run says of the commit that it tested.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
@@ -18,18 +18,28 @@ pub enum Mark {
 }
 
 impl Mark {
-    /// A variant with a `rev` of its own is the same in every run, so its crash says nothing of this commit.
+    /// A variant with a `rev` of its own is the same in every run, so its own fault says nothing of this commit.
     pub fn of(run: &RunResult) -> Self {
         let mut pinned =
             run.variants.iter().filter(|variant| variant.revision.as_ref().is_some_and(|own| own.rev.is_some()));
         match run.verdict {
             Some(Verdict::Pass) => Mark::Good,
             _ if run.builds.iter().any(|build| build.error.is_some()) => Mark::Skipped,
-            _ if pinned.any(|variant| variant.error.as_ref().is_some_and(|error| !error.allowed)) => Mark::Skipped,
+            _ if pinned.any(|variant| fails_by_itself(run, variant)) => Mark::Skipped,
             Some(Verdict::Fail) => Mark::Bad,
             _ => Mark::Skipped,
         }
     }
+}
+
+fn fails_by_itself(run: &RunResult, variant: &VariantResult) -> bool {
+    let is_about_it = |subject: &Subject| subject.variant.as_ref() == Some(&variant.name);
+    let samples = variant.cases.iter().flat_map(|case| &case.samples);
+    let mut errors = samples.filter_map(|sample| sample.error.as_ref()).chain(&variant.error);
+    let mut own_checks = run.checks.iter().filter(|check| check.baseline.is_none() && is_about_it(&check.subject));
+    errors.any(|error| !error.allowed)
+        || own_checks.any(|check| check.outcome == Verdict::Fail)
+        || run.findings.iter().any(|found| found.fails() && is_about_it(&found.subject))
 }
 
 pub struct Bisection {

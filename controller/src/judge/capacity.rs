@@ -1,11 +1,13 @@
 //! Judges a search: which probes were met, and the limits on the capacity that follows.
 
 use valctl_proto::event::FailureKind;
+use valctl_proto::job::{INPUT_TOKENS, OUTPUT_TOKENS};
 use valctl_proto::metric;
-use valctl_proto::search::{Bracket, Search, Slo, is_enough};
+use valctl_proto::search::{Bracket, SETTINGS, Search, Slo, is_enough};
 
 use super::limits::{Conditions, Measured, remark};
 use super::sendings::{Method, Sending};
+use super::tally::Tally;
 use crate::model::{CaseResult, Check, Probe, Searched, Subject, Verdict};
 use crate::plan::{Bound, Limit};
 use crate::text::brief;
@@ -27,21 +29,39 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
     let probe = |sending: &Sending| {
         let (facts, tally) =
             (sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?, &sending.tally);
-        let met = facts.lost.is_none() && sending.completed && is_enough(tally.within_slo, tally.sent());
+        let met = facts.lost.is_none() && !facts.fell_behind && sending.completed && is_enough(tally.within_slo, tally.sent());
         let unknown = || (tally.unknown_to_slo > 0).then(|| "had replies without the figures that `slo` names".into());
+        let behind = || facts.fell_behind.then(|| "built up a growing queue".into());
         Some(Probe {
             value: facts.value,
             round: has_rounds.then_some(sending.round),
             met,
             succeeded: tally.succeeded,
             failed: tally.failed,
-            trouble: trouble(sending).or_else(unknown).filter(|_| !met),
+            trouble: trouble(sending).or_else(unknown).or_else(behind).filter(|_| !met),
             metrics: method.figures_of(sending),
         })
     };
     let probes: Vec<Probe> = sendings.iter().filter_map(probe).collect();
     let bracket = Bracket::of(&Vec::from_iter(probes.iter().map(|probe| (probe.value, probe.met))));
-    Searched { key: search.key.clone(), slo: slo.clone(), bracket, probes }
+    Searched { key: search.key.clone(), slo: slo.clone(), bracket, probes, doubt: None }
+}
+
+/// Gives a search the reason, if there is one, why its probes were not what they are called.
+pub fn note_doubt(search: &Search, tally: &Tally, result: &mut CaseResult) {
+    let is_over_a_length = [INPUT_TOKENS, OUTPUT_TOKENS].contains(&search.key.as_str());
+    let is_uncounted = is_over_a_length && tally.succeeded > 0 && tally.total(&search.key).is_none();
+    let spoiled = Conditions::of([&*result]).spoil(metric::CAPACITY).map(String::from);
+    if let Some(searched) = &mut result.search {
+        searched.doubt = spoiled.or_else(|| is_uncounted.then(|| format!("the server does not count `{}`", search.key)));
+    }
+}
+
+/// Servers pass over a param that they do not know, and then no value of it is too high.
+pub fn unproven_param(search: &Search, result: &CaseResult) -> Option<String> {
+    let has_missed = result.search.as_ref()?.bracket.missed.is_some();
+    (result.completed && !has_missed && !SETTINGS.contains(&search.key.as_str()))
+        .then(|| format!("`{}` was sent as a param and no probe missed, so check that the server reads it", search.key))
 }
 
 /// Whether the host had nothing left to try in that round.
@@ -55,9 +75,14 @@ pub fn has_ended(search: &Search, sendings: &[Sending], round: u32) -> bool {
 /// The probes show only that the capacity is in a range. A limit inside that range is neither met nor missed.
 pub fn check_limit(limit: &Limit, search: &Search, result: &CaseResult, subject: Subject) -> Check {
     let gap = (!result.completed).then(|| "the search did not run to its end".to_owned());
-    let value = result.metrics.get(metric::CAPACITY);
-    let mut check = Conditions::of([result]).check(limit, subject, Measured { value, gap });
     let bracket = result.search.as_ref().map(|searched| searched.bracket).unwrap_or_default();
+    // Further probes can only lower the lowest miss.
+    let is_lost = limit.bound == Bound::Min && bracket.missed.is_some_and(|missed| missed <= limit.value);
+    let value = result.metrics.get(metric::CAPACITY).or(is_lost.then_some(bracket.met.unwrap_or(0.0)));
+    let mut check = Conditions::default().check(limit, subject, Measured { value, gap });
+    if let Some(doubt) = result.search.as_ref().and_then(|searched| searched.doubt.clone()) {
+        return Check { outcome: Verdict::Inconclusive, note: Some(doubt), ..check };
+    }
     let is_open_above = search.next(bracket).is_some() || bracket.met.zip(bracket.missed).is_none();
     let could_reach_it = is_open_above && bracket.missed.is_none_or(|missed| missed > limit.value);
     let rests_on_the_top = if limit.bound == Bound::Min { Verdict::Fail } else { Verdict::Pass };
@@ -73,7 +98,7 @@ pub fn doubt(result: &CaseResult, subject: Subject) -> Option<Check> {
     let searched = result.search.as_ref().filter(|_| result.completed)?;
     let note = match searched.bracket.met {
         None => searched.statement(),
-        Some(_) => Conditions::of([result]).spoil(metric::CAPACITY)?.to_owned(),
+        Some(_) => searched.doubt.clone()?,
     };
     Some(Check { subject, metric: metric::CAPACITY.into(), note: Some(note), ..Check::default() })
 }

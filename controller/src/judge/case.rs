@@ -9,13 +9,10 @@ use super::evidence::{CaseFacts, StartFacts};
 use super::limits::{Conditions, Measured, note_what_was_pooled, remark};
 use super::sendings::{self, Method, Sending};
 use super::tally::Tally;
-use super::{Judge, Remarks, capacity, graded, load, text};
-use crate::model::{CaseResult, Check, Finding, FindingKind, Round, SampleResult, Subject, Verdict};
+use super::{Judge, Remarks, capacity, graded, load, rounds, text};
+use crate::model::{CaseResult, Finding, FindingKind, Round, SampleResult, Subject, Verdict};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 use crate::text::{brief, count, listing};
-
-/// What a check calls the rounds that a resumed run takes over.
-const EARLIER_ROUNDS: &str = "earlier rounds";
 
 /// One case of one variant, with everything that is known about either.
 #[derive(Clone)]
@@ -48,6 +45,12 @@ impl Judge<'_> {
         let tally =
             if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
         self.add_resumed_rounds(context, &mut result, remarks);
+        if let Some(search) = &context.case.search {
+            capacity::note_doubt(search, &tally, &mut result);
+            if let Some(caveat) = capacity::unproven_param(search, &result) {
+                remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
+            }
+        }
         for limit in &context.limits {
             match context.case.search.as_ref().filter(|_| limit.metric == metric::CAPACITY) {
                 Some(search) => {
@@ -128,30 +131,6 @@ impl Judge<'_> {
         note_what_was_not_listed(context, all, result, remarks);
         note_the_work(context, &counted, &tally, &method, result, remarks);
         tally
-    }
-
-    /// A run that resumes another goes on from that run's last whole round. What went wrong in those still counts.
-    fn add_resumed_rounds(&self, context: &CaseContext, result: &mut CaseResult, remarks: &mut Remarks) {
-        let is_kept = |round: &u32| *round < self.plan().job.first_round;
-        let Some(run) = self.inputs.resumed.first().filter(|_| is_kept(&1)) else { return };
-        let Some(earlier) = run.variant(&context.variant.name).and_then(|variant| variant.case(&result.name)) else {
-            return;
-        };
-        result.rounds.splice(..0, earlier.rounds.iter().filter(|round| is_kept(&round.round)).cloned());
-        result.disturbed |= earlier.disturbed;
-        result.underloaded |= earlier.underloaded;
-        result.shortened |= earlier.shortened;
-        let is_allowed = |sample: &SampleResult| sample.error.as_ref().is_some_and(|error| error.allowed);
-        let kept =
-            earlier.samples.iter().filter(|sample| sample.round.as_ref().is_some_and(is_kept) && !is_allowed(sample));
-        let carried =
-            run.checks.iter().filter(|check| check.metric == EARLIER_ROUNDS && check.subject == context.subject);
-        let outcomes = kept.map(|sample| sample.verdict).chain(carried.map(|check| check.outcome));
-        if let Some(outcome) = outcomes.max().filter(|worst| *worst != Verdict::Pass) {
-            let (subject, note) =
-                (context.subject.clone(), Some(format!("some of them did not pass; see run {}", run.id)));
-            remarks.checks.push(Check { subject, metric: EARLIER_ROUNDS.into(), outcome, note, ..Check::default() });
-        }
     }
 }
 
@@ -268,6 +247,9 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
             format!("over the {} of {} that succeeded", result.succeeded, result.succeeded + result.failed),
         );
     }
+    if worst.is_none() {
+        rounds::note_dissent(&mut check, limit, result);
+    }
     remarks.checks.push(check);
 
     if is_of_a_sample || worst.is_some() || (behind_mean.is_none() && !metric::is_limitable_at(name, Level::Case)) {
@@ -304,7 +286,10 @@ fn describe(case: &Case, rules: &CaseRules) -> String {
         case.cold.then(|| "cold cache".to_owned()),
         case.search
             .as_ref()
-            .map(|search| format!("a search over {} from {} to {}", search.key, search.low, search.high)),
+            .map(|search| {
+ let step = search.step.filter(|step| *step > 1.0).map(|step| format!(" in steps of {step}"));
+ format!("a search over {} from {} to {}{}", search.key, search.low, search.high, step.unwrap_or_default())
+ }),
         (!rules.slo.0.is_empty()).then(|| format!("slo {}", rules.slo.text())),
         (!case.images.is_empty()).then(|| count(case.images.len(), "input picture")),
         case.seeds.as_ref().map(|seeds| format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']']))),

@@ -60,7 +60,7 @@ impl Judge<'_> {
             baseline: Some(compare.baseline.label()),
             metric: "baseline".into(),
             note: Some(format!(
-                "no such run on this GPU model has {} yet; if nothing else is wrong, the next run takes this one",
+                "no such run on this GPU model has sent the same requests for {}; if nothing else is wrong, the next run takes this one",
                 listing(&compare.cases)
             )),
             ..Check::default()

@@ -105,6 +105,7 @@ pub struct ProbeFacts {
     pub case: Case,
     /// Absent until it has ended.
     pub met_on_host: Option<bool>,
+    pub fell_behind: bool,
     pub lost: Option<Diagnosis>,
 }
 
@@ -200,7 +201,7 @@ impl Evidence {
         let (case, rules) = (plan.job.case(name), plan.rules.cases.get(name));
         let probe = probe.zip(case).and_then(|(value, case)| {
             let case = case.search.as_ref()?.probe(case, value);
-            Some(Box::new(ProbeFacts { value, case, met_on_host: None, lost: None }))
+            Some(Box::new(ProbeFacts { value, case, met_on_host: None, fell_behind: false, lost: None }))
         });
         let start = self.start(variant, start);
         start.cases.entry(name.to_owned()).or_default().push(CaseFacts {
@@ -271,9 +272,9 @@ impl Evidence {
                 let facts = self.case(&variant, start, &case);
                 (facts.wall_s, facts.client_busy, facts.energy_j) = (Some(wall_s), client_busy, energy_j);
             }
-            Event::ProbeEnded { variant, start, case, met, lost, .. } => {
+            Event::ProbeEnded { variant, start, case, met, fell_behind, lost, .. } => {
                 if let Some(probe) = &mut self.case(&variant, start, &case).probe {
-                    (probe.met_on_host, probe.lost) = (Some(met), diagnosed(lost));
+                    (probe.met_on_host, probe.fell_behind, probe.lost) = (Some(met), fell_behind, diagnosed(lost));
                 }
             }
             Event::VariantEnded { variant, start, error, metrics, unattributed } => {

@@ -32,6 +32,7 @@ mod pooled;
 mod reasons;
 mod repeatability;
 mod reply;
+mod resumed;
 mod rounds;
 pub mod runs;
 mod sample;
@@ -214,8 +215,9 @@ impl Judge<'_> {
         let first_round = self.plan().job.first_round;
         if let Some(earlier) = self.inputs.resumed.first().filter(|_| first_round > 1) {
             remarks.caveat(format!(
-                "This run goes on from round {first_round}. Its ratios also cover the earlier rounds, of run {}.",
-                earlier.id
+                "This run goes on from round {first_round}. Its ratios also cover the earlier rounds, of run {}, whose verdict was {}.",
+                earlier.id,
+                crate::text::or_blank(earlier.verdict)
             ));
         } else if let Some(earlier) = self.inputs.resumed.first() {
             let verdict = crate::text::or_blank(earlier.verdict);

@@ -135,10 +135,10 @@ pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environme
         }
         for case in cases.iter().filter_map(|name| plan.job.case(name)) {
             let params: std::collections::BTreeMap<_, _> = case.params.iter().collect();
-            facts.push((format!("for case {} the params", case.name), serde_json::to_string(&params).ok()));
-            facts.push((format!("for case {} concurrency", case.name), Some(case.concurrency.to_string())));
+            facts.push((format!("case {}'s params", case.name), serde_json::to_string(&params).ok()));
+            facts.push((format!("case {}'s concurrency", case.name), Some(case.concurrency.to_string())));
             for (name, tokens) in [("input_tokens", case.input_tokens), ("output_tokens", case.output_tokens)] {
-                facts.push((format!("for case {} {name}", case.name), tokens.map(|tokens| tokens.to_string())));
+                facts.push((format!("case {}'s {name}", case.name), tokens.map(|tokens| tokens.to_string())));
             }
         }
         facts

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use valctl_proto::metric;
 
-use crate::model::{
+use crate::model::{EARLIER_ROUNDS, 
     CaseReason, CaseResult, Cause, Check, Error, Finding, FindingKind, Pairing, RunResult, Standing, State, StepResult,
     Subject, VariantResult, Verdict, distinct_findings,
 };
@@ -115,6 +115,8 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         Standing::Fails("did not build".into())
     } else if let Some(finding) = findings().find(|finding| finding.fails()) {
         Standing::Fails(format!("gave bad output ({})", finding.kind.words()))
+    } else if checks(Verdict::Fail).is_some_and(|check| check.metric == EARLIER_ROUNDS) {
+        Standing::Fails("failed before the run was resumed".into())
     } else if let Some(check) = checks(Verdict::Fail) {
         Standing::Fails(format!("missed the limit on `{}`", check.metric))
     } else if let Some(error) = errors().find(|error| !error.allowed).filter(|_| variant.error.is_none()) {

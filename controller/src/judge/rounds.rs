@@ -68,6 +68,15 @@ pub fn estimates(ours: &CaseResult, theirs: &CaseResult, paired: bool) -> Vec<Es
     metric::all().iter().filter_map(estimate).collect()
 }
 
+/// A case's own figure pools its rounds. This says so if some of them are on the other side of its limit.
+pub fn note_dissent(check: &mut Check, limit: &Limit, case: &CaseResult) {
+    let values: Vec<f64> = case.rounds.iter().filter_map(|round| round.metrics.get(&limit.metric)).collect();
+    let missed = values.iter().filter(|value| limit.is_missed_by(**value)).count();
+    if (1..values.len()).contains(&missed) {
+        remark(check, format!("pooled over {} rounds, of which {missed} missed it", values.len()));
+    }
+}
+
 impl Estimate {
     pub fn value(&self) -> f64 {
         self.after / self.before

@@ -37,6 +37,9 @@ impl Subject {
     }
 }
 
+/// What a check calls the rounds that a resumed run takes over.
+pub const EARLIER_ROUNDS: &str = "earlier rounds";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Check {

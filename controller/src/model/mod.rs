@@ -12,7 +12,7 @@ mod speed;
 mod verdict;
 
 pub use answers::{Difference, Flip, Graded, GradedRow};
-pub use check::{Check, IDENTICAL, Subject};
+pub use check::{Check, EARLIER_ROUNDS, IDENTICAL, Subject};
 pub use figures::{Figures, figure, figure_in, span};
 pub use finding::{Finding, FindingKind, Severity, distinct_findings};
 pub use results::*;

@@ -74,6 +74,9 @@ pub struct Searched {
     pub bracket: Bracket,
     /// In the order in which they were sent.
     pub probes: Vec<Probe>,
+    /// Why the capacity cannot be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,9 +94,16 @@ pub struct Probe {
 }
 
 impl Searched {
+    /// What each round found on its own.
+    pub fn capacities(&self) -> Vec<f64> {
+        let rounds = self.probes.chunk_by(|a, b| a.round == b.round);
+        let outcomes = rounds.map(|probes| Vec::from_iter(probes.iter().map(|probe| (probe.value, probe.met))));
+        outcomes.map(|outcomes| Bracket::of(&outcomes).met.unwrap_or(0.0)).collect()
+    }
+
     /// "concurrency 11, with 95% of requests within ttft_s <= 0.5; 12 missed".
     pub fn statement(&self) -> String {
-        let Searched { key, slo, bracket, probes } = self;
+        let Searched { key, slo, bracket, probes, .. } = self;
         let goal = match slo.0.is_empty() {
             true => "95% of requests succeeding".to_owned(),
             false => format!("95% of requests within {}", slo.text()),

@@ -3,7 +3,7 @@
 use serde_json::{Number, Value};
 use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, REFERENCES};
 use valctl_proto::metric::{self, Better, Level, Sensitivity, Tag};
-use valctl_proto::search::{Search, Slo};
+use valctl_proto::search::{SETTINGS, Search, Slo};
 
 use super::Limit;
 use super::raw;
@@ -97,7 +97,11 @@ impl Resolver<'_> {
             OUTPUT_TOKENS => raw.output_tokens.is_some(),
             _ => raw.params.get(key).is_some_and(|value| !value.is_number()),
         };
-        if !(low > 0.0 && low < high && high <= MAX_SEARCHED) {
+        let is_near = |setting: &&&str| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), setting) >= 0.75;
+        let meant = SETTINGS.iter().find(is_near).filter(|meant| **meant != key && !raw.params.contains_key(key));
+        if let Some(meant) = meant {
+            self.problem(at, format!("did you mean `{meant}`? To search over a param `{key}`, put it in `params` too"));
+        } else if !(low > 0.0 && low < high && high <= MAX_SEARCHED) {
             self.problem(
                 at,
                 "the lowest value comes first and has to be above 0, and the highest is at most 1000000000",

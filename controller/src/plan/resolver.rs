@@ -36,7 +36,9 @@ pub struct Resolver<'a> {
     pub files: Vec<Upload>,
     pub host_prompts: BTreeMap<String, Word>,
     pub uploaded_bytes: u64,
-    used_vars: BTreeSet<String>,
+    pub(super) used_vars: BTreeSet<String>,
+    /// The vars that `[source]` uses. All variants share its builds.
+    pub(super) source_vars: BTreeSet<String>,
     problems: Vec<Problem>,
     warnings: Vec<String>,
     weight: usize,
@@ -58,6 +60,7 @@ pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpos
         used_vars,
         problems,
         warnings,
+        source_vars: BTreeSet::new(),
         weight: 0,
         patterns_seen: BTreeSet::new(),
     };
@@ -157,6 +160,7 @@ impl Resolver<'_> {
         let steps = self.steps();
         self.scorer_names();
         let cases = self.cases();
+        let source = self.repository();
         let variants = self.variants(&cases);
         self.compares(&variants, &cases);
         self.scorers(&variants, &cases);
@@ -187,7 +191,7 @@ impl Resolver<'_> {
             cases,
             rounds: self.overrides.rounds.or(raw.rounds).unwrap_or(1),
             first_round: 1,
-            source: self.repository(),
+            source,
         };
         if !(1..=MAX_ROUNDS).contains(&job.rounds) {
             self.problem(&At::root("rounds"), format!("`rounds` has to be from 1 to {MAX_ROUNDS}"));

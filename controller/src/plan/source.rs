@@ -33,7 +33,7 @@ pub fn outside_the_source(place: &Place) -> Option<Place> {
 impl Resolver<'_> {
     pub(super) fn repository(&mut self) -> Option<Source> {
         let (raw, at) = (self.raw.source.as_ref()?, At::root("source"));
-        let written = raw.repo.trim();
+        let (written, used_before) = (raw.repo.trim(), std::mem::take(&mut self.used_vars));
         let repo = self.word(&self.scope([]), written.strip_prefix("host:").unwrap_or(written), &at.at("repo"));
         let has_credentials = |url: url::Url| {
             url.password().is_some() || (url.scheme().starts_with("http") && !url.username().is_empty())
@@ -44,8 +44,11 @@ impl Resolver<'_> {
             self.problem(&at.at("repo"), "a plan is stored, so leave the credentials to git's own helper on the host");
         }
         let scope = self.host_scope([]);
-        let build = raw.build.as_ref().map(|command| Launch {
-            argv: self.command(&scope, command, &at.at("build")),
+        let argv = raw.build.as_ref().map(|command| self.command(&scope, command, &at.at("build")));
+        self.source_vars = self.used_vars.clone();
+        self.used_vars.extend(used_before);
+        let build = argv.map(|argv| Launch {
+            argv,
             env: self.env(&scope, &self.raw.env, &At::root("env")),
             place: Place {
                 workdir: Some(Word::slot(Slot::Source)),

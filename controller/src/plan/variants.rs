@@ -161,6 +161,16 @@ impl Resolver<'_> {
                 format!("--var {name} would make every row of this matrix the same; pick a row with --variant"),
             );
         }
+        let own_vars = lineage.own().0.vars.keys().chain(cell.row.iter().map(|(name, _)| name));
+        if let Some(name) = own_vars.into_iter().find(|name| self.source_vars.contains(*name)) {
+            self.problem(
+                &lineage.own().1,
+                format!(
+                    "[source] uses `{name}`, and variants share its builds, so this one cannot set it; \
+                     have `build` make each kind in a folder of its own"
+                ),
+            );
+        }
         let (names, names_at) = lineage.last("cases", |variant| &variant.cases).unzip();
         let known: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
         let chosen = self.chosen("case", names, &known, &names_at.unwrap_or_default());

@@ -1,6 +1,7 @@
 //! Finds the runs that `last-pass` and `last` stand for.
 
 use anyhow::Result;
+use valctl_proto::job::Case;
 
 use crate::model::{RunResult, Verdict};
 use crate::plan::{BaselineSource, Compare, Plan};
@@ -10,7 +11,7 @@ fn is_open(compare: &Compare) -> bool {
     matches!(compare.baseline, BaselineSource::Latest { .. })
 }
 
-/// Gives each case of such a comparison the newest run before `run` that will do. So a case that is new to the plan,
+/// Gives each case of such a comparison the newest run before `run` that will do. So a case that is new or has changed,
 /// and has none, does not leave the others without theirs.
 pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan: &mut Plan) -> Result<()> {
     let mut open: Vec<Compare> = plan.rules.compares.extract_if(.., |compare| is_open(compare)).collect();
@@ -34,9 +35,11 @@ pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan
             continue;
         }
         let has_passed = result.verdict == Some(Verdict::Pass) || result.first_baseline;
+        let theirs = store.plan(other.id).await?.plan.job;
+        let is_same_work = |case: &str| theirs.case(case).map(workload) == plan.job.case(case).map(workload);
         for compare in &mut open {
             let BaselineSource::Latest { passed, variant } = compare.baseline.clone() else { continue };
-            let will_do = |case: &mut String| (has_passed || !passed) && has_completed(&result, &variant, case);
+            let will_do = |case: &mut String| (has_passed || !passed) && has_completed(&result, &variant, case) && is_same_work(case);
             let cases: Vec<String> = compare.cases.extract_if(.., will_do).collect();
             if !cases.is_empty() {
                 let baseline = BaselineSource::Run { run: other.id, variant };
@@ -46,6 +49,11 @@ pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan
     }
     plan.rules.compares.extend(open.into_iter().filter(|compare| !compare.cases.is_empty()));
     Ok(())
+}
+
+/// The case without what leaves its measured requests as they are.
+fn workload(case: &Case) -> Case {
+    Case { timeout_s: 0.0, warmup: 0, warmup_prefix: None, first_unique: 0, graded: false, ..case.clone() }
 }
 
 fn has_completed(run: &RunResult, variant: &str, case: &str) -> bool {

@@ -5,7 +5,7 @@ use valctl_proto::metric;
 
 use super::Block;
 use crate::model::{CaseResult, Comparison, Revision, RunResult, Searched, figure};
-use crate::text::{Table, count, or_blank};
+use crate::text::{Table, count, listing, or_blank};
 
 /// Of each probe, those that it has.
 const PROBE_COLUMNS: [&str; 9] = [
@@ -49,6 +49,7 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
         }
         let revision = run.variant(candidate).and_then(|variant| variant.revision.as_ref());
         let method = match rows.iter().flat_map(|row| &row.changes).map(|change| change.rounds).min().unwrap_or(1) {
+            1 if run.rounds.is_some() => "Only one round has both, so a difference may be drift.".into(),
             1 => "Each was started once, so a difference may be drift; `rounds` would tell.".into(),
             rounds => {
                 format!("Figures are geometric means over {}, with Student's t interval.", count(rounds, "round"))
@@ -65,7 +66,14 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
 pub fn capacity(variant: &str, case: &CaseResult) -> Option<String> {
     let searched = case.search.as_ref()?;
     let so_far = if case.completed { "" } else { ", as far as the search got" };
-    Some(format!("Capacity of `{variant}`, {}{so_far}: {}.", case.name, searched.statement()))
+    let mut text = format!("Capacity of `{variant}`, {}{so_far}: {}.", case.name, searched.statement());
+    if let (true, rounds @ [_, _, ..]) = (case.completed, &searched.capacities()[..]) {
+        text += &format!(" Its rounds gave {}.", listing(&Vec::from_iter(rounds.iter().map(f64::to_string))));
+    }
+    if let Some(doubt) = &searched.doubt {
+        text += &format!(" This is in doubt, as {doubt}.");
+    }
+    Some(text)
 }
 
 fn probes(searched: &Searched) -> Table {

@@ -74,3 +74,15 @@ fn wrong_ends_and_commits_that_do_not_build_name_no_culprit() {
     assert!(found["first_bad"].is_null());
     assert_eq!(found["candidates"], serde_json::json!([repository.hashes[3], repository.hashes[2]]));
 }
+
+#[test]
+fn a_fault_of_the_pinned_variant_does_not_make_the_commit_bad() {
+    let station = Workstation::local();
+    Repository::new(&station, ["", ""]);
+    // The pinned variant draws black from its second start on.
+    let script = "[ -e $HOME/seen ] && set -- $@ --picture black; touch $HOME/seen; exec model_server.py $@";
+    station.install("wearing", &format!("#!/bin/sh\n{script}\n"));
+    let pinned = "name = 'pinned'\nrev = 'main~'\nworkdir = '{{source}}'\ncommand = 'wearing --port {{port}}'";
+    write_plan(&station, &format!("[[variant]]\n{pinned}\n[[variant]]\nname = 'tested'"));
+    start(&station, "main~", "main").finish().exits(Exit::Inconclusive).says("gives no clear failure");
+}

@@ -64,6 +64,23 @@ fn limits_on_a_capacity_are_decided_only_by_what_was_tried() {
 }
 
 #[test]
+#[ignore = "waits for a backlog"]
+fn a_rate_at_which_the_queue_grows_is_missed_although_it_is_within_the_slo() {
+    let station = Workstation::local();
+    let case = omni_case("load", "chat", "", "duration = '5s'\nslo.latency_s = 60\nsearch.rate = [20, 80]");
+    let run = station.launch(&omni_plan("--max-num-seqs 1 --delay-s 0.1", &[case])).exits(Exit::Inconclusive);
+    run.says("even rate 20 built up a growing queue");
+}
+
+#[test]
+fn a_mistyped_setting_is_refused_and_a_param_that_changes_nothing_gets_a_caveat() {
+    let station = Workstation::local();
+    station.launch(&plan(&[], "search.concurency = [1, 4]")).exits(Exit::Usage).says("did you mean `concurrency`");
+    let run = station.launch(&plan(&[], "search.users = [1, 4]")).succeeds().run();
+    assert!(run["caveats"].to_string().contains("check that the server reads it"));
+}
+
+#[test]
 fn a_slow_or_failed_request_misses_the_slo_which_is_no_limit() {
     let station = Workstation::local();
     let load = "requests = 4\nslo.latency_s = 0.5\nallow_failure = true";

@@ -65,6 +65,18 @@ fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() 
 }
 
 #[test]
+fn a_variant_cannot_set_what_the_build_uses_and_a_checkout_that_a_run_changed_is_named() {
+    let station = Workstation::local();
+    Repository::new(&station, [""]);
+    let own_flags = two_revisions("main", "main", "[vars]\nhow = 'a'").replace("compiling", "{{how}}");
+    let own_flags = own_flags.replace("name = 'pr'", "name = 'pr'\nvars.how = 'b'");
+    station.launch(&own_flags).exits(Exit::Usage).says("variants share its builds");
+    let patching = format!("{}{TEAPOT}", Repository::PLAN).replace("'exec ", "'echo >> $1/flags; exec ");
+    station.launch(&patching).succeeds().never_says("since it was built");
+    station.launch(&patching).succeeds().says("since it was built");
+}
+
+#[test]
 #[ignore = "needs a test host"]
 fn builds_come_before_a_holder_is_stopped_and_a_failed_one_spares_it() {
     let host = TestHost::new();

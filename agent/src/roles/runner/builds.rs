@@ -14,7 +14,7 @@ use valctl_proto::word::{Slot, Word};
 use super::process::{self, Slots};
 use super::{Runner, blocking};
 use crate::software;
-use crate::source::Repository;
+use crate::source::{Repository, digest_of_changes};
 use crate::state::layout::lock_file;
 
 /// Its arguments are valctl's copy of the repository, the folder to make, and the commit.
@@ -60,10 +60,19 @@ pub async fn build_all(run: &'static Runner) -> Result<bool> {
             error = run.confirmed(build(run, source, commit, &repository.copy(), &folder).await?).await;
         }
         let is_built = error.is_none();
+        let checkout = folder.clone();
+        let changes = blocking(move || digest_of_changes(&checkout)).await.unwrap_or_default();
+        if reused && fs::read_to_string(&mark).is_ok_and(|when_built| when_built != changes) {
+            let message = format!(
+                "Files of commit {} have been changed in its checkout since it was built. `valctl host clean` drops it.",
+                short(&commit.hash)
+            );
+            run.journal.push(Event::Notice { message });
+        }
         if is_built && !reused {
             // After a power cut, the mark must not be there without all that the build wrote.
             blocking(move || rustix::fs::syncfs(File::open(folder)?).map_err(std::io::Error::from)).await?;
-            File::create(mark)?;
+            fs::write(mark, changes)?;
         }
         run.journal.push(Event::BuildEnded { commit: commit.hash.clone(), error, reused });
         if !is_built {

@@ -12,6 +12,7 @@ use valctl_proto::Metrics;
 use valctl_proto::event::{Event, Failure, FailureKind, Sample};
 use valctl_proto::job::{Amount, Case, FIRST_SEED};
 use valctl_proto::metric;
+use valctl_proto::search::Backlog;
 use valctl_proto::unique::SENDING_STRIDE;
 
 use super::energy::Meter;
@@ -37,6 +38,24 @@ fn is_kept(index: u32) -> bool {
     index % stretch == fastrand::Rng::with_seed((index - index % stretch).into()).u32(..stretch)
 }
 
+/// The times between Poisson arrivals. A probe's are scaled to exactly its rate, which a few draws would miss by chance.
+fn gaps_us(case: &Case) -> impl Iterator<Item = u64> {
+    let seed = case.seeds.as_ref().map_or(FIRST_SEED, |seeds| seeds[0]) as u64;
+    let draws = move || {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        std::iter::repeat_with(move || -(1.0 - rng.f64()).ln())
+    };
+    let rate = case.rate.unwrap_or(f64::INFINITY);
+    let gaps = match case.amount {
+        _ if case.search.is_none() => 0,
+        Amount::Requests(count) => count.saturating_sub(1) as usize,
+        Amount::Seconds(seconds) => (seconds * case.rate.unwrap_or(0.0)).min(MAX_SAMPLES as f64) as usize,
+        Amount::Grid => 0,
+    };
+    let mean = if gaps == 0 { 1.0 } else { draws().take(gaps).sum::<f64>() / gaps as f64 };
+    draws().map(move |draw| (draw / mean / rate * 1e6) as u64)
+}
+
 /// One case, or one probe of its search, for one start of a variant.
 #[derive(Clone, Copy)]
 pub(super) struct Sending {
@@ -54,6 +73,7 @@ pub(super) struct Counts {
     pub succeeded: u64,
     pub timed_out: u64,
     pub within_slo: u64,
+    pub backlog: Backlog,
 }
 
 struct Sender<'a> {
@@ -166,7 +186,7 @@ impl Sender<'_> {
         let (run, case) = (self.run, self.case);
         let slots = Semaphore::new(case.concurrency as usize);
         let mut flying = FuturesUnordered::new();
-        let mut arrivals = fastrand::Rng::with_seed(case.seeds.as_ref().map_or(FIRST_SEED, |seeds| seeds[0]) as u64);
+        let mut gaps_us = gaps_us(case);
         let mut scheduled_us = case.rate.map(|_| run.now_us());
         let end_us =
             if let Amount::Seconds(limit) = case.amount { run.now_us() + (limit * 1e6) as u64 } else { u64::MAX };
@@ -199,8 +219,7 @@ impl Sender<'_> {
                 break;
             }
             flying.push(self.sample(index, false, scheduled_us, Some(slot)));
-            scheduled_us =
-                scheduled_us.zip(case.rate).map(|(at, rate)| at + (-(1.0 - arrivals.f64()).ln() / rate * 1e6) as u64);
+            scheduled_us = scheduled_us.zip(gaps_us.next()).map(|(at, gap)| at + gap);
         }
         while let Some(done) = flying.next().await {
             done?;
@@ -209,8 +228,11 @@ impl Sender<'_> {
         Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
     }
 
-    fn count(&self, error: Option<&Failure>, metrics: &Metrics) {
+    fn count(&self, error: Option<&Failure>, metrics: &Metrics, scheduled_us: Option<u64>, done_us: u64) {
         let mut counts = self.counts.get();
+        if let Some(scheduled_us) = scheduled_us.filter(|_| error.is_none()) {
+            counts.backlog.add(seconds(scheduled_us), seconds(done_us.saturating_sub(scheduled_us)));
+        }
         let is_within_slo = self.case.search.as_ref().is_some_and(|search| search.slo.is_met_by(metrics));
         counts.sent += 1;
         counts.succeeded += u64::from(error.is_none());
@@ -270,7 +292,7 @@ impl Sender<'_> {
         self.unanswered
             .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
         if !warmup {
-            self.count(error.as_ref(), &metrics);
+            self.count(error.as_ref(), &metrics, scheduled_us, done_us);
         }
         let (variant, case, error) = (self.start.variant.name.clone(), case.name.clone(), run.confirmed(error).await);
         run.journal.push(Event::Sample(Sample {

@@ -39,7 +39,8 @@ impl Probes {
         let sending = Sending { case: probe, probe: Some((self.0.len() as u32, value)), ..whole };
         let (counts, health) = case::send(run, serving, sending).await?;
         let lost: Option<Failure> = run.confirmed(health.err()).await;
-        let met = lost.is_none() && is_enough(counts.within_slo, counts.sent);
+        let fell_behind = counts.backlog.grows();
+        let met = lost.is_none() && !fell_behind && is_enough(counts.within_slo, counts.sent);
         let harm = match lost {
             Some(_) => Harm::Lost,
             None if !met && (counts.succeeded == 0 || counts.timed_out > 0) => Harm::Doubtful,
@@ -47,7 +48,7 @@ impl Probes {
         };
         self.0.push((value, met));
         let (variant, case) = (whole.start.variant.name.clone(), probe.name.clone());
-        run.journal.push(Event::ProbeEnded { variant, start: whole.start.id, case, value, met, lost });
+        run.journal.push(Event::ProbeEnded { variant, start: whole.start.id, case, value, met, fell_behind, lost });
         Ok(harm)
     }
 }
