@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import engine
 import gpu
 import link
 import load
@@ -15,7 +16,7 @@ STOLEN = 0.03
 BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
     *(scores.compare, scores.large, scores.ssim, scores.lpips),
-    *(load.rate, load.timing, load.memory, load.reply, store.results, gpu.gpu),
+    *(load.rate, load.timing, load.memory, load.reply, engine.engine, store.results, gpu.gpu),
 ]
 
 

@@ -29,7 +29,10 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
     let probe = |sending: &Sending| {
         let (facts, tally) =
             (sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?, &sending.tally);
-        let met = facts.lost.is_none() && !facts.fell_behind && sending.completed && is_enough(tally.within_slo, tally.sent());
+        let met = facts.lost.is_none()
+            && !facts.fell_behind
+            && sending.completed
+            && is_enough(tally.within_slo, tally.sent());
         let unknown = || (tally.unknown_to_slo > 0).then(|| "had replies without the figures that `slo` names".into());
         let behind = || facts.fell_behind.then(|| "built up a growing queue".into());
         Some(Probe {
@@ -53,7 +56,8 @@ pub fn note_doubt(search: &Search, tally: &Tally, result: &mut CaseResult) {
     let is_uncounted = is_over_a_length && tally.succeeded > 0 && tally.total(&search.key).is_none();
     let spoiled = Conditions::of([&*result]).spoil(metric::CAPACITY).map(String::from);
     if let Some(searched) = &mut result.search {
-        searched.doubt = spoiled.or_else(|| is_uncounted.then(|| format!("the server does not count `{}`", search.key)));
+        searched.doubt =
+            spoiled.or_else(|| is_uncounted.then(|| format!("the server does not count `{}`", search.key)));
     }
 }
 

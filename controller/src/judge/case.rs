@@ -284,12 +284,10 @@ fn describe(case: &Case, rules: &CaseRules) -> String {
             .filter(|_| is_fixed(OUTPUT_TOKENS))
             .map(|tokens| format!("replies forced to {tokens} tokens")),
         case.cold.then(|| "cold cache".to_owned()),
-        case.search
-            .as_ref()
-            .map(|search| {
- let step = search.step.filter(|step| *step > 1.0).map(|step| format!(" in steps of {step}"));
- format!("a search over {} from {} to {}{}", search.key, search.low, search.high, step.unwrap_or_default())
- }),
+        case.search.as_ref().map(|search| {
+            let step = search.step.filter(|step| *step > 1.0).map(|step| format!(" in steps of {step}"));
+            format!("a search over {} from {} to {}{}", search.key, search.low, search.high, step.unwrap_or_default())
+        }),
         (!rules.slo.0.is_empty()).then(|| format!("slo {}", rules.slo.text())),
         (!case.images.is_empty()).then(|| count(case.images.len(), "input picture")),
         case.seeds.as_ref().map(|seeds| format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']']))),

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use valctl_proto::metric;
 
-use crate::model::{EARLIER_ROUNDS, 
-    CaseReason, CaseResult, Cause, Check, Error, Finding, FindingKind, Pairing, RunResult, Standing, State, StepResult,
-    Subject, VariantResult, Verdict, distinct_findings,
+use crate::model::{
+    CaseReason, CaseResult, Cause, Check, EARLIER_ROUNDS, Error, Finding, FindingKind, Pairing, RunResult, Standing,
+    State, StepResult, Subject, VariantResult, Verdict, distinct_findings,
 };
 use crate::text::{brief, count};
 

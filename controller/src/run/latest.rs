@@ -39,7 +39,9 @@ pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan
         let is_same_work = |case: &str| theirs.case(case).map(workload) == plan.job.case(case).map(workload);
         for compare in &mut open {
             let BaselineSource::Latest { passed, variant } = compare.baseline.clone() else { continue };
-            let will_do = |case: &mut String| (has_passed || !passed) && has_completed(&result, &variant, case) && is_same_work(case);
+            let will_do = |case: &mut String| {
+                (has_passed || !passed) && has_completed(&result, &variant, case) && is_same_work(case)
+            };
             let cases: Vec<String> = compare.cases.extract_if(.., will_do).collect();
             if !cases.is_empty() {
                 let baseline = BaselineSource::Run { run: other.id, variant };

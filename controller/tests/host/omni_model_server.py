@@ -199,7 +199,9 @@ def usage_of(flags: argparse.Namespace, fields: dict, choices: int) -> dict:
     prompt = json.dumps(fields["messages"])
     usage = {"prompt_tokens": 100, "completion_tokens": 0 if flags.like == "0.20" else flags.tokens * choices}
     if flags.context:
-        usage["prompt_tokens"] = min(flags.context, 20 + sum(len(said["content"].split()) for said in fields["messages"]))
+        usage["prompt_tokens"] = min(
+            flags.context, 20 + sum(len(said["content"].split()) for said in fields["messages"])
+        )
     if flags.cache != "unsaid":
         usage["prompt_tokens_details"] = {"cached_tokens": 99 * (flags.cache == "said" and prompt in SEEN_PROMPTS)}
     SEEN_PROMPTS.add(prompt)
@@ -323,7 +325,9 @@ def speech(request: Request) -> None:
         if not 1 <= (len(clip) - 44) / int.from_bytes(clip[28:32], "little") <= 30:
             raise Refusal(400, "ref_audio must last from 1 to 30 s")
     with generation(flags, "Speech generation"):
-        samples = Path(flags.sound).read_bytes() if flags.sound else voice(flags.sound_s, flags.sound_rate, flags.silent)
+        samples = (
+            Path(flags.sound).read_bytes() if flags.sound else voice(flags.sound_s, flags.sound_rate, flags.silent)
+        )
     encoding = fields.get("response_format", "wav")
     mode = fields.get("stream_format") or (fields.get("stream") and ("audio" if flags.like == "0.20" else "sse"))
     header = wav_header(flags.sound_rate, None if mode else len(samples)) if encoding == "wav" else b""

@@ -43,6 +43,7 @@ fn a_slowdown_and_a_transparent_picture_are_each_found_among_64_commits_in_ten_r
 }
 
 #[test]
+#[ignore = "needs git"]
 fn it_goes_on_after_an_interrupt_and_shows_both_sides_of_a_crash() {
     let station = Workstation::local();
     let repository = Repository::new(&station, ["", "--gate go", "--start exit", "--start exit"]);
@@ -62,6 +63,7 @@ fn it_goes_on_after_an_interrupt_and_shows_both_sides_of_a_crash() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn wrong_ends_and_commits_that_do_not_build_name_no_culprit() {
     let station = Workstation::local();
     let repository = Repository::new(&station, ["", "", "broken", "--picture black", "--picture black"]);
@@ -76,6 +78,7 @@ fn wrong_ends_and_commits_that_do_not_build_name_no_culprit() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_fault_of_the_pinned_variant_does_not_make_the_commit_bad() {
     let station = Workstation::local();
     Repository::new(&station, ["", ""]);

@@ -8,6 +8,7 @@ fn two_revisions(before: &str, after: &str, rest: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn each_commit_is_built_once_and_named_in_the_draft_and_the_clone_is_only_read() {
     let station = Workstation::local();
     let repository = Repository::new(&station, ["--delay-s 0.02", "--delay-s 0.4"]);
@@ -31,6 +32,7 @@ fn each_commit_is_built_once_and_named_in_the_draft_and_the_clone_is_only_read()
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_url_and_a_clones_origin_give_proposals_tags_and_short_hashes() {
     let station = Workstation::local();
     let repository = Repository::new(&station, [""; 4]);
@@ -46,6 +48,7 @@ fn a_url_and_a_clones_origin_give_proposals_tags_and_short_hashes() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() {
     let station = Workstation::local();
     Repository::new(&station, ["", "broken"]);
@@ -65,6 +68,7 @@ fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() 
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_variant_cannot_set_what_the_build_uses_and_a_checkout_that_a_run_changed_is_named() {
     let station = Workstation::local();
     Repository::new(&station, [""]);

@@ -56,7 +56,7 @@ fn a_nightly_job_is_held_against_the_last_run_that_passed() {
     assert_eq!(baseline(nightly("--noise 3", "last-pass").exits(Exit::Failed)), 3);
     assert_eq!(baseline(nightly("--noise 3", "last").succeeds()), 5);
     station.valctl(&["recheck", "4"]).exits(Exit::Failed).says("Nothing changed");
-    let other_work = plan(&[("only", "")], "repeat = 2\n[[compare]]\nbaseline.run = 'last-pass'\n");
+    let other_work = plan(&[("only", "")], "requests = 2\n[[compare]]\nbaseline.run = 'last-pass'\n");
     station.launch(&other_work).exits(Exit::Inconclusive).says("the same requests");
     assert_eq!(baseline(station.launch(&other_work).succeeds()), 7);
 }

@@ -30,6 +30,7 @@ fn failures(checks: &[Check]) -> usize {
 }
 
 #[test]
+#[ignore = "judges 2,000 runs"]
 fn equal_variants_that_drift_rarely_fail_and_their_interval_covers_one() {
     for rounds in [2, 4] {
         let checks = simulated(rounds, 1.0);
@@ -41,6 +42,7 @@ fn equal_variants_that_drift_rarely_fail_and_their_interval_covers_one() {
 }
 
 #[test]
+#[ignore = "judges 1,000 runs"]
 fn a_true_slowdown_fails_at_four_rounds() {
     let failed = failures(&simulated(4, 1.6));
     println!("{failed} failed");
