@@ -106,7 +106,7 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
         for x in (left as u32..right as u32).step_by(10) {
             plot.line([x.into(), *y], [f64::from(x + 5), *y], RED, 1);
         }
-        plot.text(label, [right, y - 4.0], RED, Alignment::Right);
+        plot.text(label, [left + 4.0, y - 4.0], RED, Alignment::Left);
     }
     for line in &chart.lines {
         for pair in line.points.windows(2) {
