@@ -12,6 +12,9 @@ use crate::model::{CaseResult, Check, Probe, Searched, Subject, Verdict};
 use crate::plan::{Bound, Limit};
 use crate::text::brief;
 
+/// Of the arrival rate. Under it, the server is overloaded or its replies outlast the probe, and a probe cannot tell which.
+const LEAST_SERVED: f64 = 2.0 / 3.0;
+
 fn trouble(sending: &Sending) -> Option<String> {
     let lost = sending.facts.probe.as_ref()?.lost.as_ref();
     let failures = || sending.facts.listed.iter().filter_map(|listed| listed.failure.as_ref());
@@ -53,11 +56,20 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
 /// Gives a search the reason, if there is one, why its probes were not what they are called.
 pub fn note_doubt(search: &Search, tally: &Tally, result: &mut CaseResult) {
     let is_over_a_length = [INPUT_TOKENS, OUTPUT_TOKENS].contains(&search.key.as_str());
-    let is_uncounted = is_over_a_length && tally.succeeded > 0 && tally.total(&search.key).is_none();
-    let spoiled = Conditions::of([&*result]).spoil(metric::CAPACITY).map(String::from);
+    let was_met = result.search.as_ref().is_some_and(|searched| searched.bracket.met.is_some());
+    let rates = result.metrics.get(metric::RPS).zip(result.metrics.get(metric::SENT_RPS));
+    let doubt = if let Some(cause) = Conditions::of([&*result]).spoil(metric::CAPACITY) {
+        Some(cause.to_owned())
+    } else if is_over_a_length && tally.succeeded > 0 && tally.total(&search.key).is_none() {
+        Some(format!("the server does not count `{}`", search.key))
+    } else if was_met && rates.is_some_and(|(served, sent)| served < LEAST_SERVED * sent) {
+        let [served, sent] = [metric::RPS, metric::SENT_RPS].map(|name| result.metrics.shown(name));
+        Some(format!("only {served} of {sent} requests a second were served; a longer `duration` would tell why"))
+    } else {
+        None
+    };
     if let Some(searched) = &mut result.search {
-        searched.doubt =
-            spoiled.or_else(|| is_uncounted.then(|| format!("the server does not count `{}`", search.key)));
+        searched.doubt = doubt;
     }
 }
 

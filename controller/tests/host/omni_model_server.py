@@ -37,6 +37,7 @@ def parse_flags() -> argparse.Namespace:
     flag = parser.add_argument
     flag("--like", choices=[*GAUGES, "transformers"], default="0.32")
     flag("--max-num-seqs", type=int, default=1000, help="further requests wait")
+    flag("--newest-first", action="store_true", help="of the waiting requests")
     flag("--lose-scrape", type=int, help="answer this request for /metrics with 503")
     flag("--open-after-scrapes", type=int, default=0, help="hold requests until /metrics has been asked this often")
     flag("--stagger-s", type=float, default=0, help="further delay for each step of the seed modulo 4")
@@ -79,15 +80,19 @@ class Engine:
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.running = self.waiting = self.scrapes = 0
+        self.running = self.scrapes = 0
+        self.queue: list[object] = []
 
     @contextlib.contextmanager
     def turn(self, flags: argparse.Namespace) -> Iterator[None]:
         with self.changed:
-            self.waiting += 1
-            self.changed.wait_for(lambda: self.running < flags.max_num_seqs)
-            self.waiting -= 1
+            self.queue.append(ticket := object())
+            self.changed.wait_for(
+                lambda: self.running < flags.max_num_seqs and self.queue[-1 if flags.newest_first else 0] is ticket
+            )
+            self.queue.remove(ticket)
             self.running += 1
+            self.changed.notify_all()
             self.changed.wait_for(lambda: self.scrapes >= flags.open_after_scrapes)
         try:
             yield
@@ -118,7 +123,7 @@ def metrics_page(request: Request) -> None:
     with ENGINE.changed:
         ENGINE.scrapes += 1
         ENGINE.changed.notify_all()
-        lost, counts = ENGINE.scrapes == request.flags.lose_scrape, (ENGINE.running, ENGINE.waiting)
+        lost, counts = ENGINE.scrapes == request.flags.lose_scrape, (ENGINE.running, len(ENGINE.queue))
     if lost:
         raise Refusal(503, "busy")
     if request.flags.like in RELEASES and counts == (1, 0):

@@ -65,11 +65,14 @@ fn limits_on_a_capacity_are_decided_only_by_what_was_tried() {
 
 #[test]
 #[ignore = "waits for a backlog"]
-fn a_rate_at_which_the_queue_grows_is_missed_although_it_is_within_the_slo() {
+fn a_rate_that_the_server_cannot_keep_up_does_not_pass_although_it_is_within_the_slo() {
     let station = Workstation::local();
-    let case = omni_case("load", "chat", "", "duration = '5s'\nslo.latency_s = 60\nsearch.rate = [20, 80]");
-    let run = station.launch(&omni_plan("--max-num-seqs 1 --delay-s 0.1", &[case])).exits(Exit::Inconclusive);
-    run.says("even rate 20 built up a growing queue");
+    let launch = |order: &str| {
+        let case = omni_case("load", "chat", "", "duration = '3s'\nslo.latency_s = 60\nsearch.rate = [20, 21]");
+        station.launch(&omni_plan(&format!("--max-num-seqs 1 --delay-s 0.1 {order}"), &[case]))
+    };
+    launch("").exits(Exit::Inconclusive).says("even rate 20 built up a growing queue");
+    launch("--newest-first").exits(Exit::Inconclusive).says("requests a second were served");
 }
 
 #[test]
