@@ -172,8 +172,9 @@ def reply(rig: Rig) -> Iterator[Row]:
     ]
     for name, kind, media_type, body, exit_code in replies:
         with canned(media_type, body) as url:
+            waivers = 'waive = { noise = "only its size counts", degenerate = "only its size counts" }\n'
             # The second variant keeps the runner there until its peak has been read.
-            plan = chat(url, '[[variant]]\nname = "large"\n[[variant]]\nname = "again"')
+            plan = chat(url, waivers + '[[variant]]\nname = "large"\n[[variant]]\nname = "again"')
             runner, _ = peaks(rig, plan.replace('kind = "chat"', f'kind = "{kind}"'), exit_code)
         mib = len(body) / (1 << 20)
         yield Row(
