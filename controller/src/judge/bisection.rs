@@ -34,8 +34,7 @@ impl Mark {
 
 fn fails_by_itself(run: &RunResult, variant: &VariantResult) -> bool {
     let is_about_it = |subject: &Subject| subject.variant.as_ref() == Some(&variant.name);
-    let samples = variant.cases.iter().flat_map(|case| &case.samples);
-    let mut errors = samples.filter_map(|sample| sample.error.as_ref()).chain(&variant.error);
+    let mut errors = variant.cases.iter().flat_map(|case| case.errors()).chain(&variant.error);
     let mut own_checks = run.checks.iter().filter(|check| check.baseline.is_none() && is_about_it(&check.subject));
     errors.any(|error| !error.allowed)
         || own_checks.any(|check| check.outcome == Verdict::Fail)

@@ -89,3 +89,13 @@ fn a_fault_of_the_pinned_variant_does_not_make_the_commit_bad() {
     write_plan(&station, &format!("[[variant]]\n{pinned}\n[[variant]]\nname = 'tested'"));
     start(&station, "main~", "main").finish().exits(Exit::Inconclusive).says("gives no clear failure");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_probe_that_the_pinned_variant_misses_is_no_fault_of_it() {
+    let station = Workstation::local();
+    let repository = Repository::new(&station, ["--most-at-once 1 --delay-s 0.05", "--picture black"]);
+    let variants = "[[variant]]\nname = 'pinned'\nrev = 'main~'\n[[variant]]\nname = 'tested'";
+    write_plan(&station, &format!("requests = 2\nsearch.concurrency = [1, 2]\n{variants}"));
+    assert_eq!(start(&station, "main~", "main").finish().succeeds().json()["first_bad"], *repository.hashes[1]);
+}
