@@ -1,8 +1,6 @@
 """Whether valctl and GuideLLM measure the same on a real llama-server."""
 
-import json
 import os
-import socket
 import statistics
 import subprocess
 import time
@@ -11,10 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from load import case_of
-from rig import NO_GPU, Rig, Row, Unavailable, need
+from load import case_of, free_port, guidellm
+from rig import NO_GPU, Rig, Row, Unavailable
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 INPUT_TOKENS, OUTPUT_TOKENS, REQUESTS, RUNS = 128, 32, 12, 5
 # GuideLLM counts a prompt without its chat template.
 TEMPLATE_TOKENS = 30
@@ -27,8 +24,7 @@ def llama_server() -> Iterator[str]:
     program, model = engines / "llama.cpp/bin/llama-server", engines / "gguf/SmolLM2-135M-Instruct-Q8_0.gguf"
     if not model.exists():
         raise Unavailable("needs scripts/install-engines llama.cpp")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     # One thread leaves a core to the client, so that neither client slows the server.
     argv = [str(program), "--model", str(model), "--port", str(port), "--parallel", "1", "--threads", "1"]
     url = f"http://127.0.0.1:{port}"
@@ -52,15 +48,8 @@ def by_valctl(rig: Rig, url: str) -> list[float]:
 
 
 def by_guidellm(rig: Rig, url: str) -> list[float]:
-    report = rig.folder / "guidellm.json"
-    backend = json.dumps({"kind": "openai_http", "target": url, "model": MODEL})
     data = f"kind=synthetic_text,prompt_tokens={INPUT_TOKENS - TEMPLATE_TOKENS},output_tokens={OUTPUT_TOKENS}"
-    rig.run(
-        *(need("guidellm"), "run", "--backend", backend, "--profile", "kind=synchronous", "--data", data),
-        *("--constraint", f"kind=max_requests,count={REQUESTS}"),
-        *("--output", f"kind=json,path={report}", "--disable-console-interactive"),
-    )
-    metrics = json.loads(report.read_text())["benchmarks"][0]["metrics"]
+    metrics = guidellm(rig, url, "kind=synchronous", f"kind=max_requests,count={REQUESTS}", data)
     wanted = [
         ("prompt_token_count", "mean"),
         ("time_to_first_token_ms", "median"),

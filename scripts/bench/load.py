@@ -22,10 +22,14 @@ from rig import NO_GPU, Rig, Row, need
 BODY = '{"model":"nothing","stream":true,"messages":[{"role":"user","content":"x"}]}'
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @contextmanager
 def server(rig: Rig, *delays: int) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with subprocess.Popen([str(rig.binaries / "examples/bench_server"), *map(str, (port, *delays))]) as process:
         try:
             time.sleep(0.2)
@@ -42,17 +46,22 @@ def case_of(run: Any) -> Any:
     return run["variants"][0]["cases"][0]
 
 
-def guidellm_rate(rig: Rig, url: str) -> float:
-    prompts, report = rig.folder / "prompts.jsonl", rig.folder / "guidellm.json"
-    prompts.write_text('{"prompt": "x"}\n' * 20_000)
+def guidellm(rig: Rig, url: str, profile: str, constraint: str, data: str) -> Any:
+    report = rig.folder / "guidellm.json"
     # The name only picks a tokenizer.
     backend = json.dumps({"kind": "openai_http", "target": url, "model": "HuggingFaceTB/SmolLM2-135M-Instruct"})
     rig.run(
-        *(need("guidellm"), "run", "--backend", backend, "--profile", "kind=concurrent,streams=16"),
-        *("--constraint", "kind=max_duration,seconds=5", "--data", f"kind=json_file,path={prompts}"),
-        *("--output", f"kind=json,path={report}", "--disable-console-interactive"),
+        *(need("guidellm"), "run", "--backend", backend, "--profile", profile, "--constraint", constraint),
+        *("--data", data, "--output", f"kind=json,path={report}", "--disable-console-interactive"),
     )
-    metrics = json.loads(report.read_text())["benchmarks"][0]["metrics"]
+    return json.loads(report.read_text())["benchmarks"][0]["metrics"]
+
+
+def guidellm_rate(rig: Rig, url: str) -> float:
+    prompts = rig.folder / "prompts.jsonl"
+    prompts.write_text('{"prompt": "x"}\n' * 20_000)
+    data = f"kind=json_file,path={prompts}"
+    metrics = guidellm(rig, url, "kind=concurrent,streams=16", "kind=max_duration,seconds=5", data)
     return float(metrics["requests_per_second"]["successful"]["mean"])
 
 

@@ -140,7 +140,7 @@ impl Bisector<'_> {
         let is_usable = |run: &RunResult| match expected {
             _ if run.state != State::Finished => false,
             Some(mark) => mark == Mark::of(run),
-            None => Mark::of(run) != Mark::Skipped || run.builds.iter().any(|build| build.error.is_some()),
+            None => Mark::of(run) != Mark::Skipped || run.has_failed_build(),
         };
         let (run, origin) = match self.earlier_result(commit).await?.filter(is_usable) {
             Some(run) => (run, " of an earlier command; --fresh would try it again"),

@@ -24,7 +24,7 @@ impl Mark {
             run.variants.iter().filter(|variant| variant.revision.as_ref().is_some_and(|own| own.rev.is_some()));
         match run.verdict {
             Some(Verdict::Pass) => Mark::Good,
-            _ if run.builds.iter().any(|build| build.error.is_some()) => Mark::Skipped,
+            _ if run.has_failed_build() => Mark::Skipped,
             _ if pinned.any(|variant| fails_by_itself(run, variant)) => Mark::Skipped,
             Some(Verdict::Fail) => Mark::Bad,
             _ => Mark::Skipped,

@@ -49,8 +49,7 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
         })
     };
     let probes: Vec<Probe> = sendings.iter().filter_map(probe).collect();
-    let bracket = Bracket::of(&Vec::from_iter(probes.iter().map(|probe| (probe.value, probe.met))));
-    Searched { key: search.key.clone(), slo: slo.clone(), bracket, probes, doubt: None }
+    Searched { key: search.key.clone(), slo: slo.clone(), bracket: Probe::bracket(&probes), probes, doubt: None }
 }
 
 /// Gives a search the reason, if there is one, why its probes were not what they are called.

@@ -55,8 +55,7 @@ struct Claim {
 
 pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
     let runs = || sources.iter().map(|source| &source.run);
-    let had_its_turn =
-        |run: &RunResult| run.environment.machine.is_some() || run.builds.iter().any(|build| build.error.is_some());
+    let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.has_failed_build();
     let started: HashSet<String> = runs().filter(|run| had_its_turn(run)).map(|run| run.plan.clone()).collect();
     // A run that never had its turn is left out if another run of its plan had one.
     // A run of a batch is kept even so, as it shows that its host has given no result.

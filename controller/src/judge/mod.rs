@@ -212,19 +212,15 @@ impl Judge<'_> {
                 ))
             }
         }
-        let first_round = self.plan().job.first_round;
-        if let Some(earlier) = self.inputs.resumed.first().filter(|_| first_round > 1) {
-            remarks.caveat(format!(
-                "This run goes on from round {first_round}. Its ratios also cover the earlier rounds, of run {}, whose verdict was {}.",
-                earlier.id,
-                crate::text::or_blank(earlier.verdict)
-            ));
-        } else if let Some(earlier) = self.inputs.resumed.first() {
-            let verdict = crate::text::or_blank(earlier.verdict);
-            remarks.caveat(format!(
-                "This run holds only what run {} did not finish. That run's verdict was {verdict}.",
-                earlier.id
-            ));
+        if let Some(earlier) = self.inputs.resumed.first() {
+            let (id, verdict) = (earlier.id, crate::text::or_blank(earlier.verdict));
+            remarks.caveat(match self.plan().job.first_round {
+                0 | 1 => format!("This run holds only what run {id} did not finish. That run's verdict was {verdict}."),
+                round => format!(
+                    "This run goes on from round {round}. Its ratios also cover the earlier rounds, of run {id}, \
+                     whose verdict was {verdict}."
+                ),
+            });
         }
     }
 }

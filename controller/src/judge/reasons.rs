@@ -115,10 +115,11 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
         Standing::Fails("did not build".into())
     } else if let Some(finding) = findings().find(|finding| finding.fails()) {
         Standing::Fails(format!("gave bad output ({})", finding.kind.words()))
-    } else if checks(Verdict::Fail).is_some_and(|check| check.metric == EARLIER_ROUNDS) {
-        Standing::Fails("failed before the run was resumed".into())
     } else if let Some(check) = checks(Verdict::Fail) {
-        Standing::Fails(format!("missed the limit on `{}`", check.metric))
+        Standing::Fails(match check.metric.as_str() {
+            EARLIER_ROUNDS => "failed before the run was resumed".into(),
+            metric => format!("missed the limit on `{metric}`"),
+        })
     } else if let Some(error) = errors().find(|error| !error.allowed).filter(|_| variant.error.is_none()) {
         Standing::Fails(error.phrase())
     } else if let Some(error) = &variant.error {

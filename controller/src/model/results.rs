@@ -100,6 +100,10 @@ impl RunResult {
         self.variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
     }
 
+    pub fn has_failed_build(&self) -> bool {
+        self.builds.iter().any(|build| build.error.is_some())
+    }
+
     /// Every error with where it happened. Of a case's, it is the first.
     pub fn errors(&self) -> Vec<(String, &Error)> {
         let mut errors = Vec::new();

@@ -93,12 +93,17 @@ pub struct Probe {
     pub metrics: Figures,
 }
 
+impl Probe {
+    pub fn bracket(probes: &[Probe]) -> Bracket {
+        Bracket::of(&Vec::from_iter(probes.iter().map(|probe| (probe.value, probe.met))))
+    }
+}
+
 impl Searched {
     /// What each round found on its own.
     pub fn capacities(&self) -> Vec<f64> {
         let rounds = self.probes.chunk_by(|a, b| a.round == b.round);
-        let outcomes = rounds.map(|probes| Vec::from_iter(probes.iter().map(|probe| (probe.value, probe.met))));
-        outcomes.map(|outcomes| Bracket::of(&outcomes).met.unwrap_or(0.0)).collect()
+        rounds.map(|probes| Probe::bracket(probes).met.unwrap_or(0.0)).collect()
     }
 
     /// "concurrency 11, with 95% of requests within ttft_s <= 0.5; 12 missed".

@@ -161,8 +161,8 @@ impl Resolver<'_> {
                 format!("--var {name} would make every row of this matrix the same; pick a row with --variant"),
             );
         }
-        let own_vars = lineage.own().0.vars.keys().chain(cell.row.iter().map(|(name, _)| name));
-        if let Some(name) = own_vars.into_iter().find(|name| self.source_vars.contains(*name)) {
+        let mut own_vars = lineage.own().0.vars.keys().chain(cell.row.iter().map(|(name, _)| name));
+        if let Some(name) = own_vars.find(|name| self.source_vars.contains(*name)) {
             self.problem(
                 &lineage.own().1,
                 format!(

@@ -60,19 +60,17 @@ pub async fn build_all(run: &'static Runner) -> Result<bool> {
             error = run.confirmed(build(run, source, commit, &repository.copy(), &folder).await?).await;
         }
         let is_built = error.is_none();
-        let checkout = folder.clone();
-        let changes = blocking(move || digest_of_changes(&checkout)).await.unwrap_or_default();
-        if reused && fs::read_to_string(&mark).is_ok_and(|when_built| when_built != changes) {
-            let message = format!(
-                "Files of commit {} have been changed in its checkout since it was built. `valctl host clean` drops it.",
-                short(&commit.hash)
-            );
-            run.journal.push(Event::Notice { message });
-        }
-        if is_built && !reused {
-            // After a power cut, the mark must not be there without all that the build wrote.
-            blocking(move || rustix::fs::syncfs(File::open(folder)?).map_err(std::io::Error::from)).await?;
-            fs::write(mark, changes)?;
+        if reused {
+            let changes = blocking(move || digest_of_changes(&folder)).await.unwrap_or_default();
+            if fs::read_to_string(&mark).is_ok_and(|when_built| when_built != changes) {
+                let message = format!(
+                    "Files of commit {} have been changed in its checkout since it was built. `valctl host clean` drops it.",
+                    short(&commit.hash)
+                );
+                run.journal.push(Event::Notice { message });
+            }
+        } else if is_built {
+            blocking(move || mark_as_built(&folder, &mark)).await?;
         }
         run.journal.push(Event::BuildEnded { commit: commit.hash.clone(), error, reused });
         if !is_built {
@@ -80,6 +78,12 @@ pub async fn build_all(run: &'static Runner) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+fn mark_as_built(folder: &Path, mark: &Path) -> std::io::Result<()> {
+    // After a power cut, the mark must not be there without all that the build wrote.
+    rustix::fs::syncfs(File::open(folder)?)?;
+    fs::write(mark, digest_of_changes(folder).unwrap_or_default())
 }
 
 /// Waits for another run that is building the same. A file system without locks is built on all the same.

@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use valctl_proto::Metrics;
 use valctl_proto::event::{Event, Failure, FailureKind, Sample};
-use valctl_proto::job::{Amount, Case, FIRST_SEED};
+use valctl_proto::job::{Amount, Case};
 use valctl_proto::metric;
 use valctl_proto::search::Backlog;
 use valctl_proto::unique::SENDING_STRIDE;
@@ -18,12 +18,12 @@ use valctl_proto::unique::SENDING_STRIDE;
 use super::energy::Meter;
 use super::process::Slots;
 use super::server::Serving;
-use super::{Runner, Start, blocking, gauges};
+use super::{Runner, Start, arrivals, blocking, gauges};
 use crate::os::clock::seconds;
 use crate::os::machine;
 use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
 
-const MAX_SAMPLES: u64 = 10_000_000;
+pub(super) const MAX_SAMPLES: u64 = 10_000_000;
 /// More than any search takes.
 const MAX_PROBES: u32 = 64;
 /// Replies that may wait to be decoded and stored before new requests wait too.
@@ -36,24 +36,6 @@ const SMALL_REPLY: u64 = 16 << 10;
 fn is_kept(index: u32) -> bool {
     let stretch = 1 << (index.max(64).ilog2() - 6);
     index % stretch == fastrand::Rng::with_seed((index - index % stretch).into()).u32(..stretch)
-}
-
-/// The times between Poisson arrivals. A probe's are scaled to exactly its rate, which a few draws would miss by chance.
-fn gaps_us(case: &Case) -> impl Iterator<Item = u64> {
-    let seed = case.seeds.as_ref().map_or(FIRST_SEED, |seeds| seeds[0]) as u64;
-    let draws = move || {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        std::iter::repeat_with(move || -(1.0 - rng.f64()).ln())
-    };
-    let rate = case.rate.unwrap_or(f64::INFINITY);
-    let gaps = match case.amount {
-        _ if case.search.is_none() => 0,
-        Amount::Requests(count) => count.saturating_sub(1) as usize,
-        Amount::Seconds(seconds) => (seconds * case.rate.unwrap_or(0.0)).min(MAX_SAMPLES as f64) as usize,
-        Amount::Grid => 0,
-    };
-    let mean = if gaps == 0 { 1.0 } else { draws().take(gaps).sum::<f64>() / gaps as f64 };
-    draws().map(move |draw| (draw / mean / rate * 1e6) as u64)
 }
 
 /// One case, or one probe of its search, for one start of a variant.
@@ -186,7 +168,7 @@ impl Sender<'_> {
         let (run, case) = (self.run, self.case);
         let slots = Semaphore::new(case.concurrency as usize);
         let mut flying = FuturesUnordered::new();
-        let mut gaps_us = gaps_us(case);
+        let mut gaps_us = case.rate.into_iter().flat_map(|rate| arrivals::gaps_us(case, rate));
         let mut scheduled_us = case.rate.map(|_| run.now_us());
         let end_us =
             if let Amount::Seconds(limit) = case.amount { run.now_us() + (limit * 1e6) as u64 } else { u64::MAX };

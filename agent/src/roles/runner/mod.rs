@@ -1,5 +1,6 @@
 //! Carries out one run. It never cleans up after itself: finalize does, so that every ending takes the same path.
 
+mod arrivals;
 mod builds;
 mod case;
 mod energy;
