@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` says which module may import which.
 
+mod containers;
 mod demo;
 mod gpu;
 mod holders;

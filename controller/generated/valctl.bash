@@ -37,6 +37,9 @@ _valctl() {
             valctl,daemon)
                 cmd="valctl__subcmd__daemon"
                 ;;
+            valctl,export)
+                cmd="valctl__subcmd__export"
+                ;;
             valctl,generate)
                 cmd="valctl__subcmd__generate"
                 ;;
@@ -45,6 +48,9 @@ _valctl() {
                 ;;
             valctl,host)
                 cmd="valctl__subcmd__host"
+                ;;
+            valctl,import)
+                cmd="valctl__subcmd__import"
                 ;;
             valctl,init)
                 cmd="valctl__subcmd__init"
@@ -64,8 +70,14 @@ _valctl() {
             valctl,plan)
                 cmd="valctl__subcmd__plan"
                 ;;
+            valctl,prune)
+                cmd="valctl__subcmd__prune"
+                ;;
             valctl,recheck)
                 cmd="valctl__subcmd__recheck"
+                ;;
+            valctl,remove)
+                cmd="valctl__subcmd__remove"
                 ;;
             valctl,report)
                 cmd="valctl__subcmd__report"
@@ -124,6 +136,9 @@ _valctl() {
             valctl__subcmd__help,daemon)
                 cmd="valctl__subcmd__help__subcmd__daemon"
                 ;;
+            valctl__subcmd__help,export)
+                cmd="valctl__subcmd__help__subcmd__export"
+                ;;
             valctl__subcmd__help,generate)
                 cmd="valctl__subcmd__help__subcmd__generate"
                 ;;
@@ -132,6 +147,9 @@ _valctl() {
                 ;;
             valctl__subcmd__help,host)
                 cmd="valctl__subcmd__help__subcmd__host"
+                ;;
+            valctl__subcmd__help,import)
+                cmd="valctl__subcmd__help__subcmd__import"
                 ;;
             valctl__subcmd__help,init)
                 cmd="valctl__subcmd__help__subcmd__init"
@@ -151,8 +169,14 @@ _valctl() {
             valctl__subcmd__help,plan)
                 cmd="valctl__subcmd__help__subcmd__plan"
                 ;;
+            valctl__subcmd__help,prune)
+                cmd="valctl__subcmd__help__subcmd__prune"
+                ;;
             valctl__subcmd__help,recheck)
                 cmd="valctl__subcmd__help__subcmd__recheck"
+                ;;
+            valctl__subcmd__help,remove)
+                cmd="valctl__subcmd__help__subcmd__remove"
                 ;;
             valctl__subcmd__help,report)
                 cmd="valctl__subcmd__help__subcmd__report"
@@ -198,6 +222,9 @@ _valctl() {
                 ;;
             valctl__subcmd__help__subcmd__plan,check)
                 cmd="valctl__subcmd__help__subcmd__plan__subcmd__check"
+                ;;
+            valctl__subcmd__help__subcmd__plan,show)
+                cmd="valctl__subcmd__help__subcmd__plan__subcmd__show"
                 ;;
             valctl__subcmd__host,add)
                 cmd="valctl__subcmd__host__subcmd__add"
@@ -253,11 +280,17 @@ _valctl() {
             valctl__subcmd__plan,help)
                 cmd="valctl__subcmd__plan__subcmd__help"
                 ;;
+            valctl__subcmd__plan,show)
+                cmd="valctl__subcmd__plan__subcmd__show"
+                ;;
             valctl__subcmd__plan__subcmd__help,check)
                 cmd="valctl__subcmd__plan__subcmd__help__subcmd__check"
                 ;;
             valctl__subcmd__plan__subcmd__help,help)
                 cmd="valctl__subcmd__plan__subcmd__help__subcmd__help"
+                ;;
+            valctl__subcmd__plan__subcmd__help,show)
+                cmd="valctl__subcmd__plan__subcmd__help__subcmd__show"
                 ;;
             *)
                 ;;
@@ -266,7 +299,7 @@ _valctl() {
 
     case "${cmd}" in
         valctl)
-            opts="-v -h -V --json --ssh-config --verbose --help --version host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help"
+            opts="-v -h -V --json --ssh-config --verbose --help --version host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -449,6 +482,36 @@ _valctl() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        valctl__subcmd__export)
+            opts="-o -v -h --issue --output --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --issue)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         valctl__subcmd__generate)
             opts="-v -h --json --ssh-config --verbose --help completions man schema help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -592,7 +655,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help)
-            opts="host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help"
+            opts="host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -690,6 +753,20 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help__subcmd__daemon)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__help__subcmd__export)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -885,6 +962,20 @@ _valctl() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        valctl__subcmd__help__subcmd__import)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         valctl__subcmd__help__subcmd__init)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -956,7 +1047,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help__subcmd__plan)
-            opts="check"
+            opts="check show"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -983,7 +1074,49 @@ _valctl() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        valctl__subcmd__help__subcmd__plan__subcmd__show)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__help__subcmd__prune)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         valctl__subcmd__help__subcmd__recheck)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__help__subcmd__remove)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -1072,7 +1205,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__host__subcmd__add)
-            opts="-v -h --owner --watch --protected --label --agent --scheduler --partition --account --time --sbatch-arg --json --ssh-config --verbose --help"
+            opts="-v -h --owner --watch --protected --label --agent --transport --idle-vram --state-dir --scheduler --partition --account --time --sbatch-arg --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1091,6 +1224,18 @@ _valctl() {
                     return 0
                     ;;
                 --agent)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --transport)
+                    COMPREPLY=($(compgen -W "russh openssh" -- "${cur}"))
+                    return 0
+                    ;;
+                --idle-vram)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --state-dir)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1371,6 +1516,24 @@ _valctl() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        valctl__subcmd__import)
+            opts="-v -h --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         valctl__subcmd__init)
             opts="-v -h --demo --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -1490,7 +1653,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__plan)
-            opts="-v -h --json --ssh-config --verbose --help check help"
+            opts="-v -h --json --ssh-config --verbose --help check show help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1542,7 +1705,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__plan__subcmd__help)
-            opts="check help"
+            opts="check show help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1583,8 +1746,62 @@ _valctl() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        valctl__subcmd__plan__subcmd__help__subcmd__show)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__plan__subcmd__show)
+            opts="-v -h --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__prune)
+            opts="-v -h --older-than --dry-run --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --older-than)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         valctl__subcmd__recheck)
-            opts="-v -h --plan --json --ssh-config --verbose --help"
+            opts="-v -h --plan --run-scorers --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1594,6 +1811,24 @@ _valctl() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__remove)
+            opts="-v -h --dry-run --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
                 --ssh-config)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

@@ -47,6 +47,10 @@ complete -c valctl -n "__fish_valctl_needs_command" -f -a "recheck" -d 'Judge a 
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "note" -d 'Add a caveat to a run, for its reports'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "baseline" -d 'Print limits derived from a run, to paste into its plan'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "report" -d 'Write the draft comment, or one self-contained page. valctl never posts it'
+complete -c valctl -n "__fish_valctl_needs_command" -f -a "export" -d 'Write runs to one masked archive, with their plans, evidence, outputs and baselines'
+complete -c valctl -n "__fish_valctl_needs_command" -f -a "import" -d 'Add the runs of an archive, and judge them here. Nothing that it names is run'
+complete -c valctl -n "__fish_valctl_needs_command" -f -a "remove" -d 'Delete ended runs, and the outputs that only they use'
+complete -c valctl -n "__fish_valctl_needs_command" -f -a "prune" -d 'Delete the ended runs that are older than an age, unless a newer one cites them'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "daemon" -d 'Follow every open run, judge each as it ends, notify, and serve the web page'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "generate" -d 'Print shell completions, the man page or the plan schema'
 complete -c valctl -n "__fish_valctl_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -71,6 +75,10 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l protected -d 'A unit or container that is never offered for stopping; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l label -d 'For --host label:NAME; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l agent -d 'The agent to upload to this host' -r -F
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l transport -d 'What makes the connection' -r -f -a "russh\t'valctl\'s own client, which logs in with keys'
+openssh\t'Your own `ssh`, for passwords, one-time codes, FIDO keys, Kerberos and ControlMaster'"
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l idle-vram -d 'Memory of a card that no process explains and that is no holder, as under WSL2; such as "3 GiB"' -r
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l state-dir -d 'Where valctl\'s folder is made on the host, where the home folder is noexec, read-only or too small' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l scheduler -d 'The host is a login node, and runs are batch jobs' -r -f -a "slurm\t''"
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l partition -d 'Slurm\'s partition' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l account -d 'Slurm\'s account' -r
@@ -80,7 +88,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l owner -d 'You may decide what is stopped there. Without it valctl only prints a request for the owner'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -s v -l verbose -d 'Trace connections on standard error'
-complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from list" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from list" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from list" -s v -l verbose -d 'Trace connections on standard error'
@@ -119,12 +127,13 @@ complete -c valctl -n "__fish_valctl_using_subcommand init" -l demo -d 'A plan t
 complete -c valctl -n "__fish_valctl_using_subcommand init" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand init" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand init" -s h -l help -d 'Print help'
-complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check help" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
-complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check help" -l json -d 'Print JSON on standard output'
-complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check help" -s v -l verbose -d 'Trace connections on standard error'
-complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check help" -s h -l help -d 'Print help'
-complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check help" -f -a "check" -d 'Validate a plan and show its resolved commands'
-complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -f -a "check" -d 'Validate a plan and show its resolved commands'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -f -a "show" -d 'Print the plan that a run was launched with'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and not __fish_seen_subcommand_from check show help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l var -d 'Set a var; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l variant -d 'Only this variant; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l case -d 'Only this case; may be repeated' -r
@@ -133,7 +142,12 @@ complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from check" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from show" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from show" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from show" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from help" -f -a "check" -d 'Validate a plan and show its resolved commands'
+complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from help" -f -a "show" -d 'Print the plan that a run was launched with'
 complete -c valctl -n "__fish_valctl_using_subcommand plan; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l var -d 'Set a var; may be repeated' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l variant -d 'Only this variant; may be repeated' -r
@@ -215,6 +229,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand inspect" -s v -l verbose -
 complete -c valctl -n "__fish_valctl_using_subcommand inspect" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand recheck" -l plan -d 'Take limits, comparisons, waivers and `extract` from this plan' -r -F
 complete -c valctl -n "__fish_valctl_using_subcommand recheck" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand recheck" -l run-scorers -d 'Run that plan\'s scorers on an imported run, in place of its sender\'s figures'
 complete -c valctl -n "__fish_valctl_using_subcommand recheck" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand recheck" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand recheck" -s h -l help -d 'Print help'
@@ -235,6 +250,27 @@ complete -c valctl -n "__fish_valctl_using_subcommand report" -l ssh-config -d '
 complete -c valctl -n "__fish_valctl_using_subcommand report" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand report" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand report" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand export" -l issue -d 'Every run of this issue' -r
+complete -c valctl -n "__fish_valctl_using_subcommand export" -s o -l output -d 'The archive to write, such as evidence.tar.gz' -r -F
+complete -c valctl -n "__fish_valctl_using_subcommand export" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand export" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand export" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand export" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand import" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand import" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand import" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand import" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand remove" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand remove" -l dry-run -d 'Say what would be deleted, and delete nothing'
+complete -c valctl -n "__fish_valctl_using_subcommand remove" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand remove" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand remove" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand prune" -l older-than -d 'Such as 90d or 12h' -r
+complete -c valctl -n "__fish_valctl_using_subcommand prune" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand prune" -l dry-run -d 'Say what would be deleted, and delete nothing'
+complete -c valctl -n "__fish_valctl_using_subcommand prune" -l json -d 'Print JSON on standard output'
+complete -c valctl -n "__fish_valctl_using_subcommand prune" -s v -l verbose -d 'Trace connections on standard error'
+complete -c valctl -n "__fish_valctl_using_subcommand prune" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand daemon" -l listen -d 'A loopback address. Default: 127.0.0.1:7847, or a free port if that is taken' -r
 complete -c valctl -n "__fish_valctl_using_subcommand daemon" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand daemon" -l json -d 'Print JSON on standard output'
@@ -264,27 +300,31 @@ complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_subcommand_from help" -f -a "man" -d 'The man page'
 complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_subcommand_from help" -f -a "schema" -d 'The JSON Schema of plans'
 complete -c valctl -n "__fish_valctl_using_subcommand generate; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "host" -d 'Check hosts, and keep the list of them'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "init" -d 'Write a starter plan'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "plan" -d 'Work with plans, without a host'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "launch" -d 'Run a plan, follow it and judge it. Ctrl-C detaches'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "bisect" -d 'Find the first commit of a plan\'s repository at which it fails'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "status" -d 'List open runs and the latest ended ones'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "attach" -d 'Follow a run to its end, and exit as launch would'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "logs" -d 'Print what a run\'s servers and commands printed'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "cancel" -d 'Stop a run, and put back what it stopped'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "resume" -d 'Start a new run of what an ended one did not finish'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "approve" -d 'At a terminal, answer a waiting run\'s request to stop a holder'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "results" -d 'Show verdicts and figures. Exits 0 whatever they are'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "compare" -d 'Score two pictures, videos, folders or runs (run:N) against each other'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "inspect" -d 'Look for blank, damaged or garbled pictures, videos, sounds and .txt files'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "recheck" -d 'Judge a run\'s stored evidence again, with no host'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "note" -d 'Add a caveat to a run, for its reports'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "baseline" -d 'Print limits derived from a run, to paste into its plan'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "report" -d 'Write the draft comment, or one self-contained page. valctl never posts it'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "daemon" -d 'Follow every open run, judge each as it ends, notify, and serve the web page'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "generate" -d 'Print shell completions, the man page or the plan schema'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report daemon generate help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "host" -d 'Check hosts, and keep the list of them'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "init" -d 'Write a starter plan'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "plan" -d 'Work with plans, without a host'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "launch" -d 'Run a plan, follow it and judge it. Ctrl-C detaches'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "bisect" -d 'Find the first commit of a plan\'s repository at which it fails'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "status" -d 'List open runs and the latest ended ones'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "attach" -d 'Follow a run to its end, and exit as launch would'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "logs" -d 'Print what a run\'s servers and commands printed'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "cancel" -d 'Stop a run, and put back what it stopped'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "resume" -d 'Start a new run of what an ended one did not finish'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "approve" -d 'At a terminal, answer a waiting run\'s request to stop a holder'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "results" -d 'Show verdicts and figures. Exits 0 whatever they are'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "compare" -d 'Score two pictures, videos, folders or runs (run:N) against each other'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "inspect" -d 'Look for blank, damaged or garbled pictures, videos, sounds and .txt files'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "recheck" -d 'Judge a run\'s stored evidence again, with no host'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "note" -d 'Add a caveat to a run, for its reports'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "baseline" -d 'Print limits derived from a run, to paste into its plan'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "report" -d 'Write the draft comment, or one self-contained page. valctl never posts it'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "export" -d 'Write runs to one masked archive, with their plans, evidence, outputs and baselines'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "import" -d 'Add the runs of an archive, and judge them here. Nothing that it names is run'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "remove" -d 'Delete ended runs, and the outputs that only they use'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "prune" -d 'Delete the ended runs that are older than an age, unless a newer one cites them'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "daemon" -d 'Follow every open run, judge each as it ends, notify, and serve the web page'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "generate" -d 'Print shell completions, the man page or the plan schema'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "check" -d 'Show a host\'s GPUs and who holds them. Stops nothing'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "add" -d 'Add a host to config.toml, or change one'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "list"
@@ -293,6 +333,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "restore" -d 'Start again what was stopped for valctl'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from plan" -f -a "check" -d 'Validate a plan and show its resolved commands'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from plan" -f -a "show" -d 'Print the plan that a run was launched with'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from generate" -f -a "completions" -d 'Completions for a shell'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from generate" -f -a "man" -d 'The man page'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from generate" -f -a "schema" -d 'The JSON Schema of plans'

@@ -67,7 +67,11 @@ impl App {
         let settings = hosts.get(name).cloned().unwrap_or_default();
         let target = settings.ssh.clone().unwrap_or_else(|| name.to_owned());
         config::check_target(&target)?;
-        Ok(Host { name: name.to_owned(), address: Address { target, ssh_config: self.ssh_config.clone() }, settings })
+        Ok(Host {
+            name: name.to_owned(),
+            address: Address { target, ssh_config: self.ssh_config.clone(), state_dir: settings.state_dir.clone() },
+            settings,
+        })
     }
 
     /// The hosts that these names, lists with commas and `label:NAME`s stand for, in order and each once.
@@ -108,7 +112,7 @@ impl App {
         let ssh_config = self.ssh_config.clone().or_else(|| run.address.ssh_config.clone());
         Host {
             name: run.host.clone(),
-            address: Address { target, ssh_config },
+            address: Address { target, ssh_config, state_dir: run.address.state_dir.clone() },
             settings: settings.cloned().unwrap_or_default(),
         }
     }

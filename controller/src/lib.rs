@@ -3,6 +3,7 @@
 //! `docs/architecture.md` says which module may import which.
 
 mod app;
+mod archive;
 mod cli;
 mod config;
 mod document;

@@ -114,16 +114,39 @@ pub fn is_attended() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
+/// The terminal is one questioner's for as long as this lives.
+pub struct Floor {
+    _turn: tokio::sync::MutexGuard<'static, ()>,
+}
+
+impl Floor {
+    fn new(_turn: tokio::sync::MutexGuard<'static, ()>) -> Self {
+        *unsaid() = Some(Vec::new());
+        let _ = LIVE.clear();
+        LIVE.set_draw_target(ProgressDrawTarget::hidden());
+        Floor { _turn }
+    }
+
+    pub async fn take() -> Self {
+        Floor::new(QUESTION.lock().await)
+    }
+
+    pub fn take_if_free() -> Option<Self> {
+        QUESTION.try_lock().ok().map(Floor::new)
+    }
+}
+
+impl Drop for Floor {
+    fn drop(&mut self) {
+        LIVE.set_draw_target(ProgressDrawTarget::stderr());
+        catch_up();
+    }
+}
+
 async fn converse<T: Send + 'static>(talk: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
-    let _turn = QUESTION.lock().await;
     is_attended().then_some(())?;
-    *unsaid() = Some(Vec::new());
-    let _ = LIVE.clear();
-    LIVE.set_draw_target(ProgressDrawTarget::hidden());
-    let answer = tokio::task::spawn_blocking(talk).await;
-    LIVE.set_draw_target(ProgressDrawTarget::stderr());
-    catch_up();
-    answer.ok()?
+    let _floor = Floor::take().await;
+    tokio::task::spawn_blocking(talk).await.ok()?
 }
 
 /// Shows a question, and lets `hear` read what is typed after that.

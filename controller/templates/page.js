@@ -33,26 +33,34 @@ document.addEventListener("input", ({ target }) => {
   }
 });
 
-// Every pane of a card looks at the same spot, which the pointer or the arrow keys move.
+// Every pane of a card looks at the same spot. Only a click, a drag or the arrow keys move it, so it stays
+// while the pointer goes to a slider.
 function look(card, x, y) {
   const within = (value) => Math.min(100, Math.max(0, value));
   Object.assign(card.dataset, { x: within(x), y: within(y) });
   card.style.setProperty("--spot", `${card.dataset.x}% ${card.dataset.y}%`);
 }
 
-document.addEventListener("pointermove", (event) => {
+function point(event) {
   const frame = event.target.closest?.(".pane > .frame");
-  if (!frame) return;
+  if (!frame || !event.buttons) return;
   const [card, box] = [frame.closest(".card"), frame.getBoundingClientRect()];
   const [x, y] = [(100 * (event.clientX - box.left)) / box.width, (100 * (event.clientY - box.top)) / box.height];
-  if (event.buttons && frame.closest(".swiped")) {
+  if (frame.closest(".swiped")) {
     const slider = card.querySelector("input.swipe");
     slider.value = x;
     slider.dispatchEvent(new Event("input", { bubbles: true }));
   } else {
     look(card, x, y);
   }
-});
+}
+
+document.addEventListener("pointerdown", point);
+document.addEventListener("pointermove", point);
+
+document.addEventListener("error", ({ target }) => {
+  if (target.matches?.("audio, video")) target.replaceWith("This browser cannot play this file.");
+}, true);
 
 document.addEventListener("keydown", (event) => {
   const step = { ArrowLeft: [-5, 0], ArrowRight: [5, 0], ArrowUp: [0, -5], ArrowDown: [0, 5] }[event.key];
@@ -63,39 +71,77 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.querySelector("button.copy")?.addEventListener("click", async () => {
+  await catchUp();
   const [source, status] = ["markdown", "copied"].map((id) => document.getElementById(id));
   source.select();
   const copied = await navigator.clipboard.writeText(source.value).then(() => true, () => false);
   status.textContent = copied ? "Copied." : "Selected. Press Ctrl-C to copy.";
 });
 
-// While something is moving, the page fetches itself again and replaces the sections that have changed.
+// A live page fetches itself again while something is moving, and whenever the store's stamp changes.
 const served = new Map([...document.querySelectorAll("[data-live]")].map((section) => [section.id, section.outerHTML]));
+const FOCUSABLE = "a, button, input, summary, textarea, [tabindex]";
+let stamp = null;
+
+async function read(url) {
+  const reply = await fetch(url, { signal: AbortSignal.timeout(60000) }).catch(() => {
+    throw new Error("the daemon does not answer");
+  });
+  if (!reply.ok) throw new Error(await reply.text());
+  return reply.text();
+}
+
+// Replacing these would lose the reader's place in them.
+function isInUse(section) {
+  const isSelected = !getSelection().isCollapsed && section.contains(getSelection().anchorNode) && section.id !== "draft";
+  return isSelected || section.querySelector(".zoomed") || [...section.querySelectorAll("audio, video")].some((player) => !player.paused);
+}
+
+function replace(shown, fresh) {
+  const twins = (selector) => {
+    const others = fresh.querySelectorAll(selector);
+    return [...shown.querySelectorAll(selector)].map((old, index) => [old, others[index]]).filter(([, twin]) => twin);
+  };
+  const focused = twins(FOCUSABLE).find(([old]) => old === document.activeElement)?.[1];
+  const scrolled = twins(".scroll, pre").map(([old, twin]) => [twin, old.scrollLeft, old.scrollTop]);
+  twins("details").forEach(([old, twin]) => (twin.open = old.open));
+  shown.replaceWith(fresh);
+  scrolled.filter(([, left, top]) => left || top).forEach(([twin, left, top]) => twin.scrollTo(left, top));
+  focused?.focus({ preventScroll: true });
+  enliven(fresh);
+  document.getElementById("copied")?.replaceChildren();
+}
 
 async function refresh() {
-  const reply = await fetch(location.href);
-  if (!reply.ok) throw new Error(reply.statusText);
-  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  const ended = !page.querySelector("[data-moving]");
+  const latest = await read(`/api/stamp?token=${new URLSearchParams(location.search).get("token")}`);
+  if (latest === stamp && !document.querySelector("[data-moving]")) return;
+  const page = new DOMParser().parseFromString(await read(location.href), "text/html");
+  let isHeldBack = false;
   for (const fresh of page.querySelectorAll("[data-live]")) {
-    const shown = document.getElementById(fresh.id);
-    const inUse = shown?.matches(":focus-within") || shown?.contains(getSelection().isCollapsed ? null : getSelection().anchorNode);
-    if (!shown || served.get(fresh.id) === fresh.outerHTML || (inUse && !ended)) continue;
-    served.set(fresh.id, fresh.outerHTML);
-    if (shown.querySelector("details[open]")) fresh.querySelector("details")?.setAttribute("open", "");
-    shown.replaceWith(fresh);
-    enliven(fresh);
+    const [shown, html] = [document.getElementById(fresh.id), fresh.outerHTML];
+    if (!shown || served.get(fresh.id) === html) continue;
+    if (isInUse(shown)) {
+      isHeldBack = true;
+    } else {
+      served.set(fresh.id, html);
+      replace(shown, fresh);
+    }
   }
+  stamp = isHeldBack ? null : latest;
+  if (isHeldBack) throw new Error("a part of it waits while you select, zoom or play something there");
+}
+
+async function catchUp() {
+  const trouble = await refresh().then(() => "", (error) => `This page is not current: ${error.message.trim()}.`);
+  document.getElementById("link-state").textContent = trouble;
 }
 
 async function follow() {
-  while (document.querySelector("[data-moving]")) {
+  for (;;) {
     await new Promise((resolve) => setTimeout(resolve, 1500));
-    if (document.hidden) continue;
-    const reached = await refresh().then(() => true, () => false);
-    document.getElementById("link-state").textContent = reached ? "" : "The daemon does not answer, so this page is not current.";
+    if (!document.hidden) await catchUp();
   }
 }
 
 enliven(document);
-follow();
+if (document.getElementById("link-state") && served.size) follow();

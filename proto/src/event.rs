@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
+use crate::container::Image;
 use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
 use crate::job::PromptAndSeed;
 use crate::software::Software;
@@ -135,8 +136,11 @@ pub enum Event {
         start: StartId,
         error: Option<Failure>,
         metrics: Metrics,
-        /// Whether NVML listed processes that could not be matched to this machine's.
+        /// Whether the driver listed processes that could not be matched to this machine's.
         unattributed: bool,
+        /// Each device with its own peak.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        card_peaks_mib: Vec<(u32, u64)>,
     },
     /// This much VRAM did not come back after the last process was stopped.
     Leaked {
@@ -233,6 +237,9 @@ pub struct Process {
     /// The plan's variables and those that steer CUDA, Hugging Face and PyTorch.
     pub env: BTreeMap<String, String>,
     pub unit: Option<String>,
+    /// Of the container that it runs in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Box<Image>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -243,11 +250,22 @@ pub enum Role {
     Variant(String),
     /// The checkout or the build of a commit, by its [name in logs](crate::source::build_name).
     Build(String),
+    /// One sample of a `command` case.
+    Client {
+        variant: String,
+        case: String,
+    },
+    /// The download of the image with this name.
+    Pull(String),
 }
 
 impl Role {
     pub fn name(&self) -> &str {
-        let (Role::Step(name) | Role::Variant(name) | Role::Build(name)) = self;
+        let (Role::Step(name)
+        | Role::Variant(name)
+        | Role::Build(name)
+        | Role::Pull(name)
+        | Role::Client { variant: name, .. }) = self;
         name
     }
 }
@@ -355,6 +373,8 @@ pub enum Medium {
     Video,
     Audio,
     Text,
+    /// A JSON list of numbers, with `null` for each that is not finite.
+    Embedding,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

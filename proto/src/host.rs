@@ -27,6 +27,12 @@ pub struct Policy {
     /// Set when the host is a login node. Nothing is ever stopped there.
     #[serde(default)]
     pub slurm: Option<Sbatch>,
+    /// The container engines that a run needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub engines: Vec<String>,
+    /// What a card may have in use that no process explains, without being held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_vram_mib: Option<u64>,
 }
 
 /// What to ask of Slurm for a run.
@@ -87,6 +93,15 @@ pub struct HostReport {
     /// What is amiss with valctl's own files and runs there.
     #[serde(default)]
     pub problems: Vec<String>,
+    /// Those of the policy's `urls` that name other machines.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elsewhere: Vec<String>,
+    /// Why one of the policy's `engines` cannot be used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine_error: Option<String>,
+    /// Why valctl's folder cannot be written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,7 +124,7 @@ pub enum Driver {
         version: Option<String>,
         cuda: Option<String>,
     },
-    /// Neither NVIDIA's library nor its kernel module is there.
+    /// No vendor's driver is there.
     Absent {
         reason: String,
     },
@@ -124,18 +139,34 @@ impl Default for Driver {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Vendor {
+    #[default]
+    Nvidia,
+    Amd,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     pub index: u32,
     pub uuid: String,
+    #[serde(default)]
+    pub vendor: Vendor,
     pub name: String,
+    /// Why no run can use it, as the words after its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    /// Its memory is the machine's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unified: bool,
     pub compute_capability: Option<String>,
     pub total_mib: Option<u64>,
     /// Without the driver's reservation, as nvidia-smi shows it.
     pub used_mib: Option<u64>,
     pub reserved_mib: Option<u64>,
     pub free_mib: Option<u64>,
-    /// The NVML call that gave the memory figures.
+    /// The call or file that gave the memory figures.
     pub memory_source: Option<String>,
     /// Why there are no memory figures.
     pub memory_error: Option<String>,
@@ -148,6 +179,14 @@ impl Gpu {
     /// With neither figures nor processes, nothing says whether the card is free.
     pub fn is_unknown(&self) -> bool {
         self.memory_error.is_some() && self.process_error.is_some()
+    }
+
+    /// Why no run can have it, whoever holds it.
+    pub fn trouble(&self) -> Option<String> {
+        let index = self.index;
+        let unknown =
+            || format!("the state of GPU {index} is unknown: the driver gives neither its memory nor its processes");
+        self.fault.as_ref().map(|fault| format!("GPU {index} {fault}")).or_else(|| self.is_unknown().then(unknown))
     }
 }
 
@@ -170,7 +209,7 @@ pub enum HolderKind {
     Desktop,
     /// A process of a valctl run, which is waited for.
     Valctl,
-    /// NVML names a process that this account cannot see or confirm.
+    /// The driver names a process that this account cannot see or confirm.
     #[default]
     Unidentified,
     /// Memory in use that no listed process accounts for.
@@ -208,6 +247,11 @@ impl Holder {
         self.kind == HolderKind::Desktop
     }
 
+    /// Whether its memory is in use beside any run.
+    pub fn stays(&self) -> bool {
+        self.is_desktop() || (self.kind == HolderKind::Unexplained && !self.blocking)
+    }
+
     /// Whether its owner has to act, as opposed to valctl's own runs, which end by themselves.
     pub fn needs_owner(&self) -> bool {
         self.blocking && self.kind != HolderKind::Valctl
@@ -218,7 +262,7 @@ impl Holder {
             (Some(unit), ..) => unit.clone(),
             (_, Some(container), ..) => format!("container {container}"),
             (_, _, Some(process), Some(pid)) => format!("{process} (pid {pid})"),
-            (.., Some(pid)) => format!("an unidentified process (pid {pid} according to NVML)"),
+            (.., Some(pid)) => format!("an unidentified process (pid {pid} according to the driver)"),
             _ => "memory that no visible process explains".into(),
         }
     }

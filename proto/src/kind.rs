@@ -14,6 +14,9 @@ pub enum Kind {
     Chat,
     Speech,
     Audio,
+    Completion,
+    Embedding,
+    Command,
 }
 
 /// Whether a case may have `images`. The text is the error for a case that gets it wrong.
@@ -39,8 +42,10 @@ pub struct KindSpec {
     pub takes_n: bool,
     /// It has a blocking route, which the `sync` option chooses.
     pub takes_sync: bool,
-    /// It sends `messages`, and its replies have choices, tool calls and token counts.
+    /// It sends `messages`, and its replies may have tool calls, sound and pictures.
     pub converses: bool,
+    /// Its replies are choices of text, written token by token.
+    pub writes_tokens: bool,
     /// Any sound that it makes is speech.
     pub speaks: bool,
 }
@@ -54,6 +59,7 @@ const IMAGE: KindSpec = KindSpec {
     takes_n: true,
     takes_sync: false,
     converses: false,
+    writes_tokens: false,
     speaks: false,
 };
 
@@ -69,6 +75,7 @@ const VIDEO: KindSpec = KindSpec {
     takes_n: false,
     takes_sync: true,
     converses: false,
+    writes_tokens: false,
     speaks: false,
 };
 
@@ -81,6 +88,7 @@ const CHAT: KindSpec = KindSpec {
     takes_n: true,
     takes_sync: false,
     converses: true,
+    writes_tokens: true,
     speaks: true,
 };
 
@@ -93,10 +101,31 @@ const SOUND: KindSpec = KindSpec {
     takes_n: false,
     takes_sync: false,
     converses: false,
+    writes_tokens: false,
     speaks: false,
 };
 
 const SPEECH: KindSpec = KindSpec { speaks: true, ..SOUND };
+
+const COMPLETION: KindSpec = KindSpec {
+    images: Images::Refused("a `completion` sends no pictures; use kind = \"chat\""),
+    converses: false,
+    speaks: false,
+    ..CHAT
+};
+
+const EMBEDDING: KindSpec = KindSpec {
+    medium: Medium::Embedding,
+    prompt_field: "input",
+    default_format: "json",
+    images: Images::Refused("an `embedding` case sends only text"),
+    takes_n: false,
+    writes_tokens: false,
+    ..COMPLETION
+};
+
+/// What it makes is for each case to say, so see [`Case::output_spec`](crate::job::Case::output_spec).
+const COMMAND: KindSpec = KindSpec { images: Images::Optional, takes_n: false, writes_tokens: false, ..COMPLETION };
 
 impl Kind {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
@@ -109,6 +138,9 @@ impl Kind {
             Kind::Chat => &CHAT,
             Kind::Speech => &SPEECH,
             Kind::Audio => &SOUND,
+            Kind::Completion => &COMPLETION,
+            Kind::Embedding => &EMBEDDING,
+            Kind::Command => &COMMAND,
         }
     }
 
@@ -119,6 +151,7 @@ impl Kind {
 
     /// Whether some case of this kind can make that medium.
     pub fn can_make(self, medium: Medium) -> bool {
-        self.spec().medium == medium || (self.spec().converses && medium != Medium::Video)
+        let is_of_a_conversation = self.spec().converses && matches!(medium, Medium::Audio | Medium::Image);
+        self == Kind::Command || self.spec().medium == medium || is_of_a_conversation
     }
 }

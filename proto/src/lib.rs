@@ -3,6 +3,8 @@
 //! Both ends of a link are always the same build, so [`message`] and [`frame`] may change freely. [`job`], [`event`],
 //! [`record`] and the types they embed are stored on hosts and in databases: they only ever gain fields with defaults.
 
+mod case;
+pub mod container;
 pub mod event;
 pub mod frame;
 pub mod host;

@@ -12,7 +12,7 @@ use crate::source::Commit;
 use crate::word::Word;
 
 /// Raised with every change to this module, so that an agent from another build is refused by name.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 6;
 
 /// The line that ends whatever a login shell prints. Frames follow it.
 pub const GREETING: &str = "valctl-agent-7f3a speaks";

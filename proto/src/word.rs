@@ -20,6 +20,12 @@ pub enum Slot {
     Baseline,
     /// The checkout of a command's revision.
     Source,
+    /// For a `command` case, the server's address.
+    Url,
+    /// These three are what a shell would put into a pasted container line.
+    Workdir,
+    UserId,
+    GroupId,
 }
 
 impl Slot {
@@ -35,6 +41,10 @@ impl Slot {
             Slot::Output => "{{output}}",
             Slot::Baseline => "{{baseline}}",
             Slot::Source => "{{source}}",
+            Slot::Url => "{{url}}",
+            Slot::Workdir => "$PWD",
+            Slot::UserId => "$(id -u)",
+            Slot::GroupId => "$(id -g)",
         }
     }
 }

@@ -17,29 +17,30 @@ use serde_json::{Value, json};
 use render::Precision;
 
 const MAX_SIDE: u32 = 2048;
-const USAGE: &str = "usage: demo-server --port PORT [--precision fp32|bf16|fp8]";
+const USAGE: &str = "usage: demo-server --port PORT [--host ADDRESS] [--precision fp32|bf16|fp8]";
 
 pub fn main(options: &[&str]) -> Result<()> {
-    let (mut port, mut precision) = (None, Precision::Fp32);
+    let (mut host, mut port, mut precision) = ("127.0.0.1", None, Precision::Fp32);
     for pair in options.chunks(2) {
         match pair {
             ["--port", number] => port = number.parse::<u16>().ok(),
+            ["--host", address] => host = address,
             ["--precision", "fp32"] => precision = Precision::Fp32,
             ["--precision", "bf16"] => precision = Precision::Bf16,
             ["--precision", "fp8"] => precision = Precision::Fp8,
             _ => bail!(USAGE),
         }
     }
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(listen(port.context(USAGE)?, precision))
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(listen(
+        host,
+        port.context(USAGE)?,
+        precision,
+    ))
 }
 
-async fn listen(port: u16, precision: Precision) -> Result<()> {
-    let listener = tokio::net::TcpListener::bind(("127.0.0.1", port))
-        .await
-        .with_context(|| format!("cannot listen on port {port}"))?;
+async fn listen(host: &str, port: u16, precision: Precision) -> Result<()> {
+    let listener =
+        tokio::net::TcpListener::bind((host, port)).await.with_context(|| format!("cannot listen on port {port}"))?;
     println!("valctl demo server (not a model) on port {port}, drawing in {precision:?}");
     loop {
         let (stream, _) = listener.accept().await?;

@@ -1,4 +1,4 @@
-//! Makes every NVML call on a thread of its own, since a hung driver never returns from one.
+//! Makes every call to a GPU's driver on a thread of its own, since a hung driver never returns from one.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, mpsc};

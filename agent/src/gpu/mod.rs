@@ -1,8 +1,11 @@
-//! NVML, loaded at run time so that the agent also starts where there is no driver.
+//! The host's GPUs, whoever made them.
 
+mod amd;
+mod backend;
 mod card;
 mod deadline;
 mod desktop;
+mod nvidia;
 mod peaks;
 pub mod release;
 pub mod sampler;
@@ -12,58 +15,36 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
 use valctl_proto::host::Driver;
 use valctl_proto::job::Job;
 
 use crate::os::tree;
-pub use card::{Card, Client};
+use backend::Backend;
+pub use backend::Client;
+pub use card::Card;
 use deadline::ask;
 pub use deadline::{Silent, is_silent};
 pub use desktop::{UNEXPLAINED_MIB, is_desktop};
 
-/// Exists once NVIDIA's kernel module is in use. Every process on a GPU has it open.
-const CONTROL_DEVICE: &str = "/dev/nvidiactl";
+/// The first whose driver is there. So beside an NVIDIA card, a processor's own graphics are left alone.
+static BACKENDS: [&dyn Backend; 2] = [&nvidia::Nvidia, &amd::Amd];
 
-fn nvml() -> Result<&'static Nvml, &'static NvmlError> {
-    static NVML: OnceLock<Result<Nvml, NvmlError>> = OnceLock::new();
-    NVML.get_or_init(Nvml::init).as_ref()
+fn backend() -> Result<&'static dyn Backend, Silent> {
+    static CHOSEN: OnceLock<&dyn Backend> = OnceLock::new();
+    let is_there = |backend: &&dyn Backend| !matches!(backend.driver(), Driver::Absent { .. });
+    let choose = move || *CHOSEN.get_or_init(|| BACKENDS.into_iter().find(is_there).unwrap_or(BACKENDS[0]));
+    CHOSEN.get().map_or_else(|| ask(choose), |chosen| Ok(*chosen))
 }
 
 pub fn driver() -> Driver {
-    ask(look_at_driver).unwrap_or_else(|silent| Driver::Unknown { reason: silent.to_string() })
+    let driver = backend().and_then(|backend| ask(|| backend.driver()));
+    driver.unwrap_or_else(|silent| Driver::Unknown { reason: silent.to_string() })
 }
 
-fn look_at_driver() -> Driver {
-    let unknown = |reason: String| Driver::Unknown { reason };
-    match nvml() {
-        Ok(nvml) => {
-            let dotted = |v| format!("{}.{}", cuda_driver_version_major(v), cuda_driver_version_minor(v));
-            Driver::Loaded {
-                version: nvml.sys_driver_version().ok(),
-                cuda: nvml.sys_cuda_driver_version().ok().map(dotted),
-            }
-        }
-        Err(NvmlError::LibloadingError(_)) => {
-            let reason = "libnvidia-ml.so.1 is not in LD_LIBRARY_PATH, the loader's cache, /lib or /usr/lib".to_owned();
-            if [CONTROL_DEVICE, "/proc/driver/nvidia", "/dev/dxg"].iter().any(|path| Path::new(path).exists()) {
-                return unknown(format!("a GPU driver is loaded, but {reason}"));
-            }
-            Driver::Absent { reason }
-        }
-        Err(NvmlError::LibRmVersionMismatch) => unknown(
-            "driver/library version mismatch: the driver was upgraded, and the owner has to reboot or reload it".into(),
-        ),
-        Err(error) => unknown(format!("NVML did not start: {error}")),
-    }
-}
-
-/// The cards, without those that this process may not open, as in a job's control group. CUDA does not count them
-/// either.
+/// The cards, without those that this process may not open, as in a job's control group.
 pub fn cards() -> Result<Vec<Card>> {
-    let nvml = ask(nvml)?.ok().context("NVML is not available")?;
-    (0..ask(|| nvml.device_count())??).filter_map(|index| Card::open(nvml, index).transpose()).collect()
+    let backend = backend()?;
+    Ok(ask(|| backend.devices())??.into_iter().map(Card::new).collect())
 }
 
 pub fn card(uuid: &str) -> Result<Card> {
@@ -90,26 +71,32 @@ pub fn choose(job: &Job, allotted: Option<&[&str]>) -> Result<BTreeMap<u32, Stri
         }
         Some(names) => names.iter().map(|name| name.to_string()).collect(),
     };
-    devices.into_iter().zip(names).map(|(device, name)| Ok((device, named(&uuids, &name)?.clone()))).collect()
+    let usable = |(device, name): (u32, String)| {
+        let uuid = named(&uuids, &name)?;
+        if let Some(fault) = card(uuid)?.describe(device)?.fault {
+            bail!("GPU {device} {fault}");
+        }
+        Ok((device, uuid.clone()))
+    };
+    devices.into_iter().zip(names).map(usable).collect()
 }
 
-/// How `CUDA_VISIBLE_DEVICES` is to name each chosen card. vLLM up to 0.23 and SGLang take only numbers there, and CUDA
-/// counts the cards that a process can open, in the order of the bus.
-pub fn cuda_names(chosen: &BTreeMap<u32, String>) -> Result<BTreeMap<u32, String>> {
-    if chosen.is_empty() {
-        return Ok(BTreeMap::new());
+/// What the vendor's runtime calls each chosen card.
+pub fn runtime_names(chosen: &BTreeMap<u32, String>) -> Result<BTreeMap<u32, String>> {
+    let name = |(&device, uuid): (&u32, &String)| {
+        let (backend, uuid) = (backend()?, uuid.clone());
+        Ok((device, ask(move || backend.name_for_runtime(&uuid))??))
+    };
+    chosen.iter().map(name).collect()
+}
+
+/// The variables that leave a process the cards with these names, or none.
+pub fn selection(names: &[&str]) -> Vec<(&'static str, String)> {
+    if names.is_empty() {
+        // No driver is asked, as a run without a GPU has to work beside a hung one.
+        return BACKENDS.iter().flat_map(|backend| backend.selection(names)).collect();
     }
-    let mut places = Vec::new();
-    for card in cards()? {
-        // Beside a card that is split into MIG slices CUDA counts otherwise, and only a UUID is sure to mean our card.
-        if card.is_split()? {
-            return Ok(chosen.clone());
-        }
-        places.push((card.place_on_the_bus()?, card.uuid));
-    }
-    places.sort_by_key(|(place, _)| *place);
-    let number = |uuid| places.iter().position(|(_, known)| known == uuid).with_context(|| format!("{uuid} is gone"));
-    chosen.iter().map(|(&device, uuid)| Ok((device, number(uuid)?.to_string()))).collect()
+    backend().unwrap_or(BACKENDS[0]).selection(names)
 }
 
 fn named<'a>(uuids: &'a [String], name: &str) -> Result<&'a String> {
@@ -118,10 +105,16 @@ fn named<'a>(uuids: &'a [String], name: &str) -> Result<&'a String> {
     found.with_context(|| format!("there is no GPU {name}"))
 }
 
-/// Whether NVML's pid is a process here that could be on a GPU. In a container it is often the outer machine's.
+/// Whether the process has a card's device open. Nothing where that cannot be told.
+pub fn has_a_device_open(pid: u32) -> Option<bool> {
+    let (control, starts) = backend().ok()?.device_files();
+    let files = Path::new(control).exists().then(|| tree::open_files(pid))??;
+    Some(files.iter().any(|file| starts.iter().any(|start| file.starts_with(start))))
+}
+
+/// Whether the driver's pid is a process here that could be on a GPU. In a container it is often the outer machine's.
 pub fn is_visible(pid: u32) -> bool {
-    let on_a_gpu = |files: Vec<String>| files.iter().any(|file| file.starts_with("/dev/nvidia"));
-    tree::stat(pid).is_some() && (!Path::new(CONTROL_DEVICE).exists() || tree::open_files(pid).is_none_or(on_a_gpu))
+    tree::stat(pid).is_some() && has_a_device_open(pid) != Some(false)
 }
 
 #[cfg(test)]

@@ -1,9 +1,13 @@
 //! Answers "what was the highest since then", or that it is not known.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+
+use valctl_proto::{Metrics, metric};
 
 /// Over a longer time without a reading, any peak may have come and gone.
 pub const GAP_US: u64 = 3_000_000;
+/// A driver that gives only errors is believed sooner than one that is slow.
+const ERRORS_US: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Peaks {
@@ -30,6 +34,13 @@ impl Peaks {
         self.highs.push_back((t_us, mib));
     }
 
+    /// Notes that the driver gave an error in place of a reading.
+    pub fn miss(&mut self, t_us: u64) {
+        if t_us.saturating_sub(self.last_us) > ERRORS_US {
+            self.unbroken_since_us = t_us;
+        }
+    }
+
     pub fn has_readings(&self) -> bool {
         !self.highs.is_empty()
     }
@@ -41,6 +52,33 @@ impl Peaks {
         }
         let first = self.highs.partition_point(|&(at, _)| at < from_us);
         self.highs.get(first).or(self.highs.back()).map(|&(_, mib)| mib)
+    }
+}
+
+/// The peaks of the measured cards.
+#[derive(Default)]
+pub struct Highs {
+    pub together: Peaks,
+    pub each: BTreeMap<u32, Peaks>,
+    /// Zero then means that none of the run's processes was seen, and is no figure.
+    pub by_process: bool,
+}
+
+impl Highs {
+    pub fn miss(&mut self, t_us: u64) {
+        self.each.values_mut().chain([&mut self.together]).for_each(|peaks| peaks.miss(t_us));
+    }
+
+    pub fn between(&self, from_us: u64, now_us: u64) -> Metrics {
+        let fullest = self.each.values().map(|peaks| peaks.between(from_us, now_us)).max().flatten();
+        let peaks = [
+            (metric::VRAM_PEAK_MIB, self.together.between(from_us, now_us)),
+            (metric::VRAM_CARD_PEAK_MIB, fullest.filter(|_| self.each.len() > 1)),
+        ];
+        let figure = |(name, mib): (&str, Option<u64>)| {
+            Some((name.to_owned(), mib.filter(|&mib| mib > 0 || !self.by_process)? as f64))
+        };
+        peaks.into_iter().filter_map(figure).collect()
     }
 }
 

@@ -9,15 +9,17 @@ use valctl_proto::Metrics;
 use valctl_proto::event::{Event, GpuSample};
 use valctl_proto::metric;
 
-use super::peaks::{GAP_US, Peaks};
-use super::{Card, Client, card};
+use super::peaks::{GAP_US, Highs, Peaks};
+use super::{Card, Client};
 use crate::os::clock::{Clock, seconds};
-use crate::os::tree::{self, ProcessId};
+use crate::os::ours::Ours;
+use crate::os::tree;
 use crate::state::journal::Journal;
 
 const TICK: Duration = Duration::from_millis(10);
 /// The least pause between two readings. Without it, a slow driver would hold the sampler's lock all the time.
 const LEAST_PAUSE: Duration = Duration::from_millis(3);
+const OTHER_CARDS_EVERY_US: u64 = 1_000_000;
 const INTERVAL_US: u64 = 200_000;
 
 #[derive(Clone, PartialEq)]
@@ -32,42 +34,48 @@ struct Watched {
     card: Card,
     device: u32,
     used_mib: Option<u64>,
-    /// Absent while NVML refuses the list.
+    /// Absent while the driver refuses the list.
     clients: Option<Vec<Client>>,
     interval: GpuSample,
-    hot: bool,
+    throttled: Option<&'static str>,
+    /// The driver has figures only for processes, so those of the step or variant stand for the card.
+    by_process: bool,
 }
 
 /// The step or variant being measured.
 #[derive(Default)]
 struct Focus {
     devices: Vec<u32>,
-    /// The shim, or the processes of a server that was already running.
-    roots: Vec<ProcessId>,
+    ours: Vec<Ours>,
     /// Holders that were there at the start and were allowed to stay.
     residents: Vec<u32>,
     owners: HashMap<u32, Owner>,
     own_peak_mib: Option<u64>,
-    /// Our processes have shown in NVML's list, so its pids are this machine's.
+    /// Our processes have shown in the driver's list, so its pids are this machine's.
     pids_map: bool,
     unattributed: bool,
     stalled: bool,
+    since_us: u64,
+    /// The cards outside `devices` that its processes were seen on.
+    strayed_to: BTreeSet<u32>,
 }
 
 struct Inner {
     journal: Journal,
     cards: Vec<Watched>,
+    /// Every card of the host, by its number.
+    all_cards: Vec<Card>,
     focus: Focus,
     disturbances: BTreeSet<String>,
     card: CardPeaks,
 }
 
-/// The peaks of the measured cards together. Its own lock keeps the thread that times requests from waiting for NVML.
+/// Its own lock keeps the thread that times requests from waiting for the driver.
 #[derive(Clone, Default)]
-struct CardPeaks(Arc<Mutex<Peaks>>);
+struct CardPeaks(Arc<Mutex<Highs>>);
 
 impl CardPeaks {
-    fn lock(&self) -> MutexGuard<'_, Peaks> {
+    fn lock(&self) -> MutexGuard<'_, Highs> {
         self.0.lock().expect("the sampler does not panic")
     }
 }
@@ -83,11 +91,15 @@ impl Sampler {
     pub fn start(gpus: &BTreeMap<u32, String>, journal: Journal) -> Result<Self> {
         let watch = |(&device, uuid): (&u32, &String)| {
             let card = super::card(uuid)?;
-            Ok(Watched { card, device, used_mib: None, clients: None, interval: GpuSample::default(), hot: false })
+            let described = card.describe(device)?;
+            let by_process = described.unified && described.used_mib.is_none();
+            let (used_mib, clients, interval, throttled) = Default::default();
+            Ok(Watched { card, device, used_mib, clients, interval, throttled, by_process })
         };
         let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
+        let all_cards = if gpus.is_empty() { Vec::new() } else { super::cards()? };
         let (focus, disturbances, card) = (Focus::default(), BTreeSet::new(), CardPeaks::default());
-        let inner = Inner { journal: journal.clone(), cards, focus, disturbances, card: card.clone() };
+        let inner = Inner { journal: journal.clone(), cards, all_cards, focus, disturbances, card: card.clone() };
         let sampler = Sampler { inner: Arc::new(Mutex::new(inner)), card, clock: journal.clock };
         let (ticking, tick) = (sampler.clone(), if gpus.is_empty() { 20 * TICK } else { TICK });
         std::thread::spawn(move || ticking.tick_forever(&journal, tick));
@@ -99,7 +111,7 @@ impl Sampler {
     }
 
     fn tick_forever(&self, journal: &Journal, tick: Duration) {
-        let (mut due, mut last_us, mut flushed_us) = (Instant::now(), journal.clock.now_us(), 0);
+        let (mut due, mut last_us, mut flushed_us, mut looked_us) = (Instant::now(), journal.clock.now_us(), 0, 0);
         let cards: Vec<Card> = self.inner().cards.iter().map(|watched| watched.card.clone()).collect();
         loop {
             // Without the lock, as it may never return.
@@ -115,6 +127,10 @@ impl Sampler {
                 self.inner().focus.stalled = true;
             }
             last_us = now_us;
+            if now_us - looked_us >= OTHER_CARDS_EVERY_US {
+                self.inner().look_at_other_cards();
+                looked_us = now_us;
+            }
             let flush = now_us - flushed_us >= INTERVAL_US;
             self.inner().note(used_mib, flush);
             if flush {
@@ -130,18 +146,24 @@ impl Sampler {
     pub fn focus(&self, devices: &[u32]) {
         let mut inner = self.inner();
         inner.focus = Focus::default();
-        *self.card.lock() = Peaks::starting_at(self.clock.now_us());
+        let since_us = self.clock.now_us();
+        let fresh = || Peaks::starting_at(since_us);
+        *self.card.lock() = Highs {
+            together: fresh(),
+            each: devices.iter().map(|&device| (device, fresh())).collect(),
+            by_process: inner.cards.iter().any(|watched| watched.by_process),
+        };
         inner.read(true);
         inner.flush();
         let residents =
             inner.cards.iter().flat_map(|card| card.clients.iter().flatten()).map(|client| client.pid).collect();
-        inner.focus = Focus { devices: devices.to_vec(), residents, ..Focus::default() };
+        inner.focus = Focus { devices: devices.to_vec(), residents, since_us, ..Focus::default() };
     }
 
-    /// Counts these processes, and all below them, as ours.
-    pub fn adopt(&self, roots: Vec<ProcessId>) {
+    /// Says whose memory is that of the step or variant.
+    pub fn adopt(&self, ours: Vec<Ours>) {
         let focus = &mut self.inner().focus;
-        focus.roots = roots;
+        focus.ours = ours;
         focus.owners.clear();
     }
 
@@ -159,12 +181,24 @@ impl Sampler {
         cards.iter().map(Card::energy_j).reduce(|a, b| Some(a? + b?))?
     }
 
+    /// For a server that is about to be stopped, and may have lived for too short a time to be seen there.
+    pub fn look_at_other_cards(&self) {
+        self.inner().look_at_other_cards();
+    }
+
     pub fn read_now(&self) {
         self.inner().read(false);
     }
 
-    pub fn peak_since(&self, t_us: u64) -> Option<f64> {
-        self.card.lock().between(t_us, self.clock.now_us()).map(|mib| mib as f64)
+    /// That of the cards together and, of several, that of the fullest.
+    pub fn peaks_since(&self, t_us: u64) -> Metrics {
+        self.card.lock().between(t_us, self.clock.now_us())
+    }
+
+    /// Of each card, over the whole step or variant.
+    pub fn peak_of_each_card(&self) -> Vec<(u32, u64)> {
+        let peak = |(&device, peaks): (&u32, &Peaks)| Some((device, peaks.between(0, self.clock.now_us())?));
+        self.card.lock().each.iter().filter_map(peak).collect()
     }
 
     /// The peaks of the whole step or variant, and whether some of its memory could not be attributed.
@@ -173,21 +207,30 @@ impl Sampler {
         inner.read(true);
         let Focus { own_peak_mib, pids_map, unattributed, .. } = inner.focus;
         let unattributed = unattributed && !pids_map;
-        let peak = self.card.lock().between(0, self.clock.now_us()).filter(|_| !super::is_silent());
-        let has_a_gap = peak.is_none() && (self.card.lock().has_readings() || super::is_silent());
+        let peak = self.card.lock().together.between(0, self.clock.now_us()).filter(|_| !super::is_silent());
+        let has_a_gap = peak.is_none() && (self.card.lock().together.has_readings() || super::is_silent());
         if has_a_gap {
             let message = "The GPU's memory could not be read for a while, so no peak over that time is given.".into();
             inner.journal.push(Event::Notice { message });
         }
-        let peaks = [
-            (metric::VRAM_PEAK_MIB, peak),
-            (metric::VRAM_OWN_PEAK_MIB, own_peak_mib.filter(|_| !unattributed && !has_a_gap)),
-        ];
-        (peaks.into_iter().filter_map(|(name, mib)| Some((name.to_owned(), mib? as f64))).collect(), unattributed)
+        let mut peaks = if peak.is_some() { self.peaks_since(0) } else { Metrics::new() };
+        let own_peak_mib = own_peak_mib.filter(|_| !unattributed && !has_a_gap);
+        peaks.extend(own_peak_mib.map(|mib| (metric::VRAM_OWN_PEAK_MIB.to_owned(), mib as f64)));
+        (peaks, unattributed)
     }
 }
 
+fn strayed(gpu: u32) -> String {
+    format!("its own processes used GPU {gpu}, which is not among its `devices` and so was not measured")
+}
+
 impl Focus {
+    /// The memory of those that are not known to be someone else's.
+    fn share_of(&mut self, clients: &[Client]) -> Option<u64> {
+        let ours = clients.iter().filter(|client| matches!(self.owner(client), Owner::Ours | Owner::Unknown));
+        ours.map(|client| client.used_mib).sum()
+    }
+
     fn owner(&mut self, client: &Client) -> Owner {
         let Client { pid, .. } = *client;
         if let Some(known) = self.owners.get(&pid).filter(|owner| !matches!(owner, Owner::Desktop | Owner::Unknown)) {
@@ -195,10 +238,10 @@ impl Focus {
         }
         let process = tree::stat(pid).filter(|_| super::is_visible(pid)).map(|stat| stat.comm);
         let owner = match &process {
-            Some(_) if self.roots.iter().any(|&root| tree::descends_from(pid, root)) => Owner::Ours,
+            Some(_) if self.ours.iter().any(|ours| ours.has_process(pid)) => Owner::Ours,
             _ if self.residents.contains(&pid) || super::is_desktop(client, process.as_deref()) => Owner::Desktop,
             Some(name) if tree::stat(pid).is_some() => Owner::Foreign(format!("{name} (pid {pid})")),
-            // A process that ends right after NVML lists it is unknown in that one reading, so it takes two to count.
+            // A process that ends right after the driver lists it is unknown in that one reading, so it takes two to count.
             _ if self.owners.get(&pid) != Some(&Owner::Unknown) => Owner::Unknown,
             _ if self.pids_map => Owner::Foreign(format!("a process that this account cannot see (pid {pid})")),
             _ => {
@@ -220,10 +263,13 @@ impl Inner {
     /// The process lists cost three times what the memory does, so they are read when it moves, or when `thorough`.
     fn note(&mut self, used_mib: Vec<Option<u64>>, thorough: bool) {
         let mut moved = thorough;
-        for (watched, used_mib) in self.cards.iter_mut().zip(used_mib) {
-            if thorough || used_mib != watched.used_mib {
+        for (watched, mut used_mib) in self.cards.iter_mut().zip(used_mib) {
+            if thorough || watched.by_process || used_mib != watched.used_mib {
                 watched.clients = watched.card.clients().ok();
                 moved = true;
+            }
+            if watched.by_process {
+                used_mib = watched.clients.as_deref().and_then(|clients| self.focus.share_of(clients));
             }
             watched.used_mib = used_mib;
             watched.interval.used_mib = watched.interval.used_mib.max(used_mib.map(|mib| mib as u32));
@@ -233,11 +279,36 @@ impl Inner {
             return self.disturbed_by(BTreeSet::new(), now_us);
         }
         let focused = self.cards.iter().filter(|watched| self.focus.devices.contains(&watched.device));
-        if let Some(total) = focused.map(|watched| watched.used_mib).reduce(|a, b| Some(a? + b?)).flatten() {
-            self.card.lock().add(now_us, total);
+        if let Some(total) = focused.clone().map(|watched| watched.used_mib).reduce(|a, b| Some(a? + b?)).flatten() {
+            let mut highs = self.card.lock();
+            highs.together.add(now_us, total);
+            for Watched { device, used_mib, .. } in focused {
+                highs.each.entry(*device).or_default().add(now_us, used_mib.unwrap_or(0));
+            }
+        } else {
+            self.card.lock().miss(now_us);
         }
         if moved {
             self.attribute(now_us);
+        }
+    }
+
+    /// Work on a card that is neither measured nor kept free spoils every figure since the start.
+    fn look_at_other_cards(&mut self) {
+        let Focus { devices, ours, since_us, strayed_to, .. } = &mut self.focus;
+        let is_measured =
+            |card: &Card| self.cards.iter().any(|own| own.card.uuid == card.uuid && devices.contains(&own.device));
+        let is_ours = |client: &Client| {
+            client.used_mib > Some(0)
+                && ours.iter().any(|ours| ours.has_process(client.pid))
+                && super::is_visible(client.pid)
+        };
+        for (number, card) in (0..).zip(&self.all_cards).filter(|(_, card)| !devices.is_empty() && !is_measured(card)) {
+            if !strayed_to.contains(&number) && card.clients().is_ok_and(|clients| clients.iter().any(is_ours)) {
+                strayed_to.insert(number);
+                self.disturbances.insert(strayed(number));
+                self.journal.push(Event::Disturbed { cause: strayed(number), from_us: *since_us });
+            }
         }
     }
 
@@ -252,12 +323,11 @@ impl Inner {
                     Owner::Desktop | Owner::Unknown => {}
                 }
             }
-            if watched.hot {
-                causes.insert(format!("GPU {} was throttled for heat", watched.device));
-            }
+            causes.extend(watched.throttled.map(|why| format!("GPU {} was throttled {why}", watched.device)));
             watched.interval.own_mib = watched.interval.own_mib.max(own.map(|mib| mib as u32));
             own_total = Some(own_total.unwrap_or(Some(0)).zip(own).map(|(sum, mib)| sum + mib));
         }
+        causes.extend(self.focus.strayed_to.iter().copied().map(strayed));
         match own_total {
             Some(Some(total)) => self.focus.own_peak_mib = self.focus.own_peak_mib.max(Some(total)),
             Some(None) => (self.focus.unattributed, self.focus.pids_map) = (true, false),
@@ -277,11 +347,11 @@ impl Inner {
     }
 
     fn flush(&mut self) {
-        for Watched { card, device, interval, hot, .. } in &mut self.cards {
+        for Watched { card, device, interval, throttled, .. } in &mut self.cards {
             let GpuSample { used_mib, own_mib, .. } = std::mem::take(interval);
-            let sample = GpuSample { gpu: *device, used_mib, own_mib, ..card.sensors() };
-            *hot = card::is_hot(&sample);
-            self.journal.push(Event::Gpu(sample));
+            let sensors = card.sensors();
+            *throttled = sensors.throttled;
+            self.journal.push(Event::Gpu(GpuSample { gpu: *device, used_mib, own_mib, ..sensors.sample }));
         }
     }
 }

@@ -21,15 +21,6 @@ pub enum Home {
     Loose,
 }
 
-/// The path that systemd gave the process: the unified one, or on older hosts the named one.
-pub fn path_of(pid: u32) -> String {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let systemd = |line: &'_ str| {
-        line.strip_prefix("0::").or_else(|| Some(line.split_once(":name=systemd:")?.1)).map(str::to_owned)
-    };
-    text.lines().filter_map(systemd).max_by_key(String::len).unwrap_or_default()
-}
-
 fn container(path: &str, part: &str) -> Option<Home> {
     let id = part.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
     let engine = match () {

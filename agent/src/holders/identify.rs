@@ -5,10 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use valctl_proto::host::{Holder, HolderKind, Manager, Policy, Target};
 
 use super::cgroup::{self, Home};
-use super::container::{self, Container};
 use super::stop;
 use super::unit::{self, Unit};
+use crate::containers::{self, Container};
 use crate::os::machine;
+use crate::os::ours::group_of;
 use crate::os::tree::{self, ProcessId};
 
 const UNASKED: &str = "its manager does not answer this account, so valctl cannot tell what stops with it";
@@ -39,19 +40,19 @@ fn under_a_shim(pid: u32) -> bool {
 
 /// The process's unit or container, unless the agent is inside it too. valctl never stops what it runs in.
 pub fn home_of(pid: u32) -> Home {
-    match cgroup::home(&cgroup::path_of(pid)) {
+    match cgroup::home(&group_of(pid)) {
         home @ Home::ValctlRun => home,
         _ if under_a_shim(pid) => Home::ValctlRun,
-        home if home == cgroup::home(&cgroup::path_of(std::process::id())) => Home::Loose,
+        home if home == cgroup::home(&group_of(std::process::id())) => Home::Loose,
         home => home,
     }
 }
 
 pub fn process(pid: u32, policy: &Policy) -> Holder {
     let base = Holder { blocking: true, ..basics(pid) };
-    let generation = || cgroup::generation(&cgroup::path_of(pid));
+    let generation = || cgroup::generation(&group_of(pid));
     match home_of(pid) {
-        Home::ValctlRun => Holder { kind: HolderKind::Valctl, note: Some("belongs to a valctl run".into()), ..base },
+        Home::ValctlRun => of_a_run(base),
         Home::Container { engine, id } => in_container(base, engine, &id, generation(), policy),
         Home::Service { name, user } => {
             let manager = match user {
@@ -67,6 +68,10 @@ pub fn process(pid: u32, policy: &Policy) -> Holder {
         }
         Home::Loose => offered(bare(base), false),
     }
+}
+
+fn of_a_run(base: Holder) -> Holder {
+    Holder { kind: HolderKind::Valctl, note: Some("belongs to a valctl run".into()), ..base }
 }
 
 fn is_protected(name: &str, policy: &Policy) -> bool {
@@ -126,9 +131,12 @@ pub fn in_unit(base: Holder, manager: Manager, name: &str, shown: Result<Unit, S
 
 pub fn in_container(base: Holder, engine: &str, id: &str, generation: String, policy: &Policy) -> Holder {
     let shown = Container::inspect(engine, id);
+    if shown.as_ref().is_some_and(Container::is_of_a_run) {
+        return of_a_run(base);
+    }
     let name = shown.as_ref().map_or_else(|| stop::short_id(id), Container::name).to_owned();
     let started = shown.as_ref().map_or(generation, |shown| shown.started().to_owned());
-    let stoppable = container::is_stoppable(engine);
+    let stoppable = containers::is_stoppable(engine);
     let holder = Holder {
         kind: HolderKind::Container,
         starts_at_boot: shown.as_ref().map(Container::starts_at_boot),

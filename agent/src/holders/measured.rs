@@ -1,12 +1,13 @@
 //! Whether a holder is the server that a plan's `url` names. Only that one may stay on the GPU, so in doubt it is not.
 
-use valctl_proto::host::{Holder, HolderKind};
+use valctl_proto::host::{Gpu, Holder, HolderKind};
 
 use super::cgroup::{self, Home};
-use super::container::Container;
 use super::{identify, unit};
+use crate::containers::Container;
+use crate::gpu;
 use crate::os::listener::{self, Socket};
-use crate::os::tree;
+use crate::os::tree::{self, ProcessId, Table};
 
 pub fn serves(holder: &Holder, url: &str) -> bool {
     let Some(pid) = holder.pid.filter(|_| holder.kind != HolderKind::Unidentified) else { return false };
@@ -18,6 +19,32 @@ pub fn serves(holder: &Holder, url: &str) -> bool {
         return true;
     }
     listener::behind(url).unwrap_or_default().iter().any(|socket| listens_through(socket, pid, &home))
+}
+
+pub fn is_unseen(holder: &Holder) -> bool {
+    matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained)
+}
+
+/// In a rented container the driver gives the outer machine's pids, or none, so the server cannot be picked out. What
+/// holds the card is then taken for it, provided that it listens here and nothing else here is on a GPU.
+pub fn is_among_the_unseen(gpus: &[Gpu], urls: &[String]) -> bool {
+    let mut holders = gpus.iter().flat_map(|gpu| &gpu.holders).filter(|holder| holder.blocking).peekable();
+    if urls.is_empty() || holders.peek().is_none() || !holders.all(is_unseen) || !tree::is_in_a_container() {
+        return false;
+    }
+    let (table, sockets) = (Table::read(), urls.iter().filter_map(|url| listener::behind(url)).flatten());
+    let servers: Vec<ProcessId> =
+        sockets.flat_map(|socket| socket.owners()).flat_map(|owner| table.family(owner)).collect();
+    // valctl has the device open for its own questions.
+    let is_valctl =
+        |process: &ProcessId| tree::stat(process.pid).is_none_or(|stat| stat.comm.starts_with("valctl-agent"));
+    let mut others = table.all().filter(|process| !servers.contains(process) && !is_valctl(process));
+    // The driver may list more processes than the server has, and those are another tenant's.
+    let own = servers.iter().filter(|server| gpu::has_a_device_open(server.pid) != Some(false)).count();
+    let listed = |gpu: &Gpu| gpu.holders.iter().filter(|holder| holder.blocking && holder.pid.is_some()).count();
+    own > 0
+        && gpus.iter().all(|gpu| listed(gpu) <= own)
+        && !others.any(|other| gpu::has_a_device_open(other.pid) == Some(true))
 }
 
 fn listens_through(socket: &Socket, pid: u32, home: &Home) -> bool {

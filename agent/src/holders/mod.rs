@@ -1,7 +1,6 @@
 //! Who holds each GPU. Looking stops nothing.
 
 mod cgroup;
-pub mod container;
 pub mod debts;
 mod identify;
 mod measured;
@@ -10,9 +9,9 @@ pub mod unit;
 
 use valctl_proto::host::{Driver, Gpu, Holder, HolderKind, Manager, Policy, Survey, Target, Watched};
 
+use crate::containers::Container;
 use crate::gpu::{self, Card, Client, UNEXPLAINED_MIB, is_desktop};
 use crate::state::layout::State;
-use container::Container;
 pub use identify::owner_uid;
 use unit::Unit;
 
@@ -22,7 +21,9 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
         let look = |cards: Vec<Card>| (0..).zip(&cards).map(|(index, card)| look_at(index, card, policy)).collect();
         match gpu::cards().and_then(look) {
             Ok(gpus) => survey.gpus = gpus,
-            Err(error) => survey.driver = Driver::Unknown { reason: format!("NVML cannot list the GPUs: {error:#}") },
+            Err(error) => {
+                survey.driver = Driver::Unknown { reason: format!("the driver cannot list the GPUs: {error:#}") }
+            }
         }
     }
     for name in &policy.watch {
@@ -34,7 +35,15 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
         let holder = debt.holder.target.as_ref().and_then(|target| running(target, policy));
         add_loading(&mut survey.gpus, holder, Some(&debt.gpus), "was just started again, and may still be loading");
     }
+    let hides_its_server = measured::is_among_the_unseen(&survey.gpus, &policy.urls);
     for holder in survey.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders) {
+        if hides_its_server && holder.blocking && measured::is_unseen(holder) {
+            holder.blocking = false;
+            holder.note = Some(
+                "taken for the server that the plan's `url` names, as the driver's pids are not this container's"
+                    .into(),
+            );
+        }
         if holder.needs_owner() && policy.urls.iter().any(|url| measured::serves(holder, url)) {
             (holder.blocking, holder.target) = (false, None);
             holder.note = Some("the server that the plan's `url` names".into());
@@ -56,14 +65,15 @@ fn look_at(index: u32, card: &Card, policy: &Policy) -> anyhow::Result<Gpu> {
     let unexplained = used.saturating_sub(clients.iter().filter_map(|client| client.used_mib).sum());
     let unsized_holder = gpu.holders.iter().any(|holder| holder.blocking && holder.used_mib.is_none());
     if unexplained > UNEXPLAINED_MIB && !unsized_holder {
-        let note = Some("a process in another container or namespace, or memory that the driver has not freed".into());
-        gpu.holders.push(Holder {
-            kind: HolderKind::Unexplained,
-            used_mib: Some(unexplained),
-            blocking: true,
-            note,
-            ..Holder::default()
-        });
+        let blocking = policy.idle_vram_mib.is_none_or(|idle| unexplained > idle);
+        let note = if blocking {
+            "a process in another container or namespace, or memory that the driver has not freed. If the card always \
+             has this much in use, as under WSL2, allow for it with the host's `idle_vram`"
+        } else {
+            "within the host's `idle_vram`"
+        };
+        let (kind, note) = (HolderKind::Unexplained, Some(note.into()));
+        gpu.holders.push(Holder { kind, used_mib: Some(unexplained), blocking, note, ..Holder::default() });
     }
     Ok(gpu)
 }

@@ -7,9 +7,9 @@ use rustix::process::Signal;
 use valctl_proto::host::{Approval, Debt, DebtCause, Gpu, Holder, Policy, Target};
 use valctl_proto::shell_line;
 
-use super::container::Container;
 use super::debts;
 use super::unit::{self, Unit};
+use crate::containers::Container;
 use crate::holders;
 use crate::os::clock::wait_until;
 use crate::os::tree::ProcessId;

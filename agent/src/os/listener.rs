@@ -7,9 +7,11 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use anyhow::{Context, Result, ensure};
 use procfs::net::TcpState;
 use reqwest::Url;
+use rustix::net::AddressFamily;
 
-use super::tool;
+use super::ours::Ours;
 use super::tree::{self, ProcessId, Table};
+use super::{sock_diag, tool};
 
 /// Below Linux's ephemeral range, so no outgoing connection takes the port while a model loads.
 const PORTS: std::ops::Range<u16> = 20000..30000;
@@ -26,7 +28,9 @@ impl Reservation {
             Some(port) => {
                 let reserved = Self::of(port).filter(|_| sockets(port).is_empty());
                 reserved.with_context(|| {
-                    format!("port {port} is already in use; free it, or drop `port` to get a free one")
+                    format!(
+                        "port {port} is already in use; free it, or use {{{{port}}}} and drop `port` to get a free one"
+                    )
                 })
             }
             None => {
@@ -47,7 +51,7 @@ impl Reservation {
 }
 
 pub struct Socket {
-    inode: u64,
+    pub(super) inode: u64,
     pub uid: u32,
     pub address: net::SocketAddr,
 }
@@ -74,9 +78,17 @@ impl Socket {
 
 /// Every socket that listens on the port, on any address. `SO_REUSEPORT` allows several.
 pub fn sockets(port: u16) -> Vec<Socket> {
-    let entries = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
-    let listening = entries.filter(|entry| entry.state == TcpState::Listen && entry.local_address.port() == port);
-    listening.map(|entry| Socket { inode: entry.inode, uid: entry.uid, address: entry.local_address }).collect()
+    let from_proc = |family| {
+        let entries = if family == AddressFamily::INET { procfs::net::tcp() } else { procfs::net::tcp6() };
+        let listening = entries.into_iter().flatten().filter(|entry| entry.state == TcpState::Listen);
+        listening.map(|entry| Socket { inode: entry.inode, uid: entry.uid, address: entry.local_address }).collect()
+    };
+    let of = |family| sock_diag::listening(family).unwrap_or_else(|_| from_proc(family));
+    [AddressFamily::INET, AddressFamily::INET6]
+        .into_iter()
+        .flat_map(of)
+        .filter(|socket| socket.address.port() == port)
+        .collect()
 }
 
 /// The `host:port` of a server's URL.
@@ -101,13 +113,29 @@ pub fn behind(url: &str) -> Option<Vec<Socket>> {
     Some(sockets(addresses.first()?.port()).into_iter().filter(reached).collect())
 }
 
-pub fn prove_ours(port: u16, shim: ProcessId) -> Result<()> {
-    let (sockets, family) = (sockets(port), Table::read().family(shim));
+/// Gives the inodes of the port's sockets. Those in `proven` need no second proof.
+pub fn prove_ours(port: u16, ours: &[Ours], proven: Vec<u64>) -> Result<Vec<u64>> {
+    let sockets = sockets(port);
     ensure!(!sockets.is_empty(), "nothing on this host listens on port {port}");
-    let ours = |socket: &Socket| family.iter().any(|&process| socket.is_open_in(process));
+    if sockets.iter().all(|socket| proven.contains(&socket.inode)) {
+        return Ok(proven);
+    }
+    let table = Table::read();
+    let is_ours = |socket: &Socket| {
+        ours.iter().any(|ours| match ours {
+            Ours::Tree(root) => table.family(*root).into_iter().any(|process| socket.is_open_in(process)),
+            Ours::Group(_) => socket.cgroup().is_some_and(|group| ours.has_group(&group)),
+            // A container's processes are often root's, whose descriptors cannot be read. Where the kernel does not
+            // name the group either, a port that was free when the container started has to do.
+            Ours::Container(_) => match &socket.owners()[..] {
+                [] => socket.cgroup().is_none_or(|group| ours.has_group(&group)),
+                owners => owners.iter().any(|owner| ours.has_process(owner.pid)),
+            },
+        })
+    };
     ensure!(
-        sockets.iter().all(ours),
+        sockets.iter().all(is_ours),
         "port {port} has a listener that this run did not start, so replies may not be this server's"
     );
-    Ok(())
+    Ok(sockets.iter().map(|socket| socket.inode).collect())
 }

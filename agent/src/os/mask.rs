@@ -23,6 +23,9 @@ impl Masker {
             for part in [value.trim(), &joined].into_iter().chain(lines).filter(|part| !part.is_empty()) {
                 let json = serde_json::Value::from(part).to_string();
                 secrets.extend([part.as_bytes().to_vec(), json.as_bytes()[1..json.len() - 1].to_vec()]);
+                // As in a URL. Keys in base64 have these, and encoders differ on the slash.
+                let in_a_path = part.replace('+', "%2B").replace('=', "%3D");
+                secrets.extend([in_a_path.replace('/', "%2F").into_bytes(), in_a_path.into_bytes()]);
             }
         }
         secrets.sort();

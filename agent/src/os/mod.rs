@@ -6,5 +6,7 @@ pub mod handoff;
 pub mod listener;
 pub mod machine;
 pub mod mask;
+pub mod ours;
+mod sock_diag;
 pub mod tool;
 pub mod tree;

@@ -17,12 +17,33 @@ use super::tree::ProcessId;
 /// For a program that only answers a question.
 pub const QUICK: Duration = Duration::from_secs(30);
 
-const CARRIED: [&str; 5] = [wait::SCALE_VARIABLE, "PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST"];
+const CARRIED: [&str; 15] = [
+    wait::SCALE_VARIABLE,
+    "PATH",
+    "HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+    "DOCKER_CERT_PATH",
+    "DOCKER_TLS_VERIFY",
+    "CONTAINER_HOST",
+    "CONTAINER_CONNECTION",
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINERS_REGISTRIES_CONF",
+];
 static ENV: OnceLock<BTreeMap<String, String>> = OnceLock::new();
 
 /// The variables that decide which programs run, which daemon they ask, and how long the agent waits.
 pub fn env() -> &'static BTreeMap<String, String> {
     ENV.get_or_init(|| CARRIED.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect())
+}
+
+/// Whether a variable of this name would change what such a program itself does.
+pub fn is_steered_by(name: &str) -> bool {
+    CARRIED.contains(&name) || ["XDG_RUNTIME_DIR", "TMPDIR", "LD_PRELOAD", "LD_LIBRARY_PATH"].contains(&name)
 }
 
 /// A long wait, as [`wait::scaled`] shortens it.

@@ -59,6 +59,11 @@ impl ProcessId {
     }
 }
 
+/// Whether pids here are not the kernel's own. Its first PID namespace always has this inode.
+pub fn is_in_a_container() -> bool {
+    std::fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link.as_os_str() != "pid:[4026531836]")
+}
+
 /// A process, then its parent, and so on.
 pub fn lineage(pid: u32) -> impl Iterator<Item = Stat> {
     std::iter::successors(stat(pid), |child| stat(child.ppid as u32)).take(MAX_DEPTH)

@@ -36,7 +36,7 @@ fn take_over_run(run: &RunDir, umask: u32) -> Result<ProcessSetup> {
     tool::adopt(&meta.tool_env);
     let queued = age(&run.file("meta.json"));
     // These numbers count the cards that the job can open. `SLURM_JOB_GPUS` counts the node's.
-    let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+    let visible = std::env::var("ROCR_VISIBLE_DEVICES").or(std::env::var("CUDA_VISIBLE_DEVICES")).unwrap_or_default();
     let allotted: Vec<&str> = visible.split(',').filter(|name| !["", "NoDevFiles"].contains(name)).collect();
     let gpus = gpu::choose(&read_json(&run.job())?, Some(&allotted))?;
     let (machine, boot_id, clock) = (machine::key(), machine::boot_id(), Clock::reading(queued.as_micros() as u64));

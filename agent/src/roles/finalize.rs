@@ -9,6 +9,7 @@ use valctl_proto::event::{Ending, Event, Exit};
 use valctl_proto::host::{Debt, DebtCause, Policy};
 
 use super::watchdog;
+use crate::containers::notes;
 use crate::gpu::release;
 use crate::holders::{debts, stop};
 use crate::os::files::{self, read_json};
@@ -68,6 +69,7 @@ pub fn settle(state: &State) -> Result<Vec<String>> {
         let ended = state.run(&ticket.run).and_then(|run| if_dead(&run));
         problems.extend(ended.err().map(|error| format!("a run could not be ended properly: {error:#}")));
     }
+    problems.extend(notes::settle(state));
     debts::settle_due(state, None)?;
     Ok(problems)
 }
@@ -106,6 +108,7 @@ pub fn finalize_blindly(run: &RunDir) -> Result<()> {
     }
     supervisor::evict_runner(run, RUNNER_GRACE);
     let (state, _turn) = (run.state(), turn_to_end(run));
+    let removed = notes::sweep_blindly(run);
     let shims = strays::roles(run).into_iter().filter(|(role, _)| role == "shim");
     for (_, shim) in shims {
         supervisor::stop_shim(shim);
@@ -116,7 +119,7 @@ pub fn finalize_blindly(run: &RunDir) -> Result<()> {
     release::wait_without_note(tickets.flat_map(|ticket| ticket.gpus).chain(own).collect());
     let settled = debts::settle_due(&state, Some(&run.id));
     let _ = File::create(run.file("ended"));
-    queue::leave(&state, &run.id).and(settled).and(swept)
+    queue::leave(&state, &run.id).and(settled).and(swept).and(removed)
 }
 
 /// A holder that is still on its way down has VRAM to give back too. Gives the run's debts.
@@ -132,12 +135,13 @@ fn complete_stops(run: &RunDir) -> Vec<Debt> {
 fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     let state = run.state();
     let same_boot = meta.boot_id == machine::boot_id();
-    let (mut swept, mut leaked_mib) = (Ok(()), None);
+    // A container outlasts a reboot too, stopped.
+    let (mut swept, mut leaked_mib) = (notes::sweep(run), None);
     if same_boot {
         for process in run.open_processes() {
             supervisor::stop_process(run, process);
         }
-        swept = supervisor::of(meta.supervisor).sweep(run);
+        swept = supervisor::of(meta.supervisor).sweep(run).and(swept);
         complete_stops(run);
         leaked_mib = release::wait(run);
     }

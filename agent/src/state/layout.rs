@@ -35,8 +35,9 @@ pub struct State(PathBuf);
 
 impl State {
     pub fn of_account() -> Result<Self> {
-        let named = std::env::var_os("XDG_STATE_HOME").filter(|dir| !dir.is_empty());
-        let root = named.map_or_else(|| machine::home().join(".local/state"), PathBuf::from).join("valctl");
+        let named = |variable| std::env::var_os(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let usual = || named("XDG_STATE_HOME").unwrap_or_else(|| machine::home().join(".local/state")).join("valctl");
+        let root = named("VALCTL_STATE_DIR").unwrap_or_else(usual);
         fs::create_dir_all(&root).with_context(|| format!("cannot create {}", root.display()))?;
         Ok(State(root))
     }

@@ -1,4 +1,4 @@
-//! `chat`: `/v1/chat/completions`, streamed.
+//! `chat` and `completion`: `/v1/chat/completions` and `/v1/completions`, streamed.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -41,11 +41,10 @@ fn prepend(prefix: &str, message: &mut Value) {
 
 impl Chat {
     pub fn new(case: &'static Case, inputs: Inputs, identity: &Identity) -> Self {
-        let mut extras = vec![
-            ("stream_options", json!({ "include_usage": true })),
-            ("modalities", json!(["text"])),
-            ("return_stage_metrics", true.into()),
-        ];
+        let mut extras = vec![("stream_options", json!({ "include_usage": true }))];
+        if case.kind.spec().converses {
+            extras.extend([("modalities", json!(["text"])), ("return_stage_metrics", true.into())]);
+        }
         extras.extend(case.output_tokens.map(|_| ("ignore_eos", true.into())));
         extras.retain(|(name, _)| {
             !case.params.contains_key(*name)
@@ -106,14 +105,20 @@ impl Chat {
         fields.extend(self.case.params.clone());
         fields.extend(self.output_tokens.map(|count| ("max_tokens".to_owned(), count.into())));
         fields.extend(self.case.seed(sample.draw).map(|seed| ("seed".to_owned(), seed.into())));
-        fields.insert("messages".into(), self.messages(sample).into());
+        let mut messages = self.messages(sample);
+        if self.case.kind.spec().converses {
+            fields.insert("messages".into(), messages.into());
+        } else {
+            fields.extend(messages.pop().map(|mut only| ("prompt".to_owned(), only["content"].take())));
+        }
         self.inputs.json(fields)
     }
 
     async fn open<'a>(&self, client: &'a Client, sample: SampleRequest) -> Result<Reply<'a>, Failure> {
+        let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
         loop {
             let extras = self.extras.borrow().clone();
-            let request = || client.request(Method::POST, "/v1/chat/completions").json(&self.body(sample, &extras));
+            let request = || client.request(Method::POST, route).json(&self.body(sample, &extras));
             let reply = client.exchange(request).await?;
             let status = reply.status();
             if status.is_success() {

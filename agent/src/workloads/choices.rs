@@ -34,6 +34,11 @@ struct Call {
 }
 
 impl Writing {
+    pub fn add_text(&mut self, text: &Value) -> usize {
+        self.answer.extend(text.as_str());
+        text.as_str().map_or(0, str::len)
+    }
+
     /// Adds a `delta` or a whole `message`, and gives the bytes of text in it.
     pub fn add(&mut self, said: &Value) -> Result<usize, Failure> {
         let before = self.answer.len() + self.reasoning.len();

@@ -1,5 +1,6 @@
 //! HTTP to the server under test, with a bound on every reply.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -10,11 +11,13 @@ use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderValue};
-use reqwest::{Method, RequestBuilder, StatusCode};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio_rustls::TlsConnector;
 use valctl_proto::event::{Failure, FailureKind};
+use valctl_proto::job::Header;
 
 use super::pool::{Connection, Pool, Trouble};
 use super::{json, protocol};
@@ -27,10 +30,32 @@ const MAX_PAGE: usize = 4 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const NO_REPLY: &str = "the server gave no reply: ";
 
+const MAX_REDIRECTS: usize = 5;
+
+/// What it takes to be let in by a server.
+pub struct Access {
+    headers: HeaderMap,
+    pub tls: Option<TlsConnector>,
+}
+
+impl Access {
+    pub fn with_headers(headers: &[Header], secrets: &BTreeMap<String, String>) -> anyhow::Result<Self> {
+        let mut map = HeaderMap::new();
+        for Header { name, text, secret } in headers {
+            let secret = secret.as_ref().and_then(|name| secrets.get(name)).map_or("", |value| value.trim());
+            let value = HeaderValue::try_from(format!("{text}{secret}"));
+            let value = value.with_context(|| format!("the header {name} has a line break or a control character"))?;
+            map.insert(HeaderName::try_from(name)?, value);
+        }
+        Ok(Access { headers: map, tls: None })
+    }
+}
+
 #[derive(Clone)]
 pub struct Client {
     pub base: String,
-    authority: HeaderValue,
+    /// Of every request. The pool reaches one origin, so they go to no other.
+    headers: HeaderMap,
     /// Only builds requests. The pool sends them.
     builder: reqwest::Client,
     pool: Arc<Pool>,
@@ -39,13 +64,15 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(base: String, scratch: PathBuf, reply_limit: u64) -> anyhow::Result<Self> {
-        let address = address_of(&base).context("the server's URL has no host")?;
+    pub fn new(base: String, access: Access, scratch: PathBuf, reply_limit: u64) -> anyhow::Result<Self> {
+        let (address, mut headers) = (address_of(&base).context("the server's URL has no host")?, access.headers);
+        headers.entry(HOST).or_insert(Url::parse(&base)?.authority().parse()?);
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Ok(Client {
             base,
-            authority: address.parse()?,
+            headers,
             builder: reqwest::Client::builder().no_proxy().build()?,
-            pool: Arc::new(Pool::new(address)),
+            pool: Arc::new(Pool::new(address, access.tls)),
             scratch,
             reply_limit,
         })
@@ -56,7 +83,7 @@ impl Client {
     }
 
     /// The status that a request without a body gets, or why it gets none.
-    pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, String> {
+    pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, Failure> {
         let asking = async {
             let mut reply = self.exchange(|| self.request(method.clone(), path)).await?;
             reply.drain().await;
@@ -64,8 +91,8 @@ impl Client {
         };
         match tokio::time::timeout(limit, asking).await {
             Ok(Ok(status)) => Ok(status),
-            Ok(Err(Failure { message, .. })) => Err(message.trim_start_matches(NO_REPLY).to_owned()),
-            Err(_) => Err(format!("no answer in {} s", limit.as_secs())),
+            Ok(Err(Failure { kind, message })) => Err(Failure::new(kind, message.trim_start_matches(NO_REPLY))),
+            Err(_) => Err(Failure::new(FailureKind::Timeout, format!("no answer in {} s", limit.as_secs()))),
         }
     }
 
@@ -75,30 +102,51 @@ impl Client {
         tokio::time::timeout(PAGE_TIMEOUT, asking).await.ok()?.ok()
     }
 
-    fn for_the_wire(&self, request: RequestBuilder) -> anyhow::Result<hyper::Request<reqwest::Body>> {
-        let mut request = hyper::Request::try_from(request.build()?)?;
+    /// `moved` is where a redirect has sent it.
+    fn for_the_wire(
+        &self,
+        request: RequestBuilder,
+        moved: Option<&Url>,
+    ) -> anyhow::Result<hyper::Request<reqwest::Body>> {
+        let mut request = request.build()?;
+        if let Some(moved) = moved {
+            request.url_mut().clone_from(moved);
+        }
+        let mut request = hyper::Request::try_from(request)?;
         *request.uri_mut() = request.uri().path_and_query().context("the URL has no path")?.clone().into();
-        request.headers_mut().insert(HOST, self.authority.clone());
-        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("*/*"));
+        for (name, value) in &self.headers {
+            request.headers_mut().insert(name, value.clone());
+        }
         Ok(request)
     }
 
     /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
     pub(super) async fn exchange(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
-        let mut resent = false;
+        let (mut resent, mut redirects, mut first_sent) = (false, Vec::new(), None);
         loop {
-            let request = self.for_the_wire(build()).map_err(|error| protocol(error.root_cause().to_string()))?;
-            let sent = Instant::now();
+            let request = self.for_the_wire(build(), redirects.last());
+            let request = request.map_err(|error| protocol(error.root_cause().to_string()))?;
+            let (sent, is_a_get, path) =
+                (first_sent.unwrap_or_else(Instant::now), request.method() == Method::GET, request.uri().clone());
             match self.pool.send(request).await {
                 Ok((response, connection)) => {
                     let connection = Some(connection);
-                    return Ok(Reply { client: self, response, connection, sent, resent, first_byte: None, bytes: 0 });
+                    let mut reply =
+                        Reply { client: self, response, connection, sent, resent, first_byte: None, bytes: 0 };
+                    let Some(moved) = reply.redirect(path.path(), is_a_get)? else { return Ok(reply) };
+                    if redirects.len() == MAX_REDIRECTS {
+                        return Err(protocol(format!("the server redirects more than {MAX_REDIRECTS} times")));
+                    }
+                    reply.drain().await;
+                    redirects.push(moved);
+                    first_sent = Some(sent);
                 }
                 // The pool keeps no connection after this, so it happens once.
                 Err(Trouble::Stale) => resent = true,
                 Err(Trouble::Lost(error)) => {
                     return Err(Failure::new(FailureKind::Crash, format!("{NO_REPLY}{}", cause(&*error))));
                 }
+                Err(Trouble::Untrusted(cause)) => return Err(protocol(cause)),
             }
         }
     }
@@ -156,6 +204,26 @@ impl Reply<'_> {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         self.response.headers().get(name)?.to_str().ok()
+    }
+
+    /// Where to send the same request instead. Another origin is refused, as it would get the key and be measured.
+    fn redirect(&self, path: &str, is_a_get: bool) -> Result<Option<Url>, Failure> {
+        let status = self.status().as_u16();
+        let Some(location) = self.header("location").filter(|_| self.status().is_redirection()) else {
+            return Ok(None);
+        };
+        let Ok(asked) = Url::parse(&self.client.base).and_then(|base| base.join(path)) else { return Ok(None) };
+        match asked.join(location) {
+            Ok(moved) if moved.origin() != asked.origin() => {
+                let origin = moved.origin().ascii_serialization();
+                let message = format!(
+                    "HTTP {status}: redirects to {origin}, where valctl sends nothing; if that is the server, give it as `url`"
+                );
+                Err(Failure::new(FailureKind::Http, message))
+            }
+            // The other redirects turn a POST into a GET.
+            moved => Ok(moved.ok().filter(|_| is_a_get || matches!(status, 307 | 308))),
+        }
     }
 
     pub fn is(&self, media_type: &str) -> bool {

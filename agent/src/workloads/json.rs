@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 const MAX_VALUES: usize = 100_000;
 /// Keys that can hold much, and that are not read from the parsed value.
-const SKIPPED: [&str; 3] = ["b64_json", "logprobs", "prompt_logprobs"];
+const SKIPPED: [&str; 4] = ["b64_json", "embedding", "logprobs", "prompt_logprobs"];
 
 /// Leaves out what [`SKIPPED`] names, and empties long lists of numbers, such as token ids.
 pub fn parse(text: &[u8]) -> serde_json::Result<Value> {

@@ -1,5 +1,7 @@
 //! The log-probabilities in a frame of a chat reply. They are bulky, so they are read only for a case that asks.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use valctl_proto::event::Position;
 
@@ -18,9 +20,31 @@ struct Choice {
     logprobs: Option<Logprobs>,
 }
 
+type Likeliest = BTreeMap<String, Option<f64>>;
+
 #[derive(Deserialize)]
 struct Logprobs {
     content: Option<Vec<Token>>,
+    /// These two are the form of `/v1/completions`, except on llama.cpp.
+    tokens: Option<Vec<String>>,
+    top_logprobs: Option<Vec<Option<Likeliest>>>,
+}
+
+impl Logprobs {
+    fn positions(self) -> Option<Vec<Position>> {
+        if let Some(tokens) = self.content {
+            return Some(tokens.iter().take(MAX_POSITIONS).map(Token::position).collect());
+        }
+        let name = |token: &str| token.as_bytes().escape_ascii().to_string();
+        let position = |(token, listed): (&String, Option<BTreeMap<String, Option<f64>>>)| {
+            let listed = listed.into_iter().flatten();
+            let mut top: Vec<_> = listed.filter_map(|(other, logprob)| Some((name(&other), logprob?))).collect();
+            top.sort_by(|a, b| b.1.total_cmp(&a.1));
+            top.truncate(MAX_LISTED);
+            Position { token: name(token), top }
+        };
+        Some(self.tokens?.iter().zip(self.top_logprobs?).take(MAX_POSITIONS).map(position).collect())
+    }
 }
 
 #[derive(Deserialize)]
@@ -48,10 +72,8 @@ impl Token {
 /// The positions of each choice, by its index. A frame of another shape has none.
 pub fn read(frame: &[u8]) -> Vec<(u64, Vec<Position>)> {
     let choices = serde_json::from_slice::<Frame>(frame).map(|frame| frame.choices).unwrap_or_default();
-    let of_a_choice = |(place, choice): (u64, Choice)| {
-        let positions = choice.logprobs?.content?.iter().take(MAX_POSITIONS).map(Token::position).collect();
-        Some((choice.index.unwrap_or(place), positions))
-    };
+    let of_a_choice =
+        |(place, choice): (u64, Choice)| Some((choice.index.unwrap_or(place), choice.logprobs?.positions()?));
     (0..).zip(choices).filter_map(of_a_choice).collect()
 }
 

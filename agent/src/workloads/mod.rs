@@ -5,12 +5,14 @@ mod calibration;
 mod chat;
 mod choices;
 mod client;
+mod embedding;
 mod identity;
 mod image;
 mod json;
 mod logprobs;
 mod pool;
 pub mod sse;
+pub mod tls;
 mod tokens;
 pub mod transcript;
 mod video;
@@ -21,7 +23,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
@@ -36,8 +38,8 @@ use valctl_proto::word::Word;
 use crate::os::mask::Masker;
 use crate::state::artifact;
 use crate::state::layout::RunDir;
-pub use client::Client;
 use client::Reply;
+pub use client::{Access, Client};
 pub use identity::identify;
 use valctl_proto::metric;
 
@@ -63,13 +65,20 @@ pub trait Workload {
     }
 }
 
-pub async fn prepare(case: &'static Case, inputs: Inputs, client: &Client, identity: &Identity) -> Box<dyn Workload> {
-    match case.kind {
+pub async fn prepare(
+    case: &'static Case,
+    inputs: Inputs,
+    client: &Client,
+    identity: &Identity,
+) -> Result<Box<dyn Workload>> {
+    Ok(match case.kind {
         Kind::Image | Kind::Edit => Box::new(image::Image { case, inputs }),
         Kind::Video => Box::new(video::Video::new(case, inputs, client).await),
-        Kind::Chat => Box::new(chat::Chat::new(case, inputs, identity)),
+        Kind::Chat | Kind::Completion => Box::new(chat::Chat::new(case, inputs, identity)),
         Kind::Speech | Kind::Audio => Box::new(audio::Audio { case, inputs }),
-    }
+        Kind::Embedding => Box::new(embedding::Embedding { case, inputs, model: identity.models.first().cloned() }),
+        Kind::Command => bail!("a `command` case sends no request of its own"),
+    })
 }
 
 /// Which of a case's requests to send.

@@ -14,6 +14,7 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
 /// Under uvicorn's 5 s, so that no request is sent into a connection that is timing out.
 const MAX_IDLE: Duration = Duration::from_secs(2);
@@ -23,6 +24,7 @@ const STALE_WITHIN: Duration = Duration::from_secs(1);
 pub struct Pool {
     /// As `host:port`.
     address: String,
+    tls: Option<TlsConnector>,
     idle: Mutex<Vec<(Connection, Instant)>>,
     /// The server offers to keep connections and closes them, as llama.cpp does after a stream. From then on each
     /// request gets a new one, so a server that drops requests cannot hide behind further second tries.
@@ -38,11 +40,19 @@ pub enum Trouble {
     /// A kept connection had been closed, and nothing came back. The request may be sent again.
     Stale,
     Lost(Box<dyn std::error::Error + Send + Sync>),
+    /// There can be no secure connection, for this reason.
+    Untrusted(String),
+}
+
+impl Trouble {
+    fn of_connecting(error: io::Error) -> Self {
+        super::tls::refusal(&error).map_or_else(|| Trouble::Lost(error.into()), Trouble::Untrusted)
+    }
 }
 
 impl Pool {
-    pub fn new(address: String) -> Self {
-        Pool { address, idle: Mutex::default(), unreliable: AtomicBool::new(false) }
+    pub fn new(address: String, tls: Option<TlsConnector>) -> Self {
+        Pool { address, tls, idle: Mutex::default(), unreliable: AtomicBool::new(false) }
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
@@ -68,6 +78,14 @@ impl Pool {
     async fn connect(&self) -> io::Result<Connection> {
         let stream = TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
+        let stream: Box<dyn Stream> = match &self.tls {
+            Some(tls) => {
+                let (host, _) = self.address.rsplit_once(':').unwrap_or_default();
+                let name = host.trim_matches(['[', ']']).to_owned().try_into().map_err(io::Error::other)?;
+                Box::new(tls.connect(name, stream).await?)
+            }
+            None => Box::new(stream),
+        };
         let heard = Arc::new(AtomicBool::new(false));
         let socket = TokioIo::new(Socket { stream, heard: heard.clone() });
         let (sender, driver) = http1::handshake(socket).await.map_err(io::Error::other)?;
@@ -79,7 +97,7 @@ impl Pool {
     pub async fn send(&self, request: Request<reqwest::Body>) -> Result<(Response<Incoming>, Connection), Trouble> {
         let (mut connection, was_kept) = match self.kept().await {
             Some(connection) => (connection, true),
-            None => (self.connect().await.map_err(|error| Trouble::Lost(error.into()))?, false),
+            None => (self.connect().await.map_err(Trouble::of_connecting)?, false),
         };
         connection.heard.store(false, Ordering::Relaxed);
         let sent = Instant::now();
@@ -103,9 +121,13 @@ fn was_unread(error: &hyper::Error) -> bool {
     cause.is_some_and(|cause| matches!(cause.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe))
 }
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
 /// A stream that notes when a byte arrives.
 struct Socket {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     heard: Arc<AtomicBool>,
 }
 
@@ -116,7 +138,11 @@ impl AsyncRead for Socket {
         if buffer.filled().len() > before {
             self.heard.store(true, Ordering::Relaxed);
         }
-        outcome
+        match outcome {
+            // Many servers close without TLS's own goodbye. HTTP's framing shows whether a reply was cut.
+            Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            outcome => outcome,
+        }
     }
 }
 

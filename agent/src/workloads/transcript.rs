@@ -138,7 +138,8 @@ impl Transcript {
                 self.pictures.push(picture.to_owned());
             }
         }
-        let added = writing.add(said)?;
+        // A plain completion has its text in the choice itself.
+        let added = if said.is_null() { writing.add_text(&choice["text"]) } else { writing.add(said)? };
         self.text_bytes += added;
         let Some(at) = at.filter(|_| added > 0) else { return Ok(()) };
         if let Some((_, last)) = writing.span.filter(|_| self.gaps_us.len() < MAX_GAPS) {

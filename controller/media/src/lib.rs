@@ -2,6 +2,7 @@
 
 pub mod audio;
 pub mod difference;
+pub mod embedding;
 mod ffmpeg;
 pub mod lpips;
 pub mod picture;

@@ -102,6 +102,9 @@ pub enum Command {
         /// Take limits, comparisons, waivers and `extract` from this plan
         #[arg(long)]
         plan: Option<PathBuf>,
+        /// Run that plan's scorers on an imported run, in place of its sender's figures
+        #[arg(long, requires = "plan")]
+        run_scorers: bool,
     },
     /// Add a caveat to a run, for its reports
     Note {
@@ -127,6 +130,33 @@ pub enum Command {
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
     },
+    /// Write runs to one masked archive, with their plans, evidence, outputs and baselines
+    Export {
+        #[command(flatten)]
+        which: Which,
+        /// The archive to write, such as evidence.tar.gz
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Add the runs of an archive, and judge them here. Nothing that it names is run
+    Import { file: PathBuf },
+    /// Delete ended runs, and the outputs that only they use
+    Remove {
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<String>,
+        /// Say what would be deleted, and delete nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Delete the ended runs that are older than an age, unless a newer one cites them
+    Prune {
+        /// Such as 90d or 12h
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: std::time::Duration,
+        /// Say what would be deleted, and delete nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Follow every open run, judge each as it ends, notify, and serve the web page
     Daemon {
         /// A loopback address. Default: 127.0.0.1:7847, or a free port if that is taken
@@ -150,7 +180,7 @@ pub enum HostCommand {
         all: bool,
     },
     /// Add a host to config.toml, or change one
-    Add(HostAdd),
+    Add(Box<HostAdd>),
     List,
     Remove {
         name: String,
@@ -204,6 +234,15 @@ pub struct HostAdd {
     /// The agent to upload to this host
     #[arg(long, value_name = "PATH")]
     pub agent: Option<PathBuf>,
+    /// What makes the connection
+    #[arg(long, value_enum, ignore_case = true)]
+    pub transport: Option<crate::config::Transport>,
+    /// Memory of a card that no process explains and that is no holder, as under WSL2; such as "3 GiB"
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| crate::config::idle_vram_mib(text).map(|_| text.to_owned()))]
+    pub idle_vram: Option<String>,
+    /// Where valctl's folder is made on the host, where the home folder is noexec, read-only or too small
+    #[arg(long, value_name = "PATH", value_parser = crate::config::check_state_dir)]
+    pub state_dir: Option<String>,
     /// The host is a login node, and runs are batch jobs
     #[arg(long, value_enum, ignore_case = true)]
     pub scheduler: Option<slurm::Scheduler>,
@@ -225,6 +264,8 @@ pub struct HostAdd {
 pub enum PlanCommand {
     /// Validate a plan and show its resolved commands
     Check(PlanArgs),
+    /// Print the plan that a run was launched with
+    Show { run: String },
 }
 
 #[derive(Args)]

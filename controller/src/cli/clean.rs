@@ -20,7 +20,8 @@ pub async fn clean(app: &App, name: Option<&str>, keep_builds: bool) -> Result<E
     let (mut link, _) = visit(app, &host, host.policy()).await?;
     let mut runs = store.runs(&Selection { host: Some(host.name.clone()), ..Selection::default() }).await?;
     runs.retain(|run| run.state.has_ended() && !run.cleaned);
-    let (mut journal_bytes, mut doubts) = (BTreeMap::new(), BTreeMap::new());
+    let mut journal_bytes = BTreeMap::from_iter(store.removed_runs_on(&host.name).await?);
+    let mut doubts = BTreeMap::new();
     for run in &runs {
         match doubt(store, &mut link, run).await? {
             Some(doubt) => drop(doubts.insert(run.id, doubt)),
@@ -34,7 +35,8 @@ pub async fn clean(app: &App, name: Option<&str>, keep_builds: bool) -> Result<E
 
     let ids: Vec<i64> = runs.iter().filter(|run| removed.contains(&run.uuid)).map(|run| run.id).collect();
     let size = bytesize::ByteSize(bytes);
-    let mut text = format!("Removed {} ({size}) from {}. The evidence stays here.", count(ids.len(), "run"), host.name);
+    let mut text =
+        format!("Removed {} ({size}) from {}. The evidence stays here.", count(removed.len(), "run"), host.name);
     let (builds, build_bytes, builds_kept) = if keep_builds { (0, 0, 0) } else { remove_builds(&mut link).await? };
     if build_bytes > 0 {
         text += &format!("\nRemoved {} ({}).", count(builds, "build"), bytesize::ByteSize(build_bytes));

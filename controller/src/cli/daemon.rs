@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::error::Exit;
 use crate::model::State;
 use crate::remote::follow::{self, Follower};
-use crate::remote::link::ConnectMode;
+use crate::remote::link::{ConnectMode, Outages};
 use crate::run::results::results_of;
 use crate::store::{RunRecord, Selection};
 use crate::terminal::say;
@@ -30,7 +30,8 @@ pub async fn daemon(app: &App, listen: Option<std::net::SocketAddr>) -> Result<E
     // Runs that were judged before now have been seen by whoever judged them.
     let mut news = store.take_news().await?;
     news.retain(|run| run.state == State::Waiting);
-    let url = crate::web::start(app, listen).await?;
+    let outages = Outages::default();
+    let url = crate::web::start(app, listen, outages.clone()).await?;
     if app.json {
         crate::terminal::print(&serde_json::json!({ "schema": 1, "url": url }).to_string())?;
     } else {
@@ -63,7 +64,7 @@ pub async fn daemon(app: &App, listen: Option<std::net::SocketAddr>) -> Result<E
         tokio::select! {
             () = &mut looking => {}
             Some((open, fresh)) = looks.recv() => {
-                following.extend(open.into_iter().filter(|run: &RunRecord| followed.insert(run.id)).map(|run| follow_and_judge(app, run)));
+                following.extend(open.into_iter().filter(|run: &RunRecord| followed.insert(run.id)).map(|run| follow_and_judge(app, run, &outages)));
                 news = fresh;
             }
             Some(id) = following.next() => drop(followed.remove(&id)),
@@ -73,7 +74,7 @@ pub async fn daemon(app: &App, listen: Option<std::net::SocketAddr>) -> Result<E
     }
 }
 
-async fn follow_and_judge(app: &App, run: RunRecord) -> i64 {
+async fn follow_and_judge(app: &App, run: RunRecord, outages: &Outages) -> i64 {
     let id = run.id;
     let attempt = async {
         // Hosts may have been added or changed since the daemon started.
@@ -82,6 +83,7 @@ async fn follow_and_judge(app: &App, run: RunRecord) -> i64 {
             return Ok(());
         }
         let mut follower = Follower::new(store, host, run, None).await?;
+        follower.contact.outages = outages.clone();
         if !follower.run.state.has_ended() {
             follower.contact.open(ConnectMode::Unattended).await?;
             follower.follow(&mut follow::unwatched).await?;
@@ -89,6 +91,7 @@ async fn follow_and_judge(app: &App, run: RunRecord) -> i64 {
         results_of(store, &follower.run).await.map(drop)
     };
     if let Err(error) = attempt.await {
+        outages.set(id, Some(&error));
         say(&format!("run {id}: disconnected ({error:#})"));
         tokio::time::sleep(REST).await;
     }

@@ -17,7 +17,7 @@ use crate::run::consent;
 use crate::store::Selection;
 use crate::terminal;
 use crate::text::count;
-use crate::view::host::{Checked, debt_lines};
+use crate::view::host::{Checked, GpuState, debt_lines};
 
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -89,7 +89,7 @@ pub async fn hold(app: &App, name: Option<&str>, issue: String, gpus: &[u32]) ->
     let (mut link, report) = visit(app, &host, host.policy()).await?;
     let checked = Checked::new(&host, report.clone());
     anyhow::ensure!(
-        checked.exit() != Exit::Trouble,
+        checked.gpu_state != GpuState::Unknown,
         "the state of the GPUs on {} is unknown; `valctl host check` says why",
         host.name
     );

@@ -40,8 +40,14 @@ pub fn add(app: &App, add: HostAdd) -> Result<Exit> {
             host["agent"] = value(path.to_string_lossy().as_ref());
         }
         host["owner"] = value(owner);
-        if let Some(scheduler) = add.scheduler {
-            host["scheduler"] = value(scheduler.to_string());
+        let texts = [
+            ("scheduler", add.scheduler.map(|scheduler| scheduler.to_string())),
+            ("transport", add.transport.map(|transport| transport.to_string())),
+            ("idle_vram", add.idle_vram),
+            ("state_dir", add.state_dir),
+        ];
+        for (key, text) in texts.into_iter().filter_map(|(key, text)| Some((key, text?))) {
+            host[key] = value(text);
         }
         let slurm = [("partition", &add.partition), ("account", &add.account), ("time", &add.time)];
         let slurm = slurm.into_iter().filter_map(|(key, text)| Some((key, value(text.as_ref()?))));

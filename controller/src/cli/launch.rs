@@ -71,6 +71,11 @@ pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attenda
     let id = store.find_run(name).await?.id;
     catch_up::catch_up(app, &Selection { id: Some(id), ..Selection::default() }).await?;
     let earlier = store.run(id).await?;
+    if earlier.is_imported() {
+        return Err(usage(format!(
+            "run {id} was imported, and valctl runs nothing that an archive names. Read its plan with `valctl plan show {id}`, and launch that"
+        )));
+    }
     if !earlier.state.has_ended() {
         return Err(usage(format!("run {id} has not ended; follow it with `valctl attach {id}`")));
     }

@@ -1,5 +1,6 @@
 //! The command line: its arguments, and a module for each verb or for a few that belong together.
 
+mod archive;
 mod args;
 mod baseline;
 mod bisect;
@@ -14,6 +15,7 @@ mod launch;
 mod logs;
 mod plan;
 mod recheck;
+mod remove;
 mod report;
 mod results;
 mod runs;
@@ -86,7 +88,7 @@ async fn run(cli: Cli) -> Result<Exit> {
 async fn dispatch(app: &App, command: Command) -> Result<Exit> {
     match command {
         Command::Host(HostCommand::Check { hosts, all }) => host::check(app, &hosts, all).await,
-        Command::Host(HostCommand::Add(settings)) => host_list::add(app, settings),
+        Command::Host(HostCommand::Add(settings)) => host_list::add(app, *settings),
         Command::Host(HostCommand::List) => host_list::list(app),
         Command::Host(HostCommand::Remove { name }) => host_list::remove(app, &name),
         Command::Host(HostCommand::Hold { host, issue, gpus }) => host::hold(app, host.as_deref(), issue, &gpus).await,
@@ -98,6 +100,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         }
         Command::Init { path, demo } => plan::init(app, path, demo),
         Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
+        Command::Plan(PlanCommand::Show { run }) => plan::show(app, &run).await,
         Command::Launch(launch) => launch::launch(app, launch).await,
         Command::Bisect(options) => bisect::bisect(app, options).await,
         Command::Status { run } => runs::status(app, run.as_deref()).await,
@@ -111,10 +114,14 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
             compare::compare(app, &baseline, &candidate, channels, transparent).await
         }
         Command::Inspect { paths, speech, transparent } => compare::inspect(app, &paths, transparent, speech).await,
-        Command::Recheck { run, plan } => recheck::recheck(app, &run, plan.as_deref()).await,
+        Command::Recheck { run, plan, run_scorers } => recheck::recheck(app, &run, plan.as_deref(), run_scorers).await,
         Command::Note { run, text } => report::note(app, &run, &text).await,
         Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,
         Command::Report { which, format, output } => report::report(app, &which, format, output.as_deref()).await,
+        Command::Export { which, output } => archive::export(app, &which, &output).await,
+        Command::Import { file } => archive::import(app, &file).await,
+        Command::Remove { runs, dry_run } => remove::remove(app, &runs, dry_run).await,
+        Command::Prune { older_than, dry_run } => remove::prune(app, older_than, dry_run).await,
         Command::Daemon { listen } => daemon::daemon(app, listen).await,
         Command::Generate(what) => generate::generate(what),
     }

@@ -1,4 +1,4 @@
-//! `init` and `plan check`.
+//! `init`, `plan check` and `plan show`.
 
 use std::fmt::Write as _;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use valctl_proto::job::{Amount, Launch, ServerKind, Variant};
+use valctl_proto::job::{Amount, Launch, Variant};
 use valctl_proto::shell_line;
 use valctl_proto::source::UNPINNED;
 
@@ -14,6 +14,7 @@ use super::args::PlanArgs;
 use crate::app::App;
 use crate::error::{Exit, usage};
 use crate::plan::{Bound, Overrides, Plan, Purpose};
+use crate::terminal::say;
 use crate::text::count;
 
 pub fn init(app: &App, path: Option<PathBuf>, demo: bool) -> Result<Exit> {
@@ -53,21 +54,10 @@ impl PlanArgs {
     }
 }
 
-fn argv(launch: &Launch) -> Vec<String> {
-    launch.argv.iter().map(|word| word.shown()).collect()
-}
-
 fn line(launch: &Launch) -> String {
     let env: String =
         launch.env.iter().map(|(name, value)| format!("{name}={} ", shell_line(&[value.shown()]))).collect();
-    env + &shell_line(&argv(launch))
-}
-
-fn url(variant: &Variant) -> Option<&String> {
-    match &variant.server.as_ref()?.origin {
-        ServerKind::Url { url, .. } => Some(url),
-        ServerKind::Command { .. } => None,
-    }
+    env + &shell_line(&launch.shown())
 }
 
 fn rev(variant: &Variant) -> Option<&str> {
@@ -80,13 +70,27 @@ pub fn warn(plan: &Plan) {
     }
 }
 
+pub async fn show(app: &App, name: &str) -> Result<Exit> {
+    let store = app.store().await?;
+    let id = store.find_run(name).await?.id;
+    let source = store.plan(id).await?.source;
+    if store.judgement(id).await?.is_some_and(|run| run.corrections.iter().any(|correction| correction.edited_plan)) {
+        say(&format!(
+            "warning: run {id} has since been judged under an edited plan; `valctl report {id}` lists what changed"
+        ));
+    }
+    app.show(json!({ "run": id, "source": source }), || source.clone())?;
+    Ok(Exit::Done)
+}
+
 pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
     let (plan, _) = Plan::load(&args.plan, &args.overrides(), Purpose::Run)?;
     warn(&plan);
     let job = &plan.job;
-    let steps: Vec<_> = job.steps.iter().map(|step| json!({ "name": step.name, "argv": argv(&step.launch) })).collect();
+    let steps: Vec<_> =
+        job.steps.iter().map(|step| json!({ "name": step.name, "argv": step.launch.shown() })).collect();
     let variant = |variant: &Variant| {
-        let task = |task: &valctl_proto::job::Task| json!({ "name": task.case, "samples": job.case(&task.case).and_then(|case| case.count(task.repeat)), "argv": task.launch.as_ref().map(argv) });
+        let task = |task: &valctl_proto::job::Task| json!({ "name": task.case, "samples": job.case(&task.case).and_then(|case| case.count(task.repeat)), "argv": task.launch.as_ref().or(task.client.as_ref()).map(Launch::shown) });
         let launch = variant.launches().next();
         let env = launch.map(|launch| {
             launch
@@ -95,7 +99,7 @@ pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
                 .map(|(name, value)| (name.clone(), json!(value.shown())))
                 .collect::<serde_json::Map<_, _>>()
         });
-        json!({ "name": variant.name, "rev": rev(variant), "argv": launch.map(argv), "env": env, "url": url(variant), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
+        json!({ "name": variant.name, "rev": rev(variant), "argv": launch.map(Launch::shown), "env": env, "url": variant.url(), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
     };
     let variants: Vec<_> = job.variants.iter().map(variant).collect();
     let data = json!({ "plan": plan.name, "issue": plan.issue, "rounds": job.rounds, "steps": steps, "variants": variants, "warnings": plan.warnings });
@@ -132,8 +136,11 @@ fn text(plan: &Plan) -> String {
         for launch in variant.launches().filter(|_| variant.server.is_some()) {
             out += &format!("  $ {}\n", line(launch));
         }
-        if let Some(url) = url(variant) {
+        if let Some(url) = variant.url() {
             out += &format!("  already running at {url}\n");
+        }
+        if !variant.params.is_empty() {
+            let _ = writeln!(out, "  with params {}", json!(variant.params));
         }
         for (task, case) in variant.tasks.iter().filter_map(|task| Some((task, job.case(&task.case)?))) {
             let amount = match (&case.search, case.amount) {
@@ -147,7 +154,7 @@ fn text(plan: &Plan) -> String {
                 String::new()
             };
             let _ = writeln!(out, "  case {}: {amount}{warmups}", case.name);
-            if let Some(launch) = &task.launch {
+            if let Some(launch) = task.launch.as_ref().or(task.client.as_ref()) {
                 out += &format!("    $ {}\n", line(launch));
             }
         }

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use valctl_proto::job::Variant;
 
 use crate::app::App;
 use crate::error::{Exit, usage};
 use crate::measure::Measurer;
-use crate::model::{Check, Correction, Figures, RunResult, Verdict, figure};
-use crate::plan::{Overrides, Plan, Purpose, StoredPlan};
+use crate::model::{Check, Correction, Figures, Imported, RunResult, Verdict, figure};
+use crate::plan::{Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
 use crate::run::results::Judging;
 use crate::run::results::{Results, results_of};
 use crate::run::{baselines, catch_up};
@@ -19,7 +20,7 @@ use crate::text::or_blank;
 use crate::text::{count, now};
 use crate::view::summary::text;
 
-pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exit> {
+pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: bool) -> Result<Exit> {
     let store = app.store().await?;
     let mut run = store.find_run(name).await?;
     if !run.state.has_ended() {
@@ -32,7 +33,11 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exi
         .ok_or_else(|| usage(format!("run {0} has not ended; follow it with `valctl attach {0}`", run.id)))?;
     let mut stored = store.plan(run.id).await?;
     if let Some(path) = edited {
+        let as_it_ran = stored.plan.rules.clone();
         take_rules(&mut stored, path, &run)?;
+        if let Some(imported) = store.imported(&run).await? {
+            read_as_the_senders(&mut stored.plan.rules, &as_it_ran, &imported, run_scorers);
+        }
         baselines::collect(&mut stored.baselines, &stored.plan, store, None).await?;
     }
     let mut result = Judging::new(Measurer::new(Some(store))).judge(store, &run, stored.clone()).await?;
@@ -55,6 +60,26 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>) -> Result<Exi
     Ok(verdict.into())
 }
 
+/// A plan for an imported run is most likely its sender's, edited. So a baseline that it names as the sender did is the
+/// one that came in the archive, and its scorers are run only on request.
+fn read_as_the_senders(edited: &mut Rules, theirs: &Rules, imported: &Imported, run_scorers: bool) {
+    for number in edited.cited_runs_mut() {
+        if let Some(&here) = imported.cited.get(number).filter(|here| *here != number) {
+            say(&format!("The plan's run {number} is taken as the sender's run {number}, which is run {here} here."));
+            *number = here;
+        }
+    }
+    for compare in &mut edited.compares {
+        let mut sources = theirs.compares.iter().map(|theirs| &theirs.baseline);
+        if let Some(same) = sources.find(|source| source.is_written_like(&compare.baseline)) {
+            compare.baseline = same.clone();
+        }
+    }
+    if !run_scorers {
+        edited.scorers.iter_mut().for_each(Scorer::forget_command);
+    }
+}
+
 /// Only the judging half of a plan can change after the fact.
 fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<()> {
     let (mut plan, _) =
@@ -74,7 +99,8 @@ fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<(
     let asks_the_same = ran.cases.iter().all(|case| {
         plan.job.case(&case.name).is_some_and(|now| (&now.params, &now.seeds) == (&case.params, &case.seeds))
     });
-    if !asks_the_same {
+    let keeps_its_params = |own: &Variant| plan.job.variant(&own.name).is_some_and(|now| now.params == own.params);
+    if !asks_the_same || !ran.variants.iter().all(keeps_its_params) {
         say(
             "warning: the plan's params or seeds have changed. The run is judged by what it sent; to send the new ones, launch again",
         );

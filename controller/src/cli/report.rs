@@ -8,7 +8,7 @@ use serde_json::json;
 use super::args::{ReportFormat, Which};
 use crate::app::App;
 use crate::error::{Exit, usage};
-use crate::run::results::{Results, all_reported};
+use crate::run::reported::all_reported;
 use crate::store::Store;
 use crate::terminal::say;
 use crate::text::count;
@@ -22,12 +22,12 @@ const MAX_NOTE: usize = 4000;
 
 pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path: Option<&Path>) -> Result<Exit> {
     let store = app.store().await?;
-    let Results { runs, absent } = super::results::gather(app, which).await?;
-    let sources = all_reported(store, runs, &absent).await?;
+    let chosen = super::results::choose(app, which).await?;
+    let sources = all_reported(store, &chosen).await?;
     let named_html = path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case("html"));
     let is_html = format.map_or(named_html, |format| format == ReportFormat::Html);
     let stem = path.filter(|_| !is_html).and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
-    let draft = Draft::new(sources, &absent, stem.as_deref());
+    let draft = Draft::new(sources, &chosen.absent, stem.as_deref());
     let (key, text) = if is_html { ("html", html(store, &draft).await?) } else { ("markdown", draft.markdown()) };
     if !is_html && text.chars().count() > COMMENT_CHARS {
         say(&format!(
@@ -55,7 +55,7 @@ pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path
 async fn html(store: &Store, draft: &Draft) -> Result<String> {
     let mut runs = Vec::new();
     for (group, run) in draft.groups.iter().flat_map(|group| group.runs.iter().map(move |run| (group, run))) {
-        runs.push(RunPage::new(run, &group.rules, Traces::load(store, run).await?, &Embedded).masked(&draft.mask));
+        runs.push(RunPage::new(run, &group.rules, Traces::load(store, run).await?, &Embedded, Some(&draft.mask)));
     }
     page::render("report.html", json!({ "prose": Prose::new(draft.blocks.clone()), "runs": runs }))
 }
@@ -74,7 +74,7 @@ async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> 
             |(index, chart)| (if index == 0 { "capacity".into() } else { format!("capacity{}", index + 1) }, chart);
         for (name, mut chart) in memory.into_iter().chain(charts::capacities(run).into_iter().enumerate().map(numbered))
         {
-            for text in chart.lines.iter_mut().map(|line| &mut line.name).chain([&mut chart.title]) {
+            for text in chart.texts_mut() {
                 *text = draft.mask.apply(text);
             }
             let name = if runs.len() > 1 { format!("{name}-run{}", run.id) } else { name };

@@ -12,17 +12,24 @@ use crate::run::attend::Outcome;
 use crate::run::catch_up;
 use crate::run::results::Results;
 use crate::run::results::results_of;
+use crate::store::Chosen;
 use crate::terminal;
 use crate::text::brief;
 use crate::view::{self, report};
 
-/// The results of the chosen runs, after catching up with them.
+/// The runs that are meant, after catching up with them.
+pub async fn choose(app: &App, which: &Which) -> Result<Chosen> {
+    let chosen = app.store().await?.choose(which.run.as_deref(), which.issue.as_deref()).await?;
+    if let Some(selection) = &chosen.runs {
+        catch_up::catch_up(app, selection).await?;
+    }
+    Ok(chosen)
+}
+
 pub async fn gather(app: &App, which: &Which) -> Result<Results> {
-    let store = app.store().await?;
-    let chosen = store.choose(which.run.as_deref(), which.issue.as_deref()).await?;
+    let (store, chosen) = (app.store().await?, choose(app, which).await?);
     let mut results = Results { runs: Vec::new(), absent: chosen.absent };
     if let Some(selection) = chosen.runs {
-        catch_up::catch_up(app, &selection).await?;
         for run in store.runs(&selection).await? {
             results.runs.push(results_of(store, &run).await?);
         }

@@ -60,10 +60,15 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
     }
     let mut text =
         if runs.is_empty() { "No runs yet. Start one with: valctl launch PLAN".to_owned() } else { table.text() };
+    let store_bytes = store.size();
+    if name.is_none() && !runs.is_empty() {
+        let size = bytesize::ByteSize(store_bytes);
+        text += &format!("\nThe store takes {size}. `valctl prune --older-than 90d` frees what old runs take.\n");
+    }
     for host in store.hosts_with_debts().await? {
         text += &debt_lines(&host, &store.debts(&host).await?);
     }
-    app.show(json!({ "runs": listed }), || text)?;
+    app.show(json!({ "runs": listed, "store_bytes": store_bytes }), || text)?;
     Ok(Exit::Done)
 }
 

@@ -39,6 +39,35 @@ pub struct Settings {
     pub agent: Option<String>,
     pub scheduler: Option<Scheduler>,
     pub slurm: Option<Slurm>,
+    pub transport: Transport,
+    /// Memory of a card that no process explains and that is no holder, such as "3 GiB".
+    pub idle_vram: Option<String>,
+    /// Where valctl's folder is made on the host, where the home folder will not do.
+    pub state_dir: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Transport {
+    /// valctl's own client, which logs in with keys
+    #[default]
+    Russh,
+    /// Your own `ssh`, for passwords, one-time codes, FIDO keys, Kerberos and ControlMaster
+    #[serde(alias = "OpenSSH")]
+    Openssh,
+}
+
+pub fn idle_vram_mib(text: &str) -> Result<u64, String> {
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
+    size.map(|size| size.0 >> 20).ok_or(format!("{text:?} is not a size with a unit; write it like \"3 GiB\""))
+}
+
+pub fn check_state_dir(path: &str) -> Result<String, String> {
+    let is_usable = path.starts_with('/') && !path.contains(char::is_control);
+    is_usable
+        .then(|| path.trim_end_matches('/').to_owned())
+        .ok_or("give a full path on the host, such as \"/var/tmp/me\"".into())
 }
 
 /// How to reach a host. Stored with each run, so that later commands reach the same machine.
@@ -47,6 +76,9 @@ pub struct Address {
     /// What `ssh` would be given, or `local`.
     pub target: String,
     pub ssh_config: Option<PathBuf>,
+    /// A run stays in the folder that it was started in, whatever the config says later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_dir: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +100,8 @@ impl Host {
             protected,
             urls: Vec::new(),
             url_ports: Vec::new(),
+            engines: Vec::new(),
+            idle_vram_mib: self.settings.idle_vram.as_ref().and_then(|size| idle_vram_mib(size).ok()),
             slurm: scheduler.map(|_| slurm.unwrap_or_default().request()),
         }
     }
@@ -77,7 +111,13 @@ impl Host {
         let slurm =
             policy.slurm.map(|any| Sbatch { gpus: job.devices().len(), gpus_required: job.gpu.required, ..any });
         let urls = job.running_servers().map(|(url, _)| url.clone()).collect();
-        Policy { urls, url_ports: job.url_ports(), slurm, ..policy }
+        Policy { urls, url_ports: job.url_ports(), engines: job.container_engines(), slurm, ..policy }
+    }
+
+    /// `other` is a place on the host that is known to do.
+    pub fn mend_of_its_folder(&self, other: Option<&str>) -> String {
+        let other = other.map_or("PATH".into(), |path| valctl_proto::shell_line(&[path]));
+        format!("Give valctl another place there: valctl host add {} --state-dir {other}", self.name)
     }
 
     /// Whether the user may be asked to stop a holder.
@@ -106,6 +146,13 @@ impl Config {
         let config: Config = document.parse()?;
         let mut problems = Vec::new();
         for (name, settings) in &config.hosts {
+            let refusals = [
+                ("idle_vram", settings.idle_vram.as_deref().and_then(|size| idle_vram_mib(size).err())),
+                ("state_dir", settings.state_dir.as_deref().and_then(|path| check_state_dir(path).err())),
+            ];
+            for (key, refusal) in refusals {
+                problems.extend(refusal.map(|message| Problem { at: At::root("hosts").at(name).at(key), message }));
+            }
             let (Some(slurm), at) = (&settings.slurm, At::root("hosts").at(name).at("slurm")) else { continue };
             problems.extend(slurm.problems(&at));
             if settings.scheduler.is_none() {

@@ -28,7 +28,7 @@ pub struct CacheFacts {
 
 impl CacheFacts {
     pub fn add(&mut self, sample: &Sample, case: &Case, sent: &mut Sent) {
-        let is_served_chat = case.kind.spec().converses && sample.process.is_none();
+        let is_served_chat = case.kind.spec().writes_tokens && sample.process.is_none();
         if !is_served_chat || sample.error.is_some() || (sample.warmup && case.warmup_prefix.is_some()) {
             return;
         }

@@ -1,6 +1,8 @@
 //! Judges one case of one variant: its figures, what they were taken under, and the limits on them.
 
-use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, Variant, param_text};
+use valctl_proto::job::{
+    CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, Variant, param_text,
+};
 use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag, Unit};
 
@@ -44,6 +46,9 @@ impl Judge<'_> {
         }
         let tally =
             if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
+        remarks.findings.extend(self.collapsed_embeddings(context, &result));
+        remarks.findings.extend(self.ragged_embeddings(context, &result));
+        self.check_clients(context, &result, remarks);
         self.add_resumed_rounds(context, &mut result, remarks);
         if let Some(search) = &context.case.search {
             capacity::note_doubt(search, &tally, &mut result);
@@ -93,9 +98,13 @@ impl Judge<'_> {
 
     fn method(&self, context: &CaseContext) -> Method {
         let scored = self.plan().rules.scorers.iter().flat_map(|scorer| &scorer.metrics);
-        let own = scored.chain(context.variant_rules.extract.keys());
+        let own = scored.chain(context.variant_rules.extract.keys()).chain(context.rules.extract.keys());
         let own_metrics = own.filter(|name| !metric::is_limitable_at(name, Level::Sample)).cloned().collect();
-        Method { is_served: context.variant.server.is_some(), own_metrics }
+        Method {
+            is_served: context.variant.server.is_some(),
+            own_metrics,
+            of_a_client: context.rules.extract.keys().cloned().collect(),
+        }
     }
 
     /// Gives the case its figures, which are those of all its rounds or, with a search, of the probes at its capacity.
@@ -141,7 +150,7 @@ fn model(context: &CaseContext, remarks: &mut Remarks) -> Option<String> {
     }
     match &context.starts.first()?.identity.models[..] {
         [only] => Some(only.clone()),
-        [first, others @ ..] if context.case.kind.spec().converses => {
+        [first, others @ ..] if matches!(context.case.kind, Kind::Chat | Kind::Completion | Kind::Embedding) => {
             let others: Vec<String> = others.iter().map(|other| format!("`{other}`")).collect();
             remarks.caveat(format!(
                 "{}: the case names no `model`, so the server's first was measured, `{first}`. It also lists {}.",
@@ -218,6 +227,7 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     let is_a_time = matches!(metric::named(name).unit, Unit::Seconds | Unit::PerSecond);
     // What is read from an output exists only for the outputs that were kept.
     let needs_files = metric::named(name).has(Tag::FromFile) || !is_of_a_sample;
+    let needs_files = needs_files && context.case.kind != Kind::Command;
     let due = if needs_files { tally.kept } else { tally.succeeded };
     let behind_mean = tally.behind_mean(name).filter(|_| worst.is_none());
     let is_graded = name == metric::ACCURACY && context.rules.grade.is_some();

@@ -1,7 +1,7 @@
 //! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that finished it stands,
 //! unless a still newer one that was cut short had already done worse.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -27,6 +27,8 @@ pub struct ReportedRun {
 pub struct Group {
     pub plan: String,
     pub gpu: Option<String>,
+    /// Set for imported runs. Runs from different stores never replace each other.
+    pub sender: Option<String>,
     /// Of the newest run.
     pub rules: Rules,
     /// The names of the variables that the plan sets.
@@ -53,6 +55,48 @@ struct Claim {
     whole_run: Option<Verdict>,
 }
 
+/// What runs have to share for one to replace another.
+type Kind = (String, Option<String>, Option<String>);
+
+fn kind_of(run: &RunResult) -> Kind {
+    (run.plan.clone(), run.environment.gpu_model(), run.sender.clone())
+}
+
+/// Tells, from the newest run backwards, which runs will have nothing left that stands.
+pub struct Standings {
+    ages: HashMap<i64, i64>,
+    /// The age of the newest run that finished each part.
+    finished: HashMap<Kind, HashMap<Part, i64>>,
+}
+
+impl Standings {
+    /// From each run's number and batch, oldest first.
+    pub fn new<'a>(runs: impl Iterator<Item = (i64, Option<&'a String>)>) -> Self {
+        let mut first_of_batch = HashMap::new();
+        let ages = runs.map(|(id, batch)| (id, batch.map_or(id, |batch| *first_of_batch.entry(batch).or_insert(id))));
+        Standings { ages: ages.collect(), finished: HashMap::new() }
+    }
+
+    pub fn add(&mut self, run: &RunResult) {
+        if run.verdict.is_none() || run.environment.machine.is_none() || run.imported {
+            return;
+        }
+        let finished = self.finished.entry(kind_of(run)).or_default();
+        for (part, _) in claims(std::slice::from_ref(run)).into_iter().filter(|(_, claims)| claims[0].finished) {
+            let age = finished.entry(part).or_default();
+            *age = self.ages[&run.id].max(*age);
+        }
+    }
+
+    /// Whether the runs that were added have finished every part of this one since.
+    pub fn replace(&self, run: &RunResult) -> bool {
+        let Some(finished) = self.finished.get(&kind_of(run)).filter(|_| run.environment.machine.is_some()) else {
+            return false;
+        };
+        claims(std::slice::from_ref(run)).keys().all(|part| finished.get(part) > self.ages.get(&run.id))
+    }
+}
+
 pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
     let runs = || sources.iter().map(|source| &source.run);
     let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.has_failed_build();
@@ -63,17 +107,17 @@ pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
         let mut later = runs().filter(|later| later.id > run.id && later.plan == run.plan);
         later.any(|later| later.host == run.host || later.resumed_from == Some(run.id))
     };
-    let awaited: HashSet<i64> =
-        runs().filter(|run| run.batch.is_some() && !made_up_for(run)).map(|run| run.id).collect();
+    let is_awaited = |run: &&RunResult| run.batch.is_some() && !had_its_turn(run) && !made_up_for(run);
+    let awaited: HashSet<i64> = runs().filter(is_awaited).map(|run| run.id).collect();
     let (counted, mut unused): (Vec<ReportedRun>, Vec<ReportedRun>) =
         sources.into_iter().partition(|ReportedRun { run, .. }| {
             had_its_turn(run) || !started.contains(&run.plan) || awaited.contains(&run.id)
         });
 
-    let mut groups: IndexMap<(String, Option<String>), Group> = IndexMap::new();
+    let mut groups: IndexMap<Kind, Group> = IndexMap::new();
     for ReportedRun { run, rules, own_env, build, .. } in counted {
-        let (plan, gpu) = (run.plan.clone(), run.environment.gpu_model());
-        let group = groups.entry((plan.clone(), gpu.clone())).or_insert(Group { plan, gpu, ..Group::default() });
+        let (plan, gpu, sender) = kind_of(&run);
+        let group = groups.entry(kind_of(&run)).or_insert(Group { plan, gpu, sender, ..Group::default() });
         (group.rules, group.build) = (rules, build);
         group.own_env.extend(own_env);
         group.runs.push(run);
@@ -122,8 +166,11 @@ fn parts_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
 
 /// The worst verdict that a case's evidence gives, not counting that the case is unfinished.
 fn worst_so_far(run: &RunResult, variant: &VariantResult, case: &CaseResult) -> Verdict {
-    let is_above_it =
-        |subject: &Subject| subject.case.is_none() && subject.variant.as_ref().is_none_or(|name| *name == variant.name);
+    let is_above_it = |subject: &Subject| {
+        subject.case.is_none()
+            && subject.step.is_none()
+            && subject.variant.as_ref().is_none_or(|name| *name == variant.name)
+    };
     let fails = case.verdict == Verdict::Fail
         || run.findings.iter().any(|found| found.fails() && is_above_it(&found.subject))
         || run.checks.iter().any(|check| check.outcome == Verdict::Fail && is_above_it(&check.subject));
@@ -135,7 +182,10 @@ fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
     let mut claims: IndexMap<Part, Vec<Claim>> = IndexMap::new();
     let mut first_of_batch = IndexMap::new();
     for run in runs {
-        let age = run.batch.as_ref().map_or(run.id, |batch| *first_of_batch.entry(batch).or_insert(run.id));
+        // Archives may be imported in any order.
+        let created = || chrono::DateTime::parse_from_rfc3339(&run.created_at).map_or(0, |time| time.timestamp());
+        let own = if run.imported { created() } else { run.id };
+        let age = run.batch.as_ref().map_or(own, |batch| *first_of_batch.entry(batch).or_insert(own));
         let mut claim = |part: Part, finished, verdict, so_far| {
             let claim = Claim { run: run.id, age, finished, verdict, so_far, whole_run: run.verdict };
             claims.entry(part).or_default().push(claim);
@@ -180,6 +230,7 @@ fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
         run.variants.retain(|variant| !variant.cases.is_empty());
         let variants: HashSet<String> = run.variants.iter().map(|variant| variant.name.clone()).collect();
         let stands = |subject: &Subject| match subject {
+            Subject { step: Some(step), .. } => owner(None, step) == Some(id),
             Subject { variant: Some(variant), case: Some(case), .. } => {
                 // A resumed run compares what it ran with what the run before it did.
                 let is_of_the_run_before = run.resumed_from.is_some() && !variants.contains(variant);
@@ -217,7 +268,8 @@ impl Group {
     }
 
     pub fn label(&self) -> String {
-        self.gpu.as_ref().map_or_else(|| self.plan.clone(), |gpu| format!("{} on {gpu}", self.plan))
+        let label = self.gpu.as_ref().map_or_else(|| self.plan.clone(), |gpu| format!("{} on {gpu}", self.plan));
+        label + &self.sender.as_ref().map(|sender| format!(" (imported from {sender})")).unwrap_or_default()
     }
 
     pub fn variants(&self) -> impl Iterator<Item = (&RunResult, &VariantResult)> {

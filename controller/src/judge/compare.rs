@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
+use valctl_proto::job::Kind;
 use valctl_proto::metric;
 use valctl_proto::metric::Aggregate;
 
@@ -11,6 +12,7 @@ use super::agreement::{Agreement, Replies};
 use super::measured::Lookup;
 use super::{graded, work};
 use crate::model::{CaseResult, Comparison, Finding, FindingKind, Pairing, SampleResult, Subject, VariantResult};
+use crate::plan::ratio_of;
 
 pub const NO_TWIN: &str = "the baseline has no output for this case";
 const SAMPLED: &str = "without `temperature = 0`, replies also differ by chance";
@@ -23,6 +25,20 @@ pub struct Paired {
     pub unequal: Vec<&'static str>,
     /// How the replies have diverged, if they were greedy.
     pub divergence: Option<String>,
+}
+
+/// The ratio of each figure that a client printed in all of its samples on both sides.
+fn add_extracted_ratios(row: &mut Comparison, ours: &CaseResult, theirs: &CaseResult) {
+    for (mean, value) in ours.metrics.iter().filter(|(name, _)| metric::find(name).is_none()) {
+        let Some(name) = mean.strip_suffix("_mean") else { continue };
+        let always_has_it =
+            |case: &CaseResult| case.measured().all(|sample| !sample.completed || sample.metrics.get(name).is_some());
+        // Between negative figures, the ratio would point the wrong way.
+        let before = theirs.metrics.get(mean).filter(|&before| before > 0.0);
+        if always_has_it(ours) && always_has_it(theirs) {
+            row.metrics.set(&ratio_of(name), before.map(|before| value / before));
+        }
+    }
 }
 
 /// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first stands in for any it lacks.
@@ -44,6 +60,10 @@ pub fn compare_variants(
             let sides = candidate.metrics.get(of).zip(other.metrics.get(of));
             template.metrics.set(&ratio.name, sides.map(|(ours, theirs)| ours / theirs));
         }
+    }
+    let is_of_a_client = candidate.kind == Some(Kind::Command);
+    if let Some(other) = other.filter(|_| is_of_a_client) {
+        add_extracted_ratios(&mut template, candidate, other);
     }
     if template.metrics.get(metric::VRAM_RATIO).is_some()
         && (candidate.saturated || other.is_some_and(|case| case.saturated))
@@ -71,8 +91,18 @@ pub fn compare_variants(
         let usable =
             |twin: &&&SampleResult| twin.completed && twin.outputs.iter().all(|output| output.sha256.is_some());
         let twin = same.get(repeat).into_iter().chain(same).find(usable);
-        if sample.outputs.is_empty() {
-            let medium = candidate.kind.map(|kind| kind.spec().medium).filter(|medium| *medium == Medium::Text);
+        if is_of_a_client && sample.completed && sample.outputs.is_empty() {
+            rows.push(match twin {
+                Some(twin) if twin.outputs.is_empty() => Comparison { baseline_sample: Some(twin.id), ..row },
+                Some(_) => unpaired(row, Pairing::NotCompared, "the candidate gave no output".into()),
+                None => unpaired(row, Pairing::MissingBaseline, format!("{NO_TWIN} with {}", sample.label())),
+            });
+            continue;
+        } else if sample.outputs.is_empty() {
+            let medium = candidate
+                .kind
+                .map(|kind| kind.spec().medium)
+                .filter(|medium| !is_of_a_client && matches!(medium, Medium::Text | Medium::Embedding));
             let note = "the candidate gave no output".into();
             rows.push(unpaired(Comparison { medium, ..row }, Pairing::NotCompared, note));
             continue;

@@ -77,7 +77,7 @@ impl Judge<'_> {
         candidate: &VariantResult,
         baseline: Option<&VariantResult>,
     ) {
-        for row in rows.iter_mut().filter(|row| self.has_rounds() && row.baseline_path.is_some()) {
+        for row in rows.iter_mut().filter(|row| self.has_rounds() && row.is_paired()) {
             for estimate in estimates {
                 row.metrics.set(estimate.ratio, Some(estimate.value()));
                 row.intervals.extend(estimate.interval().map(|interval| (estimate.ratio.to_owned(), interval)));
@@ -85,9 +85,7 @@ impl Judge<'_> {
         }
         let baseline_revision = baseline.and_then(|variant| variant.revision.clone());
         let has_revisions = baseline_revision.is_some() || candidate.revision.is_some();
-        if let Some(first) =
-            rows.iter_mut().find(|row| row.baseline_path.is_some() && (self.has_rounds() || has_revisions))
-        {
+        if let Some(first) = rows.iter_mut().find(|row| row.is_paired() && (self.has_rounds() || has_revisions)) {
             (first.changes, first.baseline_revision) =
                 (estimates.iter().map(|estimate| estimate.change(conditions)).collect(), baseline_revision);
         }
@@ -194,14 +192,7 @@ impl Judge<'_> {
             row.metrics.set(metric::PSNR_MEAN_DB, mean);
             row.verdict = row.verdict.max(outcome);
         }
-        if let BaselineSource::Run { run, variant } = &compare.baseline
-            && let Some(earlier) = self.inputs.named_runs.get(run)
-            && let differences = pins::differences(
-                (self.plan(), &self.environment(), &compare.candidate),
-                (&earlier.plan, &earlier.result.environment, variant),
-            )
-            && !differences.is_empty()
-        {
+        if let differences @ [_, ..] = &self.differences(compare, variants)[..] {
             remarks.find(
                 subject,
                 FindingKind::BaselineDiffers,
@@ -211,12 +202,31 @@ impl Judge<'_> {
         all
     }
 
+    /// How the earlier run that is the baseline differed from this one.
+    fn differences(&self, compare: &Compare, variants: &[VariantResult]) -> Vec<String> {
+        let BaselineSource::Run { run, variant } = &compare.baseline else { return Vec::new() };
+        let Some(earlier) = self.inputs.named_runs.get(run) else { return Vec::new() };
+        let mut differences = pins::differences(
+            (self.plan(), &self.environment(), &compare.candidate),
+            (&earlier.plan, &earlier.result.environment, variant),
+        );
+        let ours = variants.iter().find(|own| own.name == compare.candidate).and_then(|own| own.image.as_ref());
+        let theirs = earlier.result.variant(variant).and_then(|theirs| theirs.image.as_ref());
+        if let Some((ours, theirs)) = ours.zip(theirs).filter(|(ours, theirs)| ours.id != theirs.id) {
+            differences.push(format!("the image {}, not {}", theirs.digest, ours.digest));
+        }
+        differences
+    }
+
     fn is_greedy(&self, baseline: &BaselineSource, case: &str) -> bool {
-        let plan = match baseline {
-            BaselineSource::Run { run, .. } => self.inputs.named_runs.get(run).map(|earlier| &earlier.plan),
-            _ => Some(self.plan()),
+        let (plan, variant) = match baseline {
+            BaselineSource::Run { run, variant } => {
+                (self.inputs.named_runs.get(run).map(|earlier| &earlier.plan), &**variant)
+            }
+            BaselineSource::Variant(variant) => (Some(self.plan()), &**variant),
+            _ => (Some(self.plan()), ""),
         };
-        plan.and_then(|plan| plan.job.case(case)).is_some_and(|case| case.is_greedy())
+        plan.and_then(|plan| plan.job.case_for(variant, case)).is_some_and(|case| case.is_greedy())
     }
 
     fn waives(&self, case: &str, kind: FindingKind) -> bool {

@@ -1,5 +1,6 @@
 //! A run's events, folded into what the rules ask about. Its size does not grow with the length of a load test.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -7,10 +8,10 @@ use indexmap::IndexMap;
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::job::Case;
-use valctl_proto::metric;
 use valctl_proto::metric::Tag;
 use valctl_proto::software::Software;
 use valctl_proto::source::build_name;
+use valctl_proto::{Metrics, metric};
 
 use super::cache::{CacheFacts, Sent};
 use super::diagnosis::Diagnosis;
@@ -61,6 +62,8 @@ pub struct ProcessFacts {
 
 #[derive(Default)]
 pub struct StepFacts {
+    pub from_us: u64,
+    pub to_us: u64,
     pub process: Option<u32>,
     pub ended: bool,
     pub failure: Option<Diagnosis>,
@@ -92,6 +95,7 @@ pub struct StartFacts {
     pub failure: Option<Diagnosis>,
     pub metrics: Figures,
     pub unattributed: bool,
+    pub card_peaks_mib: Vec<(u32, u64)>,
     pub last_sent_us: u64,
     pub identity: Identity,
     sent: Sent,
@@ -112,6 +116,8 @@ pub struct ProbeFacts {
 #[derive(Default)]
 pub struct CaseFacts {
     pub probe: Option<Box<ProbeFacts>>,
+    /// The case with its variant's own params, if that has any.
+    adapted: Option<Box<Case>>,
     /// The server that it was sent to.
     pub process: Option<u32>,
     pub from_us: u64,
@@ -151,6 +157,13 @@ pub fn holder_line(event: &Event) -> Option<String> {
         Event::HolderRestored { name, error: Some(error) } => format!("{name} could not be started again: {error}"),
         _ => return None,
     })
+}
+
+/// The host gives the fullest card's peak only where there are several.
+fn name_the_only_card(metrics: &mut Metrics, devices: &[u32]) {
+    if let ([_], Some(&peak)) = (devices, metrics.get(metric::VRAM_PEAK_MIB)) {
+        metrics.insert(metric::VRAM_CARD_PEAK_MIB.into(), peak);
+    }
 }
 
 /// A journal that has lost a case's first record still has the case.
@@ -198,8 +211,8 @@ impl Evidence {
     }
 
     fn start_case(&mut self, t_us: u64, variant: &str, start: StartId, name: &str, probe: Option<f64>, plan: &Plan) {
-        let (case, rules) = (plan.job.case(name), plan.rules.cases.get(name));
-        let probe = probe.zip(case).and_then(|(value, case)| {
+        let (case, rules) = (plan.job.case_for(variant, name), plan.rules.cases.get(name));
+        let probe = probe.zip(case.as_deref()).and_then(|(value, case)| {
             let case = case.search.as_ref()?.probe(case, value);
             Some(Box::new(ProbeFacts { value, case, met_on_host: None, fell_behind: false, lost: None }))
         });
@@ -210,7 +223,8 @@ impl Evidence {
             from_us: t_us,
             to_us: t_us,
             tally: Tally::new(plan.limits_on(variant, name), rules.map(|rules| rules.slo.clone()).unwrap_or_default()),
-            form: case.map(ReplyForm::of).unwrap_or_default(),
+            form: case.as_deref().map(ReplyForm::of).unwrap_or_default(),
+            adapted: if let Some(Cow::Owned(case)) = case { Some(case.into()) } else { None },
             grader: rules.and_then(|rules| Grader::new(rules.grade.as_ref()?).ok()),
             ..CaseFacts::default()
         });
@@ -228,7 +242,11 @@ impl Evidence {
                 let number = Some(started.process);
                 match &started.role {
                     Role::Build(name) => self.builds.entry(name.clone()).or_default().process = number,
-                    Role::Step(step) => self.steps.entry(step.clone()).or_default().process = number,
+                    Role::Step(step) => {
+                        self.steps
+                            .insert(step.clone(), StepFacts { process: number, from_us: t_us, ..StepFacts::default() });
+                    }
+                    Role::Client { .. } | Role::Pull(_) => {}
                     Role::Variant(variant) => {
                         let start = self.start(variant, StartId::default());
                         (start.process, start.last_process) = (start.process.or(number), number);
@@ -248,9 +266,13 @@ impl Evidence {
                 let facts = self.builds.entry(build_name(&commit)).or_default();
                 (facts.ended, facts.reused, facts.failure) = (true, reused, diagnosed(error));
             }
-            Event::StepEnded { step, error, metrics } => {
+            Event::StepEnded { step, error, mut metrics } => {
+                if let Some(own) = plan.job.steps.iter().find(|own| own.name == step) {
+                    name_the_only_card(&mut metrics, &own.devices);
+                }
                 let facts = self.steps.entry(step).or_default();
-                (facts.ended, facts.failure, facts.metrics) = (true, diagnosed(error), metrics.into());
+                (facts.ended, facts.to_us, facts.failure, facts.metrics) =
+                    (true, t_us, diagnosed(error), metrics.into());
             }
             Event::VariantStarted { variant, start, round, gpus } => {
                 *self.start(&variant, start) =
@@ -277,9 +299,11 @@ impl Evidence {
                     (probe.met_on_host, probe.fell_behind, probe.lost) = (Some(met), fell_behind, diagnosed(lost));
                 }
             }
-            Event::VariantEnded { variant, start, error, metrics, unattributed } => {
+            Event::VariantEnded { variant, start, error, mut metrics, unattributed, card_peaks_mib } => {
                 let facts = self.start(&variant, start);
+                name_the_only_card(&mut metrics, &facts.gpus);
                 facts.metrics.merge(&metrics.into());
+                facts.card_peaks_mib = card_peaks_mib;
                 (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
             }
             Event::Leaked { mib } => self.leaks.push((self.last_variant.clone(), mib)),
@@ -319,6 +343,10 @@ impl Evidence {
             // The time that a request took to fail is not a latency.
             sample.metrics.retain(|name, _| metric::named(name).has(Tag::EvenIfFailed));
         }
+        if let Some(rules) = plan.rules.cases.get(&sample.case) {
+            // What a client prints takes the place of valctl's own figure of that name.
+            sample.metrics.retain(|name, _| !rules.extract.contains_key(name));
+        }
         if let Some(wait_us) = sample.scheduled_us.map(|scheduled| sample.sent_us.saturating_sub(scheduled)) {
             let (wait_s, latency_s) = (wait_us as f64 / 1e6, sample.metrics.get(metric::LATENCY_S).copied());
             sample.metrics.insert(metric::CLIENT_WAIT_S.into(), wait_s);
@@ -326,10 +354,11 @@ impl Evidence {
         }
         let Some(case) = plan.job.case(&sample.case) else { return };
         let variant = self.start(&sample.variant, sample.start);
+        name_the_only_card(&mut sample.metrics, &variant.gpus);
         variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
         let facts = last_sending(&mut variant.cases, &sample.case);
         let most_listed = LISTED / plan.job.rounds as usize / if case.search.is_some() { USUAL_PROBES } else { 1 };
-        let case = facts.probe.as_ref().map_or(case, |probe| &probe.case);
+        let case = facts.probe.as_ref().map(|probe| &probe.case).or(facts.adapted.as_deref()).unwrap_or(case);
         facts.to_us = facts.to_us.max(sample.done_us);
         facts.tally.add(id, &sample);
         facts.cache.add(&sample, case, &mut variant.sent);

@@ -7,7 +7,6 @@ use valctl_proto::job::{Job, Launch, Variant};
 use valctl_proto::metric;
 
 use super::patterns::content;
-use super::variant::shown;
 use super::{Judge, Remarks};
 use crate::model::{Comparison, FindingKind, Pairing, Subject, VariantResult};
 use crate::plan::{BaselineSource, Expect};
@@ -20,7 +19,10 @@ const INTERPRETERS: [&str; 8] = ["python", "sh", "bash", "env", "uv", "run", "no
 
 /// The name of what runs, without its settings.
 fn program(launch: &Launch) -> Option<String> {
-    let words = shown(launch);
+    if let Some(line) = launch.container() {
+        return Some(line.image);
+    }
+    let words = launch.shown();
     let operands = words.iter().filter(|word| !word.starts_with('-') && !word.contains('='));
     let is_interpreter =
         |name: &str| INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
@@ -29,7 +31,8 @@ fn program(launch: &Launch) -> Option<String> {
 
 /// Equal outputs from two programs are parity, which is the best result there is.
 fn is_one_program(ours: &Variant, theirs: &Variant) -> bool {
-    let programs = |variant: &Variant| (variant.server.is_some(), variant.launches().next().map(program));
+    let programs =
+        |variant: &Variant| (variant.server.is_some(), variant.url().cloned(), variant.launches().next().map(program));
     programs(ours) == programs(theirs)
 }
 

@@ -9,11 +9,13 @@ mod cache;
 mod capacity;
 mod case;
 mod ceilings;
+mod clients;
 mod collected;
 pub mod combine;
 mod compare;
 mod comparison;
 pub mod diagnosis;
+mod embeddings;
 pub mod evidence;
 pub mod excerpt;
 pub mod files;
@@ -54,7 +56,9 @@ use std::collections::{BTreeMap, HashMap};
 use chrono::NaiveDate;
 use valctl_proto::host::Driver;
 
-use crate::model::{Check, Environment, Finding, FindingKind, RunResult, Subject, Verdict};
+use crate::model::{
+    Check, Environment, Finding, FindingKind, RunResult, ScorerFigures, ScorerQuestion, Subject, Verdict,
+};
 use crate::plan::{Plan, StoredPlan};
 use evidence::Evidence;
 pub use measured::Lookup;
@@ -79,6 +83,11 @@ pub struct Inputs {
     pub today: NaiveDate,
     /// For `~` in a scorer's command.
     pub home: String,
+    pub senders_verdict: Option<Verdict>,
+    /// See [`crate::model::Imported::is_contradicted`].
+    pub is_contradicted: bool,
+    /// What an imported run's scorers printed for its sender.
+    pub given_scores: HashMap<ScorerQuestion, Vec<(String, f64, f64)>>,
 }
 
 struct Judge<'a> {
@@ -100,6 +109,7 @@ struct Remarks {
     caveats: Vec<String>,
     /// How each sample stands against the limits that hold for every one, where that is not a pass.
     marks: HashMap<u64, Verdict>,
+    scored: Vec<ScorerFigures>,
 }
 
 impl Remarks {
@@ -133,6 +143,7 @@ impl Judge<'_> {
 
     fn run(self) -> RunResult {
         let (plan, evidence, mut remarks) = (self.plan(), self.evidence, Remarks::default());
+        let steps = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
         let variants: Vec<_> = plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
         let comparisons = self.comparisons(&variants, &mut remarks);
         verdict::waive(&mut remarks.findings, &variants, &plan.rules);
@@ -143,18 +154,19 @@ impl Judge<'_> {
             environment: self.environment(),
             rounds: self.has_rounds().then_some(plan.job.rounds),
             builds: self.builds(),
-            steps: plan.job.steps.iter().map(|step| self.step(step)).collect(),
+            steps,
             variants,
             comparisons,
             checks: remarks.checks,
             findings: remarks.findings,
             caveats: remarks.caveats,
+            scored: remarks.scored,
             approvals: evidence.approvals.clone(),
             holders: evidence.holders.clone(),
             still_stopped: evidence.debts.clone(),
             ..self.inputs.head.clone()
         };
-        if evidence.lost_records > 0 {
+        if evidence.lost_records > 0 || self.inputs.is_contradicted {
             verdict::withhold_passes(&mut result);
         }
         verdict::decide(&mut result, plan, &remarks.marks);
@@ -195,6 +207,12 @@ impl Judge<'_> {
             let lost = crate::text::count(evidence.lost_records as usize, "record");
             remarks.caveat(format!("The run's journal on the host is damaged: it has lost {lost}, so nothing passes."));
         }
+        if let Some(theirs) = self.inputs.senders_verdict {
+            remarks.caveat(format!("This run was imported, and is judged here from its sender's masked evidence. The sender's verdict was {theirs}."));
+        }
+        if self.inputs.is_contradicted {
+            remarks.caveat("Some of it did better here than for its sender. Masking may have changed its evidence, so nothing passes.");
+        }
         for notice in &evidence.notices {
             remarks.caveat(notice);
         }
@@ -202,10 +220,14 @@ impl Judge<'_> {
             remarks.caveat(format!("At launch: {warning}."));
         }
         if matches!(evidence.host, Some((_, Driver::Absent { .. }, _))) && !self.plan().job.devices().is_empty() {
-            remarks.caveat("The host has no NVIDIA driver, so VRAM was not measured.");
+            remarks.caveat("The host has no NVIDIA driver or AMD card, so VRAM was not measured.");
         }
         for gpu in evidence.host.iter().flat_map(|(_, _, gpus)| gpus) {
-            if let Some(error) = &gpu.memory_error {
+            if gpu.unified {
+                let counted =
+                    if gpu.used_mib.is_some() { "all that it uses of the machine's" } else { "our processes' share" };
+                remarks.caveat(format!("GPU {} has unified memory, so its VRAM figures are {counted}.", gpu.index));
+            } else if let Some(error) = &gpu.memory_error {
                 remarks.caveat(format!(
                     "GPU {} gives no memory figures ({error}), so its VRAM was not measured.",
                     gpu.index

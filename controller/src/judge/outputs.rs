@@ -17,6 +17,8 @@ pub struct Asked {
     pub format: Option<String>,
     pub frames: Option<u64>,
     pub cut_out: bool,
+    /// Of an embedding.
+    pub dimensions: Option<u64>,
     /// Sound is meant to be words.
     pub speech: bool,
     /// Those words repeat themselves.
@@ -32,8 +34,9 @@ impl Asked {
             size: case.text_param("size").and_then(parse_size).or(side("width").zip(side("height"))),
             format,
             frames: case.number_param("num_frames"),
+            dimensions: case.number_param("dimensions"),
             cut_out: rules.is_some_and(|rules| rules.transparent),
-            speech: case.kind.spec().speaks,
+            speech: case.output_spec().is_some_and(|spec| spec.speaks),
             repetition: false,
         }
     }
@@ -66,7 +69,7 @@ pub fn has_a_file(output: &Output) -> bool {
 
 fn miscount(case: &Case, rules: Option<&CaseRules>, sample: &Sample) -> Option<String> {
     let outputs = &sample.outputs;
-    if case.kind.spec().converses {
+    if case.kind.spec().writes_tokens {
         let absent = case.media().into_iter().find(|medium| outputs.iter().all(|output| output.medium != *medium));
         let choices = outputs.iter().filter(|output| output.choice.is_some()).count();
         let wanted = case.number_param("n").unwrap_or(1) as usize;
@@ -76,7 +79,8 @@ fn miscount(case: &Case, rules: Option<&CaseRules>, sample: &Sample) -> Option<S
         });
     }
     let n = case.number_param("n").filter(|_| case.kind.spec().takes_n);
-    let wanted = rules.and_then(|rules| rules.outputs).map(u64::from).or(n).unwrap_or(1);
+    let n = n.or(case.batch().map(|inputs| inputs.len() as u64));
+    let wanted = rules.and_then(|rules| rules.outputs).map(u64::from).or(n).unwrap_or(case.medium().is_some().into());
     (outputs.len() as u64 != wanted)
         .then(|| format!("asked for {}, got {}", crate::text::count(wanted as usize, "output"), outputs.len()))
 }
@@ -94,6 +98,11 @@ pub fn wrong_size(size: Option<(u32, u32)>, asked: &Asked) -> Option<String> {
 fn wrong_frame_count(inspection: &Inspection, asked: &Asked) -> Option<String> {
     let (found, wanted) = inspection.metrics.get(metric::FRAMES).zip(asked.frames)?;
     (found != wanted as f64).then(|| format!("asked for {wanted} frames, got {found}"))
+}
+
+fn wrong_dimensions(inspection: &Inspection, asked: &Asked) -> Option<String> {
+    let (found, wanted) = inspection.metrics.get(metric::EMBEDDING_SIZE).zip(asked.dimensions)?;
+    (found != wanted as f64).then(|| format!("asked for {wanted} dimensions, got {found}"))
 }
 
 fn transparent(traits: &Traits, cut_out: bool) -> Option<String> {
@@ -118,7 +127,8 @@ fn blank(traits: &Traits) -> Option<String> {
 
 /// Sound that is not speech may well be a tone or a beat, or end in silence.
 fn garbage(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
-    let is_other_sound = inspection.size.is_none() && !asked.speech;
+    let is_sound = inspection.size.is_none() && inspection.metrics.get(metric::EMBEDDING_SIZE).is_none();
+    let is_other_sound = is_sound && !asked.speech;
     match inspection.flaw.as_ref()? {
         Flaw::Noise(seen) if is_other_sound => Some(Finding::of(FindingKind::Noise, seen).into_warning()),
         _ if is_other_sound => None,
@@ -131,11 +141,11 @@ fn garbage(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
 
 /// For a pair that no other finding explains.
 pub fn diverged(pair: &Comparison) -> Option<String> {
-    let db = pair.metrics.get(metric::PSNR_DB).filter(|&db| db < 15.0)?;
-    Some(format!(
-        "only {db:.2} dB against {}, with nothing to explain it; its quality is not established",
-        pair.baseline
-    ))
+    let db = pair.metrics.get(metric::PSNR_DB).filter(|&db| db < 15.0).map(|db| format!("{db:.2} dB"));
+    let cosine =
+        pair.metrics.get(metric::COSINE).filter(|&cosine| cosine < 0.5 && pair.medium == Some(Medium::Embedding));
+    let score = db.or(cosine.map(|cosine| format!("a cosine of {cosine:.2}")))?;
+    Some(format!("only {score} against {}, with nothing to explain it; its quality is not established", pair.baseline))
 }
 
 pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<Finding> {
@@ -149,7 +159,12 @@ pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<F
     let traits = inspection.traits.as_ref();
     let rules = [
         (FindingKind::Undecodable, wrong_format(inspection, asked)),
-        (FindingKind::WrongSize, wrong_size(inspection.size, asked).or(wrong_frame_count(inspection, asked))),
+        (
+            FindingKind::WrongSize,
+            wrong_size(inspection.size, asked)
+                .or(wrong_frame_count(inspection, asked))
+                .or(wrong_dimensions(inspection, asked)),
+        ),
         (FindingKind::Transparent, traits.and_then(|traits| transparent(traits, asked.cut_out))),
         (FindingKind::Blank, traits.and_then(blank).or(inspection.emptiness.clone())),
     ];

@@ -32,10 +32,6 @@ pub fn pair_value(row: &Comparison, name: &str) -> Option<f64> {
     }
 }
 
-fn is_paired(row: &Comparison) -> bool {
-    row.baseline_path.is_some()
-}
-
 fn judge(row: &mut Comparison, verdict: Verdict) {
     row.verdict = row.verdict.max(Some(verdict));
 }
@@ -60,7 +56,7 @@ impl Pairs<'_> {
             .into_iter()
             .flat_map(|rules| &rules.limits);
         let limits = limits.chain(of_the_case.filter(|limit| self.rules.is_scored_in_pairs(&limit.metric)));
-        if rows.iter().any(is_paired) {
+        if rows.iter().any(Comparison::is_paired) {
             for limit in limits {
                 self.check_limit(limit, rows, remarks);
             }
@@ -94,7 +90,7 @@ impl Pairs<'_> {
         let is_a_scorers =
             self.rules.scorers.iter().any(|scorer| scorer.takes_baseline && scorer.metrics.contains(&limit.metric));
         let is_on_each = metric::is_limitable_at(name, Level::Pair) || name == IDENTICAL || is_a_scorers;
-        let paired: Vec<&Comparison> = rows.iter().filter(|row| is_paired(row)).collect();
+        let paired: Vec<&Comparison> = rows.iter().filter(|row| row.is_paired()).collect();
         let values: Vec<(f64, Option<u64>)> =
             paired.iter().filter_map(|row| Some((pair_value(row, name)?, row.sample))).collect();
         let is_worse = |a: f64, b: f64| if limit.bound == Bound::Min { a < b } else { a > b };
@@ -137,7 +133,7 @@ impl Pairs<'_> {
             let were = if paired.len() == 1 { "was" } else { "were" };
             remark(&mut check, format!("only {} of {} {were} compared", paired.len(), rows.len()));
         }
-        for row in rows.iter_mut().filter(|row| is_paired(row)) {
+        for row in rows.iter_mut().filter(|row| row.is_paired()) {
             let verdict =
                 if is_on_each { self.conditions.verdict(limit, pair_value(row, name)) } else { check.outcome };
             judge(row, verdict);

@@ -111,10 +111,7 @@ pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environme
         let mut facts = vec![
             ("GPU".to_owned(), environment.gpu_model()),
             ("driver".to_owned(), environment.driver.clone()),
-            (
-                "the command".to_owned(),
-                launch.map(|launch| format!("`{}`", shell_line(&super::variant::shown(launch)))),
-            ),
+            ("the command".to_owned(), launch.map(|launch| format!("`{}`", shell_line(&launch.shown())))),
             ("the variables".to_owned(), env.filter(|env| !env.is_empty()).map(|env| env.join(" "))),
             (
                 "commit".to_owned(),
@@ -133,7 +130,7 @@ pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environme
                 }),
             ));
         }
-        for case in cases.iter().filter_map(|name| plan.job.case(name)) {
+        for case in cases.iter().filter_map(|name| plan.job.case_for(variant, name)) {
             let params: std::collections::BTreeMap<_, _> = case.params.iter().collect();
             facts.push((format!("case {}'s params", case.name), serde_json::to_string(&params).ok()));
             facts.push((format!("case {}'s concurrency", case.name), Some(case.concurrency.to_string())));

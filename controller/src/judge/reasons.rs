@@ -16,7 +16,8 @@ const MAX_CHARS: usize = 600;
 /// Gives the run and each of its steps, variants and cases the reason for its verdict.
 pub fn explain(run: &mut RunResult) {
     for step in &mut run.steps {
-        step.doubt = doubt(step).map(String::from);
+        let is_a_limits = |check: &Check| check.subject == Subject::step(&step.name) && check.outcome == step.verdict;
+        step.doubt = doubt(step).filter(|_| !run.checks.iter().any(is_a_limits)).map(String::from);
     }
     let mut remarks: HashMap<Subject, (Vec<&Finding>, Vec<&Check>)> = HashMap::new();
     for finding in &run.findings {

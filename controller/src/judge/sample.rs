@@ -191,9 +191,15 @@ impl Judge<'_> {
         let (mut figures, case) = (inspection.metrics.clone(), context.case);
         if !sample.warmup {
             let (prompt, seed) = (case.prompt(sample.draw).unwrap_or_default(), case.seed(sample.draw));
-            for scored in
-                self.scores(&ToScore { case: &case.name, output: path, baseline: None, prompt, seed }, remarks)
-            {
+            let what = ToScore {
+                case: &case.name,
+                sample: context.subject.sample,
+                output: path,
+                baseline: None,
+                prompt,
+                seed,
+            };
+            for scored in self.scores(&what, remarks) {
                 figures.set(scored.name, Some(scored.value));
                 tally.scored.entry(scored.name.to_owned()).or_default().add(&scored);
             }

@@ -8,12 +8,13 @@ use valctl_proto::word::Slot;
 
 use super::measured::ScorerCall;
 use super::{Judge, Remarks};
-use crate::model::{CaseResult, Comparison, Pairing};
-use crate::plan::mean_of;
+use crate::model::{CaseResult, Comparison, Pairing, ScorerFigures, ScorerQuestion};
+use crate::plan::{Scorer, mean_of};
 use crate::text::abridged;
 
 pub struct ToScore<'a> {
     pub case: &'a str,
+    pub sample: Option<u64>,
     pub output: &'a Path,
     /// With one, the scorers that take a baseline are asked. Without, the others are.
     pub baseline: Option<&'a Path>,
@@ -56,7 +57,44 @@ impl WeightedMean {
 impl Judge<'_> {
     /// Scorers can be slow, so they wait for the run's end.
     pub(super) fn scores(&self, what: &ToScore, remarks: &mut Remarks) -> Vec<Scored<'_>> {
-        let ToScore { case, output, baseline, prompt, seed } = *what;
+        let digest = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let mut scores = Vec::new();
+        for scorer in self.plan().rules.scorers.iter().filter(|_| self.inputs.head.state.has_ended()) {
+            if scorer.takes_baseline != what.baseline.is_some() || !scorer.cases.iter().any(|own| own == what.case) {
+                continue;
+            }
+            let question = ScorerQuestion {
+                scorer: scorer.name.clone(),
+                sample: what.sample,
+                output: digest(what.output),
+                baseline: what.baseline.map(digest),
+            };
+            let answer = if scorer.argv.is_empty() {
+                self.given(scorer, &question, remarks)
+            } else {
+                self.ask(scorer, what, remarks)
+            };
+            let figures = answer.iter().map(|scored| (scored.name.to_owned(), scored.value, scored.weight)).collect();
+            remarks.scored.push(ScorerFigures { question, figures });
+            scores.extend(answer);
+        }
+        scores
+    }
+
+    /// An imported run's scorers have no command.
+    fn given<'s>(&self, scorer: &'s Scorer, question: &ScorerQuestion, remarks: &mut Remarks) -> Vec<Scored<'s>> {
+        let given = self.inputs.given_scores.get(question);
+        let outcome = if given.is_some() { "its figures are the sender's" } else { "the archive lacks figures of it" };
+        remarks.caveat(format!("Scorer {} was not run here, and {outcome}.", scorer.name));
+        let scored = |(name, value, weight): &(String, f64, f64)| {
+            let name = scorer.metrics.iter().find(|own| *own == name)?;
+            (*weight >= 0.0).then_some(Scored { name, value: *value, weight: *weight })
+        };
+        given.into_iter().flatten().filter_map(scored).collect()
+    }
+
+    fn ask<'s>(&self, scorer: &'s Scorer, what: &ToScore, remarks: &mut Remarks) -> Vec<Scored<'s>> {
+        let ToScore { output, baseline, prompt, seed, .. } = *what;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let fill = |slot| match slot {
             Slot::Output => text(output),
@@ -69,33 +107,23 @@ impl Judge<'_> {
             json!({ "output": text(output), "baseline": baseline.map(text), "prompt": prompt, "seed": seed })
                 .to_string()
         };
-        let mut scores = Vec::new();
-        for scorer in self.plan().rules.scorers.iter().filter(|_| self.inputs.head.state.has_ended()) {
-            if scorer.takes_baseline != baseline.is_some() || !scorer.cases.iter().any(|own| own == case) {
-                continue;
+        let argv = scorer.argv.iter().map(|word| word.fill(fill)).collect();
+        let call = ScorerCall { argv, dir: scorer.dir.clone(), line: scorer.batch.then(line) };
+        let printed = match self.measured.printed(call) {
+            Ok(printed) => printed,
+            Err(cause) => {
+                remarks.caveat(format!("Scorer {} failed: {cause}", scorer.name));
+                return Vec::new();
             }
-            let argv = scorer.argv.iter().map(|word| word.fill(fill)).collect();
-            let printed = match self.measured.printed(ScorerCall {
-                argv,
-                dir: scorer.dir.clone(),
-                line: scorer.batch.then(line),
-            }) {
-                Ok(printed) => printed,
-                Err(cause) => {
-                    remarks.caveat(format!("Scorer {} failed: {cause}", scorer.name));
-                    continue;
-                }
-            };
-            for name in &scorer.metrics {
-                let weight = printed.get(format!("{name}_weight")).map_or(Some(1.0), |weight| weight.as_f64());
-                match (printed[name].as_f64(), weight.filter(|weight| *weight >= 0.0)) {
-                    (Some(value), Some(weight)) => scores.push(Scored { name, value, weight }),
-                    (None, _) => remarks.caveat(format!("Scorer {} printed no number for `{name}`.", scorer.name)),
-                    (_, None) => remarks.caveat(format!(
-                        "Scorer {} printed a `{name}_weight` that is no number from 0 up.",
-                        scorer.name
-                    )),
-                }
+        };
+        let mut scores = Vec::new();
+        for name in &scorer.metrics {
+            let weight = printed.get(format!("{name}_weight")).map_or(Some(1.0), |weight| weight.as_f64());
+            match (printed[name].as_f64(), weight.filter(|weight| *weight >= 0.0)) {
+                (Some(value), Some(weight)) => scores.push(Scored { name, value, weight }),
+                (None, _) => remarks.caveat(format!("Scorer {} printed no number for `{name}`.", scorer.name)),
+                (_, None) => remarks
+                    .caveat(format!("Scorer {} printed a `{name}_weight` that is no number from 0 up.", scorer.name)),
             }
         }
         scores
@@ -116,7 +144,14 @@ impl Judge<'_> {
                 continue;
             };
             let prompt = row.sample.and_then(|id| prompts.get(&id)).copied().unwrap_or_default();
-            let what = ToScore { case: &case.name, output, baseline: Some(baseline), prompt, seed: row.seed };
+            let what = ToScore {
+                case: &case.name,
+                sample: row.sample,
+                output,
+                baseline: Some(baseline),
+                prompt,
+                seed: row.seed,
+            };
             for scored in self.scores(&what, remarks) {
                 row.metrics.set(scored.name, Some(scored.value));
                 means.entry(scored.name).or_default().add(&scored);

@@ -1,7 +1,7 @@
 //! A case is sent once in each round, or once for each probe of its search. This adds those sendings up.
 
 use valctl_proto::job::Case;
-use valctl_proto::metric;
+use valctl_proto::metric::{self, Level};
 
 use super::evidence::CaseFacts;
 use super::tally::Tally;
@@ -24,6 +24,8 @@ pub struct Method {
     pub is_served: bool,
     /// The metrics of the plan's scorers and `extract`.
     pub own_metrics: Vec<String>,
+    /// Those that a `command` case extracts. They take the place of valctl's own figures of the same names.
+    pub of_a_client: Vec<String>,
 }
 
 pub fn total(sendings: &[&Sending]) -> Tally {
@@ -57,6 +59,10 @@ impl Method {
             figures.set(metric::ENERGY_J, Some(joules / sendings.len() as f64));
             figures.set(metric::ENERGY_PER_REQUEST_J, Some(joules / tally.succeeded as f64));
             figures.set(metric::OUTPUT_TOKENS_PER_J, tally.total(metric::OUTPUT_TOKENS).map(|tokens| tokens / joules));
+        }
+        for name in self.of_a_client.iter().filter(|name| metric::at(Level::Case).any(|known| known.name == **name)) {
+            figures.remove(name);
+            figures.set(name, tally.total(name).map(|total| total / tally.succeeded as f64));
         }
         figures
     }

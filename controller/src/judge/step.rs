@@ -1,22 +1,43 @@
-//! Judges one step: how it exited, and what its tests say.
+//! Judges one step: how it exited, what its tests say, and the limits on its figures.
 
 use valctl_proto::job::Step;
 
 use super::diagnosis::Diagnosis;
-use super::{Judge, variant};
-use crate::model::{StepResult, Verdict};
+use super::limits::{Conditions, Measured};
+use super::{Judge, Remarks};
+use crate::model::{StepResult, Subject, Verdict};
 
 impl Judge<'_> {
-    pub(super) fn step(&self, step: &Step) -> StepResult {
+    pub(super) fn step(&self, step: &Step, remarks: &mut Remarks) -> StepResult {
+        let mut result = self.outcome_of(step);
+        let span = self.evidence.steps.get(&step.name).map(|facts| (facts.from_us, facts.to_us));
+        let disturbed = span.is_some_and(|(from_us, to_us)| self.evidence.disturbed(from_us, to_us).next().is_some());
+        for limit in self.plan().rules.steps.get(&step.name).into_iter().flat_map(|rules| &rules.limits) {
+            let value = result.metrics.get(&limit.metric);
+            let gap = match &result.error {
+                _ if !result.completed => Some("the step did not run to its end".to_owned()),
+                Some(_) => Some("the step failed".to_owned()),
+                None => None,
+            };
+            let conditions = Conditions { disturbed, ..Conditions::default() };
+            let check = conditions.check(limit, Subject::step(&step.name), Measured { value, gap });
+            result.verdict = result.verdict.max(check.outcome);
+            remarks.checks.push(check);
+        }
+        result
+    }
+
+    fn outcome_of(&self, step: &Step) -> StepResult {
         let facts = self.evidence.steps.get(&step.name);
         let process = facts.and_then(|facts| self.evidence.processes.get(&facts.process?));
         let allow = self.plan().rules.steps.get(&step.name).map_or(&[][..], |rules| &rules.allow);
         let mut result = StepResult {
             name: step.name.clone(),
-            argv: process.map_or_else(|| variant::shown(&step.launch), |p| p.started.argv.clone()),
+            argv: process.map_or_else(|| step.launch.shown(), |p| p.started.argv.clone()),
             env: process.map(|process| process.started.env.clone()).unwrap_or_default(),
             workdir: process.map(|process| process.started.workdir.clone()),
             revision: self.revision(&step.launch),
+            image: process.and_then(|process| process.started.image.as_deref().cloned()),
             error: self.build_error(&step.launch),
             ..StepResult::default()
         };

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use valctl_media::text::{Looks, Loop, Signs};
 use valctl_proto::event::{Output, Sample};
-use valctl_proto::job::Case;
+use valctl_proto::job::{Case, Kind};
 
 use crate::model::{CaseResult, Finding, FindingKind};
 use crate::text::quoted;
@@ -23,6 +23,8 @@ pub struct Request {
     pub was_cut: Option<bool>,
     pub forced: bool,
     pub keeps_control_tokens: bool,
+    /// It goes on from a plain prompt, with no chat template.
+    pub is_a_completion: bool,
 }
 
 impl Request {
@@ -36,6 +38,7 @@ impl Request {
                 .and_then(|choice| choice.finish_reason.as_ref())
                 .map(|reason| reason == "length"),
             forced: case.is_forced(),
+            is_a_completion: case.kind == Kind::Completion,
             keeps_control_tokens: case.params.get("skip_special_tokens") == Some(&false.into()),
         }
     }
@@ -117,7 +120,11 @@ pub fn degenerate(part: &str, text: &str, signs: &Signs, request: impl FnOnce() 
         .map(|(token, around)| format!("leaks the control token {token}: {}", quoted(around)))
         .or_else(|| signs.looping.as_ref().filter(|found| request.counts(found)).map(|found| looping(text, found)))
         .or_else(|| nonsense.map(|(what, piece)| format!("is {what}: {}", quoted(piece))))?;
-    Some(Finding::of(FindingKind::Degenerate, format!("{part} {seen}")))
+    let finding = Finding::of(FindingKind::Degenerate, format!("{part} {seen}"));
+    // Left to go on from a plain prompt, sound models often say one sentence over and over.
+    let repeats_a_sentence = signs.looping.as_ref().is_some_and(|found| found.piece.split_whitespace().count() >= 4);
+    let is_usual = request.is_a_completion && repeats_a_sentence && leak.is_none() && nonsense.is_none();
+    Some(if is_usual { finding.into_warning() } else { finding })
 }
 
 /// Sound models loop now and then, so degenerate text only warns unless over a fifth of the case's replies have it.
@@ -127,7 +134,9 @@ pub fn weigh(found: Vec<Finding>, case: &CaseResult) -> Vec<Finding> {
     let inspected =
         outputs.filter(|output| output.medium == valctl_proto::event::Medium::Text && output.content.is_some()).count();
     let warm_ups: Vec<u64> = case.samples.iter().filter(|sample| sample.warmup).map(|sample| sample.id).collect();
-    let degenerate =
-        found.iter().filter(|finding| !finding.subject.sample.is_some_and(|id| warm_ups.contains(&id))).count();
+    let degenerate = found
+        .iter()
+        .filter(|finding| finding.fails() && !finding.subject.sample.is_some_and(|id| warm_ups.contains(&id)))
+        .count();
     if 5 * degenerate > inspected { found } else { found.into_iter().map(Finding::into_warning).collect() }
 }

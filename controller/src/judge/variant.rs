@@ -1,22 +1,19 @@
 //! Judges one variant on its own: its server, its use of the GPU, and the limits on those.
 
-use valctl_proto::job::{Launch, ServerKind, Variant};
+use std::collections::BTreeMap;
+
+use valctl_proto::job::{Launch, Variant};
 use valctl_proto::metric;
 use valctl_proto::metric::{Better, Sensitivity};
-use valctl_proto::word::Word;
 
 use super::case::CaseContext;
 use super::evidence::StartFacts;
 use super::limits::{Conditions, Measured};
 use super::{Judge, Remarks};
-use crate::model::{CaseResult, Check, Figures, FindingKind, Series, Subject, VariantResult};
+use crate::model::{CardPeak, CaseResult, Check, Figures, FindingKind, Series, Subject, VariantResult};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 
 const SATURATED: f64 = 0.97;
-
-pub fn shown(launch: &Launch) -> Vec<String> {
-    launch.argv.iter().map(Word::shown).collect()
-}
 
 /// Of each figure, the worst that any start had.
 fn worst_of(starts: &[Figures]) -> Figures {
@@ -40,10 +37,15 @@ impl Judge<'_> {
         let launch = variant.launches().next();
         let mut result = VariantResult {
             name: variant.name.clone(),
-            argv: process.map(|process| process.started.argv.clone()).or_else(|| launch.map(shown)).unwrap_or_default(),
+            argv: process
+                .map(|process| process.started.argv.clone())
+                .or_else(|| launch.map(Launch::shown))
+                .unwrap_or_default(),
             env: process.map(|process| process.started.env.clone()).unwrap_or_default(),
             workdir: process.map(|process| process.started.workdir.clone()),
             revision: launch.and_then(|launch| self.revision(launch)),
+            image: process.and_then(|process| process.started.image.as_deref().cloned()),
+            url: variant.url().cloned(),
             engine: first.identity.engine.clone(),
             gpus: last.gpus.clone(),
             started: !starts.is_empty(),
@@ -54,17 +56,10 @@ impl Judge<'_> {
             ..VariantResult::default()
         };
         result.error = result.error.or_else(|| self.build_error(launch?));
-        if let Some(ServerKind::Url { url, .. }) = variant.server.as_ref().map(|server| &server.origin) {
-            result.url = Some(url.clone());
-        }
-        let cards =
-            self.evidence.host.iter().flat_map(|(_, _, gpus)| gpus).filter(|gpu| last.gpus.contains(&gpu.index));
-        let capacity = cards.map(|gpu| Some(gpu.total_mib? - gpu.reserved_mib.unwrap_or(0))).sum::<Option<u64>>();
-        let saturated = |figures: &Figures| {
-            figures.get(metric::VRAM_PEAK_MIB).zip(capacity).is_some_and(|(peak, mib)| peak >= SATURATED * mib as f64)
-        };
-
+        result.cards = self.cards(starts);
+        let saturated = self.test_of_saturation(&result);
         for case in variant.tasks.iter().filter_map(|task| plan.job.case(&task.case)) {
+            let case = &*variant.adapt(case);
             let case_rules = plan.rules.cases.get(&case.name).unwrap_or(no_case_rules);
             let context = CaseContext {
                 variant,
@@ -97,6 +92,32 @@ impl Judge<'_> {
             remarks.checks.push(self.check_variant_limit(limit, starts, &of_each_start, &result));
         }
         result
+    }
+
+    /// Each card with its highest peak in any start.
+    fn cards(&self, starts: &[StartFacts]) -> Vec<CardPeak> {
+        let mut peaks: BTreeMap<u32, u64> = BTreeMap::new();
+        for &(gpu, mib) in starts.iter().flat_map(|start| &start.card_peaks_mib) {
+            peaks.insert(gpu, mib.max(peaks.get(&gpu).copied().unwrap_or(0)));
+        }
+        peaks.into_iter().map(|(gpu, peak_mib)| CardPeak { gpu, peak_mib }).collect()
+    }
+
+    /// Says of the variant's figures, or of a case's, whether one of the cards was full.
+    fn test_of_saturation(&self, variant: &VariantResult) -> impl Fn(&Figures) -> bool + use<> {
+        let full_mib = |index: u32| {
+            let gpu = self.evidence.host.iter().flat_map(|(_, _, gpus)| gpus).find(|gpu| gpu.index == index)?;
+            Some(SATURATED * (gpu.total_mib? - gpu.reserved_mib.unwrap_or(0)) as f64)
+        };
+        let (name, least) = if variant.cards.is_empty() {
+            // Without each card's peak, as in a run that was cut short, only their sum is known.
+            (metric::VRAM_PEAK_MIB, variant.gpus.iter().map(|&gpu| full_mib(gpu)).sum())
+        } else {
+            let filled =
+                variant.cards.iter().filter_map(|card| full_mib(card.gpu).filter(|&full| card.peak_mib as f64 >= full));
+            (metric::VRAM_CARD_PEAK_MIB, filled.reduce(f64::min))
+        };
+        move |figures| figures.get(name).zip(least).is_some_and(|(peak, least): (f64, f64)| peak >= least)
     }
 
     fn disturbances_of(&self, start: &StartFacts, until_ready: bool) -> impl Iterator<Item = &str> {
@@ -156,10 +177,13 @@ impl Judge<'_> {
         let never_held = result.metrics.get(metric::VRAM_OWN_PEAK_MIB) == Some(0.0);
         if starts.iter().any(|start| start.unattributed) {
             result.metrics.set_null(metric::VRAM_OWN_PEAK_MIB);
-            remarks.caveat("NVML's processes could not be matched to this host's, as happens in a container, so VRAM figures are the whole card's.");
+            remarks.caveat("The driver's processes could not be matched to this host's, as happens in a container, so VRAM figures are the whole card's.");
         } else if never_held && result.url.is_some() {
             // Another account's server cannot be told from the other holders.
             result.metrics.set_null(metric::VRAM_OWN_PEAK_MIB);
+            if result.metrics.get(metric::VRAM_PEAK_MIB) > Some(0.0) {
+                remarks.caveat(format!("{}: its server could not be found among the driver's processes, as happens in a container, so VRAM figures are the whole card's, whoever used it.", result.name));
+            }
         } else if never_held && result.cases.iter().any(|case| case.succeeded > 0) {
             remarks.find(
                 Subject::variant(&result.name),

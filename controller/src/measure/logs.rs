@@ -1,6 +1,7 @@
 //! Reads a run's logs for figures to extract, test results, and the lines around each failure.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use regex::Regex;
@@ -20,6 +21,7 @@ const SEARCHED_BYTES: usize = 256 << 10;
 /// A server's traceback may be journalled a little after its error reply.
 const LOG_LAG_US: u64 = 250_000;
 const MAX_DIAGNOSED: usize = 100;
+static EXPONENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^[eE][+-]?[0-9]{1,3}\b").expect("valid"));
 
 /// Reads figures from lines. Where a pattern matches more than once, the last match counts.
 struct Reader {
@@ -32,7 +34,8 @@ impl Reader {
         let (extract, tests) = match role {
             Role::Step(step) => (plan.rules.steps.get(step).map(|rules| &rules.extract), true),
             Role::Variant(variant) => (plan.rules.variants.get(variant).map(|rules| &rules.extract), false),
-            Role::Build(_) => (None, false),
+            Role::Client { case, .. } => (plan.rules.cases.get(case).map(|rules| &rules.extract), true),
+            Role::Build(_) | Role::Pull(_) => (None, false),
         };
         let compiled = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(pattern).ok()?));
         Reader { patterns: extract.into_iter().flatten().filter_map(compiled).collect(), tests }
@@ -44,7 +47,10 @@ impl Reader {
             let Some(number) = pattern.captures(line).and_then(|found| found.get(1)) else { continue };
             // An earlier figure does not stand in for a later `nan`.
             facts.extracted.remove(name);
-            facts.extracted.set(name, number.as_str().trim().trim_end_matches('.').parse().ok());
+            // A pattern such as `([0-9.]+)` stops before an exponent, and 9.5e-05 is not 9.5.
+            let exponent = EXPONENT.find(&line[number.end()..]).map_or("", |found| found.as_str());
+            let number = format!("{}{exponent}", number.as_str().trim().trim_end_matches('.'));
+            facts.extracted.set(name, number.parse().ok());
         }
         if self.tests {
             facts.tests.read(line);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use valctl_media::audio::Sound;
+use valctl_media::embedding::Embedding;
 use valctl_media::lpips::{self, Weights};
 use valctl_media::picture::{self, Picture};
 use valctl_media::text::Signs;
@@ -59,6 +60,7 @@ pub fn inspect(path: &Path, medium: Medium) -> Result<Inspection, Error> {
         Medium::Text => of_text(path),
         Medium::Video => Video::open(path).map(of_video),
         Medium::Audio => Sound::open(path).map(of_sound),
+        Medium::Embedding => Embedding::open(path).map(of_embedding),
     }
 }
 
@@ -108,6 +110,12 @@ fn of_sound(sound: Sound) -> Inspection {
     }
 }
 
+fn of_embedding(embedding: Embedding) -> Inspection {
+    let mut metrics = Figures::default();
+    metrics.set(metric::EMBEDDING_SIZE, Some(embedding.size() as f64));
+    Inspection { content: embedding.digest(), flaw: embedding.flaw(), metrics, ..Inspection::default() }
+}
+
 fn of_text(path: &Path) -> Result<Inspection, Error> {
     let (file, mut bytes) = (std::fs::File::open(path), Vec::new());
     let read = file.and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes));
@@ -135,6 +143,17 @@ fn set_error(score: &mut Score, mse: f64) {
 fn size_mismatch(baseline: (u32, u32), candidate: (u32, u32)) -> Option<Score> {
     let how = format!("it is {}x{}, and its baseline is {}x{}", candidate.0, candidate.1, baseline.0, baseline.1);
     (baseline != candidate).then(|| Score { mismatch: Some(how), ..Score::default() })
+}
+
+pub fn score_embeddings(baseline: &Path, candidate: &Path) -> Result<Score, Error> {
+    let (theirs, ours) = (Embedding::open(baseline)?, Embedding::open(candidate)?);
+    if theirs.size() != ours.size() {
+        let how = format!("it has {} dimensions, and its baseline has {}", ours.size(), theirs.size());
+        return Ok(Score { mismatch: Some(how), ..Score::default() });
+    }
+    let mut score = Score { identical: theirs.digest() == ours.digest(), ..Score::default() };
+    score.metrics.set(metric::COSINE, theirs.cosine(&ours));
+    Ok(score)
 }
 
 pub fn score_videos(baseline: &Path, candidate: &Path) -> Result<Score, Error> {

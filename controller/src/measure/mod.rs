@@ -155,6 +155,7 @@ impl Measurer {
         match pair.medium {
             Medium::Image => media::score_pictures(pair, self.lpips.get_or_init(Lpips::load), inspect_decoded),
             Medium::Video => media::score_videos(&pair.baseline, &pair.candidate),
+            Medium::Embedding => media::score_embeddings(&pair.baseline, &pair.candidate),
             Medium::Audio | Medium::Text => {
                 Ok(Score { identical: content(&pair.baseline)? == content(&pair.candidate)?, ..Score::default() })
             }

@@ -37,9 +37,9 @@ impl Measurer {
         self.weights_id.get_or_init(id).as_ref()
     }
 
-    /// A text has none, since reading its file is as quick as reading the database.
+    /// A text or an embedding has none, since reading its file is as quick as reading the database.
     fn key_of_inspection(&self, path: &Path, medium: Medium) -> Option<String> {
-        (medium != Medium::Text).then_some(format!("{medium} {}", self.digest(path)?))
+        (!matches!(medium, Medium::Text | Medium::Embedding)).then_some(format!("{medium} {}", self.digest(path)?))
     }
 
     fn key_of_score(&self, pair: &FilePair) -> Option<String> {
@@ -47,7 +47,7 @@ impl Measurer {
         match pair.medium {
             Medium::Image => Some(format!("{files} {} {}", pair.channels.name(), self.weights_id()?)),
             Medium::Video => Some(files),
-            Medium::Audio | Medium::Text => None,
+            Medium::Audio | Medium::Text | Medium::Embedding => None,
         }
     }
 

@@ -16,9 +16,15 @@ pub struct Subject {
     pub variant: Option<String>,
     pub case: Option<String>,
     pub sample: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
 impl Subject {
+    pub fn step(name: &str) -> Self {
+        Subject { step: Some(name.to_owned()), ..Subject::default() }
+    }
+
     pub fn variant(name: &str) -> Self {
         Subject { variant: Some(name.to_owned()), ..Subject::default() }
     }
@@ -31,8 +37,11 @@ impl Subject {
         Subject { sample, ..self.clone() }
     }
 
-    /// "variant, case".
+    /// "variant, case", or "step name".
     pub fn label(&self) -> String {
+        if let Some(step) = &self.step {
+            return format!("step {step}");
+        }
         self.variant.iter().chain(&self.case).cloned().collect::<Vec<_>>().join(", ")
     }
 }

@@ -53,7 +53,8 @@ table! {
     /// A picture, a stretch of video or speech is noise. For kind `audio` it only warns, as rain is noise too.
     Noise => Fail,
     /// Text loops, leaks control tokens or is plainly no language; it warns unless over a fifth of a case's replies have
-    /// it. A picture is one small tile repeated. Speech is a tone, a loop or clipped.
+    /// it. A picture is one small tile repeated. Speech is a tone, a loop or clipped. An embedding is NaN or
+    /// constant, or the same for different inputs.
     Degenerate => Fail,
     /// Speech goes on in near-silence for 5 s or more after its last word.
     RunOn => Fail,
@@ -66,7 +67,7 @@ table! {
     NotInspected => Inconclusive,
     /// A baseline from elsewhere has a finding that fails it.
     BadBaseline => Inconclusive,
-    /// Under 15 dB, or greedy replies that part at their first word on nine prompts in ten, with no other finding and no
+    /// Under 15 dB, a cosine under 0.5, or greedy replies that part at their first word on nine prompts in ten, with no other finding and no
     /// `expect = "different"`. A passed limit on a scorer's figure or on accuracy settles it.
     Diverged => Inconclusive,
     /// Different seeds gave the same pixels.
@@ -81,7 +82,7 @@ table! {
     GpuUnused => Pass,
     /// VRAM was not back 30 s after a stop.
     VramLeaked => Pass,
-    /// Another process took the GPU, it throttled for heat, or the host slept. Time and VRAM limits over that span
+    /// Another process took the GPU, ours used a card outside `devices`, the GPU was throttled for heat or by its hardware, or the host slept. Time and VRAM limits over that span
     /// are inconclusive.
     Disturbed => Pass,
     /// Software differs from the plan's pins. With strict pins it fails.

@@ -1,11 +1,14 @@
 //! Results as plain data. The judge makes them, the store keeps them, and the views show them.
 
 mod answers;
+pub mod availability;
 mod check;
 mod figures;
 mod finding;
+mod imported;
 #[cfg(test)]
 mod manual;
+mod outline;
 mod results;
 mod series;
 mod speed;
@@ -15,6 +18,8 @@ pub use answers::{Difference, Flip, Graded, GradedRow};
 pub use check::{Check, EARLIER_ROUNDS, IDENTICAL, Subject};
 pub use figures::{Figures, figure, figure_in, span};
 pub use finding::{Finding, FindingKind, Severity, distinct_findings};
+pub use imported::{Imported, ScorerFigures, ScorerQuestion, SendersView};
+pub use outline::Outline;
 pub use results::*;
 pub use series::Series;
 pub use speed::{Build, Change, Probe, Revision, Round, Searched};

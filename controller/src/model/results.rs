@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use valctl_media::Channels;
+use valctl_proto::container::Image;
 use valctl_proto::event::{FailureKind, Medium, ToolCall};
 use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::job::Kind;
 use valctl_proto::software::Software;
 
 use super::{
-    Build, CaseReason, Change, Check, Difference, Figures, Finding, Flip, Graded, Revision, Round, Searched, Standing,
-    Subject, Verdict,
+    Build, CaseReason, Change, Check, Difference, Figures, Finding, Flip, Graded, Revision, Round, ScorerFigures,
+    Searched, Standing, Subject, Verdict,
 };
 use crate::text::count;
 
@@ -51,6 +52,14 @@ impl State {
 #[serde(default)]
 pub struct RunResult {
     pub id: i64,
+    /// The same on every workstation that has the run.
+    pub uuid: String,
+    /// It came in an archive.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
+    /// The random name of the store that an imported run was launched from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender: Option<String>,
     pub plan: String,
     pub issue: Option<String>,
     pub host: String,
@@ -88,6 +97,9 @@ pub struct RunResult {
     /// Why it did not pass, the gravest first.
     #[serde(skip)]
     pub why: Vec<String>,
+    /// Set only while it is being judged and stored.
+    #[serde(skip)]
+    pub scored: Vec<ScorerFigures>,
 }
 
 impl RunResult {
@@ -191,6 +203,8 @@ pub struct StepResult {
     pub workdir: Option<String>,
     #[serde(flatten)]
     pub revision: Option<Revision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
     pub completed: bool,
     pub verdict: Verdict,
     pub error: Option<Error>,
@@ -211,6 +225,9 @@ pub struct VariantResult {
     pub workdir: Option<String>,
     #[serde(flatten)]
     pub revision: Option<Revision>,
+    /// Of its container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
     /// Of a server that was already running.
     pub url: Option<String>,
     /// The name and version that its server gave.
@@ -227,7 +244,9 @@ pub struct VariantResult {
     pub verdict: Verdict,
     pub error: Option<Error>,
     pub metrics: Figures,
-    /// The peak is within 3% of the card, so it shows the card's size and not the need.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<CardPeak>,
+    /// A card's peak is within 3% of its size, so it shows the card's size and not the need.
     pub saturated: bool,
     pub ceilings: Vec<Ceiling>,
     pub cases: Vec<CaseResult>,
@@ -239,6 +258,12 @@ impl VariantResult {
     pub fn case(&self, name: &str) -> Option<&CaseResult> {
         self.cases.iter().find(|case| case.name == name)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CardPeak {
+    pub gpu: u32,
+    pub peak_mib: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -447,7 +472,12 @@ pub struct Comparison {
 impl Comparison {
     /// The candidate's sample.
     pub fn subject(&self) -> Subject {
-        Subject { variant: Some(self.candidate.clone()), case: self.case.clone(), sample: self.sample }
+        Subject { variant: Some(self.candidate.clone()), case: self.case.clone(), sample: self.sample, step: None }
+    }
+
+    /// Whether the baseline has a counterpart: an output or, for a client that writes no file, a sample.
+    pub fn is_paired(&self) -> bool {
+        self.baseline_path.is_some() || self.baseline_sample.is_some()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fields, Location};
+use super::{Fields, FilePath, Location};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +42,18 @@ impl BaselineSource {
 
     pub fn key(&self) -> String {
         serde_json::to_string(self).expect("a source is plain data")
+    }
+
+    /// Whether both are the same files by the plan's words, wherever that plan lies.
+    pub fn is_written_like(&self, other: &Self) -> bool {
+        let without_path = |source: &Self| {
+            let mut source = source.clone();
+            if let Self::Folder { folder: place, .. } | Self::Manifest { manifest: place, .. } = &mut source {
+                place.path = FilePath::Workstation(Default::default());
+            }
+            source
+        };
+        without_path(self) == without_path(other)
     }
 
     pub fn label(&self) -> String {

@@ -3,16 +3,17 @@
 use serde_json::Value;
 use valctl_proto::event::Medium;
 use valctl_proto::job::parse_size;
-use valctl_proto::job::{Amount, CONCURRENCY, Case, INPUT_TOKENS, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE};
+use valctl_proto::job::{Amount, CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE};
 use valctl_proto::kind::Images;
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
 use valctl_proto::unique::{CALIBRATIONS, CASE_STRIDE};
-use valctl_proto::word::{Slot, Word};
+use valctl_proto::word::Word;
 
 use super::ReplyForm;
 use super::raw::{self, Cache, Names, Seeds};
 use super::resolver::{MAX_CELLS, Resolver};
+use super::scripts::{MAX_CLIENTS, kind_that_makes, takes_no_seed};
 use super::{CaseRules, FilePath, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight};
 use crate::document::{At, read_text, suggestion};
 use crate::model::FindingKind;
@@ -21,6 +22,8 @@ pub const MAX_GRID: u64 = 100_000;
 const MAX_REQUESTS: u32 = 10_000_000;
 /// The most that vLLM and Ollama give.
 const TOP_LOGPROBS: u32 = 20;
+/// The most outputs that the host takes from one reply.
+const MAX_BATCH: usize = 1000;
 const WARMUP_PREFIX: &str = "(warm-up) ";
 
 /// Gives a case numbers that no earlier one has. Their lowest digits go on from the last case's, so that the first words
@@ -36,8 +39,7 @@ fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
 impl Resolver<'_> {
     /// The metrics that a limit on a variant's cases may name.
     pub(super) fn case_metrics(&self) -> Vec<String> {
-        let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
-        let extracted = extracted.flat_map(|name| [name.clone(), mean_of(name)]);
+        let extracted = self.extracted_names().flat_map(|name| [name.clone(), mean_of(name)]);
         metric::limitable(&[Level::Case, Level::Sample])
             .into_iter()
             .chain(self.scored_metrics(false))
@@ -96,6 +98,7 @@ impl Resolver<'_> {
         self.check_grading(raw, &limits, at);
         CaseRules {
             cell: MatrixCell::default(),
+            extract: self.extract(&raw.extract, at),
             outputs: raw.outputs,
             transparent: raw.transparent,
             prompt_field: raw.fields.prompt.clone(),
@@ -112,6 +115,10 @@ impl Resolver<'_> {
     fn check_grading(&mut self, raw: &raw::Case, limits: &[Limit], at: &At) {
         let needs_a_grade = "needs a `grade`, such as \"number\", \"exact\", \"contains\" or \"choice\"";
         let has_its_own = self.is_own_metric(metric::ACCURACY);
+        let makes_text = match raw.kind.0 {
+            Kind::Command => raw.medium == Some(raw::Medium::Text),
+            kind => kind.spec().medium == Medium::Text,
+        };
         match &raw.grade {
             None if raw.fields.answer.is_some() => self.problem(&at.at("fields"), format!("`answer` {needs_a_grade}")),
             None if !has_its_own && limits.iter().any(|limit| limit.metric == metric::ACCURACY) => {
@@ -121,7 +128,7 @@ impl Resolver<'_> {
             Some(_) if has_its_own => {
                 self.problem(&at.at("grade"), "`grade` gives `accuracy`; rename the plan's own metric of that name")
             }
-            Some(_) if raw.kind.0.spec().medium != Medium::Text => {
+            Some(_) if !makes_text => {
                 self.problem(&at.at("grade"), "only text can be graded; use a [[scorer]] for this kind")
             }
             Some(_) if !matches!(raw.prompts, Some(Names::One(_))) => self.problem(
@@ -138,11 +145,14 @@ impl Resolver<'_> {
 
     /// Asks for log-probabilities of greedy replies, keeping what the plan's own params say.
     fn ask_for_logprobs(&mut self, case: &mut Case, at: &At) {
-        if !case.kind.spec().converses {
+        if !case.kind.spec().writes_tokens {
             return self.problem(&at.at("logprobs"), "only text has log-probabilities; remove `logprobs`");
         }
-        case.params.insert("logprobs".into(), true.into());
-        case.params.entry("top_logprobs").or_insert(TOP_LOGPROBS.into());
+        if case.kind.spec().converses {
+            case.params.insert("logprobs".into(), true.into());
+        }
+        let count = if case.kind.spec().converses { "top_logprobs" } else { "logprobs" };
+        case.params.entry(count).or_insert(TOP_LOGPROBS.into());
         case.params.entry("temperature").or_insert(0.into());
         if !case.is_greedy() {
             self.problem(
@@ -150,24 +160,6 @@ impl Resolver<'_> {
                 "`logprobs` compares greedy replies; remove `temperature`, or set it to 0",
             );
         }
-    }
-
-    fn input(&mut self, written: &str, at: &At) -> Word {
-        let source = match self.location(written, at).path {
-            FilePath::Host(word) => return word,
-            FilePath::Workstation(source) => source,
-        };
-        let sent =
-            self.files.iter().find_map(|file| file.path.strip_prefix("inputs/").filter(|_| file.source == source));
-        if let Some(path) = sent {
-            return Word::under(Slot::Inputs, path);
-        }
-        if source.is_dir() {
-            self.problem(at, "this is a folder; list its files one by one");
-        }
-        let path = format!("{}/{}", self.files.len(), source.file_name().unwrap_or_default().to_string_lossy());
-        self.send(&source, &format!("inputs/{path}"), at);
-        Word::under(Slot::Inputs, &path)
     }
 
     fn prompts(&mut self, raw: &raw::Case, rules: &CaseRules, at: &At) -> Prompts {
@@ -237,6 +229,10 @@ impl Resolver<'_> {
             self.problem(&at.at("fields"), "`fields` goes with a file of `prompts`; add that, or remove this");
         }
         let kind = raw.kind.0;
+        self.check_command_keys(raw, at);
+        if kind == Kind::Embedding && seeds.is_some() {
+            self.problem(&at.at("seeds"), "an embedding takes no seed; remove `seeds`");
+        }
         let images = raw.images.iter().flat_map(Names::all).enumerate();
         let images: Vec<Word> = images.map(|(index, image)| self.input(image, &at.at("images").at(index))).collect();
         match kind.spec().images {
@@ -254,9 +250,9 @@ impl Resolver<'_> {
             prompts: Vec::new(),
             conversations: Default::default(),
             seeds,
-            unseeded: matches!(raw.seeds, Some(Seeds::Sent(false))),
+            unseeded: matches!(raw.seeds, Some(Seeds::Sent(false))) || takes_no_seed(raw),
             warmup: raw.warmup.unwrap_or(0),
-            warmup_prefix: kind.spec().converses.then(|| WARMUP_PREFIX.to_owned()),
+            warmup_prefix: kind.spec().writes_tokens.then(|| WARMUP_PREFIX.to_owned()),
             amount,
             concurrency: 1,
             rate: None,
@@ -274,6 +270,7 @@ impl Resolver<'_> {
             cold: raw.cache == Some(Cache::Cold),
             first_unique: 0,
             search: None,
+            writes: raw.medium.map(kind_that_makes),
         }
     }
 
@@ -296,7 +293,7 @@ impl Resolver<'_> {
         }
         self.search(&mut case, raw, in_the_matrix, &at.at("search"));
         if case.rate.is_some() && raw.concurrency.is_none() && !in_the_matrix(CONCURRENCY) {
-            case.concurrency = MAX_CONCURRENCY;
+            case.concurrency = if case.kind == Kind::Command { MAX_CLIENTS } else { MAX_CONCURRENCY };
         }
         self.check_lengths(&case, raw, at);
 
@@ -309,14 +306,25 @@ impl Resolver<'_> {
             (Some(seed), None) if seed.is_i64() && !case.unseeded => case.seeds = seed.as_i64().map(|seed| vec![seed]),
             (Some(_), _) => self.problem(&params.at("seed"), "give seeds once, as whole numbers: `seeds = [42]`"),
         }
+        if case.kind == Kind::Completion && case.params.contains_key("messages") {
+            self.problem(&params.at("messages"), "a `completion` sends a plain prompt; use kind = \"chat\"");
+        }
         let field = case.kind.prompt_field();
         match (case.params.shift_remove(field), &raw.prompts) {
             (Some(Value::String(prompt)), None) => case.prompts = vec![prompt],
+            (Some(Value::Array(batch)), None)
+                if case.kind == Kind::Embedding && (1..=MAX_BATCH).contains(&batch.len()) =>
+            {
+                case.params.insert(field.into(), batch.into());
+            }
+            (Some(Value::Array(_)), None) if case.kind == Kind::Embedding => {
+                self.problem(&params.at(field), format!("one request may have from 1 to {MAX_BATCH} texts"))
+            }
             (Some(_), _) => self.problem(
                 &params.at(field),
                 format!("give either one text as `{field}`, or several as `prompts = [...]`"),
             ),
-            (None, None) if case.input_tokens.is_some() => {}
+            (None, None) if case.input_tokens.is_some() || case.kind == Kind::Command => {}
             (None, None) if !case.kind.spec().converses || !case.params.contains_key("messages") => {
                 self.problem(
                     &params,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
+use valctl_proto::container::RunLine;
 use valctl_proto::word::{Part, Slot, Word};
 
 use crate::document::suggestion;
@@ -72,20 +73,29 @@ pub fn split(line: &str) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
-/// Why a command that starts with this word cannot be run.
-pub fn objection(program: &str) -> Option<String> {
+/// Why this command cannot be run.
+pub fn objection(argv: &[String]) -> Option<String> {
+    let Some(program) = argv.first() else { return Some("the command is empty".into()) };
     match (program.rsplit('/').next()?, program.split_once('=')) {
         (_, Some((name, _))) if !name.contains('/') => {
             Some(format!("no shell runs, so `{name}=` sets nothing; move it to `env`"))
         }
-        (name @ ("docker" | "podman" | "sudo"), _) => Some(format!(
-            "`{name}` would escape the run's units, so valctl could not stop it; start that server yourself and give its `url` under [serve]"
+        (name @ ("docker" | "podman"), _) if RunLine::parse(argv).is_none() => Some(format!(
+            "valctl can stop only what `{name} run` starts; use that, or start the server yourself and give its `url` under [serve]"
         )),
+        ("sudo", _) => Some(
+            "`sudo` would escape the run's units, so valctl could not stop it; start that server yourself and give its `url` under [serve]".into()
+        ),
         ("cd" | "source" | "export" | ".", _) => {
             Some(format!("no shell runs, so `{program}` does nothing; use `workdir`, `venv` or `env`"))
         }
         _ => None,
     }
+}
+
+/// Whether the text has `{{name}}`.
+pub fn names(text: &str, name: &str) -> bool {
+    PLACEHOLDER.captures_iter(text).any(|found| &found[1] == name)
 }
 
 /// The names that a word may use.

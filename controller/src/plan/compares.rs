@@ -8,7 +8,7 @@ use valctl_proto::metric::{Aggregate, Level, Unit};
 use super::command::PLACEHOLDER;
 use super::raw::{self, Names, OrTable, RunName};
 use super::resolver::Resolver;
-use super::{BaselineSource, Bound, Compare, MatrixCell, is_named};
+use super::{BaselineSource, Bound, Compare, MatrixCell, is_named, ratio_of};
 use crate::document::{At, suggestion};
 
 const MAX_COMPARES: usize = 5000;
@@ -27,6 +27,7 @@ fn why_not_scored(name: &str, case: &Case) -> Option<&'static str> {
             Some("needs graded answers; give case `{}` a `grade`, or leave it out with `cases`")
         }
         _ if makes_it || metric.unit == Unit::Ratio => None,
+        _ if name == metric::COSINE => Some("scores embeddings, and case `{}` makes none; leave it out with `cases`"),
         _ => Some(
             "scores pictures and videos, and case `{}` makes neither; leave it out with `cases`, or use `expect = \"same\"`",
         ),
@@ -38,7 +39,9 @@ impl Resolver<'_> {
         let names: Vec<&str> = variants.iter().map(|variant| variant.name.as_str()).collect();
         for (index, raw) in self.raw.compare.iter().enumerate() {
             let at = At::root("compare").at(index);
-            let known = [metric::limitable(&[Level::Pair, Level::Comparison]), self.scored_metrics(true)].concat();
+            let known =
+                [metric::limitable(&[Level::Pair, Level::Comparison]), self.scored_metrics(true), self.own_ratios()]
+                    .concat();
             let limits = self.limits(&raw.min, &raw.max, &known, &at);
             let chosen = self.chosen("variant", raw.candidate.as_ref(), &names, &at.at("candidate"));
             let is_baseline =
@@ -62,12 +65,20 @@ impl Resolver<'_> {
             );
             let cases = self.without_searches(cases, all_cases, raw.cases.is_some(), &at);
             for (limit, case) in limits.iter().flat_map(|limit| all_cases.iter().map(move |case| (limit, case))) {
-                if let Some(cause) = why_not_scored(&limit.metric, case).filter(|_| cases.contains(&case.name)) {
+                let is_concerned = cases.contains(&case.name) && !self.scored_metrics(true).contains(&limit.metric);
+                if let Some(cause) = why_not_scored(&limit.metric, case).filter(|_| is_concerned) {
                     self.problem(
                         &at.at(if limit.bound == Bound::Min { "min" } else { "max" }).at(&limit.metric),
                         format!("`{}` {}", limit.metric, cause.replace("{}", &case.name)),
                     );
                 }
+            }
+            let has_no_file = |case: &&Case| cases.contains(&case.name) && case.medium().is_none();
+            if let Some(case) = all_cases.iter().find(has_no_file).filter(|_| raw.expect.is_some()) {
+                self.problem(
+                    &at.at("expect"),
+                    format!("case `{}` writes no file to compare; leave it out with `cases`", case.name),
+                );
             }
             for candidate in candidates {
                 let baseline = match &raw.baseline {
@@ -99,6 +110,12 @@ impl Resolver<'_> {
                 return self.problem(&at, format!("a plan may have {MAX_COMPARES} comparisons; split this one"));
             }
         }
+    }
+
+    /// Those of the figures that `command` cases extract.
+    fn own_ratios(&self) -> Vec<String> {
+        let extracted = self.raw.case.iter().flat_map(|case| case.extract.keys());
+        extracted.filter(|name| !metric::is_limitable_at(name, Level::Sample)).map(|name| ratio_of(name)).collect()
     }
 
     /// A matrix as baseline means its row that matches the candidate's.

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use valctl_proto::word::{Slot, Word};
+
 use super::resolver::Resolver;
 use super::{FilePath, Location, Purpose, Upload};
 use crate::document::At;
@@ -65,6 +67,25 @@ impl Resolver<'_> {
                 sha256: None,
             });
         }
+    }
+
+    /// A file that the host reads for a request. One of the workstation is sent there, once.
+    pub(super) fn input(&mut self, written: &str, at: &At) -> Word {
+        let source = match self.location(written, at).path {
+            FilePath::Host(word) => return word,
+            FilePath::Workstation(source) => source,
+        };
+        let sent =
+            self.files.iter().find_map(|file| file.path.strip_prefix("inputs/").filter(|_| file.source == source));
+        if let Some(path) = sent {
+            return Word::under(Slot::Inputs, path);
+        }
+        if source.is_dir() {
+            self.problem(at, "this is a folder; list its files one by one");
+        }
+        let path = format!("{}/{}", self.files.len(), source.file_name().unwrap_or_default().to_string_lossy());
+        self.send(&source, &format!("inputs/{path}"), at);
+        Word::under(Slot::Inputs, &path)
     }
 
     pub(super) fn uploads(&mut self) {

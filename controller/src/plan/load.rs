@@ -1,13 +1,14 @@
 //! Resolves the keys of a case that set its load and its size: what a matrix may vary, `slo` and `search`.
 
 use serde_json::{Number, Value};
-use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, REFERENCES};
+use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, REFERENCES};
 use valctl_proto::metric::{self, Better, Level, Sensitivity, Tag};
 use valctl_proto::search::{SETTINGS, Search, Slo};
 
 use super::Limit;
 use super::raw;
 use super::resolver::Resolver;
+use super::scripts::MAX_CLIENTS;
 use crate::document::{At, suggestion};
 
 const MAX_TOKENS: u32 = 2_000_000;
@@ -20,8 +21,9 @@ fn objection(case: &Case, key: &str, value: &Value) -> Option<String> {
         (!is_within).then(|| format!("`{key}` has to be a whole number from 1 to {most}"))
     };
     match key {
+        CONCURRENCY if case.kind == Kind::Command => counted(MAX_CLIENTS),
         CONCURRENCY => counted(MAX_CONCURRENCY),
-        INPUT_TOKENS | OUTPUT_TOKENS if case.kind.spec().converses => counted(MAX_TOKENS),
+        INPUT_TOKENS | OUTPUT_TOKENS if case.kind.spec().writes_tokens => counted(MAX_TOKENS),
         REFERENCES => counted(case.images.len() as u32)
             .map(|_| format!("`references` has to be from 1 to the {} of `images`", case.images.len())),
         RATE if value.as_f64().is_some_and(|rate| (1e-4..=1e6).contains(&rate)) => None,
@@ -73,8 +75,13 @@ impl Resolver<'_> {
 
     /// Whether a scorer or an `extract` of the plan gives a figure of that name.
     pub(super) fn is_own_metric(&self, name: &str) -> bool {
-        let extracted = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
-        self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(extracted).any(|own| own == name)
+        self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(self.extracted_names()).any(|own| own == name)
+    }
+
+    /// Those of the variants and of the `command` cases.
+    pub(super) fn extracted_names(&self) -> impl Iterator<Item = &String> {
+        let of_variants = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
+        of_variants.chain(self.raw.case.iter().flat_map(|case| case.extract.keys()))
     }
 
     /// Gives the case its search, and the search's lowest value if other checks depend on that key being set.
@@ -129,8 +136,8 @@ impl Resolver<'_> {
             (OUTPUT_TOKENS, raw.output_tokens.is_some()),
             ("cache", case.cold),
         ];
-        for (key, _) in given.into_iter().filter(|(_, is_given)| *is_given && !case.kind.spec().converses) {
-            self.problem(&at.at(key), format!("only a `chat` case has `{key}`; remove it"));
+        for (key, _) in given.into_iter().filter(|(_, is_given)| *is_given && !case.kind.spec().writes_tokens) {
+            self.problem(&at.at(key), format!("only a `chat` or `completion` case has `{key}`; remove it"));
         }
         if case.input_tokens.is_some() && (raw.prompts.is_some() || case.params.contains_key("prompt")) {
             self.problem(

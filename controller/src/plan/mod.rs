@@ -5,8 +5,10 @@ mod baseline;
 mod cases;
 mod command;
 mod compares;
+mod container;
 mod grade;
 mod inputs;
+mod lineage;
 mod load;
 pub mod manifest;
 mod pins;
@@ -15,12 +17,15 @@ pub mod raw;
 mod reply_form;
 mod resolver;
 mod scorers;
+mod scripts;
 mod select;
+mod server;
 mod source;
+mod steps;
 mod variants;
 mod weight;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -83,6 +88,14 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// The numbers of the runs that its comparisons name.
+    pub fn cited_runs_mut(&mut self) -> impl Iterator<Item = &mut i64> {
+        self.compares.iter_mut().filter_map(|compare| match &mut compare.baseline {
+            BaselineSource::Run { run, .. } => Some(run),
+            _ => None,
+        })
+    }
+
     /// Whether a scorer takes this figure against a baseline.
     pub fn is_scored_in_pairs(&self, name: &str) -> bool {
         self.scorers.iter().any(|scorer| scorer.takes_baseline && scorer.gives(name))
@@ -109,6 +122,7 @@ pub type Extract = BTreeMap<String, String>;
 #[serde(default)]
 pub struct StepRules {
     pub extract: Extract,
+    pub limits: Vec<Limit>,
     pub allow: Vec<FailureKind>,
 }
 
@@ -126,6 +140,8 @@ pub struct VariantRules {
 #[serde(default)]
 pub struct CaseRules {
     pub cell: MatrixCell,
+    /// What is read from the log of a `command` case.
+    pub extract: Extract,
     pub outputs: Option<u32>,
     pub transparent: bool,
     /// The key or column that holds the prompt in its data set.
@@ -213,6 +229,7 @@ pub enum FilePath {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scorer {
     pub name: String,
+    /// Empty in an imported run, which has its sender's figures instead.
     pub argv: Vec<Word>,
     /// The plan's folder, where the command runs.
     pub dir: PathBuf,
@@ -231,7 +248,16 @@ pub fn mean_of(name: &str) -> String {
     format!("{name}_mean")
 }
 
+/// The name of the ratio of a figure that a `command` case extracts, candidate over baseline.
+pub fn ratio_of(name: &str) -> String {
+    format!("{name}_ratio")
+}
+
 impl Scorer {
+    pub fn forget_command(&mut self) {
+        (self.argv, self.dir) = Default::default();
+    }
+
     /// Whether this is one of its metrics, or the mean of one.
     pub fn gives(&self, name: &str) -> bool {
         self.metrics.iter().any(|own| own == name || mean_of(own) == name)
@@ -276,6 +302,13 @@ impl Plan {
         let mut plan = resolver::resolve(&document.parse()?, document, overrides, purpose)?;
         plan.select(overrides)?;
         Ok(plan)
+    }
+
+    /// The variables to read on the workstation: those of `secret_env`, and the keys of the servers.
+    pub fn secret_names(&self) -> BTreeSet<&String> {
+        let servers = self.job.variants.iter().filter_map(|variant| variant.server.as_ref());
+        let keys = servers.flat_map(|server| &server.headers).filter_map(|header| header.secret.as_ref());
+        self.secret_env.iter().chain(keys).collect()
     }
 
     /// A variant's limits on its own figures, and those that hold for each of its cases.

@@ -108,8 +108,16 @@ pub struct Source {
 #[serde(deny_unknown_fields, default)]
 pub struct Serve {
     pub command: Option<Command>,
-    /// A server that is already running on the host.
+    /// A `docker run` or `podman run` line up to its image, to start each server in. An empty image turns it off.
+    pub container: Option<Command>,
+    /// A server that is already running, on the host or elsewhere.
     pub url: Option<String>,
+    /// The variable on the workstation that holds a bearer token.
+    pub api_key_env: Option<String>,
+    /// Sent with every request. A value may end in `{{NAME}}` of a `secret_env`.
+    pub headers: Table<Scalar>,
+    /// Certificates in PEM form, trusted beside the host's own.
+    pub ca_file: Option<String>,
     /// Default: a free one.
     pub port: Option<u16>,
     /// Default: /health, or /v1/models on a server without that.
@@ -129,6 +137,10 @@ pub struct Step {
     pub timeout: Option<Scalar>,
     #[serde(default)]
     pub extract: Table<String>,
+    #[serde(default)]
+    pub min: Limits,
+    #[serde(default)]
+    pub max: Limits,
     pub allow_failure: Option<AllowFailure>,
 }
 
@@ -153,6 +165,19 @@ pub struct Variant {
     pub command: Option<Command>,
     /// No server: this command makes each sample.
     pub run: Option<Command>,
+    /// A server that is already running. This and the next six replace those of `[serve]`.
+    pub url: Option<String>,
+    pub port: Option<u16>,
+    pub ready_path: Option<String>,
+    pub ready_timeout: Option<Scalar>,
+    /// With "", no key is sent.
+    pub api_key_env: Option<String>,
+    #[serde(default)]
+    pub headers: Table<Scalar>,
+    pub ca_file: Option<String>,
+    /// Request fields that override those of each case, such as this engine's name for the model.
+    #[serde(default)]
+    pub params: Map<String, Value>,
     #[serde(default)]
     pub extract: Table<String>,
     pub cases: Option<Names>,
@@ -185,6 +210,13 @@ impl JsonSchema for Kind {
 pub struct Case {
     pub name: String,
     pub kind: Kind,
+    /// Of a `command` case: the client that makes each sample, with `{{url}}` or `{{port}}`.
+    pub command: Option<Command>,
+    /// Of a `command` case: metric name to a regular expression whose first group is the number.
+    #[serde(default)]
+    pub extract: Table<String>,
+    /// Of a `command` case: what it writes to `{{output}}`.
+    pub medium: Option<Medium>,
     /// The server's own request fields.
     #[serde(default)]
     pub params: Map<String, Value>,
@@ -242,6 +274,17 @@ pub struct Case {
     #[serde(default)]
     pub max: Limits,
     pub allow_failure: Option<AllowFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Medium {
+    Image,
+    Video,
+    Audio,
+    Speech,
+    Text,
+    Embedding,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -414,6 +457,16 @@ impl Names {
 pub enum Command {
     Line(String),
     Words(Vec<Scalar>),
+}
+
+impl Command {
+    /// Whether it has `{{name}}`, as it is written.
+    pub fn names(&self, name: &str) -> bool {
+        match self {
+            Command::Line(line) => super::command::names(line, name),
+            Command::Words(words) => words.iter().any(|word| super::command::names(&word.to_string(), name)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use strum::VariantArray;
 use valctl_proto::event::FailureKind;
-use valctl_proto::job::{GpuNeed, Job, Launch, Place, SizeLimits, Step};
+use valctl_proto::job::{GpuNeed, Job, Launch, Place, SizeLimits};
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
 use valctl_proto::word::{Slot, Word};
@@ -15,7 +15,7 @@ use super::command::{self, Scope};
 use super::raw::{self, AllowFailure, Command, Matrix, OrTable, RawPlan, Scalar, Table};
 use super::source::outside_the_source;
 use super::weight::{self, MAX_WEIGHT};
-use super::{Bound, Extract, Limit, MAX_ROUNDS, MatrixCell, Overrides, Plan, Purpose, Rules, StepRules, Upload};
+use super::{Bound, Extract, Limit, MAX_ROUNDS, MatrixCell, Overrides, Plan, Purpose, Rules, Upload};
 use crate::document::{At, Document, Problem, suggestion};
 use crate::error::usage;
 
@@ -196,7 +196,9 @@ impl Resolver<'_> {
         if !(1..=MAX_ROUNDS).contains(&job.rounds) {
             self.problem(&At::root("rounds"), format!("`rounds` has to be from 1 to {MAX_ROUNDS}"));
         }
+        self.leave_the_hosts_packages_out(&mut job);
         let launches = job.variants.iter().flat_map(|variant| variant.launches());
+        let launches = launches.filter(|launch| launch.container().is_none());
         for place in launches.filter_map(|launch| outside_the_source(&launch.place)) {
             if !job.probe.places.contains(&place) {
                 job.probe.places.push(place);
@@ -246,17 +248,23 @@ impl Resolver<'_> {
         words
     }
 
-    pub fn command(&mut self, scope: &Scope, command: &Command, at: &At) -> Vec<Word> {
+    /// Its words alone, with no place or variables yet.
+    pub fn command(&mut self, scope: &Scope, command: &Command, at: &At) -> Launch {
         let known = self.problems.len();
-        let argv = self.words(scope, command, at);
-        let objection =
-            argv.first().map_or(Some("the command is empty".into()), |program| command::objection(&program.shown()));
-        if let Some(objection) =
-            objection.filter(|_| self.problems.len() == known && self.problems.iter().all(|problem| problem.at != *at))
-        {
+        let launch = self
+            .container_line(scope, command, at)
+            .unwrap_or_else(|| Launch { argv: self.words(scope, command, at), ..Launch::default() });
+        let is_first = self.problems.len() == known && self.problems.iter().all(|problem| problem.at != *at);
+        if let Some(objection) = command::objection(&launch.shown()).filter(|_| is_first) {
             self.problem(at, objection);
         }
-        argv
+        launch
+    }
+
+    /// With the plan's own place and variables.
+    pub fn placed_command(&mut self, scope: &Scope, command: &Command, at: &At) -> Launch {
+        let words = self.command(scope, command, at);
+        Launch { env: self.env(scope, &self.raw.env, &At::root("env")), place: self.place(scope), ..words }
     }
 
     pub fn check_vars(&mut self, vars: &Table<Scalar>, at: &At) {
@@ -265,9 +273,11 @@ impl Resolver<'_> {
         }
     }
 
-    fn check_env_name(&mut self, name: &str, at: &At) {
+    pub fn check_env_name(&mut self, name: &str, at: &At) {
         if name == "CUDA_VISIBLE_DEVICES" {
             self.problem(at, "valctl sets this to the GPUs that it has checked; choose them with `devices`");
+        } else if ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"].contains(&name) {
+            self.warn(format!("on an AMD host, the plan's {name} is replaced by its `devices`"));
         } else if name.is_empty() || name.contains(['=', ' ']) {
             self.problem(at, "give only the variable's name here, without `=` or spaces");
         }
@@ -450,28 +460,5 @@ impl Resolver<'_> {
             self.problem(at, "two rows of this matrix are the same; remove one");
         }
         cells
-    }
-
-    fn steps(&mut self) -> Vec<Step> {
-        let (raw, scope) = (self.raw, self.host_scope([]));
-        let mut steps = Vec::new();
-        for (index, step) in raw.step.iter().enumerate() {
-            let at = At::root("step").at(index);
-            self.check_name(&step.name, &at, self.rules.steps.contains_key(&step.name));
-            let rules =
-                StepRules { extract: self.extract(&step.extract, &at), allow: self.allow(&step.allow_failure, &at) };
-            self.rules.steps.insert(step.name.clone(), rules);
-            let argv = self.command(&scope, &step.command, &at.at("command"));
-            let env = self.env(&scope, &raw.env, &At::root("env"));
-            let mut launch = Launch { argv, env, place: self.place(&scope), rev: None };
-            self.set_rev(&mut launch, &scope, None);
-            steps.push(Step {
-                name: step.name.clone(),
-                launch,
-                devices: self.devices(None),
-                timeout_s: self.seconds(&step.timeout, &at.at("timeout")).unwrap_or(3600.0),
-            });
-        }
-        steps
     }
 }

@@ -4,8 +4,7 @@ use valctl_proto::job::{Case, Variant};
 use valctl_proto::metric;
 use valctl_proto::word::Slot;
 
-use super::command::PLACEHOLDER;
-use super::raw::{self, Command};
+use super::raw;
 use super::resolver::Resolver;
 use super::{BaselineSource, Scorer, mean_of};
 use crate::document::At;
@@ -14,12 +13,7 @@ const SLOTS: [(&str, Slot); 4] =
     [("output", Slot::Output), ("baseline", Slot::Baseline), ("prompt", Slot::Prompt), ("seed", Slot::Seed)];
 
 fn takes_baseline(scorer: &raw::Scorer) -> bool {
-    let names_it = |word: &str| PLACEHOLDER.captures_iter(word).any(|found| &found[1] == "baseline");
-    scorer.baseline
-        || match &scorer.command {
-            Command::Line(line) => names_it(line),
-            Command::Words(words) => words.iter().any(|word| names_it(&word.to_string())),
-        }
+    scorer.baseline || scorer.command.names("baseline")
 }
 
 impl Resolver<'_> {
@@ -109,11 +103,11 @@ impl Resolver<'_> {
     }
 }
 
-/// Plans had scorers named `accuracy` before valctl graded answers, so a name that is pooled stays free for them.
+/// `accuracy` and `cosine` are usual names for a scorer's figure, so they stay free for that.
 fn is_valctls_own(name: &str, in_pairs: bool) -> bool {
     use metric::Level::{Case, Sample};
     metric::find(name).is_some_and(|known| {
-        in_pairs
+        (in_pairs && name != metric::COSINE)
             || (name != metric::ACCURACY
                 && [Case, Sample].iter().any(|level| metric::is_limitable_at(&known.name, *level)))
     })

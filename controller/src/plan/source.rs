@@ -44,18 +44,20 @@ impl Resolver<'_> {
             self.problem(&at.at("repo"), "a plan is stored, so leave the credentials to git's own helper on the host");
         }
         let scope = self.host_scope([]);
-        let argv = raw.build.as_ref().map(|command| self.command(&scope, command, &at.at("build")));
+        let words = raw.build.as_ref().map(|command| self.command(&scope, command, &at.at("build")));
         self.source_vars = self.used_vars.clone();
         self.used_vars.extend(used_before);
-        let build = argv.map(|argv| Launch {
-            argv,
+        let mut build = words.map(|words| Launch {
             env: self.env(&scope, &self.raw.env, &At::root("env")),
             place: Place {
                 workdir: Some(Word::slot(Slot::Source)),
                 venv: self.own_place().as_ref().and_then(lasting_venv),
             },
-            rev: None,
+            ..words
         });
+        if let Some(build) = &mut build {
+            self.check_container(build, &at.at("build"));
+        }
         let build_timeout_s = self.seconds(&raw.timeout, &at.at("timeout")).unwrap_or(BUILD_TIMEOUT_S);
         Some(Source { repo, build, build_timeout_s, build_digest: String::new(), commits: Default::default() })
     }

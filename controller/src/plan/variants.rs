@@ -1,14 +1,15 @@
-//! Resolves `[serve]` and `[[variant]]`.
+//! Resolves `[[variant]]`.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use valctl_proto::job::{Amount, Case, Launch, Server, ServerKind, Task, Variant, param_text};
+use valctl_proto::job::{Amount, Case, Launch, Task, Variant, param_text};
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
-use valctl_proto::word::{Slot, Word};
 
 use super::cases::MAX_GRID;
 use super::command::Scope;
+use super::lineage::Lineage;
 use super::raw::{self, Command, Names};
 use super::resolver::{MAX_CELLS, Resolver};
 use super::{Limit, MatrixCell, VariantRules, is_named, weight};
@@ -16,27 +17,7 @@ use crate::document::{At, suggestion};
 
 const MAX_TASKS: usize = 20_000;
 
-/// A variant after its ancestors, oldest first, each with its place in the file.
-struct Lineage<'a>(Vec<(&'a raw::Variant, At)>);
-
-impl<'a> Lineage<'a> {
-    /// The youngest setting of a key.
-    fn last<T>(&self, key: &str, get: impl Fn(&'a raw::Variant) -> &'a Option<T>) -> Option<(&'a T, At)> {
-        self.0.iter().rev().find_map(|(variant, at)| get(variant).as_ref().map(|value| (value, at.at(key))))
-    }
-
-    /// From the youngest that brings a command of its own, since that drops the `args` before it.
-    fn since_command(&self) -> &[(&'a raw::Variant, At)] {
-        &self.0
-            [self.0.iter().rposition(|(variant, _)| variant.run.is_some() || variant.command.is_some()).unwrap_or(0)..]
-    }
-
-    fn own(&self) -> &(&'a raw::Variant, At) {
-        self.0.last().expect("a lineage ends in its variant")
-    }
-}
-
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     /// Those of `known` that `names` mean, in the order of `known`; all of them without `names`.
     pub(super) fn chosen(&mut self, what: &str, names: Option<&Names>, known: &[&str], at: &At) -> Vec<String> {
         let Some(names) = names.map(Names::all) else { return known.iter().map(|name| name.to_string()).collect() };
@@ -63,9 +44,10 @@ impl Resolver<'_> {
                 "`url` is for a server that already runs; remove it, or `command` and `port`",
             );
         }
-        let implicit = [raw::Variant { name: "default".into(), ..raw::Variant::default() }];
+        static IMPLICIT: LazyLock<[raw::Variant; 1]> =
+            LazyLock::new(|| [raw::Variant { name: "default".into(), ..raw::Variant::default() }]);
         let serves = plan.serve.command.is_some() || plan.serve.url.is_some() || !cases.is_empty();
-        let raws = if plan.variant.is_empty() && serves { &implicit[..] } else { &plan.variant };
+        let raws = if plan.variant.is_empty() && serves { &IMPLICIT[..] } else { &plan.variant };
         let (mut lineages, mut variants, mut tasks) = (Vec::<Lineage>::new(), Vec::new(), 0);
         for (index, raw) in raws.iter().enumerate().take(MAX_CELLS + 1) {
             let at = At::root("variant").at(index);
@@ -78,6 +60,11 @@ impl Resolver<'_> {
             }
             if raw.run.is_some() && raw.command.is_some() {
                 self.problem(&at.at("run"), "give `command` for a server or `run` for a script, not both");
+            } else if raw.url.is_some() && (raw.run.is_some() || raw.command.is_some() || raw.port.is_some()) {
+                self.problem(
+                    &at.at("url"),
+                    "`url` is for a server that already runs; remove it, or `command`, `run` and `port`",
+                );
             }
             let parent =
                 raw.from.as_ref().and_then(|from| raws[..index].iter().position(|earlier| earlier.name == *from));
@@ -100,7 +87,7 @@ impl Resolver<'_> {
             let (matrix, matrix_at) = lineage.last("matrix", |variant| &variant.matrix).unzip();
             for cell in self.cells(&raw.name, matrix, &matrix_at.unwrap_or_default()) {
                 let variant = self.variant(&lineage, &cell, cases);
-                self.carry(weight::of(&rules), &at);
+                self.carry(weight::of(&(&rules, &variant.params)), &at);
                 if self.is_too_heavy() {
                     return variants;
                 }
@@ -148,7 +135,7 @@ impl Resolver<'_> {
         VariantRules { extract, limits, allow: self.allow(&own.allow_failure, at), ..VariantRules::default() }
     }
 
-    fn variant(&mut self, lineage: &Lineage, cell: &MatrixCell, cases: &[Case]) -> Variant {
+    fn variant(&mut self, lineage: &Lineage<'a>, cell: &MatrixCell, cases: &[Case]) -> Variant {
         let vars = lineage
             .0
             .iter()
@@ -180,8 +167,12 @@ impl Resolver<'_> {
         }
         let (founder, founder_at) = &lineage.since_command()[0];
         let tasks = cases.iter().filter(|case| chosen.contains(&case.name)).map(|case| {
-            let launch = founder.run.as_ref().map(|run| self.script(lineage, &scope, run, &founder_at.at("run"), case));
-            Task { case: case.name.clone(), repeat: self.repeat(lineage, case), launch }
+            self.check_params(lineage, case);
+            let (launch, client) = match &founder.run {
+                Some(run) => (Some(self.script(lineage, &scope, run, &founder_at.at("run"), case)), None),
+                None => (None, self.client(lineage, &scope, case)),
+            };
+            Task { case: case.name.clone(), repeat: self.repeat(lineage, case), launch, client }
         });
         let tasks = tasks.collect();
         let server = founder.run.is_none().then(|| self.server(lineage, scope));
@@ -191,6 +182,7 @@ impl Resolver<'_> {
             devices: self.devices(devices.as_ref().map(|(devices, at)| (*devices, at))),
             server,
             tasks,
+            params: lineage.params(),
         }
     }
 
@@ -211,13 +203,36 @@ impl Resolver<'_> {
         repeat
     }
 
-    fn launch(&mut self, lineage: &Lineage, scope: &Scope, command: &Command, at: &At) -> Launch {
-        let mut launch = Launch {
-            argv: self.command(scope, command, at),
-            env: self.env(scope, &self.raw.env, &At::root("env")),
-            place: self.place(scope),
-            rev: None,
-        };
+    /// A variant's params must leave alone what tells a case's requests, or its rows, apart.
+    fn check_params(&mut self, lineage: &Lineage, case: &Case) {
+        let row = self.rules.cases.get(&case.name).map(|rules| rules.cell.row.clone()).unwrap_or_default();
+        for (variant, at) in &lineage.0 {
+            for key in variant.params.keys() {
+                let is_varied = row.iter().any(|(set, _)| set == key)
+                    || case.search.as_ref().is_some_and(|search| search.key == *key);
+                if is_varied || ["seed", "messages", case.kind.prompt_field()].contains(&key.as_str()) {
+                    self.problem(
+                        &at.at("params").at(key),
+                        format!("case `{}` has to set `{key}` itself; remove it here", case.name),
+                    );
+                }
+            }
+            if case.has_logprobs()
+                && case.is_greedy()
+                && variant.params.contains_key("temperature")
+                && !case.with_params(&lineage.params()).is_greedy()
+            {
+                self.problem(
+                    &at.at("params").at("temperature"),
+                    format!("case `{}` compares greedy replies; remove this", case.name),
+                );
+            }
+        }
+    }
+
+    /// The variant's command with all that it inherits.
+    pub(super) fn launch(&mut self, lineage: &Lineage, scope: &Scope, command: &Command, at: &At) -> Launch {
+        let mut launch = self.placed_command(scope, command, at);
         // After a problem with the command, its `args` alone would only cause further ones.
         for (variant, at) in if launch.argv.is_empty() { &[] } else { lineage.since_command() } {
             launch.argv.extend(variant.args.iter().flat_map(|args| self.words(scope, args, &at.at("args"))));
@@ -228,116 +243,8 @@ impl Resolver<'_> {
         let mut word = |found: Option<(&String, At)>| found.map(|(template, at)| self.word(scope, template, &at));
         launch.place.workdir = word(lineage.last("workdir", |variant| &variant.workdir)).or(launch.place.workdir);
         launch.place.venv = word(lineage.last("venv", |variant| &variant.venv)).or(launch.place.venv);
+        self.check_container(&mut launch, at);
         self.set_rev(&mut launch, scope, lineage.last("rev", |variant| &variant.rev));
         launch
     }
-
-    fn script(&mut self, lineage: &Lineage, scope: &Scope, command: &Command, at: &At, case: &Case) -> Launch {
-        if case.concurrency > 1 || case.rate.is_some() || matches!(case.amount, Amount::Seconds(_)) {
-            self.problem(
-                at,
-                format!(
-                    "a script runs one sample at a time, but case `{}` is a load test; leave it out with `cases`",
-                    case.name
-                ),
-            );
-        }
-        if case.search.is_some() || case.unique(0, false).is_some() || case.output_tokens.is_some() {
-            let keys = "`search`, `input_tokens`, `output_tokens` and `cache`";
-            self.problem(at, format!("{keys} need a server; leave case `{}` out with `cases`", case.name));
-        }
-        let slots = [
-            ("seed", Slot::Seed),
-            ("output", Slot::Output),
-            ("prompt", Slot::Prompt),
-            (case.kind.prompt_field(), Slot::Prompt),
-        ];
-        let mut scope = Scope { images: Some(case.images.clone()), ..scope.clone().with(&slots) };
-        let params = case.params.iter().map(|(name, value)| (name.clone(), Word::text(param_text(value))));
-        for (name, word) in params.chain(case.files.clone()) {
-            if scope.given.insert(name.clone(), word).is_some() || name == "images" {
-                self.problem(
-                    at,
-                    format!(
-                        "case `{}` has a param `{name}`, which clashes with valctl's own {{{{{name}}}}}; rename it",
-                        case.name
-                    ),
-                );
-            }
-        }
-        for name in scope.vars.keys().filter(|name| scope.given.contains_key(*name) || *name == "images") {
-            self.problem(
-                at,
-                format!(
-                    "`{name}` is both a var and a name that case `{}` gives to this script; rename the var",
-                    case.name
-                ),
-            );
-        }
-        let launch = self.launch(lineage, &scope, command, at);
-        if case.unseeded && launch.uses(Slot::Seed) {
-            self.problem(at, format!("case `{}` has `seeds = false`, so there is no {{{{seed}}}} to give", case.name));
-        }
-        if !launch.uses(Slot::Output) && !launch.argv.is_empty() {
-            self.problem(at, "this script is never told where to write; pass it {{output}}, or make it a [[step]]");
-        }
-        launch
-    }
-
-    fn server(&mut self, lineage: &Lineage, scope: Scope) -> Server {
-        let (serve, serve_at) = (&self.raw.serve, At::root("serve"));
-        let (founder, founder_at) = &lineage.since_command()[0];
-        let own = founder.command.as_ref().map(|command| (command, founder_at.at("command")));
-        let origin = match (own.or(serve.command.as_ref().map(|command| (command, serve_at.at("command")))), &serve.url)
-        {
-            (Some((command, at)), _) => {
-                let launch = self.launch(lineage, &scope.with(&[("port", Slot::Port)]), command, &at);
-                if serve.port.is_none() && !launch.uses(Slot::Port) && !launch.argv.is_empty() {
-                    self.problem(&at, "the server is never told its port; pass it {{port}}, or set `port` under [serve] to the one it takes");
-                } else if serve.port == Some(0) {
-                    self.problem(&serve_at.at("port"), "leave `port` out to get a free one");
-                }
-                ServerKind::Command { launch, port: serve.port }
-            }
-            (None, Some(url)) => {
-                if let Some((_, at)) = lineage
-                    .0
-                    .iter()
-                    .find(|(variant, _)| variant.args.is_some() || !variant.env.is_empty() || variant.rev.is_some())
-                {
-                    self.problem(
-                        at,
-                        "`args`, `env` and `rev` cannot reach a server that is already running; give this variant a `command`",
-                    );
-                }
-                let url = self.word(&scope, url, &serve_at.at("url")).shown();
-                let (url, port) = self.or_problem(&serve_at.at("url"), local_url(&url));
-                ServerKind::Url { url, port }
-            }
-            (None, None) => {
-                let at = if self.raw.variant.is_empty() { serve_at.clone() } else { lineage.own().1.clone() };
-                self.problem(&at, "there is no server; add `command` or `url` under [serve], or give each variant a `command` or `run`");
-                ServerKind::Url { url: String::new(), port: 0 }
-            }
-        };
-        let ready_path = serve.ready_path.as_deref().unwrap_or("/health").trim();
-        let ready_timeout_s = self.seconds(&serve.ready_timeout, &serve_at.at("ready_timeout")).unwrap_or(900.0);
-        Server {
-            origin,
-            ready_path: format!("/{}", ready_path.trim_start_matches('/')),
-            other_ready_path: serve.ready_path.is_none().then(|| "/v1/models".to_owned()),
-            ready_timeout_s,
-        }
-    }
-}
-
-/// The URL without the `/v1` that OpenAI clients are given, and its port.
-fn local_url(text: &str) -> Result<(String, u16), String> {
-    let url = url::Url::parse(text.trim())
-        .ok()
-        .filter(|url| url.scheme() == "http" && url.username().is_empty() && url.query().is_none());
-    let url =
-        url.ok_or("write the address like \"http://127.0.0.1:8000\"; requests are sent from the host, without TLS")?;
-    let base = url.as_str().trim_end_matches('/').trim_end_matches("/v1");
-    Ok((base.to_owned(), url.port().unwrap_or(80)))
 }

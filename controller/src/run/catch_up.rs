@@ -92,18 +92,33 @@ pub async fn catch_up(app: &App, selection: &Selection) -> Result<()> {
 /// Judges each ended run in a process of its own, so that no output can stop a command that is about something else.
 pub async fn judge_apart(store: &Store, selection: &Selection) -> Result<()> {
     for RunRecord { id, .. } in awaiting_a_verdict(store, selection).await? {
-        let mut command = tokio::process::Command::new(std::env::current_exe()?);
-        command.args(["results", &id.to_string()]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        if !command.kill_on_drop(true).status().await.is_ok_and(|status| status.success()) {
+        if !can_be_judged_apart(id).await? {
             say(&format!("warning: run {id} could not be judged; `valctl results {id}` says why"));
         }
     }
     Ok(())
 }
 
+pub async fn can_be_judged_apart(run: i64) -> Result<bool> {
+    let mut command = tokio::process::Command::new(std::env::current_exe()?);
+    command.args(["results", &run.to_string()]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(command.kill_on_drop(true).status().await.is_ok_and(|status| status.success()))
+}
+
 /// Connects, catches up with the host's open runs, and looks at it.
 pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, HostReport)> {
-    let (link, store) = tokio::try_join!(Link::open(host, ConnectMode::Attended), app.store())?;
+    visit_over(app, host, None, policy).await
+}
+
+/// As [`visit`], over `link` if there is one already.
+pub async fn visit_over(app: &App, host: &Host, link: Option<Link>, policy: Policy) -> Result<(Link, HostReport)> {
+    let connect = async {
+        match link {
+            Some(link) => Ok(link),
+            None => Link::open(host, ConnectMode::Attended).await,
+        }
+    };
+    let (link, store) = tokio::try_join!(connect, app.store())?;
     let selection = Selection { host: Some(host.name.clone()), unsettled: true, ..Selection::default() };
     let mut open = store.runs(&selection).await?;
     // A name can mean another machine under another ssh_config, and that one would say it has no such run.

@@ -1,7 +1,7 @@
 //! Finds the runs that `last-pass` and `last` stand for.
 
 use anyhow::Result;
-use valctl_proto::job::Case;
+use valctl_proto::job::{Case, Job, Launch};
 
 use crate::model::{RunResult, Verdict};
 use crate::plan::{BaselineSource, Compare, Plan};
@@ -23,24 +23,25 @@ pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan
             .cases
             .retain(|case| plan.job.variant(&compare.candidate).is_some_and(|variant| variant.task(case).is_some()));
     }
-    let of_this_plan = store.runs(&Selection { name: Some(run.name.clone()), ..Selection::default() }).await?;
-    for other in of_this_plan.iter().rev().filter(|other| other.id < run.id) {
+    for other in candidates(store, run).await? {
         if open.iter().all(|compare| compare.cases.is_empty()) {
             break;
         }
         let Some(result) = store.judgement(other.id).await? else { continue };
         // Without a GPU, only the host says what the times depend on.
-        let is_alike = result.environment.gpu_model() == gpu_model && (gpu_model.is_some() || other.host == run.host);
+        let is_alike = result.environment.gpu_model() == gpu_model
+            && (gpu_model.is_some() || other.host == run.host || run.is_imported());
         if !is_alike || store.overrides(other.id).await?.bisection.is_some() {
             continue;
         }
         let has_passed = result.verdict == Some(Verdict::Pass) || result.first_baseline;
         let theirs = store.plan(other.id).await?.plan.job;
-        let is_same_work = |case: &str| theirs.case(case).map(workload) == plan.job.case(case).map(workload);
         for compare in &mut open {
             let BaselineSource::Latest { passed, variant } = compare.baseline.clone() else { continue };
             let will_do = |case: &mut String| {
-                (has_passed || !passed) && has_completed(&result, &variant, case) && is_same_work(case)
+                (has_passed || !passed)
+                    && has_completed(&result, &variant, case)
+                    && work(&theirs, &variant, case) == work(&plan.job, &compare.candidate, case)
             };
             let cases: Vec<String> = compare.cases.extract_if(.., will_do).collect();
             if !cases.is_empty() {
@@ -53,9 +54,29 @@ pub async fn pin(store: &Store, run: &RunRecord, gpu_model: Option<String>, plan
     Ok(())
 }
 
-/// The case without what leaves its measured requests as they are.
-fn workload(case: &Case) -> Case {
-    Case { timeout_s: 0.0, warmup: 0, warmup_prefix: None, first_unique: 0, graded: false, ..case.clone() }
+/// Newest first. An imported run is never a baseline unasked, and has for its own only those that came with it.
+async fn candidates(store: &Store, run: &RunRecord) -> Result<Vec<RunRecord>> {
+    let mut runs = Vec::new();
+    match store.imported(run).await? {
+        Some(imported) => {
+            for &id in imported.cited.values() {
+                runs.push(store.run(id).await?);
+            }
+        }
+        None => {
+            runs = store.runs(&Selection { name: Some(run.name.clone()), ..Selection::default() }).await?;
+            runs.retain(|other| other.id < run.id && !other.is_imported());
+        }
+    }
+    Ok(runs.into_iter().rev().filter(|other| other.name == run.name).collect())
+}
+
+/// The case without what leaves its measured requests as they are, and the words of its client. A variant's own params
+/// are what sets that variant apart, so they do not count.
+fn work(job: &Job, variant: &str, case: &str) -> Option<(Case, Option<Vec<String>>)> {
+    let client = job.variant(variant).and_then(|variant| variant.task(case)?.client.as_ref()).map(Launch::shown);
+    let case = job.case(case)?.clone();
+    Some((Case { timeout_s: 0.0, warmup: 0, warmup_prefix: None, first_unique: 0, graded: false, ..case }, client))
 }
 
 fn has_completed(run: &RunResult, variant: &str, case: &str) -> bool {

@@ -6,6 +6,7 @@ pub mod catch_up;
 pub mod consent;
 mod latest;
 pub mod placement;
+pub mod reported;
 pub mod results;
 pub mod revisions;
 pub mod start;

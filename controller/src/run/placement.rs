@@ -1,19 +1,22 @@
 //! Finds the host for a run: whether each will do, and which of several comes first.
 
+use std::borrow::Cow;
 use std::fs::File;
 
 use anyhow::{Context, Result, anyhow, bail};
 use sha2::{Digest, Sha256};
-use valctl_proto::host::{Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Policy, blockers};
+use valctl_proto::host::{Driver, Forecast, Gpu, Holder, HostReport, Policy};
 use valctl_proto::job::Job;
 
-use super::catch_up::visit;
+use super::catch_up::visit_over;
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{self, usage};
+use crate::model::availability::{Availability, folder_trouble};
 use crate::plan::Plan;
-use crate::remote::link::Link;
-use crate::terminal::say;
+use crate::remote::link::{ConnectMode, Link};
+use crate::remote::ssh::Denied;
+use crate::terminal::{is_attended, say};
 use crate::text::{count, listing};
 use crate::view::host::forecast_text;
 
@@ -51,7 +54,7 @@ fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
     match &report.survey.driver {
         _ if devices.is_empty() || report.forecast.is_some() => return Ok(Vec::new()),
         Driver::Absent { .. } if !job.gpu.required => return Ok(Vec::new()),
-        Driver::Absent { reason } => bail!("the plan has a [gpu] table, and there is no NVIDIA driver: {reason}"),
+        Driver::Absent { reason } => bail!("the plan has a [gpu] table, and there is no GPU driver: {reason}"),
         Driver::Unknown { reason } => bail!("the GPU's state is unknown: {reason}"),
         Driver::Loaded { .. } => {}
     }
@@ -59,37 +62,56 @@ fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
         let gpu = report.survey.gpus.get(device as usize).with_context(|| {
             format!("the plan uses GPU {device}, and there are only {}; check `devices`", report.survey.gpus.len())
         })?;
-        let unknown = gpu
-            .is_unknown()
-            .then(|| format!("the state of GPU {device} is unknown: NVML gives neither its memory nor its processes"));
-        unknown.or(job.gpu.objection(gpu)).map_or(Ok(gpu), |objection| Err(anyhow!(objection)))
+        job.gpu.objection(gpu).map_or(Ok(gpu), |objection| Err(anyhow!(objection)))
     };
     devices.into_iter().map(find).collect()
 }
 
 pub fn check_secrets(host: &Host, plan: &Plan) -> Result<()> {
-    if host.settings.scheduler.is_none() || plan.secret_env.is_empty() {
+    if host.settings.scheduler.is_none() || plan.secret_names().is_empty() {
         return Ok(());
     }
     Err(usage(format!(
-        "host {}: Slurm stores a job's environment on disk, so `secret_env` is refused; \
+        "host {}: Slurm stores a job's environment on disk, so `secret_env` is refused, and `api_key_env` too; \
          keep the secret in a private file there, as `hf auth login` does",
         host.name
     )))
 }
 
+/// A login that is under way, and asks nothing. It is given up when dropped.
+struct Dialling(tokio::task::JoinHandle<Result<Link>>);
+
+impl Dialling {
+    fn all<'a>(hosts: impl Iterator<Item = &'a Host>) -> Vec<(&'a Host, Self)> {
+        let dial = |host: Host| Dialling(tokio::spawn(async move { Link::open(&host, ConnectMode::Unattended).await }));
+        hosts.map(|host| (host, dial(host.clone()))).collect()
+    }
+}
+
+impl Drop for Dialling {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
 impl Candidate {
-    async fn visit(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
-        let policy = host.policy_for(&plan.job);
+    async fn visit(app: &App, host: &Host, link: Option<Link>, plan: &Plan) -> Result<Self> {
         check_secrets(host, plan)?;
-        let (link, report) = visit(app, host, policy.clone()).await?;
-        let gpus = gpus_for(&plan.job, &report).with_context(|| format!("host {}", host.name))?;
-        let ahead = report.queue.iter().filter(|ticket| gpus.iter().any(|gpu| ticket.gpus.contains(&gpu.uuid))).count();
-        let mut holders = blockers(gpus.iter().copied());
-        // With a run ahead, memory without a known owner is most likely that run's. The runner checks again later.
-        holders
-            .retain(|holder| ahead == 0 || !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
-        let anothers_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
+        let (link, report) = visit_over(app, host, link, host.policy_for(&plan.job)).await?;
+        if let Some(trouble) = folder_trouble(&report) {
+            bail!("host {}: {trouble}. {}", host.name, host.mend_of_its_folder(None));
+        }
+        if let Some(error) = &report.engine_error {
+            bail!("host {}: {error}", host.name);
+        }
+        let mut job = Cow::Borrowed(&plan.job);
+        if !report.elsewhere.is_empty() {
+            job.to_mut().release_devices_for(&report.elsewhere);
+        }
+        let policy = host.policy_for(&job);
+        let gpus = gpus_for(&job, &report).with_context(|| format!("host {}", host.name))?;
+        let availability = Availability::of(&report, &gpus);
+        let holders = if let Availability::Held(holders) = &availability { holders.clone() } else { Vec::new() };
         let (prospect, why) = match &report.forecast {
             Some(refused @ Forecast::Refused { .. }) => (Prospect::Doubtful, forecast_text(refused)),
             Some(_) if plan.job.gpu.name.is_some() || plan.job.gpu.min_free_mib.is_some() => {
@@ -101,19 +123,26 @@ impl Candidate {
                 let names = listing(&holders.iter().map(Holder::label).collect::<Vec<_>>());
                 (if askable { Prospect::Askable } else { Prospect::Held }, format!("its GPU is held by {names}"))
             }
-            _ if ahead > 0 || anothers_run => {
-                (Prospect::Queue, format!("its GPU is taken by {}", count(ahead.max(1), "valctl run")))
-            }
-            _ => (Prospect::Free, String::new()),
+            _ => match availability {
+                Availability::Queued(ahead) => {
+                    (Prospect::Queue, format!("its GPU is taken by {}", count(ahead, "valctl run")))
+                }
+                _ => (Prospect::Free, String::new()),
+            },
         };
         Ok(Candidate { host: host.clone(), link, report, policy, holders, claim: None, prospect, why })
     }
 
     /// As [`Candidate::visit`], for one of several.
-    async fn consider(app: &App, host: &Host, plan: &Plan) -> Result<Self> {
+    async fn consider(app: &App, host: &Host, mut dialling: Dialling, plan: &Plan) -> Result<Self> {
+        let link = match (&mut dialling.0).await? {
+            // Now that it is this host's turn, its login may ask.
+            Err(error) if error.is::<Denied>() && is_attended() => None,
+            opened => Some(opened?),
+        };
         let name = format!("host-{}", hex::encode(&Sha256::digest(&host.address.target)[..8]));
         let claim = app.store().await?.lock(&name).await?;
-        let candidate = Candidate::visit(app, host, plan).await?;
+        let candidate = Candidate::visit(app, host, link, plan).await?;
         Ok(Candidate { claim: candidate.is_free().then_some(claim), ..candidate })
     }
 
@@ -122,15 +151,15 @@ impl Candidate {
     }
 }
 
-/// The first of `hosts` that is free or, if none is, the one with the best prospect. Those after a free one are left
-/// alone.
+/// The first of `hosts` that is free or, if none is, the one with the best prospect. All are dialled at once, so that
+/// the silent ones cost one wait together.
 pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate> {
     if let [only] = hosts {
-        return Candidate::visit(app, only, plan).await;
+        return Candidate::visit(app, only, None, plan).await;
     }
     let (mut busy, mut unfit) = (Vec::new(), String::new());
-    for host in hosts {
-        match Candidate::consider(app, host, plan).await {
+    for (host, dialling) in Dialling::all(hosts.iter()) {
+        match Candidate::consider(app, host, dialling, plan).await {
             Ok(candidate) if candidate.is_free() => return Ok(candidate),
             Ok(candidate) => {
                 say(&format!("passed over host {}: {}", host.name, candidate.why));
@@ -151,8 +180,8 @@ pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate>
 
 /// A host other than `taken` that is free now.
 pub async fn free_instead(app: &App, hosts: &[Host], taken: &Host, plan: &Plan) -> Option<Candidate> {
-    for host in hosts.iter().filter(|host| *host != taken) {
-        if let Some(free) = Candidate::consider(app, host, plan).await.ok().filter(Candidate::is_free) {
+    for (host, dialling) in Dialling::all(hosts.iter().filter(|host| *host != taken)) {
+        if let Some(free) = Candidate::consider(app, host, dialling, plan).await.ok().filter(Candidate::is_free) {
             return Some(free);
         }
     }

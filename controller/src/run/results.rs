@@ -8,11 +8,9 @@ use serde::Serialize;
 use valctl_proto::host::DebtCause;
 
 use super::latest;
-use crate::error::usage;
-use crate::judge::combine::ReportedRun;
 use crate::judge::{self, Earlier, Inputs};
 use crate::measure::{EvidenceReader, Measurer};
-use crate::model::{Environment, RunResult};
+use crate::model::{Environment, Imported, RunResult};
 use crate::plan::{BaselineSource, Plan, StoredPlan};
 use crate::store::{AbsentHost, RunRecord, Selection, Store};
 
@@ -43,7 +41,11 @@ impl Judging {
         self.measurer.find_files(evidence.digests().cloned().collect()).await?;
         let gpus = evidence.host.as_ref().map(|(_, _, gpus)| gpus.clone()).unwrap_or_default();
         latest::pin(store, run, Environment { gpus, ..Environment::default() }.gpu_model(), &mut stored.plan).await?;
+        let Imported { sender, is_contradicted, .. } = store.imported(run).await?.unwrap_or_default();
         let inputs = Inputs {
+            senders_verdict: run.is_imported().then_some(sender.verdict),
+            is_contradicted,
+            given_scores: sender.scored.into_iter().map(|given| (given.question, given.figures)).collect(),
             head: run.head(),
             named_runs: named_runs(store, &stored.plan).await?,
             resumed: resumed_runs(store, run).await?,
@@ -56,6 +58,7 @@ impl Judging {
             let curve = store.curve(result.id, variant, OUTLINE_POINTS).await?;
             variant.vram_outline_mib = curve.iter().filter_map(|point| Some(point.used_mib? as u64)).collect();
         }
+        result.corrections = sender.corrections;
         Ok(result)
     }
 
@@ -66,7 +69,13 @@ impl Judging {
         let mut result = match store.judgement(run.id).await? {
             Some(result) => result,
             None => {
-                let result = self.judge(store, run, store.plan(run.id).await?).await?;
+                let mut result = self.judge(store, run, store.plan(run.id).await?).await?;
+                if let Some(imported) =
+                    store.imported(run).await?.filter(|imported| imported.sender.is_contradicted_by(&result))
+                {
+                    store.update_imported(run.id, &Imported { is_contradicted: true, ..imported }).await?;
+                    result = self.judge(store, run, store.plan(run.id).await?).await?;
+                }
                 if result.verdict.is_some() && store.read_only.is_none() {
                     store.add_judgement(&result, None).await?;
                 }
@@ -108,6 +117,7 @@ async fn resumed_runs(store: &Store, run: &RunRecord) -> Result<Vec<RunResult>> 
 
 /// Adds what can change after a verdict: notes, later runs, and what is still stopped.
 async fn add_news(store: &Store, run: &RunRecord, result: &mut RunResult) -> Result<()> {
+    result.uuid.clone_from(&run.uuid);
     result.notes = store.notes_on(run).await?;
     let later = store.runs(&Selection { resumed_from: Some(run.id), ..Selection::default() }).await?;
     result.resumed_by = later.iter().map(|run| run.id).collect();
@@ -119,21 +129,4 @@ async fn add_news(store: &Store, run: &RunRecord, result: &mut RunResult) -> Res
     result.still_stopped = store.debts(&run.host).await?;
     result.still_stopped.retain(|debt| concerns(&debt.cause) || at_its_end.iter().any(|owed| owed.id == debt.id));
     Ok(())
-}
-
-/// The run with what its report needs from the store.
-pub async fn reported(store: &Store, run: RunResult) -> Result<ReportedRun> {
-    let Plan { job, rules, .. } = store.plan(run.id).await?.plan;
-    let target = store.run(run.id).await?.address.target;
-    let own_env = job.launches().flat_map(|launch| launch.env.keys().cloned()).collect();
-    let build = job.source.as_ref().and_then(|source| source.build.as_ref());
-    let build = build.map(|build| build.argv.iter().map(|word| word.shown()).collect()).unwrap_or_default();
-    Ok(ReportedRun { own_env, build, rules, target, run })
-}
-
-pub async fn all_reported(store: &Store, runs: Vec<RunResult>, absent: &[AbsentHost]) -> Result<Vec<ReportedRun>> {
-    if runs.iter().all(|run| run.verdict.is_none()) && absent.is_empty() {
-        return Err(usage("there is no ended run to report on; `valctl status` lists the runs"));
-    }
-    futures_util::future::try_join_all(runs.into_iter().map(|run| reported(store, run))).await
 }

@@ -31,9 +31,12 @@ pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
         Ok(_) => Err(usage(format!(
             "{name} is under {MIN_SECRET} characters, too short to mask; if it is no secret, put it in `env`"
         ))),
-        Err(_) => Err(usage(format!("the plan's `secret_env` names {name}, which is not set here; export it first"))),
+        Err(_) => {
+            let key = if plan.secret_env.contains(name) { "secret_env" } else { "api_key_env" };
+            Err(usage(format!("the plan's `{key}` names {name}, which is not set here; export it first")))
+        }
     };
-    plan.secret_env.iter().map(read).collect()
+    plan.secret_names().into_iter().map(read).collect()
 }
 
 /// What the runs of one command have in common.
@@ -46,7 +49,8 @@ pub struct LaunchRequest<'a> {
 
 /// The plan as it will run on that host, and the owner's yes to whatever has to be stopped for it.
 async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<(StoredPlan, Vec<Approval>)> {
-    let (Candidate { host, link, holders, .. }, mut stored) = (chosen, request.stored.clone());
+    let (Candidate { host, link, holders, report, .. }, mut stored) = (chosen, request.stored.clone());
+    stored.plan.job.release_devices_for(&report.elsewhere);
     // Whatever can still go wrong with the plan does so before anyone is asked for anything.
     gather(app, link, &mut stored).await?;
     if holders.is_empty() || request.attendance.wait {

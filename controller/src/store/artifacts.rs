@@ -4,24 +4,43 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 use valctl_proto::event::is_sha256;
 
+use super::pins::Pins;
 use crate::home;
 
 #[derive(Clone)]
-pub struct Artifacts(PathBuf);
+pub struct Artifacts {
+    dir: PathBuf,
+    pub(super) pins: Arc<Pins>,
+}
 
 impl Artifacts {
-    pub(super) fn new(dir: PathBuf) -> Self {
-        Artifacts(dir)
+    pub(super) fn new(store: &Path) -> Self {
+        Artifacts { dir: store.join("artifacts"), pins: Arc::new(Pins::new(store.join("locks/pins"))) }
+    }
+
+    /// The same files. Those that it adds can be deleted once it is dropped, and not only when this process ends.
+    pub fn for_one_job(&self) -> Self {
+        Artifacts { dir: self.dir.clone(), pins: Arc::new(self.pins.another()) }
+    }
+
+    /// Every file with its digest.
+    pub(super) fn all(&self) -> impl Iterator<Item = (String, PathBuf)> {
+        let files = walkdir::WalkDir::new(&self.dir).min_depth(2).max_depth(2).into_iter().flatten();
+        files.filter_map(|file| {
+            let sha256 = file.path().file_stem()?.to_str().filter(|stem| is_sha256(stem))?;
+            file.path().parent()?.ends_with(&sha256[..2]).then(|| (sha256.to_owned(), file.path().to_owned()))
+        })
     }
 
     pub fn find(&self, sha256: &str) -> Option<PathBuf> {
-        let stem = is_sha256(sha256).then(|| self.0.join(&sha256[..2]).join(sha256))?;
+        let stem = is_sha256(sha256).then(|| self.dir.join(&sha256[..2]).join(sha256))?;
         valctl_media::EXTENSIONS.iter().map(|extension| stem.with_extension(extension)).find(|path| path.exists())
     }
 
@@ -32,10 +51,10 @@ impl Artifacts {
 
     /// Removes what processes that were killed had begun to receive. It does nothing while another is receiving.
     pub(super) fn sweep(&self) {
-        let Some(_alone) = File::open(&self.0).ok().filter(|dir| dir.try_lock().is_ok()) else { return };
-        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+        let Some(_alone) = File::open(&self.dir).ok().filter(|dir| dir.try_lock().is_ok()) else { return };
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
-                let _ = fs::remove_file(entry.path());
+                let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
             }
         }
     }
@@ -43,18 +62,29 @@ impl Artifacts {
     /// Where a stored path is now, as the store may have moved since.
     pub fn relocate(&self, path: &Path) -> PathBuf {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        self.0.join(name.get(..2).unwrap_or_default()).join(&*name)
+        self.dir.join(name.get(..2).unwrap_or_default()).join(&*name)
+    }
+
+    fn keep_sweepers_away(&self) -> Result<File> {
+        home::create_private(&self.dir)?;
+        let receiving = File::open(&self.dir)?;
+        // Where folders cannot be locked, nobody can sweep either.
+        let _ = receiving.lock_shared();
+        Ok(receiving)
+    }
+
+    /// A folder on the store's disk, which is swept up if this process is killed. Keep both while it is in use.
+    pub fn scratch(&self) -> Result<(TempDir, File)> {
+        let lock = self.keep_sweepers_away()?;
+        Ok((TempDir::new_in(&self.dir)?, lock))
     }
 
     pub fn receive(&self) -> Result<Incoming> {
-        home::create_private(&self.0)?;
-        let receiving = File::open(&self.0)?;
-        // Where folders cannot be locked, nobody can sweep either.
-        let _ = receiving.lock_shared();
         Ok(Incoming {
-            _receiving: receiving,
-            dir: self.0.clone(),
-            file: NamedTempFile::new_in(&self.0)?,
+            _receiving: self.keep_sweepers_away()?,
+            pins: self.pins.clone(),
+            dir: self.dir.clone(),
+            file: NamedTempFile::new_in(&self.dir)?,
             hasher: Sha256::new(),
             head: Vec::new(),
             size: 0,
@@ -69,23 +99,25 @@ impl Artifacts {
     }
 }
 
+pub fn digest_of(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) = (io::BufReader::with_capacity(256 << 10, File::open(path)?), Sha256::new());
+    while let piece @ [_, ..] = file.fill_buf()? {
+        hasher.update(piece);
+        let len = piece.len();
+        file.consume(len);
+    }
+    Ok(hex::encode(hasher.finalize()))
+}
+
 /// Whether a file of the store is there, and holds what its name says.
 pub fn is_intact(path: &Path) -> bool {
-    let digest = || {
-        let (mut file, mut hasher) = (io::BufReader::with_capacity(256 << 10, File::open(path)?), Sha256::new());
-        while let piece @ [_, ..] = file.fill_buf()? {
-            hasher.update(piece);
-            let len = piece.len();
-            file.consume(len);
-        }
-        io::Result::Ok(hex::encode(hasher.finalize()))
-    };
-    digest().is_ok_and(|digest| path.file_stem().is_some_and(|name| *name == *digest))
+    digest_of(path).is_ok_and(|digest| path.file_stem().is_some_and(|name| *name == *digest))
 }
 
 /// A file on its way in. It gets its name only when it is whole and on disk.
 pub struct Incoming {
     dir: PathBuf,
+    pins: Arc<Pins>,
     file: NamedTempFile,
     hasher: Sha256,
     head: Vec<u8>,
@@ -117,6 +149,7 @@ impl Incoming {
         let sha256 = self.sha256();
         let dir = self.dir.join(&sha256[..2]);
         let path = dir.join(&sha256).with_extension(valctl_media::extension(&self.head));
+        self.pins.add(&sha256)?;
         if !is_intact(&path) {
             home::create_private(&dir)?;
             self.file.as_file().set_permissions(fs::Permissions::from_mode(0o444))?;

@@ -1,7 +1,7 @@
 //! The hosts that a `launch --each` was for, and those of them that gave no run.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 
 use super::{RunRecord, Selection, Store, from_json, to_json};
@@ -10,9 +10,10 @@ use crate::plan::Plan;
 
 /// The first format of the database that has the table.
 const WITH_BATCH_HOSTS: i64 = 3;
+const WITH_SENDERS: i64 = 5;
 
 /// A host that a launch was for, and that has no run of it.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct AbsentHost {
     pub host: String,
     pub plan: String,
@@ -53,6 +54,10 @@ impl Store {
                  AND issue IS meant.issue AND (?1 IS NULL OR batch = ?1)) \
              AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM batch_hosts AS later WHERE later.id > meant.id \
                  AND later.batch != meant.batch AND later.plan = meant.plan AND later.issue IS meant.issue)) ORDER BY id";
+        let select = match self.format >= WITH_SENDERS {
+            true => select.replace("later.plan = ", "later.sender IS meant.sender AND later.plan = "),
+            false => select.to_owned(),
+        };
         let absent = |row: sqlx::sqlite::SqliteRow| {
             let unheard = || Described {
                 kind: "host".into(),
@@ -61,7 +66,14 @@ impl Store {
             let error = row.get::<Option<&str>, _>("error").map(from_json).transpose()?.unwrap_or_else(unheard);
             Ok(AbsentHost { host: row.get("host"), plan: row.get("plan"), issue: row.get("issue"), error })
         };
-        sqlx::query(select).bind(batch).bind(issue).fetch_all(&self.pool).await?.into_iter().map(absent).collect()
+        sqlx::query(sqlx::AssertSqlSafe(select))
+            .bind(batch)
+            .bind(issue)
+            .fetch_all(&self.pool)
+            .await?
+            .into_iter()
+            .map(absent)
+            .collect()
     }
 
     /// People's notes on a run and, on the first of a batch, how many hosts have no run.
@@ -70,7 +82,9 @@ impl Store {
     }
 
     async fn note_on_absent_hosts(&self, run: &RunRecord) -> Result<Option<String>> {
-        let Some(batch) = run.batch.as_ref().filter(|_| self.format >= WITH_BATCH_HOSTS) else { return Ok(None) };
+        let Some(batch) = run.batch.as_ref().filter(|_| self.format >= WITH_BATCH_HOSTS && !run.is_imported()) else {
+            return Ok(None);
+        };
         let select =
             "SELECT (SELECT count(*) FROM batch_hosts WHERE batch = ?1), count(*), min(id) FROM runs WHERE batch = ?1";
         let (hosts, runs, first): (i64, i64, i64) = sqlx::query_as(select).bind(batch).fetch_one(&self.pool).await?;

@@ -21,8 +21,9 @@ impl Store {
     /// At most `points` readings.
     pub async fn curve(&self, run: i64, variant: &VariantResult, points: u32) -> Result<Curve> {
         let Some(started_s) = variant.started_s.filter(|_| !variant.gpus.is_empty()) else { return Ok(Vec::new()) };
-        let sql = "WITH own AS (SELECT * FROM gpu_samples WHERE run = ?1 AND t_us > ?2 AND t_us <= ?3 AND gpu IN (SELECT value FROM json_each(?4))), \
-                   cards AS (SELECT (t_us - ?2 - 1) * ?5 / (SELECT max(t_us) - ?2 FROM own) AS bucket, max(t_us) AS t_us, max(used_mib) AS used, \
+        // The cards' readings of one moment differ a little in time, so they are matched by their order.
+        let sql = "WITH own AS (SELECT *, row_number() OVER (PARTITION BY gpu ORDER BY seq) - 1 AS place FROM gpu_samples WHERE run = ?1 AND t_us > ?2 AND t_us <= ?3 AND gpu IN (SELECT value FROM json_each(?4))), \
+                   cards AS (SELECT place * ?5 / (SELECT max(place) + 1 FROM own) AS bucket, max(t_us) AS t_us, max(used_mib) AS used, \
                              avg(util_pct) AS util, avg(power_w) AS power FROM own GROUP BY bucket, gpu) \
                    SELECT (max(t_us) - ?2) / 1e6, 1.0 * sum(used), avg(util), sum(power) FROM cards GROUP BY bucket HAVING count(*) = json_array_length(?4) ORDER BY bucket";
         let micros = |seconds: f64| (seconds * 1e6).round() as i64;

@@ -1,7 +1,7 @@
 //! A run's journal in the database.
 
 use anyhow::{Result, ensure};
-use sqlx::{QueryBuilder, Sqlite};
+use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 use valctl_proto::event::{Ending, Event};
 use valctl_proto::host::Holder;
 use valctl_proto::record::Record;
@@ -32,6 +32,50 @@ pub(super) fn state_after(event: &Event) -> Option<(State, Option<String>)> {
     })
 }
 
+pub(super) async fn insert_entries(connection: &mut SqliteConnection, run: i64, entries: &[Entry<'_>]) -> Result<()> {
+    let mut plain = Vec::new();
+    for Entry { record, event } in entries {
+        let start = |sql| sqlx::query(sql).bind(run).bind(record.seq as i64).bind(record.t_us as i64);
+        let insert = match event {
+            Event::Log { process, .. } => {
+                start("INSERT INTO logs VALUES (?, ?, ?, ?, ?)").bind(process).bind(record.body)
+            }
+            Event::Gpu(gpu) => {
+                let insert = start("INSERT INTO gpu_samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+                    .bind(gpu.gpu)
+                    .bind(gpu.used_mib)
+                    .bind(gpu.own_mib);
+                insert
+                    .bind(gpu.util_pct)
+                    .bind(gpu.power_w)
+                    .bind(gpu.temp_c)
+                    .bind(gpu.sm_mhz)
+                    .bind(gpu.mem_mhz)
+                    .bind(gpu.throttle)
+            }
+            _ => {
+                plain.push(record);
+                continue;
+            }
+        };
+        insert.execute(&mut *connection).await?;
+    }
+    for records in plain.chunks(ROWS_AT_ONCE) {
+        let mut insert = QueryBuilder::<Sqlite>::new("INSERT INTO events ");
+        insert.push_values(records, |mut row, record| {
+            let json = String::from_utf8_lossy(record.json).into_owned();
+            row.push_bind(run)
+                .push_bind(record.seq as i64)
+                .push_bind(record.t_us as i64)
+                .push_bind(record.kind())
+                .push_bind(json);
+        });
+        insert.build().execute(&mut *connection).await?;
+    }
+
+    Ok(())
+}
+
 impl Store {
     /// Stores the entries that are new, and the cursor after them, in one transaction. `end` is the offset that follows
     /// them.
@@ -51,46 +95,7 @@ impl Store {
             insert.bind(before as i64 + 1).bind(record.t_us as i64).bind(gap).execute(&mut *transaction).await?;
         }
 
-        let mut plain = Vec::new();
-        for Entry { record, event } in new {
-            let start = |sql| sqlx::query(sql).bind(run.id).bind(record.seq as i64).bind(record.t_us as i64);
-            let insert = match event {
-                Event::Log { process, .. } => {
-                    start("INSERT INTO logs VALUES (?, ?, ?, ?, ?)").bind(process).bind(record.body)
-                }
-                Event::Gpu(gpu) => {
-                    let insert = start("INSERT INTO gpu_samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
-                        .bind(gpu.gpu)
-                        .bind(gpu.used_mib)
-                        .bind(gpu.own_mib);
-                    insert
-                        .bind(gpu.util_pct)
-                        .bind(gpu.power_w)
-                        .bind(gpu.temp_c)
-                        .bind(gpu.sm_mhz)
-                        .bind(gpu.mem_mhz)
-                        .bind(gpu.throttle)
-                }
-                _ => {
-                    plain.push(record);
-                    continue;
-                }
-            };
-            insert.execute(&mut *transaction).await?;
-        }
-        for records in plain.chunks(ROWS_AT_ONCE) {
-            let mut insert = QueryBuilder::<Sqlite>::new("INSERT INTO events ");
-            insert.push_values(records, |mut row, record| {
-                let json = String::from_utf8_lossy(record.json).into_owned();
-                row.push_bind(run.id)
-                    .push_bind(record.seq as i64)
-                    .push_bind(record.t_us as i64)
-                    .push_bind(record.kind())
-                    .push_bind(json);
-            });
-            insert.build().execute(&mut *transaction).await?;
-        }
-
+        insert_entries(&mut transaction, run.id, new).await?;
         if let Some((seq, (state, reason))) =
             new.iter().rev().find_map(|entry| Some((entry.record.seq, state_after(&entry.event)?)))
         {
@@ -152,7 +157,7 @@ impl Store {
     pub async fn last_processes(&self, run: i64) -> Result<Vec<(String, u32)>> {
         let sql = "SELECT coalesce(json ->> '$.process_started.role.variant', json ->> '$.process_started.role.step') AS name, \
                    max(json ->> '$.process_started.process') AS last FROM events \
-                   WHERE run = ? AND kind = 'process_started' GROUP BY name ORDER BY last";
+                   WHERE run = ? AND kind = 'process_started' AND name IS NOT NULL GROUP BY name ORDER BY last";
         Ok(sqlx::query_as(sql).bind(run).fetch_all(&self.pool).await?)
     }
 }

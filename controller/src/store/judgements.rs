@@ -1,11 +1,13 @@
 //! Verdicts, and the notes that people add to them.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
+use futures_util::TryStreamExt;
 use sqlx::Row;
 
-use super::{Store, from_json, to_json};
-use crate::model::Reasons;
-use crate::model::RunResult;
+use super::{RunRecord, Store, from_json, to_json};
+use crate::model::{Outline, Reasons, RunResult, ScorerFigures};
 use crate::plan::StoredPlan;
 use crate::text::now;
 
@@ -14,14 +16,16 @@ impl Store {
     pub async fn add_judgement(&self, result: &RunResult, edited: Option<&StoredPlan>) -> Result<()> {
         let mut transaction = self.write().await?;
         let verdict = result.verdict.map(|verdict| verdict.to_string());
-        let insert =
-            sqlx::query("INSERT INTO judgements (run, judged_at, verdict, result, reasons) VALUES (?, ?, ?, ?, ?)");
+        let insert = sqlx::query(
+            "INSERT INTO judgements (run, judged_at, verdict, result, reasons, scored) VALUES (?, ?, ?, ?, ?, ?)",
+        );
         insert
             .bind(result.id)
             .bind(now())
             .bind(&verdict)
             .bind(to_json(result))
             .bind(to_json(&Reasons::of(result)))
+            .bind(to_json(&result.scored))
             .execute(&mut *transaction)
             .await?;
         sqlx::query("UPDATE runs SET verdict = ? WHERE id = ?")
@@ -54,6 +58,41 @@ impl Store {
             _ => crate::judge::explain(&mut result),
         }
         Ok(Some(result))
+    }
+
+    /// The latest judgements of these runs, without their figures, samples and comparisons.
+    pub async fn outlines(&self, runs: &[RunRecord]) -> Result<HashMap<i64, RunResult>> {
+        let select = "SELECT key, (SELECT result FROM judgements WHERE run = value ORDER BY id DESC LIMIT 1) AS result \
+                      FROM json_each(?) WHERE result IS NOT NULL";
+        let ids = to_json(&Vec::from_iter(runs.iter().map(|run| run.id)));
+        let (mut rows, mut outlines) = (sqlx::query(select).bind(ids).fetch(&self.pool), HashMap::new());
+        while let Some(row) = rows.try_next().await? {
+            let run = &runs[row.get::<u32, _>("key") as usize];
+            outlines.insert(run.id, from_json::<Outline>(row.get("result"))?.fill(run.head()));
+        }
+        Ok(outlines)
+    }
+
+    /// A text that changes whenever a run is added, judged, annotated or removed, or a holder is stopped or restored.
+    pub async fn stamp(&self) -> Result<String> {
+        let select = "SELECT json_array((SELECT count(*) || ' ' || max(id) FROM runs), (SELECT max(id) FROM judgements), \
+                      (SELECT max(id) FROM notes), (SELECT count(*) FROM debts), (SELECT max(id) FROM batch_hosts))";
+        Ok(sqlx::query_scalar(select).fetch_one(&self.pool).await?)
+    }
+
+    pub async fn all_notes(&self) -> Result<HashMap<i64, Vec<String>>> {
+        let mut notes: HashMap<i64, Vec<String>> = HashMap::new();
+        for (run, text) in sqlx::query_as("SELECT run, text FROM notes ORDER BY id").fetch_all(&self.pool).await? {
+            notes.entry(run).or_default().push(text);
+        }
+        Ok(notes)
+    }
+
+    /// What the scorers printed for the latest judgement, if that kept it.
+    pub async fn scored(&self, run: i64) -> Result<Option<Vec<ScorerFigures>>> {
+        let latest = sqlx::query("SELECT * FROM judgements WHERE run = ? ORDER BY id DESC LIMIT 1").bind(run);
+        let row = latest.fetch_one(&self.pool).await?;
+        row.try_get::<&str, _>("scored").ok().filter(|json| !json.is_empty()).map(from_json).transpose()
     }
 
     pub async fn add_note(&self, run: i64, text: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Reads what a run's processes printed.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
@@ -67,11 +68,18 @@ impl Store {
         json.map(|json| from_json(&json)).transpose()
     }
 
-    /// The record after which about the last `bytes` of the run's logs come; 0 if that is all of them.
-    pub async fn log_seq_before(&self, run: i64, bytes: usize) -> Result<i64> {
-        let sql = "SELECT seq FROM (SELECT seq, sum(length(bytes)) OVER (ORDER BY seq DESC) AS later FROM logs WHERE run = ?) \
-                   WHERE later > ? LIMIT 1";
-        Ok(sqlx::query_scalar(sql).bind(run).bind(bytes as i64).fetch_optional(&self.pool).await?.unwrap_or(0))
+    /// Each process that has printed something, in order: its step or variant, its number, and the size of its log.
+    pub async fn logs_of(&self, run: i64) -> Result<Vec<(String, u32, u64)>> {
+        let sizes = sqlx::query_as("SELECT process, sum(length(bytes)) FROM logs WHERE run = ? GROUP BY process");
+        let sizes: HashMap<u32, u64> = sizes.bind(run).fetch_all(&self.pool).await?.into_iter().collect();
+        let select =
+            "SELECT json ->> 'process_started' FROM events WHERE run = ? AND kind = 'process_started' ORDER BY seq";
+        let mut logs = Vec::new();
+        for json in sqlx::query_scalar::<_, String>(select).bind(run).fetch_all(&self.pool).await? {
+            let Process { role, process, .. } = from_json(&json)?;
+            logs.extend(sizes.get(&process).map(|&size| (role.name().to_owned(), process, size)));
+        }
+        Ok(logs)
     }
 
     /// Shows `visit` what one process printed after `place`, and gives the place where that ends.

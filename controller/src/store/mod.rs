@@ -4,13 +4,16 @@ mod artifacts;
 mod batches;
 mod curves;
 mod debts;
+mod imports;
 mod journal;
 mod judgements;
 mod logs;
 mod lost;
 mod measurements;
 pub mod open_runs;
+mod pins;
 mod proof;
+mod removal;
 mod runs;
 
 use std::fs::{File, TryLockError};
@@ -25,11 +28,13 @@ use sqlx::{Sqlite, SqlitePool, Transaction};
 use crate::error::{TooNew, Unusable, message_of};
 use crate::home;
 use crate::terminal::say;
-pub use artifacts::{Artifacts, Incoming, is_intact};
-pub use batches::AbsentHost;
+pub use artifacts::{Artifacts, Incoming, digest_of, is_intact};
+pub use batches::{AbsentHost, Chosen};
 pub use curves::{Curve, CurvePoint};
+pub use imports::{ArrivingRun, JournalLine};
 pub use journal::Entry;
 pub use logs::{LogCursor, LogPlace};
+pub use removal::Removal;
 pub use runs::{RunLinks, RunRecord, Selection};
 
 const DATABASE: &str = "valctl.db";
@@ -95,7 +100,7 @@ impl Store {
             .test_before_acquire(false)
             .acquire_timeout(Duration::from_secs(300))
             .connect_lazy_with(options);
-        Store { pool, artifacts: Artifacts::new(dir.join("artifacts")), dir, read_only: None, format: latest_format() }
+        Store { pool, artifacts: Artifacts::new(&dir), dir, read_only: None, format: latest_format() }
     }
 
     async fn open_for_writing(dir: PathBuf) -> Result<Self> {

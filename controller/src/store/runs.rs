@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{QueryBuilder, Row, Sqlite};
+use sqlx::{QueryBuilder, Row, Sqlite, SqliteConnection};
 use valctl_proto::message::Cursor;
 
 use super::{Store, from_json, open_runs, to_json};
@@ -29,6 +29,8 @@ pub struct RunRecord {
     pub cursor: Cursor,
     pub verdict: Option<Verdict>,
     pub cleaned: bool,
+    /// Set if it was imported.
+    pub sender: Option<String>,
 }
 
 impl RunRecord {
@@ -42,18 +44,37 @@ impl RunRecord {
         self.state_seq as u64 > self.cursor.seq
     }
 
+    pub fn is_imported(&self) -> bool {
+        self.sender.is_some()
+    }
+
     pub fn may_have_news(&self) -> bool {
         !self.state.has_ended() || self.is_lost()
     }
 
     /// Its results before anything has been judged.
     pub fn head(&self) -> RunResult {
-        let RunRecord { id, name: plan, issue, host, created_at, state, reason, resumed_from, batch, .. } =
-            self.clone();
-        RunResult { id, plan, issue, host, created_at, state, reason, resumed_from, batch, ..RunResult::default() }
+        let RunRecord {
+            id, uuid, sender, name: plan, issue, host, created_at, state, reason, resumed_from, batch, ..
+        } = self.clone();
+        RunResult {
+            id,
+            uuid,
+            imported: sender.is_some(),
+            sender,
+            plan,
+            issue,
+            host,
+            created_at,
+            state,
+            reason,
+            resumed_from,
+            batch,
+            ..RunResult::default()
+        }
     }
 
-    fn of(row: SqliteRow) -> Result<Self> {
+    pub(super) fn of(row: SqliteRow) -> Result<Self> {
         Ok(RunRecord {
             id: row.get("id"),
             uuid: row.get("uuid"),
@@ -70,6 +91,8 @@ impl RunRecord {
             cursor: Cursor { seq: row.get("cursor_seq"), offset: row.get("cursor_offset") },
             verdict: row.get::<Option<&str>, _>("verdict").map(str::parse).transpose()?,
             cleaned: row.get("cleaned"),
+            // A database that is open only for reading may be older than this column.
+            sender: row.try_get("sender").unwrap_or(None),
         })
     }
 }
@@ -86,6 +109,7 @@ pub struct RunLinks<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub id: Option<i64>,
+    pub uuid: Option<String>,
     pub issue: Option<String>,
     pub host: Option<String>,
     pub name: Option<String>,
@@ -98,7 +122,25 @@ pub struct Selection {
     pub newest: Option<u32>,
 }
 
+pub(super) async fn insert_plan(connection: &mut SqliteConnection, run: i64, stored: &StoredPlan) -> Result<()> {
+    let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
+        .bind(run)
+        .bind(&stored.source)
+        .bind(to_json(&stored.overrides));
+    insert.bind(to_json(&stored.plan)).bind(to_json(&stored.baselines)).execute(connection).await?;
+    Ok(())
+}
+
 impl Store {
+    /// A new database does not reuse the numbers of a deleted one's open runs, so that `cancel` still finds those.
+    pub(super) async fn skip_numbers_of_open_runs(&self, connection: &mut SqliteConnection) -> Result<()> {
+        if let Some(highest) = open_runs::highest(&self.dir) {
+            let begin = "INSERT INTO sqlite_sequence SELECT 'runs', ? WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'runs')";
+            sqlx::query(begin).bind(highest).execute(connection).await?;
+        }
+        Ok(())
+    }
+
     pub async fn create_run(
         &self,
         uuid: &str,
@@ -107,11 +149,7 @@ impl Store {
         links: RunLinks<'_>,
     ) -> Result<RunRecord> {
         let mut transaction = self.write().await?;
-        // A new database does not reuse the numbers of a deleted one's open runs, so that `cancel` still finds those.
-        if let Some(highest) = open_runs::highest(&self.dir) {
-            let begin = "INSERT INTO sqlite_sequence SELECT 'runs', ? WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'runs')";
-            sqlx::query(begin).bind(highest).execute(&mut *transaction).await?;
-        }
+        self.skip_numbers_of_open_runs(&mut transaction).await?;
         let insert = sqlx::query(
             "INSERT INTO runs (uuid, name, issue, host, address, created_at, resumed_from, batch) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
         );
@@ -125,13 +163,10 @@ impl Store {
             .bind(links.resumed_from)
             .bind(links.batch);
         let run = RunRecord::of(insert.fetch_one(&mut *transaction).await?)?;
-        let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
-            .bind(run.id)
-            .bind(&stored.source)
-            .bind(to_json(&stored.overrides));
-        insert.bind(to_json(&stored.plan)).bind(to_json(&stored.baselines)).execute(&mut *transaction).await?;
-        open_runs::add(&self.dir, &run)?;
+        insert_plan(&mut transaction, run.id, stored).await?;
         transaction.commit().await?;
+        // Not before, or a run that failed to be stored would keep its number and be taken for an open one.
+        open_runs::add(&self.dir, &run)?;
         Ok(run)
     }
 
@@ -142,6 +177,7 @@ impl Store {
             number.map(|number| query.push(condition).push_bind(number));
         }
         for (condition, text) in [
+            (" AND uuid = ", &selection.uuid),
             (" AND issue = ", &selection.issue),
             (" AND host = ", &selection.host),
             (" AND name = ", &selection.name),
@@ -160,11 +196,17 @@ impl Store {
         found.ok_or_else(|| usage(format!("there is no run {id}; `valctl status` lists the runs")))
     }
 
-    /// A run as the command line names it: by number, or `last`.
+    /// A run as the command line names it: by number, by UUID, or `last`.
     pub async fn find_run(&self, name: &str) -> Result<RunRecord> {
         if name.eq_ignore_ascii_case("last") {
             let newest = self.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.pop();
             return newest.ok_or_else(|| usage("there are no runs yet; start one with `valctl launch PLAN`"));
+        }
+        if let Ok(uuid) = uuid::Uuid::try_parse(name) {
+            let found =
+                self.runs(&Selection { uuid: Some(uuid.simple().to_string()), ..Selection::default() }).await?.pop();
+            return found
+                .ok_or_else(|| usage(format!("there is no run {name} here; `valctl import FILE` adds another's")));
         }
         self.run(name.parse().map_err(|_| usage(format!("{name:?} is not a run; give its number, or `last`")))?).await
     }
@@ -190,7 +232,9 @@ impl Store {
 
     pub async fn mark_cleaned(&self, uuids: &[String]) -> Result<()> {
         let update = "UPDATE runs SET cleaned = 1 WHERE uuid IN (SELECT value FROM json_each(?))";
-        Ok(sqlx::query(update).bind(to_json(&uuids)).execute(&self.pool).await.map(drop)?)
+        sqlx::query(update).bind(to_json(&uuids)).execute(&self.pool).await?;
+        let forget = "DELETE FROM removed_runs WHERE uuid IN (SELECT value FROM json_each(?))";
+        Ok(sqlx::query(forget).bind(to_json(&uuids)).execute(&self.pool).await.map(drop)?)
     }
 
     /// The runs that have ended or need their owner since the last call, by whichever process.

@@ -1,22 +1,25 @@
 //! What `host check` prints.
 
-use std::fmt::Write;
-
 use serde::Serialize;
+use serde_json::{Value, json};
 use valctl_proto::host::{
     Debt, DebtCause, Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Machine, Supervisor, Watched,
 };
 
 use crate::config::Host;
 use crate::error::Exit;
+use crate::model::availability::{Availability, folder_trouble};
 use crate::text::{count, local_time};
+
+/// What one process may log before it is stopped, unless the plan says otherwise.
+const LOW_DISK_MIB: u64 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GpuState {
     Free,
     Held,
-    /// There is no NVIDIA driver, so plans without a `[gpu]` table run unmeasured.
+    /// There is no GPU driver, so plans without a `[gpu]` table run unmeasured.
     Absent,
     /// The host is a login node, and Slurm allots GPUs to each run.
     Scheduled,
@@ -30,6 +33,9 @@ pub struct Checked {
     pub gpu_state: GpuState,
     /// Why the state is `absent` or `unknown`.
     gpu_error: Option<String>,
+    /// Why valctl's folder there can take no run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    folder_error: Option<String>,
     owner: bool,
     #[serde(flatten)]
     machine: Machine,
@@ -58,6 +64,10 @@ pub fn forecast_text(forecast: &Forecast) -> String {
     }
 }
 
+pub fn driver_text(driver: &str, cuda: &Option<String>) -> String {
+    cuda.as_ref().map_or_else(|| driver.to_owned(), |cuda| format!("{driver}, CUDA {cuda}"))
+}
+
 pub fn linger_warning(report: &HostReport) -> Option<String> {
     let user = valctl_proto::shell_line(&[&report.machine.user]);
     (report.linger == Some(false)).then(|| {
@@ -69,19 +79,20 @@ impl Checked {
     pub fn new(host: &Host, report: HostReport) -> Self {
         let weaker = "there is no user systemd, so a guardian process supervises runs. That is weaker: if it is killed along with the runner, \
                       cleaning up and restoring wait for the next contact, and a host that kills processes at logout ends the run";
-        let warnings = linger_warning(&report)
-            .into_iter()
-            .chain((report.machine.supervisor == Supervisor::Process).then(|| weaker.into()))
-            .chain(report.problems)
-            .collect();
+        let (faulty, usable): (Vec<&Gpu>, Vec<&Gpu>) = report.survey.gpus.iter().partition(|gpu| gpu.fault.is_some());
+        let held = !matches!(Availability::of(&report, &usable), Availability::Free);
+        let blind = if usable.is_empty() { &faulty } else { &usable }.iter().find_map(|gpu| gpu.trouble());
+        let folder_error =
+            folder_trouble(&report).map(|trouble| format!("{trouble}. {}", host.mend_of_its_folder(None)));
+        let low_disk = report.disk_free_mib.filter(|&mib| mib < LOW_DISK_MIB && folder_error.is_none()).map(|mib| {
+            let mend = host.mend_of_its_folder(None);
+            format!("the disk has only {mib} MiB free for a run's logs and outputs; `valctl host clean` may free more. {mend}")
+        });
+        let mut warnings = Vec::from_iter(linger_warning(&report));
+        warnings.extend((report.machine.supervisor == Supervisor::Process).then(|| weaker.into()));
+        warnings.extend(faulty.iter().filter_map(|gpu| gpu.trouble()).chain(low_disk).chain(report.problems.clone()));
         let HostReport { machine, linger, disk_free_mib, survey, debts, queue, forecast, .. } = report;
         let queued_runs = queue.iter().filter(|ticket| !ticket.gpus.is_empty()).count();
-        let held = queued_runs > 0 || survey.gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.blocking);
-        let blind = survey
-            .gpus
-            .iter()
-            .find(|gpu| gpu.is_unknown())
-            .map(|gpu| format!("NVML gives neither memory nor processes for GPU {}", gpu.index));
         let (gpu_state, gpu_error, driver, cuda) = match survey.driver {
             _ if matches!(forecast, Some(Forecast::Refused { .. })) => {
                 (GpuState::Unknown, forecast.as_ref().map(forecast_text), None, None)
@@ -100,7 +111,7 @@ impl Checked {
         let (host, owner, ready) = (
             host.name.clone(),
             host.may_stop(),
-            matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled),
+            matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled) && folder_error.is_none(),
         );
         let (gpus, watched) = (survey.gpus, survey.watched);
         Checked {
@@ -108,6 +119,7 @@ impl Checked {
             ready,
             gpu_state,
             gpu_error,
+            folder_error,
             owner,
             machine,
             linger,
@@ -125,67 +137,87 @@ impl Checked {
 
     pub fn exit(&self) -> Exit {
         match self.gpu_state {
+            _ if self.folder_error.is_some() => Exit::Trouble,
             GpuState::Free | GpuState::Absent | GpuState::Scheduled => Exit::Done,
             GpuState::Held => Exit::Held,
             GpuState::Unknown => Exit::Trouble,
         }
     }
 
-    pub fn text(&self) -> String {
-        let (machine, cause) = (&self.machine, self.gpu_error.as_deref().unwrap_or_default());
-        let headline = match self.gpu_state {
+    fn headline(&self) -> String {
+        let cause = self.gpu_error.as_deref().unwrap_or_default();
+        match self.gpu_state {
+            _ if self.folder_error.is_some() => {
+                format!("not ready: {}", self.folder_error.as_deref().unwrap_or_default())
+            }
             GpuState::Free => "ready".to_owned(),
             GpuState::Held => "not ready, the GPU is held".to_owned(),
-            GpuState::Absent => format!("ready, but with no NVIDIA driver, so VRAM is not measured ({cause})"),
+            GpuState::Absent => {
+                format!("ready, but with no NVIDIA driver or AMD card, so VRAM is not measured ({cause})")
+            }
             GpuState::Scheduled => format!("ready; {}", self.slurm.as_ref().map(forecast_text).unwrap_or_default()),
             GpuState::Unknown if self.slurm.is_some() => format!("not ready: {cause}"),
             GpuState::Unknown => format!("not ready, the GPU's state is unknown: {cause}"),
-        };
-        let role = if self.owner { "owner" } else { "guest" };
-        let mut out =
-            format!("{}: {headline}\n  login       {}@{} ({role})\n", self.host, machine.user, machine.hostname);
-        let _ = writeln!(
-            out,
-            "  system      {}, {}, kernel {}",
-            machine.os.as_deref().unwrap_or("Linux"),
-            machine.arch,
-            machine.kernel
-        );
+        }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let (Machine { user, hostname, os, arch, kernel, supervisor, .. }, queued) = (&self.machine, self.queued_runs);
         let linger = self.linger.map_or("", |on| if on { ", lingering on" } else { ", lingering off" });
-        let _ = writeln!(out, "  supervisor  {}{linger}", machine.supervisor);
-        if let Some(mib) = self.disk_free_mib {
-            out += &format!("  disk        {} free\n", bytesize::ByteSize::mib(mib));
-        }
-        if let Some(driver) = self.driver.as_ref() {
-            out += &format!("  driver      {driver}, CUDA {}\n", self.cuda.as_deref().unwrap_or("unknown"))
-        }
-        if self.queued_runs > 0 {
-            let _ = writeln!(out, "  queue       {}; a new one goes after", count(self.queued_runs, "valctl run"));
-        }
+        let mut facts = vec![
+            ("login", format!("{user}@{hostname} ({})", if self.owner { "owner" } else { "guest" })),
+            ("system", format!("{}, {arch}, kernel {kernel}", os.as_deref().unwrap_or("Linux"))),
+            ("supervisor", format!("{supervisor}{linger}")),
+        ];
+        facts.extend(self.disk_free_mib.map(|mib| ("disk", format!("{} free", bytesize::ByteSize::mib(mib)))));
+        facts.extend(self.driver.as_ref().map(|driver| ("driver", driver_text(driver, &self.cuda))));
+        facts.extend((queued > 0).then(|| ("queue", format!("{}; a new one goes after", count(queued, "valctl run")))));
+        facts
+    }
+
+    /// The same as [`Checked::text`], in parts for a page to lay out.
+    pub fn card(&self) -> Value {
+        let gpu = |gpu: &Gpu| {
+            let holders = Vec::from_iter(gpu.holders.iter().map(holder_parts));
+            json!({ "title": gpu_line(gpu), "used": gpu.used_mib, "total": gpu.total_mib, "error": gpu.process_error, "holders": holders })
+        };
+        json!({
+            "host": self.host, "state": if self.folder_error.is_some() { json!("unknown") } else { json!(self.gpu_state) },
+            "headline": self.headline(), "facts": self.facts(), "gpus": Vec::from_iter(self.gpus.iter().map(gpu)),
+            "watched": Vec::from_iter(self.watched.iter().map(watched_line)), "warnings": self.warnings,
+            "stopped": debt_lines(&self.host, &self.still_stopped).trim(),
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let mut out = format!("{}: {}\n", self.host, self.headline());
+        out.extend(self.facts().iter().map(|(name, fact)| format!("  {name:12}{fact}\n")));
         for gpu in &self.gpus {
-            let unknown = || format!("memory unknown ({})", gpu.memory_error.as_deref().unwrap_or_default());
-            let memory = gpu
-                .used_mib
-                .zip(gpu.total_mib)
-                .map_or_else(unknown, |(used, total)| format!("{used} of {total} MiB in use"));
-            let _ = writeln!(out, "\nGPU {}: {}, {memory}", gpu.index, gpu.name);
+            out += &format!("\n{}\n", gpu_line(gpu));
             if let Some(error) = gpu.process_error.as_ref() {
                 out += &format!("  its processes cannot be listed ({error})\n");
             }
             out.extend(gpu.holders.iter().map(|holder| holder_lines(holder, "  ")));
         }
         out += if self.watched.is_empty() { "" } else { "\n" };
-        for Watched { unit, state, starts_at_boot } in &self.watched {
-            let _ = writeln!(
-                out,
-                "watched: {unit} is {state}{}",
-                boot(*starts_at_boot).map(|boot| format!(", {boot}")).unwrap_or_default()
-            );
-        }
+        out.extend(self.watched.iter().map(|watched| format!("watched: {}\n", watched_line(watched))));
         out += &debt_lines(&self.host, &self.still_stopped);
         out.extend(self.warnings.iter().map(|warning| format!("\nwarning: {warning}\n")));
         out
     }
+}
+
+fn gpu_line(gpu: &Gpu) -> String {
+    let memory = match gpu.used_mib.zip(gpu.total_mib) {
+        Some((used, total)) => format!("{used} of {total} MiB in use"),
+        None if gpu.unified => "unified memory, with figures only for its processes".to_owned(),
+        None => format!("memory unknown ({})", gpu.memory_error.as_deref().unwrap_or_default()),
+    };
+    format!("GPU {}: {}, {memory}", gpu.index, gpu.name)
+}
+
+fn watched_line(Watched { unit, state, starts_at_boot }: &Watched) -> String {
+    format!("{unit} is {state}{}", boot(*starts_at_boot).map(|boot| format!(", {boot}")).unwrap_or_default())
 }
 
 fn boot(starts: Option<bool>) -> Option<&'static str> {
@@ -194,6 +226,11 @@ fn boot(starts: Option<bool>) -> Option<&'static str> {
 
 /// Everything that an owner needs in order to decide. A process names itself, so each part stays on its line.
 pub fn holder_lines(holder: &Holder, indent: &str) -> String {
+    let (head, details) = holder_parts(holder);
+    format!("{indent}{head}\n") + &details.iter().map(|line| format!("{indent}  {line}\n")).collect::<String>()
+}
+
+fn holder_parts(holder: &Holder) -> (String, Vec<String>) {
     let kind = match holder.kind {
         HolderKind::SystemUnit => Some("system unit"),
         HolderKind::UserUnit => Some("user unit"),
@@ -222,9 +259,10 @@ pub fn holder_lines(holder: &Holder, indent: &str) -> String {
         list("may be started again by:", &holder.restarted_by),
     ];
     let head = format!("{}: {}", holder.label(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
-    let details: String =
-        details.into_iter().flatten().map(|line| format!("{indent}  {}\n", crate::text::brief(&line, 4000))).collect();
-    format!("{indent}{}\n{details}", crate::text::brief(&head, 500))
+    (
+        crate::text::brief(&head, 500),
+        details.into_iter().flatten().map(|line| crate::text::brief(&line, 4000)).collect(),
+    )
 }
 
 pub fn debt_lines(host: &str, debts: &[Debt]) -> String {

@@ -17,6 +17,7 @@ use crate::text::{Lines, brief, count};
 
 /// Of a case's samples, this many get a line each; after that, one in each doubling.
 const TOLD: u32 = 16;
+const PULL_LINES: usize = 500;
 
 pub struct Progress {
     job: Job,
@@ -26,6 +27,8 @@ pub struct Progress {
     vram: Option<u32>,
     last_line: String,
     failures: u32,
+    /// The latest download of an image: its process, its output, and how many of its lines have been shown.
+    pull: Option<(u32, Lines, usize)>,
 }
 
 fn trouble(failure: &Failure) -> String {
@@ -34,12 +37,21 @@ fn trouble(failure: &Failure) -> String {
 
 impl Progress {
     pub fn new(job: Job, prefix: String) -> Self {
-        Progress { job, prefix, bar: None, doing: "starting".into(), vram: None, last_line: String::new(), failures: 0 }
+        Progress {
+            job,
+            prefix,
+            bar: None,
+            doing: "starting".into(),
+            vram: None,
+            last_line: String::new(),
+            failures: 0,
+            pull: None,
+        }
     }
 
     pub fn show(&mut self, entries: &[Entry]) {
         for entry in entries {
-            if let Some(line) = self.line(&entry.event) {
+            for line in self.line(&entry.event).into_iter().chain(self.lines_of_a_pull(entry)) {
                 let seconds = entry.record.t_us / 1_000_000;
                 say(&format!("{}[{}:{:02}] {line}", self.prefix, seconds / 60, seconds % 60));
             }
@@ -70,6 +82,20 @@ impl Progress {
         bar.set_message(parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" | "));
     }
 
+    /// The engine's own account of the layers that it gets.
+    fn lines_of_a_pull(&mut self, entry: &Entry) -> Vec<String> {
+        let mut shown = Vec::new();
+        if let (Event::Log { process, .. }, Some((pull, lines, count))) = (&entry.event, &mut self.pull)
+            && process == pull
+        {
+            lines.feed(entry.record.body, |line| {
+                *count += 1;
+                shown.extend((*count <= PULL_LINES).then(|| format!("  {}", brief(line, 200))));
+            });
+        }
+        shown
+    }
+
     /// Takes the live line away, for a question or the results.
     pub fn clear(&mut self) {
         if let Some(bar) = self.bar.take() {
@@ -83,7 +109,9 @@ impl Progress {
             Some(what)
         };
         match event {
-            Event::Queued { reason } if reason.starts_with("building ") => doing(reason.clone()),
+            Event::Queued { reason } if reason.starts_with("building ") || reason.starts_with("pulling ") => {
+                doing(reason.clone())
+            }
             Event::Queued { reason } => doing(format!("queued: {reason}")),
             Event::Waiting { .. } => doing("waiting for the GPU".into()),
             Event::HolderStopped { name, by_owner: false } => Some(format!("stopped {name}")),
@@ -94,7 +122,11 @@ impl Progress {
             }
             Event::ProcessStarted(process) => match &process.role {
                 Role::Step(step) => doing(format!("step {step}: running")),
-                Role::Variant(_) | Role::Build(_) => None,
+                Role::Pull(_) => {
+                    self.pull = Some((process.process, Lines::default(), 0));
+                    None
+                }
+                Role::Variant(_) | Role::Build(_) | Role::Client { .. } => None,
             },
             Event::BuildEnded { commit, error, reused } => {
                 let done = if *reused { "built by an earlier run" } else { "built" };

@@ -147,6 +147,9 @@ fn remarks(run: &RunResult) -> Block {
     let mut lines: Vec<String> = identities(run).collect();
     for variant in &run.variants {
         lines.extend(variant.revision.as_ref().map(|revision| format!("{}: commit {}", variant.name, revision.text())));
+        lines.extend(
+            variant.image.as_ref().map(|image| format!("{}: image {}, {}", variant.name, image.name, image.digest)),
+        );
         for ceiling in &variant.ceilings {
             lines.push(format!("ceiling of {}, {}: {}", variant.name, ceiling.case, ceiling.statement));
         }

@@ -5,7 +5,9 @@ use valctl_proto::event::{FailureKind, Medium};
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::replies::is_of_replies;
-use crate::model::{Cached, CaseResult, Comparison, Error, Figures, Pairing, StepResult, VariantResult, Verdict, span};
+use crate::model::{
+    Cached, CaseResult, Comparison, Error, Figures, Pairing, RunResult, StepResult, VariantResult, Verdict, span,
+};
 use crate::plan::mean_of;
 use crate::text::{Table, or_blank};
 
@@ -30,21 +32,32 @@ pub fn columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> 
     names
 }
 
+/// The fullest card is left out where it is the only one in use.
+fn cell(figures: &Figures, name: &str) -> String {
+    let is_the_sum = name == metric::VRAM_CARD_PEAK_MIB && figures.get(name) == figures.get(metric::VRAM_PEAK_MIB);
+    if is_the_sum { String::new() } else { figures.shown(name) }
+}
+
 /// `title` heads the column of verdicts.
 pub fn steps(steps: &[&StepResult], title: &str) -> Table {
     let mut names = columns(Level::Step, steps.iter().map(|step| &step.metrics));
     // The counts of tests go first.
-    names.sort_by_key(|name| !metric::named(name).has(Tag::NoLimit));
+    names.sort_by_key(|name| !metric::named(name).has(Tag::Count));
     let mut table = Table::keyed(&["step"], [title].into_iter().chain(names.iter().copied()));
     for step in steps {
         let head = [step.name.clone(), verdict_word(step.verdict, step.error.as_ref())];
-        table.row(head.into_iter().chain(names.iter().map(|name| step.metrics.shown(name))));
+        table.row(head.into_iter().chain(names.iter().map(|name| cell(&step.metrics, name))));
     }
     table
 }
 
 pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
-    variant.metrics.shown(name) + if name == metric::VRAM_PEAK_MIB && variant.saturated { " (saturated)" } else { "" }
+    let fullest = if cell(&variant.metrics, metric::VRAM_CARD_PEAK_MIB).is_empty() {
+        metric::VRAM_PEAK_MIB
+    } else {
+        metric::VRAM_CARD_PEAK_MIB
+    };
+    cell(&variant.metrics, name) + if name == fullest && variant.saturated { " (saturated)" } else { "" }
 }
 
 fn case_cell(case: &CaseResult, name: &str) -> String {
@@ -78,6 +91,31 @@ pub fn cases<'a>(cases: impl Iterator<Item = (&'a VariantResult, &'a CaseResult)
     table
 }
 
+/// The level's columns, and the figures that the plan itself defines.
+fn shown_beside(level: Level, figures: &Figures) -> impl Iterator<Item = &str> {
+    let own = figures.iter().map(|(name, _)| name).filter(|name| metric::find(name).is_none());
+    metric::tagged(level, Tag::Column).map(|name| -> &str { name }).chain(own)
+}
+
+/// The steps of two runs, a column each.
+pub fn steps_side_by_side(runs: [&RunResult; 2]) -> Table {
+    let mut rows: IndexMap<[&str; 2], [String; 2]> = IndexMap::new();
+    for (column, run) in runs.iter().enumerate() {
+        for step in &run.steps {
+            rows.entry([&step.name, "verdict"]).or_default()[column] = verdict_word(step.verdict, step.error.as_ref());
+            for (name, _) in step.metrics.iter() {
+                rows.entry([&step.name, name]).or_default()[column] = step.metrics.shown(name);
+            }
+        }
+    }
+    let mut table =
+        Table::new(["step".into(), "metric".into()].into_iter().chain(runs.map(|run| format!("run {}", run.id))));
+    for (keys, cells) in rows {
+        table.row(keys.map(String::from).into_iter().chain(cells));
+    }
+    table
+}
+
 /// The same variants and cases on several GPU models, a column each.
 pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) -> Table {
     let mut rows: IndexMap<[&str; 3], Vec<String>> = IndexMap::new();
@@ -92,12 +130,12 @@ pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) ->
             let parts = variants.iter().filter(|part| part.name == variant.name);
             let worst = parts.max_by_key(|part| part.verdict).unwrap_or(variant);
             set([&variant.name, "", "verdict"], verdict_word(worst.verdict, worst.error.as_ref()));
-            for name in metric::tagged(Level::Variant, Tag::Column) {
+            for name in shown_beside(Level::Variant, &variant.metrics) {
                 set([&variant.name, "", name], variant_cell(variant, name));
             }
             for case in &variant.cases {
                 set([&variant.name, &case.name, "verdict"], verdict_word(case.verdict, case.deciding_error()));
-                for name in metric::tagged(Level::Case, Tag::Column) {
+                for name in shown_beside(Level::Case, &case.metrics) {
                     set([&variant.name, &case.name, name], case_cell(case, name));
                 }
             }
@@ -113,13 +151,29 @@ pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) ->
 
 fn with_interval(figures: &Figures, name: &str, interval: Option<&[f64; 2]>) -> String {
     let interval = interval.filter(|[low, high]| low < high);
-    figures.shown(name) + &interval.map(|ends| format!(" ({})", span(name, *ends))).unwrap_or_default()
+    cell(figures, name) + &interval.map(|ends| format!(" ({})", span(name, *ends))).unwrap_or_default()
+}
+
+fn has_pixels(row: &Comparison) -> bool {
+    matches!(row.medium, Some(Medium::Image | Medium::Video))
+}
+
+/// How a pair stands that has no PSNR to say so.
+fn outputs_cell(row: &Comparison) -> &'static str {
+    match row.status {
+        _ if has_pixels(row) => "",
+        Pairing::MissingBaseline => "no baseline",
+        Pairing::NotCompared => "not compared",
+        Pairing::Compared if row.identical => "identical",
+        Pairing::Compared if row.medium == Some(Medium::Audio) => "different",
+        Pairing::Compared => "",
+    }
 }
 
 /// A pair's figure, with its interval if it has one.
 pub fn pair_cell(row: &Comparison, name: &str) -> String {
     match (name, row.intervals.get(name)) {
-        (metric::PSNR_DB, _) if row.medium == Some(Medium::Text) => String::new(),
+        (metric::PSNR_DB, _) if !has_pixels(row) => String::new(),
         (metric::PSNR_DB, _) if row.identical => "identical".into(),
         (metric::PSNR_DB, _) if row.status == Pairing::MissingBaseline => "no baseline".into(),
         (metric::PSNR_DB, _) if row.status == Pairing::NotCompared => "not compared".into(),
@@ -139,8 +193,13 @@ pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> 
             .entry((row.seed, row.output, &row.candidate_path, &row.baseline_path))
             .or_insert(row);
     }
-    let db =
-        |row: &Comparison| row.metrics.get(metric::PSNR_DB).unwrap_or(if row.identical { f64::INFINITY } else { 0.0 });
+    let db = |row: &Comparison| {
+        row.metrics.get(metric::PSNR_DB).or(row.metrics.get(metric::COSINE)).unwrap_or(if row.identical {
+            f64::INFINITY
+        } else {
+            0.0
+        })
+    };
     let worse_first = |a: &&&Comparison, b: &&&Comparison| b.verdict.cmp(&a.verdict).then(db(a).total_cmp(&db(b)));
     let mut shown = Vec::new();
     for group in groups.into_values() {
@@ -160,23 +219,36 @@ pub fn sides(row: &Comparison) -> [String; 3] {
 fn pair_columns(level: Level, rows: &[Comparison]) -> impl Iterator<Item = &str> + Clone {
     let figures: IndexSet<&str> = rows.iter().flat_map(|row| row.metrics.iter()).map(|(name, _)| name).collect();
     let is_a_mean = |name: &str| figures.iter().any(|own| mean_of(own) == name);
-    let own = figures
-        .iter()
-        .copied()
-        .filter(|name| metric::find(name).is_none() && is_a_mean(name) == (level == Level::Comparison));
+    let is_of_a_client = |name: &str| name.ends_with("_ratio") && !figures.contains(&*mean_of(name));
+    let own = figures.iter().copied().filter(|name| {
+        metric::find(name).is_none() && (is_a_mean(name) || is_of_a_client(name)) == (level == Level::Comparison)
+    });
     let own: Vec<&str> = own.collect();
     metric::tagged(level, Tag::Column).map(|name| -> &str { name }).chain(own)
+}
+
+/// The seed or, where none was sent, the sample's number and the output's.
+fn which(row: &Comparison) -> String {
+    let unseeded = || row.sample.map(|sample| format!("none (sample {sample}, output {})", row.output));
+    row.seed.map(|seed| seed.to_string()).or_else(unseeded).unwrap_or_default()
 }
 
 /// The scores of each pair of outputs. Replies have a table of their own.
 pub fn pairs(rows: &[Comparison]) -> Table {
     let names = pair_columns(Level::Pair, rows);
     let is_scored = |row: &Comparison| names.clone().any(|name| row.metrics.get(name).is_some());
-    let figures = ["verdict", "channels"].into_iter().chain(names.clone());
+    let has_no_scores =
+        |row: &Comparison| is_of_replies(row) || (row.status == Pairing::Compared && row.medium.is_none());
+    let figures = ["verdict", "outputs", "channels"].into_iter().chain(names.clone());
     let mut table = Table::keyed(&["candidate", "baseline", "case", "seed"], figures);
-    for (row, of) in distinct_pairs(rows).into_iter().filter(|(row, _)| !is_of_replies(row) || is_scored(row)) {
-        let seed = of.map_or_else(|| or_blank(row.seed), |count| format!("worst of {count}"));
-        let own = [seed, or_blank(row.verdict), or_blank(row.channels.map(|channels| channels.name()))];
+    for (row, of) in distinct_pairs(rows).into_iter().filter(|(row, _)| !has_no_scores(row) || is_scored(row)) {
+        let seed = of.map_or_else(|| which(row), |count| format!("worst of {count}"));
+        let own = [
+            seed,
+            or_blank(row.verdict),
+            outputs_cell(row).into(),
+            or_blank(row.channels.map(|channels| channels.name())),
+        ];
         table.row(sides(row).into_iter().chain(own).chain(names.clone().map(|name| pair_cell(row, name))));
     }
     table

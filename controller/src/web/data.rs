@@ -14,6 +14,16 @@ use crate::run::results::Results;
 use crate::store::Selection;
 use crate::terminal::versioned;
 
+const HELP: [(&str, &str); 7] = [
+    ("runs", "Stored runs in each state."),
+    ("holders_still_stopped", "What was stopped for a run on this host, and is not back."),
+    ("last_run_id", "The number of the plan's last judged run on this host."),
+    ("last_run_passed", "1 if that run passed, and 0 if not."),
+    ("step_metric", "A figure of a step in that run."),
+    ("variant_metric", "A figure of a variant in that run."),
+    ("case_metric", "A figure of a case in that run."),
+];
+
 impl Site {
     /// As `results` chooses them: `issue`, or `run`, or the last.
     pub(super) async fn chosen(&self, params: &Params) -> Result<Results> {
@@ -33,6 +43,11 @@ impl Site {
             media_type: "application/json",
             bytes: serde_json::to_vec(&versioned(self.chosen(params).await?))?,
         })
+    }
+
+    /// An open page asks for this, and fetches itself again when it changes.
+    pub(super) async fn stamp(&self) -> Result<Content> {
+        Ok(Content { media_type: "application/json", bytes: self.store.stamp().await?.into() })
     }
 
     /// Counts of runs, and the figures of the newest judged run of each plan on each host.
@@ -58,6 +73,9 @@ impl Site {
             let whose = [("plan", plan.as_str()), ("host", host.as_str())];
             page.add("last_run_id", &whose, id as f64);
             page.add("last_run_passed", &whose, f64::from(run.verdict == Some(Verdict::Pass)));
+            for step in &run.steps {
+                page.add_all("step_metric", &[&whose[..], &[("step", step.name.as_str())]].concat(), &step.metrics);
+            }
             for variant in &run.variants {
                 let whose = [&whose[..], &[("variant", variant.name.as_str())]].concat();
                 page.add_all("variant_metric", &whose, &variant.metrics);
@@ -93,6 +111,7 @@ impl Exposition {
         let family = |(name, metrics)| {
             let mut family = MetricFamily::default();
             family.set_name(format!("valctl_{name}"));
+            family.set_help(HELP.iter().find(|(known, _)| *known == name).map_or("", |(_, help)| help).into());
             family.set_field_type(MetricType::GAUGE);
             family.set_metric(metrics);
             family

@@ -3,90 +3,104 @@
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
-use valctl_proto::metric;
-use valctl_proto::metric::Better;
+use valctl_proto::metric::{self, Better};
 
 use super::pages::{RUNS_LISTED, param};
 use super::{Content, Params, Site};
 use crate::error::usage;
-use crate::model::{RunResult, figure};
-use crate::store::Selection;
-use crate::text::Table;
+use crate::model::{Check, RunResult, State, Subject, figure};
+use crate::store::{RunRecord, Selection};
 use crate::view::page::chart::{Chart, Line, WIDE};
+use crate::view::status::summary;
+
+struct Judged {
+    run: RunRecord,
+    points: IndexMap<(String, String), f64>,
+    checks: Vec<Check>,
+}
+
+impl Judged {
+    /// Each of its values of the metric, with what it is of and the limits on it.
+    fn values<'a>(&'a self, metric: &'a str) -> impl Iterator<Item = (&'a String, f64, Vec<(&'static str, f64)>)> {
+        self.points.iter().filter(move |((name, _), _)| name == metric).map(move |((_, subject), value)| {
+            let own = self.checks.iter().filter(|check| check.metric == metric && check.subject.label() == *subject);
+            let limit = |check: &Check| check.min.map(|min| ("minimum", min)).or(check.max.map(|max| ("maximum", max)));
+            (subject, *value, own.filter_map(limit).collect())
+        })
+    }
+}
+
+/// A line for each subject on each host, and one for each limit on it. Runs that were cut short measured other work.
+fn chart(runs: &[Judged], metric: &str) -> Chart {
+    let hosts: IndexSet<&String> = runs.iter().map(|judged| &judged.run.host).collect();
+    let (mut lines, mut limits) = (IndexMap::<String, Line>::new(), IndexMap::<String, Line>::new());
+    for judged in runs.iter().filter(|judged| judged.run.state == State::Finished) {
+        for (subject, value, bounds) in judged.values(metric) {
+            let name = if hosts.len() > 1 { format!("{subject} on {}", judged.run.host) } else { subject.clone() };
+            let (x, colour) = (judged.run.id as f64, lines.len());
+            let line = lines.entry(name.clone()).or_insert(Line { name: name.clone(), colour, ..Line::default() });
+            line.points.push([x, value]);
+            for (bound, level) in bounds {
+                let name = format!("{bound} of {name}");
+                let empty = Line { name: name.clone(), colour: line.colour, is_a_limit: true, ..Line::default() };
+                limits.entry(name).or_insert(empty).points.extend([[x - 0.3, level], [x + 0.3, level]]);
+            }
+        }
+    }
+    let lines = lines.into_values().chain(limits.into_values()).collect();
+    Chart {
+        title: metric.into(),
+        x_label: "run".into(),
+        lines,
+        dotted: true,
+        whole_x: true,
+        y_is_cropped: true,
+        ..Chart::default()
+    }
+}
 
 impl Site {
     pub(super) async fn history(&self, params: &Params) -> Result<Content> {
         let plan = param(params, "plan").ok_or_else(|| usage("name a plan, as in /history?plan=serve"))?;
+        let mut records = self.store.runs(&Selection { name: Some(plan.into()), ..Selection::default() }).await?;
+        let older = records.drain(..records.len().saturating_sub(RUNS_LISTED as usize)).count();
         let mut runs = Vec::new();
-        for run in self
-            .store
-            .runs(&Selection { name: Some(plan.into()), newest: Some(RUNS_LISTED), ..Selection::default() })
-            .await?
-        {
-            runs.extend(self.store.judgement(run.id).await?.map(|result| (run.id, points(&result), result.checks)));
+        for run in records {
+            runs.extend(self.store.judgement(run.id).await?.map(|result| Judged {
+                run,
+                points: points(&result),
+                checks: result.checks,
+            }));
         }
-        let limited = runs.iter().rev().flat_map(|(.., checks)| checks).map(|check| check.metric.as_str());
+        let limited = runs.iter().rev().flat_map(|judged| &judged.checks).map(|check| check.metric.as_str());
         let measured: IndexSet<&str> =
-            runs.iter().flat_map(|(_, points, _)| points.keys().map(|(metric, _)| metric.as_str())).collect();
-        let metrics: IndexSet<&str> = limited
-            .chain([metric::LATENCY_P50_S])
-            .filter(|metric| measured.contains(metric))
-            .chain(measured.iter().copied())
-            .collect();
+            runs.iter().flat_map(|judged| judged.points.keys()).map(|(metric, _)| metric.as_str()).collect();
+        let first = limited.chain([metric::LATENCY_P50_S]).filter(|metric| measured.contains(metric));
+        let metrics: IndexSet<&str> = first.chain(measured.iter().copied()).collect();
         let metric = param(params, "metric").or(metrics.first().copied()).unwrap_or_default();
-
-        let (mut series, mut table) =
-            (IndexMap::<&String, Vec<[f64; 2]>>::new(), Table::new(["run", "of", metric, "limit"]));
-        let limit = |check: &crate::model::Check| {
-            check
-                .min
-                .map(|min| (format!("minimum {min}"), min))
-                .or(check.max.map(|max| (format!("maximum {max}"), max)))
-        };
-        for (id, points, checks) in &runs {
-            for ((_, subject), value) in points.iter().filter(|((name, _), _)| name == metric) {
-                series.entry(subject).or_default().push([*id as f64, *value]);
-                let limits = checks
-                    .iter()
-                    .filter(|check| check.metric == metric && check.subject.label() == *subject)
-                    .filter_map(limit);
-                table.row([
-                    id.to_string(),
-                    subject.clone(),
-                    figure(metric, *value),
-                    limits.map(|(label, _)| label).collect::<Vec<_>>().join(", "),
-                ]);
-            }
+        let mut rows = Vec::new();
+        for judged in runs.iter().rev() {
+            let value = |(subject, value, limits): (&String, f64, Vec<(&str, f64)>)| {
+                let limits = Vec::from_iter(limits.iter().map(|(bound, level)| format!("{bound} {level}")));
+                [subject.clone(), figure(metric, value), limits.join(", ")]
+            };
+            rows.push((summary(&judged.run), Vec::from_iter(judged.values(metric).map(value))));
         }
-        table.rows.reverse();
-        let rules: IndexMap<String, f64> = runs
-            .last()
-            .into_iter()
-            .flat_map(|(.., checks)| checks)
-            .filter(|check| check.metric == metric)
-            .filter_map(limit)
-            .collect();
-        let lines = series
-            .into_iter()
-            .enumerate()
-            .map(|(colour, (name, points))| Line { name: name.clone(), colour, points, ..Line::default() })
-            .collect();
-        let chart = Chart {
-            title: metric.into(),
-            x_label: "run".into(),
-            lines,
-            rules: rules.into_iter().collect(),
-            dotted: true,
-            whole_x: true,
-            x_from_zero: false,
-        };
-        self.page("history.html", json!({ "plan": plan, "metric": metric, "metrics": metrics, "chart": chart.draw(WIDE), "table": table.trimmed() }))
+        let chart = Some(chart(&runs, metric)).filter(|chart| !chart.lines.is_empty()).map(|chart| chart.draw(WIDE));
+        self.page(
+            "history.html",
+            json!({ "plan": plan, "metric": metric, "metrics": metrics, "chart": chart, "rows": rows, "older": older }),
+        )
     }
 }
 
 /// A run's figures by metric and by what they are of. Where a limit was checked, it is the value that was checked.
 fn points(run: &RunResult) -> IndexMap<(String, String), f64> {
     let mut points = IndexMap::new();
+    for step in &run.steps {
+        let subject = Subject::step(&step.name).label();
+        points.extend(step.metrics.iter().map(|(name, value)| ((name.to_owned(), subject.clone()), value)));
+    }
     for variant in &run.variants {
         let cases = variant.cases.iter().map(|case| (format!("{}, {}", variant.name, case.name), &case.metrics));
         for (subject, figures) in [(variant.name.clone(), &variant.metrics)].into_iter().chain(cases) {

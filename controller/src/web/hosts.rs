@@ -36,7 +36,7 @@ impl Site {
             let unseen = !statuses.contains_key(&name);
             let status = statuses
                 .entry(name.clone())
-                .or_insert(HostStatus { at: None, shown: json!({ "host": name, "gpu_state": "checking" }) });
+                .or_insert(HostStatus { at: None, shown: json!({ "host": name, "state": "checking" }) });
             if status.at.take_if(|at| at.elapsed() > FRESH).is_some() || unseen {
                 let (site, runtime) = (self.clone(), tokio::runtime::Handle::current());
                 tokio::task::spawn_blocking(move || runtime.block_on(site.check(host)));
@@ -52,12 +52,11 @@ impl Site {
             let report = crate::remote::follow::inspect(&self.store, &host, &mut link, host.policy()).await?;
             anyhow::Ok(Checked::new(&host, report))
         };
-        let shown = match checking.await {
-            Ok(checked) => {
-                json!({ "host": host.name, "gpu_state": checked.gpu_state, "text": checked.text(), "report": checked })
-            }
-            Err(error) => json!({ "host": host.name, "gpu_state": "unreachable", "text": format!("{error:#}") }),
+        let mut shown = match checking.await {
+            Ok(checked) => checked.card(),
+            Err(error) => json!({ "host": host.name, "state": "unreachable", "headline": format!("{error:#}") }),
         };
+        shown["at"] = chrono::Utc::now().format("%Y-%m-%d %H:%M:%S").to_string().into();
         self.hosts
             .0
             .lock()

@@ -9,7 +9,7 @@ use valctl_proto::metric;
 use super::{Content, Site};
 use crate::error::usage;
 use crate::judge::Lookup;
-use crate::view::page::embed::media_type;
+use crate::view::page::embed::{UNREADABLE, clips, media_type};
 use crate::view::page::gallery::{CardFiles, Links, Media};
 use crate::view::page::pictures;
 
@@ -31,12 +31,14 @@ impl Media for Linked<'_> {
             let names: Vec<_> = paths.iter().map(|path| digest_in(path)).collect();
             format!("/media/{view}/{}?token={}", names.join("/"), self.token)
         };
+        if files.medium != Medium::Image {
+            return clips(files, |path| Some(link("file", &[path])));
+        }
         let picture = |path: &Path| {
-            let stored = self.measured.file(digest_in(path)).filter(|_| files.medium == Medium::Image)?;
+            let stored = self.measured.file(digest_in(path))?;
             self.measured.inspection(&stored.path, Medium::Image).ok()
         };
-        let file =
-            |path: &Path| (files.medium != Medium::Image || picture(path).is_some()).then(|| link("file", &[path]));
+        let file = |path: &Path| picture(path).map(|_| link("file", &[path]));
         let alpha = |path: &Path| {
             picture(path)?.metrics.get(metric::ALPHA_MEAN).filter(|&mean| mean < 255.0).map(|_| link("alpha", &[path]))
         };
@@ -50,7 +52,7 @@ impl Media for Linked<'_> {
                 .map(|baseline| link("difference", &[baseline, files.candidate])),
             alpha: alpha(files.candidate),
             baseline_alpha: files.baseline.and_then(alpha),
-            note: None,
+            note: picture(files.candidate).is_none().then(|| UNREADABLE.into()),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! The daemon's pages. They change nothing: consent stays at the terminal.
 
+mod compare;
 mod data;
 mod history;
 mod hosts;
+mod log;
 mod media;
 mod pages;
 mod routes;
@@ -20,6 +22,7 @@ use tokio::sync::{Mutex, Semaphore};
 use crate::app::App;
 use crate::error::usage;
 use crate::measure::Measurer;
+use crate::remote::link::Outages;
 use crate::run::results::Judging;
 use crate::store::Store;
 
@@ -32,6 +35,7 @@ pub struct Site {
     store: Store,
     token: String,
     hosts: hosts::Statuses,
+    outages: Outages,
     /// The open runs that were last looked at, oldest first. Each is judged again at every refresh.
     open_runs: Mutex<IndexMap<i64, Judging>>,
     /// For the pictures of the run that was last looked at.
@@ -48,7 +52,7 @@ struct Content {
 }
 
 /// Starts serving, and gives the address to open.
-pub async fn start(app: &App, listen: Option<SocketAddr>) -> Result<String> {
+pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> Result<String> {
     let listener = match listen {
         Some(address) if !address.ip().is_loopback() => {
             return Err(usage(format!(
@@ -66,6 +70,7 @@ pub async fn start(app: &App, listen: Option<SocketAddr>) -> Result<String> {
         store,
         token,
         hosts: Default::default(),
+        outages,
         open_runs: Mutex::default(),
         measurer,
         turns: Semaphore::new(AT_ONCE),

@@ -12,7 +12,7 @@ use axum::routing::{MethodRouter, get};
 use sha2::{Digest, Sha256};
 
 use super::{Content, Params, Site};
-use crate::error::{Exit, code_of};
+use crate::error::{Exit, code_of, usage};
 
 pub fn router(site: Arc<Site>) -> Router {
     let routes = [
@@ -23,6 +23,7 @@ pub fn router(site: Arc<Site>) -> Router {
         ("/history", page(|site, _, params| async move { site.history(&params).await })),
         ("/draft", page(|site, _, params| async move { site.draft(&params).await })),
         ("/api/results", page(|site, _, params| async move { site.results_json(&params).await })),
+        ("/api/stamp", page(|site, _, _| async move { site.stamp().await })),
         ("/metrics", page(|site, _, _| async move { site.prometheus().await })),
         ("/media/{view}/{file}", page(|site, path, _| async move { site.media(&path[0], &path[1..]) })),
         ("/media/{view}/{baseline}/{file}", page(|site, path, _| async move { site.media(&path[0], &path[1..]) })),
@@ -34,7 +35,9 @@ pub fn router(site: Arc<Site>) -> Router {
             router = router.route(path, handler);
         }
     }
-    let router = router.fallback(async || (StatusCode::NOT_FOUND, "there is no such page\n"));
+    let router = router.fallback(async |State(site): State<Arc<Site>>, headers: HeaderMap| {
+        failure(&site, &headers, &usage("there is no such page"))
+    });
     router.layer(middleware::from_fn_with_state(site.clone(), guard)).with_state(site)
 }
 
@@ -43,18 +46,30 @@ pub fn router(site: Arc<Site>) -> Router {
 fn page<F: Future<Output = Result<Content>> + 'static>(
     make: fn(Arc<Site>, Vec<String>, Params) -> F,
 ) -> MethodRouter<Arc<Site>> {
-    get(async move |State(site): State<Arc<Site>>, Path(path): Path<Vec<String>>, Query(params): Query<Params>| {
-        let (_turn, site, runtime) = (site.turns.acquire().await, site.clone(), tokio::runtime::Handle::current());
-        let made = tokio::task::spawn_blocking(move || runtime.block_on(make(site, path, params))).await;
-        match made.unwrap_or_else(|panic| Err(panic.into())) {
-            Ok(content) => ([(header::CONTENT_TYPE, content.media_type)], content.bytes).into_response(),
-            Err(error) => {
-                let is_unknown = code_of(&error) == Exit::Usage;
-                let status = if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::INTERNAL_SERVER_ERROR };
-                (status, format!("{error:#}\n")).into_response()
+    get(
+        async move |State(site): State<Arc<Site>>,
+                    Path(path): Path<Vec<String>>,
+                    Query(params): Query<Params>,
+                    headers: HeaderMap| {
+            let (_turn, own, runtime) = (site.turns.acquire().await, site.clone(), tokio::runtime::Handle::current());
+            let made = tokio::task::spawn_blocking(move || runtime.block_on(make(own, path, params))).await;
+            match made.unwrap_or_else(|panic| Err(panic.into())) {
+                Ok(content) => ([(header::CONTENT_TYPE, content.media_type)], content.bytes).into_response(),
+                Err(error) => failure(&site, &headers, &error),
             }
-        }
-    })
+        },
+    )
+}
+
+/// A page for a browser, and the bare message for a program.
+fn failure(site: &Site, headers: &HeaderMap, error: &anyhow::Error) -> Response {
+    let is_unknown = code_of(error) == Exit::Usage;
+    let status = if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::INTERNAL_SERVER_ERROR };
+    let wants_html = headers.get(header::ACCEPT).is_some_and(|types| types.as_bytes().starts_with(b"text/html"));
+    match site.page("error.html", serde_json::json!({ "is_unknown": is_unknown, "message": format!("{error:#}") })) {
+        Ok(page) if wants_html => (status, [(header::CONTENT_TYPE, page.media_type)], page.bytes).into_response(),
+        _ => (status, format!("{error:#}\n")).into_response(),
+    }
 }
 
 /// Another site can point a name of its own at 127.0.0.1, but it cannot make the browser send one of these.

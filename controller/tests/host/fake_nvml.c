@@ -4,6 +4,7 @@
  *   cards            how many cards there are (1)
  *   name             the cards' model (Stand-in GPU 24GB)
  *   forbidden        a mask of the cards that cannot be opened, as in a job's control group
+ *   lost, split      masks of the cards that have fallen off the bus, and of those in MIG mode
  *   delay_ms         how long a reading of the memory takes
  *   serial           goes into the cards' UUIDs, so that two hosts on one kernel have different cards
  *   release_ms       how long a dead process's memory stays in use, counted from when a caller first notices
@@ -26,7 +27,7 @@ typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { u64 total, free, used; } Memory1;
-enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, MAX_PROCESSES = 256 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, MAX_PROCESSES = 256 };
 #define MIB (1ULL << 20)
 #define TOTAL (24576 * MIB)
 #define RESERVED (400 * MIB)
@@ -111,7 +112,7 @@ static int list(void *card, int graphics, unsigned *count, Process *out) {
 
 static unsigned cards(void) { return setting("cards") ? setting("cards") : 1; }
 
-int nvmlDeviceGetMemoryInfo_v2(void *d, Memory2 *m) {
+static int memory(void *d, Memory2 *m) {
   if (setting("delay_ms")) usleep(1000 * setting("delay_ms"));
   u64 u = used(d);
   *m = setting("memory_absurd") ? (Memory2){m->version, ~0ULL, ~0ULL, ~0ULL, ~0ULL}
@@ -121,7 +122,7 @@ int nvmlDeviceGetMemoryInfo_v2(void *d, Memory2 *m) {
 
 int nvmlDeviceGetMemoryInfo(void *d, Memory1 *m) {
   Memory2 v2 = {0};
-  int code = nvmlDeviceGetMemoryInfo_v2(d, &v2);
+  int code = memory(d, &v2);
   *m = (Memory1){v2.total, v2.free, v2.used + v2.reserved};
   return code;
 }
@@ -131,12 +132,27 @@ int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "stand-in NVML error"; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = cards(); return OK; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = HANDLE(index); return index >= cards() ? INVALID_ARGUMENT : setting("forbidden") >> index & 1 ? NO_PERMISSION : OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = HANDLE(index); return index >= cards() ? INVALID_ARGUMENT : setting("forbidden") >> index & 1 ? NO_PERMISSION : setting("lost") >> index & 1 ? GPU_IS_LOST : OK; }
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) { *device = HANDLE(atoi(strrchr(uuid, '-') + 1)); return OK; }
 int nvmlDeviceGetCudaComputeCapability(void *d, int *major, int *minor) { *major = 8; *minor = 6; return OK; }
+int nvmlDeviceGetMigMode(void *d, unsigned *current, unsigned *pending) { *current = *pending = setting("split") >> INDEX(d) & 1; return OK; }
+
+/* Built with -DOLD_DRIVER, it has only the first version of these calls. */
+#ifdef OLD_DRIVER
+typedef struct { unsigned pid; u64 used; } Process1;
+int nvmlDeviceGetComputeRunningProcesses(void *d, unsigned *count, Process1 *out) {
+  Process all[MAX_PROCESSES];
+  int code = list(d, 0, count, all);
+  for (unsigned i = 0; code == OK && i < *count; i++) out[i] = (Process1){all[i].pid, all[i].used};
+  return code;
+}
+#else
+int nvmlDeviceGetMemoryInfo_v2(void *d, Memory2 *m) { return memory(d, m); }
 int nvmlDeviceGetComputeRunningProcesses_v3(void *d, unsigned *count, Process *out) { return list(d, 0, count, out); }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(void *d, unsigned *count, Process *out) { return list(d, 1, count, out); }
 int nvmlDeviceGetMPSComputeRunningProcesses_v3(void *d, unsigned *count, Process *out) { *count = 0; return OK; }
+#endif
+
 int nvmlDeviceGetUtilizationRates(void *d, unsigned rates[2]) { rates[0] = rates[1] = used(d) ? 90 : 0; return setting("sensor_error"); }
 int nvmlDeviceGetPowerUsage(void *d, unsigned *milliwatts) { *milliwatts = used(d) ? 320000 : 25000; return setting("sensor_error"); }
 int nvmlDeviceGetTotalEnergyConsumption(void *d, u64 *millijoules) {

@@ -5,7 +5,7 @@ import ctypes
 import os
 import sys
 
-nvml = ctypes.CDLL("libnvidia-ml.so.1")
+nvml = ctypes.CDLL(os.path.join(os.path.dirname(sys.argv[1]), "../nvml.so"))
 card, memory = ctypes.c_void_p(), (ctypes.c_ulonglong * 5)()
 nvml.nvmlInit_v2()
 nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(card))

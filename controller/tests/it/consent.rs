@@ -165,17 +165,6 @@ fn units_that_stop_with_the_holder_are_shown_first_and_restored_with_it() {
 
 #[test]
 #[ignore = "needs a test host"]
-fn a_container_is_stopped_and_started_through_its_engine_which_is_left_alone() {
-    on_each_supervisor(|host| {
-        let (resident, station) = (Resident::container(host), owner(host));
-        station.agree(&LAUNCH).succeeds().says("docker stop abababababab").says("can be restored");
-        resident.wait_until_back();
-        assert_eq!(resident.starts(), [0, 0]);
-    });
-}
-
-#[test]
-#[ignore = "needs a test host"]
 fn a_transient_unit_and_a_container_that_deletes_itself_are_said_to_be_gone_for_good() {
     let host = TestHost::new();
     let (_resident, station) = (Resident::container(&host), owner(&host));

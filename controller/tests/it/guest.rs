@@ -16,10 +16,6 @@ fn endless() -> String {
     demo("duration = \"20m\"\nrate = 2")
 }
 
-fn has_a_sample(records: &[StoredRecord]) -> bool {
-    records.iter().any(|(.., json)| json.starts_with(b"{\"sample\""))
-}
-
 #[test]
 #[ignore = "needs the emulated host"]
 fn a_system_unit_is_stopped_through_sudo_after_a_yes_and_comes_back_still_enabled() {

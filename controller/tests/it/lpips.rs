@@ -26,7 +26,7 @@ fn agrees_with_every_pair(weights: &[u8], vectors: &Path, key: &str) {
         let scored = compare(&station, vectors, pair["name"].text());
         match pair[key].as_f64() {
             Some(expected) => scored["metrics"]["lpips"].is_near(expected, TOLERANCE),
-            None => scored["notes"].only().mentions("not measured: `lpips` needs sides of 31 to 8192 pixels"),
+            None => _ = scored["notes"].only().mentions("not measured: `lpips` needs sides of 31 to 8192 pixels"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The HTML report and the daemon's pages, in a real browser.
 
 use crate::support::browser::{ARROW_RIGHT, Browser, fetch};
+use crate::support::pages::{daemon, open_report};
 use crate::support::*;
 
 const MARKUP: &str = "</pre></textarea><img id=planted src=x onerror=window.ran=1><script>window.ran=1</script>";
@@ -9,29 +10,6 @@ const COMPARED: &str = "[[compare]]\nbaseline = \"bf16\"\ncandidate = \"fp8\"\nm
 
 fn with_markup(plan: String) -> String {
     plan.replace("A teapot", MARKUP).replace("--vram 1000", &format!("--vram 1000 --say '{MARKUP}'"))
-}
-
-fn open_report(browser: &Browser, station: &Workstation) {
-    station.valctl(&["report", "--format", "html", "-o", "report.html"]).succeeds();
-    browser.open(&format!("file://{}", station.path("report.html").display()));
-}
-
-/// A daemon, and a way to make the address of one of its pages.
-fn daemon(station: &Workstation) -> (impl Sized + use<>, impl Fn(&str) -> String + use<>) {
-    let mut command = station.command(&["daemon", "--listen", "127.0.0.1:0"]);
-    let mut child = command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null()).spawn().unwrap();
-    let mut url = String::new();
-    std::io::BufRead::read_line(&mut std::io::BufReader::new(child.stdout.take().unwrap()), &mut url).unwrap();
-    let (base, token) = url.trim().split_once("/?").map(|(base, token)| (base.to_owned(), token.to_owned())).unwrap();
-    (Daemon(child), move |page: &str| format!("{base}{page}{}{token}", if page.contains('?') { '&' } else { '?' }))
-}
-
-struct Daemon(std::process::Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
 }
 
 #[test]
@@ -56,7 +34,7 @@ fn the_report_shows_a_transparent_render_offline_and_its_sliders_move() {
         "2,2,capacity, 24576 MiB"
     );
     assert_eq!(browser.eval("$('.prompt').textContent"), MARKUP);
-    browser.eval("$('details pre').textContent").mentions(MARKUP);
+    browser.eval("$('details.tail pre').textContent").mentions(MARKUP);
     assert_eq!(browser.eval(IS_INERT), true);
     assert_eq!(
         browser.eval("$$('[src], [href]').every((element) => (element.src ?? element.href).startsWith('data:'))"),
@@ -77,7 +55,7 @@ fn a_report_with_500_outputs_stays_small_and_shows_them_all() {
     let seeds: Vec<u32> = (0..50).map(|index| 10 * index).collect();
     station.launch(&format!("{demo}[[case]]\nname = 'many'\nkind = 'image'\nparams = {{ prompt = 'x', size = '300x20', n = 10 }}\nseeds = {seeds:?}\n")).succeeds();
     open_report(&browser, &station);
-    browser.click("summary");
+    browser.click("#outputs-1 summary");
     browser.eval("$$('.card').at(-1).scrollIntoView()");
     browser.wait_until("$$('.card img').at(-1).naturalWidth === 256");
     assert_eq!(

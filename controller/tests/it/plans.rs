@@ -42,7 +42,7 @@ fn each_mistake_gets_its_line_its_column_and_its_mend_and_starts_nothing() {
         ("{{port}}", "{{prot}}", "5:1", "did you mean `port`?"),
         ("{{port}}", "{{port}} | tee log", "5:1", "sh -c"),
         ("{{port}}", "$PORT", "5:1", "no shell runs"),
-        ("\"serve ", "\"docker run serve ", "5:1", "`url`"),
+        ("\"serve ", "\"docker compose serve ", "5:1", "`url`"),
         ("[[case]]", "[case]", "13:2", "double brackets"),
         ("\"good\"", "\"good", "1:13", "TOML"),
     ] {

@@ -37,7 +37,7 @@ impl Pool {
 fn a_run_goes_to_the_first_host_that_answers_and_fits_and_says_why_not_the_others() {
     let pool = pool();
     let launch = pool.launch(&["--host", "label:any"]).succeeds().says("passed over host off: cannot reach");
-    assert!(launch.run()["host"] == "first" && !pool.second.state("").exists());
+    assert!(launch.run()["host"] == "first" && pool.second.state("runs").read_dir().into_iter().flatten().count() == 0);
     assert_eq!(pool.launch(&["--host", "second, first"]).succeeds().never_says("passed over").run()["host"], "second");
 
     pool.second.set_gpu("name", "Stand-in L4");

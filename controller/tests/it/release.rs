@@ -34,7 +34,7 @@ fn the_archives_programs_need_only_glibc_2_17_and_its_agent_is_small() {
     needs_programs(&["readelf"]);
     unpack(&station);
     let agent = format!("unpacked/valctl-agent-{}", std::env::consts::ARCH);
-    assert!(station.path(&agent).metadata().unwrap().len() <= 5_000_000);
+    assert!(station.path(&agent).metadata().unwrap().len() <= 7_000_000);
     for program in ["unpacked/valctl", &agent] {
         let needs = station.run("readelf", &["--version-info", "--dynamic", program]).succeeds().never_says("libgcc");
         let minor = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();

@@ -145,6 +145,8 @@ pub enum Tag {
     Agreement,
     /// It is in the table of graded answers against the baseline's.
     Answers,
+    /// It counts a step's tests.
+    Count,
 }
 
 /// The table's rows, then the statistics that have no row of their own.

@@ -18,6 +18,8 @@ use crate::event::Medium;
 const ANY: &[Medium] = &[];
 const TEXT: &[Medium] = &[Medium::Text];
 const TOKENS: &[Medium] = &[Medium::Text, Medium::Audio];
+const READ: &[Medium] = &[Medium::Text, Medium::Embedding];
+const EMBEDDING: &[Medium] = &[Medium::Embedding];
 const SOUND: &[Medium] = &[Medium::Audio];
 const PICTURE: &[Medium] = &[Medium::Image];
 const VIDEO: &[Medium] = &[Medium::Video];
@@ -58,7 +60,7 @@ table! {
 
     // The work that a case did.
     INPUT_TOKENS_MEAN = "input_tokens_mean", "Prompt tokens a request":
-        Number, [Case], Neither, Steady, TEXT, MeanOfAll(INPUT_TOKENS), [Column];
+        Number, [Case], Neither, Steady, READ, MeanOfAll(INPUT_TOKENS), [Column];
     OUTPUT_TOKENS_MEAN = "output_tokens_mean", "Tokens written a request":
         Number, [Case], Neither, Steady, TOKENS, MeanOfAll(OUTPUT_TOKENS), [Column];
     AUDIO_MEAN_S = "audio_mean_s", "Length of sound a request":
@@ -70,7 +72,7 @@ table! {
     LATENCY_P50_S = "latency_p50_s":
         Seconds, [Case], Lower, Time, ANY, Percentile(LATENCY_S, 50), [Column, Baseline, Grid, Sweep];
     LATENCY_P95_S = "latency_p95_s":
-        Seconds, [Case], Lower, Time, ANY, Percentile(LATENCY_S, 95), [Column, NeedsLoad, Baseline];
+        Seconds, [Case], Lower, Time, ANY, Percentile(LATENCY_S, 95), [Column, NeedsLoad, Baseline, LoadSweep];
     LATENCY_MEAN_S = "latency_mean_s": Seconds, [Case], Lower, Time, ANY, Mean(LATENCY_S), [];
     WALL_S = "wall_s", "A command's whole time, with its loading":
         Seconds, [Step, Sample], Lower, Time, ANY, Direct, [Statistics, EvenIfFailed, Card];
@@ -81,10 +83,12 @@ table! {
     STEP_S = "step_s", "The server's own time for one denoising step": Seconds, [Sample], Lower, Time, ANY, Direct, [];
     QUEUE_WAIT_S = "queue_wait_s", "The server's own time for the request's wait":
         Seconds, [Sample], Lower, Time, ANY, Direct, [];
-    VRAM_PEAK_MIB = "vram_peak_mib", "The whole card as nvidia-smi shows it, summed over the variant's devices":
+    VRAM_PEAK_MIB = "vram_peak_mib", "The whole card as nvidia-smi or amd-smi shows it, summed over the variant's devices":
         Mib, [Step, Variant, Case, Sample], Lower, Memory, ANY, PeakOfAll(VRAM_PEAK_MIB),
         [EvenIfFailed, Column, Baseline, Card, Grid, Sweep];
-    VRAM_OWN_PEAK_MIB = "vram_own_peak_mib", "Our processes' share of that":
+    VRAM_CARD_PEAK_MIB = "vram_card_peak_mib", "The fullest single card of those":
+        Mib, [Step, Variant, Case, Sample], Lower, Memory, ANY, PeakOfAll(VRAM_CARD_PEAK_MIB), [EvenIfFailed, Column];
+    VRAM_OWN_PEAK_MIB = "vram_own_peak_mib", "Our processes' share of `vram_peak_mib`":
         Mib, [Variant], Lower, Memory, ANY, Direct, [Column];
     SERVER_PEAK_MIB = "server_peak_mib", "The server's own claim":
         Mib, [Case, Sample], Lower, Memory, ANY, Peak(SERVER_PEAK_MIB), [Column];
@@ -99,7 +103,9 @@ table! {
     OUTPUT_TOKENS_PER_S = "output_tokens_per_s", "Tokens written":
         PerSecond, [Case], Higher, Time, TOKENS, TotalPerSecond(OUTPUT_TOKENS), [Column, Baseline, LoadSweep];
     INPUT_TOKENS_PER_S = "input_tokens_per_s", "Prompt tokens read":
-        PerSecond, [Case], Higher, Time, TEXT, TotalPerSecond(INPUT_TOKENS), [];
+        PerSecond, [Case], Higher, Time, READ, TotalPerSecond(INPUT_TOKENS), [];
+    EMBEDDINGS_PER_S = "embeddings_per_s", "Embeddings made":
+        PerSecond, [Case], Higher, Time, EMBEDDING, OutputsPerSecond(Medium::Embedding), [Column, NeedsLoad, Baseline];
     AUDIO_S_PER_S = "audio_s_per_s", "Seconds of sound made":
         PerSecond, [Case], Higher, Time, SOUND, TotalPerSecond(AUDIO_S), [Column, Baseline];
     RTF = "rtf", "Latency over the sound's length": Number, [Sample], Lower, Time, SOUND, Direct, [];
@@ -122,9 +128,9 @@ table! {
     // Streams.
     TTFT_S = "ttft_s", "To the first token of any kind":
         Seconds, [Sample], Lower, Time, TEXT, Direct, [Statistics, Chart];
-    TTFT_P50_S = "ttft_p50_s": Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 50), [Column];
+    TTFT_P50_S = "ttft_p50_s": Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 50), [Column, Sweep];
     TTFT_P95_S = "ttft_p95_s":
-        Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 95), [Column, NeedsLoad, Baseline];
+        Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 95), [Column, NeedsLoad, Baseline, LoadSweep];
     FIRST_CONTENT_S = "first_content_s", "To the answer's first token, after any reasoning":
         Seconds, [Sample], Lower, Time, TEXT, Direct, [];
     FIRST_AUDIO_S = "first_audio_s", "To a chat reply's first sound": Seconds, [Sample], Lower, Time, TEXT, Direct, [];
@@ -136,7 +142,7 @@ table! {
     ITL_P95_S = "itl_p95_s": Seconds, [Case], Lower, Time, TEXT, Percentile(ITL_S, 95), [Column, NeedsLoad];
     TTFB_S = "ttfb_s", "To the first byte of sound": Seconds, [Sample], Lower, Time, SOUND, Direct, [Statistics];
     TTFB_P50_S = "ttfb_p50_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 50), [Column];
-    TTFB_P95_S = "ttfb_p95_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 95), [Baseline];
+    TTFB_P95_S = "ttfb_p95_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 95), [Baseline, LoadSweep];
 
     // What an output is like.
     OPAQUE_FRACTION = "opaque_fraction", "The share of pixels that are opaque":
@@ -144,9 +150,11 @@ table! {
     ALPHA_MEAN = "alpha_mean", "The mean alpha, from 0 to 255":
         Number, [Sample], Neither, Steady, PICTURE, Direct, [FromFile];
     FRAMES = "frames", "A video's frames": Number, [Sample], Neither, Steady, VIDEO, Direct, [NoLimit, FromFile];
+    EMBEDDING_SIZE = "embedding_size", "An embedding's dimensions":
+        Number, [Sample], Neither, Steady, EMBEDDING, Direct, [FromFile, Card];
     AUDIO_S = "audio_s", "The sound's length": Seconds, [Sample], Neither, Steady, SOUND, Direct, [Card];
     INPUT_TOKENS = "input_tokens", "Prompt tokens, by the server's count":
-        Number, [Sample], Neither, Steady, TEXT, Direct, [Card];
+        Number, [Sample], Neither, Steady, READ, Direct, [Card];
     OUTPUT_TOKENS = "output_tokens", "Tokens written, by the server's count":
         Number, [Sample], Neither, Steady, TOKENS, Direct, [Card];
     CACHED_TOKENS = "cached_tokens", "Prompt tokens that came from the server's cache":
@@ -187,6 +195,8 @@ table! {
     LPIPS = "lpips", "Perceptual distance of pictures, at their own size":
         Score, [Pair], Lower, Steady, VISUAL, Direct, [Column, Range];
     LPIPS_256 = "lpips_256", "The same at 256x256": Score, [Pair], Lower, Steady, VISUAL, Direct, [Column];
+    COSINE = "cosine", "The cosine of the angle between two embeddings":
+        Score, [Pair], Higher, Steady, EMBEDDING, Direct, [Column, Range];
     MSE = "mse", "Mean squared error": Number, [Pair], Lower, Steady, VISUAL, Direct, [];
     MAX_ABS_DIFF = "max_abs_diff", "The largest difference in any channel of a picture":
         Number, [Pair], Lower, Steady, VISUAL, Direct, [];
@@ -225,8 +235,8 @@ table! {
         Ratio, [Comparison], Higher, Time, TOKENS, RatioOf(OUTPUT_TOKENS_PER_S), [];
 
     // pytest's counts.
-    PASSED = "passed", "Tests that passed": Number, [Step], Higher, Steady, ANY, Direct, [NoLimit, Column];
-    FAILED = "failed", "Tests that failed": Number, [Step], Lower, Steady, ANY, Direct, [NoLimit, Column];
-    ERRORS = "errors", "Tests that could not be run": Number, [Step], Lower, Steady, ANY, Direct, [NoLimit, Column];
-    SKIPPED = "skipped", "Tests that were skipped": Number, [Step], Lower, Steady, ANY, Direct, [NoLimit, Column];
+    PASSED = "passed", "Tests that passed": Number, [Step], Higher, Steady, ANY, Direct, [Count, Column];
+    FAILED = "failed", "Tests that failed": Number, [Step], Lower, Steady, ANY, Direct, [Count, Column];
+    ERRORS = "errors", "Tests that could not be run": Number, [Step], Lower, Steady, ANY, Direct, [Count, Column];
+    SKIPPED = "skipped", "Tests that were skipped": Number, [Step], Lower, Steady, ANY, Direct, [Count, Column];
 }

@@ -9,8 +9,8 @@ use futures_util::stream::FuturesUnordered;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use valctl_proto::Metrics;
-use valctl_proto::event::{Event, Failure, FailureKind, Sample};
-use valctl_proto::job::{Amount, Case};
+use valctl_proto::event::{Event, Failure, FailureKind, Role, Sample};
+use valctl_proto::job::{Amount, Case, Launch};
 use valctl_proto::metric;
 use valctl_proto::search::Backlog;
 use valctl_proto::unique::SENDING_STRIDE;
@@ -18,7 +18,7 @@ use valctl_proto::unique::SENDING_STRIDE;
 use super::energy::Meter;
 use super::process::Slots;
 use super::server::Serving;
-use super::{Runner, Start, arrivals, blocking, gauges};
+use super::{Runner, Start, arrivals, blocking, gauges, script};
 use crate::os::clock::seconds;
 use crate::os::machine;
 use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
@@ -58,19 +58,27 @@ pub(super) struct Counts {
     pub backlog: Backlog,
 }
 
+/// What makes a sample.
+enum Way {
+    Request(Box<dyn Workload>),
+    Client(&'static Launch),
+}
+
 struct Sender<'a> {
     run: &'static Runner,
     serving: &'a Serving,
     start: Start,
     case: &'static Case,
     repeat: u32,
-    workload: Box<dyn Workload>,
+    way: Way,
     /// Added to the numbers of unique prompts, so that a server which gets a case again does not have them cached.
     unique_offset: u64,
     counts: Cell<Counts>,
     failed: Cell<bool>,
     /// A request got no reply at all, so the server may be gone.
     unanswered: Cell<bool>,
+    /// The server has refused the plan's key, as it would every further request.
+    refused: Cell<Option<Failure>>,
     /// The first request and the last reply so far, and the sum of the requests' times.
     span_us: Cell<Option<(u64, u64, u64)>>,
 }
@@ -87,18 +95,21 @@ pub(super) async fn send(
         case: case.name.clone(),
         probe: probe.map(|(_, value)| value),
     });
-    let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
-    let mut workload = match blocking(move || Inputs::read(case, path)).await {
-        Ok(inputs) => workloads::prepare(case, inputs, &serving.client, &serving.identity).await,
-        Err(error) => return Ok((Counts::default(), Err(Failure::new(FailureKind::Protocol, format!("{error:#}"))))),
-    };
     // Our own server is new in each round, so there the rounds can all have the same prompts.
     let earlier_rounds = if serving.is_ours() { 0 } else { start.round - 1 };
     let unique_offset = u64::from(earlier_rounds * MAX_PROBES + probe.map_or(0, |(before, _)| before)) * SENDING_STRIDE;
-    workload.calibrate(&serving.client, case.first_unique + unique_offset).await;
-    let (counts, failed, unanswered, span_us) = Default::default();
+    let way = match start.variant.task(&case.name).and_then(|task| task.client.as_ref()) {
+        Some(launch) => Way::Client(launch),
+        None => match prepare(run, serving, case, unique_offset).await {
+            Ok(workload) => Way::Request(workload),
+            Err(error) => {
+                return Ok((Counts::default(), Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))));
+            }
+        },
+    };
+    let (counts, failed, unanswered, refused, span_us) = Default::default();
     let sender =
-        Sender { run, serving, start, case, repeat, workload, unique_offset, counts, failed, unanswered, span_us };
+        Sender { run, serving, start, case, repeat, way, unique_offset, counts, failed, unanswered, refused, span_us };
     let mut health = sender.one_by_one(case.warmup, true).await?;
     if health.is_ok() {
         health = tokio::select! {
@@ -107,6 +118,19 @@ pub(super) async fn send(
         };
     }
     Ok((sender.counts.get(), health))
+}
+
+async fn prepare(
+    run: &'static Runner,
+    serving: &Serving,
+    case: &'static Case,
+    unique_offset: u64,
+) -> Result<Box<dyn Workload>> {
+    let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
+    let inputs = blocking(move || Inputs::read(case, path)).await?;
+    let mut workload = workloads::prepare(case, inputs, &serving.client, &serving.identity).await?;
+    workload.calibrate(&serving.client, case.first_unique + unique_offset).await;
+    Ok(workload)
 }
 
 fn thread_cpu_s() -> f64 {
@@ -126,7 +150,7 @@ impl Sender<'_> {
                 return Ok(Err(failure));
             }
             self.sample(index, warmup, None, None).await?;
-            self.workload.settle().await;
+            self.settle().await;
         }
         Ok(Ok(()))
     }
@@ -159,7 +183,14 @@ impl Sender<'_> {
         Ok(health)
     }
 
+    async fn settle(&self) {
+        if let Way::Request(workload) = &self.way {
+            workload.settle().await;
+        }
+    }
+
     async fn check(&self) -> Result<(), Failure> {
+        self.refused.take().map_or(Ok(()), Err)?;
         if self.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
     }
 
@@ -183,6 +214,7 @@ impl Sender<'_> {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 let slot = slots.acquire().await.expect("the semaphore stays open");
+                self.refused.take().map_or(Ok(()), Err)?;
                 if self.unanswered.take() {
                     self.serving.recover().await?;
                 }
@@ -206,7 +238,7 @@ impl Sender<'_> {
         while let Some(done) = flying.next().await {
             done?;
         }
-        self.workload.settle().await;
+        self.settle().await;
         Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
     }
 
@@ -233,32 +265,78 @@ impl Sender<'_> {
         let (run, case) = (self.run, self.case);
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
         let unique = case.unique(index, warmup).map(|number| number + self.unique_offset);
-        let sample = SampleRequest { draw, warmup, unique };
+        let mut sample = match &self.way {
+            Way::Request(workload) => {
+                let keeps = case.amount == Amount::Grid || is_kept(index);
+                self.request(&**workload, SampleRequest { draw, warmup, unique }, keeps, slot).await?
+            }
+            Way::Client(launch) => {
+                let role = Role::Client { variant: self.start.variant.name.clone(), case: case.name.clone() };
+                let mut sample = script::sample(run, role, (case, launch), &[], draw, self.serving.slots()).await?;
+                drop(slot);
+                sample.metrics.extend(sample.metrics.get(metric::WALL_S).map(|&s| (metric::LATENCY_S.to_owned(), s)));
+                sample
+            }
+        };
+        if let Some(error) = &sample.error {
+            self.note_failure(error);
+        }
+        if !warmup {
+            let Sample { sent_us, done_us, .. } = sample;
+            let (first_us, last_us, busy_us) = self.span_us.get().unwrap_or((sent_us, 0, 0));
+            self.span_us.set(Some((first_us.min(sent_us), last_us.max(done_us), busy_us + done_us - sent_us)));
+            self.count(sample.error.as_ref(), &sample.metrics, scheduled_us, done_us);
+        }
+        sample.error = run.confirmed(sample.error).await;
+        let (variant, start, case) = (self.start.variant.name.clone(), self.start.id, case.name.clone());
+        run.journal.push(Event::Sample(Sample {
+            variant,
+            start,
+            case,
+            index,
+            warmup,
+            draw,
+            unique,
+            scheduled_us,
+            ..sample
+        }));
+        Ok(())
+    }
+
+    fn note_failure(&self, error: &Failure) {
+        self.failed.set(true);
+        self.serving.failed_at.set(Some(Instant::now()));
+        self.unanswered.set(self.unanswered.get() || error.kind == FailureKind::Crash);
+        if let Some(refusal) = self.serving.refusal_of_the_key(error) {
+            self.refused.set(Some(refusal));
+        }
+    }
+
+    /// Sends one request. Its slot is free again at the reply's last byte, before that is read.
+    async fn request(
+        &self,
+        workload: &dyn Workload,
+        request: SampleRequest,
+        keeps: bool,
+        slot: Option<SemaphorePermit<'_>>,
+    ) -> Result<Sample> {
+        let (run, timeout_s) = (self.run, self.case.timeout_s);
         let sent_us = run.now_us();
-        let answer = tokio::time::timeout(
-            Duration::from_secs_f64(case.timeout_s),
-            self.workload.send(&self.serving.client, sample),
-        )
-        .await;
+        let sending = workload.send(&self.serving.client, request);
+        let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), sending).await;
         let done_us = run.now_us();
         if slot.is_none() {
             run.sampler().read_now();
         }
         drop(slot);
-        if !warmup {
-            let (first_us, _, busy_us) = self.span_us.get().unwrap_or((sent_us, 0, 0));
-            self.span_us.set(Some((first_us.min(sent_us), done_us, busy_us + done_us - sent_us)));
-        }
-
         let late = || {
             Failure::new(
                 FailureKind::Timeout,
-                format!("no complete reply within the case's `timeout` of {} s", case.timeout_s),
+                format!("no complete reply within the case's `timeout` of {timeout_s} s"),
             )
         };
-        let mut facts =
-            ReplyFacts::new((case.amount == Amount::Grid || is_kept(index)).then_some(&run.dir), &run.masker);
-        facts.metrics.extend(run.sampler().peak_since(sent_us).map(|mib| (metric::VRAM_PEAK_MIB.to_owned(), mib)));
+        let mut facts = ReplyFacts::new(keeps.then_some(&run.dir), &run.masker);
+        facts.metrics.extend(run.sampler().peaks_since(sent_us));
         let resent = matches!(&answer, Ok(Ok(answer)) if answer.resent);
         let (facts, error) = match answer.unwrap_or_else(|_| Err(late())) {
             Ok(answer) if !facts.keeps() && answer.bytes < SMALL_REPLY => answer.read(facts),
@@ -267,36 +345,7 @@ impl Sender<'_> {
         };
         let ReplyFacts { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = facts;
         disk_error.map_or(Ok(()), Err).context("the host cannot store an output")?;
-        if error.is_some() {
-            self.failed.set(true);
-            self.serving.failed_at.set(Some(Instant::now()));
-        }
-        self.unanswered
-            .set(self.unanswered.get() || error.as_ref().is_some_and(|error| error.kind == FailureKind::Crash));
-        if !warmup {
-            self.count(error.as_ref(), &metrics, scheduled_us, done_us);
-        }
-        let (variant, case, error) = (self.start.variant.name.clone(), case.name.clone(), run.confirmed(error).await);
-        run.journal.push(Event::Sample(Sample {
-            variant,
-            start: self.start.id,
-            case,
-            index,
-            warmup,
-            draw,
-            unique,
-            scheduled_us,
-            sent_us,
-            done_us,
-            error,
-            metrics,
-            gaps_us,
-            tokens_source,
-            outputs,
-            process: None,
-            resent,
-        }));
-        Ok(())
+        Ok(Sample { sent_us, done_us, error, metrics, gaps_us, tokens_source, outputs, resent, ..Sample::default() })
     }
 }
 

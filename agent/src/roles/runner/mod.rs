@@ -3,6 +3,7 @@
 mod arrivals;
 mod builds;
 mod case;
+mod container;
 mod energy;
 mod gauges;
 mod process;
@@ -21,7 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use valctl_proto::event::{Ending, Event, Failure, FailureKind, StartId};
 use valctl_proto::host::{Debt, Ticket};
-use valctl_proto::job::{Job, ServerKind, Variant};
+use valctl_proto::job::{Job, Variant};
 
 use super::watchdog::Watchdog;
 use crate::gpu::sampler::Sampler;
@@ -51,8 +52,8 @@ pub struct Runner {
     processes: AtomicU32,
     /// Started when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
-    /// What `CUDA_VISIBLE_DEVICES` calls each of the plan's devices.
-    cuda_names: OnceLock<BTreeMap<u32, String>>,
+    /// What the vendor's runtime calls each of the plan's devices.
+    runtime_names: OnceLock<BTreeMap<u32, String>>,
     /// Notified when one of the plan's timeouts ran out while Slurm had the job suspended.
     suspended: Notify,
     watchdog: Watchdog,
@@ -88,7 +89,7 @@ pub fn main(dir: RunDir) -> Result<()> {
         masker,
         processes: AtomicU32::new(1),
         sampler: OnceLock::new(),
-        cuda_names: OnceLock::new(),
+        runtime_names: OnceLock::new(),
         suspended: Notify::new(),
     };
     let run: &'static Runner = Box::leak(Box::new(run));
@@ -146,12 +147,14 @@ impl Runner {
     async fn take_turn_and_work(&'static self) -> Result<()> {
         let (_locks, mut turn) = blocking(|| turn::Turn::wait_in_queue(self)).await?;
         // After the queue, so that no build runs beside an earlier run's requests, and before anything is stopped.
+        container::pull_images(self, self.job.source.iter().flat_map(|source| &source.build).collect()).await?;
         if !builds::build_all(self).await? {
             return Ok(());
         }
+        container::pull_images(self, self.job.launches().collect()).await?;
         turn.check(&self.job.devices()).await?;
         let _ = self.sampler.set(Sampler::start(&self.meta.gpus, self.journal.clone())?);
-        let _ = self.cuda_names.set(gpu::cuda_names(&self.meta.gpus)?);
+        let _ = self.runtime_names.set(gpu::runtime_names(&self.meta.gpus)?);
         let limit = self.job.timeout_s;
         self.watchdog.allow(limit);
         let work = tokio::time::timeout(Duration::from_secs_f64(limit), self.work(&mut turn));
@@ -204,7 +207,7 @@ impl Runner {
     async fn variant(&'static self, start: Start) -> Result<bool> {
         let variant = start.variant;
         let mut gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
-        if let Some(ServerKind::Url { url, .. }) = variant.server.as_ref().map(|server| &server.origin)
+        if let Some(url) = variant.url()
             && blocking(|| listener::behind(url).is_none()).await
         {
             gpus.clear();
@@ -228,6 +231,7 @@ impl Runner {
         let error = self.confirmed(error).await;
         let completed = error.is_none();
         let (metrics, unattributed) = self.sampler().totals();
+        let card_peaks_mib = self.sampler().peak_of_each_card();
         self.sampler().focus(&[]);
         self.journal.push(Event::VariantEnded {
             variant: variant.name.clone(),
@@ -235,6 +239,7 @@ impl Runner {
             error,
             metrics,
             unattributed,
+            card_peaks_mib,
         });
         Ok(completed)
     }
@@ -251,6 +256,10 @@ impl Runner {
             .filter(|(device, _)| devices.contains(device))
             .map(|(&device, uuid)| (device, uuid.clone()))
             .collect()
+    }
+
+    fn login_variable(&self, name: &str) -> Option<String> {
+        self.setup.env.iter().find(|(own, _)| own == name)?.1.to_str().map(str::to_owned)
     }
 
     fn now_us(&self) -> u64 {

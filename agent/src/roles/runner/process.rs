@@ -6,28 +6,33 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::process::Signal;
 use tokio::sync::watch;
+use valctl_proto::container::RunLine;
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Process, Role};
 use valctl_proto::job::Launch;
 use valctl_proto::word::{Slot, Word};
 
 use super::{Runner, blocking};
-use crate::gpu::release;
+use crate::containers::{self, Created};
+use crate::gpu::{self, release};
 use crate::os::files::{read_json, write_json};
 use crate::os::handoff::{Offer, ProcessSetup};
 use crate::os::machine;
+use crate::os::ours::Ours;
 use crate::os::tree::ProcessId;
 use crate::roles::shim;
 use crate::state::layout;
 use crate::supervisor::{self, strays};
 
 /// Variables of the login that change what a model server does, and so belong in the evidence.
-const STEERING: [&str; 9] =
-    ["CUDA_", "HF_", "PYTORCH_", "TORCH", "NCCL_", "VLLM_", "TRANSFORMERS_", "DIFFUSERS_", "OMP_"];
+const STEERING: [&str; 11] =
+    ["CUDA_", "HIP_", "HSA_", "HF_", "PYTORCH_", "TORCH", "NCCL_", "VLLM_", "TRANSFORMERS_", "DIFFUSERS_", "OMP_"];
 const CONFIDENTIAL: [&str; 6] = ["TOKEN", "KEY", "SECRET", "PASSWORD", "PASS", "CREDENTIALS"];
 
 /// The values of the slots that change from one process to the next.
@@ -38,11 +43,17 @@ pub struct Slots {
     pub prompt: String,
     pub output: PathBuf,
     pub source: PathBuf,
+    pub url: String,
+    pub workdir: PathBuf,
 }
 
 pub struct Started {
     pub number: u32,
-    pub shim: ProcessId,
+    shim: ProcessId,
+    pub ours: Vec<Ours>,
+    pub container: Option<Arc<Created>>,
+    /// A client runs beside its server, so its end must leave the run's other processes and their VRAM alone.
+    is_alone: bool,
     pub at: Instant,
     exit: watch::Receiver<Option<Exit>>,
 }
@@ -61,6 +72,10 @@ impl Runner {
             Slot::Output => text(slots.output.clone()),
             Slot::Source => text(slots.source.clone()),
             Slot::Baseline => String::new(),
+            Slot::Url => slots.url.clone(),
+            Slot::Workdir => text(slots.workdir.clone()),
+            Slot::UserId => machine::uid().to_string(),
+            Slot::GroupId => rustix::process::getgid().as_raw().to_string(),
         })
     }
 
@@ -75,12 +90,8 @@ impl Runner {
         let mut own: BTreeMap<String, String> =
             launch.env.iter().map(|(name, word)| (name.clone(), self.fill(word, slots))).collect();
         let cards: Option<Vec<&str>> =
-            devices.iter().map(|device| Some(self.cuda_names.get()?.get(device)?.as_str())).collect();
-        if let Some(cards) = cards {
-            own.insert("CUDA_VISIBLE_DEVICES".into(), cards.join(","));
-            // Left to itself, CUDA counts from the fastest card.
-            own.extend((!cards.is_empty()).then(|| ("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into())));
-        }
+            devices.iter().map(|device| Some(self.runtime_names.get()?.get(device)?.as_str())).collect();
+        own.extend(cards.iter().flat_map(|cards| gpu::selection(cards)).map(|(name, value)| (name.to_owned(), value)));
         let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
         env.extend(self.setup.env.iter().cloned());
         env.extend(own.iter().map(|(name, value)| (name.into(), value.into())));
@@ -96,13 +107,39 @@ impl Runner {
             .env
             .iter()
             .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())));
-        let steering = login.filter(|(name, _)| STEERING.iter().any(|prefix| name.starts_with(prefix)));
+        // A container gets nothing of the login unasked.
+        let is_plain = launch.container().is_none();
+        let steering = login.filter(|(name, _)| is_plain && STEERING.iter().any(|prefix| name.starts_with(prefix)));
         let recorded = steering.chain(own).map(|(name, value)| {
             let confidential = name.split('_').any(|part| CONFIDENTIAL.contains(&part.to_uppercase().as_str()));
             (name, if confidential { "***".to_owned() } else { self.masker.text(&value) })
         });
         (ProcessSetup { env: env.into_iter().collect(), ..self.setup.clone() }, recorded.collect())
     }
+
+    /// For a container engine's own client. It has to find the daemon and store that the agent's other calls use.
+    fn engine_setup(&self) -> ProcessSetup {
+        let mut setup = self.setup.clone();
+        setup.env.extend(machine::manager_dir().map(|dir| ("XDG_RUNTIME_DIR".into(), dir.into())));
+        setup
+    }
+}
+
+fn not_started(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::Exit, format!("could not start: {cause:#}"))
+}
+
+/// The working folder and the virtual environment, if the host has them.
+fn folders(run: &Runner, launch: &Launch, slots: &Slots) -> Result<(PathBuf, Option<PathBuf>), Failure> {
+    let folder = |word: &Option<Word>, base: &PathBuf| word.as_ref().map(|word| base.join(run.fill(word, slots)));
+    let workdir = folder(&launch.place.workdir, &machine::home()).unwrap_or_else(machine::home);
+    let venv = folder(&launch.place.venv, &workdir);
+    for (key, dir) in [("workdir", Some(workdir.clone())), ("venv", venv.as_ref().map(|venv| venv.join("bin")))] {
+        if let Some(dir) = dir.filter(|dir| !dir.is_dir()) {
+            return Err(not_started(format!("the host has no folder {}; check `{key}`", dir.display())));
+        }
+    }
+    Ok((workdir, venv))
 }
 
 /// Starts a process. The inner error is the plan's fault and a result; the outer one ends the run.
@@ -115,47 +152,69 @@ pub async fn start(
 ) -> Result<Result<Started, Failure>> {
     slots.source = run.checkout_of(launch).unwrap_or(slots.source);
     blocking(move || {
-        let folder = |word: &Option<Word>, base: &PathBuf| word.as_ref().map(|word| base.join(run.fill(word, &slots)));
-        let workdir = folder(&launch.place.workdir, &machine::home()).unwrap_or_else(machine::home);
-        let venv = folder(&launch.place.venv, &workdir);
-        for (key, dir) in [("workdir", Some(workdir.clone())), ("venv", venv.as_ref().map(|venv| venv.join("bin")))] {
-            if let Some(dir) = dir.filter(|dir| !dir.is_dir()) {
-                return Ok(Err(Failure::new(
-                    FailureKind::Exit,
-                    format!("could not start: the host has no folder {}; check `{key}`", dir.display()),
-                )));
+        let (workdir, venv) = match folders(run, launch, &slots) {
+            Ok(found) => found,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        slots.workdir.clone_from(&workdir);
+        let (mut setup, env) = run.environment(launch, venv.as_ref(), devices, &slots);
+        let mut argv: Vec<String> = launch.argv.iter().map(|word| run.fill(word, &slots)).collect();
+        let (number, mut container) = (run.processes.fetch_add(1, Ordering::Relaxed), None);
+        if let Some(mut line) = RunLine::parse(&argv).and_then(Result::ok) {
+            let values = run.fit_container(&mut line, launch, &role, devices, &slots);
+            argv = line.words("run");
+            run.mount_what_is_named(&mut line, launch, &slots);
+            match containers::create(&run.dir, number, &line, &workdir, &values)? {
+                Ok(created) => container = Some(Arc::new(created)),
+                Err(refusal) => return Ok(Err(not_started(refusal))),
             }
         }
-        let (setup, env) = run.environment(launch, venv.as_ref(), devices, &slots);
-        let argv: Vec<String> = launch.argv.iter().map(|word| run.fill(word, &slots)).collect();
-        let number = run.processes.fetch_add(1, Ordering::Relaxed);
-        let dir = run.dir.process(number);
-        fs::create_dir(&dir)?;
-        File::create(dir.join(layout::SPOOL))?;
-        let (log_limit, mark) = (run.job.limits.log_bytes, strays::mark_of(&run.dir));
-        write_json(
-            &dir.join(layout::SPEC),
-            &shim::Spec { argv: argv.clone(), workdir: workdir.clone(), log_limit, mark },
-        )?;
-        release::note(&run.dir, run.gpus(devices).values())?;
-
-        let offer = Offer::open(&dir)?;
-        let unit = supervisor::of(run.meta.supervisor).start_shim(&run.dir, number)?;
-        let workdir = workdir.to_string_lossy().into_owned();
-        run.journal.push(Event::ProcessStarted(Process { process: number, role, argv, workdir, env, unit }));
-        let link = offer.accept().context("a shim did not come up")?;
-        let shim = read_json(&dir.join(layout::SHIM_ID))?;
-        // A build comes before the sampler.
-        if let Some(sampler) = run.sampler.get() {
-            sampler.adopt(vec![shim]);
+        if container.is_some() || matches!(role, Role::Pull(_)) {
+            setup = run.engine_setup();
         }
-        let at = Instant::now();
-        setup.send(&link)?;
-        let (sender, exit) = watch::channel(None);
-        std::thread::spawn(move || sender.send(Some(relay(run, number, link))));
-        Ok(Ok(Started { number, shim, at, exit }))
+        release::note(&run.dir, run.gpus(devices).values())?;
+        let (workdir, image) =
+            (workdir.to_string_lossy().into_owned(), container.as_ref().map(|own| own.image.clone().into()));
+        let process = Process { process: number, role, argv, workdir, env, unit: None, image };
+        start_shim(run, process, &setup, container).map(Ok)
     })
     .await
+}
+
+fn start_shim(
+    run: &'static Runner,
+    process: Process,
+    setup: &ProcessSetup,
+    container: Option<Arc<Created>>,
+) -> Result<Started> {
+    let (number, is_alone) = (process.process, !matches!(process.role, Role::Client { .. }));
+    let dir = run.dir.process(number);
+    fs::create_dir(&dir)?;
+    File::create(dir.join(layout::SPOOL))?;
+    let spec = shim::Spec {
+        argv: container.as_ref().map_or_else(|| process.argv.clone(), |container| container.start_command()),
+        workdir: process.workdir.clone().into(),
+        log_limit: run.job.limits.log_bytes,
+        mark: strays::mark_of(&run.dir),
+    };
+    write_json(&dir.join(layout::SPEC), &spec)?;
+    let offer = Offer::open(&dir)?;
+    let unit = supervisor::of(run.meta.supervisor).start_shim(&run.dir, number)?;
+    run.journal.push(Event::ProcessStarted(Process { unit: unit.clone(), ..process }));
+    let link = offer.accept().context("a shim did not come up")?;
+    let shim = read_json(&dir.join(layout::SHIM_ID))?;
+    let mut ours = vec![Ours::Tree(shim)];
+    ours.extend(unit.map(Ours::Group));
+    ours.extend(container.as_ref().map(|container| Ours::Container(container.id.clone())));
+    // A build comes before the sampler.
+    if let Some(sampler) = run.sampler.get().filter(|_| is_alone) {
+        sampler.adopt(ours.clone());
+    }
+    let at = Instant::now();
+    setup.send(&link)?;
+    let (sender, exit) = watch::channel(None);
+    std::thread::spawn(move || sender.send(Some(relay(run, number, link))));
+    Ok(Started { number, shim, ours, container, is_alone, at, exit })
 }
 
 /// Copies the spool into the journal until the shim has gone, so that last words come before the exit.
@@ -190,18 +249,19 @@ impl Started {
 
     /// Stops all of its processes, and waits for their VRAM.
     pub async fn stop(self, run: &'static Runner) -> Result<Exit> {
-        let (number, shim) = (self.number, self.shim);
+        let (number, shim, is_alone, container) = (self.number, self.shim, self.is_alone, self.container.clone());
         if self.exit().is_none() {
             run.journal.push(Event::Stopping { process: number });
         }
         blocking(move || {
+            container.map_or(Ok(()), |container| container.remove())?;
             supervisor::stop_shim(shim);
-            supervisor::of(run.meta.supervisor).sweep(&run.dir)
+            if is_alone { supervisor::of(run.meta.supervisor).sweep(&run.dir) } else { Ok(shim.signal(Signal::KILL)?) }
         })
         .await?;
         let exit = self.ended().await;
         blocking(move || {
-            if let Some(mib) = release::wait(&run.dir) {
+            if is_alone && let Some(mib) = release::wait(&run.dir) {
                 run.journal.push(Event::Leaked { mib });
             }
             run.journal.sync()?;

@@ -1,12 +1,13 @@
-//! Commands that run to their end: steps, and the samples of a variant without a server.
+//! Commands that run to their end: steps, and the samples of a `command` case or of a variant without a server.
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 use valctl_proto::Metrics;
 use valctl_proto::event::{Event, Failure, FailureKind, Medium, Output, Role, Sample};
-use valctl_proto::job::{Launch, Step};
+use valctl_proto::job::{Case, Launch, PromptAndSeed, Step};
 use valctl_proto::metric;
 
 use super::energy::Meter;
@@ -35,12 +36,14 @@ async fn command(
     let from_us = run.now_us();
     let started = match process::start(run, role, launch, devices, slots).await? {
         Ok(started) => started,
-        Err(failure) => return Ok(Ran { process: None, error: Some(failure), metrics: Metrics::new() }),
+        Err(failure) => {
+            return Ok(Ran { process: None, error: run.confirmed(Some(failure)).await, metrics: Metrics::new() });
+        }
     };
     let process = Some(started.number);
     let (exit, error) = started.finish(run, timeout_s).await?;
-    let figures = [(metric::WALL_S, exit.wall_s), (metric::VRAM_PEAK_MIB, run.sampler().peak_since(from_us))];
-    let metrics = figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    let mut metrics = run.sampler().peaks_since(from_us);
+    metrics.extend(exit.wall_s.map(|wall_s| (metric::WALL_S.to_owned(), wall_s)));
     Ok(Ran { process, error: run.confirmed(error).await, metrics })
 }
 
@@ -54,52 +57,53 @@ pub async fn step(run: &'static Runner, step: &'static Step) -> Result<()> {
     Ok(())
 }
 
+/// One sample of a case, as a command of its own. The caller says whose sample it is.
+pub(super) async fn sample(
+    run: &'static Runner,
+    role: Role,
+    (case, launch): (&Case, &'static Launch),
+    devices: &'static [u32],
+    draw: PromptAndSeed,
+    slots: Slots,
+) -> Result<Sample> {
+    static FOLDERS: AtomicU32 = AtomicU32::new(1);
+    let dir = run.dir.file("scratch/output").join(FOLDERS.fetch_add(1, Ordering::Relaxed).to_string());
+    fs::create_dir_all(&dir)?;
+    let output = dir.join("output").with_extension(case.format().replace('/', ""));
+    let prompt = case.prompt(draw).unwrap_or_default().to_owned();
+    let slots = Slots { seed: draw.seed, prompt, output: output.clone(), ..slots };
+    let sent_us = run.now_us();
+    let Ran { process, mut error, metrics } = command(run, role, launch, devices, slots, case.timeout_s).await?;
+    let (done_us, mut outputs) = (run.now_us(), Vec::new());
+    if let Some(medium) = case.medium().filter(|_| error.is_none()) {
+        match blocking(move || collect(run, &output, medium)).await? {
+            Ok(collected) => outputs = collected,
+            Err(failure) => error = Some(failure),
+        }
+    }
+    // A container may have left folders that only its own user can empty.
+    let _ = fs::remove_dir_all(&dir);
+    Ok(Sample { draw, sent_us, done_us, error, metrics, outputs, process, ..Sample::default() })
+}
+
 pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
-    for task in &start.variant.tasks {
+    let variant = start.variant;
+    for task in &variant.tasks {
         let (case, launch) = run.job.case(&task.case).zip(task.launch.as_ref()).context("the job is inconsistent")?;
-        let names = || (start.variant.name.clone(), case.name.clone());
+        let case = variant.adapt(case);
+        let names = || (variant.name.clone(), case.name.clone());
         run.journal.push(Event::CaseStarted { variant: names().0, start: start.id, case: names().1, probe: None });
-        let (medium, extension) = (case.kind.spec().medium, case.format());
-        let meter = Meter::start(run).await;
-        let (dir, from_us) = (run.dir.file("scratch/output"), run.now_us());
+        let (meter, from_us) = (Meter::start(run).await, run.now_us());
         for index in 0..case.count(task.repeat).unwrap_or(1) as u32 {
-            let draw = case.draw(index, task.repeat);
-            fs::create_dir_all(&dir)?;
-            let output = dir.join("output").with_extension(extension.replace('/', ""));
-            let slots = Slots {
-                seed: draw.seed,
-                prompt: case.prompt(draw).unwrap_or_default().to_owned(),
-                output: output.clone(),
-                ..Slots::default()
-            };
-            let sent_us = run.now_us();
-            let mut ran =
-                command(run, Role::Variant(names().0), launch, &start.variant.devices, slots, case.timeout_s).await?;
-            let done_us = run.now_us();
-            let outputs = match ran.error {
-                None => blocking(move || collect(run, &output, medium)).await?.unwrap_or_else(|failure| {
-                    ran.error = Some(failure);
-                    Vec::new()
-                }),
-                Some(_) => Vec::new(),
-            };
-            fs::remove_dir_all(&dir)?;
-            let ((variant, case), Ran { process, error, metrics }) = (names(), ran);
-            let sample = Sample {
-                variant,
+            let (role, draw) = (Role::Variant(names().0), case.draw(index, task.repeat));
+            let made = sample(run, role, (&case, launch), &variant.devices, draw, Slots::default()).await?;
+            run.journal.push(Event::Sample(Sample {
+                variant: names().0,
                 start: start.id,
-                case,
+                case: names().1,
                 index,
-                draw,
-                sent_us,
-                done_us,
-                error,
-                metrics,
-                outputs,
-                process,
-                ..Sample::default()
-            };
-            run.journal.push(Event::Sample(sample));
+                ..made
+            }));
         }
         let wall_s = seconds(run.now_us() - from_us);
         run.journal.push(Event::CaseEnded {
@@ -121,7 +125,12 @@ fn collect(run: &Runner, output: &Path, medium: Medium) -> Result<Result<Vec<Out
     paths.sort_by_key(|path| path.as_os_str().len());
     let (limit, mut outputs) = (run.job.limits.reply_bytes, Vec::new());
     for path in paths.iter().take(MAX_OUTPUTS) {
-        let file = File::open(path)?;
+        let file = match File::open(path) {
+            Ok(file) => file,
+            Err(error) => {
+                return Ok(Err(Failure::new(FailureKind::Protocol, format!("its output cannot be read: {error}"))));
+            }
+        };
         if file.metadata()?.len() > limit {
             return Ok(Err(Failure::new(
                 FailureKind::Protocol,

@@ -1,6 +1,8 @@
 //! A variant with a server: start it, see that it is ready and ours, send the cases, stop it.
 
+use std::borrow::Cow;
 use std::cell::Cell;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,7 +15,9 @@ use super::process::{self, Slots, Started};
 use super::search::{Harm, Probes};
 use super::{Runner, Start, blocking};
 use crate::os::listener::{self, Reservation};
-use crate::workloads::{self, Client};
+use crate::os::machine;
+use crate::os::ours::Ours;
+use crate::workloads::{self, Access, Client, tls};
 
 /// How long a server has to be healthy again after a request failed.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -30,6 +34,8 @@ pub struct Serving {
     pub failed_at: Cell<Option<Instant>>,
     server: &'static Server,
     port: u16,
+    /// The sockets that are known to be its own.
+    proven: Cell<Vec<u64>>,
     /// Absent for a server that was already running.
     process: Option<Started>,
     _reservation: Option<Reservation>,
@@ -75,12 +81,59 @@ fn died(exit: &Exit) -> Failure {
     exit.failure().unwrap_or_else(|| Failure::new(FailureKind::Exit, early))
 }
 
+/// The processes behind the address of a server that is already running.
+fn whoever_serves(url: &str) -> Vec<Ours> {
+    listener::behind(url).unwrap_or_default().iter().flat_map(|socket| socket.owners()).map(Ours::Tree).collect()
+}
+
+fn access(run: &Runner, server: &Server) -> Result<Access> {
+    let mut access = Access::with_headers(&server.headers, &run.setup.secrets)?;
+    if matches!(&server.origin, ServerKind::Url { url, .. } if url.starts_with("https:")) {
+        let ca_file = server.ca_file.as_ref().map(|word| machine::home().join(run.fill(word, &Slots::default())));
+        let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| run.login_variable(name).map(PathBuf::from));
+        access.tls = Some(tls::connector(ca_file.as_deref(), named)?);
+    }
+    Ok(access)
+}
+
+/// Why a server is not healthy.
+enum Unhealthy {
+    ForNow(String),
+    /// Waiting would not help.
+    ForGood(Failure),
+}
+
 impl Serving {
+    /// What a client is told of the server.
+    pub fn slots(&self) -> Slots {
+        Slots { port: self.port, url: self.client.base.clone(), ..Slots::default() }
+    }
+
+    fn mend_for_a_refusal(&self) -> String {
+        match self.server.headers.iter().find_map(|header| header.secret.as_ref()) {
+            Some(name) => format!("refused the key; check {name} on the workstation"),
+            None if self.server.headers.is_empty() => {
+                "wants a key; name the variable that holds it in `api_key_env`".into()
+            }
+            None => "refused the request; check `headers` and `api_key_env`".into(),
+        }
+    }
+
+    /// Many servers answer their health check without a key, so a wrong one shows only at the first request.
+    pub fn refusal_of_the_key(&self, error: &Failure) -> Option<Failure> {
+        let is_refused = !self.server.headers.is_empty() && error.message.starts_with("HTTP 401");
+        is_refused
+            .then(|| Failure::new(FailureKind::Http, format!("{} ({})", self.mend_for_a_refusal(), error.message)))
+    }
+
     async fn start(run: &'static Runner, start: Start, server: &'static Server) -> Result<Result<Self, Failure>> {
+        let access = match blocking(move || access(run, server)).await {
+            Ok(access) => access,
+            Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("cannot be asked: {error:#}")))),
+        };
         let (url, port, process, _reservation) = match &server.origin {
             ServerKind::Url { url, port } => {
-                let owners = || Some(listener::behind(url)?.iter().flat_map(|socket| socket.owners()).collect());
-                run.sampler().adopt(blocking(owners).await.unwrap_or_default());
+                run.sampler().adopt(blocking(|| whoever_serves(url)).await);
                 (url.clone(), *port, None, None)
             }
             ServerKind::Command { launch, port } => {
@@ -98,13 +151,14 @@ impl Serving {
                 }
             }
         };
-        let client = Client::new(url, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
-        let (failed_at, identity) = Default::default();
-        Ok(Ok(Serving { client, failed_at, server, port, process, _reservation, identity }))
+        let client = Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
+        let (failed_at, identity, proven) = Default::default();
+        Ok(Ok(Serving { client, failed_at, server, port, proven, process, _reservation, identity }))
     }
 
     async fn stop(self, run: &'static Runner, leaving: Leaving) -> Result<Option<Failure>> {
         run.sampler().read_now();
+        run.sampler().look_at_other_cards();
         if let Some(at) = self.failed_at.get().filter(|_| self.process.is_some()) {
             tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
         }
@@ -157,6 +211,10 @@ impl Serving {
     async fn send_cases(&self, run: &'static Runner, start: Start, progress: &mut Progress) -> Result<Leaving> {
         while let Some(task) = start.variant.tasks.get(progress.tasks_done) {
             let case = run.job.case(&task.case).context("the job is inconsistent")?;
+            let case = match start.variant.adapt(case) {
+                Cow::Borrowed(case) => case,
+                Cow::Owned(case) => Box::leak(Box::new(case)),
+            };
             let sending = Sending { start, case, repeat: task.repeat, probe: None };
             let Some(search) = &case.search else {
                 if let (_, Err(failure)) = case::send(run, self, sending).await? {
@@ -193,7 +251,7 @@ impl Serving {
     }
 
     /// Says what the server answers instead of being healthy.
-    async fn probe(&self) -> Result<(), String> {
+    async fn probe(&self) -> Result<(), Unhealthy> {
         let mut path = &self.server.ready_path;
         let mut status = self.client.status(Method::GET, path, PROBE).await;
         if let (Ok(StatusCode::NOT_FOUND), Some(other)) = (&status, &self.server.other_ready_path) {
@@ -202,9 +260,18 @@ impl Serving {
         }
         match status {
             Ok(status) if status.is_success() => Ok(()),
-            Ok(StatusCode::NOT_FOUND) => Err(format!("{path}: HTTP 404; set `ready_path` to a route that it has")),
-            Ok(status) => Err(format!("{path}: HTTP {}", status.as_u16())),
-            Err(cause) => Err(format!("{path}: {cause}")),
+            Ok(StatusCode::NOT_FOUND) => {
+                Err(Unhealthy::ForNow(format!("{path}: HTTP 404; set `ready_path` to a route that it has")))
+            }
+            Ok(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
+                let message = format!("{} ({path}: HTTP {})", self.mend_for_a_refusal(), status.as_u16());
+                Err(Unhealthy::ForGood(Failure::new(FailureKind::Http, message)))
+            }
+            Ok(status) => Err(Unhealthy::ForNow(format!("{path}: HTTP {}", status.as_u16()))),
+            Err(Failure { kind: FailureKind::Crash | FailureKind::Timeout, message }) => {
+                Err(Unhealthy::ForNow(format!("{path}: {message}")))
+            }
+            Err(failure) => Err(Unhealthy::ForGood(failure)),
         }
     }
 
@@ -216,7 +283,12 @@ impl Serving {
     ) -> Result<(), Failure> {
         let (start, mut last) = (Instant::now(), "no answer".to_owned());
         let polling = async {
-            while let Err(answer) = self.probe().await {
+            loop {
+                let answer = match self.probe().await {
+                    Ok(()) => return Ok(()),
+                    Err(Unhealthy::ForGood(failure)) => return Err(failure),
+                    Err(Unhealthy::ForNow(answer)) => answer,
+                };
                 tell(&answer);
                 last = answer;
                 // Often enough that the wait adds at most 1% to `ready_s`.
@@ -233,14 +305,20 @@ impl Serving {
         tokio::select! {
             biased;
             exit = exited => Err(died(&exit)),
-            polled = tokio::time::timeout(limit, polling) => polled.map_err(|_| failure(last)),
+            polled = tokio::time::timeout(limit, polling) => polled.unwrap_or_else(|_| Err(failure(last))),
         }
     }
 
     pub async fn prove_ours(&self) -> Result<(), Failure> {
         let Some(process) = &self.process else { return Ok(()) };
-        let (port, shim) = (self.port, process.shim);
-        let Err(error) = blocking(move || listener::prove_ours(port, shim)).await else { return Ok(()) };
+        let (port, ours, container) = (self.port, process.ours.clone(), process.container.clone());
+        let proven = self.proven.take();
+        let prove = move || match container {
+            // The listener is then the engine's, which would not have started the container had the port been taken.
+            Some(container) if container.publishes(port) => Ok(proven),
+            _ => listener::prove_ours(port, &ours, proven),
+        };
+        let Err(error) = blocking(prove).await.map(|proven| self.proven.set(proven)) else { return Ok(()) };
         // A listener that has just gone is better explained by its server's exit.
         self.recover().await?;
         Err(Failure::new(FailureKind::Protocol, error.to_string()))

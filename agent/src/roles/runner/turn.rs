@@ -128,10 +128,6 @@ impl Turn {
         }
         survey.gpus.retain(|gpu| uuids.contains(&gpu.uuid));
         ensure!(survey.gpus.len() == uuids.len(), "a GPU of this run is no longer there");
-        ensure!(
-            !survey.gpus.iter().any(Gpu::is_unknown),
-            "the GPU's state is unknown: NVML gives neither memory nor processes"
-        );
         if let Some(objection) = survey.gpus.iter().find_map(|gpu| self.run.job.gpu.objection(gpu)) {
             bail!("{objection}");
         }

@@ -18,12 +18,12 @@ use valctl_proto::host::{Debt, HostReport, Policy, Supervisor, Survey};
 use valctl_proto::message::{PROTOCOL, Reply, Request};
 
 use super::finalize;
-use crate::os::{files, machine};
+use crate::os::{files, listener, machine};
 use crate::source::Repository;
 use crate::state::layout::State;
 use crate::state::{artifact, queue};
 use crate::supervisor::slurm;
-use crate::{holders, software};
+use crate::{containers, holders, software};
 use wire::Wire;
 
 struct Session {
@@ -129,6 +129,8 @@ impl Session {
     fn inspect(&self, policy: &Policy) -> Result<HostReport> {
         let problems = finalize::settle(&self.state)?;
         let supervisor = machine::supervisor(policy);
+        // Under Slurm it is the node's engine that counts.
+        let mut engines = policy.engines.iter().filter(|_| policy.slurm.is_none());
         Ok(HostReport {
             machine: machine::describe(supervisor),
             linger: (supervisor == Supervisor::Systemd).then(machine::lingers),
@@ -137,6 +139,11 @@ impl Session {
             forecast: policy.slurm.as_ref().map(slurm::forecast),
             debts: self.owed()?,
             problems,
+            state_error: rustix::fs::access(self.state.path(), rustix::fs::Access::WRITE_OK)
+                .err()
+                .map(|error| format!("{} cannot be written ({})", self.state.path().display(), io::Error::from(error))),
+            elsewhere: policy.urls.iter().filter(|url| listener::own_addresses(url).is_empty()).cloned().collect(),
+            engine_error: engines.find_map(|engine| containers::check(engine).err()).map(|error| error.to_string()),
             queue: queue::tickets(&self.state)?,
         })
     }

@@ -46,7 +46,7 @@ impl Supervise for Slurm {
     }
 
     fn notice_of_no_gpu(&self) -> Option<&'static str> {
-        Some("Slurm allotted no NVIDIA GPU, so VRAM was not measured.")
+        Some("Slurm allotted no GPU, so VRAM was not measured.")
     }
 }
 

@@ -70,7 +70,14 @@ impl Story {
             self.events.push(Event::CaseEnded { variant, start, case, wall_s: 5.0, client_busy: 0.0, energy_j: None });
         }
         let error = failure.map(|kind| Failure::new(kind, "died"));
-        self.events.push(Event::VariantEnded { variant, start, error, metrics: BTreeMap::new(), unattributed: false });
+        self.events.push(Event::VariantEnded {
+            card_peaks_mib: Vec::new(),
+            variant,
+            start,
+            error,
+            metrics: BTreeMap::new(),
+            unattributed: false,
+        });
         self
     }
 
@@ -96,6 +103,9 @@ impl Story {
             resumed: Vec::new(),
             today: NaiveDate::from_ymd_opt(2027, 1, 1).unwrap(),
             home: "/home/me".into(),
+            given_scores: Default::default(),
+            senders_verdict: None,
+            is_contradicted: false,
         };
         let mut known = Measurements::default();
         loop {

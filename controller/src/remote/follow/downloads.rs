@@ -25,6 +25,7 @@ pub struct Downloads {
 
 impl Downloads {
     pub fn new(artifacts: Artifacts, run: i64, limit: u64) -> Self {
+        let artifacts = artifacts.for_one_job();
         Downloads { artifacts, run, limit, unfinished: None, finished: Vec::new(), counted: 0, told_at: Instant::now() }
     }
 

@@ -1,5 +1,7 @@
 //! A link for one run, which is made again when it breaks.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -20,6 +22,7 @@ const GIVE_UP: Duration = Duration::from_secs(24 * 3600);
 pub struct Contact {
     pub host: Host,
     pub link: Option<Link>,
+    pub outages: Outages,
     run: i64,
     connected_at: Instant,
     pause: Duration,
@@ -27,15 +30,45 @@ pub struct Contact {
     failing_since: Option<Instant>,
 }
 
+/// Why each run that cannot be reached cannot, for whoever shows runs while others follow them.
+#[derive(Clone, Default)]
+pub struct Outages(Arc<Mutex<HashMap<i64, String>>>);
+
+impl Outages {
+    pub fn set(&self, run: i64, cause: Option<&anyhow::Error>) {
+        let mut causes = self.0.lock().expect("no panic under this lock");
+        match cause {
+            Some(cause) => causes.insert(run, format!("{cause:#}")),
+            None => causes.remove(&run),
+        };
+    }
+
+    pub fn of(&self, run: i64) -> Option<String> {
+        self.0.lock().expect("no panic under this lock").get(&run).cloned()
+    }
+}
+
 impl Contact {
     pub fn new(host: Host, run: i64, link: Option<Link>) -> Self {
-        Contact { host, link, run, connected_at: Instant::now(), pause: FIRST_RETRY, failing_since: None }
+        Contact {
+            host,
+            link,
+            outages: Outages::default(),
+            run,
+            connected_at: Instant::now(),
+            pause: FIRST_RETRY,
+            failing_since: None,
+        }
     }
 
     pub async fn open(&mut self, mode: ConnectMode) -> Result<&mut Link> {
         Ok(match &mut self.link {
             Some(link) => link,
-            none => none.insert(Link::open(&self.host, mode).await?),
+            none => {
+                let opened = Link::open(&self.host, mode).await;
+                self.outages.set(self.run, opened.as_ref().err());
+                none.insert(opened?)
+            }
         })
     }
 
@@ -64,6 +97,7 @@ impl Contact {
             self.note_headway();
         }
         self.link = None;
+        self.outages.set(self.run, Some(&cause));
         let (run, since, mut error) = (self.run, *self.failing_since.get_or_insert_with(Instant::now), cause);
         say(&format!("run {run}: disconnected from {}; reconnecting", self.host.name));
         while !error.is::<Denied>() && since.elapsed() < GIVE_UP {

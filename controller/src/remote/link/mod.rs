@@ -18,9 +18,10 @@ use valctl_proto::message::{HEARTBEAT, LEAST_ALLOWANCE, PROTOCOL, Reply, Request
 use valctl_proto::word::Word;
 
 use super::ssh;
-use crate::config::Host;
+use crate::config::{Host, Transport};
 use crate::text::brief;
-pub use contact::Contact;
+pub use bootstrap::MAX_NOISE;
+pub use contact::{Contact, Outages};
 use valctl_proto::wait;
 
 /// For the login shell to start the agent, upload included, and for the agent to take what is sent.
@@ -113,7 +114,13 @@ impl Link {
                 ConnectMode::InPassing => LOGIN / 4,
                 _ => LOGIN,
             };
-            let login = tokio::time::timeout(limit, ssh::execute(&host.address, bootstrap::COMMAND, mode)).await;
+            let login = async {
+                match host.settings.transport {
+                    Transport::Russh => ssh::execute(&host.address, bootstrap::COMMAND, mode).await,
+                    Transport::Openssh => ssh::openssh::execute(&host.address, bootstrap::COMMAND, mode).await,
+                }
+            };
+            let login = tokio::time::timeout(limit, login).await;
             login
                 .map_err(|_| anyhow!("the login did not finish in {} s; is your SSH agent stuck?", limit.as_secs()))??
         };

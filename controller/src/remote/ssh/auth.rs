@@ -8,11 +8,12 @@ use anyhow::Result;
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{
-    HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, load_openssh_certificate, load_public_key, load_secret_key,
+    Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, load_openssh_certificate, load_public_key,
+    load_secret_key,
 };
 
 use super::config::Hop;
-use super::{Denied, Session};
+use super::{Denied, Session, USE_OPENSSH};
 use crate::terminal;
 
 const PASSPHRASE_TRIES: usize = 3;
@@ -47,6 +48,11 @@ pub async fn log_in(session: &mut Session, hop: &Hop, may_ask: bool) -> Result<(
     }
     let mut locked = Vec::new();
     for file in present {
+        let algorithm = public_half(file).map(|key| key.algorithm());
+        if matches!(algorithm, Some(Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256)) {
+            login.tried.push(format!("{} (a FIDO key, which works only through the ssh-agent)", file.display()));
+            continue;
+        }
         let remembered = UNLOCKED.lock().expect("no panic under this lock").get(file).cloned();
         match remembered.map_or_else(|| load_secret_key(file, None).map(Arc::new), Ok) {
             Ok(key) if login.with_key(file, key.clone()).await? => return Ok(()),
@@ -74,7 +80,7 @@ pub async fn log_in(session: &mut Session, hop: &Hop, may_ask: bool) -> Result<(
         login.tried.join(", ")
     };
     Err(Denied(format!(
-        "{} accepted no key for user {}; tried {tried}. valctl logs in with keys only",
+        "{} accepted no key for user {}; tried {tried}. valctl's own client logs in with keys only; for a password, a one-time code, a FIDO key, Kerberos or ControlMaster, {USE_OPENSSH}",
         hop.label(),
         hop.user()
     ))

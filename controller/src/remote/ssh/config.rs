@@ -19,7 +19,7 @@ pub struct Hop {
 }
 
 impl Hop {
-    async fn resolve(file: Option<&Path>, arguments: &[&str]) -> Result<Self> {
+    pub async fn resolve(file: Option<&Path>, arguments: &[&str]) -> Result<Self> {
         let mut command = Command::new("ssh");
         command.arg("-G").args(file.iter().flat_map(|file| ["-F".as_ref(), file.as_os_str()])).args(arguments);
         let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;

@@ -8,8 +8,8 @@ use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 use tokio::process::Command;
 
-use super::Denied;
 use super::config::Hop;
+use super::{Denied, USE_OPENSSH};
 use crate::terminal;
 
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub struct Known {
     keys: Vec<PublicKey>,
     authorities: Vec<PublicKey>,
     revoked: Vec<PublicKey>,
+    /// They are recorded under the name without its port, so another key is not a changed one.
+    of_another_port: bool,
 }
 
 fn recorded_name(hop: &Hop) -> String {
@@ -39,7 +41,17 @@ fn among(keys: &[PublicKey], key: &PublicKey) -> bool {
 }
 
 impl Known {
+    /// As in ssh, a host on another port that has no record of its own may have a key of the bare name.
     pub async fn read(hop: &Hop) -> Result<Self> {
+        let own = Self::under(hop, &recorded_name(hop)).await?;
+        if !own.keys.is_empty() || !own.authorities.is_empty() || !recorded_name(hop).starts_with('[') {
+            return Ok(own);
+        }
+        let bare = Self::under(hop, hop.hostname()).await?;
+        Ok(Known { revoked: [own.revoked, bare.revoked].concat(), of_another_port: true, ..bare })
+    }
+
+    async fn under(hop: &Hop, name: &str) -> Result<Self> {
         let mut known = Known::default();
         for file in hop
             .paths("userknownhostsfile")
@@ -47,12 +59,8 @@ impl Known {
             .chain(hop.paths("globalknownhostsfile"))
             .filter(|file| file.is_file())
         {
-            let lookup = Command::new("ssh-keygen")
-                .args(["-F", &recorded_name(hop), "-f"])
-                .arg(&file)
-                .stdin(Stdio::null())
-                .output()
-                .await;
+            let lookup =
+                Command::new("ssh-keygen").args(["-F", name, "-f"]).arg(&file).stdin(Stdio::null()).output().await;
             let lookup = lookup.context("cannot run `ssh-keygen`; install the OpenSSH client")?;
             // 1 means that nothing matched.
             ensure!(
@@ -112,7 +120,10 @@ impl Known {
         if among(&self.keys, &key) || certificate.is_some_and(|certificate| self.certifies(hop, certificate)) {
             return Ok(());
         }
-        if !self.keys.is_empty() {
+        if hop.get("knownhostscommand").is_some() {
+            return deny(format!("only ssh runs KnownHostsCommand, which may know the key of {name}; {USE_OPENSSH}"));
+        }
+        if !self.keys.is_empty() && !self.of_another_port {
             return deny(format!(
                 "the host key of {name} has changed, and is now {fingerprint}. Someone may be listening in. \
                  If its owner confirms the new key, remove the old one with: ssh-keygen -R '{name}'"

@@ -3,6 +3,7 @@
 mod auth;
 mod config;
 mod known_hosts;
+pub mod openssh;
 
 use std::io;
 use std::pin::Pin;
@@ -31,6 +32,9 @@ const WINDOW: u32 = 32 << 20;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Denied(String);
+
+/// The mend for whatever only OpenSSH itself can do.
+const USE_OPENSSH: &str = "use your own ssh, with `valctl host add NAME --transport openssh`";
 
 type Session = client::Handle<Witness>;
 

@@ -1,5 +1,7 @@
 //! A chart's data, and its geometry in pixels. The SVG template and the PNG both draw from that.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::text::brief;
@@ -8,8 +10,8 @@ use crate::text::brief;
 pub const POINTS: u32 = 600;
 pub const WIDE: f64 = 1000.0;
 pub const NARROW: f64 = 480.0;
-/// Distinct to most colour-blind readers, on light and on dark.
-pub const COLOURS: [[u8; 3]; 8] = [
+/// Visible on light and on dark. The first eight are distinct to most colour-blind readers.
+pub const COLOURS: [[u8; 3]; 12] = [
     [0, 114, 178],
     [230, 140, 0],
     [0, 158, 115],
@@ -18,10 +20,21 @@ pub const COLOURS: [[u8; 3]; 8] = [
     [150, 110, 220],
     [150, 150, 40],
     [130, 130, 130],
+    [213, 94, 0],
+    [0, 190, 190],
+    [160, 100, 70],
+    [240, 130, 130],
 ];
-const LANE: f64 = 20.0;
+/// As SVG takes them. Each turn through the colours has the next.
+const DASHES: [&str; 4] = ["", "9 4", "2 3", "9 3 2 3"];
+const LIMIT_DASHES: &str = "4 5";
+/// A name, and the bar below it.
+const LANE: f64 = 36.0;
+/// What fits across a phone.
+const NAME_CHARS: usize = 38;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// In the order of drawing, so that nothing hides a failure.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Loading,
@@ -43,12 +56,18 @@ pub struct Chart {
     /// The x values are counts, so ticks are whole.
     pub whole_x: bool,
     pub x_from_zero: bool,
+    /// The y axis spans only the values, so that a small change shows.
+    pub y_is_cropped: bool,
 }
 
 #[derive(Default)]
 pub struct Line {
     pub name: String,
     pub colour: usize,
+    /// What the legend says after the name.
+    pub readout: String,
+    /// It is a limit on the line of its colour.
+    pub is_a_limit: bool,
     pub points: Vec<[f64; 2]>,
     /// One for each point, or none.
     pub labels: Vec<String>,
@@ -77,10 +96,13 @@ pub struct Drawn {
 pub struct DrawnLine {
     pub name: String,
     pub short_name: String,
+    pub readout: String,
+    pub dashes: &'static str,
+    pub is_a_limit: bool,
     pub colour: [u8; 3],
     pub points: Vec<[f64; 2]>,
     pub labels: Vec<String>,
-    /// The top of its lane, if it has one.
+    /// The top of its bar, if it has one.
     pub lane: Option<f64>,
     /// Each with its left edge, its width and its caption.
     pub spans: Vec<(Phase, f64, f64, String)>,
@@ -88,6 +110,7 @@ pub struct DrawnLine {
 
 /// About five round values that span `low` to `high`.
 fn ticks(low: f64, high: f64, whole: bool) -> Vec<(f64, String)> {
+    let high = if low == 0.0 && high == 0.0 { 1.0 } else { high };
     let rough = ((high - low).max(high.abs() * 1e-3).max(1e-6) / 5.0).max(if whole { 1.0 } else { 0.0 });
     let magnitude = 10f64.powf(rough.log10().floor());
     let step =
@@ -97,31 +120,53 @@ fn ticks(low: f64, high: f64, whole: bool) -> Vec<(f64, String)> {
     values.map(|value| (value, format!("{value:.decimals$}"))).collect()
 }
 
+/// Long names mostly differ at their ends, so the middle is what goes.
+fn shortened(name: &str) -> String {
+    let letters: Vec<char> = brief(name, usize::MAX).chars().collect();
+    if letters.len() <= NAME_CHARS {
+        return letters.into_iter().collect();
+    }
+    let (start, end) = (&letters[..NAME_CHARS / 3], &letters[letters.len() - NAME_CHARS * 2 / 3..]);
+    start.iter().chain(&['…']).chain(end).collect()
+}
+
 impl Chart {
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let of_lines = self
+            .lines
+            .iter_mut()
+            .flat_map(|line| line.spans.iter_mut().map(|span| &mut span.3).chain([&mut line.name]));
+        of_lines.chain([&mut self.title, &mut self.x_label])
+    }
+
     pub fn draw(&self, width: f64) -> Drawn {
         let points = || self.lines.iter().flat_map(|line| &line.points);
         let xs =
             || points().map(|point| point[0]).chain(self.lines.iter().flat_map(|line| &line.spans).map(|span| span.2));
         let ys = || points().map(|point| point[1]).chain(self.rules.iter().map(|rule| rule.1));
         let low_x = if self.x_from_zero { 0.0 } else { xs().reduce(f64::min).unwrap_or(0.0) };
-        let (x_ticks, y_ticks) = (
-            ticks(low_x, xs().fold(low_x, f64::max), self.whole_x),
-            ticks(ys().fold(0.0, f64::min), ys().fold(0.0, f64::max), false),
-        );
+        let start_y = if self.y_is_cropped { ys().next().unwrap_or(0.0) } else { 0.0 };
+        let low_y = ys().fold(start_y, f64::min);
+        let (x_ticks, y_ticks) =
+            (ticks(low_x, xs().fold(low_x, f64::max), self.whole_x), ticks(low_y, ys().fold(start_y, f64::max), false));
 
-        let short = |line: &Line| brief(&line.name, 22);
+        let distinct: HashSet<String> = self.lines.iter().map(|line| shortened(&line.name)).collect();
+        let number =
+            |index: usize| if distinct.len() < self.lines.len() { format!("{}. ", index + 1) } else { String::new() };
         let laned = || self.lines.iter().filter(|line| !line.spans.is_empty());
-        let left = laned().map(|line| 16.0 + 7.5 * short(line).chars().count() as f64).fold(56.0, f64::max);
-        let (right, top, bottom) = (width - 20.0, 14.0, if width == WIDE { 290.0 } else { 220.0 });
+        let (left, right, top, bottom) = (64.0, width - 20.0, 14.0, if width == WIDE { 290.0 } else { 220.0 });
         let scale = |ticks: &[(f64, String)], from: f64, to: f64| {
             let (low, high) = (ticks[0].0, ticks[ticks.len() - 1].0);
             move |value: f64| (10.0 * (from + (to - from) * (value - low) / (high - low))).round() / 10.0
         };
         let (x, y) = (scale(&x_ticks, left, right), scale(&y_ticks, bottom, top));
-        let mut lanes = (0..).map(|lane| bottom + 48.0 + LANE * f64::from(lane));
-        let line = |line: &Line| DrawnLine {
-            name: line.name.clone(),
-            short_name: short(line),
+        let mut lanes = (0..).map(|lane| bottom + 60.0 + LANE * f64::from(lane));
+        let line = |(index, line): (usize, &Line)| DrawnLine {
+            name: number(index) + &line.name,
+            short_name: number(index) + &shortened(&line.name),
+            readout: line.readout.clone(),
+            dashes: if line.is_a_limit { LIMIT_DASHES } else { DASHES[line.colour / COLOURS.len() % DASHES.len()] },
+            is_a_limit: line.is_a_limit,
             colour: COLOURS[line.colour % COLOURS.len()],
             points: line.points.iter().map(|point| [x(point[0]), y(point[1])]).collect(),
             labels: line.labels.clone(),
@@ -138,7 +183,7 @@ impl Chart {
             title: self.title.clone(),
             x_label: self.x_label.clone(),
             width,
-            height: bottom + 48.0 + LANE * laned().count() as f64,
+            height: bottom + 44.0 + LANE * laned().count() as f64,
             left,
             right,
             top,
@@ -146,7 +191,7 @@ impl Chart {
             x_ticks: x_ticks.iter().map(|(value, label)| (x(*value), label.clone())).collect(),
             y_ticks: y_ticks.iter().map(|(value, label)| (y(*value), label.clone())).collect(),
             rules: self.rules.iter().map(|(label, value)| (y(*value), label.clone())).collect(),
-            lines: self.lines.iter().map(line).collect(),
+            lines: self.lines.iter().enumerate().map(line).collect(),
             dotted: self.dotted,
         }
     }

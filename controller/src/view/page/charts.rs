@@ -1,5 +1,7 @@
 //! Which charts a run has.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use valctl_proto::event::FailureKind;
 use valctl_proto::metric;
@@ -15,7 +17,6 @@ use crate::view::tables::FEW_REQUESTS;
 
 /// A case with more is one span, with its failures on top.
 const REQUESTS_MARKED: usize = 100;
-const MAX_CHARTS: usize = 24;
 
 fn phase_of(error: &Error) -> Phase {
     if error.kind == FailureKind::Oom { Phase::Oom } else { Phase::Failed }
@@ -59,7 +60,15 @@ fn spans(variant: &VariantResult, end_s: f64) -> Vec<(Phase, f64, f64, String)> 
         }
     }
     spans.extend(variant.error.iter().map(|error| (phase_of(error), end_s, end_s, "the server ended".into())));
+    spans.sort_by_key(|(phase, ..)| *phase);
     spans
+}
+
+/// A point is the highest of the interval before it, so it is drawn as a step over that interval.
+fn steps(curve: &Curve, value: impl Fn(&CurvePoint) -> Option<f64>) -> Vec<[f64; 2]> {
+    let starts = std::iter::once(0.0).chain(curve.iter().map(|point| point.t_s));
+    let step = |(point, from_s): (&CurvePoint, f64)| value(point).map(|value| [[from_s, value], [point.t_s, value]]);
+    curve.iter().zip(starts).filter_map(step).flatten().collect()
 }
 
 /// Each variant from its own start, so that they lie over each other.
@@ -69,14 +78,11 @@ fn over_time(
     curves: &[Curve],
     value: impl Fn(&CurvePoint) -> Option<f64>,
 ) -> Option<Chart> {
-    let line = |(colour, (variant, curve)): (usize, (&VariantResult, &Curve))| {
-        // A point is the highest of the interval before it, so it is drawn as a step over that interval.
-        let starts = std::iter::once(0.0).chain(curve.iter().map(|point| point.t_s));
-        let steps = curve
-            .iter()
-            .zip(starts)
-            .filter_map(|(point, from_s)| value(point).map(|value| [[from_s, value], [point.t_s, value]]));
-        Line { name: variant.name.clone(), colour, points: steps.flatten().collect(), ..Line::default() }
+    let line = |(colour, (variant, curve)): (usize, (&VariantResult, &Curve))| Line {
+        name: variant.name.clone(),
+        colour,
+        points: steps(curve, &value),
+        ..Line::default()
     };
     let lines: Vec<Line> =
         run.variants.iter().zip(curves).enumerate().map(line).filter(|line| !line.points.is_empty()).collect();
@@ -89,10 +95,45 @@ fn over_time(
     })
 }
 
+fn peak(mib: Option<f64>) -> String {
+    mib.map(|mib| format!("peak {mib:.0} MiB")).unwrap_or_default()
+}
+
+/// For each variant with several cards, a curve for each, since a sum hides the card that runs out.
+pub fn memory_of_cards(run: &RunResult, curves: &[Vec<(u32, Curve)>]) -> Vec<Chart> {
+    let chart = |(variant, cards): (&VariantResult, &Vec<(u32, Curve)>)| {
+        let line = |(colour, (gpu, curve)): (usize, &(u32, Curve))| Line {
+            name: format!("GPU {gpu}"),
+            colour,
+            readout: peak(variant.cards.iter().find(|card| card.gpu == *gpu).map(|card| card.peak_mib as f64)),
+            points: steps(curve, |point| point.used_mib),
+            ..Line::default()
+        };
+        let own = run.environment.gpus.iter().filter(|gpu| variant.gpus.contains(&gpu.index));
+        let sizes: BTreeSet<u64> = own.filter_map(|gpu| gpu.total_mib).collect();
+        Chart {
+            title: format!("{}: VRAM of each card, MiB", variant.name),
+            x_label: "seconds since the variant started".into(),
+            lines: cards.iter().enumerate().map(line).collect(),
+            rules: sizes.into_iter().map(|mib| (format!("capacity, {mib} MiB"), mib as f64)).collect(),
+            x_from_zero: true,
+            ..Chart::default()
+        }
+    };
+    run.variants
+        .iter()
+        .zip(curves)
+        .map(chart)
+        .filter(|chart| chart.lines.iter().any(|line| !line.points.is_empty()))
+        .collect()
+}
+
 pub fn memory(run: &RunResult, curves: &[Curve]) -> Option<Chart> {
     let mut chart = over_time("VRAM, MiB", run, curves, |point| point.used_mib)?;
     for line in &mut chart.lines {
-        line.spans = spans(&run.variants[line.colour], line.points.last().map_or(0.0, |point| point[0]));
+        let variant = &run.variants[line.colour];
+        line.spans = spans(variant, line.points.last().map_or(0.0, |point| point[0]));
+        line.readout = peak(variant.metrics.get(metric::VRAM_PEAK_MIB));
     }
     for variant in &run.variants {
         let cards = run.environment.gpus.iter().filter(|gpu| variant.gpus.contains(&gpu.index));
@@ -148,7 +189,7 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
         lines,
         ..Chart::default()
     };
-    charts.into_iter().take(MAX_CHARTS).map(chart).collect()
+    charts.into_iter().map(chart).collect()
 }
 
 /// For each case with a search, what latency each throughput costs.
@@ -186,14 +227,15 @@ pub fn capacities(run: &RunResult) -> Vec<Chart> {
             }
         }
     }
-    charts.into_values().take(MAX_CHARTS).collect()
+    charts.into_values().collect()
 }
 
-/// A matrix's first numeric setting, and the name of the series that the cell belongs to along it.
-fn axis(cell: &MatrixCell) -> Option<(&String, f64, String)> {
-    let (key, value) = cell.row.iter().find_map(|(key, value)| Some((key, value.as_f64()?)))?;
-    let others = cell.row.iter().filter(|(other, value)| other != key && value.is_number()).cloned().collect();
-    Some((key, value, MatrixCell { base: cell.base.clone(), row: others }.name()))
+/// Each numeric setting of a matrix, with the name of the series that the cell belongs to along it.
+fn axes(cell: &MatrixCell) -> impl Iterator<Item = (&String, f64, String)> {
+    cell.row.iter().filter_map(|(key, value)| {
+        let others = cell.row.iter().filter(|(other, _)| other != key).cloned().collect();
+        Some((key, value.as_f64()?, MatrixCell { base: cell.base.clone(), row: others }.name()))
+    })
 }
 
 /// The cases along one axis of a matrix, each at its setting.
@@ -205,14 +247,16 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
         let by_case = rules
             .cases
             .get(&case.name)
-            .and_then(|rules| axis(&rules.cell))
+            .into_iter()
+            .flat_map(|rules| axes(&rules.cell))
             .map(|(key, x, name)| (key, x, format!("{}, {name}", variant.name)));
         let by_variant = rules
             .variants
             .get(&variant.name)
-            .and_then(|rules| axis(&rules.cell))
+            .into_iter()
+            .flat_map(|rules| axes(&rules.cell))
             .map(|(key, x, name)| (key, x, format!("{name}, {}", case.name)));
-        for (key, x, name) in by_case.into_iter().chain(by_variant).filter(|_| case.succeeded > 0) {
+        for (key, x, name) in by_case.chain(by_variant).filter(|_| case.succeeded > 0) {
             series.entry(key).or_default().entry(name).or_default().push((x, case));
         }
     }
@@ -239,6 +283,5 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
             }));
         }
     }
-    charts.truncate(MAX_CHARTS);
     charts
 }

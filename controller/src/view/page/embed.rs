@@ -1,5 +1,7 @@
 //! Puts outputs inside the report's one file, at a size that keeps it easy to open and to attach.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use base64::Engine;
@@ -14,6 +16,9 @@ const IN_FULL: usize = 8;
 const FULL_SIDE: u32 = 2048;
 /// For all sounds and videos together.
 const CLIP_BYTES: u64 = 64 << 20;
+
+pub const UNREADABLE: &str = "The picture cannot be shown, as its file is missing, damaged or too large.";
+const UNKNOWN: &str = "application/octet-stream";
 
 pub struct Embedded;
 
@@ -32,25 +37,44 @@ pub fn media_type(path: &Path) -> &'static str {
         "flac" => "audio/flac",
         "mp3" => "audio/mpeg",
         "ogg" => "audio/ogg",
-        _ => "application/octet-stream",
+        _ if is_aac(path) => "audio/aac",
+        _ => UNKNOWN,
     }
 }
 
+/// A bare stream of AAC begins with ADTS's twelve sync bits, and gives its layer as 0.
+fn is_aac(path: &Path) -> bool {
+    let mut head = [0; 2];
+    File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
+        && head[0] == 0xff
+        && head[1] & 0xf6 == 0xf0
+}
+
+/// Players for the sounds or videos that a browser can play.
+pub fn clips(files: &CardFiles, source: impl Fn(&Path) -> Option<String>) -> Links {
+    let playable = |path: &Path| (media_type(path) != UNKNOWN).then(|| source(path)).flatten();
+    let (candidate, baseline) = (playable(files.candidate), files.baseline.and_then(playable));
+    let is_lacking = candidate.is_none() || baseline.is_some() != files.baseline.is_some();
+    let note =
+        is_lacking.then(|| "No browser plays this format. `valctl results --json` gives the file's path.".into());
+    Links { candidate, baseline, note, ..Links::default() }
+}
+
 impl Media for Embedded {
+    fn room_for_clips(&self) -> u64 {
+        CLIP_BYTES
+    }
+
     fn sources(&self, files: &CardFiles) -> Links {
         if files.medium != Medium::Image {
-            // An equal share, or for the first few cards a larger one.
-            let share =
-                CLIP_BYTES / 2 / if files.rank < IN_FULL { files.count.min(IN_FULL) } else { files.count } as u64;
-            let clip = |path: &Path| {
-                path.metadata()
-                    .ok()
-                    .filter(|facts| facts.len() <= share)
-                    .and_then(|_| Some(data_url(media_type(path), &std::fs::read(path).ok()?)))
+            let clip = |path: &Path| Some(data_url(media_type(path), &std::fs::read(path).ok()?));
+            return match files.has_room {
+                true => clips(files, clip),
+                false => Links {
+                    note: Some("Too large for this file. The daemon's page plays it.".into()),
+                    ..Links::default()
+                },
             };
-            let candidate = clip(files.candidate);
-            let note = candidate.is_none().then(|| "Too large for this file. The daemon's page plays it.".to_owned());
-            return Links { candidate, baseline: files.baseline.and_then(clip), note, ..Links::default() };
         }
         let (candidate, baseline) = (pictures::open(files.candidate), files.baseline.and_then(pictures::open));
         let side = if files.rank < IN_FULL {
@@ -76,9 +100,12 @@ impl Media for Embedded {
                 .map(url),
             alpha: alpha(&candidate),
             baseline_alpha: alpha(&baseline),
-            note: scaled.then(|| {
-                format!("Shown at {side} pixels to keep this file small. The figures are of the full pictures.")
-            }),
+            note: match &candidate {
+                None => Some(UNREADABLE.into()),
+                Some(_) => scaled.then(|| {
+                    format!("Shown at {side} pixels to keep this file small. The figures are of the full pictures.")
+                }),
+            },
             candidate: candidate.map(|picture| url(picture.into())),
             baseline: baseline.map(|picture| url(picture.into())),
         }

@@ -1,6 +1,6 @@
 //! A run's outputs as cards: each with its baseline if it has one, those that did not pass first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 
 use rayon::prelude::*;
@@ -9,14 +9,14 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag};
 
+use super::choice::{Item, choose};
 use crate::judge::agreement::words;
-use crate::model::{Comparison, OutputResult, RunResult, SampleResult, Verdict};
-use crate::text::{brief, printable};
+use crate::model::{Check, Finding, RunResult, Subject, Verdict};
+use crate::text::{brief, count, printable};
+use crate::view::report::waiver;
 use crate::view::tables::pair_cell;
 
-const MAX_CARDS: usize = 1000;
-const TEXTS_OF_A_CASE: usize = 8;
-const TEXT_SHOWN: usize = 4000;
+const TEXT_SHOWN: usize = 20_000;
 
 /// Where a page finds what it shows.
 #[derive(Default, Serialize)]
@@ -30,18 +30,25 @@ pub struct Links {
     pub note: Option<String>,
 }
 
-/// One card's files. `rank` is its place among `count` cards.
+/// One card's files. `rank` is its place among `count` pictures.
 pub struct CardFiles<'a> {
     pub medium: Medium,
     pub candidate: &'a Path,
     pub baseline: Option<&'a Path>,
     pub rank: usize,
     pub count: usize,
+    /// Whether its sounds or videos fit in what is left of [`Media::room_for_clips`].
+    pub has_room: bool,
 }
 
 /// Inside the file for a report, and behind links for the daemon.
 pub trait Media: Sync {
     fn sources(&self, wanted: &CardFiles) -> Links;
+
+    /// In bytes, for all sounds and videos of a run.
+    fn room_for_clips(&self) -> u64 {
+        u64::MAX
+    }
 }
 
 #[derive(Serialize)]
@@ -49,11 +56,13 @@ pub struct Card {
     title: String,
     variant: String,
     baseline: Option<String>,
-    verdict: Verdict,
+    /// The badge's word and its CSS class.
+    verdict: String,
+    times: usize,
     medium: Medium,
     prompt: String,
     figures: Vec<(&'static str, String)>,
-    findings: Vec<String>,
+    remarks: Vec<Remark>,
     text: String,
     /// Set where it differs from `text`.
     baseline_text: Option<String>,
@@ -75,73 +84,18 @@ impl Card {
         .into_iter()
         .chain(&mut self.baseline)
         .chain(&mut self.baseline_text)
-        .chain(&mut self.findings)
+        .chain(self.remarks.iter_mut().map(|remark| &mut remark.text))
     }
-}
-
-struct Item<'a> {
-    variant: &'a str,
-    case: &'a str,
-    sample: &'a SampleResult,
-    output: &'a OutputResult,
-    path: &'a Path,
-    pair: Option<&'a Comparison>,
-}
-
-fn items(run: &RunResult) -> Vec<Item<'_>> {
-    let mut pairs: HashMap<_, Vec<&Comparison>> = HashMap::new();
-    for row in run.comparisons.iter().filter(|row| row.baseline_path.is_some()) {
-        pairs.entry((row.sample, row.output)).or_default().push(row);
-    }
-    let baselines: HashSet<_> = pairs.values().flatten().map(|row| (&row.baseline, &row.baseline_path)).collect();
-    let mut items = Vec::new();
-    for (variant, case) in run.cases() {
-        // Replies that differ from their baselines are counted apart, so that equal ones cannot crowd them out.
-        let (mut seen, mut texts) = (HashSet::new(), [0, 0]);
-        for sample in case
-            .samples
-            .iter()
-            .filter(|sample| !sample.warmup)
-            .chain(case.samples.iter().filter(|sample| sample.warmup && sample.verdict != Verdict::Pass))
-        {
-            for (index, output) in sample.outputs.iter().enumerate() {
-                let Some(path) = output
-                    .path
-                    .as_deref()
-                    .filter(|path| seen.insert((*path, &output.content, sample.seed, sample.verdict)))
-                else {
-                    continue;
-                };
-                let own = pairs.get(&(Some(sample.id), index)).map_or(&[][..], Vec::as_slice);
-                let texts = &mut texts[usize::from(own.iter().any(|pair| !pair.identical))];
-                *texts += usize::from(output.medium == Medium::Text);
-                let shown_elsewhere = own.is_empty() && baselines.contains(&(&variant.name, &output.path));
-                if sample.verdict != Verdict::Pass
-                    || (!shown_elsewhere && (output.medium != Medium::Text || *texts <= TEXTS_OF_A_CASE))
-                {
-                    let pairs = own.iter().map(|pair| Some(*pair)).chain(own.is_empty().then_some(None));
-                    items.extend(pairs.map(|pair| Item {
-                        variant: &variant.name,
-                        case: &case.name,
-                        sample,
-                        output,
-                        path,
-                        pair,
-                    }));
-                }
-            }
-        }
-    }
-    items.sort_by_key(|item| {
-        let is_an_equal_reply = item.output.medium == Medium::Text && item.pair.is_some_and(|pair| pair.identical);
-        (std::cmp::Reverse(item.sample.verdict), item.pair.is_none(), is_an_equal_reply)
-    });
-    items
 }
 
 fn start_of(text: &str) -> String {
     let text = printable(text);
-    text.char_indices().nth(TEXT_SHOWN).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
+    match text.char_indices().nth(TEXT_SHOWN) {
+        Some((end, _)) => {
+            format!("{}\n[{} not shown]", &text[..end], count(text[end..].chars().count(), "more character"))
+        }
+        None => text.into_owned(),
+    }
 }
 
 fn read(path: &Path) -> String {
@@ -154,7 +108,13 @@ fn replies(candidate: &Path, baseline: Option<&Path>) -> (String, Option<String>
     let Some(theirs) = baseline.map(read).filter(|theirs| *theirs != ours) else { return (start_of(&ours), None) };
     let shared = ours.bytes().zip(theirs.bytes()).take_while(|(a, b)| a == b).count();
     let from = ours.floor_char_boundary(shared.saturating_sub(TEXT_SHOWN / 2));
-    let shown = |text: &str| if from == 0 { start_of(text) } else { format!("…{}", start_of(&text[from..])) };
+    let shown = |text: &str| {
+        if from == 0 {
+            start_of(text)
+        } else {
+            format!("[the start is equal, and not shown]\n{}", start_of(&text[from..]))
+        }
+    };
     (shown(&ours), Some(shown(&theirs)))
 }
 
@@ -171,43 +131,111 @@ pub fn marked(text: &str, other: &str) -> Vec<String> {
     [&text[..from], &text[from..to], &text[to..]].map(String::from).into()
 }
 
-/// The cards, and how many more there would be.
-pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, usize) {
-    let mut items = items(run);
-    let left_out = items.split_off(items.len().min(MAX_CARDS)).len();
-    let card = |(rank, item): (usize, &Item)| {
-        let Item { variant, case, sample, output, path, pair } = *item;
+/// A finding or a missed limit.
+#[derive(Serialize)]
+struct Remark {
+    /// The CSS class.
+    tone: &'static str,
+    text: String,
+}
+
+fn remark(found: &Finding) -> Remark {
+    let tone = match () {
+        () if found.waived.is_some() => "waived",
+        () if found.fails() => "fail",
+        () => "inconclusive",
+    };
+    Remark { tone, text: format!("{}: {}{}", found.kind, found.message, waiver(&found.waived)) }
+}
+
+/// The limits that this output misses, with its own figure where it has one.
+fn missed(checks: &[&Check], item: &Item) -> Vec<Remark> {
+    let remark = |check: &&Check| {
+        let is_of_this_pair = item.pair.filter(|pair| check.baseline.as_ref() == Some(&pair.baseline));
+        let figures = if check.baseline.is_some() { &is_of_this_pair?.metrics } else { &item.sample.metrics };
+        let value = figures.get(&check.metric)?;
+        let misses = check.min.is_some_and(|min| value < min) || check.max.is_some_and(|max| value > max);
+        misses.then(|| Remark {
+            tone: "fail",
+            text: Check { value: Some(value), missed: None, ..(*check).clone() }.text(),
+        })
+    };
+    // A figure of the whole case is on each of its pairs, and says nothing of this one.
+    checks
+        .iter()
+        .filter(|check| !metric::is_limitable_at(&check.metric, Level::Comparison))
+        .filter_map(remark)
+        .collect()
+}
+
+/// A pair that no plan judges has not passed anything.
+fn badge(item: &Item, remarks: &[Remark]) -> String {
+    match item.pair.map(|pair| (pair.verdict, pair.identical)) {
+        Some((Some(verdict), _)) => verdict.max(item.sample.verdict).to_string(),
+        Some((None, _)) if remarks.iter().any(|remark| remark.text.starts_with("diverged")) => "diverged".into(),
+        Some((None, identical)) if item.sample.verdict == Verdict::Pass => {
+            if identical { "identical" } else { "differs" }.into()
+        }
+        _ => item.sample.verdict.to_string(),
+    }
+}
+
+/// Each card's files. Sounds and videos get room in order, for as long as there is some.
+fn files<'a>(items: &[Item<'a>], mut room: u64) -> Vec<CardFiles<'a>> {
+    let pictures = items.iter().filter(|item| item.output.medium == Medium::Image).count();
+    let (mut all, mut rank) = (Vec::new(), 0);
+    for item in items {
+        let (medium, baseline) = (item.output.medium, item.pair.and_then(|pair| pair.baseline_path.as_deref()));
+        let clips = baseline.into_iter().chain([item.path]).filter(|_| matches!(medium, Medium::Audio | Medium::Video));
+        let left = room.checked_sub(clips.filter_map(|path| Some(path.metadata().ok()?.len())).sum());
+        all.push(CardFiles { medium, candidate: item.path, baseline, rank, count: pictures, has_room: left.is_some() });
+        (room, rank) = (left.unwrap_or(room), rank + usize::from(medium == Medium::Image));
+    }
+    all
+}
+
+/// The cards, and what is left out.
+pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
+    let (items, left_out) = choose(run);
+    let (mut findings, mut checks) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    for found in &run.findings {
+        findings.entry(found.subject.sample).or_default().push(found);
+    }
+    for check in run.checks.iter().filter(|check| check.outcome == Verdict::Fail) {
+        checks.entry(check.subject.label()).or_default().push(check);
+    }
+    let card = |(item, files): (&Item, CardFiles)| {
+        let Item { variant, case, sample, output, path, pair, times } = *item;
         let own = metric::tagged(Level::Sample, Tag::Card).map(|name| (name, sample.metrics.shown(name)));
         let scores = metric::tagged(Level::Pair, Tag::Column).filter_map(|name| Some((name, pair_cell(pair?, name))));
-        let findings = run.findings.iter().filter(|found| found.subject.sample == Some(sample.id));
-        let wanted = CardFiles {
-            medium: output.medium,
-            candidate: path,
-            baseline: pair.and_then(|pair| pair.baseline_path.as_deref()),
-            rank,
-            count: items.len(),
-        };
+        let mut remarks =
+            Vec::from_iter(findings.get(&Some(sample.id)).into_iter().flatten().map(|found| remark(found)));
+        remarks.extend(missed(checks.get(&Subject::case(variant, case).label()).map_or(&[], Vec::as_slice), item));
+        remarks.extend(
+            pair.into_iter().flat_map(|pair| &pair.notes).map(|note| Remark { tone: "waived", text: note.clone() }),
+        );
         let is_text = output.medium == Medium::Text;
         let calls = output.tool_calls.iter().map(|call| format!("{}({})\n", call.name, call.arguments));
-        let (text, baseline_text) = if is_text { replies(path, wanted.baseline) } else { Default::default() };
+        let (text, baseline_text) = if is_text { replies(path, files.baseline) } else { Default::default() };
         Card {
             title: format!("{}, {}, {}", variant.replace(',', ", "), case.replace(',', ", "), sample.label()),
             variant: variant.to_owned(),
             baseline: pair.map(|pair| pair.baseline.clone()),
-            verdict: sample.verdict.max(pair.and_then(|pair| pair.verdict).unwrap_or(Verdict::Pass)),
+            verdict: badge(item, &remarks),
+            times,
             medium: output.medium,
             prompt: brief(sample.prompt.as_deref().unwrap_or_default(), 500),
             figures: scores
                 .chain(own)
                 .filter(|(name, shown)| !shown.is_empty() && (*name, shown.as_str()) != (metric::OPAQUE_FRACTION, "1"))
                 .collect(),
-            findings: findings.map(|found| format!("{}: {}", found.kind, found.message)).collect(),
-            sources: if is_text { Links::default() } else { media.sources(&wanted) },
+            remarks,
+            sources: if is_text { Links::default() } else { media.sources(&files) },
             text,
             baseline_text,
             reasoning: output.reasoning_path.as_deref().map(|path| start_of(&read(path))).unwrap_or_default(),
             tool_calls: start_of(&calls.collect::<String>()),
         }
     };
-    (items.par_iter().enumerate().map(card).collect(), left_out)
+    (items.par_iter().zip(files(&items, media.room_for_clips())).map(card).collect(), left_out)
 }

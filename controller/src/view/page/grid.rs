@@ -22,11 +22,15 @@ struct GridCell {
 }
 
 impl Grid {
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.cases.iter_mut().chain(self.rows.iter_mut().map(|(variant, _)| variant))
+    }
+
     pub fn new(run: &RunResult) -> Self {
         let cases: IndexSet<&String> = run.cases().map(|(_, case)| &case.name).collect();
         let row = |variant: &VariantResult| {
             let cells = cases.iter().map(|name| variant.case(name).map(|case| cell(run, case)));
-            (variant.name.clone(), cells.collect())
+            (variant.name.replace(',', ", "), cells.collect())
         };
         Grid {
             rows: run.variants.iter().map(row).collect(),

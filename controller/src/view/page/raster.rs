@@ -119,7 +119,7 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
             plot.text(label, [x - 7.0, y - 4.0], INK, Alignment::Right);
         }
         let Some(top) = line.lane else { continue };
-        plot.text(&line.short_name, [left - 6.0, top + 10.0], line.colour, Alignment::Right);
+        plot.text(&format!("{}  {}", line.name, line.readout), [left, top - 4.0], line.colour, Alignment::Left);
         for (phase, x, width, _) in &line.spans {
             plot.bar([*x, top], if *phase == Phase::Oom { width.max(6.0) } else { *width }, shade(*phase, line.colour));
         }

@@ -1,6 +1,7 @@
 //! The hardware and software that a report's runs had, and where it differs from the plan's pins.
 
 use indexmap::{IndexMap, IndexSet};
+use valctl_proto::container::Image;
 use valctl_proto::source::short;
 
 use super::sections::waiver;
@@ -9,12 +10,15 @@ use crate::judge::pins::NOTABLE;
 use crate::model::{FindingKind, RunResult};
 use crate::text::{Table, count};
 use crate::view::Block;
+use crate::view::host::driver_text;
 
 /// Variables of the login that say where things are, or how to fetch them, and not how a model runs.
 fn is_incidental(name: &str) -> bool {
     name.starts_with("HF_")
-        || ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].contains(&name)
-        || ["_HOME", "_PATH", "_DIR", "_ROOT", "_CACHE", "_HOST", "_IP"].iter().any(|end| name.ends_with(end))
+        || name == "CUDA_DEVICE_ORDER"
+        || ["_VISIBLE_DEVICES", "_HOME", "_PATH", "_DIR", "_ROOT", "_CACHE", "_HOST", "_IP"]
+            .iter()
+            .any(|end| name.ends_with(end))
 }
 
 /// What the servers said of themselves, and what they got from the login without the plan asking.
@@ -48,6 +52,7 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     let card = |gpu: &valctl_proto::host::Gpu| {
         let details = [
             gpu.total_mib.map(|mib| format!("{mib} MiB")),
+            gpu.unified.then(|| "unified memory".to_owned()),
             gpu.compute_capability.as_ref().map(|level| format!("compute capability {level}")),
         ];
         [Some(gpu.name.clone())].into_iter().chain(details).flatten().collect::<Vec<_>>().join(", ")
@@ -60,9 +65,7 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
         cards.into_iter().map(|(card, times)| if times > 1 { format!("{times} x {card}") } else { card }).collect();
     let mut facts = vec![("GPU".to_owned(), if cards.is_empty() { "none used".into() } else { cards.join("; ") })];
     let driver = environment.driver.as_ref().filter(|_| !cards.is_empty());
-    facts.extend(driver.map(|driver| {
-        ("Driver".into(), format!("{driver}, CUDA {}", environment.cuda.as_deref().unwrap_or("unknown")))
-    }));
+    facts.extend(driver.map(|driver| ("Driver".into(), driver_text(driver, &environment.cuda))));
     facts.extend(
         environment.machine.as_ref().map(|machine| {
             ("System".into(), format!("{}, {}", machine.os.as_deref().unwrap_or("Linux"), machine.arch))
@@ -70,6 +73,11 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     );
     facts.extend(environment.machine.as_ref().and_then(|machine| Some(("CPU".into(), machine.cpu.clone()?))));
     facts.extend(of_the_servers(run, group));
+    let images = run.steps.iter().map(|step| &step.image).chain(run.variants.iter().map(|variant| &variant.image));
+    for Image { name, digest, id } in images.flatten() {
+        let id = if id == digest { String::new() } else { format!(" (ID `{id}`)") };
+        facts.push((format!("Image `{name}`"), format!("`{digest}`{id}")));
+    }
     let of_steps = run.steps.iter().map(|step| (&step.name, &step.revision));
     for (name, revision) in of_steps.chain(run.variants.iter().map(|variant| (&variant.name, &variant.revision))) {
         let Some(revision) = revision else { continue };
@@ -130,16 +138,20 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
 }
 
 pub fn environment(group: &Group) -> Vec<Block> {
-    let mut values: IndexMap<String, IndexMap<String, Vec<String>>> = IndexMap::new();
+    let mut values: IndexMap<String, IndexMap<String, IndexSet<String>>> = IndexMap::new();
     for run in &group.runs {
         for (name, value) in facts(run, group) {
-            values.entry(name).or_default().entry(value).or_default().push(run.id.to_string())
+            values.entry(name).or_default().entry(value).or_default().insert(run.id.to_string());
         }
     }
     let mut table = Table::new(["component", "found"]);
     for (name, found) in values {
-        let said = |(value, runs): (&String, &Vec<String>)| {
-            if found.len() > 1 { format!("{value} (run {})", runs.join(", ")) } else { value.clone() }
+        let said = |(value, runs): (&String, &IndexSet<String>)| {
+            if found.len() > 1 {
+                format!("{value} (run {})", Vec::from_iter(runs.clone()).join(", "))
+            } else {
+                value.clone()
+            }
         };
         table.row([name, found.iter().map(said).collect::<Vec<_>>().join("; ")]);
     }

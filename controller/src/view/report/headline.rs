@@ -39,7 +39,11 @@ fn clauses(group: &Group) -> Vec<String> {
             if error.allowed { ", which the plan allows" } else { "" }
         ),
         None if step.verdict == Verdict::Pass => format!("step `{}` passed", step.name),
-        None => format!("step `{}` {}", step.name, step.doubt.as_deref().unwrap_or("did not run")),
+        None if step.verdict == Verdict::Fail => format!("step `{}` missed a limit", step.name),
+        None if !step.completed => format!("step `{}` did not run", step.name),
+        None => {
+            format!("step `{}` {}", step.name, step.doubt.as_deref().unwrap_or("has a limit that could not be checked"))
+        }
     });
     let whole = group
         .runs

@@ -3,6 +3,7 @@
 mod comparisons;
 mod environment;
 mod headline;
+mod identities;
 mod mask;
 mod renders;
 mod sections;
@@ -17,8 +18,10 @@ use crate::judge::combine::{Group, ReportedRun};
 use crate::model::{RunResult, Verdict};
 use crate::store::AbsentHost;
 use crate::text::Table;
+pub use identities::Identities;
 pub use mask::Mask;
 pub use renders::Render;
+pub use sections::waiver;
 
 /// Each plan that these runs took to several GPU models, with what stands of it side by side.
 pub fn by_gpu(runs: &[RunResult]) -> Vec<(String, Table)> {

@@ -39,7 +39,7 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
                     sample
                         .outputs
                         .iter()
-                        .filter(|output| output.medium != Medium::Text)
+                        .filter(|output| !matches!(output.medium, Medium::Text | Medium::Embedding))
                         .find_map(|output| output.path.clone())?,
                 ))
             });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
+use valctl_proto::job::Kind;
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
 use valctl_proto::shell_line;
@@ -19,6 +20,7 @@ use crate::text::{Table, brief};
 use crate::view::Block;
 use crate::view::{speed, tables};
 
+const LIMITS_AS_PROBLEMS: usize = 5;
 const CACHED: &str =
     "A time marked as cached is one for prompts that the server had seen. New prompts may take far longer.";
 
@@ -27,9 +29,25 @@ pub fn method(groups: &[Group]) -> Block {
     let cases = || groups.iter().flat_map(Group::variants).flat_map(|(_, variant)| &variant.cases);
     let has = |name: &str| cases().any(|case| case.metrics.get(name).is_some());
     let served = cases().flat_map(|case| &case.samples).any(|sample| sample.argv.is_empty());
+    let is_on_loopback = |url: &String| ["://127.", "://localhost", "://[::1]"].iter().any(|host| url.contains(host));
+    let all_on_loopback =
+        groups.iter().flat_map(Group::variants).flat_map(|(_, variant)| &variant.url).all(is_on_loopback);
+    let has_wall_times = |of_a_client: bool| {
+        cases().any(|case| {
+            case.metrics.get(metric::WALL_P50_S).is_some() && (case.kind == Some(Kind::Command)) == of_a_client
+        })
+    };
     let sentences = [
-        (served, " A request's latency is timed on the host, over loopback, without warm-ups."),
-        (has(metric::WALL_P50_S), " A script's latency is the one it prints; its `wall` time includes loading."),
+        (served && all_on_loopback, " A request's latency is timed on the host, over loopback, without warm-ups."),
+        (
+            served && !all_on_loopback,
+            " A request's latency is timed on the host, with the way to its server, and without warm-ups.",
+        ),
+        (
+            has_wall_times(true),
+            " A client's latency is its command's whole time, unless it prints one; its other figures are its own.",
+        ),
+        (has_wall_times(false), " A script's latency is the one it prints; its `wall` time includes loading."),
         (has(metric::SERVER_GEN_P50_S) || has(metric::SERVER_PEAK_MIB), " `server_` figures are the server's own."),
         (has(metric::VRAM_PEAK_MIB), " `vram_peak_mib` is the whole card's highest, sampled at 100 Hz."),
         (has(metric::ENERGY_J), " Energy is the whole card's, by its own counter."),
@@ -206,6 +224,16 @@ fn problems(group: &Group) -> Block {
             if error.allowed { " (the plan allows this)" } else { "" }
         ));
     }
+    let mut missed =
+        Vec::from_iter(group.runs.iter().flat_map(|run| &run.checks).filter(|check| check.outcome != Verdict::Pass));
+    missed.sort_by_key(|check| std::cmp::Reverse(check.outcome));
+    let more = missed.split_off(missed.len().min(LIMITS_AS_PROBLEMS)).len();
+    for check in missed {
+        let what =
+            if check.outcome == Verdict::Fail { "missed a limit" } else { "has a limit that is not established" };
+        lines.push(format!("{} {what}: {}.", check.subject.label(), check.text()));
+    }
+    lines.extend((more > 0).then(|| format!("The table of limits has {more} more that did not pass.")));
     Block::Bullets(lines)
 }
 
@@ -260,18 +288,34 @@ fn commands(group: &Group) -> Vec<Block> {
         ran(&format!("step {}", step.name), &step.workdir, &step.env, &step.argv);
     }
     for (_, variant) in group.variants().filter(|(_, variant)| variant.started) {
-        let title = match (&variant.url, variant.cases.iter().flat_map(|case| &case.samples).nth(1)) {
+        let (clients, others): (Vec<_>, Vec<_>) =
+            variant.cases.iter().partition(|case| case.kind == Some(Kind::Command));
+        let title = match (&variant.url, others.iter().flat_map(|case| &case.samples).nth(1)) {
             (Some(url), _) => format!("{}: already running at {url}", variant.name),
             (None, Some(second)) if !second.argv.is_empty() => format!("{}, for its first sample", variant.name),
             _ => variant.name.clone(),
         };
         ran(&title, &variant.workdir, &variant.env, &variant.argv);
+        for (case, first) in clients.iter().filter_map(|case| Some((case, case.samples.first()?))) {
+            ran(&format!("{}, the client of {}", variant.name, case.name), &None, &BTreeMap::new(), &first.argv);
+        }
     }
     let mut requests = Table::new(["case", "kind", "request"]);
-    let cases: IndexMap<&String, _> =
-        group.variants().flat_map(|(_, variant)| &variant.cases).map(|case| (&case.name, case)).collect();
-    for (name, case) in cases {
-        requests.row([name.clone(), or_blank(case.kind), brief(&case.request, 400)]);
+    // For each case, the variants that sent each form of it.
+    let mut cases: IndexMap<&String, IndexMap<_, IndexSet<&str>>> = IndexMap::new();
+    for (variant, case) in group.runs.iter().flat_map(RunResult::cases) {
+        let forms = cases.entry(&case.name).or_default();
+        forms.entry((or_blank(case.kind), &case.request)).or_default().insert(&variant.name);
+    }
+    for (name, forms) in &cases {
+        for ((kind, request), variants) in forms {
+            let whose = if forms.len() > 1 {
+                format!(" ({})", Vec::from_iter(variants.clone()).join(", "))
+            } else {
+                String::new()
+            };
+            requests.row([format!("{name}{whose}"), kind.clone(), brief(request, 400)]);
+        }
     }
     vec![Block::Code(lines.join("\n")), Block::Table(requests)]
 }
@@ -283,7 +327,12 @@ pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
         let columns: Vec<_> = groups
             .iter()
             .filter(|group| group.plan == **plan && group.runs.iter().any(|run| run.environment.machine.is_some()))
-            .map(|group| (group.gpu.clone(), group.variants().map(|(_, variant)| variant).collect()))
+            .map(|group| {
+                (
+                    if group.sender.is_some() { Some(group.label()) } else { group.gpu.clone() },
+                    group.variants().map(|(_, variant)| variant).collect(),
+                )
+            })
             .collect();
         (columns.len() > 1).then(|| (plan.to_string(), tables::side_by_side(&columns)))
     };

@@ -6,6 +6,8 @@ mod chat;
 mod omni;
 mod plans;
 mod quality;
+mod routes;
+mod weights;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -42,4 +44,14 @@ impl Bench {
 #[track_caller]
 fn launch(station: &Workstation, plan: &str) -> Outcome {
     station.start_launch(plan).finish_within(SLOW)
+}
+
+fn copy_shipped_plans(station: &Workstation) {
+    station.run("cp", &["-R", &shipped_plan("."), "."]).succeeds();
+}
+
+/// A shipped plan and its files, in the workstation's folder, with its text changed.
+fn shipped(station: &Workstation, name: &str, change: impl Fn(String) -> String) -> String {
+    copy_shipped_plans(station);
+    change(station.read(name))
 }

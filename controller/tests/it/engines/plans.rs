@@ -29,7 +29,7 @@ fn once_each(plan: &str) -> String {
 fn vllm_omni_accepts_every_command_request_and_config_of_the_shipped_plans() {
     let bench = Bench::new();
     let station = bench.host.workstation();
-    station.run("cp", &["-R", &shipped_plan("."), "."]).succeeds();
+    copy_shipped_plans(&station);
     let mut all = Vec::new();
     for plan in PLANS.map(|name| shipped_plan(&format!("{name}.toml"))) {
         assert!(std::fs::read_to_string(&plan).unwrap().contains("0.32.0rc1"), "{plan} does not say its version");

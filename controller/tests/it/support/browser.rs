@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use base64::Engine;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -93,7 +94,45 @@ impl Browser {
 
     pub fn narrow_to(&self, width: u32) {
         let params = json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false });
-        self.call("/goog/cdp/execute", json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": params }));
+        self.devtools("Emulation.setDeviceMetricsOverride", params);
+    }
+
+    fn devtools(&self, command: &str, params: Value) -> Value {
+        self.call("/goog/cdp/execute", json!({ "cmd": command, "params": params }))
+    }
+
+    /// Moves the mouse over an element, this far from its centre, and clicks there if asked.
+    pub fn point_at(&self, selector: &str, [x, y]: [i32; 2], clicks: bool) {
+        let element = self.call("/element", json!({ "using": "css selector", "value": selector }));
+        let mut actions = vec![json!({ "type": "pointerMove", "origin": element, "x": x, "y": y })];
+        actions.extend(
+            ["pointerDown", "pointerUp"].iter().filter(|_| clicks).map(|kind| json!({ "type": kind, "button": 0 })),
+        );
+        self.call("/actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }));
+    }
+
+    /// Neither the page nor a chart may need scrolling sideways, on a phone or a laptop. With `VALCTL_TEST_SCREENSHOTS`
+    /// naming a folder, it gets a picture at each width, light and dark.
+    #[track_caller]
+    pub fn assert_it_fits(&self, name: &str) {
+        for width in [390, 1280] {
+            self.narrow_to(width);
+            let widest = self.eval("Math.max(document.documentElement.scrollWidth, ...$$('svg text').map((text) => text.getBoundingClientRect().right))");
+            assert!(widest.number() <= f64::from(width), "{name} is {widest} pixels wide at {width}");
+            let Some(folder) = std::env::var_os("VALCTL_TEST_SCREENSHOTS") else { continue };
+            for scheme in ["dark", "light"] {
+                self.devtools(
+                    "Emulation.setEmulatedMedia",
+                    json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
+                );
+                let height = self.eval("Math.min(3000, document.body.scrollHeight)");
+                let clip = json!({ "x": 0, "y": 0, "width": width, "height": height, "scale": 1 });
+                let shot =
+                    self.devtools("Page.captureScreenshot", json!({ "clip": clip, "captureBeyondViewport": true }));
+                let path = std::path::Path::new(&folder).join(format!("{name}-{width}-{scheme}.png"));
+                std::fs::write(path, base64::prelude::BASE64_STANDARD.decode(shot["data"].text()).unwrap()).unwrap();
+            }
+        }
     }
 
     #[track_caller]

@@ -20,6 +20,11 @@ pub struct StoredRun {
 /// A record's number, its time, and its JSON or log bytes. A GPU sample is stored in columns, and has neither.
 pub type StoredRecord = (u64, u64, Vec<u8>);
 
+/// Whether one of these is the reply to a request.
+pub fn has_a_sample(records: &[StoredRecord]) -> bool {
+    records.iter().any(|(.., json)| json.starts_with(b"{\"sample\""))
+}
+
 impl Workstation {
     pub fn query(&self, sql: &'static str, run: i64) -> Vec<SqliteRow> {
         let rows = async {

@@ -7,20 +7,25 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::prerequisite::{made_by, needs_programs};
+use super::wait::set_patience;
 use super::{Outcome, Running, StoredRun, Workstation};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host/guest");
 const IMAGE_VARIABLE: &str = "VALCTL_TEST_GUEST";
+/// Beside a busy engine, a container's server takes over a minute to answer.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Ends what an earlier test left, and starts the system unit `resident.service`, enabled and with no sudo rule.
 const SCENE: &str = r#"
 systemctl stop user@4242.service
 cd /home/tester/.local/state/valctl 2>/dev/null && rm -rf runs machines
 rm -f /etc/sudoers.d/resident
+! systemctl --quiet is-active docker.service || docker ps -aq | xargs -r docker rm -f
 loginctl enable-linger tester
 cat >/etc/systemd/system/resident.service <<'UNIT'
 [Service]
@@ -48,6 +53,7 @@ impl Guest {
         static MACHINE: Mutex<Option<Machine>> = Mutex::new(None);
         let image = made_by("controller/tests/host/guest build", IMAGE_VARIABLE);
         needs_programs(&["qemu-system-x86_64", "ssh"]);
+        set_patience(PATIENCE);
         let mut guest = Guest(MACHINE.lock().unwrap_or_else(PoisonError::into_inner));
         let machine = guest.0.get_or_insert_with(|| {
             let dir = TempDir::with_prefix("valctl-guest-").unwrap().keep();
@@ -93,9 +99,13 @@ impl Guest {
     }
 
     fn shell(&self, commands: &str) -> Outcome {
+        self.shell_of("root", commands)
+    }
+
+    fn shell_of(&self, user: &str, commands: &str) -> Outcome {
         let mut ssh = Command::new("ssh");
         ssh.arg("-F").arg(self.machine().dir.join("ssh_config")).stdin(Stdio::null());
-        ssh.args(["-o", "BatchMode=yes", "root@testhost", &format!("set -e\n{commands}")]);
+        ssh.args(["-o", "BatchMode=yes", &format!("{user}@testhost"), &format!("set -e\n{commands}")]);
         Running::start(ssh).finish()
     }
 
@@ -103,6 +113,12 @@ impl Guest {
     #[track_caller]
     pub fn as_root(&self, commands: &str) -> String {
         self.shell(commands).succeeds().stdout.trim().to_owned()
+    }
+
+    /// As [`Self::as_root`], as the account.
+    #[track_caller]
+    pub fn as_user(&self, commands: &str) -> String {
+        self.shell_of("tester", commands).succeeds().stdout.trim().to_owned()
     }
 
     /// Lets the account stop and start the resident, and nothing else.

@@ -69,6 +69,11 @@ pub fn on_each_supervisor(test: impl Fn(&TestHost)) {
     test(&TestHost::without_systemd());
 }
 
+/// `amd.rs` and `openssh.rs` include the tests of other files, which then run once more under those names.
+fn is_repeated_for(module: &str) -> bool {
+    std::thread::current().name().is_some_and(|test| test.starts_with(&format!("{module}::again::")))
+}
+
 impl TestHost {
     pub fn new() -> Self {
         Self::lease(&WITH_SYSTEMD, "systemd", &[])
@@ -103,7 +108,11 @@ impl TestHost {
         }
         let dir = lease.get_or_insert_with(|| Machine::start(options)).dir.clone();
         let port = fs::read_to_string(dir.join("port")).unwrap().trim().parse().unwrap();
-        TestHost { dir, port, supervisor, _lease: lease }
+        let host = TestHost { dir, port, supervisor, _lease: lease };
+        if is_repeated_for("amd") {
+            host.use_amd();
+        }
+        host
     }
 
     /// A new workstation whose default host this is, as `testhost`. Its `id` and `known_hosts` are its own.
@@ -118,6 +127,9 @@ impl TestHost {
              UserKnownHostsFile HOME/known_hosts\n GlobalKnownHostsFile /dev/null",
             self.port
         ));
+        if is_repeated_for("openssh") {
+            station.configure("[hosts.testhost]\ntransport = \"openssh\"\n");
+        }
         if self.supervisor == "slurm" {
             self.introduce(&station, "testhost");
             station.configure("[hosts.testhost]\nscheduler = \"slurm\"\n");
@@ -281,6 +293,22 @@ impl TestHost {
     /// A path as the host sees it, with whatever is mounted only there.
     pub fn inside(&self, path: &Path) -> PathBuf {
         format!("/proc/{}/root{}", fs::read_to_string(self.dir.join("pid")).unwrap().trim(), path.display()).into()
+    }
+
+    /// Turns its cards, as many as it has now, into AMD's.
+    pub fn use_amd(&self) {
+        let (source, program) =
+            (SCRIPT.replace("testhost", "fake_amd.c"), self.dir.join("fake_amd").display().to_string());
+        self.remove_nvml();
+        self.as_root(&format!(
+            "test -e {program} || cc -O1 -o {program} {source}; mount -t tmpfs tmpfs /sys/class; {program}"
+        ));
+    }
+
+    /// As under a driver before 510.
+    pub fn use_old_nvml(&self) {
+        let source = SCRIPT.replace("testhost", "fake_nvml.c");
+        self.as_root(&format!("cd /run/fake-gpu; rm library; cc -O1 -shared -fPIC -DOLD_DRIVER -o library {source}"));
     }
 
     pub fn remove_nvml(&self) {

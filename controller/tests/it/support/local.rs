@@ -19,6 +19,7 @@ impl Workstation {
         station.plan_suffix = "\n[gpu]\ndevices = []\n";
         station.install("model_server.py", include_str!("../../host/model_server.py"));
         station.install("omni_model_server.py", include_str!("../../host/omni_model_server.py"));
+        station.install("route_server.py", include_str!("../../host/route_server.py"));
         station.install("render.py", include_str!("../../host/render.py"));
         station
     }

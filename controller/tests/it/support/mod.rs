@@ -9,6 +9,7 @@ mod host;
 mod local;
 mod omni;
 mod outcome;
+pub mod pages;
 mod plan;
 mod prerequisite;
 mod relay;
@@ -18,7 +19,7 @@ mod wait;
 mod workstation;
 
 pub use disk::SmallDisk;
-pub use evidence::{StoredRecord, StoredRun};
+pub use evidence::{StoredRecord, StoredRun, has_a_sample};
 pub use git::Repository;
 pub use guest::Guest;
 pub use host::{TestHost, free_port, keygen, on_each_supervisor};

@@ -113,8 +113,9 @@ pub trait Json {
     }
 
     #[track_caller]
-    fn mentions(&self, text: &str) {
+    fn mentions(&self, text: &str) -> &Self {
         assert!(self.text().contains(text), "expected {text:?} in {:?}", self.text());
+        self
     }
 
     #[track_caller]

@@ -1,13 +1,25 @@
 //! Waits on conditions, so that no test sleeps and hopes.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// Only a hang reaches this, even on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+thread_local! {
+    /// Only a hang reaches this, even on a busy machine. Each test has a thread, and so a value, of its own.
+    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_secs(90)) };
+}
 
-/// Polls until there is a value, or gives nothing after [`PATIENCE`].
+pub(super) fn patience() -> Duration {
+    PATIENCE.get()
+}
+
+/// Gives every later wait of this test that long.
+pub(super) fn set_patience(patience: Duration) {
+    PATIENCE.set(patience);
+}
+
+/// Polls until there is a value, or gives nothing once the test's patience is spent.
 pub fn poll<T>(look: impl FnMut() -> Option<T>) -> Option<T> {
-    poll_for(PATIENCE, look)
+    poll_for(patience(), look)
 }
 
 pub fn poll_for<T>(patience: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::terminal::Terminal;
-use super::wait::{PATIENCE, poll, poll_for};
+use super::wait::{patience, poll, poll_for};
 use super::{Json, Outcome, wait_for};
 
 pub struct Workstation {
@@ -135,6 +135,7 @@ impl Workstation {
         self.valctl(&["results", "--json"]).succeeds().json()["runs"].items().to_vec()
     }
 
+    /// Each look is a login. On the emulated host, where that slows the run, use [`Running::until`].
     #[track_caller]
     pub fn wait_for_log(&self, run: &str, text: &str) -> Outcome {
         wait_for(text, || Some(self.valctl(&["logs", run])).filter(|logs| logs.stdout.contains(text)))
@@ -175,6 +176,13 @@ impl Running {
         self.outcome(None).says(text);
     }
 
+    /// Waits for something that this command brings about. If it ends first, the failure shows what it said.
+    #[track_caller]
+    pub fn until(&mut self, what: &str, mut holds: impl FnMut() -> bool) {
+        poll(|| (self.has_ended() || holds()).then_some(()));
+        assert!(holds(), "waited in vain for {what}: {}", self.outcome(None));
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -185,7 +193,7 @@ impl Running {
 
     #[track_caller]
     pub fn finish(self) -> Outcome {
-        self.finish_within(PATIENCE)
+        self.finish_within(patience())
     }
 
     #[track_caller]

@@ -1,6 +1,7 @@
 //! Asks Docker, Podman or nerdctl about a container.
 
 use serde_json::Value;
+use valctl_proto::container::is_engine;
 
 use crate::os::tool;
 
@@ -8,7 +9,7 @@ pub struct Container(Value);
 
 /// Whether `ENGINE stop ID` stops it for good. Kubernetes would only start it again.
 pub fn is_stoppable(engine: &str) -> bool {
-    matches!(engine, "docker" | "podman" | "nerdctl")
+    is_engine(engine) || engine == "nerdctl"
 }
 
 impl Container {
@@ -24,6 +25,15 @@ impl Container {
 
     pub fn name(&self) -> &str {
         self.text("/Name").trim_start_matches('/')
+    }
+
+    pub fn image_id(&self) -> &str {
+        self.text("/Image")
+    }
+
+    /// Whether valctl created it, for any account.
+    pub fn is_of_a_run(&self) -> bool {
+        self.0["Config"]["Labels"][super::LABEL].as_str().is_some_and(|run| super::is_named_for(self.name(), run))
     }
 
     pub fn started(&self) -> &str {

@@ -1,0 +1,118 @@
+//! `embedding`: `/v1/embeddings`.
+
+use base64::Engine;
+use futures_util::future::LocalBoxFuture;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use valctl_proto::event::{Failure, Medium};
+use valctl_proto::job::Case;
+use valctl_proto::metric;
+
+use super::client::{error_in, hidden_error};
+use super::{Answer, BASE64, Client, Inputs, ReplyFacts, SampleRequest, Workload, json, protocol};
+
+/// Of one embedding as text. A million dimensions fit.
+const MAX_BYTES: usize = 32 << 20;
+
+pub struct Embedding {
+    pub case: &'static Case,
+    pub inputs: Inputs,
+    /// The first that the server lists. The case's own `model` overrides it.
+    pub model: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct List<'a> {
+    #[serde(borrow)]
+    data: Vec<Entry<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    index: Option<usize>,
+    #[serde(borrow)]
+    embedding: &'a RawValue,
+}
+
+impl Workload for Embedding {
+    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+        let request = move || {
+            let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));
+            client.request(Method::POST, "/v1/embeddings").json(&self.inputs.json(sample.fields(self.case, &defaults)))
+        };
+        Box::pin(async move {
+            let mut reply = client.send(request).await?;
+            let (body, latency) = reply.body().await?;
+            Ok(Answer::new(&reply, latency, move |facts| read(&body, facts)))
+        })
+    }
+}
+
+/// Python writes these where llama.cpp writes `null`, although they are not JSON.
+fn with_nulls(body: &[u8]) -> Option<String> {
+    let words = ["NaN", "-Infinity", "Infinity"];
+    let has_one = words.iter().any(|word| memchr::memmem::find(body, word.as_bytes()).is_some());
+    has_one
+        .then(|| words.iter().fold(String::from_utf8_lossy(body).into_owned(), |text, word| text.replace(word, "null")))
+}
+
+/// A list of numbers, or the base64 of 32-bit floats.
+fn numbers(embedding: &str) -> Option<Vec<Option<f32>>> {
+    let Ok(encoded) = serde_json::from_str::<String>(embedding) else { return serde_json::from_str(embedding).ok() };
+    let bytes = BASE64.decode(encoded).ok()?;
+    let (floats, rest) = bytes.as_chunks();
+    rest.is_empty().then(|| floats.iter().map(|float| Some(f32::from_le_bytes(*float))).collect())
+}
+
+/// Each embedding as the text of an output, in the order of the inputs.
+fn embeddings(body: &[u8]) -> Result<Vec<Vec<u8>>, Failure> {
+    let List { mut data } = serde_json::from_slice(body).map_err(unusable)?;
+    data.sort_by_key(|entry| entry.index);
+    if data.iter().enumerate().any(|(place, entry)| entry.index.is_some_and(|index| index != place)) {
+        return Err(protocol("the indices of the reply's embeddings do not count up from 0"));
+    }
+    let as_output = |Entry { embedding, .. }: &Entry| {
+        let numbers = Some(embedding.get()).filter(|text| text.len() <= MAX_BYTES).and_then(numbers);
+        let numbers = numbers.ok_or_else(|| protocol("an embedding is not one list of numbers within 32 MiB"))?;
+        Ok(serde_json::to_vec(&numbers).expect("they are plain data"))
+    };
+    data.iter().map(as_output).collect()
+}
+
+fn unusable(error: serde_json::Error) -> Failure {
+    protocol(format!("the reply is not the JSON of an embeddings route: {error}"))
+}
+
+fn read(body: &[u8], facts: &mut ReplyFacts) -> Result<(), Failure> {
+    let mended = with_nulls(body);
+    let body = mended.as_ref().map_or(body, |text| text.as_bytes());
+    let rest = json::parse(body).map_err(unusable)?;
+    error_in(&rest).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
+    facts.note(metric::INPUT_TOKENS, rest["usage"]["prompt_tokens"].as_f64().filter(|&count| count > 0.0));
+    embeddings(body)?.iter().try_for_each(|text| facts.output(Medium::Embedding, &text[..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn texts(body: &str) -> Result<Vec<String>, String> {
+        let body = with_nulls(body.as_bytes()).unwrap_or(body.into());
+        let found = embeddings(body.as_bytes()).map_err(|failure| failure.message)?;
+        Ok(found.into_iter().map(|text| String::from_utf8(text).unwrap()).collect())
+    }
+
+    #[test]
+    fn lists_and_base64_give_the_same_text_in_the_order_of_the_inputs() {
+        let body = r#"{"data": [{"index": 1, "embedding": "AACAPwAAwH8="}, {"index": 0, "embedding": [1, NaN]}]}"#;
+        assert_eq!(texts(body).unwrap(), ["[1.0,null]", "[1.0,null]"]);
+    }
+
+    #[test]
+    fn a_reply_of_another_shape_is_refused() {
+        assert!(texts(r#"{"data": [{"embedding": [[1], [2]]}]}"#).unwrap_err().contains("one list"));
+        assert!(texts(r#"{"data": [{"index": 0, "embedding": []}, {"index": 0, "embedding": []}]}"#).is_err());
+        assert!(texts("[]").unwrap_err().contains("embeddings route"));
+    }
+}

@@ -1,0 +1,70 @@
+//! Archives of evidence: a gzipped tar file of a manifest, runs and outputs. `docs/evidence.md` gives the format.
+
+mod export;
+mod import;
+mod masking;
+mod plan_text;
+mod unpack;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{SendersView, State};
+use crate::plan::{BaselineSource, Collected, Plan};
+use crate::store::AbsentHost;
+pub use export::{Exported, export};
+pub use import::{Arrival, import};
+
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "manifest.json";
+
+/// Of all files together, unpacked.
+const MAX_BYTES: u64 = 32 << 30;
+const MAX_FILES: usize = 500_000;
+/// Of the manifest, and of each run's description and plan.
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    format: u32,
+    /// The version that wrote it.
+    valctl: String,
+    /// UUIDs. Each comes after those that it cites.
+    runs: Vec<String>,
+    /// Every other file, with its SHA-256.
+    files: BTreeMap<String, String>,
+}
+
+/// A run without its journal.
+#[derive(Serialize, Deserialize)]
+struct RunFile {
+    /// The random name of the store that it was launched from.
+    store: String,
+    host: String,
+    created_at: String,
+    state: State,
+    reason: Option<String>,
+    batch: Option<String>,
+    /// The UUID behind each number that stands for a run, here and in the plan.
+    cited: BTreeMap<i64, String>,
+    resumed_from: Option<i64>,
+    plan: Plan,
+    vars: BTreeMap<String, String>,
+    baselines: Vec<(BaselineSource, Vec<Collected>)>,
+    notes: Vec<String>,
+    absent: Vec<AbsentHost>,
+    sender: SendersView,
+}
+
+impl RunFile {
+    fn baseline_digests(&self) -> impl Iterator<Item = &String> {
+        self.baselines.iter().flat_map(|(_, collected)| collected).flat_map(|request| &request.outputs)
+    }
+}
+
+/// The paths of a run's description, plan and journal.
+fn paths_of(uuid: &str) -> [String; 3] {
+    ["run.json", "plan.toml", "journal.jsonl"].map(|name| format!("runs/{uuid}/{name}"))
+}

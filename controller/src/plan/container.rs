@@ -1,0 +1,198 @@
+//! Takes a `docker run` or `podman run` line as it was pasted from an engine's docs, and checks it.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use valctl_proto::container::RunLine;
+use valctl_proto::job::{Job, Launch};
+use valctl_proto::word::Slot;
+
+use super::command::{self, Scope};
+use super::raw::{Command, Scalar};
+use super::resolver::Resolver;
+use crate::document::At;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("valid")
+}
+
+/// What a shell would expand, or else a piece in which it would not.
+static EXPANSION: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r#"(?s)\\.|["']|\$\{(?<braced>\w+)(?::?-(?<default>[^}$"']*))?\}|\$(?<bare>[A-Za-z_]\w*)|\$\((?<run>pwd|id -u|id -g)\)|`(?<old>pwd)`"#,
+    )
+});
+/// A variable that only the host can have a value for.
+static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| regex(r"\{\{shell\.variable\.(\w+)\}\}"));
+static PASSED_ON: LazyLock<Regex> = LazyLock::new(|| regex(r"^(--env=|-e=?)?(\w+)=\{\{shell\.variable\.(\w+)\}\}$"));
+
+const SHELL_SLOTS: [(&str, Slot); 4] = [
+    ("shell.home", Slot::Home),
+    ("shell.pwd", Slot::Workdir),
+    ("shell.uid", Slot::UserId),
+    ("shell.gid", Slot::GroupId),
+];
+
+/// Turns what a shell would expand into placeholders.
+fn with_placeholders(line: &str, scope: &Scope) -> String {
+    let mut open_quote = None;
+    let replace = |found: &Captures| {
+        let name =
+            ["braced", "bare", "run", "old"].iter().find_map(|group| found.name(group)).map(|name| name.as_str());
+        match (&found[0], open_quote.as_deref()) {
+            (quote @ ("'" | "\""), None) => open_quote = Some(quote.to_owned()),
+            (quote, Some(open)) if quote == open => open_quote = None,
+            _ => {}
+        }
+        match name.filter(|_| open_quote.as_deref() != Some("'")) {
+            None => found[0].to_owned(),
+            Some(name) if scope.vars.contains_key(name) => format!("{{{{{name}}}}}"),
+            Some("HOME") => "{{shell.home}}".into(),
+            Some("PWD" | "pwd") => "{{shell.pwd}}".into(),
+            Some("UID" | "id -u") => "{{shell.uid}}".into(),
+            Some("id -g") => "{{shell.gid}}".into(),
+            Some(name) => {
+                found.name("default").map_or(format!("{{{{shell.variable.{name}}}}}"), |text| text.as_str().into())
+            }
+        }
+    };
+    EXPANSION.replace_all(line, replace).into_owned()
+}
+
+/// Makes each `-e NAME=$OTHER` a plain `-e NAME`, and gives those pairs. So no value is ever on a command line.
+fn pass_by_environment(words: &mut [String]) -> BTreeMap<String, String> {
+    let (mut passed, mut follows_env) = (BTreeMap::new(), false);
+    for word in words {
+        let found = PASSED_ON.captures(word).filter(|found| follows_env || found.get(1).is_some());
+        follows_env = word == "--env" || (word.starts_with('-') && !word.starts_with("--") && word.ends_with('e'));
+        if let Some(found) = found {
+            passed.insert(found[2].to_owned(), found[3].to_owned());
+            *word = format!("{}{}", found.get(1).map_or("", |flag| flag.as_str()), &found[2]);
+        }
+    }
+    passed
+}
+
+fn looks_confidential(name: &str) -> bool {
+    name.to_uppercase().split('_').any(|part| ["TOKEN", "KEY", "SECRET", "PASSWORD"].contains(&part))
+}
+
+/// The port that a server in this container takes, where the plan does not use `{{port}}`. The inner value is absent
+/// where the line leaves the host's port to the engine.
+pub fn pasted_port(line: &RunLine, named: Option<u16>) -> Option<Option<u16>> {
+    let mut published = line.published();
+    published.retain(|published| published.is_tcp());
+    if named.is_some_and(|port| published.iter().any(|published| published.covers(port))) {
+        return Some(named);
+    }
+    let inside = line.argument("--port");
+    match published.iter().find(|published| published.container.split('/').next() == inside).or(published.first()) {
+        Some(published) if published.host.is_empty() => Some(named),
+        Some(published) => published.host.split('-').next()?.parse().ok().map(Some),
+        None => inside.and_then(|port| port.parse().ok()).or(named).map(Some),
+    }
+}
+
+impl Resolver<'_> {
+    /// The words of a container line. Nothing for any other command.
+    pub(super) fn container_line(&mut self, scope: &Scope, command: &Command, at: &At) -> Option<Launch> {
+        let first: Vec<String> = match command {
+            Command::Line(line) => {
+                line.split_whitespace().filter(|word| *word != "\\").take(5).map(String::from).collect()
+            }
+            Command::Words(words) => words.iter().take(5).map(Scalar::to_string).collect(),
+        };
+        let filled =
+            |word: &String| scope.word(word, &mut Default::default()).map(|word| word.shown()).unwrap_or_default();
+        let of_sudo = if first.first()? == "sudo" { 1 + usize::from(first.get(1)? == "-E") } else { 0 };
+        let _ = RunLine::parse(&Vec::from_iter(first[of_sudo..].iter().map(filled)))?;
+        let mut words = match command {
+            Command::Line(line) => self.or_problem(at, command::split(&with_placeholders(line, scope))),
+            Command::Words(words) => words.iter().map(Scalar::to_string).collect(),
+        };
+        if of_sudo > 0 && words.len() > of_sudo {
+            self.warn(
+                "`sudo` is left out of the container line, so the account itself has to be allowed the engine".into(),
+            );
+            words.drain(..of_sudo);
+        }
+        let passed_env = pass_by_environment(&mut words);
+        if let Some(found) = words.iter().find_map(|word| UNKNOWN.captures(word)) {
+            let name = &found[1];
+            self.problem(
+                at,
+                match self.raw.secret_env.iter().any(|secret| secret == name) {
+                    true => format!(
+                        "`${name}` would put a secret on a command line; the container has it in its environment"
+                    ),
+                    false => format!("no shell runs, so `${name}` has no value; add `{name}` to `vars`"),
+                },
+            );
+            return Some(Launch::default());
+        }
+        let words = Command::Words(words.into_iter().map(Scalar::Text).collect());
+        Some(Launch {
+            argv: self.words(&scope.clone().with(&SHELL_SLOTS), &words, at),
+            passed_env,
+            ..Launch::default()
+        })
+    }
+
+    /// For a command that has all of its words and variables.
+    pub(super) fn check_container(&mut self, launch: &mut Launch, at: &At) {
+        static IMAGE: LazyLock<Regex> = LazyLock::new(|| regex(r"^[A-Za-z0-9][\w.:/@+-]*$"));
+        static HIDDEN: LazyLock<Regex> = LazyLock::new(|| regex(r"(^|[\s;&/])(docker|podman)\s+(container\s+)?run\s"));
+        let line = match RunLine::parse(&launch.shown()) {
+            Some(Ok(line)) => line,
+            Some(Err(cause)) => return self.problem(at, cause),
+            None if HIDDEN.is_match(&launch.shown().join(" ")) => {
+                return self.warn("a container that a shell or wrapper starts is not valctl's to stop or measure; make `docker run` the command itself".into());
+            }
+            None => return,
+        };
+        launch.place.venv = None;
+        if !IMAGE.is_match(&line.image) && !line.has("rootfs") {
+            let mend = "name a fixed image, and see that no space follows a backslash";
+            self.problem(at, format!("{:?} stands where the image should; {mend}", line.image));
+        }
+        let is_given = |name: &&String| self.raw.secret_env.contains(name) || launch.env.contains_key(*name);
+        for name in launch.passed_env.values().filter(|name| !is_given(name)).collect::<Vec<_>>() {
+            self.warn(format!("`${name}` is taken from the host's login; to send yours, add it to `secret_env`"));
+        }
+        for (name, _) in line.values("env").filter_map(|setting| setting.split_once('=')) {
+            if ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"].contains(&name) {
+                self.warn(format!("the container line's {name} is replaced by the plan's `devices`"));
+            } else if looks_confidential(name) {
+                self.warn(format!(
+                    "the container line's {name} is stored with the plan; remove it, and name it in `secret_env`"
+                ));
+            }
+        }
+        let names_a_card =
+            |value: &str| value.contains("device=") || (value.starts_with("nvidia.com/") && !value.ends_with("=all"));
+        if line.values("gpus").chain(line.values("device")).any(names_a_card) {
+            self.warn("the cards that the container line names are replaced by the plan's `devices`".into());
+        }
+    }
+
+    /// The host's own Python says nothing about what runs in an image.
+    pub(super) fn leave_the_hosts_packages_out(&mut self, job: &mut Job) {
+        let commands = || job.variants.iter().flat_map(|variant| variant.launches());
+        let steps = || job.steps.iter().map(|step| &step.launch);
+        if commands().chain(steps()).next().is_none()
+            || commands().chain(steps()).any(|launch| launch.container().is_none())
+        {
+            return;
+        }
+        job.probe.places.clear();
+        let cause = "the packages inside an image are not read";
+        if self.rules.pins.packages.is_empty() {
+            return;
+        } else if self.rules.pins.strict {
+            self.problem(&At::root("pins").at("packages"), format!("{cause}; pin the image by its digest instead"));
+        }
+        self.warn(format!("{cause}, so the plan's pins on packages are not checked"));
+        self.rules.pins.packages.clear();
+    }
+}

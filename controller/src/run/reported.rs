@@ -1,0 +1,60 @@
+//! Loads runs for a report. An issue may have thousands, of which only the newest few stand.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::results::results_of;
+use crate::error::usage;
+use crate::judge::combine::{ReportedRun, Standings};
+use crate::model::RunResult;
+use crate::plan::Plan;
+use crate::store::{Chosen, RunRecord, Store};
+
+/// How many judgements are asked for at once.
+const PAGE: usize = 32;
+
+/// The run with what its report needs from the store.
+pub async fn reported(store: &Store, record: &RunRecord, run: RunResult) -> Result<ReportedRun> {
+    let Plan { job, rules, .. } = store.plan(run.id).await?.plan;
+    let own_env = job.launches().flat_map(|launch| launch.env.keys().cloned()).collect();
+    let build = job.source.as_ref().and_then(|source| source.build.as_ref());
+    let build = build.map(|build| build.argv.iter().map(|word| word.shown()).collect()).unwrap_or_default();
+    Ok(ReportedRun { own_env, build, rules, target: record.address.target.clone(), run })
+}
+
+/// Oldest first. Of a run that newer ones replace wholly, only an outline is kept.
+pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<ReportedRun>> {
+    let records = match &chosen.runs {
+        Some(selection) => store.runs(selection).await?,
+        None => Vec::new(),
+    };
+    let (mut standings, mut sources) =
+        (Standings::new(records.iter().map(|run| (run.id, run.batch.as_ref()))), Vec::new());
+    let mut notes = store.all_notes().await?;
+    for page in records.rchunks(PAGE) {
+        let mut outlines: HashMap<i64, RunResult> = store.outlines(page).await?;
+        for record in page.iter().rev() {
+            let source = match outlines.remove(&record.id).filter(|outline| standings.replace(outline)) {
+                Some(mut run) => {
+                    run.notes = match record.batch {
+                        Some(_) => store.notes_on(record).await?,
+                        None => notes.remove(&record.id).unwrap_or_default(),
+                    };
+                    ReportedRun { run, target: record.address.target.clone(), ..ReportedRun::default() }
+                }
+                None => {
+                    let run = results_of(store, record).await?;
+                    standings.add(&run);
+                    reported(store, record, run).await?
+                }
+            };
+            sources.push(source);
+        }
+    }
+    if sources.iter().all(|source| source.run.verdict.is_none()) && chosen.absent.is_empty() {
+        return Err(usage("there is no ended run to report on; `valctl status` lists the runs"));
+    }
+    sources.reverse();
+    Ok(sources)
+}

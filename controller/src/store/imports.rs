@@ -1,0 +1,206 @@
+//! Whole runs on their way out of the database, and into it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sqlx::{Row, SqliteConnection};
+use valctl_proto::event::{Event, GpuSample};
+use valctl_proto::record::Record;
+
+use super::journal::insert_entries;
+use super::runs::insert_plan;
+use super::{AbsentHost, Entry, RunRecord, Store, from_json, to_json};
+use crate::model::{Imported, SendersView};
+use crate::plan::StoredPlan;
+
+/// A log's record has at most 256 KiB.
+const RECORDS_AT_ONCE: usize = 64;
+
+/// One record of a journal, with what a process printed if it is a log's.
+#[derive(Serialize, Deserialize)]
+pub struct JournalLine<Body> {
+    pub t_us: u64,
+    pub event: Event,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub printed: Option<Body>,
+}
+
+pub struct ArrivingRun {
+    /// Its `id`, `resumed_from` and the numbers in its plan are the sender's.
+    pub record: RunRecord,
+    pub stored: StoredPlan,
+    pub notes: Vec<String>,
+    /// The hosts that its launch or its issue was also for, and that gave no run.
+    pub absent: Vec<AbsentHost>,
+    pub sender: SendersView,
+    /// The UUID of each run that it cites, by the sender's number. Each is stored already, or arrives before it.
+    pub cited: BTreeMap<i64, String>,
+}
+
+impl Store {
+    /// Shows `visit` every record of the run's journal, in order.
+    pub async fn each_record(
+        &self,
+        run: &RunRecord,
+        mut visit: impl FnMut(JournalLine<Vec<u8>>) -> Result<()>,
+    ) -> Result<()> {
+        let mut offsets: HashMap<u32, u64> = HashMap::new();
+        for first in (1..=run.cursor.seq as i64).step_by(RECORDS_AT_ONCE) {
+            let rows = |select| {
+                sqlx::query(select).bind(run.id).bind(first).bind(RECORDS_AT_ONCE as i64).fetch_all(&self.pool)
+            };
+            let mut page = BTreeMap::<i64, _>::new();
+            for row in rows("SELECT * FROM events WHERE run = ?1 AND seq >= ?2 AND seq < ?2 + ?3").await? {
+                page.insert(
+                    row.get("seq"),
+                    JournalLine { t_us: row.get("t_us"), event: from_json(row.get("json"))?, printed: None },
+                );
+            }
+            for row in rows("SELECT * FROM logs WHERE run = ?1 AND seq >= ?2 AND seq < ?2 + ?3 ORDER BY seq").await? {
+                let (process, bytes): (u32, Vec<u8>) = (row.get("process"), row.get("bytes"));
+                let offset = offsets.entry(process).or_default();
+                let event = Event::Log { process, offset: *offset };
+                *offset += bytes.len() as u64;
+                page.insert(row.get("seq"), JournalLine { t_us: row.get("t_us"), event, printed: Some(bytes) });
+            }
+            for row in rows("SELECT * FROM gpu_samples WHERE run = ?1 AND seq >= ?2 AND seq < ?2 + ?3").await? {
+                let sample = GpuSample {
+                    gpu: row.get("gpu"),
+                    used_mib: row.get("used_mib"),
+                    own_mib: row.get("own_mib"),
+                    util_pct: row.get("util_pct"),
+                    power_w: row.get("power_w"),
+                    temp_c: row.get("temp_c"),
+                    sm_mhz: row.get("sm_mhz"),
+                    mem_mhz: row.get("mem_mhz"),
+                    throttle: row.get("throttle"),
+                };
+                page.insert(
+                    row.get("seq"),
+                    JournalLine { t_us: row.get("t_us"), event: Event::Gpu(sample), printed: None },
+                );
+            }
+            page.into_values().try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+
+    /// Adds all of the runs that are not here yet, or none. Gives each one's number here, and whether it is new.
+    pub async fn add_imported<Journal: Iterator<Item = Result<JournalLine<String>>>>(
+        &self,
+        runs: impl Iterator<Item = Result<(ArrivingRun, Journal)>>,
+    ) -> Result<Vec<(i64, bool)>> {
+        let (mut transaction, mut numbers) = (self.write().await?, Vec::new());
+        self.skip_numbers_of_open_runs(&mut transaction).await?;
+        for arriving in runs {
+            let (run, journal) = arriving?;
+            if let Some(id) = number_of(&mut transaction, &run.record.uuid).await? {
+                numbers.push((id, false));
+                continue;
+            }
+            let id = insert_run(&mut transaction, run).await?;
+            let records = insert_journal(&mut transaction, id, journal).await?;
+            // Nothing more is awaited from a host, and nobody is to be notified.
+            let update = "UPDATE runs SET state_seq = ?1, cursor_seq = ?1, notified_seq = ?1 WHERE id = ?2";
+            sqlx::query(update).bind(records as i64).bind(id).execute(&mut *transaction).await?;
+            numbers.push((id, true));
+        }
+        transaction.commit().await?;
+        Ok(numbers)
+    }
+
+    pub async fn name(&self) -> Result<String> {
+        self.check_writable()?;
+        Ok(sqlx::query_scalar("SELECT name FROM identity").fetch_one(&self.pool).await?)
+    }
+
+    pub async fn update_imported(&self, run: i64, imported: &Imported) -> Result<()> {
+        let update = sqlx::query("UPDATE imports SET json = ? WHERE run = ?").bind(to_json(imported)).bind(run);
+        Ok(update.execute(&self.pool).await.map(drop)?)
+    }
+
+    pub async fn imported(&self, run: &RunRecord) -> Result<Option<Imported>> {
+        if !run.is_imported() {
+            return Ok(None);
+        }
+        let select = sqlx::query_scalar("SELECT json FROM imports WHERE run = ?").bind(run.id);
+        let json: String = select.fetch_one(&self.pool).await?;
+        from_json(&json)
+    }
+}
+
+async fn number_of(connection: &mut SqliteConnection, uuid: &str) -> Result<Option<i64>> {
+    Ok(sqlx::query_scalar("SELECT id FROM runs WHERE uuid = ?").bind(uuid).fetch_optional(connection).await?)
+}
+
+async fn insert_run(connection: &mut SqliteConnection, mut run: ArrivingRun) -> Result<i64> {
+    let mut cited = BTreeMap::new();
+    for (theirs, uuid) in &run.cited {
+        cited.extend(number_of(connection, uuid).await?.map(|here| (*theirs, here)));
+    }
+    for number in run.stored.plan.rules.cited_runs_mut() {
+        *number = cited[number];
+    }
+    let record = &run.record;
+    let insert = "INSERT INTO runs (uuid, name, issue, host, address, created_at, resumed_from, batch, state, reason, cleaned, sender) \
+                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?) RETURNING id";
+    let id = sqlx::query_scalar(insert)
+        .bind(&record.uuid)
+        .bind(&record.name)
+        .bind(&record.issue)
+        .bind(&record.host)
+        .bind(to_json(&record.address))
+        .bind(&record.created_at)
+        .bind(record.resumed_from.map(|theirs| cited[&theirs]))
+        .bind(&record.batch)
+        .bind(record.state.to_string())
+        .bind(&record.reason)
+        .bind(&record.sender)
+        .fetch_one(&mut *connection)
+        .await?;
+    insert_plan(connection, id, &run.stored).await?;
+    for note in &run.notes {
+        let insert = sqlx::query("INSERT INTO notes (run, created_at, text) VALUES (?, ?, ?)");
+        insert.bind(id).bind(&record.created_at).bind(note).execute(&mut *connection).await?;
+    }
+    for host in &run.absent {
+        let insert = sqlx::query(
+            "INSERT OR IGNORE INTO batch_hosts (batch, host, plan, issue, after_run, error, sender) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        );
+        let insert = insert
+            .bind(record.batch.as_ref().unwrap_or(&record.uuid))
+            .bind(&host.host)
+            .bind(&host.plan)
+            .bind(&record.issue);
+        insert.bind(id - 1).bind(to_json(&host.error)).bind(&record.sender).execute(&mut *connection).await?;
+    }
+    let imported = to_json(&Imported { sender: run.sender, cited, is_contradicted: false });
+    sqlx::query("INSERT INTO imports VALUES (?, ?)").bind(id).bind(imported).execute(connection).await?;
+    Ok(id)
+}
+
+/// Gives the number of its records.
+async fn insert_journal(
+    connection: &mut SqliteConnection,
+    run: i64,
+    mut journal: impl Iterator<Item = Result<JournalLine<String>>>,
+) -> Result<u64> {
+    let mut seq = 0;
+    loop {
+        let lines = journal.by_ref().take(RECORDS_AT_ONCE).collect::<Result<Vec<_>>>()?;
+        if lines.is_empty() {
+            return Ok(seq);
+        }
+        let (texts, mut entries) = (Vec::from_iter(lines.iter().map(|line| to_json(&line.event))), Vec::new());
+        for (line, json) in lines.iter().zip(&texts) {
+            seq += 1;
+            let body = line.printed.as_deref().unwrap_or_default().as_bytes();
+            entries.push(Entry {
+                record: Record { seq, t_us: line.t_us, json: json.as_bytes(), body },
+                event: line.event.clone(),
+            });
+        }
+        insert_entries(connection, run, &entries).await?;
+    }
+}

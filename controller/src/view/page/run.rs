@@ -1,0 +1,139 @@
+//! A run's evidence as a page shows it.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::chart::{self, Chart, Drawn};
+use super::charts;
+use super::gallery::{self, Card, Media};
+use super::grid::Grid;
+use crate::model::{RunResult, VariantResult, Verdict};
+use crate::plan::Rules;
+use crate::store::{Curve, Store};
+use crate::text::{Lines, Table, count};
+use crate::view::replies;
+use crate::view::report::Mask;
+
+const TAIL_LINES: usize = 25;
+const MAX_TAILS: usize = 50;
+const MAX_CAUSES: usize = 8;
+const CAUSE_LINES: usize = 12;
+const MAX_CHARTS: usize = 100;
+
+/// What the store has of a run beyond its results.
+#[derive(Clone, Default)]
+pub struct Traces {
+    /// One for each variant.
+    pub curves: Vec<Curve>,
+    /// For each variant, the curves of its single cards if it has several.
+    pub card_curves: Vec<Vec<(u32, Curve)>>,
+    /// The last lines of each step and variant, those that did not pass first.
+    tails: Vec<(String, String)>,
+    tails_left_out: usize,
+}
+
+impl Traces {
+    pub async fn load(store: &Store, run: &RunResult) -> Result<Self> {
+        let mut traces = Traces::default();
+        for variant in &run.variants {
+            traces.curves.push(store.curve(run.id, variant, chart::POINTS).await?);
+            let (started_s, ended_s, mut cards) = (variant.started_s, variant.ended_s, Vec::new());
+            for &gpu in variant.gpus.iter().filter(|_| variant.gpus.len() > 1) {
+                let alone = VariantResult { started_s, ended_s, gpus: vec![gpu], ..VariantResult::default() };
+                cards.push((gpu, store.curve(run.id, &alone, chart::POINTS).await?));
+            }
+            traces.card_curves.push(cards);
+        }
+        let verdicts = run.steps.iter().map(|step| (&step.name, step.verdict));
+        let verdicts = verdicts.chain(run.variants.iter().map(|variant| (&variant.name, variant.verdict)));
+        let passed: HashSet<_> =
+            verdicts.filter(|(_, verdict)| *verdict == Verdict::Pass).map(|(name, _)| name).collect();
+        let mut processes = store.last_processes(run.id).await?;
+        processes.sort_by_key(|(name, _)| passed.contains(name));
+        traces.tails_left_out = processes.split_off(processes.len().min(MAX_TAILS)).len();
+        for (name, process) in processes {
+            let lines = Lines::of(&store.log_tail(run.id, process, 0..=u64::MAX, 16 << 10).await?);
+            traces.tails.extend((!lines.is_empty()).then(|| (name, last(&lines, TAIL_LINES))));
+        }
+        Ok(traces)
+    }
+}
+
+fn last(lines: &[String], most: usize) -> String {
+    lines[lines.len().saturating_sub(most)..].join("\n")
+}
+
+/// A run's grid, outputs, charts and logs.
+#[derive(Serialize)]
+pub struct RunPage {
+    id: i64,
+    /// Each failure, with what its process printed around it.
+    causes: Vec<(String, String)>,
+    more_causes: usize,
+    grid: Grid,
+    cards: Vec<Card>,
+    outputs_left_out: Vec<String>,
+    flips: Table,
+    memory: Option<Drawn>,
+    charts: Vec<Drawn>,
+    charts_left_out: Option<String>,
+    tails: Vec<(String, String)>,
+    tails_left_out: usize,
+}
+
+impl RunPage {
+    pub fn new(run: &RunResult, rules: &Rules, traces: Traces, media: &dyn Media, mask: Option<&Mask>) -> Self {
+        let hide = |text: &mut String| {
+            if let Some(mask) = mask {
+                *text = mask.apply(text);
+            }
+        };
+        let draw = |mut chart: Chart, width| {
+            chart.texts_mut().for_each(hide);
+            chart.draw(width)
+        };
+        let mut others = charts::memory_of_cards(run, &traces.card_curves);
+        others.extend(charts::capacities(run).into_iter().chain(charts::sweeps(run, rules)));
+        others.extend(charts::activity(run, &traces.curves).into_iter().chain(charts::latencies(run)));
+        let surplus = others.split_off(others.len().min(MAX_CHARTS));
+        let mut errors = run.errors();
+        errors.retain(|(_, error)| !error.allowed && !error.log_tail.is_empty());
+        let (cards, outputs_left_out) = gallery::cards(run, media);
+        let mut page = RunPage {
+            id: run.id,
+            more_causes: errors.split_off(errors.len().min(MAX_CAUSES)).len(),
+            causes: errors
+                .iter()
+                .map(|(place, error)| {
+                    (
+                        place.trim_end_matches(':').replace(": the server", "'s server"),
+                        last(&error.log_tail, CAUSE_LINES),
+                    )
+                })
+                .collect(),
+            grid: Grid::new(run),
+            cards,
+            outputs_left_out,
+            flips: replies::flips(&run.comparisons, usize::MAX),
+            memory: charts::memory(run, &traces.curves).map(|chart| draw(chart, chart::WIDE)),
+            charts: others.into_iter().map(|chart| draw(chart, chart::NARROW)).collect(),
+            charts_left_out: surplus
+                .first()
+                .map(|first| format!("{}, from \"{}\" on.", count(surplus.len(), "more chart"), first.title)),
+            tails: traces.tails,
+            tails_left_out: traces.tails_left_out,
+        };
+        page.texts_mut().for_each(hide);
+        page
+    }
+
+    /// All but those of the charts, which are masked before they are laid out.
+    fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let logs = self.causes.iter_mut().chain(&mut self.tails).flat_map(|(name, text)| [name, text]);
+        let left_out = self.outputs_left_out.iter_mut().chain(&mut self.charts_left_out);
+        let cards = self.cards.iter_mut().flat_map(Card::texts_mut);
+        cards.chain(logs).chain(left_out).chain(self.grid.texts_mut()).chain(self.flips.rows.iter_mut().flatten())
+    }
+}

@@ -1,0 +1,118 @@
+//! Two runs side by side.
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+use valctl_media::Channels;
+
+use super::media::Linked;
+use super::pages::{RUNS_LISTED, param};
+use super::{Content, Params, Site};
+use crate::judge::measured::Lookup;
+use crate::judge::pins;
+use crate::judge::runs::compare_runs;
+use crate::model::{FindingKind, RunResult, VariantResult};
+use crate::store::{RunRecord, Selection};
+use crate::view::page::chart::{Drawn, POINTS, WIDE};
+use crate::view::page::{charts, gallery};
+use crate::view::status::summary;
+use crate::view::{self, Block, replies, tables};
+
+impl Site {
+    pub(super) async fn compare(&self, params: &Params) -> Result<Content> {
+        let mut choices = self.store.runs(&Selection { newest: Some(RUNS_LISTED), ..Selection::default() }).await?;
+        let is_cut = choices.len() == RUNS_LISTED as usize;
+        let later = match param(params, "b") {
+            Some(name) => Some(self.store.find_run(name).await?),
+            None => choices.last().cloned(),
+        };
+        let earlier = match (param(params, "a"), &later) {
+            (Some(name), _) => Some(self.store.find_run(name).await?),
+            (None, Some(later)) => self.run_before(later).await?,
+            (None, None) => None,
+        };
+        let mut context = match (&earlier, &later) {
+            (Some(earlier), Some(later)) => {
+                self.side_by_side(self.results(earlier).await?, self.results(later).await?).await?
+            }
+            _ => json!({}),
+        };
+        context["a"] = json!(earlier.as_ref().map(summary));
+        context["b"] = json!(later.as_ref().map(summary));
+        choices.extend(earlier.into_iter().chain(later));
+        choices.sort_by_key(|run| -run.id);
+        choices.dedup_by_key(|run| run.id);
+        context["choices"] = choices.iter().map(summary).collect();
+        context["is_cut"] = is_cut.into();
+        self.page("compare.html", context)
+    }
+
+    /// The plan's last ended run before this one.
+    pub(super) async fn run_before(&self, run: &RunRecord) -> Result<Option<RunRecord>> {
+        let of_its_plan = self.store.runs(&Selection { name: Some(run.name.clone()), ..Selection::default() }).await?;
+        Ok(of_its_plan.into_iter().rfind(|other| other.id < run.id && other.verdict.is_some()))
+    }
+
+    async fn memory_of_both(&self, runs: [&RunResult; 2]) -> Result<Option<Drawn>> {
+        let (mut both, mut curves) =
+            (RunResult { environment: runs[1].environment.clone(), ..RunResult::default() }, Vec::new());
+        for run in runs {
+            for variant in &run.variants {
+                curves.push(self.store.curve(run.id, variant, POINTS).await?);
+                both.variants
+                    .push(VariantResult { name: format!("run {}, {}", run.id, variant.name), ..variant.clone() });
+            }
+        }
+        Ok(charts::memory(&both, &curves).map(|chart| chart.draw(WIDE)))
+    }
+
+    async fn side_by_side(&self, earlier: RunResult, later: RunResult) -> Result<Value> {
+        let (theirs, ours) = (self.store.plan(earlier.id).await?.plan, self.store.plan(later.id).await?.plan);
+        let mut differences = IndexSet::new();
+        for VariantResult { name, .. } in
+            later.variants.iter().filter(|variant| earlier.variant(&variant.name).is_some())
+        {
+            differences
+                .extend(pins::differences((&ours, &later.environment, name), (&theirs, &earlier.environment, name)));
+        }
+        let runs = [&earlier, &later];
+        let figures = [
+            tables::side_by_side(&runs.map(|run| (Some(format!("run {}", run.id)), run.variants.iter().collect()))),
+            tables::steps_side_by_side(runs),
+        ];
+        let said_of = |run: &RunResult| {
+            Vec::from_iter(
+                run.why.iter().chain(&run.caveats).chain(&run.notes).map(|line| format!("Run {}: {line}", run.id)),
+            )
+        };
+        let (remarks, memory) = (runs.map(said_of).concat(), self.memory_of_both(runs).await?);
+        let (measurer, token) = (self.measurer_for(later.id).await, self.token.clone());
+        let pair = move |measured: &Lookup| {
+            let (comparisons, findings) = compare_runs(measured, &earlier, &later, Channels::Rgb);
+            let mut scores = view::summary::comparisons(&comparisons);
+            scores.push(Block::Table(replies::flips(&comparisons, usize::MAX)));
+            for block in &mut scores {
+                if let Block::Table(table) = block {
+                    *table = table.clone().trimmed();
+                }
+            }
+            let (grave, slight): (Vec<_>, Vec<_>) =
+                findings.iter().cloned().partition(|found| found.fails() || found.weighs());
+            let [grave, slight] = [grave, slight].map(|findings| view::summary::findings(&findings));
+            // The findings of each run follow those of the pairs, and the earlier run numbers its samples on its own.
+            let of_pairs = findings
+                .into_iter()
+                .filter(|found| found.kind == FindingKind::Diverged && !found.message.starts_with("in run "));
+            let findings = of_pairs.chain(later.findings.clone()).collect();
+            let (cards, left_out) = gallery::cards(
+                &RunResult { comparisons, findings, ..later.clone() },
+                &Linked { token: &token, measured },
+            );
+            json!({ "findings": grave, "warnings": slight, "scores": scores, "cards": cards, "left_out": left_out })
+        };
+        let pairs = measurer.settle(pair).await?;
+        Ok(
+            json!({ "differences": differences, "figures": figures.map(|table| table.trimmed()), "remarks": remarks, "memory": memory, "pairs": pairs }),
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! A run's log, filtered and a page at a time.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use serde::Serialize;
+use serde_json::json;
+
+use super::pages::param;
+use super::{Content, Params, Site};
+use crate::store::LogPlace;
+use crate::text::Lines;
+use crate::view::status::summary;
+
+const PAGE_LINES: usize = 500;
+const LINE_CHARS: usize = 2000;
+/// A search reads this much from the end of the chosen logs.
+const SEARCHED_BYTES: u64 = 128 << 20;
+
+pub struct Search<'a> {
+    /// A step or a variant.
+    pub source: Option<&'a str>,
+    pub text: &'a str,
+    /// The number of the last line to give, among those that match.
+    pub until: usize,
+    pub lines: usize,
+    pub bytes: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Found {
+    /// Each with its step or variant.
+    pub lines: VecDeque<(String, String)>,
+    matches: usize,
+    /// Whether the start of the logs was not read.
+    is_partial: bool,
+    sources: IndexSet<String>,
+}
+
+impl Site {
+    pub(super) async fn search(&self, run: i64, search: Search<'_>) -> Result<Found> {
+        let pattern = regex::RegexBuilder::new(&regex::escape(search.text)).case_insensitive(true).build()?;
+        let mut logs = self.store.logs_of(run).await?;
+        let mut found = Found { sources: logs.iter().map(|(name, ..)| name.clone()).collect(), ..Found::default() };
+        logs.retain(|(name, ..)| search.source.is_none_or(|wanted| wanted == name));
+        let mut to_skip = logs.iter().map(|(.., size)| size).sum::<u64>().saturating_sub(search.bytes);
+        found.is_partial = to_skip > 0;
+        for (source, process, size) in logs {
+            let mut keep = |line: &str| {
+                if !pattern.is_match(line) {
+                    return;
+                }
+                found.matches += 1;
+                if found.matches <= search.until {
+                    let cut = line.char_indices().nth(LINE_CHARS).map(|(end, _)| format!("{} [cut]", &line[..end]));
+                    found.lines.push_back((source.clone(), cut.unwrap_or_else(|| line.to_owned())));
+                    found.lines.drain(..found.lines.len().saturating_sub(search.lines));
+                }
+            };
+            let (mut lines, wanted) = (Lines::default(), size.saturating_sub(to_skip));
+            if to_skip == 0 {
+                self.store
+                    .each_log_chunk(run, process, LogPlace::default(), |chunk| lines.feed(chunk, &mut keep))
+                    .await?;
+            } else if wanted > 0 {
+                lines.feed(&self.store.log_tail(run, process, 0..=u64::MAX, wanted as usize).await?, &mut keep);
+            }
+            lines.pending().iter().for_each(|line| keep(line));
+            to_skip = to_skip.saturating_sub(size);
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn log(&self, name: &str, params: &Params) -> Result<Content> {
+        let (run, source) = (self.store.find_run(name).await?, param(params, "of"));
+        let text: String = param(params, "q").unwrap_or_default().chars().take(200).collect();
+        let until = param(params, "until").and_then(|number| number.parse().ok()).unwrap_or(usize::MAX);
+        let found = self
+            .search(run.id, Search { source, text: &text, until, lines: PAGE_LINES, bytes: SEARCHED_BYTES })
+            .await?;
+        let last = until.min(found.matches);
+        let before = last - found.lines.len();
+        let pages = [
+            ("First", before > 0, PAGE_LINES.to_string()),
+            ("Earlier", before > 0, before.max(PAGE_LINES).to_string()),
+            ("Later", last < found.matches, (last + PAGE_LINES).to_string()),
+            ("Last", last < found.matches, String::new()),
+        ];
+        let (path, of) = (format!("/runs/{}/log", run.id), source.unwrap_or_default());
+        let link = |(label, _, until): &(&'static str, bool, String)| {
+            (*label, self.link(&path, &[("q", &text), ("of", of), ("until", until)]))
+        };
+        let pages = Vec::from_iter(pages.iter().filter(|(_, exists, _)| *exists).map(link));
+        self.page("log.html", json!({ "run": summary(&run), "q": text, "of": of, "first": before + 1, "last": last, "found": found, "pages": pages }))
+    }
+}

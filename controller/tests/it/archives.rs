@@ -1,0 +1,253 @@
+//! `export`, `import`, `remove` and `prune`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const DEMO: &str =
+    "name = 'p'\nhost = 'local'\n[gpu]\ndevices = []\n[serve]\ncommand = '{{agent}} demo-server --port {{port}}'\n";
+
+fn demo(prompt: &str, rest: &str) -> String {
+    format!(
+        "{DEMO}[[case]]\nname = 'c'\nkind = 'image'\nparams = {{ prompt = '{prompt}', size = '128x128' }}\nseeds = [1, 2]\n{rest}"
+    )
+}
+
+fn export(from: &Workstation, args: &[&str], to: &Workstation) {
+    from.valctl(&[&["export", "-o", to.path("e.tar.gz").to_str().unwrap()], args].concat()).succeeds();
+}
+
+/// Every verdict and figure of a run, in order.
+fn figures(run: &Value) -> Vec<Value> {
+    match run {
+        Value::Array(items) => items.iter().flat_map(figures).collect(),
+        Value::Object(fields) => {
+            let is_wanted =
+                |key: &str| ["verdict", "metrics", "outcome", "value", "kind", "vram_outline_mib"].contains(&key);
+            fields
+                .iter()
+                .flat_map(|(key, value)| if is_wanted(key) { vec![value.clone()] } else { figures(value) })
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn stored_files(station: &Workstation) -> Vec<String> {
+    let found = station.run("sh", &["-c", "find . -path '*/artifacts/*' -type f -not -path '*/runs/*' | sort"]);
+    found.stdout.lines().map(String::from).collect()
+}
+
+#[test]
+#[ignore = "needs a test host"]
+fn an_imported_run_has_the_same_figures_and_its_archive_names_nobody() {
+    let (host, maintainer) = (TestHost::new(), Workstation::new());
+    let mut station = host.workstation();
+    station.set_env("HF_TOKEN", "a-secret-value");
+    let args = "--say 'tester@testhost typed-key-1 a-secret-value'";
+    let rest = "[[compare]]\nbaseline = 'testhost'\ncandidate = 'fp8'\nmin.psnr_db = 20\n";
+    let plan = format!(
+        "secret_env = ['HF_TOKEN']\nvars.api_key = 'typed-key-1'\n{}",
+        plan(&[("testhost", args), ("fp8", "--noise 3")], rest)
+    );
+    let ran = station.launch(&plan).succeeds().run();
+    station.valctl(&["note", "1", "Ask tester"]).succeeds();
+    export(&station, &["1"], &maintainer);
+    let unpacked = maintainer.run("sh", &["-c", "zcat e.tar.gz | strings -n 2"]).succeeds().says("masked-user");
+    unpacked.never_says("testhost").never_says("tester").never_says("a-secret-value").never_says("typed-key-1");
+
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("Run 1 (test) was imported: pass.");
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("was here already");
+    let rechecked =
+        maintainer.valctl(&["recheck", ran["uuid"].text(), "--json"]).succeeds().says("Nothing changed").run();
+    assert_eq!((figures(&rechecked), &rechecked["imported"]), (figures(&ran), &json!(true)));
+    maintainer.valctl(&["report", "1"]).succeeds().says("This run was imported").says("Ask ");
+    maintainer.valctl(&["logs", "1"]).succeeds().says("***");
+    maintainer.valctl(&["resume", "1"]).exits(Exit::Usage).says("imported");
+    let stricter = maintainer.valctl(&["plan", "show", "1"]).succeeds().stdout.replace("psnr_db = 20", "psnr_db = 90");
+    maintainer.write("stricter.toml", stricter);
+    maintainer.valctl(&["recheck", "1", "--plan", "stricter.toml"]).exits(Exit::Failed).says("limit >= 90");
+}
+
+#[test]
+fn cited_runs_travel_along_and_keep_their_meaning_under_other_numbers() {
+    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let citing = |run: &str| demo("a", &format!("[[compare]]\nbaseline = {{ run = {run} }}\nexpect = 'same'\n"));
+    sender.launch(&demo("a", "")).succeeds();
+    sender.launch(&citing("1")).succeeds();
+    let ran = sender.launch(&citing("'last-pass'")).succeeds().run();
+    maintainer.launch(&demo("another", "")).succeeds();
+    export(&sender, &["3"], &maintainer);
+    assert_eq!(maintainer.valctl(&["import", "e.tar.gz", "--json"]).succeeds().json()["runs"].each("id"), [2, 3, 4]);
+    let imported = maintainer.results("4");
+    assert_eq!((figures(&imported), &imported["comparisons"][0]["baseline_run"]), (figures(&ran), &json!(3)));
+    maintainer.write("theirs.toml", citing("1"));
+    maintainer.valctl(&["recheck", "3", "--plan", "theirs.toml"]).succeeds().says("which is run 2 here");
+    maintainer.valctl(&["compare", "run:2", "run:4"]).succeeds().says("identical");
+    // It is a baseline when it is named, and only then.
+    maintainer.launch(&citing("'last-pass'")).exits(Exit::Inconclusive);
+    maintainer.launch(&citing("4")).succeeds();
+}
+
+/// Unpacks the archive, lets `script` change it, and packs it again, with true digests if `is_forged`.
+fn tamper(station: &Workstation, script: &str, is_forged: bool) {
+    station.run("sh", &["-ec", &format!("rm -rf x; mkdir x; tar xf e.tar.gz -C x; cd x; {script}")]).succeeds();
+    if is_forged {
+        let mut manifest: Value = serde_json::from_str(&station.read("x/manifest.json")).unwrap();
+        for (name, digest) in manifest["files"].as_object_mut().unwrap() {
+            *digest = station.run("sha256sum", &[&format!("x/{name}")]).stdout[..64].into();
+        }
+        station.write("x/manifest.json", manifest.to_string());
+    }
+    station.run("tar", &["czf", "bad.tar.gz", "-C", "x", "."]).succeeds();
+}
+
+#[test]
+fn a_bad_archive_changes_nothing_and_a_claimed_verdict_counts_for_nothing() {
+    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    sender.launch(&demo("a", "max.latency_s = 0.000001")).exits(Exit::Failed);
+    export(&sender, &[], &maintainer);
+    let refuses = |cause: &str| {
+        maintainer.valctl(&["import", "bad.tar.gz"]).exits(Exit::Usage).says(cause).says("Nothing was changed");
+        assert_eq!((maintainer.runs(), stored_files(&maintainer)), (vec![], vec![]), "{cause}");
+    };
+    for (script, is_forged, cause) in [
+        ("for f in outputs/*; do echo >>$f; done", false, "does not match its digest"),
+        ("for f in outputs/*; do echo >>$f; done", true, "does not match its digest"),
+        ("rm runs/*/journal.jsonl", false, "it lacks"),
+        ("echo >extra", false, "is not in its manifest"),
+        ("ln -s /etc link", false, "is no plain file"),
+        (r#"sed -i 's/"format": 1/"format": 2/' manifest.json"#, false, "upgrade valctl"),
+        ("echo '{' >>$(echo runs/*/journal.jsonl)", true, "journal.jsonl, line"),
+        (r#"sed -i 's/"resumed_from": null/"resumed_from": 1/' runs/*/run.json"#, true, "without its UUID"),
+        (r#"sed -i 's/"state": "finished"/"state": "running"/' runs/*/run.json"#, true, "has not ended"),
+    ] {
+        tamper(&maintainer, script, is_forged);
+        refuses(cause);
+    }
+    for (script, cause) in [
+        ("head -c 2000 e.tar.gz >bad.tar.gz", "cut short"),
+        ("tar czPf bad.tar.gz --transform s,^,../, e.tar.gz", "points outside"),
+        ("truncate -s 40G huge; tar cf - huge | head -c 9999 | gzip >bad.tar.gz; rm huge", "more than the limit"),
+    ] {
+        maintainer.run("sh", &["-c", script]).succeeds();
+        refuses(cause);
+    }
+    tamper(&maintainer, r#"sed -i 's/"verdict": "fail"/"verdict": "pass"/' runs/*/run.json"#, true);
+    maintainer.valctl(&["import", "bad.tar.gz"]).succeeds().says("imported: fail. Its sender's verdict was pass.");
+}
+
+#[test]
+fn a_scorer_of_an_imported_run_is_run_only_on_request() {
+    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let mark = maintainer.path("ran");
+    let script = sender.write("score.sh", format!("touch {}; echo '{{\"clip\": 0.5}}'", mark.display()));
+    let plan = demo(
+        "a",
+        &format!(
+            "min.clip = 0.4\n[[scorer]]\nname = 's'\ncommand = 'sh {} {{{{output}}}}'\nmetrics = ['clip']\n",
+            script.display()
+        ),
+    );
+    let ran = sender.launch(&plan).succeeds().run();
+    std::fs::remove_file(&mark).unwrap();
+    export(&sender, &[], &maintainer);
+    tamper(
+        &maintainer,
+        &format!(r#"sed -i 's,"argv": \[\],"argv": [["touch"]\,["{}"]],' runs/*/run.json"#, mark.display()),
+        true,
+    );
+    maintainer.valctl(&["import", "bad.tar.gz"]).succeeds();
+    maintainer.write("theirs.toml", plan);
+    let rechecked =
+        maintainer.valctl(&["recheck", "1", "--plan", "theirs.toml", "--json"]).succeeds().says("the sender's").run();
+    assert_eq!((figures(&rechecked), mark.exists()), (figures(&ran), false));
+    maintainer
+        .valctl(&["recheck", "1", "--plan", "theirs.toml", "--run-scorers"])
+        .succeeds()
+        .never_says("the sender's");
+    assert!(mark.exists());
+}
+
+#[test]
+fn pruning_deletes_what_only_the_removed_runs_used_and_keeps_what_is_cited() {
+    let station = Workstation::new();
+    let noisy = "[[step]]\nname = 'noise'\ncommand = 'seq 500000'\n";
+    station.launch(&demo("a", "")).succeeds();
+    let of_the_first = stored_files(&station);
+    station.launch(&demo("a", "[[compare]]\nbaseline.run = 'last-pass'\n")).succeeds();
+    station.launch(&demo("a", "")).succeeds();
+    station.launch(&demo("b", noisy).replace("[1, 2]", "[3, 4]")).succeeds();
+    let size = || station.valctl(&["status", "--json"]).json()["store_bytes"].number();
+    let before = size();
+    station.valctl(&["prune", "--older-than", "1d"]).succeeds().says("Removed 0 runs");
+    station.valctl(&["remove", "3", "4", "--dry-run"]).succeeds().says("Would remove 2 runs (3 and 4) and 2 files");
+    station.valctl(&["results", "4"]).succeeds();
+    station.valctl(&["remove", "1", "3", "4"]).exits(Exit::Usage).says("Run 1 stays: run 2 cites it");
+    assert_eq!(stored_files(&station), of_the_first);
+    assert!(size() < before - 3e6, "{} of {before}", size());
+    station.valctl(&["recheck", "2"]).succeeds();
+    station.valctl(&["host", "clean", "local"]).succeeds().says("Removed 4 runs");
+
+    // As a removal that was killed before it reached the files leaves them.
+    station.run("cp", &[&of_the_first[0], "saved"]).succeeds();
+    station.valctl(&["prune", "--older-than", "0s"]).succeeds().says("Removed 2 runs");
+    station.run("cp", &["saved", &of_the_first[0]]).succeeds();
+    station.valctl(&["prune", "--older-than", "1d"]).succeeds().says("and 1 file");
+    assert_eq!(stored_files(&station), [""; 0]);
+    assert_eq!(station.launch(&demo("a", "")).succeeds().run()["id"], 5);
+}
+
+#[test]
+fn pruning_beside_a_launch_takes_neither_it_nor_its_outputs() {
+    let station = Workstation::new();
+    let seeds: Vec<u32> = (0..60).collect();
+    let plan = demo("a", "").replace("[1, 2]", &format!("{seeds:?}"));
+    station.launch(&plan).succeeds();
+    let mut launch = station.start_launch(&plan);
+    launch.wait_until_it_says("run 2:");
+    station.valctl(&["remove", "1"]).succeeds();
+    while !launch.has_ended() {
+        station.valctl(&["prune", "--older-than", "1d"]).succeeds();
+    }
+    launch.finish().succeeds();
+    station.valctl(&["recheck", "2"]).succeeds();
+}
+
+fn steps(command: &str) -> String {
+    format!(
+        "name = 'p'\nissue = 1\nhost = 'local'\n[gpu]\ndevices = []\n[[step]]\nname = 's'\ncommand = ['sh', '-c', '{command}']\n"
+    )
+}
+
+#[test]
+fn a_failure_that_masking_hides_does_not_become_a_pass() {
+    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let plan = steps("echo errors 0; echo 10.1.2.3 errors 7") + "extract.n = '^[0-9. ]*errors (.)'\nmax.n = 0";
+    sender.launch(&plan).exits(Exit::Failed);
+    export(&sender, &[], &maintainer);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("inconclusive. Its sender's verdict was fail");
+    maintainer.write("plan.toml", plan);
+    maintainer.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Inconclusive).says("Masking may have");
+    sender.valctl(&["note", "1", "Later"]).succeeds();
+    export(&sender, &[], &maintainer);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("later notes or corrections");
+}
+
+#[test]
+fn one_senders_pass_hides_neither_anothers_failure_nor_a_host_that_gave_no_run() {
+    let (first, second, maintainer) = (Workstation::new(), Workstation::new(), Workstation::new());
+    let verdict = || maintainer.valctl(&["report", "--issue", "1", "--json"]).succeeds().json()["verdict"].clone();
+    first.launch(&steps("false")).exits(Exit::Failed);
+    second.write("plan.toml", steps("true"));
+    second.configure_ssh("Host offbox\nProxyCommand false");
+    second.valctl(&["launch", "plan.toml", "--host", "local,offbox", "--each"]).exits(Exit::Trouble);
+    for (sender, expected) in [(&second, "inconclusive"), (&first, "fail")] {
+        export(sender, &["--issue", "1"], &maintainer);
+        maintainer.run("zcat", &["e.tar.gz"]).never_says("offbox");
+        maintainer.valctl(&["import", "e.tar.gz"]).succeeds();
+        assert_eq!(verdict(), expected);
+    }
+    maintainer.launch(&steps("true")).succeeds();
+    assert_eq!(verdict(), "fail");
+}
