@@ -1,7 +1,7 @@
 //! A manifest is refused or has entries, each with a time that can be divided by or none.
 #![no_main]
 
-#[path = "../../controller/src/plan/manifest.rs"]
+#[path = "../../../controller/src/plan/manifest.rs"]
 mod manifest;
 
 /// What `manifest` takes from the controller, which is too large to build for fuzzing.

@@ -1,7 +1,7 @@
 //! A command's words come back the same when they are quoted and split again, and filling them in ends.
 #![no_main]
 
-#[path = "../../controller/src/plan/command.rs"]
+#[path = "../../../controller/src/plan/command.rs"]
 pub mod command;
 
 /// What `command` takes from the controller, which is too large to build for fuzzing.
@@ -19,7 +19,8 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
     }
     let vars = ["a", "b", "c"].map(String::from).into_iter().zip(words.clone()).collect();
     let scope = command::Scope { vars, ..Default::default() }.with(&[("port", valctl_proto::word::Slot::Port)]);
+    let _ = command::objection(&words);
     for word in &words {
-        let _ = (command::objection(word), scope.words(word, &mut Default::default()));
+        let _ = scope.words(word, &mut Default::default());
     }
 });
