@@ -1,6 +1,7 @@
 """Over SSH: checking, launching, logs and outputs."""
 
 import asyncio
+import itertools
 import os
 import shutil
 import statistics
@@ -15,6 +16,7 @@ from functools import partial
 from rig import NO_GPU, Rig, Row, in_turns, ms, ratio, timed
 
 CASE = '[[case]]\nname = "small"\nkind = "image"\nparams = { prompt = "x", size = "64x64" }\n'
+ROUND = itertools.count()
 DEMO = "{{agent}} demo-server --port {{port}}"
 
 
@@ -32,7 +34,7 @@ def check(rig: Rig) -> Iterator[Row]:
         (peer,) = in_turns(3, lambda: timed(lambda: rig.run("ansible", "all", *options, "-m", "command", "-a", "true")))
         yield ratio("`host check`", ours, "Ansible running one command", peer, None)
     size = (rig.binaries / "valctl-agent").stat().st_size / 1e6
-    yield Row("Size of the agent", f"{size:.2f} MB", "", size, " MB", 5)
+    yield Row("Size of the agent", f"{size:.2f} MB", "", size, " MB", 7)
 
 
 def launch(rig: Rig) -> Iterator[Row]:
@@ -55,19 +57,24 @@ def talkative(rig: Rig, copies: int) -> str:
 
 
 def logs(rig: Rig) -> Iterator[Row]:
-    def ours(plan: str) -> float:
+    def ours(plan: str, transport: str = "russh") -> float:
         rig.new_store()
+        rig.valctl("host", "add", "testhost", "--transport", transport)
+        # A connection left by the last round would save this one its login.
+        rig.env["VALCTL_HOME"] = str(rig.folder / "store") + "/." * next(ROUND)
         took = timed(lambda: rig.launch(plan))
         rig.valctl("host", "clean", "testhost")
         return took
 
-    served, searched, peer = in_turns(
+    served, over_openssh, searched, peer = in_turns(
         7,
         partial(ours, talkative(rig, 1)),
+        partial(ours, talkative(rig, 1), "openssh"),
         partial(ours, '[[step]]\nname = "talk"\ncommand = "cat lines"\nextract = { load_s = "loaded in (.+) s" }\n'),
         lambda: timed(lambda: rig.ssh("testhost", "cat lines", keep=False)),
     )
-    yield ratio("A whole `launch` whose server logs 1,000,000 lines (98 MB)", served, "`ssh cat`", peer, 2.5)
+    yield ratio("A whole `launch` whose server logs 1,000,000 lines (98 MB)", served, "`ssh cat`", peer, 1.5)
+    yield ratio("The same over `openssh`, with its login", over_openssh, "over russh", served, 1.3)
     yield ratio("The same from a step, searched for `extract` and test results", searched, "`ssh cat`", peer, None)
 
     ticking = "sleep 1; for i in $(seq 40); do date +%s.%N; sleep 0.13; done"

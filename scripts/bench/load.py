@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from link import noise_png, talkative
-from rig import NO_GPU, Rig, Row, need
+from rig import NO_GPU, Rig, Row, in_turns, need
 
 BODY = '{"model":"nothing","stream":true,"messages":[{"role":"user","content":"x"}]}'
 
@@ -69,12 +69,19 @@ def rate(rig: Rig) -> Iterator[Row]:
     rig.host()
     script = rig.folder / "post.lua"
     script.write_text(f"wrk.method = 'POST'\nwrk.body = '{BODY}'\n")
-    with server(rig) as url:
-        ours = case_of(rig.launch(chat(url, 'duration = "5s"\nconcurrency = 16')))["metrics"]["rps"]
+
+    def our_rate(url: str) -> float:
+        rig.new_store()
+        return float(case_of(rig.launch(chat(url, 'duration = "5s"\nconcurrency = 16')))["metrics"]["rps"])
+
+    def wrk_rate(url: str) -> float:
         printed = rig.run(need("wrk"), "-t1", "-c16", "-d5s", "-s", script, f"{url}/v1/chat/completions")
-        wrk = float(re.findall(r"Requests/sec:\s+([\d.]+)", printed)[0])
+        return float(re.findall(r"Requests/sec:\s+([\d.]+)", printed)[0])
+
+    with server(rig) as url:
+        ours, wrk = in_turns(5, lambda: our_rate(url), lambda: wrk_rate(url))
         work = "Requests a second against a server that does nothing"
-        yield Row(work, f"{ours:.0f}", f"wrk: {wrk:.0f}", ours / wrk, "x")
+        yield Row(work, f"{ours:.0f}", f"wrk: {wrk:.0f}", ours / wrk, "x", 0.5, at_least=True)
         python = guidellm_rate(rig, url)
         yield Row(work, f"{ours:.0f}", f"GuideLLM: {python:.0f}", ours / python, "x", 10, at_least=True)
 

@@ -16,7 +16,8 @@ STOLEN = 0.03
 BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
     *(scores.compare, scores.large, scores.ssim, scores.lpips),
-    *(load.rate, load.timing, load.memory, load.reply, engine.engine, store.results, gpu.gpu),
+    *(load.rate, load.timing, load.memory, load.reply, engine.engine, gpu.gpu),
+    *(store.results, store.report, store.cases),
 ]
 
 

@@ -31,7 +31,7 @@ def compare(rig: Rig) -> Iterator[Row]:
     ours, peer = in_turns(
         15, lambda: timed(lambda: rig.valctl("compare", *PAIR)), lambda: timed(lambda: rig.run(*ffmpeg))
     )
-    yield ratio("`compare` of a 1024x1024 pair, whole process", ours, "ffmpeg", peer, 0.25)
+    yield ratio("`compare` of a 1024x1024 pair, whole process", ours, "ffmpeg", peer, 0.15)
     for name, label in [("skimage", "scikit-image"), ("torchmetrics", "torchmetrics")]:
         (peer,) = in_turns(1, partial(timed, partial(python_peer, rig, name)))
         yield ratio("The same", ours, label, peer, None)

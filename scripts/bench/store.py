@@ -1,10 +1,15 @@
-"""`results` as the store grows."""
+"""Commands as the store and the plan grow."""
 
+import os
+import sqlite3
+import statistics
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from link import CASE, DEMO
-from rig import NO_GPU, Rig, Row, in_turns, ratio, timed
+from rig import NO_GPU, Rig, Row, in_turns, ms, need, ratio, timed
 
 
 def results(rig: Rig) -> Iterator[Row]:
@@ -18,3 +23,57 @@ def results(rig: Rig) -> Iterator[Row]:
             in_store(runs, "launch", str(plan), "--issue", str(index // 10))
     many, few = in_turns(21, *(partial(in_store, runs, "results", "--issue", "0") for runs in (1000, 10)))
     yield ratio("`results --issue N` (10 runs) with 1,000 runs stored", many, "with 10 stored", few, 1.5)
+
+
+def usage(rig: Rig, *args: str) -> tuple[float, float]:
+    """The seconds of CPU that a command took, and its peak memory in MiB."""
+    # A child of this process would count this process's memory as its own.
+    rig.run(need("time"), "-o", "usage", "-f", "%U %S %M", rig.binaries / "valctl", *args, keep=False)
+    user_s, system_s, peak_kib = map(float, (rig.folder / "usage").read_text().split())
+    return user_s + system_s, peak_kib / 1024
+
+
+def copy_the_run(path: Path, total: int) -> None:
+    """Gives every table the rows that so many launches would, in a fraction of their time."""
+    with closing(sqlite3.connect(path)) as database, database:
+        for number in range(2, total + 1):
+            for table in ("runs", "plans", "events", "logs", "judgements"):
+                own = {"run": str(number), "id": str(number), "uuid": "lower(hex(randomblob(16)))"}
+                own["result"] = f"json_set(result, '$.id', {number})"
+                columns = [own.get(name, name) for _, name, *_ in database.execute(f"PRAGMA table_info({table})")]
+                key = "id" if table == "runs" else "run"
+                database.execute(f"INSERT INTO {table} SELECT {', '.join(columns)} FROM {table} WHERE {key} = 1")
+
+
+def report(rig: Rig) -> Iterator[Row]:
+    rig.new_store()
+    rig.valctl("init", "--demo")
+    rig.valctl("launch", "demo.toml", "--issue", "1")
+    copy_the_run(rig.folder / "store/valctl.db", 5000)
+    tries = [usage(rig, "report", "--issue", "1") for _ in range(5)]
+    (cpu_s, peak_mib), (of_one, _) = map(statistics.median, zip(*tries, strict=True)), usage(rig, "report", "last")
+    work = "`report --issue` over 5,000 runs of the demo"
+    yield Row(f"{work}, CPU", ms(cpu_s), f"over one run: {ms(of_one)}", cpu_s, " s", 1)
+    yield Row(f"{work}, memory", f"{peak_mib:.0f} MiB", "", peak_mib, " MiB", 100)
+
+
+def busy_s() -> float:
+    """The CPU time of the whole machine so far, which has the runner's and the server's too."""
+    user, nice, system, _idle, _iowait, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
+def cases(rig: Rig) -> Iterator[Row]:
+    variants, each_has = 10, 1000
+    case = '[[case]]\nname = "c{0}"\nkind = "image"\nparams = {{ prompt = "x", size = "8x8" }}\nseeds = [{0}]\n'
+    plan = f'{NO_GPU}[serve]\ncommand = "{DEMO}"\n' + "".join(map(case.format, range(each_has)))
+    plan += "".join(f'[[variant]]\nname = "v{number}"\n' for number in range(variants))
+
+    def each() -> float:
+        rig.new_store()
+        before = busy_s()
+        rig.run(rig.binaries / "valctl", "launch", rig.plan(plan, "local"), keep=False)
+        return (busy_s() - before) / (variants * each_has)
+
+    (cpu_s,) = in_turns(3, each)
+    yield Row("CPU for each of 10,000 tiny cases on `local`, server included", ms(cpu_s), "", cpu_s * 1000, " ms", 3)
