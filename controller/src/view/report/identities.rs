@@ -1,31 +1,18 @@
 //! The names and secrets that a mask has to hide.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use valctl_proto::event::Event;
 use valctl_proto::host::Holder;
 
+use super::credentials;
 use crate::app::label_in;
 use crate::home::user_home;
 use crate::judge::combine::ReportedRun;
 use crate::plan::StoredPlan;
 
-const NAMES_A_CREDENTIAL: &str = "(?:api[-_]?key|token|secret|password)";
-/// A flag, a variable or a key whose value is a credential.
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!(r"(?i)^[\w-]*{NAMES_A_CREDENTIAL}$")).expect("valid"));
-/// The same within a command line, with that value.
-static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
-    let before = format!(r"(?:^|\s)--?[\w-]*?{NAMES_A_CREDENTIAL}[=\s]+|{NAMES_A_CREDENTIAL}=|bearer ");
-    let pattern = format!(
-        r#"(?i)(?:{before})(?:'([^']+)'|"([^"]+)"|([^\s'"-][^\s'"]*))|\s(?:-u|--user)[= ]([a-z][\w.-]*:[^\s'"]+)"#
-    );
-    Regex::new(&pattern).expect("valid")
-});
-/// Values of such variables that are settings, and no secrets.
-const SETTINGS: [&str; 5] = ["true", "false", "none", "null", "empty"];
+/// Values of such variables that are settings, or what local servers tell their clients to send. They are no secrets.
+const SETTINGS: [&str; 9] = ["true", "false", "none", "null", "empty", "dummy", "unused", "ollama", "lm-studio"];
 
 pub struct Identities {
     pub(super) homes: BTreeSet<String>,
@@ -75,13 +62,20 @@ impl Identities {
     }
 
     fn add_credentials(&mut self, text: &str) {
-        for found in CREDENTIAL.captures_iter(text) {
-            found.iter().skip(1).flatten().for_each(|value| self.add_secret(value.as_str()));
+        for place in credentials::find(text) {
+            self.add_secret(&text[place]);
         }
     }
 
     fn add_setting(&mut self, name: &str, value: &str) {
-        if NAME.is_match(name) { self.add_secret(value) } else { self.add_credentials(value) }
+        if credentials::is_credential(name, value) { self.add_secret(value) } else { self.add_credentials(value) }
+    }
+
+    /// The credential is a header's last word, after a scheme such as `Bearer`.
+    fn add_header(&mut self, name: &str, text: &str) {
+        if ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.to_lowercase().contains(word)) {
+            self.add_secret(text.split_whitespace().last().unwrap_or_default());
+        }
     }
 
     fn add_command<'a>(&mut self, argv: &[String], env: impl IntoIterator<Item = (&'a String, String)>) {
@@ -99,6 +93,11 @@ impl Identities {
         match value {
             _ if key == "extract" => {}
             toml::Value::String(text) => self.add_setting(key, text),
+            toml::Value::Table(headers) if key == "headers" => {
+                for (name, text) in headers {
+                    self.add_header(name, text.as_str().unwrap_or_default());
+                }
+            }
             toml::Value::Table(table) => table.iter().for_each(|(key, value)| self.add_value(key, value)),
             toml::Value::Array(items) => {
                 self.add_command(&Vec::from_iter(items.iter().filter_map(|item| item.as_str().map(String::from))), []);
@@ -149,12 +148,9 @@ impl Identities {
         self.add_source(source);
         for variant in &plan.job.variants {
             variant.url().into_iter().for_each(|url| self.add_url(url));
-            for header in variant.server.iter().flat_map(|server| &server.headers) {
-                let names_a_credential = ["auth", "key", "token", "secret", "cookie"]
-                    .iter()
-                    .any(|word| header.name.to_lowercase().contains(word));
-                let value = header.text.split_whitespace().last().filter(|value| value.len() > 3);
-                self.secrets.extend(value.filter(|_| names_a_credential && header.secret.is_none()).map(String::from));
+            let headers = variant.server.iter().flat_map(|server| &server.headers);
+            for header in headers.filter(|header| header.secret.is_none()) {
+                self.add_header(&header.name, &header.text);
             }
         }
     }

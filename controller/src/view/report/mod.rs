@@ -1,6 +1,7 @@
 //! The draft comment: what the evidence of some runs supports, in words that are safe to post.
 
 mod comparisons;
+mod credentials;
 mod environment;
 mod headline;
 mod identities;
@@ -43,6 +44,15 @@ pub struct Draft {
 impl Draft {
     /// `stem` begins the names of the renders to attach; without it there are none.
     pub fn new(sources: Vec<ReportedRun>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
+        let mut draft = Draft::unmasked(sources, absent, stem);
+        for text in draft.blocks.iter_mut().flat_map(Block::texts_mut) {
+            *text = draft.mask.apply(text);
+        }
+        draft
+    }
+
+    /// For the owner's own eyes.
+    pub fn unmasked(sources: Vec<ReportedRun>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
         let mask = Mask::new(&sources);
         let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
         let (judged, open): (Vec<ReportedRun>, Vec<ReportedRun>) =
@@ -82,9 +92,6 @@ impl Draft {
             )],
         );
         blocks.push(sections::method(&groups));
-        for text in blocks.iter_mut().flat_map(Block::texts_mut) {
-            *text = mask.apply(text);
-        }
         Draft { verdict, blocks, renders, groups, mask }
     }
 
