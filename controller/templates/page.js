@@ -25,6 +25,7 @@ function enliven(root) {
 
 document.addEventListener("input", ({ target }) => {
   const card = target.closest(".card");
+  if (target.matches("select")) target.dataset.chosen = "yes";
   if (target.matches(".swipe")) card.style.setProperty("--swipe", `${target.value}%`);
   if (target.matches(".zoom")) {
     card.style.setProperty("--zoom", target.value);
@@ -80,7 +81,7 @@ document.querySelector("button.copy")?.addEventListener("click", async () => {
 
 // A live page fetches itself again while something is moving, and whenever the store's stamp changes.
 const served = new Map([...document.querySelectorAll("[data-live]")].map((section) => [section.id, section.outerHTML]));
-const FOCUSABLE = "a, button, input, summary, textarea, [tabindex]";
+const FOCUSABLE = "a, button, input, select, summary, textarea, [tabindex]";
 let stamp = null;
 
 async function read(url) {
@@ -105,6 +106,11 @@ function replace(shown, fresh) {
   const focused = twins(FOCUSABLE).find(([old]) => old === document.activeElement)?.[1];
   const scrolled = twins(".scroll, pre").map(([old, twin]) => [twin, old.scrollLeft, old.scrollTop]);
   twins("details").forEach(([old, twin]) => (twin.open = old.open));
+  const isChosenByHand = ([old]) => old.dataset.chosen;
+  twins("select").filter(isChosenByHand).forEach(([old, twin]) => {
+    twin.value = old.value;
+    twin.dataset.chosen = "yes";
+  });
   shown.replaceWith(fresh);
   scrolled.filter(([, left, top]) => left || top).forEach(([twin, left, top]) => twin.scrollTo(left, top));
   focused?.focus({ preventScroll: true });
@@ -116,6 +122,8 @@ async function refresh() {
   const latest = await read(`/api/stamp?token=${new URLSearchParams(location.search).get("token")}`);
   if (latest === stamp && !document.querySelector("[data-moving]")) return;
   const page = new DOMParser().parseFromString(await read(location.href), "text/html");
+  // The address now stands for something else, as /runs/last does.
+  if (page.title !== document.title) return location.reload();
   let isHeldBack = false;
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const [shown, html] = [document.getElementById(fresh.id), fresh.outerHTML];

@@ -97,14 +97,17 @@ impl Standings {
     }
 }
 
-pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
+pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
+    sources.sort_by_cached_key(|source| source.run.age());
+    let ages: HashMap<i64, (i64, i64)> =
+        sources.iter().map(|ReportedRun { run, .. }| (run.id, (run.age(), run.id))).collect();
     let runs = || sources.iter().map(|source| &source.run);
     let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.has_failed_build();
     let started: HashSet<String> = runs().filter(|run| had_its_turn(run)).map(|run| run.plan.clone()).collect();
     // A run that never had its turn is left out if another run of its plan had one.
     // A run of a batch is kept even so, as it shows that its host has given no result.
     let made_up_for = |run: &RunResult| {
-        let mut later = runs().filter(|later| later.id > run.id && later.plan == run.plan);
+        let mut later = runs().filter(|later| ages[&later.id] > ages[&run.id] && later.plan == run.plan);
         later.any(|later| later.host == run.host || later.resumed_from == Some(run.id))
     };
     let is_awaited = |run: &&RunResult| run.batch.is_some() && !had_its_turn(run) && !made_up_for(run);
@@ -129,14 +132,15 @@ pub fn groups(sources: Vec<ReportedRun>) -> Vec<Group> {
         let mut better = parts_that(Verdict::Pass, &group.runs);
         better.extend(parts_that(Verdict::Inconclusive, &group.runs));
         for (what, earlier) in &failed {
-            if let Some(later) = better.get(what).filter(|later| *later > earlier) {
+            if let Some(later) = better.get(what).filter(|later| ages[later] > ages[earlier]) {
                 group.left_out.push(format!("{what} did not pass in run {earlier}, which run {later} replaces."));
             }
         }
-        let newest = group.runs.iter().map(|run| run.id).max().unwrap_or(0);
+        let newest = group.runs.iter().map(|run| ages[&run.id]).max().unwrap_or_default();
         let batches: HashSet<_> = group.runs.iter().filter_map(|run| run.batch.as_ref()).collect();
-        for run in
-            dropped.iter().filter(|run| run.id > newest && run.batch.as_ref().is_none_or(|own| !batches.contains(own)))
+        for run in dropped
+            .iter()
+            .filter(|run| ages[&run.id] > newest && run.batch.as_ref().is_none_or(|own| !batches.contains(own)))
         {
             let state = run.state.to_string();
             group
@@ -182,9 +186,7 @@ fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
     let mut claims: IndexMap<Part, Vec<Claim>> = IndexMap::new();
     let mut first_of_batch = IndexMap::new();
     for run in runs {
-        // Archives may be imported in any order.
-        let created = || chrono::DateTime::parse_from_rfc3339(&run.created_at).map_or(0, |time| time.timestamp());
-        let own = if run.imported { created() } else { run.id };
+        let own = run.age();
         let age = run.batch.as_ref().map_or(own, |batch| *first_of_batch.entry(batch).or_insert(own));
         let mut claim = |part: Part, finished, verdict, so_far| {
             let claim = Claim { run: run.id, age, finished, verdict, so_far, whole_run: run.verdict };

@@ -103,6 +103,12 @@ pub struct RunResult {
 }
 
 impl RunResult {
+    /// Orders the runs of one store. That is by number, unless they came in archives, which may be imported in any order.
+    pub fn age(&self) -> i64 {
+        let created = || chrono::DateTime::parse_from_rfc3339(&self.created_at).map_or(0, |time| time.timestamp());
+        if self.imported { created() } else { self.id }
+    }
+
     pub fn variant(&self, name: &str) -> Option<&VariantResult> {
         self.variants.iter().find(|variant| variant.name == name)
     }

@@ -48,11 +48,13 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
             }
         }
         let revision = run.variant(candidate).and_then(|variant| variant.revision.as_ref());
-        let method = match rows.iter().flat_map(|row| &row.changes).map(|change| change.rounds).min().unwrap_or(1) {
+        let rounds = || rows.iter().flat_map(|row| &row.changes).map(|change| change.rounds);
+        let method = match rounds().max().unwrap_or(1) {
             1 if run.rounds.is_some() => "Only one round has both, so a difference may be drift.".into(),
             1 => "Each was started once, so a difference may be drift; `rounds` would tell.".into(),
-            rounds => {
-                format!("Figures are geometric means over {}, with Student's t interval.", count(rounds, "round"))
+            most => {
+                let some = if rounds().all(|rounds| rounds == most) { "" } else { "up to " };
+                format!("Figures are geometric means over {some}{}, with Student's t interval.", count(most, "round"))
             }
         };
         let (before, after) = (side(baseline, rows[0].baseline_revision.as_ref()), side(candidate, revision));

@@ -49,8 +49,13 @@ impl Site {
 
     /// The plan's last ended run before this one.
     pub(super) async fn run_before(&self, run: &RunRecord) -> Result<Option<RunRecord>> {
-        let of_its_plan = self.store.runs(&Selection { name: Some(run.name.clone()), ..Selection::default() }).await?;
-        Ok(of_its_plan.into_iter().rfind(|other| other.id < run.id && other.verdict.is_some()))
+        let of_its_plan =
+            self.runs_by_start(&Selection { name: Some(run.name.clone()), ..Selection::default() }).await?;
+        Ok(of_its_plan
+            .into_iter()
+            .take_while(|other| other.id != run.id)
+            .filter(|other| other.verdict.is_some())
+            .last())
     }
 
     async fn memory_of_both(&self, runs: [&RunResult; 2]) -> Result<Option<Drawn>> {

@@ -52,7 +52,8 @@ impl Site {
 
     /// Counts of runs, and the figures of the newest judged run of each plan on each host.
     pub(super) async fn prometheus(&self) -> Result<Content> {
-        let runs = self.store.runs(&Selection::default()).await?;
+        let mut runs = self.store.runs(&Selection::default()).await?;
+        runs.sort_by_cached_key(|run| run.head().age());
         let mut page = Exposition::default();
         for state in State::VARIANTS {
             let count = runs.iter().filter(|run| run.state == *state).count();

@@ -34,7 +34,9 @@ impl Judged {
 fn chart(runs: &[Judged], metric: &str) -> Chart {
     let hosts: IndexSet<&String> = runs.iter().map(|judged| &judged.run.host).collect();
     let (mut lines, mut limits) = (IndexMap::<String, Line>::new(), IndexMap::<String, Line>::new());
-    for judged in runs.iter().filter(|judged| judged.run.state == State::Finished) {
+    let mut finished = Vec::from_iter(runs.iter().filter(|judged| judged.run.state == State::Finished));
+    finished.sort_by_key(|judged| judged.run.id);
+    for judged in finished {
         for (subject, value, bounds) in judged.values(metric) {
             let name = if hosts.len() > 1 { format!("{subject} on {}", judged.run.host) } else { subject.clone() };
             let (x, colour) = (judged.run.id as f64, lines.len());
@@ -62,7 +64,7 @@ fn chart(runs: &[Judged], metric: &str) -> Chart {
 impl Site {
     pub(super) async fn history(&self, params: &Params) -> Result<Content> {
         let plan = param(params, "plan").ok_or_else(|| usage("name a plan, as in /history?plan=serve"))?;
-        let mut records = self.store.runs(&Selection { name: Some(plan.into()), ..Selection::default() }).await?;
+        let mut records = self.runs_by_start(&Selection { name: Some(plan.into()), ..Selection::default() }).await?;
         let older = records.drain(..records.len().saturating_sub(RUNS_LISTED as usize)).count();
         let mut runs = Vec::new();
         for run in records {

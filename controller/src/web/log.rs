@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::pages::param;
 use super::{Content, Params, Site};
+use crate::error::usage;
 use crate::store::LogPlace;
 use crate::text::Lines;
 use crate::view::status::summary;
@@ -79,6 +80,9 @@ impl Site {
         let found = self
             .search(run.id, Search { source, text: &text, until, lines: PAGE_LINES, bytes: SEARCHED_BYTES })
             .await?;
+        if let Some(name) = source.filter(|name| run.state.has_ended() && !found.sources.contains(*name)) {
+            return Err(usage(format!("run {} has no log of a step or variant called {name:?}", run.id)));
+        }
         let last = until.min(found.matches);
         let before = last - found.lines.len();
         let pages = [

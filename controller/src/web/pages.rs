@@ -70,6 +70,13 @@ impl Site {
         Ok(result)
     }
 
+    /// Oldest first. The numbers would not do, as archives may be imported in any order.
+    pub(super) async fn runs_by_start(&self, selection: &Selection) -> Result<Vec<RunRecord>> {
+        let mut runs = self.store.runs(selection).await?;
+        runs.sort_by(|a, b| a.created_at.cmp(&b.created_at));
+        Ok(runs)
+    }
+
     /// A run in a list, which says so if the daemon cannot reach it.
     fn listed(&self, run: &RunRecord) -> Value {
         let mut entry = summary(run);
@@ -81,7 +88,7 @@ impl Site {
         let open = self.store.runs(&Selection { unjudged: true, ..Selection::default() }).await?;
         // An empty `issue` asks for the runs that have none.
         let wanted = params.get("issue").map(|issue| Some(issue.trim().to_owned()).filter(|issue| !issue.is_empty()));
-        let runs = self.store.runs(&Selection { issue: wanted.clone().flatten(), ..Selection::default() }).await?;
+        let runs = self.runs_by_start(&Selection { issue: wanted.clone().flatten(), ..Selection::default() }).await?;
         let mut issues: IndexMap<&Option<String>, Vec<&RunRecord>> = IndexMap::new();
         for run in runs.iter().rev().filter(|run| wanted.as_ref().is_none_or(|wanted| *wanted == run.issue)) {
             issues.entry(&run.issue).or_default().push(run);
@@ -112,7 +119,7 @@ impl Site {
             RunPage::new(&shown.run, &shown.rules, traces.clone(), &Linked { token: &token, measured }, None)
         };
         let evidence = self.measurer_for(run.id).await.settle(make).await?;
-        let prose = result.verdict.map(|_| Prose::new(Draft::new(vec![source], &[], None).blocks));
+        let prose = result.verdict.map(|_| Prose::new(Draft::unmasked(vec![source], &[], None).blocks));
         let cases = || result.variants.iter().flat_map(|variant| &variant.cases);
         let done = cases().filter(|case| case.completed).count()
             + result.steps.iter().filter(|step| step.verdict != Verdict::Inconclusive).count();

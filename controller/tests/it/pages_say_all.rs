@@ -249,3 +249,27 @@ fn a_clip_plays_beside_many_replies_and_what_is_cut_is_counted() {
     browser.wait_until("$('audio').duration > 50");
     browser.assert_it_fits("clip");
 }
+
+#[test]
+#[ignore = "needs a browser"]
+fn headings_and_lists_follow_the_store_and_keep_what_the_reader_chose() {
+    let (station, browser) = (Workstation::new(), Browser::new());
+    let launch = |command: &str| {
+        station.launch(&format!("host = 'local'\ngpu.devices = []\n[[step]]\nname = 's'\ncommand = '{command}'"))
+    };
+    launch("false").exits(Exit::Failed);
+    let (_daemon, page) = daemon(&station);
+    browser.open(&page("/compare"));
+    launch("true").succeeds();
+    browser.wait_for_text("Run 2 against run 1");
+    browser.click("select[name=b] option[value='1']");
+    browser.eval("$('select[name=b]').dispatchEvent(new Event('input', { bubbles: true }))");
+    launch("false").exits(Exit::Failed);
+    browser.wait_until("$('select[name=b]').length == 3 && $('select[name=b]').value == '1'");
+
+    browser.open(&page("/runs/last"));
+    launch("true").succeeds();
+    browser.wait_until("$('h1')?.textContent.startsWith('Run 4') && $('.verdict.pass')");
+    browser.open(&page("/runs/4/log?of=other"));
+    browser.wait_for_text("has no log of a step or variant");
+}

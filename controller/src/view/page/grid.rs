@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 use valctl_proto::event::FailureKind;
-use valctl_proto::metric::{self, Level, Tag};
+use valctl_proto::metric::{self, Level, Tag, Unit};
 
 use crate::model::{CaseResult, Cause, RunResult, VariantResult};
 
@@ -54,7 +54,9 @@ fn cell(run: &RunResult, case: &CaseResult) -> GridCell {
     let mut figures = Vec::new();
     for name in metric::tagged(Level::Case, Tag::Grid).filter(|name| case.metrics.get(name).is_some()) {
         let aside = if name == metric::WALL_P50_S { " wall" } else { "" };
-        figures.push(format!("{} {}{aside}", case.metrics.shown(name), metric::named(name).unit));
+        let unit = metric::named(name).unit;
+        let label = if unit == Unit::Number { name.to_owned() } else { unit.to_string() };
+        figures.push(format!("{} {label}{aside}", case.metrics.shown(name)));
     }
     GridCell { verdict, word, figures: figures.join(" · ") }
 }
