@@ -1,29 +1,29 @@
 //! Writes runs, and all that they cite, to an archive.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 use valctl_proto::event::Event;
 
-use super::masking::{Masking, whole_lines};
+use super::journal::JournalWriter;
+use super::masking::Masking;
+use super::outputs::{Outputs, Wanted};
 use super::{FORMAT, MANIFEST, MAX_BYTES, MAX_FILES, Manifest, RunFile, paths_of};
 use crate::error::usage;
-use crate::model::SendersView;
-use crate::plan::Scorer;
+use crate::model::{Imported, SendersView};
+use crate::plan::{BaselineSource, Compare, Scorer};
 use crate::run::reported::reported;
 use crate::run::results::results_of;
-use crate::store::{AbsentHost, JournalLine, RunRecord, Store, digest_of};
+use crate::store::{AbsentHost, RunRecord, Store, digest_of};
 use crate::terminal::say;
 use crate::view::report::{Identities, Mask};
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Exported {
     /// Also those that are only cited.
     pub runs: Vec<i64>,
@@ -35,43 +35,48 @@ pub struct Exported {
     pub bytes: u64,
 }
 
+struct Leaving {
+    record: RunRecord,
+    description: RunFile,
+    source: String,
+    /// By their numbers here.
+    cited: BTreeSet<i64>,
+}
+
 /// The runs to write, by number, and who must not be named in them.
 #[derive(Default)]
 struct Gathered {
-    runs: BTreeMap<i64, (RunRecord, RunFile, String)>,
+    runs: BTreeMap<i64, Leaving>,
     identities: Identities,
-    digests: BTreeSet<String>,
+    outputs: Wanted,
 }
 
 pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHost>, path: &Path) -> Result<Exported> {
-    let Gathered { runs, identities, digests } = gather(store, chosen, absent).await?;
+    let Gathered { mut runs, identities, outputs } = gather(store, chosen, absent).await?;
     let beside = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = |error| usage(format!("cannot write {}: {error}; give -o the name of a file", path.display()));
     let scratch = fs::create_dir_all(beside).and_then(|()| tempfile::tempdir_in(beside)).map_err(unwritable)?;
-    let mut masking = Masking { mask: Mask::for_archive(identities), digests: HashMap::new() };
-    // For each path in the archive, the file to copy there.
-    let mut files: BTreeMap<String, PathBuf> = BTreeMap::new();
-    let mut exported = Exported { runs: runs.keys().copied().collect(), ..Exported::default() };
-    for sha256 in digests {
-        let Some(mut file) = store.artifacts.find_intact(&sha256) else {
-            exported.missing_outputs += 1;
-            continue;
-        };
-        if let Some(masked) = masked_output(&file, &masking.mask)? {
-            let new = hex::encode(Sha256::digest(&masked));
-            file = scratch.path().join(&new).with_extension(file.extension().unwrap_or_default());
-            fs::write(&file, masked)?;
-            masking.digests.insert(sha256, new);
-        }
-        files.insert(format!("outputs/{}", file.file_name().unwrap_or_default().display()), file);
-    }
-    (exported.outputs, exported.masked_outputs) = (files.len(), masking.digests.len());
-    for (record, description, source) in runs.values() {
+    let mask = Mask::for_archive(identities);
+    let Outputs { mut files, changed, merged, missing } = Outputs::gather(store, &outputs, &mask, scratch.path())?;
+    let mut exported = Exported {
+        runs: runs.keys().copied().collect(),
+        outputs: files.len(),
+        masked_outputs: changed.len(),
+        missing_outputs: missing,
+        bytes: 0,
+    };
+    let masking = Masking { mask, digests: changed };
+    for Leaving { record, description, source, .. } in runs.values_mut() {
         let paths = paths_of(&record.uuid);
         let [run, plan, journal] = paths.clone().map(|path| scratch.path().join(path.replace('/', "-")));
+        let altered =
+            JournalWriter::new(&journal, &masking, &description.plan.rules, &merged)?.write(store, record).await?;
+        for what in &altered {
+            say(&format!("warning: masking changes {what}, so nothing of run {} will pass when imported", record.id));
+        }
+        description.sender.altered.extend(altered);
         fs::write(&run, serde_json::to_vec_pretty(&masking.of(description)?)?)?;
         fs::write(&plan, super::plan_text::masked(source, &masking.mask))?;
-        write_journal(store, record, &masking, &journal).await?;
         files.extend(paths.into_iter().zip([run, plan, journal]));
     }
     let uuids = in_order_of_citing(&runs);
@@ -80,6 +85,14 @@ pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHos
     exported.bytes = draft.metadata()?.len();
     fs::rename(draft, path).map_err(unwritable)?;
     Ok(exported)
+}
+
+/// The text of an imported run's plan has its first sender's numbers, so those are passed on. A run that it has come to
+/// cite since then gets a number below zero, which no plan has.
+fn number_in_archive(imported: Option<&Imported>, here: i64) -> i64 {
+    let Some(Imported { cited, .. }) = imported else { return here };
+    let lowest = cited.keys().next().map_or(0, |&first| first.min(0));
+    cited.iter().find(|(_, known)| **known == here).map_or(lowest.saturating_sub(here), |(theirs, _)| *theirs)
 }
 
 /// The hosts that gave no run go with the last of the runs.
@@ -103,14 +116,27 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
                 "warning: the archive lacks the figures of run {id}'s scorers; `valctl recheck {id}` keeps them"
             ));
         }
+        let imported = store.imported(&record).await?;
         let mut numbers = BTreeSet::from_iter(stored.plan.rules.cited_runs_mut().map(|number| *number));
         numbers.extend(result.comparisons.iter().filter_map(|pair| pair.baseline_run).chain(record.resumed_from));
-        let mut cited = BTreeMap::new();
-        for number in numbers.into_iter().filter(|number| *number != id) {
+        numbers.extend(imported.iter().flat_map(|imported| imported.cited.values()));
+        numbers.remove(&id);
+        let (renumbered, mut cited) = (|here| number_in_archive(imported.as_ref(), here), BTreeMap::new());
+        for &number in &numbers {
             let other = store.run(number).await?;
-            cited.insert(number, other.uuid.clone());
+            cited.insert(renumbered(number), other.uuid.clone());
             wanted.push(other);
         }
+        for Compare { baseline, .. } in &mut stored.plan.rules.compares {
+            match baseline {
+                BaselineSource::Run { run, variant } if *run == id => {
+                    *baseline = BaselineSource::Variant(variant.clone())
+                }
+                BaselineSource::Run { run, .. } => *run = renumbered(*run),
+                _ => {}
+            }
+        }
+        let altered = imported.as_ref().map(|imported| imported.sender.altered.clone()).unwrap_or_default();
         gathered.identities.add_plan(&stored);
         stored.plan.rules.scorers.iter_mut().for_each(Scorer::forget_command);
         let sources = stored.plan.rules.compares.iter().map(|compare| &compare.baseline);
@@ -123,91 +149,41 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
             reason: record.reason.clone(),
             batch: record.batch.clone(),
             cited,
-            resumed_from: record.resumed_from,
+            resumed_from: record.resumed_from.map(renumbered),
             vars: stored.overrides.vars,
             baselines: sources
                 .filter_map(|source| Some((source.clone(), stored.baselines.remove(&source.key())?)))
                 .collect(),
             plan: stored.plan,
             notes: result.notes.clone(),
-            sender: SendersView::of(&result, scored.unwrap_or_default()),
+            sender: SendersView { altered, ..SendersView::of(&result, scored.unwrap_or_default()) },
         };
-        gathered.digests.extend(description.baseline_digests().cloned());
+        gathered.outputs.all.extend(description.baseline_digests().cloned());
         let note = |_, event| match event {
-            Event::Sample(sample) => gathered.digests.extend(sample.digests().cloned()),
+            Event::Sample(sample) => gathered.outputs.add(&sample),
             other => gathered.identities.add_event(&other),
         };
         store.each_event(id, 0, note).await?;
         gathered.identities.add_run(&reported(store, &record, result).await?);
-        gathered.runs.insert(id, (record, description, stored.source));
+        gathered.runs.insert(id, Leaving { record, description, source: stored.source, cited: numbers });
     }
     Ok(gathered)
 }
 
 /// By number, except that a recheck may have given a run a later one as its baseline.
-fn in_order_of_citing(runs: &BTreeMap<i64, (RunRecord, RunFile, String)>) -> Vec<String> {
+fn in_order_of_citing(runs: &BTreeMap<i64, Leaving>) -> Vec<String> {
     let (mut ordered, mut entered) = (Vec::new(), HashSet::new());
     let mut stack: Vec<(i64, bool)> = runs.keys().rev().map(|&id| (id, false)).collect();
     while let Some((id, is_ready)) = stack.pop() {
-        let (record, description, _) = &runs[&id];
+        let Leaving { record, cited, .. } = &runs[&id];
         if is_ready {
             ordered.push(record.uuid.clone());
         } else if entered.insert(id) {
             stack.push((id, true));
-            stack.extend(description.cited.keys().rev().map(|&cited| (cited, false)));
+            stack.extend(cited.iter().rev().map(|&other| (other, false)));
         }
     }
     ordered
-}
-
-/// Nothing if it is no text, or has nothing to mask.
-fn masked_output(file: &Path, mask: &Mask) -> Result<Option<String>> {
-    if file.extension().is_some_and(|end| !["txt", "json", "bin"].iter().any(|text| end == *text)) {
-        return Ok(None);
-    }
-    let Ok(text) = String::from_utf8(fs::read(file)?) else { return Ok(None) };
-    Ok(Some(mask.apply_to_content(&text)).filter(|masked| *masked != text))
-}
-
-async fn write_journal(store: &Store, run: &RunRecord, masking: &Masking, path: &Path) -> Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
-    let mut write = |t_us: u64, event: Event, printed: Option<&[u8]>| {
-        match printed {
-            Some([]) => return Ok(()),
-            Some(bytes) => {
-                let printed = Some(masking.mask.apply(&String::from_utf8_lossy(bytes)));
-                serde_json::to_writer(&mut file, &JournalLine { t_us, event, printed })?
-            }
-            None => {
-                serde_json::to_writer(&mut file, &masking.of(&JournalLine::<String> { t_us, event, printed: None })?)?
-            }
-        }
-        anyhow::Ok(writeln!(file)?)
-    };
-    // For each process, its unfinished line and the record that last added to it.
-    let mut held: BTreeMap<u32, (Vec<u8>, u64, Event)> = BTreeMap::new();
-    let visit = |JournalLine { t_us, mut event, printed }: JournalLine<Vec<u8>>| match &mut event {
-        Event::Log { process, .. } => {
-            let mut line = held.remove(process).map(|(line, ..)| line).unwrap_or_default();
-            let lines = whole_lines(&mut line, &printed.unwrap_or_default());
-            held.insert(*process, (line, t_us, event.clone()));
-            write(t_us, event, Some(&lines))
-        }
-        // What else runs on the host is its owner's business, and no evidence.
-        Event::Waiting { .. } => Ok(()),
-        Event::Ended { debts, .. } => {
-            debts.clear();
-            write(t_us, event, None)
-        }
-        Event::ProcessEnded { process, .. } => {
-            held.remove(process).map_or(Ok(()), |(line, t_us, log)| write(t_us, log, Some(&line)))?;
-            write(t_us, event, None)
-        }
-        _ => write(t_us, event, None),
-    };
-    store.each_record(run, visit).await?;
-    held.into_values().try_for_each(|(line, t_us, log)| write(t_us, log, Some(&line)))?;
-    Ok(file.flush()?)
 }
 
 fn pack(runs: Vec<String>, files: &BTreeMap<String, PathBuf>, path: &Path) -> Result<()> {

@@ -58,7 +58,8 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<Arrival>> {
         let (run, theirs) = (store.run(id).await?, describe(&unpacked, uuid)?.0);
         let (known, notes) = (store.imported(&run).await?, store.notes(id).await?);
         let is_outdated = known.is_some_and(|known| {
-            known.sender.corrections.len() < theirs.sender.corrections.len() || notes.len() < theirs.notes.len()
+            known.sender.corrections.len() < theirs.sender.corrections.len()
+                || theirs.notes.iter().any(|note| !notes.contains(note))
         });
         arrivals.push(Arrival { run, is_new, senders_verdict: theirs.sender.verdict, is_outdated });
     }

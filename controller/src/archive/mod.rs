@@ -2,7 +2,9 @@
 
 mod export;
 mod import;
+mod journal;
 mod masking;
+mod outputs;
 mod plan_text;
 mod unpack;
 

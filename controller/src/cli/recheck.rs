@@ -4,20 +4,18 @@ use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use valctl_proto::job::Variant;
+use valctl_proto::job::{Job, Variant};
 
 use crate::app::App;
 use crate::error::{Exit, usage};
 use crate::measure::Measurer;
 use crate::model::{Check, Correction, Figures, Imported, RunResult, Verdict, figure};
-use crate::plan::{Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
-use crate::run::results::Judging;
-use crate::run::results::{Results, results_of};
+use crate::plan::{BaselineSource, Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
+use crate::run::results::{Judging, Results, results_of};
 use crate::run::{baselines, catch_up};
 use crate::store::{RunRecord, Selection};
 use crate::terminal::say;
-use crate::text::or_blank;
-use crate::text::{count, now};
+use crate::text::{brief, count, listing, now, or_blank};
 use crate::view::summary::text;
 
 pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: bool) -> Result<Exit> {
@@ -36,8 +34,10 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
         let as_it_ran = stored.plan.rules.clone();
         take_rules(&mut stored, path, &run)?;
         if let Some(imported) = store.imported(&run).await? {
-            read_as_the_senders(&mut stored.plan.rules, &as_it_ran, &imported, run_scorers);
+            renumber(&mut stored, &imported)?;
+            read_as_the_senders(&mut stored.plan.rules, &as_it_ran, run_scorers);
         }
+        refuse_itself_as_baseline(&stored.plan.rules, run.id)?;
         baselines::collect(&mut stored.baselines, &stored.plan, store, None).await?;
     }
     let mut result = Judging::new(Measurer::new(Some(store))).judge(store, &run, stored.clone()).await?;
@@ -60,15 +60,50 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
     Ok(verdict.into())
 }
 
-/// A plan for an imported run is most likely its sender's, edited. So a baseline that it names as the sender did is the
-/// one that came in the archive, and its scorers are run only on request.
-fn read_as_the_senders(edited: &mut Rules, theirs: &Rules, imported: &Imported, run_scorers: bool) {
-    for number in edited.cited_runs_mut() {
-        if let Some(&here) = imported.cited.get(number).filter(|here| *here != number) {
-            say(&format!("The plan's run {number} is taken as the sender's run {number}, which is run {here} here."));
-            *number = here;
+fn refuse_itself_as_baseline(rules: &Rules, run: i64) -> Result<()> {
+    for compare in &rules.compares {
+        if compare.baseline == (BaselineSource::Run { run, variant: compare.candidate.clone() }) {
+            return Err(usage(format!(
+                "the plan would compare `{}` of run {run} with itself; name another run as its baseline",
+                compare.candidate
+            )));
         }
     }
+    Ok(())
+}
+
+/// The numbers of the runs that a plan's text names as baselines.
+fn runs_named_in(source: &str) -> Vec<i64> {
+    let plan: toml::Table = source.parse().unwrap_or_default();
+    let compares = plan.get("compare").and_then(toml::Value::as_array).into_iter().flatten();
+    compares.filter_map(|compare| compare.get("baseline")?.get("run")?.as_integer()).collect()
+}
+
+/// A plan for an imported run is most likely its sender's, edited. So a number that the sender used means their run.
+fn renumber(stored: &mut StoredPlan, imported: &Imported) -> Result<()> {
+    let theirs = runs_named_in(&stored.source);
+    for number in stored.plan.rules.cited_runs_mut() {
+        match imported.cited.get(number) {
+            Some(&here) if here != *number => {
+                say(&format!(
+                    "The plan's run {number} is taken as the sender's run {number}, which is run {here} here."
+                ));
+                *number = here;
+            }
+            None if theirs.contains(number) => {
+                return Err(usage(format!(
+                    "the plan's baseline is the sender's run {number}, which did not come with this run; \
+                     take that [[compare]] out, or name another run"
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A folder or manifest that is named as the sender did is the one that came in the archive. Scorers are run only on request.
+fn read_as_the_senders(edited: &mut Rules, theirs: &Rules, run_scorers: bool) {
     for compare in &mut edited.compares {
         let mut sources = theirs.compares.iter().map(|theirs| &theirs.baseline);
         if let Some(same) = sources.find(|source| source.is_written_like(&compare.baseline)) {
@@ -96,6 +131,7 @@ fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<(
             path.display()
         )));
     }
+    warn_of_what_never_ran(&plan.job, ran, run.id);
     let asks_the_same = ran.cases.iter().all(|case| {
         plan.job.case(&case.name).is_some_and(|now| (&now.params, &now.seeds) == (&case.params, &case.seeds))
     });
@@ -108,6 +144,22 @@ fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<(
     keep_answers(&mut plan, &stored.plan)?;
     stored.plan.rules = plan.rules;
     Ok(())
+}
+
+fn warn_of_what_never_ran(edited: &Job, ran: &Job, run: i64) {
+    let steps = edited.steps.iter().filter(|step| ran.steps.iter().all(|old| old.name != step.name));
+    let variants = edited.variants.iter().filter(|variant| ran.variant(&variant.name).is_none());
+    let cases = edited.cases.iter().filter(|case| ran.case(&case.name).is_none());
+    let names: Vec<String> = (steps.map(|step| format!("step `{}`", step.name)))
+        .chain(variants.map(|variant| format!("variant `{}`", variant.name)))
+        .chain(cases.map(|case| format!("case `{}`", case.name)))
+        .collect();
+    if !names.is_empty() {
+        say(&format!(
+            "warning: the verdict does not cover {}, which run {run} did not have",
+            brief(&listing(&names), 500)
+        ));
+    }
 }
 
 /// Answers go with prompts by their place, so new ones need the prompts that were sent. Without the data set at hand,

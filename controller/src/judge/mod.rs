@@ -86,6 +86,8 @@ pub struct Inputs {
     pub senders_verdict: Option<Verdict>,
     /// See [`crate::model::Imported::is_contradicted`].
     pub is_contradicted: bool,
+    /// See [`crate::model::SendersView::altered`].
+    pub altered: Vec<String>,
     /// What an imported run's scorers printed for its sender.
     pub given_scores: HashMap<ScorerQuestion, Vec<(String, f64, f64)>>,
 }
@@ -166,7 +168,7 @@ impl Judge<'_> {
             still_stopped: evidence.debts.clone(),
             ..self.inputs.head.clone()
         };
-        if evidence.lost_records > 0 || self.inputs.is_contradicted {
+        if evidence.lost_records > 0 || self.inputs.is_contradicted || !self.inputs.altered.is_empty() {
             verdict::withhold_passes(&mut result);
         }
         verdict::decide(&mut result, plan, &remarks.marks);
@@ -212,6 +214,9 @@ impl Judge<'_> {
         }
         if self.inputs.is_contradicted {
             remarks.caveat("Some of it did better here than for its sender. Masking may have changed its evidence, so nothing passes.");
+        }
+        for what in &self.inputs.altered {
+            remarks.caveat(format!("Masking has changed {what}, so nothing passes."));
         }
         for notice in &evidence.notices {
             remarks.caveat(notice);

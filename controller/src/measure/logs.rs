@@ -1,12 +1,11 @@
 //! Reads a run's logs for figures to extract, test results, and the lines around each failure.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::Regex;
 use valctl_proto::event::{FailureKind, Role};
 
+use super::Extractor;
 use crate::judge::diagnosis::Diagnosis;
 use crate::judge::evidence::{Evidence, ProcessFacts};
 use crate::judge::evidence::{Listed, StartFacts};
@@ -21,37 +20,23 @@ const SEARCHED_BYTES: usize = 256 << 10;
 /// A server's traceback may be journalled a little after its error reply.
 const LOG_LAG_US: u64 = 250_000;
 const MAX_DIAGNOSED: usize = 100;
-static EXPONENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^[eE][+-]?[0-9]{1,3}\b").expect("valid"));
 
-/// Reads figures from lines. Where a pattern matches more than once, the last match counts.
+/// Reads figures, and the counts of tests, from lines.
 struct Reader {
-    patterns: Vec<(String, Regex)>,
+    extractor: Extractor,
     tests: bool,
 }
 
 impl Reader {
     fn of(role: &Role, plan: &Plan) -> Self {
-        let (extract, tests) = match role {
-            Role::Step(step) => (plan.rules.steps.get(step).map(|rules| &rules.extract), true),
-            Role::Variant(variant) => (plan.rules.variants.get(variant).map(|rules| &rules.extract), false),
-            Role::Client { case, .. } => (plan.rules.cases.get(case).map(|rules| &rules.extract), true),
-            Role::Build(_) | Role::Pull(_) => (None, false),
-        };
-        let compiled = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(pattern).ok()?));
-        Reader { patterns: extract.into_iter().flatten().filter_map(compiled).collect(), tests }
+        Reader {
+            extractor: Extractor::of(role, &plan.rules),
+            tests: matches!(role, Role::Step(_) | Role::Client { .. }),
+        }
     }
 
     fn line(&self, line: &str, facts: &mut ProcessFacts) {
-        // Most lines match nothing, and asking for captures costs an allocation even then.
-        for (name, pattern) in self.patterns.iter().filter(|(_, pattern)| pattern.is_match(line)) {
-            let Some(number) = pattern.captures(line).and_then(|found| found.get(1)) else { continue };
-            // An earlier figure does not stand in for a later `nan`.
-            facts.extracted.remove(name);
-            // A pattern such as `([0-9.]+)` stops before an exponent, and 9.5e-05 is not 9.5.
-            let exponent = EXPONENT.find(&line[number.end()..]).map_or("", |found| found.as_str());
-            let number = format!("{}{exponent}", number.as_str().trim().trim_end_matches('.'));
-            facts.extracted.set(name, number.parse().ok());
-        }
+        self.extractor.read(line, &mut facts.extracted);
         if self.tests {
             facts.tests.read(line);
         }
@@ -83,7 +68,7 @@ impl LogFigures {
                 Some(current) if current.0 == *role => current,
                 other => other.insert((role.clone(), Reader::of(role, plan))),
             };
-            if !reader.tests && reader.patterns.is_empty() {
+            if !reader.tests && reader.extractor.is_empty() {
                 continue;
             }
             let (place, mut lines) = self.unfinished.remove(&process).unwrap_or_default();

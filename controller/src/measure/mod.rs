@@ -1,6 +1,7 @@
 //! All the reading that a verdict needs: a run's journal and logs, its outputs, and what its scorers print.
 
 mod early;
+mod extract;
 mod logs;
 mod media;
 mod reader;
@@ -21,6 +22,7 @@ use crate::judge::Lookup;
 use crate::judge::measured::{FilePair, Measurements, Score, StoredFile, Wanted};
 use crate::store::Store;
 pub use early::EarlyMeasuring;
+pub use extract::Extractor;
 use media::Lpips;
 pub use reader::EvidenceReader;
 

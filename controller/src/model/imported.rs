@@ -1,6 +1,6 @@
 //! What comes with a run from someone else's workstation, beside its evidence.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,8 @@ pub struct SendersView {
     pub failed: Vec<Subject>,
     pub corrections: Vec<Correction>,
     pub scored: Vec<ScorerFigures>,
+    /// What masking has changed of its evidence, in words.
+    pub altered: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,7 +41,8 @@ impl SendersView {
     pub fn of(run: &RunResult, scored: Vec<ScorerFigures>) -> Self {
         let failed =
             verdicts(run).filter(|(_, verdict)| *verdict == Verdict::Fail).map(|(subject, _)| subject).collect();
-        SendersView { verdict: run.verdict.unwrap_or_default(), failed, corrections: run.corrections.clone(), scored }
+        let (verdict, corrections) = (run.verdict.unwrap_or_default(), run.corrections.clone());
+        SendersView { verdict, failed, corrections, scored, altered: BTreeSet::new() }
     }
 
     pub fn is_contradicted_by(&self, here: &RunResult) -> bool {

@@ -45,6 +45,7 @@ impl Judging {
         let inputs = Inputs {
             senders_verdict: run.is_imported().then_some(sender.verdict),
             is_contradicted,
+            altered: sender.altered.into_iter().collect(),
             given_scores: sender.scored.into_iter().map(|given| (given.question, given.figures)).collect(),
             head: run.head(),
             named_runs: named_runs(store, &stored.plan).await?,

@@ -22,12 +22,16 @@ pub struct Removal {
     pub kept: BTreeMap<i64, String>,
 }
 
-/// For each run, the runs that its verdict rests on.
+/// For each run, the runs that its verdict rests on. Until it is judged, `last-pass` may stand for any of its plan.
 async fn citations(connection: &mut SqliteConnection) -> Result<HashMap<i64, Vec<i64>>> {
     let select = "SELECT id, resumed_from AS cited FROM runs WHERE cited IS NOT NULL \
         UNION SELECT run, value ->> '$.baseline.run.run' AS cited FROM plans, json_each(resolved, '$.rules.compares') WHERE cited IS NOT NULL \
         UNION SELECT run, value ->> 'baseline_run' AS cited FROM judgements, json_each(result, '$.comparisons') \
             WHERE judgements.id IN (SELECT max(id) FROM judgements GROUP BY run) AND cited IS NOT NULL \
+        UNION SELECT open.id, earlier.id FROM runs AS open JOIN plans ON plans.run = open.id \
+            JOIN runs AS earlier ON earlier.name = open.name AND earlier.id < open.id AND earlier.sender IS NULL \
+            WHERE open.verdict IS NULL AND EXISTS \
+                (SELECT 1 FROM json_each(resolved, '$.rules.compares') WHERE value -> '$.baseline.latest' IS NOT NULL) \
         UNION SELECT run, value FROM imports, json_each(imports.json, '$.cited')";
     let mut cited: HashMap<i64, Vec<i64>> = HashMap::new();
     for (run, other) in sqlx::query_as(select).fetch_all(connection).await? {

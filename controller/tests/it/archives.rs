@@ -84,6 +84,12 @@ fn cited_runs_travel_along_and_keep_their_meaning_under_other_numbers() {
     maintainer.write("theirs.toml", citing("1"));
     maintainer.valctl(&["recheck", "3", "--plan", "theirs.toml"]).succeeds().says("which is run 2 here");
     maintainer.valctl(&["compare", "run:2", "run:4"]).succeeds().says("identical");
+    let third = Workstation::new();
+    export(&maintainer, &["3"], &third);
+    third.valctl(&["import", "e.tar.gz"]).succeeds();
+    third.write("theirs.toml", third.valctl(&["plan", "show", "2"]).stdout);
+    let rechecked = third.valctl(&["recheck", "2", "--plan", "theirs.toml", "--json"]).succeeds().run();
+    assert_eq!(rechecked["comparisons"][0]["baseline_run"], 1);
     // It is a baseline when it is named, and only then.
     maintainer.launch(&citing("'last-pass'")).exits(Exit::Inconclusive);
     maintainer.launch(&citing("4")).succeeds();
@@ -228,7 +234,13 @@ fn a_failure_that_masking_hides_does_not_become_a_pass() {
     export(&sender, &[], &maintainer);
     maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("inconclusive. Its sender's verdict was fail");
     maintainer.write("plan.toml", plan);
-    maintainer.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Inconclusive).says("Masking may have");
+    maintainer.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Inconclusive).says("changed `n` of s");
+    // Where the export did not notice, the sender's verdict still tells.
+    tamper(&maintainer, "sed -i '/`n` of s/d' runs/*/run.json", true);
+    maintainer.valctl(&["remove", "1"]).succeeds();
+    maintainer.valctl(&["import", "bad.tar.gz"]).succeeds().says("imported: inconclusive");
+    maintainer.valctl(&["results", "2"]).says("Masking may have");
+    maintainer.valctl(&["note", "2", "Mine"]).succeeds();
     sender.valctl(&["note", "1", "Later"]).succeeds();
     export(&sender, &[], &maintainer);
     maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("later notes or corrections");
@@ -250,4 +262,92 @@ fn one_senders_pass_hides_neither_anothers_failure_nor_a_host_that_gave_no_run()
     }
     maintainer.launch(&steps("true")).succeeds();
     assert_eq!(verdict(), "fail");
+}
+
+#[test]
+fn a_recheck_takes_no_other_run_for_the_baseline_and_says_what_never_ran() {
+    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let citing = demo("a", "[[compare]]\nbaseline = { run = 1 }\nexpect = 'same'\n");
+    sender.launch(&demo("a", "")).succeeds();
+    sender.launch(&citing).succeeds();
+    sender.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Usage).says("with itself");
+    sender.write("plan.toml", demo("a", "[[step]]\nname = 'late'\ncommand = 'false'"));
+    sender.valctl(&["recheck", "2", "--plan", "plan.toml"]).succeeds().says("does not cover step `late`");
+
+    maintainer.launch(&demo("a", "")).succeeds();
+    export(&sender, &["2"], &maintainer);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds();
+    maintainer.write("plan.toml", citing);
+    maintainer.valctl(&["recheck", "2", "--plan", "plan.toml"]).exits(Exit::Usage).says("did not come with this run");
+}
+
+#[test]
+fn nothing_passes_on_a_figure_or_an_equality_that_masking_has_made() {
+    let hidden_figure = steps("echo peak 900; echo peak 4096").replace("']", "', '--password', '4096']")
+        + "extract.peak = 'peak ([0-9]+)'\nmax.peak = 5000";
+    let variant = |name: &str| {
+        format!(
+            "[[variant]]\nname = '{name}'\nrun = ['sh', '-c', 'echo It is hf_0123456789abcdef{name} >$0', '{{{{output}}}}']\n"
+        )
+    };
+    let merged_replies = format!(
+        "host = 'local'\n[gpu]\ndevices = []\n{}{}[[case]]\nname = 'c'\nkind = 'chat'\nprompts = ['Where?']\n",
+        variant("a"),
+        variant("b")
+    );
+    for (plan, what) in [(hidden_figure, "`peak` of s"), (merged_replies, "which replies are equal")] {
+        let (sender, maintainer) = (Workstation::new(), Workstation::new());
+        sender.launch(&plan).succeeds();
+        sender.valctl(&["export", "-o", maintainer.path("e.tar.gz").to_str().unwrap()]).succeeds().says(what);
+        maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("inconclusive. Its sender's verdict was pass");
+        maintainer.valctl(&["results", "1"]).says(what);
+    }
+}
+
+#[test]
+fn masking_leaves_figures_and_the_keys_of_a_plan_alone() {
+    let (mut sender, maintainer) = (Workstation::new(), Workstation::new());
+    sender.set_env("USER", "max");
+    let plan = steps("echo MS_PER_TOKEN=41.5 --max-token 4096") + "extract.ms = 'TOKEN=([0-9.]+)'\nmax.ms = 50";
+    sender.launch(&plan).succeeds();
+    export(&sender, &[], &maintainer);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("imported: pass.");
+    maintainer.write("plan.toml", maintainer.valctl(&["plan", "show", "1"]).stdout);
+    maintainer.valctl(&["recheck", "1", "--plan", "plan.toml"]).succeeds().says("Nothing changed");
+}
+
+#[test]
+fn a_run_that_is_not_judged_yet_keeps_the_runs_that_last_pass_may_stand_for() {
+    let station = Workstation::new();
+    let wait = format!("until [ -e {} ]; do sleep 0.1; done", station.path("open").display());
+    let plan = demo(
+        "a",
+        &format!("[[compare]]\nbaseline.run = 'last-pass'\n[[step]]\nname = 's'\ncommand = ['sh', '-c', '{wait}']"),
+    );
+    station.launch(&demo("a", "")).succeeds();
+    let mut launch = station.start_launch(&plan);
+    launch.wait_until_it_says("run 2:");
+    let pruned = station.valctl(&["prune", "--older-than", "0s"]);
+    station.write("open", "");
+    pruned.says("Run 1 stays: run 2 cites it");
+    launch.finish().succeeds();
+}
+
+#[test]
+fn imported_runs_are_as_new_as_their_start_in_whatever_order_they_come() {
+    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let second = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    sender.launch(&steps("false")).exits(Exit::Failed);
+    let before = second();
+    wait_until("the next second", || second() > before);
+    sender.launch(&steps("true")).succeeds();
+    for run in ["2", "1"] {
+        export(&sender, &[run], &maintainer);
+        maintainer.valctl(&["import", "e.tar.gz"]).succeeds();
+    }
+    let report = maintainer.valctl(&["report", "--issue", "1"]).succeeds();
+    report.says("did not pass in run 2, which run 1 replaces").never_says("is newer");
+    let (_daemon, page) = pages::daemon(&maintainer);
+    let (_, metrics) = browser::fetch(|client| client.get(page("/metrics"))).unwrap();
+    assert!(metrics.lines().any(|line| line.starts_with("valctl_last_run_id") && line.ends_with(" 1")), "{metrics}");
 }

@@ -106,6 +106,7 @@ impl Story {
             given_scores: Default::default(),
             senders_verdict: None,
             is_contradicted: false,
+            altered: Vec::new(),
         };
         let mut known = Measurements::default();
         loop {
