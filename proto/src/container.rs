@@ -81,6 +81,11 @@ fn is_switch(name: &str) -> bool {
     SWITCHES.split_whitespace().any(|switch| switch == name)
 }
 
+/// As opposed to a value such as `-1`.
+fn is_an_option(word: &str) -> bool {
+    word.strip_prefix('-').is_some_and(|rest| rest.starts_with(|c: char| c == '-' || c.is_alphabetic()))
+}
+
 /// The options in a word such as `-it` or `-p80:80`. The last may still need its value.
 fn short_options(letters: &str) -> Result<Vec<(String, Option<String>)>, String> {
     let mut options = Vec::new();
@@ -119,7 +124,13 @@ impl RunLine {
                 None => options.extend(short_options(&word[1..])?),
             }
             if let Some((name, value @ None)) = options.last_mut().filter(|(name, _)| !is_switch(name)) {
-                *value = Some(words.next().ok_or(format!("`--{name}` needs a value, and then an image"))?.to_owned());
+                let next = words.next().ok_or(format!("`--{name}` needs a value, and then an image"))?;
+                if is_an_option(next) {
+                    return Err(format!(
+                        "`--{name}` would take `{next}` for its value; check its spelling, or give it one"
+                    ));
+                }
+                *value = Some(next.to_owned());
             }
         }
         let image = words.next().ok_or("this line names no image; put one after the options")?;
@@ -172,7 +183,7 @@ impl RunLine {
         let mut words = vec![self.engine.clone(), verb.to_owned()];
         for (name, value) in &self.options {
             match value {
-                Some(value) if is_switch(name) => words.push(format!("--{name}={value}")),
+                Some(value) if is_switch(name) || is_an_option(value) => words.push(format!("--{name}={value}")),
                 _ => words.extend([format!("--{name}")].into_iter().chain(value.clone())),
             }
         }
@@ -208,6 +219,8 @@ mod tests {
         assert!(parsed("docker run --gpus all").unwrap_err().contains("no image"));
         assert!(parsed("docker run -it --name").unwrap_err().contains("needs a value"));
         assert!(parsed("docker run -rm img").unwrap_err().contains("two dashes"));
+        assert!(parsed("docker run --priviliged -p 80:80 img").unwrap_err().contains("its spelling"));
+        assert_eq!(parsed("docker run --pids-limit -1 img").unwrap().image, "img");
         assert!(RunLine::parse(&["docker", "build", "."]).is_none());
         assert!(RunLine::parse(&["uv", "run", "x"]).is_none());
     }

@@ -107,6 +107,8 @@ pub struct Scope {
     pub given: BTreeMap<String, Word>,
     /// What `{{images}}` stands for, where it exists.
     pub images: Option<Vec<Word>>,
+    /// The variables of `secret_env` and `api_key_env`, which no word may have.
+    pub secrets: BTreeSet<String>,
 }
 
 impl Scope {
@@ -175,6 +177,11 @@ impl Scope {
                 (None, None) if name == "images" && self.images.is_some() => {
                     return Err("{{images}} gives a word for each image, so it has to stand alone".into());
                 }
+                (None, None) if self.secrets.contains(name) => {
+                    return Err(format!(
+                        "{name} is a secret, so it cannot be put here; a command has it in its environment, and a header may end in it"
+                    ));
+                }
                 (None, None) => {
                     return Err(format!(
                         "{{{{{name}}}}} is not defined here; add it to `vars`, or {}",
@@ -225,7 +232,7 @@ mod tests {
         let scope = Scope {
             vars: vars.into(),
             given: [("negative".to_owned(), Word::text("~/{{size}}"))].into(),
-            images: None,
+            ..Scope::default()
         };
         let word = |template| scope.word(template, &mut BTreeSet::new());
         assert_eq!(word("{{model}}"), Ok(Word::under(Slot::Home, "m/7b")));

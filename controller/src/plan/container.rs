@@ -12,6 +12,7 @@ use super::command::{self, Scope};
 use super::raw::{Command, Scalar};
 use super::resolver::Resolver;
 use crate::document::At;
+use crate::text::credentials;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valid")
@@ -20,12 +21,15 @@ fn regex(pattern: &str) -> Regex {
 /// What a shell would expand, or else a piece in which it would not.
 static EXPANSION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r#"(?s)\\.|["']|\$\{(?<braced>\w+)(?::?-(?<default>[^}$"']*))?\}|\$(?<bare>[A-Za-z_]\w*)|\$\((?<run>pwd|id -u|id -g)\)|`(?<old>pwd)`"#,
+        r#"(?s)\\.|(?m:^)[ \t]*#[^\n]*|["']|\$\{(?<braced>\w+)(?::?-(?<default>[^}$"']*))?\}|\$(?<bare>[A-Za-z_]\w*)|\$\((?<run>pwd|id -u|id -g)\)|`(?<old>pwd)`"#,
     )
 });
 /// A variable that only the host can have a value for.
 static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| regex(r"\{\{shell\.variable\.(\w+)\}\}"));
 static PASSED_ON: LazyLock<Regex> = LazyLock::new(|| regex(r"^(--env=|-e=?)?(\w+)=\{\{shell\.variable\.(\w+)\}\}$"));
+/// After a line that is no comment and does not go on.
+static SECOND_COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?m)^\s*[^#\s].*[^\\\s]\s*\n(sudo )?(docker|podman) "));
 
 const SHELL_SLOTS: [(&str, Slot); 4] = [
     ("shell.home", Slot::Home),
@@ -52,9 +56,10 @@ fn with_placeholders(line: &str, scope: &Scope) -> String {
             Some("PWD" | "pwd") => "{{shell.pwd}}".into(),
             Some("UID" | "id -u") => "{{shell.uid}}".into(),
             Some("id -g") => "{{shell.gid}}".into(),
-            Some(name) => {
-                found.name("default").map_or(format!("{{{{shell.variable.{name}}}}}"), |text| text.as_str().into())
-            }
+            Some(name) => match found.name("default").filter(|_| !scope.secrets.contains(name)) {
+                Some(default) => default.as_str().into(),
+                None => format!("{{{{shell.variable.{name}}}}}"),
+            },
         }
     };
     EXPANSION.replace_all(line, replace).into_owned()
@@ -74,8 +79,9 @@ fn pass_by_environment(words: &mut [String]) -> BTreeMap<String, String> {
     passed
 }
 
-fn looks_confidential(name: &str) -> bool {
-    name.to_uppercase().split('_').any(|part| ["TOKEN", "KEY", "SECRET", "PASSWORD"].contains(&part))
+fn looks_confidential(name: &str, value: &str) -> bool {
+    let last_word = name.rsplit('_').next().unwrap_or_default();
+    credentials::is_credential(name, value) || last_word.eq_ignore_ascii_case("key")
 }
 
 /// The port that a server in this container takes, where the plan does not use `{{port}}`. The inner value is absent
@@ -99,7 +105,8 @@ impl Resolver<'_> {
     pub(super) fn container_line(&mut self, scope: &Scope, command: &Command, at: &At) -> Option<Launch> {
         let first: Vec<String> = match command {
             Command::Line(line) => {
-                line.split_whitespace().filter(|word| *word != "\\").take(5).map(String::from).collect()
+                let lines = line.lines().filter(|line| !line.trim_start().starts_with('#'));
+                lines.flat_map(str::split_whitespace).filter(|word| *word != "\\").take(5).map(String::from).collect()
             }
             Command::Words(words) => words.iter().take(5).map(Scalar::to_string).collect(),
         };
@@ -111,6 +118,9 @@ impl Resolver<'_> {
             Command::Line(line) => self.or_problem(at, command::split(&with_placeholders(line, scope))),
             Command::Words(words) => words.iter().map(Scalar::to_string).collect(),
         };
+        if matches!(command, Command::Line(line) if SECOND_COMMAND.is_match(line)) {
+            self.problem(at, "this is more than one command, and the rest would become the container's arguments; keep only the `run` line");
+        }
         if of_sudo > 0 && words.len() > of_sudo {
             self.warn(
                 "`sudo` is left out of the container line, so the account itself has to be allowed the engine".into(),
@@ -122,7 +132,7 @@ impl Resolver<'_> {
             let name = &found[1];
             self.problem(
                 at,
-                match self.raw.secret_env.iter().any(|secret| secret == name) {
+                match self.secrets.contains(name) {
                     true => format!(
                         "`${name}` would put a secret on a command line; the container has it in its environment"
                     ),
@@ -142,7 +152,9 @@ impl Resolver<'_> {
     /// For a command that has all of its words and variables.
     pub(super) fn check_container(&mut self, launch: &mut Launch, at: &At) {
         static IMAGE: LazyLock<Regex> = LazyLock::new(|| regex(r"^[A-Za-z0-9][\w.:/@+-]*$"));
-        static HIDDEN: LazyLock<Regex> = LazyLock::new(|| regex(r"(^|[\s;&/])(docker|podman)\s+(container\s+)?run\s"));
+        static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
+            regex(r"(^|[\s;&/])(((nvidia-)?docker|podman|nerdctl)\s+(container\s+)?run|(docker|podman)-compose)\s")
+        });
         let line = match RunLine::parse(&launch.shown()) {
             Some(Ok(line)) => line,
             Some(Err(cause)) => return self.problem(at, cause),
@@ -156,18 +168,33 @@ impl Resolver<'_> {
             let mend = "name a fixed image, and see that no space follows a backslash";
             self.problem(at, format!("{:?} stands where the image should; {mend}", line.image));
         }
-        let is_given = |name: &&String| self.raw.secret_env.contains(name) || launch.env.contains_key(*name);
+        let is_given = |name: &&String| self.secrets.contains(*name) || launch.env.contains_key(*name);
         for name in launch.passed_env.values().filter(|name| !is_given(name)).collect::<Vec<_>>() {
             self.warn(format!("`${name}` is taken from the host's login; to send yours, add it to `secret_env`"));
         }
-        for (name, _) in line.values("env").filter_map(|setting| setting.split_once('=')) {
+        for (name, value) in line.values("env").filter_map(|setting| setting.split_once('=')) {
             if ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"].contains(&name) {
                 self.warn(format!("the container line's {name} is replaced by the plan's `devices`"));
-            } else if looks_confidential(name) {
+            } else if looks_confidential(name, value) {
                 self.warn(format!(
                     "the container line's {name} is stored with the plan; remove it, and name it in `secret_env`"
                 ));
             }
+        }
+        if !credentials::find(&line.args.join(" ")).is_empty() {
+            self.warn("a key in the container line's arguments is stored with the plan; give it through `secret_env` or `api_key_env`".into());
+        }
+        let published = line.published();
+        let is_published = |port: &str| {
+            published
+                .iter()
+                .any(|known| known.container.contains('-') || known.container.split('/').next() == Some(port))
+        };
+        if let Some(port) = line
+            .argument("--port")
+            .filter(|port| port.parse::<u16>().is_ok() && !published.is_empty() && !is_published(port))
+        {
+            self.warn(format!("the container's server is given --port {port}, and `-p` publishes another"));
         }
         let names_a_card =
             |value: &str| value.contains("device=") || (value.starts_with("nvidia.com/") && !value.ends_with("=all"));

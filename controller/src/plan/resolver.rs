@@ -43,6 +43,8 @@ pub struct Resolver<'a> {
     warnings: Vec<String>,
     weight: usize,
     patterns_seen: BTreeSet<(String, String)>,
+    /// The variables of `secret_env` and of every `api_key_env`.
+    pub secrets: BTreeSet<String>,
 }
 
 pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Plan> {
@@ -63,6 +65,7 @@ pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpos
         source_vars: BTreeSet::new(),
         weight: 0,
         patterns_seen: BTreeSet::new(),
+        secrets: secret_names(raw),
     };
     let job = resolver.job();
     if resolver.is_too_heavy() {
@@ -97,6 +100,11 @@ pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpos
         rules,
         warnings,
     })
+}
+
+fn secret_names(raw: &RawPlan) -> BTreeSet<String> {
+    let keys = raw.variant.iter().map(|variant| &variant.api_key_env).chain([&raw.serve.api_key_env]).flatten();
+    raw.secret_env.iter().chain(keys).map(|name| name.trim().to_owned()).collect()
 }
 
 impl Resolver<'_> {
@@ -156,6 +164,11 @@ impl Resolver<'_> {
         for (index, name) in raw.secret_env.iter().enumerate() {
             self.check_env_name(name, &At::root("secret_env").at(index));
         }
+        for name in self.scope([]).vars.keys().filter(|name| self.secrets.contains(*name)).collect::<Vec<_>>() {
+            self.warn(format!(
+                "the var {name} is stored with the plan, unlike the secret of that name; remove the var"
+            ));
+        }
         self.uploads();
         let steps = self.steps();
         self.scorer_names();
@@ -211,7 +224,8 @@ impl Resolver<'_> {
     /// The plan's vars, then `more`, then the command line's.
     pub fn scope(&self, more: impl IntoIterator<Item = (String, String)>) -> Scope {
         let own = self.raw.vars.iter().map(|(name, value)| (name.clone(), value.to_string()));
-        Scope { vars: own.chain(more).chain(self.overrides.vars.clone()).collect(), ..Scope::default() }
+        let vars = own.chain(more).chain(self.overrides.vars.clone()).collect();
+        Scope { vars, secrets: self.secrets.clone(), ..Scope::default() }
     }
 
     pub fn host_scope(&self, more: impl IntoIterator<Item = (String, String)>) -> Scope {

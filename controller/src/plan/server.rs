@@ -156,7 +156,7 @@ impl<'a> Resolver<'a> {
     fn header(&mut self, scope: &Scope, name: &str, value: &str, at: &At) -> Header {
         let (name, value) = (name.trim().to_lowercase(), value.trim());
         let last = PLACEHOLDER.captures_iter(value).last().filter(|found| found.get_match().end() == value.len());
-        let secret = last.filter(|found| self.raw.secret_env.iter().any(|secret| *secret == found[1]));
+        let secret = last.filter(|found| self.secrets.contains(&found[1]));
         let text = self
             .word(scope, &value[..secret.as_ref().map_or(value.len(), |found| found.get_match().start())], at)
             .shown();

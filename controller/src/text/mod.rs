@@ -1,5 +1,6 @@
 //! Text for people: lists, tables, and servers' text made safe to print.
 
+pub mod credentials;
 mod lines;
 mod table;
 

@@ -190,11 +190,20 @@ fn what_a_shell_would_fill_into_a_pasted_line_is_filled_in_or_refused() {
         ("docker run -p 80:80 i --host 127.0.0.1", "--host 0.0.0.0"),
         ("docker run -p 80:80 \\ \n i", "no space follows a backslash"),
         ("docker run --network host i", "never told its port"),
+        ("docker run -p 80:80 i\ndocker logs -f i", "more than one command"),
         ("docker compose up", "only what `docker run` starts"),
     ] {
         check(line).exits(Exit::Usage).says(mend);
     }
-    check("sh -c 'docker run i {{port}}'").succeeds().says("not valctl's to stop");
+    for (line, warning) in [
+        ("sh -c 'docker run i {{port}}'", "not valctl's to stop"),
+        ("nerdctl run -d i {{port}}", "not valctl's to stop"),
+        ("docker run -p 80:80 i --port 90", "`-p` publishes another"),
+        ("docker run -p 80:80 i --api-key abc", "stored with the plan"),
+    ] {
+        check(line).succeeds().says(warning);
+    }
+    check("# Don't wait\ndocker run -p 80:80 -e KEY=${KEY:-} -e MAX_TOKEN_LEN=5 i").succeeds().never_says("warning:");
 }
 
 #[test]

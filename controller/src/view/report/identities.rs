@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use valctl_proto::event::Event;
 use valctl_proto::host::Holder;
 
-use super::credentials;
 use crate::app::label_in;
 use crate::home::user_home;
 use crate::judge::combine::ReportedRun;
 use crate::plan::StoredPlan;
+use crate::text::credentials;
 
 /// Values of such variables that are settings, or what local servers tell their clients to send. They are no secrets.
 const SETTINGS: [&str; 9] = ["true", "false", "none", "null", "empty", "dummy", "unused", "ollama", "lm-studio"];

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{Identities, credentials};
+use super::Identities;
 use crate::judge::combine::ReportedRun;
+use crate::text::credentials;
 
 type Patterns = LazyLock<Vec<(Regex, &'static str)>>;
 

@@ -1,7 +1,6 @@
 //! The draft comment: what the evidence of some runs supports, in words that are safe to post.
 
 mod comparisons;
-mod credentials;
 mod environment;
 mod headline;
 mod identities;
