@@ -124,7 +124,7 @@ impl Chat {
             if status.is_success() {
                 return Ok(reply);
             }
-            let refusal = super::client::refusal(status, &reply.text().await.unwrap_or_default());
+            let refusal = reply.refusal().await;
             let named = |name: &str| {
                 matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
                     && refusal.message.contains(name)
@@ -162,7 +162,9 @@ impl Chat {
                 sound.add(&transcript.take_sound()).await;
             }
         };
-        if !transcript.is_complete() {
+        if !transcript.is_complete() && reply.is("text/html") {
+            return Err(protocol("the reply is a web page, such as a login gives; check `url` and the key"));
+        } else if !transcript.is_complete() {
             return Err(protocol("the stream ended with neither a finish reason nor [DONE]"));
         }
         sound.add(&transcript.take_sound()).await;

@@ -56,6 +56,8 @@ pub struct Client {
     pub base: String,
     /// Of every request. The pool reaches one origin, so they go to no other.
     headers: HeaderMap,
+    /// Whether the plan gives any, a key included.
+    has_own_headers: bool,
     /// Only builds requests. The pool sends them.
     builder: reqwest::Client,
     pool: Arc<Pool>,
@@ -66,11 +68,13 @@ pub struct Client {
 impl Client {
     pub fn new(base: String, access: Access, scratch: PathBuf, reply_limit: u64) -> anyhow::Result<Self> {
         let (address, mut headers) = (address_of(&base).context("the server's URL has no host")?, access.headers);
+        let has_own_headers = !headers.is_empty();
         headers.entry(HOST).or_insert(Url::parse(&base)?.authority().parse()?);
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Ok(Client {
             base,
             headers,
+            has_own_headers,
             builder: reqwest::Client::builder().no_proxy().build()?,
             pool: Arc::new(Pool::new(address, access.tls)),
             scratch,
@@ -153,10 +157,7 @@ impl Client {
 
     pub(super) async fn send(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
         let reply = self.exchange(build).await?;
-        match reply.status() {
-            status if status.is_success() => Ok(reply),
-            status => Err(refusal(status, &reply.text().await.unwrap_or_default())),
-        }
+        if reply.status().is_success() { Ok(reply) } else { Err(reply.refusal().await) }
     }
 }
 
@@ -221,8 +222,13 @@ impl Reply<'_> {
                 );
                 Err(Failure::new(FailureKind::Http, message))
             }
-            // The other redirects turn a POST into a GET.
-            moved => Ok(moved.ok().filter(|_| is_a_get || matches!(status, 307 | 308))),
+            Ok(moved) if !is_a_get && !matches!(status, 307 | 308) => {
+                let path = moved.path();
+                let message =
+                    format!("HTTP {status}: redirects to {path} without the request's body; check `url` and the key");
+                Err(Failure::new(FailureKind::Http, message))
+            }
+            moved => Ok(moved.ok()),
         }
     }
 
@@ -254,6 +260,16 @@ impl Reply<'_> {
     pub async fn drain(&mut self) {
         let rest = async { while let Ok(Some(_)) = self.chunk().await {} };
         let _ = tokio::time::timeout(Duration::from_millis(50), rest).await;
+    }
+
+    /// For one whose status is no success.
+    pub async fn refusal(self) -> Failure {
+        let (status, had_no_key) = (self.status(), !self.client.has_own_headers);
+        let mut failure = refusal(status, &self.text().await.unwrap_or_default());
+        if status == StatusCode::UNAUTHORIZED && had_no_key {
+            failure.message += " (valctl sends a key only with `api_key_env`)";
+        }
+        failure
     }
 
     /// Itself, unless it is JSON where `wanted` was asked for, as errors are that come with a 200.

@@ -102,3 +102,15 @@ fn a_fido_key_a_bare_name_and_a_known_hosts_command_work_as_in_ssh_or_name_the_m
     station.valctl(&["host", "add", "testhost", "--transport", "openssh"]).succeeds();
     station.check().succeeds();
 }
+
+#[test]
+#[ignore = "needs a test host"]
+fn settings_for_a_tunnel_do_not_break_the_link_or_hide_a_refusal() {
+    let host = TestHost::new();
+    let station = host.workstation();
+    station.valctl(&["host", "add", "testhost", "--transport", "openssh"]).succeeds();
+    station.configure_ssh("Host testhost\n StdinNull yes\n SessionType none\n LogLevel QUIET");
+    station.check().succeeds();
+    station.configure_ssh("Host testhost\n User nobody\n LogLevel QUIET");
+    station.check().exits(Exit::Trouble).says("Permission denied");
+}

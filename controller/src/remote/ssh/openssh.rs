@@ -44,6 +44,10 @@ fn options(address: &Address, hop: &Hop, mode: ConnectMode) -> Vec<String> {
     let mut options: Vec<String> =
         ["ClearAllForwardings=yes", "RemoteCommand=none", "ServerAliveCountMax=3"].map(String::from).into();
     options.push(format!("ServerAliveInterval={}", KEEPALIVE.as_secs()));
+    // An older `ssh` knows neither of the first two, so they are given only where the config has set them.
+    options.extend(hop.is_on("stdinnull").then(|| "StdinNull=no".to_owned()));
+    options.extend(hop.raw("sessiontype").filter(|kind| *kind != "default").map(|_| "SessionType=default".to_owned()));
+    options.extend(matches!(hop.get("loglevel"), Some("SILENT" | "QUIET")).then(|| "LogLevel=ERROR".to_owned()));
     if hop.get("connecttimeout").is_none() || mode == ConnectMode::InPassing {
         options.push(format!("ConnectTimeout={}", mode.patience().as_secs()));
     }
