@@ -172,6 +172,9 @@ pub struct Gpu {
     pub memory_error: Option<String>,
     /// Why there is no list of processes.
     pub process_error: Option<String>,
+    /// In a run's journal: whether it began beside something that may be the server of a `url`. 0.1.0 did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has_a_server: Option<bool>,
     pub holders: Vec<Holder>,
 }
 

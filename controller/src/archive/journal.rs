@@ -25,7 +25,9 @@ impl Readings {
     fn read(&mut self, process: u32, texts: [&str; 2]) {
         let figures = self.by_process.entry(process).or_default();
         for ((extractor, text), figures) in self.extractors.iter().zip(texts).zip(figures) {
-            Lines::of(text.as_bytes()).iter().for_each(|line| extractor.read(line, figures));
+            for line in Lines::of(text.as_bytes()) {
+                extractor.read(&line, figures);
+            }
         }
     }
 

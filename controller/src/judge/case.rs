@@ -12,7 +12,7 @@ use super::limits::{Conditions, Measured, note_what_was_pooled, remark};
 use super::sendings::{self, Method, Sending};
 use super::tally::Tally;
 use super::{Judge, Remarks, capacity, graded, load, rounds, text};
-use crate::model::{CaseResult, Finding, FindingKind, Round, SampleResult, Subject, Verdict};
+use crate::model::{CaseResult, Finding, FindingKind, Round, SampleResult, Subject, Verdict, VramDoubt};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 use crate::text::{brief, count, listing};
 
@@ -28,6 +28,7 @@ pub struct CaseContext<'a> {
     pub rules: &'a CaseRules,
     pub limits: Vec<&'a Limit>,
     pub subject: Subject,
+    pub vram_doubt: Option<VramDoubt>,
 }
 
 impl Judge<'_> {
@@ -38,6 +39,7 @@ impl Judge<'_> {
             kind: Some(context.case.kind),
             request: describe(context.case, context.rules),
             greedy: context.case.is_greedy(),
+            vram_doubt: context.vram_doubt,
             ..CaseResult::default()
         };
         let sendings = self.sendings(context, &mut result, remarks);
@@ -48,6 +50,7 @@ impl Judge<'_> {
             if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
         remarks.findings.extend(self.collapsed_embeddings(context, &result));
         remarks.findings.extend(self.ragged_embeddings(context, &result));
+        remarks.findings.extend(self.unsteady_embeddings(context, &result));
         self.check_clients(context, &result, remarks);
         self.add_resumed_rounds(context, &mut result, remarks);
         if let Some(search) = &context.case.search {

@@ -1,20 +1,23 @@
-//! What shows only across the embeddings of a case: unequal sizes, and the same one for different inputs.
+//! What shows only across the embeddings of a case: unequal sizes, different ones for the same input, and the reverse.
 
 use std::collections::{HashMap, HashSet};
 
 use unicode_normalization::UnicodeNormalization;
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
-use valctl_proto::job::param_text;
+use valctl_proto::job::{Kind, param_text};
 use valctl_proto::metric;
 
 use super::Judge;
 use super::case::CaseContext;
-use crate::model::{CaseResult, Finding, FindingKind, OutputResult};
+use crate::model::{CaseResult, Finding, FindingKind, OutputResult, figure};
 use crate::text::{brief, quoted};
 
 /// Rounding alone keeps two embeddings this close.
 const SAME_COSINE: f64 = 0.999_999;
+/// Batching moves an embedding by less than this.
+const STEADY_COSINE: f64 = 0.99;
+const UNRELATED_COSINE: f64 = 0.5;
 
 /// Many models cannot see letter case, accents, spaces or punctuation.
 fn as_a_model_may_see_it(input: &str) -> String {
@@ -22,10 +25,30 @@ fn as_a_model_may_see_it(input: &str) -> String {
 }
 
 impl Judge<'_> {
-    fn are_alike(&self, a: &OutputResult, b: &OutputResult) -> bool {
-        let Some((a, b)) = a.path.as_ref().zip(b.path.as_ref()) else { return false };
-        let score = self.measured.score(a, b, Medium::Embedding, Channels::Rgb);
-        score.is_ok_and(|score| score.metrics.get(metric::COSINE) >= Some(SAME_COSINE))
+    fn cosine(&self, a: &OutputResult, b: &OutputResult) -> Option<f64> {
+        let score = self.measured.score(a.path.as_ref()?, b.path.as_ref()?, Medium::Embedding, Channels::Rgb);
+        score.ok()?.metrics.get(metric::COSINE)
+    }
+
+    /// Holds each repeat of a request against its first answer. A command may embed something else each time.
+    pub(super) fn unsteady_embeddings(&self, context: &CaseContext, case: &CaseResult) -> Option<Finding> {
+        let (mut firsts, mut cosines) = (HashMap::new(), Vec::new());
+        for sample in
+            case.measured().filter(|_| context.case.kind == Kind::Embedding && !context.case.searches_requests())
+        {
+            for (index, output) in sample.outputs.iter().enumerate() {
+                let first = *firsts.entry((&sample.prompt, index)).or_insert(output);
+                if first.content != output.content {
+                    cosines.extend(self.cosine(first, output).map(|cosine| (cosine, sample.id)));
+                }
+            }
+        }
+        let (cosine, sample) =
+            cosines.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).filter(|(cosine, _)| *cosine < STEADY_COSINE)?;
+        let kind = if cosine < UNRELATED_COSINE { FindingKind::Degenerate } else { FindingKind::Nondeterministic };
+        let message =
+            format!("the same input gave another embedding, with a cosine of {}", figure(metric::COSINE, cosine));
+        Some(Finding::new(context.subject.sample(Some(sample)), kind, message))
     }
 
     pub(super) fn ragged_embeddings(&self, context: &CaseContext, case: &CaseResult) -> Option<Finding> {
@@ -56,7 +79,9 @@ impl Judge<'_> {
                 if !inputs.insert(as_a_model_may_see_it(&input)) {
                     continue;
                 }
-                let near = previous.filter(|(_, earlier)| self.are_alike(earlier, output)).map(|(text, _)| text);
+                let near = previous
+                    .filter(|(_, earlier)| self.cosine(earlier, output) >= Some(SAME_COSINE))
+                    .map(|(text, _)| text);
                 if let Some(other) = by_content.insert(content, input.clone()).or(near) {
                     let [other, own] = [&other, &input].map(|text| quoted(&brief(text, 60)));
                     let message = format!("the embedding is the same for {other} and {own}");

@@ -6,11 +6,12 @@ use valctl_proto::metric;
 use valctl_proto::metric::Aggregate;
 use valctl_proto::metric::Sensitivity;
 
-use crate::model::{CaseResult, Check, Subject, Verdict};
+use crate::model::{CaseResult, Check, Subject, Verdict, VramDoubt};
 use crate::plan::{Bound, Limit};
 
 const UNDERLOADED: &str = "valctl sent less load than was asked for";
 const SHORTENED: &str = "prompts or replies were shorter than was asked for";
+const OF_WHOLE_CARDS: [&str; 3] = [metric::VRAM_PEAK_MIB, metric::VRAM_CARD_PEAK_MIB, metric::VRAM_RATIO];
 
 /// A figure, and how far it can be trusted.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,7 @@ pub struct Conditions {
     pub disturbed: bool,
     pub underloaded: bool,
     pub shortened: bool,
+    pub vram_doubt: Option<VramDoubt>,
     /// The ratios whose two sides did different amounts of work.
     pub unequal: Vec<&'static str>,
 }
@@ -38,6 +40,7 @@ impl Conditions {
             conditions.disturbed |= case.disturbed;
             conditions.underloaded |= case.underloaded;
             conditions.shortened |= case.shortened;
+            conditions.vram_doubt = conditions.vram_doubt.or(case.vram_doubt);
         }
         conditions
     }
@@ -54,7 +57,7 @@ impl Conditions {
         } else if self.unequal.contains(&name) {
             Some("the two sides did different amounts of work")
         } else {
-            None
+            self.vram_doubt.filter(|_| OF_WHOLE_CARDS.contains(&name)).map(VramDoubt::text)
         }
     }
 

@@ -36,6 +36,7 @@ mod repeatability;
 mod reply;
 mod resumed;
 mod rounds;
+mod running_servers;
 pub mod runs;
 mod sample;
 mod scorers;
@@ -51,7 +52,7 @@ mod variant;
 mod verdict;
 mod work;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use chrono::NaiveDate;
 use valctl_proto::host::Driver;
@@ -117,6 +118,12 @@ struct Remarks {
 impl Remarks {
     fn find(&mut self, subject: Subject, kind: FindingKind, message: impl Into<String>) {
         self.findings.push(Finding::new(subject, kind, message));
+    }
+
+    fn disturbed<'a>(&mut self, subject: Subject, causes: impl IntoIterator<Item = &'a str>) {
+        for cause in BTreeSet::from_iter(causes).into_iter().take(10) {
+            self.find(subject.clone(), FindingKind::Disturbed, format!("{cause} while it ran"));
+        }
     }
 
     fn mark(&mut self, sample: u64, verdict: Verdict) {

@@ -11,7 +11,10 @@ impl Judge<'_> {
     pub(super) fn step(&self, step: &Step, remarks: &mut Remarks) -> StepResult {
         let mut result = self.outcome_of(step);
         let span = self.evidence.steps.get(&step.name).map(|facts| (facts.from_us, facts.to_us));
-        let disturbed = span.is_some_and(|(from_us, to_us)| self.evidence.disturbed(from_us, to_us).next().is_some());
+        let causes =
+            Vec::from_iter(span.into_iter().flat_map(|(from_us, to_us)| self.evidence.disturbed(from_us, to_us)));
+        let disturbed = !causes.is_empty();
+        remarks.disturbed(Subject::step(&step.name), causes);
         for limit in self.plan().rules.steps.get(&step.name).into_iter().flat_map(|rules| &rules.limits) {
             let value = result.metrics.get(&limit.metric);
             let gap = match &result.error {
@@ -30,7 +33,8 @@ impl Judge<'_> {
     fn outcome_of(&self, step: &Step) -> StepResult {
         let facts = self.evidence.steps.get(&step.name);
         let process = facts.and_then(|facts| self.evidence.processes.get(&facts.process?));
-        let allow = self.plan().rules.steps.get(&step.name).map_or(&[][..], |rules| &rules.allow);
+        let rules = self.plan().rules.steps.get(&step.name);
+        let allow = rules.map_or(&[][..], |rules| &rules.allow);
         let mut result = StepResult {
             name: step.name.clone(),
             argv: process.map_or_else(|| step.launch.shown(), |p| p.started.argv.clone()),
@@ -48,12 +52,18 @@ impl Judge<'_> {
             result.completed =
                 process.is_some_and(|process| process.exit.as_ref().is_some_and(|exit| exit.code.is_some()));
             result.metrics = facts.metrics.clone();
+            let tests = process.map(|process| process.tests.figures()).unwrap_or_default();
+            result.metrics.merge(&tests);
+            // A name in `extract` means what its pattern finds, also where that is nothing.
+            for name in rules.iter().flat_map(|rules| rules.extract.keys()) {
+                result.metrics.remove(name);
+            }
             if let Some(process) = process {
                 result.metrics.merge(&process.extracted);
-                result.metrics.merge(&process.tests.figures());
                 result.failed_tests.clone_from(&process.tests.not_passed);
             }
-            let failure = facts.failure.clone().or_else(|| Diagnosis::of_tests(&result.metrics));
+            let failure =
+                facts.failure.clone().or_else(|| [&tests, &result.metrics].into_iter().find_map(Diagnosis::of_tests));
             result.error = failure.map(|failure| failure.error(&[allow]));
             result.verdict = match result.error {
                 Some(_) => Verdict::Fail,

@@ -25,9 +25,10 @@ pub struct TestCounts {
 }
 
 impl TestCounts {
+    /// A key that is the word `test` is masked in pytest's own lines too.
     pub fn read(&mut self, line: &str) {
         static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"(?:^|= )((?:[0-9]+ [a-z ]+(?:, )?)+|no tests ran) in [0-9.]+ ?s(?:econds)?(?: \([0-9:, days]+\))?[ =]*$";
+            let pattern = r"(?:^|= )((?:[0-9]+ [a-z ]+(?:, )?)+|no (?:test|\*{3})s ran) in [0-9.]+ ?s(?:econds)?(?: \([0-9:, days]+\))?[ =]*$";
             Regex::new(pattern).expect("valid")
         });
         static FAILED: LazyLock<Regex> = LazyLock::new(|| {
@@ -36,7 +37,7 @@ impl TestCounts {
         static MILESTONE: LazyLock<Regex> = LazyLock::new(|| {
             let broken_off =
                 r"!! (?:KeyboardInterrupt|Interrupted: |_pytest\.outcomes\.Exit)|ImportError while loading conftest";
-            Regex::new(&format!("(== test session starts ==)|{broken_off}")).expect("valid")
+            Regex::new(&format!(r"(== (?:test|\*\*\*) session starts ==)|{broken_off}")).expect("valid")
         });
         // Most lines match nothing, and asking for captures costs an allocation even then.
         let captures = |pattern: &Regex| pattern.is_match(line).then(|| pattern.captures(line))?;
@@ -58,7 +59,7 @@ impl TestCounts {
     }
 
     fn add_session(&mut self, summary: &str) {
-        let (mut is_pytests, mut ran) = (summary == "no tests ran", false);
+        let (mut is_pytests, mut ran) = (summary.starts_with("no "), false);
         for (count, what) in summary.split(", ").filter_map(|part| part.split_once(' ')) {
             let outcome = match what {
                 "passed" => metric::PASSED,

@@ -58,6 +58,10 @@ impl Judge<'_> {
         result.error = result.error.or_else(|| self.build_error(launch?));
         result.cards = self.cards(starts);
         let saturated = self.test_of_saturation(&result);
+        let vram_doubt = self.vram_doubt(variant, &result.gpus);
+        if let Some(doubt) = vram_doubt {
+            remarks.caveat(format!("{}: {}.", variant.name, doubt.text()));
+        }
         for case in variant.tasks.iter().filter_map(|task| plan.job.case(&task.case)) {
             let case = &*variant.adapt(case);
             let case_rules = plan.rules.cases.get(&case.name).unwrap_or(no_case_rules);
@@ -70,6 +74,7 @@ impl Judge<'_> {
                 case,
                 rules: case_rules,
                 subject: Subject::case(&variant.name, &case.name),
+                vram_doubt,
             };
             let excused = result.error.as_ref().is_some_and(|error| !error.allowed) || self.has_failed_build();
             let judged = self.case(&context, excused, remarks);
@@ -82,12 +87,10 @@ impl Judge<'_> {
         result.saturated = saturated(&result.metrics);
         self.use_of_the_gpu(&mut result, starts, remarks);
 
-        let mut causes: Vec<&str> = starts.iter().flat_map(|start| self.disturbances_of(start, false)).collect();
-        causes.sort_unstable();
-        causes.dedup();
-        for cause in causes.iter().take(10) {
-            remarks.find(Subject::variant(&variant.name), FindingKind::Disturbed, format!("{cause} while it ran"))
-        }
+        remarks.disturbed(
+            Subject::variant(&variant.name),
+            starts.iter().flat_map(|start| self.disturbances_of(start, false)),
+        );
         for limit in plan.limits_of(variant).0 {
             remarks.checks.push(self.check_variant_limit(limit, starts, &of_each_start, &result));
         }

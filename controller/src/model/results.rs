@@ -300,6 +300,8 @@ pub struct CaseResult {
     /// The server read or wrote fewer tokens than `input_tokens` or `output_tokens` asked for.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shortened: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vram_doubt: Option<VramDoubt>,
     pub saturated: bool,
     /// Its replies are the likeliest tokens, so the same request should give the same text.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -320,6 +322,23 @@ pub struct CaseResult {
     pub samples_omitted: u64,
     #[serde(skip)]
     pub why: CaseReason,
+}
+
+/// Why the figures of a whole card are not those of a variant's server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VramDoubt {
+    Elsewhere,
+    Shared,
+}
+
+impl VramDoubt {
+    pub fn text(self) -> &'static str {
+        match self {
+            VramDoubt::Elsewhere => "its server was not found on the measured cards; name the server's in `devices`",
+            VramDoubt::Shared => "another variant's server may hold the same card; `vram_own_peak_mib` leaves that out",
+        }
+    }
 }
 
 /// Whether the server's prompt cache is in a case's times.

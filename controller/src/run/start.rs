@@ -24,10 +24,16 @@ use crate::view::host::linger_warning;
 
 /// Masking a shorter value would shred the logs.
 const MIN_SECRET: usize = 4;
+const UNMISTAKABLE_SECRET: usize = 8;
 
 pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
     let read = |name: &String| match std::env::var(name) {
-        Ok(value) if value.trim().len() >= MIN_SECRET => Ok((name.clone(), value)),
+        Ok(value) if value.trim().len() >= MIN_SECRET => {
+            if value.trim().len() < UNMISTAKABLE_SECRET {
+                say(&format!("warning: {name} is so short that masking it may hide words and figures in the logs"));
+            }
+            Ok((name.clone(), value))
+        }
         Ok(_) => Err(usage(format!(
             "{name} is under {MIN_SECRET} characters, too short to mask; if it is no secret, put it in `env`"
         ))),

@@ -3,6 +3,7 @@
 
 import hashlib
 import json
+import random
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +14,7 @@ def embedding(text):
     numbers = [byte - 128.0 for byte in hashlib.sha256(b"" if FAULT == "same" else text.encode()).digest()]
     faults = {"nan": [float("nan")] * 32, "zero": [0] * 32, "short": numbers[:8], "other": numbers[::-1]}
     faults["ragged"] = numbers[: len(text)]
+    faults["random"] = [random.gauss(0, 1) for _ in range(1000)]
     return faults.get(FAULT, numbers)
 
 
@@ -31,7 +33,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if FAULT.startswith(("/", "http")) and self.path != FAULT:
-            self.reply(307, {}, Location=FAULT)
+            self.reply(302 if FAULT == "/login" else 307, {}, Location=FAULT)
+        elif FAULT in ("401", "page"):
+            self.reply(401 if FAULT == "401" else 200, "Sign in", **{"Content-Type": "text/html"})
         elif "input" in asked:
             texts = asked["input"] if isinstance(asked["input"], list) else [asked["input"]]
             self.reply(
@@ -39,6 +43,7 @@ class Handler(BaseHTTPRequestHandler):
             )
         else:
             tokens = [" It is", f" {asked['model']}."] if FAULT != "loop" else ["!"] * 200
+            tokens = [asked["prompt"]] if FAULT == "echo" else tokens
             text, logprobs = "".join(tokens), {"tokens": tokens, "top_logprobs": [{own: -0.1} for own in tokens]}
             self.reply(200, {"choices": [{"text": text, "finish_reason": "length", "logprobs": logprobs}]})
 

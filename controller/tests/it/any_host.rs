@@ -13,7 +13,7 @@ fn in_a_rented_container_a_running_server_is_measured_as_the_whole_card_unless_s
     host.spawn(&format!("model_server.py --port {port} --vram 7000"));
     wait_until("the server to hold the card", || station.check().json()["gpus"][0]["used_mib"] == 7000);
     let plan = format!("[serve]\nurl = 'http://127.0.0.1:{port}'\n{TEAPOT}");
-    let run = station.launch(&plan).succeeds().says("the whole card's").run();
+    let run = station.launch(&format!("{plan}max.vram_peak_mib = 8000")).succeeds().says("the whole card's").run();
     assert_eq!(peaks(&run, "default"), [Some(7000.0), None]);
     let outer_tenant = host.hold_vram(host.spawn("sleep 1000"), "3000");
     station.launch(&plan).exits(Exit::Held);
@@ -183,6 +183,11 @@ fn no_limit_passes_on_a_card_that_the_server_does_not_use_or_that_could_not_be_r
         .launch(&format!("[serve]\nurl = 'http://127.0.0.1:{port}'\n{TEAPOT}{limit}"))
         .exits(Exit::Inconclusive)
         .says("used GPU 1");
+    let stray = "env CUDA_VISIBLE_DEVICES=1 timeout 3 model_server.py --port 0 --vram 100";
+    station
+        .launch(&format!("[[step]]\nname = 's'\ncommand = ['sh', '-c', '{stray}; true']\n{limit}"))
+        .exits(Exit::Inconclusive);
+    station.valctl(&["report", "last"]).says("used GPU 1");
 
     host.install(
         "blinds",
@@ -202,4 +207,37 @@ fn a_run_is_cancelled_in_its_own_folder_after_the_hosts_has_changed() {
     station.valctl(&["host", "add", "testhost", "--state-dir", host.path("other").to_str().unwrap()]).succeeds();
     station.valctl(&["cancel", "1"]).succeeds();
     assert_eq!(station.results("1")["state"], "cancelled");
+}
+
+#[test]
+#[ignore = "needs a test host"]
+fn a_cards_figure_decides_nothing_for_a_running_server_that_is_elsewhere_or_shares_it() {
+    let (host, port) = (TestHost::new(), free_port());
+    let station = host.workstation();
+    let start = |port: u16, mib: u32| {
+        let pid = host.spawn(&format!("model_server.py --port {port} --vram {mib}"));
+        wait_until("the server to listen", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        pid
+    };
+    let variant = |name: &str, port: u16| format!("[[variant]]\nname = '{name}'\nurl = 'http://127.0.0.1:{port}'\n");
+    let on_no_card = start(port, 0);
+    let alone = format!("{}{TEAPOT}max.vram_peak_mib = 2000", variant("a", port));
+    station.launch(&alone).exits(Exit::Inconclusive).says("not found on the measured cards");
+    host.kill(&[on_no_card]);
+    // Another account's cannot be told from the card's other processes, but it was there before the run.
+    let port = free_port();
+    let command = format!("setsid /usr/local/bin/model_server.py --port {port} --vram 1000 >/dev/null 2>&1 & echo $!");
+    let anothers = host.as_root(&command).parse().unwrap();
+    wait_until("it to hold the card", || station.check().json()["gpus"][0]["used_mib"] == 1000);
+    station.launch(&format!("{}{TEAPOT}max.vram_peak_mib = 2000", variant("a", port))).succeeds();
+    host.kill(&[anothers]);
+
+    let ports = [free_port(), free_port()];
+    start(ports[0], 4000);
+    start(ports[1], 16000);
+    wait_until("both to hold the card", || station.check().json()["gpus"][0]["used_mib"] == 20000);
+    let both = variant("a", ports[0]) + &variant("b", ports[1]);
+    let ratio = format!("{both}{TEAPOT}[[compare]]\nbaseline = 'a'\nmax.vram_ratio = 1.05");
+    station.launch(&ratio).exits(Exit::Inconclusive).says("may hold the same card");
+    station.launch(&format!("{both}max.vram_own_peak_mib = 5000\n{TEAPOT}")).exits(Exit::Failed);
 }

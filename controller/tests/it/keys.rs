@@ -35,3 +35,39 @@ fn a_redirect_to_another_origin_is_not_followed() {
         .says("where valctl sends nothing");
     assert!(other.accept().is_err());
 }
+
+#[test]
+fn a_server_that_wants_a_login_says_so_however_it_asks() {
+    let station = Workstation::local();
+    for (fault, cause) in
+        [("/login", "redirects to /login"), ("page", "a web page"), ("401", "only with `api_key_env`")]
+    {
+        let case = "[[case]]\nname = 'c'\nkind = 'completion'\nprompts = ['a']";
+        let plan = format!("[serve]\ncommand = 'route_server.py {{{{port}}}} {fault}'\n{case}");
+        station.launch(&plan).exits(Exit::Failed).says(cause);
+    }
+}
+
+#[test]
+fn a_short_key_warns_and_its_mask_lets_nothing_pass() {
+    let mut station = Workstation::local();
+    for (key, printed, rest) in
+        [("test", "no tests ran in 0.01s", ""), ("1234", "p99 41234", "extract.p99 = 'p99 ([0-9]+)'\nmax.p99 = 500")]
+    {
+        station.set_env("KEY", key);
+        let plan = format!("secret_env = ['KEY']\n[[step]]\nname = 's'\ncommand = 'echo {printed}'\n{rest}");
+        station.launch(&plan).exits(Exit::Inconclusive).says("KEY is so short");
+    }
+}
+
+#[test]
+fn no_mend_puts_a_secret_into_the_plan() {
+    let station = Workstation::new();
+    let check = |vars: &str| {
+        let serve = "[serve]\ncommand = 'serve {{port}} --api-key {{KEY}}'\napi_key_env = 'KEY'";
+        station.write("plan.toml", format!("{vars}\n{serve}\n{TEAPOT}"));
+        station.valctl(&["plan", "check", "plan.toml"])
+    };
+    check("").exits(Exit::Usage).says("KEY is a secret").never_says("`vars`");
+    check("vars.KEY = 'typed'").succeeds().says("the var KEY is stored with the plan");
+}

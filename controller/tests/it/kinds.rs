@@ -99,3 +99,25 @@ fn a_steps_limit_decides_its_verdict_and_can_be_rechecked() {
     station.launch(&step("min.acc = 0.1").replace("0.5", "9.5e-05").replace("\\S+", "[0-9.]+")).exits(Exit::Failed);
     station.launch(&step("max.f1 = 1")).exits(Exit::Inconclusive).says("not measured");
 }
+
+#[test]
+fn a_steps_extract_means_its_pattern_although_valctl_has_a_figure_of_that_name() {
+    let station = Workstation::local();
+    let step = |printed: &str, name: &str| {
+        format!("[[step]]\nname = 's'\ncommand = ['printf', '{printed}']\nextract.{name} = 'got (.)'\nmax.{name} = 5")
+    };
+    let run = station.launch(&step(r"got 7\n3 passed in 0.1s", "skipped")).exits(Exit::Failed).run();
+    assert_eq!(run["checks"].only()["value"], 7.0);
+    station.launch(&step(r"got 0\n3 failed in 0.1s", "failed")).exits(Exit::Failed);
+    station.launch(&step("no connection", "wall_s")).exits(Exit::Inconclusive).says("not measured");
+}
+
+#[test]
+fn an_embedding_that_changes_each_time_and_a_completion_that_only_echoes_fail() {
+    let station = Workstation::local();
+    let case = |rest: &str| format!("[[case]]\nname = 'c'\nprompts = ['Once upon a time']\n{rest}");
+    let run = station.launch(&with_faults(&["fine", "random"], &case("kind = 'embedding'\nrepeat = 2"))).run();
+    assert_eq!((kinds_found(&run, "fine"), kinds_found(&run, "random")), (vec![], vec!["degenerate".into()]));
+    let run = station.launch(&with_faults(&["fine", "echo"], &case("kind = 'completion'\nparams.echo = true"))).run();
+    assert_eq!((kinds_found(&run, "fine"), kinds_found(&run, "echo")), (vec![], vec!["blank".into()]));
+}

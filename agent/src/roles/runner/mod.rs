@@ -21,6 +21,7 @@ use anyhow::{Result, anyhow, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use valctl_proto::event::{Ending, Event, Failure, FailureKind, StartId};
+use valctl_proto::host::Gpu;
 use valctl_proto::host::{Debt, Ticket};
 use valctl_proto::job::{Job, Variant};
 
@@ -162,8 +163,10 @@ impl Runner {
     }
 
     async fn work(&'static self, turn: &mut turn::Turn) -> Result<()> {
-        let gpus =
-            self.meta.gpus.iter().map(|(&index, uuid)| Ok(gpu::card(uuid)?.describe(index)?)).collect::<Result<_>>()?;
+        let mut gpus = Vec::new();
+        for (&index, uuid) in &self.meta.gpus {
+            gpus.push(Gpu { has_a_server: Some(turn.left_a_server_on(uuid)), ..gpu::card(uuid)?.describe(index)? });
+        }
         self.journal.push(Event::Environment {
             machine: machine::describe(self.meta.supervisor),
             driver: gpu::driver(),

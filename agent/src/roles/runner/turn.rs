@@ -31,12 +31,21 @@ pub struct Turn {
     stopped: Vec<Holder>,
     /// The state last journalled, so that a long wait is one event.
     announced: Option<Event>,
+    /// The cards as they were when they were last found free.
+    cleared: Vec<Gpu>,
 }
 
 impl Turn {
     /// Returns once earlier runs have ended, with the locks that keep other accounts' runs off the GPUs.
     pub fn wait_in_queue(run: &'static Runner) -> Result<(Vec<File>, Self)> {
-        let mut turn = Turn { run, read: HashSet::new(), approvals: Vec::new(), stopped: Vec::new(), announced: None };
+        let mut turn = Turn {
+            run,
+            read: HashSet::new(),
+            approvals: Vec::new(),
+            stopped: Vec::new(),
+            announced: None,
+            cleared: Vec::new(),
+        };
         let (state, start) = (run.dir.state(), Instant::now());
         let locks = loop {
             if run.meta.is_scheduled() {
@@ -65,6 +74,12 @@ impl Turn {
         let (mut turn, devices) = (self.clone(), devices.to_vec());
         *self = blocking(move || turn.clear(&devices).map(|()| turn)).await?;
         Ok(())
+    }
+
+    /// Whether more than a desktop was allowed to stay on the card, at the last check.
+    pub fn left_a_server_on(&self, uuid: &str) -> bool {
+        let card = self.cleared.iter().find(|gpu| gpu.uuid == uuid);
+        card.is_some_and(|gpu| !gpu.holders.iter().all(Holder::is_desktop))
     }
 
     fn announce(&mut self, event: Event) {
@@ -100,6 +115,7 @@ impl Turn {
             let covered = |holder: &Holder| self.approvals.iter().any(|approval| approval.covers(holder));
             if held.is_empty() && !other_run {
                 self.announce(Event::Running {});
+                self.cleared = gpus;
                 return Ok(());
             } else if other_run {
                 self.announce(Event::Queued { reason: "another valctl run is using the GPU".into() });
