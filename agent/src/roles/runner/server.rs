@@ -267,12 +267,22 @@ impl Serving {
                 let message = format!("{} ({path}: HTTP {})", self.mend_for_a_refusal(), status.as_u16());
                 Err(Unhealthy::ForGood(Failure::new(FailureKind::Http, message)))
             }
+            Ok(StatusCode::BAD_REQUEST) => Err(Unhealthy::ForNow(format!("{path}: HTTP 400{}", self.hint_of_https()))),
             Ok(status) => Err(Unhealthy::ForNow(format!("{path}: HTTP {}", status.as_u16()))),
+            Err(Failure { kind: FailureKind::Crash, message }) if !message.contains("refused") => {
+                Err(Unhealthy::ForNow(format!("{path}: {message}{}", self.hint_of_https())))
+            }
             Err(Failure { kind: FailureKind::Crash | FailureKind::Timeout, message }) => {
                 Err(Unhealthy::ForNow(format!("{path}: {message}")))
             }
             Err(failure) => Err(Unhealthy::ForGood(failure)),
         }
+    }
+
+    /// Asked in plain HTTP, nginx and Go answer 400 on an HTTPS port, and most others hang up.
+    fn hint_of_https(&self) -> &'static str {
+        let is_a_plain_url = !self.is_ours() && self.client.base.starts_with("http:");
+        if is_a_plain_url { "; if it speaks HTTPS, begin `url` with https://" } else { "" }
     }
 
     async fn healthy_within(

@@ -60,6 +60,9 @@ fn a_llama_server_with_a_key_passes_behind_tls_and_each_refusal_is_named_at_once
     ask(at(expired), both).exits(Exit::Failed).says("an expired certificate");
     ask(format!("localhost:{good}"), both).exits(Exit::Failed).says("for another name");
     ask(at(plain), both).exits(Exit::Failed).says("does not speak TLS");
+    let in_plain = format!("[serve]\nurl = 'http://{}'\nready_timeout = '1s'\n", at(good));
+    let case = "[[case]]\nname = 'c'\nkind = 'chat'\nprompts = ['Say hello.']";
+    station.launch(&(in_plain + case)).exits(Exit::Failed).says("begin `url` with https://");
     station.run("grep", &["-r", KEY, ".", &host.path("").to_string_lossy()]).exits(Exit::Failed);
 }
 
