@@ -121,6 +121,11 @@ impl<'a> Resolver<'a> {
         for (variant, at) in &lineage.0 {
             extract.extend(self.extract(&variant.extract, at));
         }
+        for name in extract.keys().filter(|name| serves && metric::is_limitable_at(name, Level::Variant)) {
+            self.warn(format!(
+                "where valctl measures `{name}`, its figure replaces the one from `extract`; rename yours"
+            ));
+        }
         let own = self.raw.serve.extract.keys().cloned();
         let known: Vec<String> =
             metric::limitable(&[Level::Variant]).into_iter().chain(own).chain(self.case_metrics()).collect();

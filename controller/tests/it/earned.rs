@@ -224,6 +224,18 @@ fn a_var_that_replaces_a_variants_own_is_warned_of_and_a_picture_score_on_text_i
 }
 
 #[test]
+fn a_servers_extract_that_a_measured_figure_would_replace_is_warned_of() {
+    let station = Workstation::new();
+    let check = |name: &str| {
+        let serve = format!("[serve]\ncommand = 's {{{{port}}}}'\nextract.{name} = 'took ([0-9.]+)'\n");
+        station.write("plan.toml", serve + &omni_case("chat", "chat", "", ""));
+        station.valctl(&["plan", "check", "plan.toml"]).succeeds()
+    };
+    check("load_s").never_says("warning");
+    check("ready_s").says("warning: where valctl measures `ready_s`");
+}
+
+#[test]
 #[ignore = "needs a test host"]
 fn two_programs_that_agree_to_the_pixel_are_a_plain_pass() {
     let host = TestHost::new();
