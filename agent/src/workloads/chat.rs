@@ -114,6 +114,15 @@ impl Chat {
         self.inputs.json(fields)
     }
 
+    /// The prompt that a completion with `echo` begins with. With no tokens to add, that is all that was asked for.
+    fn echo(&self, sample: SampleRequest) -> Option<String> {
+        let has = |name: &str, value: Value| self.case.params.get(name) == Some(&value);
+        if self.case.kind.spec().converses || !has("echo", true.into()) || has("max_tokens", 0.into()) {
+            return None;
+        }
+        self.messages(sample).pop()?["content"].as_str().map(String::from)
+    }
+
     async fn open<'a>(&self, client: &'a Client, sample: SampleRequest) -> Result<Reply<'a>, Failure> {
         let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
         loop {
@@ -166,6 +175,9 @@ impl Chat {
             return Err(protocol("the reply is a web page, such as a login gives; check `url` and the key"));
         } else if !transcript.is_complete() {
             return Err(protocol("the stream ended with neither a finish reason nor [DONE]"));
+        }
+        if let Some(prompt) = self.echo(sample) {
+            transcript.drop_echo(&prompt);
         }
         sound.add(&transcript.take_sound()).await;
         let (sound, checked, input_tokens) =

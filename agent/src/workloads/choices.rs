@@ -39,6 +39,20 @@ impl Writing {
         text.as_str().map_or(0, str::len)
     }
 
+    /// Takes away an echoed prompt and its tokens, which are no part of the answer. If the tokens do not spell it, the
+    /// answer's own cannot be told, so all go.
+    pub fn drop_echo(&mut self, prompt: &str) {
+        let Some(answer) = self.answer.strip_prefix(prompt).filter(|_| !prompt.is_empty()) else { return };
+        self.answer = answer.to_owned();
+        // They may begin with one that the prompt's text lacks, such as `<s>`.
+        let (prompt, mut spelled) = (prompt.as_bytes().escape_ascii().to_string(), String::new());
+        let last = self.positions.iter().position(|position| {
+            spelled.push_str(&position.token);
+            spelled.ends_with(&prompt)
+        });
+        self.positions.drain(..last.map_or(self.positions.len(), |last| last + 1));
+    }
+
     /// Adds a `delta` or a whole `message`, and gives the bytes of text in it.
     pub fn add(&mut self, said: &Value) -> Result<usize, Failure> {
         let before = self.answer.len() + self.reasoning.len();

@@ -61,6 +61,12 @@ impl Transcript {
         self.done || (!self.choices.is_empty() && self.choices.values().all(finished))
     }
 
+    pub fn drop_echo(&mut self, prompt: &str) {
+        for choice in self.choices.values_mut() {
+            choice.drop_echo(prompt);
+        }
+    }
+
     pub fn take_sound(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.sound)
     }

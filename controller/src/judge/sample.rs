@@ -8,7 +8,7 @@ use strum::VariantArray;
 use valctl_media::Error;
 use valctl_media::text::Signs;
 use valctl_proto::event::{Choice, FailureKind, Medium, Output, Sample};
-use valctl_proto::job::{Case, Kind};
+use valctl_proto::job::Case;
 use valctl_proto::{metric, unique};
 
 use super::case::CaseContext;
@@ -136,7 +136,7 @@ impl Judge<'_> {
         listed.content = inspection.ok().map(|inspection| inspection.content.clone());
         if let Some(answer) = inspection.ok().and_then(|inspection| inspection.text.as_ref()) {
             listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
-            return form.findings(sample, output, Some(without_echo(context.case, sample, answer)));
+            return form.findings(sample, output, Some(answer));
         }
         let repetition =
             output.medium == Medium::Audio && context.case.prompt(sample.draw).is_some_and(Request::repeats_a_word);
@@ -206,13 +206,6 @@ impl Judge<'_> {
         }
         figures
     }
-}
-
-/// With `echo` a completion begins with its prompt, which is no answer. With no tokens to add, it is all that was asked for.
-fn without_echo<'a>(case: &Case, sample: &Sample, answer: &'a str) -> &'a str {
-    let has = |name: &str, value: serde_json::Value| case.params.get(name) == Some(&value);
-    let is_echoed = case.kind == Kind::Completion && has("echo", true.into()) && !has("max_tokens", 0.into());
-    case.prompt(sample.draw).filter(|_| is_echoed).and_then(|prompt| answer.strip_prefix(prompt)).unwrap_or(answer)
 }
 
 /// Samples pair by this, so it tells unique prompts apart. Of a made-up one it is the start.

@@ -44,7 +44,10 @@ class Handler(BaseHTTPRequestHandler):
         else:
             tokens = [" It is", f" {asked['model']}."] if FAULT != "loop" else ["!"] * 200
             tokens = [asked["prompt"]] if FAULT == "echo" else tokens
-            text, logprobs = "".join(tokens), {"tokens": tokens, "top_logprobs": [{own: -0.1} for own in tokens]}
+            text = "".join(tokens)
+            if asked.get("echo") and FAULT != "echo":
+                text, tokens = asked["prompt"] + text, ["<s>", *asked["prompt"], *tokens]
+            logprobs = {"tokens": tokens, "top_logprobs": [{own: -0.1} for own in tokens]}
             self.reply(200, {"choices": [{"text": text, "finish_reason": "length", "logprobs": logprobs}]})
 
 

@@ -121,3 +121,16 @@ fn an_embedding_that_changes_each_time_and_a_completion_that_only_echoes_fail() 
     let run = station.launch(&with_faults(&["fine", "echo"], &case("kind = 'completion'\nparams.echo = true"))).run();
     assert_eq!((kinds_found(&run, "fine"), kinds_found(&run, "echo")), (vec![], vec!["blank".into()]));
 }
+
+#[test]
+fn an_echoed_prompt_is_neither_graded_nor_compared() {
+    let station = Workstation::local();
+    station.write("q.jsonl", r#"{"prompt": "Is it Paris or Rome? It is, I would say,", "answer": "Paris"}"#);
+    let rest = "[[case]]\nname = 'c'\nkind = 'completion'\nprompts = 'q.jsonl'\ngrade = 'contains'\nlogprobs = true\n\
+                params.echo = true\n[[compare]]\nbaseline = 'fine'";
+    let run = station.launch(&with_faults(&["fine", "loop"], rest)).exits(Exit::Failed).run();
+    assert_eq!(run["variants"][0]["cases"].only()["metrics"]["accuracy"], 0.0);
+    assert!(kinds_found(&run, "loop").contains(&"degenerate".into()));
+    let pair = &run["comparisons"].only()["metrics"];
+    assert_eq!([&pair["word_agreement"], &pair["token_agreement"]], [0.0; 2]);
+}
