@@ -12,32 +12,52 @@ fn compiled(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valid")
 }
 
-static EXPONENT: LazyLock<Regex> = LazyLock::new(|| compiled(r"^[eE][+-]?[0-9]{1,3}\b"));
-static SIGN: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?:^|[\s=:(])-$"));
-static THOUSANDS: LazyLock<Regex> = LazyLock::new(|| compiled(r"\b[0-9]{1,3}(?:,[0-9]{3})+\b"));
+/// What a number has before a group that took only its end.
+static HEAD: LazyLock<Regex> = LazyLock::new(|| compiled(r"[0-9][0-9.]*(?:[eE][+-]?)?$"));
+/// What it has after a group that took only its start.
+static TAIL: LazyLock<Regex> = LazyLock::new(|| compiled(r"^(?:\.[0-9]+)*(?:[eE][+-]?[0-9]{1,3}\b)?"));
+static SIGN: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?:^|[\s=:(])[-−]$"));
+/// A pattern that spells out a sign or a point before its group wants only what follows.
+static WANTS_A_PART: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?:-\]?\??|\\\.)\((?:[^?]|\?P?<)"));
+/// A comma between thousands, or a decimal one in a number that stands alone.
+static WITH_A_COMMA: LazyLock<Regex> =
+    LazyLock::new(|| compiled(r"\b([0-9]{1,3}(?:,[0-9]{3})+)\b|(?:^|[\s=:])([0-9]+,[0-9]+)(?:$|[\s%a-z])"));
 /// What a program may print in place of a number that a pattern such as `([0-9.]+)` would match.
-static UNMATCHED: LazyLock<Regex> =
-    LazyLock::new(|| compiled(r"(?i-u)\*\*\*|-?\b(?:nan|inf|infinity)\b|(?<before>[\s=:(])-[0-9]"));
+static UNMATCHED: LazyLock<Regex> = LazyLock::new(|| {
+    compiled(
+        r"(?xi-u) \*\*\* | -?\b(?:nan|inf|infinity)\b
+        | (?<before>[\s=:(]) (?:[-+]|(?u:−)) [0-9][0-9.]* (?:e[+-]?[0-9]+)?
+        | \b[0-9][0-9.]* e[+-]?[0-9]+\b
+        | \b[0-9]+ (?:,[0-9]+)+ (?:\.[0-9]+)?",
+    )
+});
 /// A secret that was masked.
 const MASK: &str = "***";
 
-/// The number in the match's first group. A pattern may take only a part of one: 9.5e-05 is not 9.5, and 1,234 is not 1.
-fn number(line: &str, found: &Captures) -> Option<f64> {
+/// The number that the match's first group lies in. A pattern may take only a part of one: 9.5e-05 is neither 9.5 nor 5,
+/// and 1,234 is not 1.
+fn number(line: &str, pattern: &Regex, found: &Captures) -> Option<f64> {
     let (whole, group) = (found.get_match(), found.get(1)?);
     let (before, after) = (&line[..group.start()], &line[group.end()..]);
-    // Where the pattern itself goes on with a comma, that parts two fields.
-    let is_cut = |grouped: Match| {
-        grouped.start() < group.end()
-            && group.start() < grouped.end()
-            && (grouped.start() < whole.start() || whole.end() < grouped.end())
-            && !whole.as_str().contains(',')
-    };
-    if before.ends_with(MASK) || after.starts_with(MASK) || THOUSANDS.find_iter(line).any(is_cut) {
+    let wants_it_whole = !WANTS_A_PART.is_match(pattern.as_str()) && !group.as_str().starts_with(char::is_whitespace);
+    let head = HEAD.find(before).filter(|_| wants_it_whole).map_or("", |head| head.as_str());
+    let start = group.start() - head.len();
+    let is_a_field = pattern.as_str().contains(",(") || pattern.as_str().contains("),");
+    let is_cut = |number: Match| number.start() < group.end() && start < number.end() && !is_a_field;
+    let mut with_a_comma = WITH_A_COMMA.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));
+    if before.ends_with(MASK) || after.starts_with(MASK) || with_a_comma.any(is_cut) {
         return None;
     }
-    let sign = if whole.start() == group.start() && SIGN.is_match(before) { "-" } else { "" };
-    let exponent = EXPONENT.find(after).map_or("", |found| found.as_str());
-    format!("{sign}{}{exponent}", group.as_str().trim().trim_end_matches('.')).parse().ok()
+    let sign = if wants_it_whole && SIGN.is_match(&line[..start]) { "-" } else { "" };
+    let goes_on_with_a_point = whole.end() > group.end() && after.starts_with('.');
+    let tail = TAIL.find(after).filter(|_| !goes_on_with_a_point).map_or("", |tail| tail.as_str());
+    format!("{sign}{head}{}{tail}", group.as_str().trim().trim_end_matches('.')).parse().ok()
+}
+
+/// Whether the pattern would match the line if its numbers were plain ones.
+fn misses_an_odd_number(pattern: &Regex, line: &str) -> bool {
+    UNMATCHED.is_match(line)
+        && ["${before}0", "${before}0.0"].iter().any(|plain| pattern.is_match(&UNMATCHED.replace_all(line, *plain)))
 }
 
 pub struct Extractor(Vec<(String, Regex)>);
@@ -72,11 +92,8 @@ impl Extractor {
             if pattern.is_match(line) {
                 let Some(found) = pattern.captures(line).filter(|found| found.get(1).is_some()) else { continue };
                 figures.remove(name);
-                figures.set(name, number(line, &found));
-            } else if figures.get(name).is_some()
-                && UNMATCHED.is_match(line)
-                && pattern.is_match(&UNMATCHED.replace_all(line, "${before}0"))
-            {
+                figures.set(name, number(line, pattern, &found));
+            } else if figures.get(name).is_some() && misses_an_odd_number(pattern, line) {
                 figures.remove(name);
             }
         }
@@ -102,6 +119,27 @@ mod tests {
             ("([0-9.]+) ms", "3-5 ms", Some(5.0)),
             ("^x,([0-9]+)", "x,12,500", Some(12.0)),
             ("^([0-9]+),", "12,500", Some(12.0)),
+            ("([0-9.]+) ms", "1.5e+05 ms", Some(1.5e5)),
+            ("(-?[0-9.]+) s", "1.5e-05 s", Some(1.5e-5)),
+            ("time.*([0-9.]+) ms", "time = 1234.56 ms", Some(1234.56)),
+            ("time.*([0-9.]+) ms", "time = 1,234.56 ms", None),
+            ("done, .*([0-9.]+) ms", "done, in 1,234 ms", None),
+            (r"x: (\d+)", "x: 0.9", Some(0.9)),
+            (r"x: (\d+)", "x: 7. Done", Some(7.0)),
+            (r"x: (\d+)", "x: 1.2.3", None),
+            (r"x: (\d+)\.\d+", "x: 12.9", Some(12.0)),
+            (r"cuda 12\.(\d+)", "cuda 12.4", Some(4.0)),
+            ("x: ([0-9.]+)", "x: 0,95 s", None),
+            (r"x: \[([0-9]+)", "x: [3,4]", Some(3.0)),
+            ("x:.*?([0-9.]+)", "x: -0.5", Some(-0.5)),
+            ("x: -([0-9.]+)", "x: -0.5", Some(0.5)),
+            ("([0-9.]+) dB-(?:A|C)", "-0.5 dB-A", Some(-0.5)),
+            ("([0-9.]+) dB", "level −0.5 dB", Some(-0.5)),
+            ("x: ([0-9.]+),", "x: 0.5, y\nx: 3.2e+08, y", None),
+            ("p99: ([0-9.]+) ms", "p99: 950 ms\np99: 1,250 ms", None),
+            (r"x: (\d+\.\d+) y", "x: 5.10 y\nx: nan y", None),
+            ("x: ([0-9.]+)", "x: 0.1\nx: +9.5", None),
+            ("gpu 0: ([0-9.]+)", "gpu 0: 4\ngpu 1: 1e5", Some(4.0)),
         ] {
             let (extractor, mut figures) = (Extractor(vec![("x".into(), compiled(pattern))]), Figures::default());
             for line in log.lines() {
