@@ -8,6 +8,7 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 use valctl_proto::event::{Position, Sample};
 
+use crate::judge::tokens::{DISGUISED, disguise_of};
 use crate::store::Store;
 use crate::view::report::Mask;
 
@@ -93,9 +94,11 @@ fn spell_what_is_masked(list: &[Position], mask: &Mask) -> bool {
 
 /// Figures ask only whether two tokens at one position are equal, so a salted digest of each keeps them all.
 fn disguised(mut list: Vec<Position>, salt: uuid::Uuid) -> String {
+    let digest = |text: String| hex::encode(&Sha256::digest(format!("{salt} {text}"))[..8]);
+    let mark = digest(disguise_of(&list).unwrap_or_default().to_owned());
     for (place, Position { token, top }) in list.iter_mut().enumerate() {
         for token in top.iter_mut().map(|(other, _)| other).chain([token]) {
-            *token = hex::encode(&Sha256::digest(format!("{salt} {place} {token}"))[..8]);
+            *token = format!("{mark}{DISGUISED}{}", digest(format!("{place} {token}")));
         }
     }
     serde_json::to_string(&list).expect("they are plain data")
@@ -124,5 +127,10 @@ mod tests {
         assert!(!texts[1].contains("zyxw"));
         let [theirs, ours] = texts.map(|text| serde_json::from_str::<Vec<Position>>(&text).unwrap());
         assert_eq!(shared(&theirs, &ours), shared(&sound, &leaking));
+        let of_another_archive: Vec<Position> =
+            serde_json::from_str(&disguised(sound.clone(), uuid::Uuid::new_v4())).unwrap();
+        assert_eq!(disguise_of(&theirs), disguise_of(&ours));
+        assert_ne!(disguise_of(&theirs), disguise_of(&sound));
+        assert_ne!(disguise_of(&theirs), disguise_of(&of_another_archive));
     }
 }

@@ -13,6 +13,14 @@ pub struct SharedTokens {
     pub kl: Option<f64>,
 }
 
+/// In a token that an archive has disguised, this follows the mark of its salt. Other tokens are escaped to ASCII.
+pub const DISGUISED: char = '§';
+
+/// Only lists with the same disguise, or none, can be compared.
+pub fn disguise_of(list: &[Position]) -> Option<&str> {
+    list.first()?.token.split_once(DISGUISED).map(|(mark, _)| mark)
+}
+
 /// Each listed token's probability. Nothing for a placeholder, as llama.cpp gives under speculative decoding.
 fn probabilities(position: &Position) -> Option<IndexMap<&str, f64>> {
     let mut listed: IndexMap<&str, f64> = IndexMap::new();

@@ -130,7 +130,8 @@ fn of_text(path: &Path) -> Result<Inspection, Error> {
 
 pub fn shared_tokens(baseline: &Path, candidate: &Path) -> Option<SharedTokens> {
     let read = |path| serde_json::from_slice::<Vec<Position>>(&std::fs::read(path).ok()?).ok();
-    Some(tokens::shared(&read(baseline)?, &read(candidate)?))
+    let (theirs, ours) = (read(baseline)?, read(candidate)?);
+    (tokens::disguise_of(&theirs) == tokens::disguise_of(&ours)).then(|| tokens::shared(&theirs, &ours))
 }
 
 fn set_error(score: &mut Score, mse: f64) {
