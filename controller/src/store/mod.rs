@@ -110,6 +110,8 @@ impl Store {
         let options = SqliteConnectOptions::new()
             .create_if_missing(true)
             .page_size(16384)
+            // A removed run's text does not linger in the pages that stay.
+            .pragma("secure_delete", "FAST")
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Normal);
         let (path, store) = (dir.join(DATABASE), Self::with(dir, options));

@@ -201,7 +201,9 @@ fn pruning_deletes_what_only_the_removed_runs_used_and_keeps_what_is_cited() {
     station.run("cp", &["saved", &of_the_first[0]]).succeeds();
     station.valctl(&["prune", "--older-than", "1d"]).succeeds().says("and 1 file");
     assert_eq!(stored_files(&station), [""; 0]);
+    station.run("grep", &["-r", "--include=valctl.db*", "demo-server", "."]).exits(Exit::Failed);
     assert_eq!(station.launch(&demo("a", "")).succeeds().run()["id"], 5);
+    station.run("grep", &["-rq", "--include=valctl.db*", "demo-server", "."]).succeeds();
 }
 
 #[test]
