@@ -16,6 +16,8 @@ pub struct ReportedRun {
     pub rules: Rules,
     /// The names of the variables that its plan sets.
     pub own_env: BTreeSet<String>,
+    /// The names of the variables that hold its secrets.
+    pub secret_names: Vec<String>,
     /// The command that builds each commit.
     pub build: Vec<String>,
     /// What `ssh` was given for its host.

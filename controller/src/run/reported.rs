@@ -16,11 +16,13 @@ const PAGE: usize = 32;
 
 /// The run with what its report needs from the store.
 pub async fn reported(store: &Store, record: &RunRecord, run: RunResult) -> Result<ReportedRun> {
-    let Plan { job, rules, .. } = store.plan(run.id).await?.plan;
+    let plan = store.plan(run.id).await?.plan;
+    let secret_names = plan.secret_names().into_iter().cloned().collect();
+    let Plan { job, rules, .. } = plan;
     let own_env = job.launches().flat_map(|launch| launch.env.keys().cloned()).collect();
     let build = job.source.as_ref().and_then(|source| source.build.as_ref());
     let build = build.map(|build| build.argv.iter().map(|word| word.shown()).collect()).unwrap_or_default();
-    Ok(ReportedRun { own_env, build, rules, target: record.address.target.clone(), run })
+    Ok(ReportedRun { own_env, secret_names, build, rules, target: record.address.target.clone(), run })
 }
 
 /// Oldest first. Of a run that newer ones replace wholly, only an outline is kept.

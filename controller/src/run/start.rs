@@ -45,6 +45,19 @@ pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
     plan.secret_names().into_iter().map(read).collect()
 }
 
+/// A secret is not stored, so later commands can mask it in a plan only while its variable is set.
+fn warn_of_typed_secrets(stored: &StoredPlan, secrets: &BTreeMap<String, String>) -> Result<()> {
+    for (name, value) in secrets.iter().filter(|(_, value)| value.trim().len() >= UNMISTAKABLE_SECRET) {
+        if stored.source.contains(value.trim()) || serde_json::to_string(&stored.plan)?.contains(value.trim()) {
+            say(&format!(
+                "warning: the value of {name} is also in the plan or its prompts, which are stored; \
+                 take it out, or keep {name} set for `report` and `export` to mask it"
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// What the runs of one command have in common.
 #[derive(Clone, Copy)]
 pub struct LaunchRequest<'a> {
@@ -76,6 +89,7 @@ async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) 
 pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Outcome> {
     let (store, secrets) = (app.store().await?, secrets(&request.stored.plan)?);
     store.check_writable()?;
+    warn_of_typed_secrets(request.stored, &secrets)?;
     let mut chosen = placement::choose(app, hosts, &request.stored.plan).await?;
     let mut prepared = prepare(app, &mut chosen, request).await?;
     // The owner may have taken a long time to answer, and another host may be free by now.

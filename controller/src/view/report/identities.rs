@@ -114,7 +114,9 @@ impl Identities {
         self.add_value("", &toml::Value::Table(source.parse().unwrap_or_default()));
     }
 
-    pub fn add_run(&mut self, ReportedRun { run, target, rules, .. }: &ReportedRun) {
+    pub fn add_run(&mut self, ReportedRun { run, target, rules, secret_names, .. }: &ReportedRun) {
+        let values = secret_names.iter().filter_map(|name| std::env::var(name).ok());
+        self.secrets.extend(values.map(|value| value.trim().to_owned()).filter(|value| value.len() > 3));
         self.add_target(target);
         self.hosts.insert(run.host.clone());
         self.add_holders(run.approvals.iter().map(|yes| yes.holder()));
@@ -142,8 +144,6 @@ impl Identities {
         for launch in plan.job.launches().chain(plan.job.source.iter().flat_map(|source| &source.build)) {
             self.add_command(&launch.shown(), launch.env.iter().map(|(name, value)| (name, value.shown())));
         }
-        let values = plan.secret_names().into_iter().filter_map(|name| std::env::var(name).ok());
-        self.secrets.extend(values.map(|value| value.trim().to_owned()).filter(|value| value.len() > 3));
         self.add_command(&[], overrides.vars.iter().map(|(name, value)| (name, value.clone())));
         self.add_source(source);
         for variant in &plan.job.variants {
