@@ -34,16 +34,36 @@ static UNMATCHED: LazyLock<Regex> = LazyLock::new(|| {
 /// A secret that was masked.
 const MASK: &str = "***";
 
+/// One entry of `extract`.
+struct Pattern {
+    name: String,
+    regex: Regex,
+    /// See [`WANTS_A_PART`].
+    wants_a_part: bool,
+    /// It has a comma beside its group, so a comma there parts two fields.
+    is_a_field: bool,
+}
+
+impl Pattern {
+    fn new(name: &str, source: &str) -> Option<Self> {
+        Some(Pattern {
+            name: name.to_owned(),
+            regex: Regex::new(source).ok()?,
+            wants_a_part: WANTS_A_PART.is_match(source),
+            is_a_field: source.contains(",(") || source.contains("),"),
+        })
+    }
+}
+
 /// The number that the match's first group lies in. A pattern may take only a part of one: 9.5e-05 is neither 9.5 nor 5,
 /// and 1,234 is not 1.
-fn number(line: &str, pattern: &Regex, found: &Captures) -> Option<f64> {
+fn number(line: &str, pattern: &Pattern, found: &Captures) -> Option<f64> {
     let (whole, group) = (found.get_match(), found.get(1)?);
     let (before, after) = (&line[..group.start()], &line[group.end()..]);
-    let wants_it_whole = !WANTS_A_PART.is_match(pattern.as_str()) && !group.as_str().starts_with(char::is_whitespace);
+    let wants_it_whole = !pattern.wants_a_part && !group.as_str().starts_with(char::is_whitespace);
     let head = HEAD.find(before).filter(|_| wants_it_whole).map_or("", |head| head.as_str());
     let start = group.start() - head.len();
-    let is_a_field = pattern.as_str().contains(",(") || pattern.as_str().contains("),");
-    let is_cut = |number: Match| number.start() < group.end() && start < number.end() && !is_a_field;
+    let is_cut = |number: Match| number.start() < group.end() && start < number.end() && !pattern.is_a_field;
     let mut with_a_comma = WITH_A_COMMA.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));
     if before.ends_with(MASK) || after.starts_with(MASK) || with_a_comma.any(is_cut) {
         return None;
@@ -60,7 +80,7 @@ fn misses_an_odd_number(pattern: &Regex, line: &str) -> bool {
         && ["${before}0", "${before}0.0"].iter().any(|plain| pattern.is_match(&UNMATCHED.replace_all(line, *plain)))
 }
 
-pub struct Extractor(Vec<(String, Regex)>);
+pub struct Extractor(Vec<Pattern>);
 
 impl Extractor {
     /// For the log of a process with this role.
@@ -76,7 +96,7 @@ impl Extractor {
             Role::Client { case, .. } => rules.cases.get(case).map(|rules| &rules.extract),
             Role::Build(_) | Role::Pull(_) => None,
         };
-        let compile = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(&change(pattern)).ok()?));
+        let compile = |(name, pattern): (&String, &String)| Pattern::new(name, &change(pattern));
         Extractor(extract.into_iter().flatten().filter_map(compile).collect())
     }
 
@@ -87,13 +107,13 @@ impl Extractor {
     /// Where a pattern matches more than once, the last match counts. An earlier figure never stands in for a later one
     /// that cannot be read.
     pub fn read(&self, line: &str, figures: &mut Figures) {
-        for (name, pattern) in &self.0 {
+        for pattern @ Pattern { name, regex, .. } in &self.0 {
             // Most lines match nothing, and asking for captures costs an allocation even then.
-            if pattern.is_match(line) {
-                let Some(found) = pattern.captures(line).filter(|found| found.get(1).is_some()) else { continue };
+            if regex.is_match(line) {
+                let Some(found) = regex.captures(line).filter(|found| found.get(1).is_some()) else { continue };
                 figures.remove(name);
                 figures.set(name, number(line, pattern, &found));
-            } else if figures.get(name).is_some() && misses_an_odd_number(pattern, line) {
+            } else if figures.get(name).is_some() && misses_an_odd_number(regex, line) {
                 figures.remove(name);
             }
         }
@@ -141,7 +161,7 @@ mod tests {
             ("x: ([0-9.]+)", "x: 0.1\nx: +9.5", None),
             ("gpu 0: ([0-9.]+)", "gpu 0: 4\ngpu 1: 1e5", Some(4.0)),
         ] {
-            let (extractor, mut figures) = (Extractor(vec![("x".into(), compiled(pattern))]), Figures::default());
+            let (extractor, mut figures) = (Extractor(vec![Pattern::new("x", pattern).unwrap()]), Figures::default());
             for line in log.lines() {
                 extractor.read(line, &mut figures);
             }
