@@ -47,8 +47,13 @@ pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
 
 /// A secret is not stored, so later commands can mask it in a plan only while its variable is set.
 fn warn_of_typed_secrets(stored: &StoredPlan, secrets: &BTreeMap<String, String>) -> Result<()> {
-    for (name, value) in secrets.iter().filter(|(_, value)| value.trim().len() >= UNMISTAKABLE_SECRET) {
-        if stored.source.contains(value.trim()) || serde_json::to_string(&stored.plan)?.contains(value.trim()) {
+    if secrets.is_empty() {
+        return Ok(());
+    }
+    let resolved = serde_json::to_string(&stored.plan)?;
+    for (name, value) in secrets {
+        let value = value.trim();
+        if value.len() >= UNMISTAKABLE_SECRET && (stored.source.contains(value) || resolved.contains(value)) {
             say(&format!(
                 "warning: the value of {name} is also in the plan or its prompts, which are stored; \
                  take it out, or keep {name} set for `report` and `export` to mask it"
