@@ -8,7 +8,7 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 use valctl_proto::event::{Position, Sample};
 
-use crate::judge::tokens::{DISGUISED, disguise_of};
+use crate::judge::comparisons::tokens::{DISGUISED, disguise_of};
 use crate::store::Store;
 use crate::view::report::Mask;
 
@@ -107,7 +107,7 @@ fn disguised(mut list: Vec<Position>, salt: uuid::Uuid) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::tokens::shared;
+    use crate::judge::comparisons::tokens::shared;
     use crate::view::report::Identities;
 
     fn list(tokens: &[&str]) -> Vec<Position> {

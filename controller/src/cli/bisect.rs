@@ -11,7 +11,7 @@ use super::args::Bisect;
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{Exit, held, usage};
-use crate::judge::bisection::{Bisection, Mark};
+use crate::judge::runs::bisection::{Bisection, Mark};
 use crate::model::{RunResult, State};
 use crate::plan::{BaselineSource, Plan, Purpose, StoredPlan};
 use crate::run::attend::Attendance;

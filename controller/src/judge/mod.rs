@@ -2,55 +2,16 @@
 //!
 //! Nothing here reads a file, a clock or the environment, or starts a process.
 
-pub mod agreement;
-pub mod bisection;
-mod builds;
-mod cache;
-mod capacity;
-mod case;
-mod ceilings;
-mod clients;
-mod collected;
-pub mod combine;
-mod compare;
-mod comparison;
-pub mod diagnosis;
-mod embeddings;
+pub mod comparisons;
 pub mod evidence;
-pub mod excerpt;
-pub mod files;
-mod graded;
-mod inert;
-mod interval;
-mod limits;
-mod load;
+mod figures;
 pub mod measured;
-pub mod oom;
 mod outputs;
-mod pair_limits;
-mod patterns;
-pub mod pins;
-mod pooled;
-mod reasons;
-mod repeatability;
-mod reply;
-mod resumed;
-mod rounds;
-mod running_servers;
+pub mod parts;
 pub mod runs;
-mod sample;
-mod scorers;
-mod sendings;
-mod step;
-mod tally;
-mod test_counts;
 #[cfg(test)]
 mod tests;
-mod text;
-pub mod tokens;
-mod variant;
-mod verdict;
-mod work;
+mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -63,7 +24,8 @@ use crate::model::{
 use crate::plan::{Plan, StoredPlan};
 use evidence::Evidence;
 pub use measured::Lookup;
-pub use reasons::explain;
+use parts::{ceilings, pins};
+pub use verdicts::reasons::explain;
 
 /// Another run whose results this one is set against.
 pub struct Earlier {
@@ -155,7 +117,7 @@ impl Judge<'_> {
         let steps = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
         let variants: Vec<_> = plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
         let comparisons = self.comparisons(&variants, &mut remarks);
-        verdict::waive(&mut remarks.findings, &variants, &plan.rules);
+        verdicts::waive(&mut remarks.findings, &variants, &plan.rules);
         self.patterns(&variants, &comparisons, &mut remarks);
         remarks.findings.extend(evidence.software.iter().flat_map(|software| pins::drift(&plan.rules.pins, software)));
         self.host_findings(&mut remarks);
@@ -176,13 +138,13 @@ impl Judge<'_> {
             ..self.inputs.head.clone()
         };
         if evidence.lost_records > 0 || self.inputs.is_contradicted || !self.inputs.altered.is_empty() {
-            verdict::withhold_passes(&mut result);
+            verdicts::withhold_passes(&mut result);
         }
-        verdict::decide(&mut result, plan, &remarks.marks);
+        verdicts::decide(&mut result, plan, &remarks.marks);
         if let awaited @ [_, ..] = &self.awaited_baselines()[..] {
             result.first_baseline = result.verdict == Some(Verdict::Pass);
             result.checks.extend_from_slice(awaited);
-            verdict::decide(&mut result, plan, &remarks.marks);
+            verdicts::decide(&mut result, plan, &remarks.marks);
         }
         for variant in &mut result.variants {
             variant.ceilings = ceilings::ceilings(variant, &plan.rules);

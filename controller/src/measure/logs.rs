@@ -6,11 +6,11 @@ use anyhow::Result;
 use valctl_proto::event::{FailureKind, Role};
 
 use super::Extractor;
-use crate::judge::diagnosis::Diagnosis;
+use crate::judge::evidence::diagnosis::Diagnosis;
+use crate::judge::evidence::excerpt;
+use crate::judge::evidence::oom::Writer;
 use crate::judge::evidence::{Evidence, ProcessFacts};
 use crate::judge::evidence::{Listed, StartFacts};
-use crate::judge::excerpt;
-use crate::judge::oom::Writer;
 use crate::plan::Plan;
 use crate::store::Store;
 use crate::store::{LogPlace, RunRecord};

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::results::results_of;
 use crate::error::usage;
-use crate::judge::combine::{ReportedRun, Standings};
+use crate::judge::runs::combine::{ReportedRun, Standings};
 use crate::model::RunResult;
 use crate::plan::Plan;
 use crate::store::{Chosen, RunRecord, Store};

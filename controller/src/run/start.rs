@@ -14,7 +14,7 @@ use super::{baselines, catch_up, consent, revisions};
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{held, usage};
-use crate::judge::pins;
+use crate::judge::parts::pins;
 use crate::plan::{BaselineSource, MAX_PROMPTS_BYTES, Plan, Prompts, StoredPlan};
 use crate::remote::follow::{self, Follower};
 use crate::remote::link::{Link, unexpected};

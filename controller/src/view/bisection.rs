@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use valctl_proto::source::{Commit, short};
 
 use super::{Block, terminal};
-use crate::judge::bisection::Mark;
+use crate::judge::runs::bisection::Mark;
 use crate::model::{RunResult, Verdict};
 use crate::text::{Table, brief, count};
 

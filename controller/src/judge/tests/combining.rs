@@ -1,7 +1,7 @@
 //! What stands of several runs of one plan.
 
 use super::*;
-use crate::judge::combine::{self, Group};
+use crate::judge::runs::combine::{self, Group};
 use crate::model::Standing;
 
 const BLANK: Reply = Ok(("", 1.0));

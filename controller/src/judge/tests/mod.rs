@@ -13,8 +13,8 @@ use valctl_proto::host::Machine;
 use valctl_proto::job::PromptAndSeed;
 use valctl_proto::metric;
 
-use super::combine::ReportedRun;
 use super::measured::{Inspection, Measurements, Score, StoredFile, Wanted};
+use super::runs::combine::ReportedRun;
 use super::*;
 use crate::document::Document;
 use crate::model::State;

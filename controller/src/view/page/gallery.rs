@@ -10,7 +10,7 @@ use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag};
 
 use super::choice::{Item, choose};
-use crate::judge::agreement::words;
+use crate::judge::comparisons::agreement::words;
 use crate::model::{Check, Finding, RunResult, Subject, Verdict};
 use crate::text::{brief, count, printable};
 use crate::view::report::waiver;

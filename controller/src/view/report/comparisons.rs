@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::Medium;
 use valctl_proto::metric::{self, Level, Tag};
 
-use crate::judge::combine::Group;
+use crate::judge::runs::combine::Group;
 use crate::model::{Comparison, Pairing, figure};
 use crate::text::{Table, brief, listing};
 use crate::view::{Block, replies, tables};

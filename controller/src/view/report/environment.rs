@@ -5,8 +5,8 @@ use valctl_proto::container::Image;
 use valctl_proto::source::short;
 
 use super::sections::waiver;
-use crate::judge::combine::Group;
-use crate::judge::pins::NOTABLE;
+use crate::judge::parts::pins::NOTABLE;
+use crate::judge::runs::combine::Group;
 use crate::model::{FindingKind, RunResult};
 use crate::text::{Table, count};
 use crate::view::Block;

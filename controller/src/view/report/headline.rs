@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use valctl_proto::event::FailureKind;
 
-use crate::judge::combine::Group;
+use crate::judge::runs::combine::Group;
 use crate::model::Standing;
 use crate::model::Verdict;
 use crate::text::{count, listing};

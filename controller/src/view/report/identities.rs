@@ -7,7 +7,7 @@ use valctl_proto::host::Holder;
 
 use crate::app::label_in;
 use crate::home::user_home;
-use crate::judge::combine::ReportedRun;
+use crate::judge::runs::combine::ReportedRun;
 use crate::plan::StoredPlan;
 use crate::text::credentials;
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::Identities;
-use crate::judge::combine::ReportedRun;
+use crate::judge::runs::combine::ReportedRun;
 use crate::text::credentials;
 
 type Patterns = LazyLock<Vec<(Regex, &'static str)>>;

@@ -13,8 +13,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{Block, markdown};
-use crate::judge::combine;
-use crate::judge::combine::{Group, ReportedRun};
+use crate::judge::runs::combine;
+use crate::judge::runs::combine::{Group, ReportedRun};
 use crate::model::{RunResult, Verdict};
 use crate::store::AbsentHost;
 use crate::text::Table;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use valctl_proto::event::Medium;
 
 use super::mask::Mask;
-use crate::judge::combine::Group;
+use crate::judge::runs::combine::Group;
 use crate::model::Verdict;
 use crate::terminal::say;
 

@@ -11,7 +11,7 @@ use valctl_proto::shell_line;
 use super::comparisons::comparisons;
 use super::environment::environment;
 use super::headline::standings;
-use crate::judge::combine::{Group, ReportedRun};
+use crate::judge::runs::combine::{Group, ReportedRun};
 use crate::model::distinct_findings;
 use crate::model::{Comparison, FindingKind, RunResult, State, Verdict, figure};
 use crate::plan::is_named;

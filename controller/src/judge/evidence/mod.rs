@@ -1,0 +1,337 @@
+//! A run's events, folded into what the rules ask about. Its size does not grow with the length of a load test.
+
+pub mod cache;
+pub mod diagnosis;
+pub mod excerpt;
+pub mod oom;
+mod samples;
+pub mod tally;
+pub mod test_counts;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use indexmap::IndexMap;
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
+use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
+use valctl_proto::job::Case;
+use valctl_proto::software::Software;
+use valctl_proto::source::build_name;
+use valctl_proto::{Metrics, metric};
+
+use crate::model::{Figures, Finding, Series};
+use crate::plan::{Grader, Plan, ReplyForm};
+use cache::{CacheFacts, Sent};
+use diagnosis::Diagnosis;
+use tally::Tally;
+use test_counts::TestCounts;
+
+#[derive(Default)]
+pub struct Evidence {
+    pub host: Option<(Machine, Driver, Vec<Gpu>)>,
+    pub software: Option<Software>,
+    pub processes: BTreeMap<u32, ProcessFacts>,
+    /// By their names in logs.
+    pub builds: IndexMap<String, BuildFacts>,
+    pub steps: IndexMap<String, StepFacts>,
+    /// Each variant's starts, in order.
+    pub variants: IndexMap<String, Vec<StartFacts>>,
+    pub disturbances: Vec<(String, RangeInclusive<u64>)>,
+    /// With the variant that had just run, if it was not a step.
+    pub leaks: Vec<(Option<String>, u64)>,
+    pub approvals: Vec<Approval>,
+    pub holders: Vec<String>,
+    pub notices: Vec<String>,
+    pub debts: Vec<Debt>,
+    /// How many records the journal has lost to damage.
+    pub lost_records: u64,
+    samples_seen: u64,
+    last_variant: Option<String>,
+}
+
+pub struct ProcessFacts {
+    pub started: Process,
+    pub exit: Option<Exit>,
+    pub extracted: Figures,
+    pub tests: TestCounts,
+    /// When valctl began to stop it.
+    pub stopped_us: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct StepFacts {
+    pub from_us: u64,
+    pub to_us: u64,
+    pub process: Option<u32>,
+    pub ended: bool,
+    pub failure: Option<Diagnosis>,
+    pub metrics: Figures,
+}
+
+#[derive(Default)]
+pub struct BuildFacts {
+    /// The checkout, and then the build itself.
+    pub process: Option<u32>,
+    pub ended: bool,
+    pub reused: bool,
+    pub failure: Option<Diagnosis>,
+}
+
+/// One start of a variant.
+#[derive(Default)]
+pub struct StartFacts {
+    pub id: StartId,
+    pub round: u32,
+    pub gpus: Vec<u32>,
+    pub from_us: u64,
+    pub ready_us: Option<u64>,
+    pub to_us: Option<u64>,
+    /// Its server, or its first sample's command.
+    pub process: Option<u32>,
+    /// A search may start the server again.
+    pub last_process: Option<u32>,
+    pub failure: Option<Diagnosis>,
+    pub metrics: Figures,
+    pub unattributed: bool,
+    pub card_peaks_mib: Vec<(u32, u64)>,
+    pub last_sent_us: u64,
+    pub identity: Identity,
+    sent: Sent,
+    /// Each case once or, with a search, once for each probe.
+    pub cases: IndexMap<String, Vec<CaseFacts>>,
+}
+
+pub struct ProbeFacts {
+    pub value: f64,
+    /// As it was sent.
+    pub case: Case,
+    /// Absent until it has ended.
+    pub met_on_host: Option<bool>,
+    pub fell_behind: bool,
+    pub lost: Option<Diagnosis>,
+}
+
+#[derive(Default)]
+pub struct CaseFacts {
+    pub probe: Option<Box<ProbeFacts>>,
+    /// The case with its variant's own params, if that has any.
+    adapted: Option<Box<Case>>,
+    /// The server that it was sent to.
+    pub process: Option<u32>,
+    pub from_us: u64,
+    pub to_us: u64,
+    /// Set once the case has ended.
+    pub wall_s: Option<f64>,
+    pub client_busy: f64,
+    pub energy_j: Option<f64>,
+    pub listed: Vec<Listed>,
+    oddities: usize,
+    pub omitted: u64,
+    /// What was found in omitted samples: the first of each kind, and how many there were.
+    pub omitted_findings: Vec<(Finding, u64)>,
+    /// The kinds of failure that have a listed sample.
+    listed_failures: Vec<FailureKind>,
+    pub form: ReplyForm,
+    pub grader: Option<Grader>,
+    pub cache: CacheFacts,
+    /// The gauges are vLLM-Omni's.
+    pub gauges_lag: bool,
+    pub tally: Tally,
+    pub running: Series,
+    pub waiting: Series,
+}
+
+pub struct Listed {
+    pub id: u64,
+    pub sample: Sample,
+    pub failure: Option<Diagnosis>,
+}
+
+pub fn holder_line(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::HolderStopped { name, by_owner: true } => format!("{name} was stopped by its owner"),
+        Event::HolderStopped { name, by_owner: false } => format!("{name} was stopped by valctl"),
+        Event::HolderRestored { name, error: None } => format!("{name} was started again"),
+        Event::HolderRestored { name, error: Some(error) } => format!("{name} could not be started again: {error}"),
+        _ => return None,
+    })
+}
+
+/// The host gives the fullest card's peak only where there are several.
+fn name_the_only_card(metrics: &mut Metrics, devices: &[u32]) {
+    if let ([_], Some(&peak)) = (devices, metrics.get(metric::VRAM_PEAK_MIB)) {
+        metrics.insert(metric::VRAM_CARD_PEAK_MIB.into(), peak);
+    }
+}
+
+/// A journal that has lost a case's first record still has the case.
+fn last_sending<'a>(cases: &'a mut IndexMap<String, Vec<CaseFacts>>, name: &str) -> &'a mut CaseFacts {
+    let sendings = cases.entry(name.to_owned()).or_insert_with(|| vec![CaseFacts::default()]);
+    sendings.last_mut().expect("a case has a sending")
+}
+
+impl Evidence {
+    /// Every output that has a file, by its digest.
+    pub fn digests(&self) -> impl Iterator<Item = &String> {
+        let cases = self.variants.values().flatten().flat_map(|start| start.cases.values().flatten());
+        cases.flat_map(|case| &case.listed).flat_map(|listed| listed.sample.digests())
+    }
+
+    pub fn starts(&self, variant: &str) -> &[StartFacts] {
+        self.variants.get(variant).map_or(&[], Vec::as_slice)
+    }
+
+    /// What disturbed the host at some time in the span.
+    pub fn disturbed(&self, from_us: u64, to_us: u64) -> impl Iterator<Item = &str> {
+        self.disturbances
+            .iter()
+            .filter(move |(_, span)| *span.start() <= to_us && from_us <= *span.end())
+            .map(|(cause, _)| cause.as_str())
+    }
+
+    /// A start's events come together, so one of another start than the variant's last begins a new one. An event
+    /// without an id belongs to the last.
+    fn start(&mut self, variant: &str, id: StartId) -> &mut StartFacts {
+        let starts = self.variants.entry(variant.to_owned()).or_default();
+        let unknown = StartId::default();
+        if starts.last().is_none_or(|last| last.id != id && last.id != unknown && id != unknown) {
+            starts.push(StartFacts { round: 1, ..StartFacts::default() });
+        }
+        let start = starts.last_mut().expect("one was just added");
+        if id != unknown {
+            start.id = id;
+        }
+        start
+    }
+
+    fn case(&mut self, variant: &str, start: StartId, case: &str) -> &mut CaseFacts {
+        last_sending(&mut self.start(variant, start).cases, case)
+    }
+
+    fn start_case(&mut self, t_us: u64, variant: &str, start: StartId, name: &str, probe: Option<f64>, plan: &Plan) {
+        let (case, rules) = (plan.job.case_for(variant, name), plan.rules.cases.get(name));
+        let probe = probe.zip(case.as_deref()).and_then(|(value, case)| {
+            let case = case.search.as_ref()?.probe(case, value);
+            Some(Box::new(ProbeFacts { value, case, met_on_host: None, fell_behind: false, lost: None }))
+        });
+        let start = self.start(variant, start);
+        start.cases.entry(name.to_owned()).or_default().push(CaseFacts {
+            probe,
+            process: start.last_process,
+            from_us: t_us,
+            to_us: t_us,
+            tally: Tally::new(plan.limits_on(variant, name), rules.map(|rules| rules.slo.clone()).unwrap_or_default()),
+            form: case.as_deref().map(ReplyForm::of).unwrap_or_default(),
+            adapted: if let Some(Cow::Owned(case)) = case { Some(case.into()) } else { None },
+            grader: rules.and_then(|rules| Grader::new(rules.grade.as_ref()?).ok()),
+            ..CaseFacts::default()
+        });
+    }
+
+    pub fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
+        let diagnosed = |failure: Option<Failure>| failure.map(Diagnosis::of);
+        match event {
+            Event::Approved { approval } => self.approvals.push(*approval),
+            Event::HolderStopped { .. } | Event::HolderRestored { .. } => self.holders.extend(holder_line(&event)),
+            Event::Gap { records } => self.lost_records += records,
+            Event::Environment { machine, driver, gpus } => self.host = Some((machine, driver, gpus)),
+            Event::Software { software } => self.software = Some(software),
+            Event::ProcessStarted(started) => {
+                let number = Some(started.process);
+                match &started.role {
+                    Role::Build(name) => self.builds.entry(name.clone()).or_default().process = number,
+                    Role::Step(step) => {
+                        self.steps
+                            .insert(step.clone(), StepFacts { process: number, from_us: t_us, ..StepFacts::default() });
+                    }
+                    Role::Client { .. } | Role::Pull(_) => {}
+                    Role::Variant(variant) => {
+                        let start = self.start(variant, StartId::default());
+                        (start.process, start.last_process) = (start.process.or(number), number);
+                    }
+                }
+                let (extracted, tests) = Default::default();
+                self.processes
+                    .insert(started.process, ProcessFacts { started, exit: None, extracted, tests, stopped_us: None });
+            }
+            Event::ProcessEnded { process, exit } => {
+                self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit));
+            }
+            Event::Stopping { process } => {
+                self.processes.entry(process).and_modify(|facts| facts.stopped_us = Some(t_us));
+            }
+            Event::BuildEnded { commit, error, reused } => {
+                let facts = self.builds.entry(build_name(&commit)).or_default();
+                (facts.ended, facts.reused, facts.failure) = (true, reused, diagnosed(error));
+            }
+            Event::StepEnded { step, error, mut metrics } => {
+                if let Some(own) = plan.job.steps.iter().find(|own| own.name == step) {
+                    name_the_only_card(&mut metrics, &own.devices);
+                }
+                let facts = self.steps.entry(step).or_default();
+                (facts.ended, facts.to_us, facts.failure, facts.metrics) =
+                    (true, t_us, diagnosed(error), metrics.into());
+            }
+            Event::VariantStarted { variant, start, round, gpus } => {
+                *self.start(&variant, start) =
+                    StartFacts { id: start, round: round.max(1), gpus, from_us: t_us, ..StartFacts::default() };
+                self.last_variant = Some(variant);
+            }
+            Event::Ready { variant, start, ready_s, identity, .. } => {
+                let facts = self.start(&variant, start);
+                if facts.ready_us.is_none() {
+                    (facts.ready_us, facts.identity) = (Some(t_us), identity);
+                    facts.metrics.set(metric::READY_S, ready_s);
+                }
+            }
+            Event::CaseStarted { variant, start, case, probe } => {
+                self.start_case(t_us, &variant, start, &case, probe, plan)
+            }
+            Event::Sample(sample) => self.add_sample(sample, plan),
+            Event::CaseEnded { variant, start, case, wall_s, client_busy, energy_j } => {
+                let facts = self.case(&variant, start, &case);
+                (facts.wall_s, facts.client_busy, facts.energy_j) = (Some(wall_s), client_busy, energy_j);
+            }
+            Event::ProbeEnded { variant, start, case, met, fell_behind, lost, .. } => {
+                if let Some(probe) = &mut self.case(&variant, start, &case).probe {
+                    (probe.met_on_host, probe.fell_behind, probe.lost) = (Some(met), fell_behind, diagnosed(lost));
+                }
+            }
+            Event::VariantEnded { variant, start, error, mut metrics, unattributed, card_peaks_mib } => {
+                let facts = self.start(&variant, start);
+                name_the_only_card(&mut metrics, &facts.gpus);
+                facts.metrics.merge(&metrics.into());
+                facts.card_peaks_mib = card_peaks_mib;
+                (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
+            }
+            Event::Leaked { mib } => self.leaks.push((self.last_variant.clone(), mib)),
+            Event::Gauges { variant, start, case, mut running, mut waiting, source } => {
+                let facts = self.case(&variant, start, &case);
+                facts.gauges_lag = source.as_deref() == Some("vllm_omni");
+                // vLLM-Omni counts a request as waiting when it arrives, and not again until a stage has output.
+                // It is never idle with requests in it, so one of them is running.
+                if facts.gauges_lag && running == Some(0.0) && waiting >= Some(1.0) {
+                    (running, waiting) = (Some(1.0), waiting.map(|count| count - 1.0));
+                }
+                facts.running.extend(running);
+                facts.waiting.extend(waiting);
+            }
+            Event::Disturbed { cause, from_us } => self.disturbances.push((cause, from_us..=u64::MAX)),
+            Event::Undisturbed { cause } => {
+                if let Some((_, span)) = self.disturbances.iter_mut().rfind(|(open, _)| *open == cause) {
+                    *span = *span.start()..=t_us;
+                }
+            }
+            Event::Notice { message } => self.notices.push(message),
+            Event::Ended { debts, .. } => self.debts = debts,
+            Event::Queued { .. }
+            | Event::Waiting { .. }
+            | Event::Running {}
+            | Event::NotReady { .. }
+            | Event::Closing { .. }
+            | Event::Log { .. }
+            | Event::Gpu(_) => {}
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Adds a sample to its case's totals, and decides whether it is also listed.
+
+use valctl_proto::event::Sample;
+use valctl_proto::metric::{self, Tag};
+
+use super::diagnosis::Diagnosis;
+use super::{CaseFacts, Evidence, Listed, last_sending, name_the_only_card};
+use crate::judge::figures::graded::Marks;
+use crate::judge::outputs;
+use crate::model::Finding;
+use crate::plan::Plan;
+
+/// Samples of a case that are listed whatever they hold. Past it, only kept outputs and the first oddities are.
+const LISTED: usize = 5000;
+const LISTED_ODDITIES: usize = 1000;
+/// The probes of a search share what is listed, as rounds do.
+const USUAL_PROBES: usize = 10;
+
+impl Evidence {
+    pub(super) fn add_sample(&mut self, mut sample: Sample, plan: &Plan) {
+        self.samples_seen += 1;
+        let id = self.samples_seen;
+        if sample.error.is_some() {
+            // The time that a request took to fail is not a latency.
+            sample.metrics.retain(|name, _| metric::named(name).has(Tag::EvenIfFailed));
+        }
+        if let Some(rules) = plan.rules.cases.get(&sample.case) {
+            // What a client prints takes the place of valctl's own figure of that name.
+            sample.metrics.retain(|name, _| !rules.extract.contains_key(name));
+        }
+        if let Some(wait_us) = sample.scheduled_us.map(|scheduled| sample.sent_us.saturating_sub(scheduled)) {
+            let (wait_s, latency_s) = (wait_us as f64 / 1e6, sample.metrics.get(metric::LATENCY_S).copied());
+            sample.metrics.insert(metric::CLIENT_WAIT_S.into(), wait_s);
+            sample.metrics.extend(latency_s.map(|latency_s| (metric::SCHEDULED_LATENCY_S.into(), wait_s + latency_s)));
+        }
+        let Some(case) = plan.job.case(&sample.case) else { return };
+        let variant = self.start(&sample.variant, sample.start);
+        name_the_only_card(&mut sample.metrics, &variant.gpus);
+        variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
+        let facts = last_sending(&mut variant.cases, &sample.case);
+        let most_listed = LISTED / plan.job.rounds as usize / if case.search.is_some() { USUAL_PROBES } else { 1 };
+        let case = facts.probe.as_ref().map(|probe| &probe.case).or(facts.adapted.as_deref()).unwrap_or(case);
+        facts.to_us = facts.to_us.max(sample.done_us);
+        facts.tally.add(id, &sample);
+        facts.cache.add(&sample, case, &mut variant.sent);
+        sample.gaps_us = Vec::new();
+
+        let failure = sample.error.take().map(Diagnosis::of);
+        let new_failure =
+            failure.as_ref().map(|failure| failure.kind).filter(|kind| !facts.listed_failures.contains(kind));
+        facts.listed_failures.extend(new_failure);
+        if facts.listed.len() >= most_listed && new_failure.is_none() && sample.digests().next().is_none() {
+            let findings = match failure {
+                Some(_) => Vec::new(),
+                None => outputs::findings_without_files(&sample, case, plan.rules.cases.get(&case.name), &facts.form),
+            };
+            let is_odd = failure.is_some() || !findings.is_empty() || facts.tally.misses_a_limit(&sample);
+            if facts.oddities == LISTED_ODDITIES || !is_odd {
+                if let Some((grader, rules)) = facts.grader.as_ref().zip(plan.rules.cases.get(&case.name)) {
+                    let answers = if failure.is_some() { Vec::new() } else { Marks::inline_answers(&sample) };
+                    facts.tally.marks.add(grader, rules, &sample, &answers);
+                }
+                return facts.omit(findings);
+            }
+            facts.oddities += 1;
+        }
+        sample.outputs.shrink_to_fit();
+        facts.listed.push(Listed { id, sample, failure });
+    }
+}
+
+impl CaseFacts {
+    fn omit(&mut self, findings: Vec<Finding>) {
+        self.omitted += 1;
+        for finding in findings {
+            let is_alike = |known: &Finding| (known.kind, known.severity) == (finding.kind, finding.severity);
+            match self.omitted_findings.iter_mut().find(|(known, _)| is_alike(known)) {
+                Some((_, count)) => *count += 1,
+                None => self.omitted_findings.push((finding, 1)),
+            }
+        }
+    }
+}

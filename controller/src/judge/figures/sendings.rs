@@ -1,0 +1,69 @@
+//! A case is sent once in each round, or once for each probe of its search. This adds those sendings up.
+
+use valctl_proto::job::Case;
+use valctl_proto::metric::{self, Level};
+
+use crate::judge::evidence::CaseFacts;
+use crate::judge::evidence::tally::Tally;
+use crate::model::{Figures, Series};
+
+pub struct Sending<'a> {
+    pub round: u32,
+    /// As it was sent.
+    pub case: &'a Case,
+    pub facts: &'a CaseFacts,
+    /// That of `facts`, with what was read from the outputs.
+    pub tally: Tally,
+    /// Every request that was due has its sample.
+    pub completed: bool,
+}
+
+/// What a case's figures need beside its samples.
+pub struct Method {
+    /// A script's time includes loading, so it gives no throughput.
+    pub is_served: bool,
+    /// The metrics of the plan's scorers and `extract`.
+    pub own_metrics: Vec<String>,
+    /// Those that a `command` case extracts. They take the place of valctl's own figures of the same names.
+    pub of_a_client: Vec<String>,
+}
+
+pub fn total(sendings: &[&Sending]) -> Tally {
+    let Some((first, rest)) = sendings.split_first() else { return Tally::default() };
+    let mut tally = first.tally.clone();
+    for sending in rest {
+        tally.merge(&sending.tally);
+    }
+    tally
+}
+
+impl Method {
+    pub fn figures_of(&self, sending: &Sending) -> Figures {
+        self.figures(&[sending], &sending.tally)
+    }
+
+    /// `tally` is the total of the sendings.
+    pub fn figures(&self, sendings: &[&Sending], tally: &Tally) -> Figures {
+        let sum =
+            |of: fn(&CaseFacts) -> Option<f64>| sendings.iter().map(|sending| of(sending.facts)).sum::<Option<f64>>();
+        let mut figures = tally.figures(sum(|facts| facts.wall_s).filter(|_| self.is_served), &self.own_metrics);
+        let (mut waiting, mut running) = (Series::default(), Series::default());
+        for sending in sendings {
+            waiting.merge(&sending.facts.waiting);
+            running.merge(&sending.facts.running);
+        }
+        figures.set(metric::QUEUE_MEAN, waiting.mean());
+        figures.set(metric::QUEUE_PEAK, waiting.max());
+        figures.set(metric::RUNNING_PEAK, running.max());
+        if let Some(joules) = sum(|facts| facts.energy_j) {
+            figures.set(metric::ENERGY_J, Some(joules / sendings.len() as f64));
+            figures.set(metric::ENERGY_PER_REQUEST_J, Some(joules / tally.succeeded as f64));
+            figures.set(metric::OUTPUT_TOKENS_PER_J, tally.total(metric::OUTPUT_TOKENS).map(|tokens| tokens / joules));
+        }
+        for name in self.of_a_client.iter().filter(|name| metric::at(Level::Case).any(|known| known.name == **name)) {
+            figures.remove(name);
+            figures.set(name, tally.total(name).map(|total| total / tally.succeeded as f64));
+        }
+        figures
+    }
+}

@@ -1,0 +1,237 @@
+//! Judges one sample: what its outputs are like, and the figures that are read from them.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+use strum::VariantArray;
+use valctl_media::Error;
+use valctl_media::text::Signs;
+use valctl_proto::event::{Choice, FailureKind, Medium, Output, Sample};
+use valctl_proto::job::Case;
+use valctl_proto::{metric, unique};
+
+use super::text::{self, Request};
+use crate::judge::evidence::tally::Tally;
+use crate::judge::evidence::{CaseFacts, Listed};
+use crate::judge::figures::graded::Marks;
+use crate::judge::figures::scorers::ToScore;
+use crate::judge::outputs::{self, Asked};
+use crate::judge::parts::case::CaseContext;
+use crate::judge::{Judge, Remarks};
+use crate::model::{Figures, Finding, FindingKind, OutputResult, SampleResult};
+use crate::plan::{Bound, ReplyForm};
+use crate::text::abridged;
+
+const LOST: &str = "its file in this workstation's artifact store is missing or damaged";
+
+impl Judge<'_> {
+    pub fn sample(
+        &self,
+        context: &CaseContext,
+        CaseFacts { form, grader, probe, .. }: &CaseFacts,
+        Listed { id, sample, failure }: &Listed,
+        tally: &mut Tally,
+        remarks: &mut Remarks,
+    ) -> SampleResult {
+        let seconds = |us: u64| us as f64 / 1e6;
+        let process = sample.process.and_then(|number| self.evidence.processes.get(&number));
+        // A probe that fails is a result.
+        let of_a_probe = if probe.is_some() { FailureKind::VARIANTS } else { &[] };
+        let mut result = SampleResult {
+            id: *id,
+            seed: context.case.seed(sample.draw),
+            prompt: prompt_as_sent(context.case, sample),
+            probe: probe.as_ref().map(|probe| probe.value),
+            warmup: sample.warmup,
+            completed: failure.is_none(),
+            error: failure
+                .as_ref()
+                .map(|failure| failure.error(&[&context.rules.allow, &context.variant_rules.allow, of_a_probe])),
+            scheduled_s: sample.scheduled_us.map(seconds),
+            sent_s: seconds(sample.sent_us),
+            done_s: seconds(sample.done_us),
+            metrics: sample.metrics.clone().into(),
+            tokens_source: sample.tokens_source.clone(),
+            argv: process.map(|process| process.started.argv.clone()).unwrap_or_default(),
+            resent: sample.resent,
+            ..SampleResult::default()
+        };
+        if failure.is_none() {
+            result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
+        }
+        if let Some(grader) = grader {
+            let share = tally.marks.add(grader, context.rules, sample, &self.answers(sample, &result));
+            result.metrics.set(metric::CORRECT, share);
+        }
+        if failure.is_some() {
+            return result;
+        }
+        let mut findings = outputs::findings_without_files(sample, context.case, Some(context.rules), form);
+        let mut figures: Vec<(Medium, Figures)> = Vec::new();
+        result.finish_reason = result.outputs.iter().find_map(|output| output.finish_reason.clone());
+        for (output, listed) in sample.outputs.iter().zip(&mut result.outputs) {
+            let file = output.sha256.as_ref().and_then(|sha256| self.measured.file(sha256));
+            let huge = file.filter(|_| output.medium == Medium::Image).and_then(|file| file.huge_size);
+            if let Some(message) =
+                huge.and_then(|_| outputs::wrong_size(huge, &Asked::of(context.case, Some(context.rules))))
+            {
+                findings.push(Finding::of(FindingKind::WrongSize, message));
+                figures.push((output.medium, Figures::default()));
+            } else if outputs::has_a_file(output) {
+                findings.extend(self.inspect(context, form, sample, output, listed));
+                figures.push((output.medium, self.figures_of(context, sample, listed, tally, remarks)));
+            }
+        }
+        let subject = context.subject.sample(Some(*id));
+        remarks.findings.extend(findings.into_iter().map(|found| Finding { subject: subject.clone(), ..found }));
+
+        let mut learn = |name: &str, values: &[f64]| {
+            if result.metrics.get(name).is_none() && !values.is_empty() {
+                result.metrics.set(name, most_telling(context, name, values));
+                if !sample.warmup {
+                    tally.note(*id, name, values);
+                }
+            }
+            result.metrics.get(name)
+        };
+        let names: BTreeSet<&str> =
+            figures.iter().flat_map(|(_, figures)| figures.iter()).map(|(name, _)| name).collect();
+        for name in names {
+            learn(name, &of_each_output(&figures, name).unwrap_or_default());
+        }
+        for (name, value) in process.iter().flat_map(|process| process.extracted.iter()) {
+            learn(name, &[value]);
+        }
+        let rtf =
+            learn(metric::LATENCY_S, &[]).zip(learn(metric::AUDIO_S, &[])).map(|(latency, audio)| latency / audio);
+        learn(metric::RTF, rtf.filter(|rtf| rtf.is_finite()).as_slice());
+        result
+    }
+
+    fn listed(&self, output: &Output) -> OutputResult {
+        let path = |sha256: &Option<String>| self.measured.path(sha256.as_ref()?);
+        let choice = output.choice.as_deref();
+        OutputResult {
+            bytes: Some(output.bytes),
+            finish_reason: choice.and_then(|choice| choice.finish_reason.clone()),
+            reasoning_path: choice.and_then(|choice| path(&choice.reasoning_sha256)),
+            logprobs_path: choice.and_then(|choice| path(&choice.logprobs_sha256)),
+            tool_calls: choice.map(|choice| choice.tool_calls.clone()).unwrap_or_default(),
+            ..OutputResult::new(output.medium, output.sha256.clone(), path(&output.sha256))
+        }
+    }
+
+    /// Opens an output's file, notes the digest of its content, and says what is wrong with it.
+    fn inspect(
+        &self,
+        context: &CaseContext,
+        form: &ReplyForm,
+        sample: &Sample,
+        output: &Output,
+        listed: &mut OutputResult,
+    ) -> Vec<Finding> {
+        let lost = Error::NotMeasured(LOST.into());
+        let inspection = listed.path.as_ref().map_or(Err(&lost), |path| self.measured.inspection(path, output.medium));
+        listed.content = inspection.ok().map(|inspection| inspection.content.clone());
+        if let Some(answer) = inspection.ok().and_then(|inspection| inspection.text.as_ref()) {
+            listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
+            return form.findings(sample, output, Some(answer));
+        }
+        let repetition =
+            output.medium == Medium::Audio && context.case.prompt(sample.draw).is_some_and(Request::repeats_a_word);
+        outputs::findings(inspection, &Asked { repetition, ..Asked::of(context.case, Some(context.rules)) })
+    }
+
+    fn text_at(&self, path: &Option<PathBuf>) -> Option<(&str, &Signs)> {
+        let inspection = self.measured.inspection(path.as_ref()?, Medium::Text).ok()?;
+        Some((inspection.text.as_deref()?, &inspection.signs))
+    }
+
+    /// One for each choice whose answer or reasoning is.
+    pub fn degenerate_text(&self, context: &CaseContext, sample: &Sample, result: &SampleResult) -> Vec<Finding> {
+        let of_a_choice = |(output, listed): (&Output, &OutputResult)| {
+            let parts = [("the reply", &listed.path), ("its reasoning", &listed.reasoning_path)];
+            let found = parts.into_iter().find_map(|(part, path)| {
+                let (text, signs) = self.text_at(path)?;
+                text::degenerate(part, text, signs, || Request::of(context.case, sample, output))
+            })?;
+            Some(Finding { subject: context.subject.sample(Some(result.id)), ..found })
+        };
+        let texts = sample.outputs.iter().zip(&result.outputs).filter(|(output, _)| output.medium == Medium::Text);
+        texts.filter_map(of_a_choice).collect()
+    }
+
+    /// The text of each choice, from its file or from the sample itself.
+    fn answers<'a>(&'a self, sample: &'a Sample, result: &SampleResult) -> Vec<Option<&'a str>> {
+        let texts = result.outputs.iter().filter(|output| output.medium == Medium::Text);
+        let either = |(listed, inline): (&OutputResult, _)| self.text_at(&listed.path).map(|(text, _)| text).or(inline);
+        texts.zip(Marks::inline_answers(sample)).map(either).collect()
+    }
+
+    /// Those of its content, and the scorers'.
+    fn figures_of(
+        &self,
+        context: &CaseContext,
+        sample: &Sample,
+        output: &OutputResult,
+        tally: &mut Tally,
+        remarks: &mut Remarks,
+    ) -> Figures {
+        let Some(path) = &output.path else { return Figures::default() };
+        let Ok(inspection) = self.measured.inspection(path, output.medium) else { return Figures::default() };
+        for note in &inspection.notes {
+            remarks.caveat(format!("{}: {note}.", context.subject.label()));
+        }
+        let (mut figures, case) = (inspection.metrics.clone(), context.case);
+        if !sample.warmup {
+            let (prompt, seed) = (case.prompt(sample.draw).unwrap_or_default(), case.seed(sample.draw));
+            let what = ToScore {
+                case: &case.name,
+                sample: context.subject.sample,
+                output: path,
+                baseline: None,
+                prompt,
+                seed,
+            };
+            for scored in self.scores(&what, remarks) {
+                figures.set(scored.name, Some(scored.value));
+                tally.scored.entry(scored.name.to_owned()).or_default().add(&scored);
+            }
+        }
+        figures
+    }
+}
+
+/// Samples pair by this, so it tells unique prompts apart. Of a made-up one it is the start.
+fn prompt_as_sent(case: &Case, sample: &Sample) -> Option<String> {
+    let own = case.prompt(sample.draw);
+    match (sample.unique, case.input_tokens) {
+        (Some(number), Some(tokens)) => Some(format!("{}… ({tokens} tokens)", unique::made_up_prompt(number, 8))),
+        (Some(number), None) => Some(abridged(&(unique::opening(number) + own.unwrap_or_default()))),
+        (None, _) => own.map(abridged),
+    }
+}
+
+/// The digest of a choice that has tool calls, or only reasoning. A plain answer's is that of its file.
+fn digest(answer: &str, choice: &Choice) -> Option<String> {
+    if choice.tool_calls.is_empty() {
+        return choice.reasoning_sha256.clone().filter(|_| answer.is_empty());
+    }
+    let calls: String = choice.tool_calls.iter().flat_map(|call| [call.name.as_str(), &call.arguments]).collect();
+    Some(hex::encode(Sha256::digest(format!("{answer}{calls}"))))
+}
+
+/// A figure of a sample's outputs. It is absent unless every output of that medium has it.
+fn of_each_output(figures: &[(Medium, Figures)], name: &str) -> Option<Vec<f64>> {
+    let has_it = |wanted: Medium| figures.iter().any(|(medium, own)| *medium == wanted && own.get(name).is_some());
+    figures.iter().filter(|(medium, _)| has_it(*medium)).map(|(_, own)| own.get(name)).collect()
+}
+
+/// Of several outputs, a sample shows the one that misses a limit, or else comes closest to it.
+fn most_telling(context: &CaseContext, name: &str, values: &[f64]) -> Option<f64> {
+    let limits = || context.limits.iter().filter(|limit| limit.metric == name);
+    let (lowest, highest) = (values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);
+    let is_too_low = limits().any(|limit| limit.bound == Bound::Min && limit.is_missed_by(lowest));
+    Some(if !is_too_low && limits().any(|limit| limit.bound == Bound::Max) { highest } else { lowest })
+}

@@ -1,0 +1,40 @@
+//! What the log of a `command` case says beside its exit code.
+
+use valctl_proto::event::Role;
+
+use super::case::CaseContext;
+use crate::judge::evidence::diagnosis::Diagnosis;
+use crate::judge::{Judge, Remarks};
+use crate::model::{CaseResult, Check, Verdict};
+use crate::text::count;
+
+impl Judge<'_> {
+    pub fn check_clients(&self, context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {
+        note_what_was_not_extracted(context, result, remarks);
+        let sendings = context.starts.iter().filter_map(|start| start.cases.get(&context.case.name)).flatten();
+        let succeeded = sendings.flat_map(|facts| &facts.listed).filter(|listed| listed.failure.is_none());
+        let processes = succeeded.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
+        let clients = processes.filter(|process| matches!(process.started.role, Role::Client { .. }));
+        // As for a step, pytest's own counts go before the exit code.
+        let doubts = clients.filter_map(|client| match Diagnosis::of_tests(&client.tests.figures()) {
+            Some(failure) => Some((Verdict::Fail, failure.message)),
+            None if client.tests.is_conclusive() => None,
+            None => Some((Verdict::Inconclusive, "pytest ran no test, skipped them all or was cut short".into())),
+        });
+        if let Some((outcome, note)) = doubts.max() {
+            let (subject, metric) = (context.subject.clone(), "tests".into());
+            remarks.checks.push(Check { subject, metric, outcome, note: Some(note), ..Check::default() });
+        }
+    }
+}
+
+/// Many clients exit with 0 when all of their requests have failed, and then print no figure.
+fn note_what_was_not_extracted(context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {
+    for name in context.rules.extract.keys() {
+        let lacking = result.measured().filter(|sample| sample.completed && sample.metrics.get(name).is_none()).count();
+        if lacking > 0 {
+            let (place, samples) = (context.subject.label(), count(lacking, "sample"));
+            remarks.caveat(format!("{place}: `extract` found no `{name}` in what the client printed for {samples}."));
+        }
+    }
+}

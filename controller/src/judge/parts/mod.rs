@@ -1,0 +1,12 @@
+//! Judges each part of a run on its own: its builds, steps, variants and cases.
+
+pub mod builds;
+pub mod capacity;
+pub mod case;
+pub mod ceilings;
+pub mod clients;
+pub mod pins;
+pub mod resumed;
+pub mod running_servers;
+pub mod step;
+pub mod variant;

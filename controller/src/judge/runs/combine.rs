@@ -1,0 +1,294 @@
+//! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that finished it stands,
+//! unless a still newer one that was cut short had already done worse.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use indexmap::IndexMap;
+
+use crate::judge::explain;
+use crate::judge::verdicts::of_what_is_left;
+use crate::model::{CaseResult, RunResult, Subject, VariantResult, Verdict};
+use crate::plan::Rules;
+
+/// A judged run, and what its report needs from elsewhere.
+#[derive(Clone, Default)]
+pub struct ReportedRun {
+    pub run: RunResult,
+    pub rules: Rules,
+    /// The names of the variables that its plan sets.
+    pub own_env: BTreeSet<String>,
+    /// The names of the variables that hold its secrets.
+    pub secret_names: Vec<String>,
+    /// The command that builds each commit.
+    pub build: Vec<String>,
+    /// What `ssh` was given for its host.
+    pub target: String,
+}
+
+/// What stands of the runs of one plan on one GPU model, oldest first.
+#[derive(Default)]
+pub struct Group {
+    pub plan: String,
+    pub gpu: Option<String>,
+    /// Set for imported runs. Runs from different stores never replace each other.
+    pub sender: Option<String>,
+    /// Of the newest run.
+    pub rules: Rules,
+    /// The names of the variables that the plan sets.
+    pub own_env: BTreeSet<String>,
+    pub build: Vec<String>,
+    pub runs: Vec<RunResult>,
+    /// Failures that a later run replaces with something better, which may have been luck, and newer runs that replace nothing.
+    pub left_out: Vec<String>,
+}
+
+/// A step by its name, or a case by its variant's name and its own.
+type Part = (Option<String>, String);
+
+/// What one run has to say about a part.
+#[derive(Clone, Copy)]
+struct Claim {
+    run: i64,
+    /// Its own number, or that of the first run of its `launch --each`. Those are equally new.
+    age: i64,
+    finished: bool,
+    verdict: Verdict,
+    /// The worst that it had shown, whether or not it finished.
+    so_far: Verdict,
+    whole_run: Option<Verdict>,
+}
+
+/// What runs have to share for one to replace another.
+type Kind = (String, Option<String>, Option<String>);
+
+fn kind_of(run: &RunResult) -> Kind {
+    (run.plan.clone(), run.environment.gpu_model(), run.sender.clone())
+}
+
+/// Tells, from the newest run backwards, which runs will have nothing left that stands.
+pub struct Standings {
+    ages: HashMap<i64, i64>,
+    /// The age of the newest run that finished each part.
+    finished: HashMap<Kind, HashMap<Part, i64>>,
+}
+
+impl Standings {
+    /// From each run's number and batch, oldest first.
+    pub fn new<'a>(runs: impl Iterator<Item = (i64, Option<&'a String>)>) -> Self {
+        let mut first_of_batch = HashMap::new();
+        let ages = runs.map(|(id, batch)| (id, batch.map_or(id, |batch| *first_of_batch.entry(batch).or_insert(id))));
+        Standings { ages: ages.collect(), finished: HashMap::new() }
+    }
+
+    pub fn add(&mut self, run: &RunResult) {
+        if run.verdict.is_none() || run.environment.machine.is_none() || run.imported {
+            return;
+        }
+        let finished = self.finished.entry(kind_of(run)).or_default();
+        for (part, _) in claims(std::slice::from_ref(run)).into_iter().filter(|(_, claims)| claims[0].finished) {
+            let age = finished.entry(part).or_default();
+            *age = self.ages[&run.id].max(*age);
+        }
+    }
+
+    /// Whether the runs that were added have finished every part of this one since.
+    pub fn replace(&self, run: &RunResult) -> bool {
+        let Some(finished) = self.finished.get(&kind_of(run)).filter(|_| run.environment.machine.is_some()) else {
+            return false;
+        };
+        claims(std::slice::from_ref(run)).keys().all(|part| finished.get(part) > self.ages.get(&run.id))
+    }
+}
+
+pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
+    sources.sort_by_cached_key(|source| source.run.age());
+    let ages: HashMap<i64, (i64, i64)> =
+        sources.iter().map(|ReportedRun { run, .. }| (run.id, (run.age(), run.id))).collect();
+    let runs = || sources.iter().map(|source| &source.run);
+    let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.has_failed_build();
+    let started: HashSet<String> = runs().filter(|run| had_its_turn(run)).map(|run| run.plan.clone()).collect();
+    // A run that never had its turn is left out if another run of its plan had one.
+    // A run of a batch is kept even so, as it shows that its host has given no result.
+    let made_up_for = |run: &RunResult| {
+        let mut later = runs().filter(|later| ages[&later.id] > ages[&run.id] && later.plan == run.plan);
+        later.any(|later| later.host == run.host || later.resumed_from == Some(run.id))
+    };
+    let is_awaited = |run: &&RunResult| run.batch.is_some() && !had_its_turn(run) && !made_up_for(run);
+    let awaited: HashSet<i64> = runs().filter(is_awaited).map(|run| run.id).collect();
+    let (counted, mut unused): (Vec<ReportedRun>, Vec<ReportedRun>) =
+        sources.into_iter().partition(|ReportedRun { run, .. }| {
+            had_its_turn(run) || !started.contains(&run.plan) || awaited.contains(&run.id)
+        });
+
+    let mut groups: IndexMap<Kind, Group> = IndexMap::new();
+    for ReportedRun { run, rules, own_env, build, .. } in counted {
+        let (plan, gpu, sender) = kind_of(&run);
+        let group = groups.entry(kind_of(&run)).or_insert(Group { plan, gpu, sender, ..Group::default() });
+        (group.rules, group.build) = (rules, build);
+        group.own_env.extend(own_env);
+        group.runs.push(run);
+    }
+    for group in groups.values_mut() {
+        let failed = parts_that(Verdict::Fail, &group.runs);
+        let mut dropped = prune(&mut group.runs);
+        dropped.extend(unused.extract_if(.., |source| source.run.plan == group.plan).map(|source| source.run));
+        let mut better = parts_that(Verdict::Pass, &group.runs);
+        better.extend(parts_that(Verdict::Inconclusive, &group.runs));
+        for (what, earlier) in &failed {
+            if let Some(later) = better.get(what).filter(|later| ages[later] > ages[earlier]) {
+                group.left_out.push(format!("{what} did not pass in run {earlier}, which run {later} replaces."));
+            }
+        }
+        let newest = group.runs.iter().map(|run| ages[&run.id]).max().unwrap_or_default();
+        let batches: HashSet<_> = group.runs.iter().filter_map(|run| run.batch.as_ref()).collect();
+        for run in dropped
+            .iter()
+            .filter(|run| ages[&run.id] > newest && run.batch.as_ref().is_none_or(|own| !batches.contains(own)))
+        {
+            let state = run.state.to_string();
+            group
+                .left_out
+                .push(format!("Run {} is newer, but was {state} before it had a result, and is left out.", run.id));
+        }
+    }
+    groups.into_values().collect()
+}
+
+/// The steps and cases with this verdict, and the variants that have it on their own account, with the newest such run.
+fn parts_that(verdict: Verdict, runs: &[RunResult]) -> IndexMap<String, i64> {
+    let mut found = IndexMap::new();
+    for run in runs {
+        let steps = run.steps.iter().filter(|step| step.verdict == verdict);
+        found.extend(steps.map(|step| (format!("Step `{}`", step.name), run.id)));
+        for variant in &run.variants {
+            let cases: Vec<&CaseResult> = variant.cases.iter().filter(|case| case.verdict == verdict).collect();
+            found.extend(cases.iter().map(|case| (format!("`{}`, {}", variant.name, case.name), run.id)));
+            if variant.verdict == verdict && (verdict == Verdict::Pass || cases.is_empty()) {
+                found.insert(format!("`{}`", variant.name), run.id);
+            }
+        }
+    }
+    found
+}
+
+/// The worst verdict that a case's evidence gives, not counting that the case is unfinished.
+fn worst_so_far(run: &RunResult, variant: &VariantResult, case: &CaseResult) -> Verdict {
+    let is_above_it = |subject: &Subject| {
+        subject.case.is_none()
+            && subject.step.is_none()
+            && subject.variant.as_ref().is_none_or(|name| *name == variant.name)
+    };
+    let fails = case.verdict == Verdict::Fail
+        || run.findings.iter().any(|found| found.fails() && is_above_it(&found.subject))
+        || run.checks.iter().any(|check| check.outcome == Verdict::Fail && is_above_it(&check.subject));
+    let samples = case.samples.iter().map(|sample| sample.verdict.min(Verdict::Inconclusive));
+    if fails { Verdict::Fail } else { samples.max().unwrap_or(Verdict::Pass) }
+}
+
+fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
+    let mut claims: IndexMap<Part, Vec<Claim>> = IndexMap::new();
+    let mut first_of_batch = IndexMap::new();
+    for run in runs {
+        let own = run.age();
+        let age = run.batch.as_ref().map_or(own, |batch| *first_of_batch.entry(batch).or_insert(own));
+        let mut claim = |part: Part, finished, verdict, so_far| {
+            let claim = Claim { run: run.id, age, finished, verdict, so_far, whole_run: run.verdict };
+            claims.entry(part).or_default().push(claim);
+        };
+        for step in &run.steps {
+            claim((None, step.name.clone()), step.completed || step.error.is_some(), step.verdict, Verdict::Pass);
+        }
+        for variant in &run.variants {
+            for case in &variant.cases {
+                let (part, finished) =
+                    ((Some(variant.name.clone()), case.name.clone()), case.completed || variant.error.is_some());
+                claim(part, finished, case.verdict, worst_so_far(run, variant, case));
+            }
+        }
+    }
+    claims
+}
+
+/// The run that stands for a part. That is the newest that finished it, or a later one that had already done worse.
+fn owner(claims: &[Claim]) -> Option<i64> {
+    let finished = claims.iter().filter(|claim| claim.finished).map(|claim| claim.age).max();
+    let newest = finished.or(claims.iter().map(|claim| claim.age).max());
+    let counts =
+        |claim: &&Claim| Some(claim.age) == newest || (Some(claim.age) > finished && claim.so_far != Verdict::Pass);
+    let rank = |claim: &&Claim| (claim.verdict.max(claim.so_far), claim.whole_run, claim.run);
+    Some(claims.iter().filter(counts).max_by_key(rank)?.run)
+}
+
+/// Cuts each run down to the parts that it stands for, and gives the runs of which nothing is left.
+fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
+    let owners: IndexMap<Part, i64> =
+        claims(runs).into_iter().filter_map(|(part, claims)| Some((part, owner(&claims)?))).collect();
+    for run in runs.iter_mut() {
+        let (id, size) = (run.id, extent(run));
+        let owner = |variant: Option<&String>, name: &String| owners.get(&(variant.cloned(), name.clone())).copied();
+        run.steps.retain(|step| owner(None, &step.name) == Some(id));
+        for variant in &mut run.variants {
+            let (name, count) = (variant.name.clone(), variant.cases.len());
+            variant.cases.retain(|case| owner(Some(&name), &case.name) == Some(id));
+            variant.ceilings.retain(|_| variant.cases.len() == count);
+        }
+        run.variants.retain(|variant| !variant.cases.is_empty());
+        let variants: HashSet<String> = run.variants.iter().map(|variant| variant.name.clone()).collect();
+        let stands = |subject: &Subject| match subject {
+            Subject { step: Some(step), .. } => owner(None, step) == Some(id),
+            Subject { variant: Some(variant), case: Some(case), .. } => {
+                // A resumed run compares what it ran with what the run before it did.
+                let is_of_the_run_before = run.resumed_from.is_some() && !variants.contains(variant);
+                let owner = owner(Some(variant), case);
+                owner == Some(id) || (is_of_the_run_before && owner.is_none_or(|owner| owner <= id))
+            }
+            Subject { variant: Some(variant), .. } => variants.contains(variant),
+            Subject { variant: None, .. } => true,
+        };
+        run.checks.retain(|check| stands(&check.subject));
+        run.findings.retain(|finding| stands(&finding.subject));
+        run.comparisons.retain(|row| stands(&row.subject().sample(None)));
+        if extent(run) < size {
+            of_what_is_left(run);
+            explain(run);
+        }
+    }
+    runs.extract_if(.., |run| extent(run) == 0).collect()
+}
+
+fn extent(run: &RunResult) -> usize {
+    run.steps.len() + run.variants.iter().map(|variant| variant.cases.len()).sum::<usize>()
+}
+
+impl Group {
+    fn verdict(&self) -> Verdict {
+        let tried = self.variants().next().is_none()
+            || self.variants().any(|(_, variant)| variant.cases.iter().any(|case| case.succeeded > 0));
+        self.runs
+            .iter()
+            .filter_map(|run| run.verdict)
+            .chain((!tried).then_some(Verdict::Inconclusive))
+            .max()
+            .unwrap_or_default()
+    }
+
+    pub fn label(&self) -> String {
+        let label = self.gpu.as_ref().map_or_else(|| self.plan.clone(), |gpu| format!("{} on {gpu}", self.plan));
+        label + &self.sender.as_ref().map(|sender| format!(" (imported from {sender})")).unwrap_or_default()
+    }
+
+    pub fn variants(&self) -> impl Iterator<Item = (&RunResult, &VariantResult)> {
+        self.runs.iter().flat_map(|run| run.variants.iter().map(move |variant| (run, variant)))
+    }
+
+    /// A run's number for a table's column, which stays empty and so is left out when there is only one.
+    pub fn run_cell(&self, run: &RunResult) -> String {
+        if self.runs.len() > 1 { run.id.to_string() } else { String::new() }
+    }
+}
+
+/// Of a whole report. It cannot pass while a run or a host is still `awaited`.
+pub fn verdict(groups: &[Group], awaited: bool) -> Verdict {
+    let doubt = awaited.then_some(Verdict::Inconclusive);
+    groups.iter().map(Group::verdict).chain(doubt).max().unwrap_or_default()
+}

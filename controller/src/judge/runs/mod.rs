@@ -1,0 +1,4 @@
+//! What several judged runs say together.
+
+pub mod bisection;
+pub mod combine;
