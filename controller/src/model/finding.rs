@@ -128,6 +128,9 @@ pub struct Finding {
     pub path: Option<PathBuf>,
     pub kind: FindingKind,
     pub severity: Severity,
+    /// Whether a warning leaves its subject inconclusive. Results that 0.1.0 and 0.2.0 stored lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inconclusive: Option<bool>,
     pub waived: Option<String>,
     pub message: String,
 }
@@ -135,7 +138,8 @@ pub struct Finding {
 impl Finding {
     pub fn new(subject: Subject, kind: FindingKind, message: impl Into<String>) -> Self {
         let severity = if kind.best_verdict() == Verdict::Fail { Severity::Fail } else { Severity::Warn };
-        Finding { subject, path: None, kind, severity, waived: None, message: message.into() }
+        let inconclusive = Some(kind.best_verdict() == Verdict::Inconclusive);
+        Finding { subject, path: None, kind, severity, inconclusive, waived: None, message: message.into() }
     }
 
     /// One whose subject the caller fills in.
@@ -143,19 +147,38 @@ impl Finding {
         Finding::new(Subject::default(), kind, message)
     }
 
+    /// Makes it one that lets its subject pass.
     pub fn into_warning(self) -> Self {
-        Finding { severity: Severity::Warn, ..self }
+        Finding { severity: Severity::Warn, inconclusive: Some(false), ..self }
+    }
+
+    /// Makes it one that leaves its subject inconclusive.
+    pub fn into_doubt(self) -> Self {
+        Finding { severity: Severity::Warn, inconclusive: Some(true), ..self }
+    }
+
+    /// The best verdict that its subject can have.
+    pub fn weight(&self) -> Verdict {
+        use FindingKind::{BadBaseline, Diverged, NoAnswer, NotInspected};
+        let was_inconclusive_when_stored = matches!(self.kind, BadBaseline | Diverged | NoAnswer | NotInspected);
+        if self.waived.is_some() {
+            Verdict::Pass
+        } else if self.severity == Severity::Fail {
+            Verdict::Fail
+        } else if self.inconclusive.unwrap_or(was_inconclusive_when_stored) {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Pass
+        }
     }
 
     pub fn fails(&self) -> bool {
-        self.severity == Severity::Fail && self.waived.is_none()
+        self.weight() == Verdict::Fail
     }
 
-    /// Whether it can keep its subject from passing.
+    /// Whether it keeps its subject from passing.
     pub fn weighs(&self) -> bool {
-        let is_tolerated =
-            self.severity == Severity::Warn && matches!(self.kind, FindingKind::Noise | FindingKind::Degenerate);
-        self.waived.is_none() && self.kind.best_verdict() != Verdict::Pass && !is_tolerated
+        self.weight() != Verdict::Pass
     }
 }
 

@@ -152,7 +152,7 @@ fn no_answer(was_cut: bool) -> Finding {
         return Finding::of(FindingKind::NoAnswer, "the reply is reasoning and nothing else");
     }
     let message = "`max_tokens` cut the reply while it was still reasoning, so it has no answer; raise it";
-    Finding::of(FindingKind::NoAnswer, message).into_warning()
+    Finding::of(FindingKind::NoAnswer, message).into_doubt()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::judge::evidence::tally::Tally;
 use crate::judge::figures::sendings::Sending;
 use crate::judge::parts::case::CaseContext;
 use crate::judge::{Judge, Remarks};
-use crate::model::{CaseResult, Finding, SampleResult};
+use crate::model::{CaseResult, Finding, FindingKind, SampleResult};
 use crate::text::count;
 
 impl Judge<'_> {
@@ -33,6 +33,13 @@ impl Judge<'_> {
         }
         remarks.findings.extend(text::weigh(degenerate, result));
         note_what_was_not_listed(whole, &sendings, result, remarks);
+        if whole.case.is_load_test() {
+            // A load test is about time, and `max_tokens` is there to cut its replies.
+            let of_the_case = remarks.findings.iter_mut().filter(|found| found.subject.sample(None) == whole.subject);
+            for found in of_the_case.filter(|found| found.kind == FindingKind::NoAnswer && !found.fails()) {
+                *found = found.clone().into_warning();
+            }
+        }
         sendings
     }
 }

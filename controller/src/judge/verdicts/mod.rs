@@ -7,7 +7,6 @@ pub mod reasons;
 
 use std::collections::HashMap;
 
-use valctl_proto::job::Case;
 use valctl_proto::metric;
 
 use crate::model::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
@@ -41,16 +40,7 @@ fn weight_of_finding(finding: &Finding, result: &RunResult, plan: &Plan) -> Verd
                 && check.subject.sample(None) == finding.subject.sample(None)
         })
     };
-    let is_load_test =
-        || finding.subject.case.as_ref().and_then(|case| plan.job.case(case)).is_some_and(Case::is_load_test);
-    match finding.kind {
-        _ if finding.fails() => Verdict::Fail,
-        _ if !finding.weighs() => Verdict::Pass,
-        FindingKind::Diverged if vouched_for() => Verdict::Pass,
-        // A load test is about time, and `max_tokens` is there to cut its replies.
-        FindingKind::NoAnswer if is_load_test() => Verdict::Pass,
-        _ => Verdict::Inconclusive,
-    }
+    if finding.kind == FindingKind::Diverged && vouched_for() { Verdict::Pass } else { finding.weight() }
 }
 
 fn weight_of_error(error: &Option<Error>) -> Verdict {
