@@ -14,7 +14,7 @@ use valctl_media::text::Signs;
 use valctl_media::{Channels, Error, Flaw};
 use valctl_proto::event::Medium;
 
-use super::tokens::SharedTokens;
+use super::comparisons::tokens::SharedTokens;
 use crate::model::Figures;
 
 /// An output's file in the store.

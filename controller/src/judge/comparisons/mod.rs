@@ -29,7 +29,7 @@ use crate::plan::{BaselineSource, Compare, Expect};
 use crate::text::listing;
 use limits::{Pairs, pair_value};
 use pairs::{NO_TWIN, Paired, compare_variants};
-use rounds::{self, Estimate};
+use rounds::Estimate;
 
 /// In a case of fixed `duration` the faster side sends more requests. Those are not missing from the other.
 fn drop_surplus(rows: &mut Vec<Comparison>, theirs: Option<&CaseResult>) {

@@ -6,6 +6,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
 use super::*;
+use crate::judge::runs::combine;
 use crate::view::page::{self, Prose};
 use crate::view::report::Draft;
 use crate::view::{csv, junit, summary};
