@@ -5,7 +5,7 @@ pub mod collected;
 pub mod files;
 pub mod inert;
 pub mod interval;
-pub mod limits;
+mod limits;
 pub mod pairs;
 pub mod rounds;
 pub mod runs;
