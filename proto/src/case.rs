@@ -61,7 +61,7 @@ pub struct Case {
     pub files: BTreeMap<String, Word>,
     /// Whether a video comes from the blocking route instead of a job.
     pub sync: bool,
-    /// The workstation needs every answer, whether or not its sample's outputs are kept.
+    /// Its replies are marked against a data set's answers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub graded: bool,
     /// Its prompts are made up, and this long by the server's count.

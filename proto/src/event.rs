@@ -389,6 +389,10 @@ pub struct Output {
     pub choice: Option<Box<Choice>>,
 }
 
+/// The most text of one reply that goes into the journal. Escaped as JSON it can be six times as long, and still fits a
+/// record.
+pub const MAX_INLINE_BYTES: usize = 1 << 20;
+
 /// What one choice of a chat reply has beside its answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -405,9 +409,13 @@ pub struct Choice {
     pub logprobs_sha256: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    /// An answer that has no file, if it has to be checked or graded all the same.
+    /// The answer of a sample whose outputs were not kept. It is absent past [`MAX_INLINE_BYTES`], and in most
+    /// journals of 0.2.0 and before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
+    /// The reasoning that goes with `answer`, if there was any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<String>,
 }
 
 /// One token of a reply. Tokens are given as their bytes, with those outside printable ASCII escaped.

@@ -19,8 +19,6 @@ pub struct Chat {
     inputs: Inputs,
     /// The first that the server lists. The case's own `model` overrides it.
     model: Option<String>,
-    /// Every answer is checked or graded, also those that a load test does not keep.
-    answers_are_checked: bool,
     /// Fields that some servers need and stricter servers refuse. One that is refused by name is not sent again.
     extras: RefCell<Vec<(&'static str, Value)>>,
     /// Of a made-up prompt.
@@ -54,7 +52,6 @@ impl Chat {
             case,
             inputs,
             model: identity.models.first().cloned(),
-            answers_are_checked: case.graded || case.answer_schema().or_else(|| case.answer_text_schema()).is_some(),
             extras: extras.into(),
             words: None,
             output_tokens: case.output_tokens,
@@ -180,9 +177,9 @@ impl Chat {
             transcript.drop_echo(&prompt);
         }
         sound.add(&transcript.take_sound()).await;
-        let (sound, checked, input_tokens) =
-            (sound.close().await?, self.answers_are_checked, transcript.input_tokens());
-        Ok((Answer::new(&reply, latency, move |facts| transcript.read(&sound, checked, facts)), input_tokens))
+        let sound = sound.close().await?;
+        let input_tokens = transcript.input_tokens();
+        Ok((Answer::new(&reply, latency, move |facts| transcript.read(&sound, facts)), input_tokens))
     }
 }
 

@@ -103,11 +103,15 @@ impl Writing {
         self.calls.iter().map(|call| call.name.len() + call.arguments.len() + 32).sum()
     }
 
+    pub fn bytes_of_text(&self) -> usize {
+        self.answer.len() + self.reasoning.len()
+    }
+
     pub fn has_text(&self) -> bool {
         !(self.answer.trim().is_empty() && self.reasoning.trim().is_empty() && self.calls.is_empty())
     }
 
-    /// Makes it an output. With `inline`, an answer that gets no file goes into the journal.
+    /// Makes it an output. With `inline`, its text goes into the journal.
     pub fn store(self, inline: bool, facts: &mut ReplyFacts) -> Result<(), Failure> {
         let masker = facts.masker;
         let masked = |text: &str| masker.text(if text.trim().is_empty() { "" } else { text });
@@ -123,16 +127,17 @@ impl Writing {
         };
         let [answer, reasoning] = [self.answer, self.reasoning]
             .map(|text| if text.trim().is_empty() { String::new() } else { masker.owned(text) });
-        let reasoning = if reasoning.is_empty() { None } else { facts.take(Medium::Text, reasoning.as_bytes())? };
+        let stored = if reasoning.is_empty() { None } else { facts.take(Medium::Text, reasoning.as_bytes())? };
         let Some(output) = facts.take(Medium::Text, answer.as_bytes())? else { return Ok(()) };
         let call = |call: &Call| ToolCall { name: masked(&call.name), arguments: masked(&call.arguments) };
         let choice = Choice {
             finish_reason: self.finish_reason.map(|reason| masked(&reason).chars().take(100).collect()),
-            reasoning_bytes: reasoning.as_ref().map(|stored| stored.bytes),
-            reasoning_sha256: reasoning.and_then(|stored| stored.sha256),
+            reasoning_bytes: stored.as_ref().map(|stored| stored.bytes),
+            reasoning_sha256: stored.and_then(|stored| stored.sha256),
             logprobs_sha256: logprobs.and_then(|stored| stored.sha256),
             tool_calls: self.calls.iter().map(call).collect(),
-            answer: (inline && !facts.keeps()).then_some(answer),
+            answer: inline.then_some(answer),
+            reasoning: (inline && !reasoning.is_empty()).then_some(reasoning),
         };
         facts.outputs.push(Output { choice: Some(Box::new(choice)), ..output });
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use serde_json::Value;
-use valctl_proto::event::{Failure, Medium};
+use valctl_proto::event::{Failure, MAX_INLINE_BYTES, Medium};
 use valctl_proto::metric;
 
 use super::choices::Writing;
@@ -15,8 +15,6 @@ use super::wav::{self, Format};
 use super::{BASE64, MAX_OUTPUTS, ReplyFacts, logprobs, protocol, sse};
 
 const MAX_TEXT: usize = 64 << 20;
-/// Of the text that goes into the journal. Escaped as JSON it can be six times as long, and still fits a record.
-const MAX_INLINE: usize = 1 << 20;
 const MAX_GAPS: usize = 100_000;
 
 #[derive(Default)]
@@ -199,8 +197,7 @@ impl Transcript {
             .then(|| spans.iter().sum::<Duration>().as_secs_f64() / later_tokens)
     }
 
-    /// With `checked`, the workstation needs every answer, whether or not this sample's outputs are kept.
-    pub fn read(mut self, sound: &[u8], checked: bool, facts: &mut ReplyFacts) -> Result<(), Failure> {
+    pub fn read(mut self, sound: &[u8], facts: &mut ReplyFacts) -> Result<(), Failure> {
         let first_token = self.choices.values().filter_map(|choice| choice.span).map(|(first, _)| first).min();
         for (name, time) in [
             (metric::TTFT_S, first_token),
@@ -216,13 +213,12 @@ impl Transcript {
         facts.note_servers_figures(&self.figures);
         facts.gaps_us = self.gaps_us;
 
-        let inline = checked && !facts.keeps();
-        let size = |choice: &Writing| choice.bytes_of_calls() + if inline { choice.answer.len() } else { 0 };
-        if self.choices.values().map(size).sum::<usize>() > MAX_INLINE {
-            return Err(protocol(
-                "the reply has over 1 MiB of tool calls, or of answers to check or grade; lower `max_tokens`",
-            ));
+        let call_bytes: usize = self.choices.values().map(Writing::bytes_of_calls).sum();
+        if call_bytes > MAX_INLINE_BYTES {
+            return Err(protocol("the reply has over 1 MiB of tool calls; lower `max_tokens`"));
         }
+        let text_bytes: usize = self.choices.values().map(Writing::bytes_of_text).sum();
+        let inline = !facts.keeps() && call_bytes + text_bytes <= MAX_INLINE_BYTES;
         if self.choices.is_empty() {
             self.choices.insert(0, Writing::default());
         }
@@ -307,7 +303,7 @@ mod tests {
 
     fn outputs(frames: &[Value]) -> ReplyFacts {
         let mut facts = ReplyFacts::new(None, Box::leak(Box::new(crate::os::mask::Masker::new([]))));
-        parse([&stream(frames, "\n")[..]]).unwrap().read(&[], true, &mut facts).unwrap();
+        parse([&stream(frames, "\n")[..]]).unwrap().read(&[], &mut facts).unwrap();
         facts
     }
 
@@ -363,6 +359,18 @@ mod tests {
         let calls: Vec<String> = choice.tool_calls.iter().map(|call| call.name.clone() + &call.arguments).collect();
         assert_eq!(calls, ["first{\"x\":1}", "second{\"y\":2}", "first{}"]);
         assert_eq!((facts.outputs[0].bytes, choice.reasoning_bytes), (0, Some(4)));
+    }
+
+    #[test]
+    fn an_unkept_reply_has_its_text_inline_up_to_the_limit() {
+        let inline = |answer_bytes: usize| {
+            let thought = piece(0, json!({ "reasoning_content": "Hmm." }), None);
+            let facts = outputs(&[thought, text(&"a".repeat(answer_bytes))]);
+            let choice = facts.outputs[0].choice.clone().unwrap();
+            (choice.answer.map(|answer| answer.len()), choice.reasoning)
+        };
+        assert_eq!(inline(MAX_INLINE_BYTES - 4), (Some(MAX_INLINE_BYTES - 4), Some("Hmm.".into())));
+        assert_eq!(inline(MAX_INLINE_BYTES - 3), (None, None));
     }
 
     #[test]

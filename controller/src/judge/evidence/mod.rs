@@ -128,6 +128,9 @@ pub struct CaseFacts {
     pub listed: Vec<Listed>,
     oddities: usize,
     pub omitted: u64,
+    /// The measured text replies that have no file, as they arrived. They are noted only for a case that a
+    /// `[[compare]]` with `expect` covers.
+    pub unkept_replies: Vec<UnkeptReply>,
     /// What was found in omitted samples: the first of each kind, and how many there were.
     pub omitted_findings: Vec<(Finding, u64)>,
     /// The kinds of failure that have a listed sample.
@@ -140,6 +143,14 @@ pub struct CaseFacts {
     pub tally: Tally,
     pub running: Series,
     pub waiting: Series,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UnkeptReply {
+    /// The sample's index, which is the same for the same request in each variant.
+    pub index: u32,
+    /// Of the content of all its choices. It is never stored, as it may differ between builds.
+    pub hash: u64,
 }
 
 pub struct Listed {

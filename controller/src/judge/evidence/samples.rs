@@ -1,10 +1,12 @@
 //! Adds a sample to its case's totals, and decides whether it is also listed.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use valctl_proto::event::Sample;
 use valctl_proto::metric::{self, Tag};
 
 use super::diagnosis::Diagnosis;
-use super::{CaseFacts, Evidence, Listed, last_sending, name_the_only_card};
+use super::{CaseFacts, Evidence, Listed, UnkeptReply, last_sending, name_the_only_card};
 use crate::judge::figures::graded::Marks;
 use crate::judge::outputs;
 use crate::model::Finding;
@@ -15,6 +17,29 @@ const LISTED: usize = 5000;
 const LISTED_ODDITIES: usize = 1000;
 /// The probes of a search share what is listed, as rounds do.
 const USUAL_PROBES: usize = 10;
+
+fn has_an_expectation(plan: &Plan, case: &str) -> bool {
+    let mut compares = plan.rules.compares.iter();
+    compares.any(|compare| compare.expect.is_some() && compare.cases.iter().any(|name| name == case))
+}
+
+/// As for a kept reply, the content is the answer and the tool calls, or else the reasoning.
+fn unkept_reply(sample: &Sample) -> Option<UnkeptReply> {
+    let mut choices = sample.outputs.iter().filter_map(|output| output.choice.as_ref()).peekable();
+    choices.peek()?;
+    let mut hasher = DefaultHasher::new();
+    for choice in choices {
+        let answer = choice.answer.as_ref()?;
+        answer.hash(&mut hasher);
+        for call in &choice.tool_calls {
+            (&call.name, &call.arguments).hash(&mut hasher);
+        }
+        if answer.is_empty() && choice.tool_calls.is_empty() {
+            choice.reasoning.hash(&mut hasher);
+        }
+    }
+    Some(UnkeptReply { index: sample.index, hash: hasher.finish() })
+}
 
 impl Evidence {
     pub(super) fn add_sample(&mut self, mut sample: Sample, plan: &Plan) {
@@ -44,6 +69,9 @@ impl Evidence {
         facts.tally.add(id, &sample);
         facts.cache.add(&sample, case, &mut variant.sent);
         sample.gaps_us = Vec::new();
+        if !sample.warmup && sample.error.is_none() && has_an_expectation(plan, &case.name) {
+            facts.unkept_replies.extend(unkept_reply(&sample));
+        }
 
         let failure = sample.error.take().map(Diagnosis::of);
         let new_failure =
