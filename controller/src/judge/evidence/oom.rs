@@ -10,15 +10,19 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valid")
 }
 
-/// The wordings are PyTorch's, CUDA's, cuBLAS's, Vulkan's and JAX's, then vLLM's, then SGLang's.
+/// The wordings are PyTorch's, CUDA's, ROCm's, Vulkan's and JAX's, then vLLM's, then SGLang's. SGLang survives
+/// "Decode out of memory happened", so its wordings count only as whole sentences.
 static OOM: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
-        r"(?i:(CUDA|HIP|GPU)( error:)? out of memory)|(torch|cuda)\.OutOfMemoryError|cudaErrorMemoryAllocation",
+        r"(?i:(CUDA|HIP|ROCm|GPU)( error:)? out of memory)|(torch|cuda)\.OutOfMemoryError|cudaErrorMemoryAllocation",
         r"|CUDA_ERROR_OUT_OF_MEMORY|cudaMalloc failed|CUBLAS_STATUS_ALLOC_FAILED|ErrorOutOfDeviceMemory",
+        r"|hipErrorOutOfMemory|hipMalloc failed|HIPBLAS_STATUS_ALLOC_FAILED",
         r"|RESOURCE_EXHAUSTED: Out of memory",
         r"|No available memory for the cache blocks|larger than the available KV cache memory",
         r"|Free memory on device.*less than desired|larger than the maximum number of tokens that can be stored in KV cache",
-        r"|Not enough memory|leave no GPU memory",
+        r"|Cannot auto-fit max_model_len",
+        r"|Not enough (GPU )?memory|leave no GPU memory|Out of memory\. Try to lower",
+        r"|(Prefill|Decode) out of memory(\.|$)",
     ))
 });
 static RECOVERY: LazyLock<Regex> = LazyLock::new(|| {
@@ -135,6 +139,27 @@ mod tests {
             assert!(is_named_in(message) && amounts(message) == expected, "{message}: {:?}", amounts(message));
         }
         assert!(!is_named_in("lower the size if you run out of memory"));
+    }
+
+    #[test]
+    fn the_wordings_of_rocm_and_of_a_full_kv_cache_are_known_unless_the_server_goes_on() {
+        for log in [
+            "ROCm error: out of memory\n  current device: 0, in function alloc",
+            "RuntimeError: hipErrorOutOfMemory",
+            "RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache.",
+            "RuntimeError: Prefill out of memory. Try to lower your batch size.\nTry to allocate 8192 tokens.",
+            "RuntimeError: Decode out of memory. Try to lower your batch size.\nTry to allocate 64 tokens.",
+            "RuntimeError: Out of memory. Try to lower your batch size.",
+            "ValueError: Cannot auto-fit max_model_len: not enough GPU memory available to serve even a single token.",
+        ] {
+            assert!(is_oom(log, Writer::Server), "{log}");
+        }
+        for log in [
+            "Decode out of memory happened. #retracted_reqs: 3",
+            "Auto-fit max_model_len: reduced from 8192 to 4096 to fit in available GPU memory",
+        ] {
+            assert!(!is_oom(log, Writer::Server), "{log}");
+        }
     }
 
     #[test]
