@@ -1,9 +1,9 @@
-//! What pytest printed in a step: how many tests ended how, and which did not pass.
+//! What pytest or unittest printed in a step: how many tests ended how, and which did not pass.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use valctl_proto::metric;
 
 use crate::model::Figures;
@@ -22,11 +22,25 @@ pub struct TestCounts {
     unfinished: i64,
     was_broken_off: bool,
     pub not_passed: Vec<String>,
+    /// The count in unittest's "Ran 3 tests", until the line with their outcomes follows.
+    unittest_ran: Option<f64>,
+    /// The tests that unittest has named. Other programs print such lines too, so they count only once it has failed.
+    unittest_named: Vec<String>,
+}
+
+/// Most lines match nothing, and asking for captures costs an allocation even then.
+fn captures<'a>(pattern: &Regex, line: &'a str) -> Option<Captures<'a>> {
+    if pattern.is_match(line) { pattern.captures(line) } else { None }
 }
 
 impl TestCounts {
-    /// A key that is the word `test` is masked in pytest's own lines too.
+    /// A key that is the word `test` is masked in the runners' own lines too, so their patterns allow for that.
     pub fn read(&mut self, line: &str) {
+        self.read_pytest(line);
+        self.read_unittest(line);
+    }
+
+    fn read_pytest(&mut self, line: &str) {
         static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r"(?:^|= )((?:[0-9]+ [a-z ]+(?:, )?)+|no (?:test|\*{3})s ran) in [0-9.]+ ?s(?:econds)?(?: \([0-9:, days]+\))?[ =]*$";
             Regex::new(pattern).expect("valid")
@@ -39,13 +53,11 @@ impl TestCounts {
                 r"!! (?:KeyboardInterrupt|Interrupted: |_pytest\.outcomes\.Exit)|ImportError while loading conftest";
             Regex::new(&format!(r"(== (?:test|\*\*\*) session starts ==)|{broken_off}")).expect("valid")
         });
-        // Most lines match nothing, and asking for captures costs an allocation even then.
-        let captures = |pattern: &Regex| pattern.is_match(line).then(|| pattern.captures(line))?;
-        if let Some(summary) = captures(&SUMMARY) {
+        if let Some(summary) = captures(&SUMMARY, line) {
             self.add_session(&summary[1]);
-        } else if let Some(test) = captures(&FAILED).filter(|_| self.not_passed.len() < MAX_NAMED) {
+        } else if let Some(test) = captures(&FAILED, line).filter(|_| self.not_passed.len() < MAX_NAMED) {
             self.not_passed.push(test[1].to_owned());
-        } else if let Some(milestone) = captures(&MILESTONE) {
+        } else if let Some(milestone) = captures(&MILESTONE, line) {
             match milestone.get(1) {
                 Some(_) => self.unfinished = self.unfinished.max(0) + 1,
                 None => self.was_broken_off = true,
@@ -53,9 +65,61 @@ impl TestCounts {
         }
     }
 
-    /// Whether every session ran a test and came to its end. A pipe or a `;` hides pytest's own exit code.
+    fn read_unittest(&mut self, line: &str) {
+        static LINE: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = concat!(
+                r"^(?:Ran (?<ran>[0-9]+) (?:test|\*{3})s? in [0-9]+\.[0-9]{3}s",
+                r"|(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?<named>\S+ \(\S+\)).*",
+                r"|(?<result>OK|FAILED|NO TESTS RAN)(?: \((?<outcomes>(?:[a-z ]+=[0-9]+,?)+)\))?)$",
+            );
+            Regex::new(pattern).expect("valid")
+        });
+        let Some(found) = captures(&LINE, line) else { return };
+        if let Some(ran) = found.name("ran") {
+            self.unittest_ran = ran.as_str().parse().ok();
+        } else if let Some(test) = found.name("named") {
+            if self.not_passed.len() + self.unittest_named.len() < MAX_NAMED {
+                self.unittest_named.push(test.as_str().to_owned());
+            }
+        } else {
+            self.add_unittest_session(found.name("outcomes").map_or("", |outcomes| outcomes.as_str()));
+        }
+    }
+
+    /// `outcomes` is what unittest's last line has in brackets, such as "failures=1, skipped=2".
+    fn add_unittest_session(&mut self, outcomes: &str) {
+        let count = |wanted: &str| -> f64 {
+            let mut counts = outcomes.split(", ").filter_map(|outcome| outcome.split_once('='));
+            counts.find(|(name, _)| *name == wanted).and_then(|(_, count)| count.parse().ok()).unwrap_or(0.0)
+        };
+        let failed = count("failures") + count("unexpected successes");
+        let errors = count("errors");
+        let skipped = count("skipped");
+        let has_failed = failed + errors > 0.0;
+        let ran = match self.unittest_ran.take() {
+            Some(ran) => ran,
+            // The lines of several processes may be mixed, so a failure counts by itself. A bare "OK" could be anyone's.
+            None if has_failed => 0.0,
+            None => return,
+        };
+        // Subtests and fixtures can fail without counting as tests that ran.
+        let passed = (ran - failed - errors - skipped - count("expected failures")).max(0.0);
+        for (outcome, count) in
+            [(metric::PASSED, passed), (metric::FAILED, failed), (metric::ERRORS, errors), (metric::SKIPPED, skipped)]
+        {
+            *self.counts.entry(outcome).or_default() += count;
+        }
+        self.has_an_empty_session |= ran <= skipped && !has_failed;
+        let named = std::mem::take(&mut self.unittest_named);
+        if has_failed {
+            self.not_passed.extend(named);
+        }
+    }
+
+    /// Whether every session ran a test and came to its end. A pipe or a `;` hides the runner's own exit code.
     pub fn is_conclusive(&self) -> bool {
-        !self.has_an_empty_session && self.unfinished <= 0 && !self.was_broken_off && self.not_passed.is_empty()
+        let was_cut_short = self.unfinished > 0 || self.was_broken_off || self.unittest_ran.is_some();
+        !self.has_an_empty_session && !was_cut_short && self.not_passed.is_empty()
     }
 
     fn add_session(&mut self, summary: &str) {
@@ -129,6 +193,32 @@ mod tests {
             "FAILED t.py::test_a - assert 0".to_owned(),
         ] {
             assert!(!read(&log).is_conclusive(), "{log}");
+        }
+    }
+
+    #[test]
+    fn unittest_counts_and_failed_names_are_read() {
+        let counts = read(
+            "ERROR: test_b (t.T.test_b)\nFAIL: test_a (t.T.test_a) (size=3)\n------\nRan 7 tests in 0.012s\n\n\
+             FAILED (failures=1, errors=1, skipped=2, expected failures=1)\nRan 1 test in 0.000s\n\nOK",
+        );
+        let figures = [("errors", 1.0), ("failed", 1.0), ("passed", 3.0), ("skipped", 2.0)];
+        assert_eq!(counts.figures().iter().collect::<Vec<_>>(), figures);
+        assert_eq!(counts.not_passed, ["test_b (t.T.test_b)", "test_a (t.T.test_a)"]);
+    }
+
+    #[test]
+    fn unittest_is_conclusive_only_if_it_ran_a_test_to_the_end() {
+        for log in ["ERROR: retrying (once)\nRan 2 tests in 0.100s\n\nOK (skipped=1)", "OK", "FAILED"] {
+            assert!(read(log).is_conclusive(), "{log}");
+        }
+        for log in [
+            "Ran 0 tests in 0.000s\n\nOK",
+            "Ran 0 tests in 0.000s\n\nNO TESTS RAN",
+            "Ran 2 tests in 0.000s\n\nOK (skipped=2)",
+            "Ran 2 tests in 0.000s",
+        ] {
+            assert!(!read(log).is_conclusive(), "{log}");
         }
     }
 

@@ -31,6 +31,20 @@ fn a_step_whose_wrapper_swallows_pytests_failure_still_fails() {
 }
 
 #[test]
+fn a_failure_of_unittest_is_seen_through_a_pipe() {
+    let station = Workstation::local();
+    let launch = |expected: u32| {
+        let test =
+            format!("import unittest\nclass T(unittest.TestCase):\n  def test_a(self): assert 1 == {expected}\n");
+        // A new name each time, as Python may take a file of the same age and size for the one that it has cached.
+        station.write(&format!("t{expected}.py"), test);
+        station.launch(&step("tests", &format!("python3 -m unittest t{expected} 2>&1 | tee log")))
+    };
+    launch(2).exits(Exit::Failed).run()["steps"][0]["failed_tests"].only().mentions("test_a");
+    assert_eq!(launch(1).succeeds().run()["steps"][0]["metrics"]["passed"], 1);
+}
+
+#[test]
 fn a_step_whose_tests_were_all_skipped_proves_nothing() {
     let station = Workstation::local();
     let plan = step("some", "echo '1 passed, 90 skipped in 1s'") + &step("none", "echo '91 skipped in 1s'");
