@@ -26,7 +26,12 @@ const FILE: [&str; 12] = [
 ];
 const SHA256: [&str; 8] =
     ["sha256", "sha256sum", "filesha256", "outputsha256", "imagesha256", "digest", "hash", "checksum"];
-const TIME: [&str; 7] = ["latency", "time", "seconds", "elapsed", "duration", "gentime", "generationtime"];
+/// These count only with a unit after them. A bare `time` may be a date, and `duration` or `seconds` a clip's length.
+const TIME: [&str; 5] = ["latency", "elapsed", "gentime", "generationtime", "time"];
+/// Each unit with its length in seconds.
+const UNITS: [(&str, f64); 4] = [("s", 1.0), ("sec", 1.0), ("seconds", 1.0), ("ms", 0.001)];
+/// No request may take longer, so a larger time is a date.
+const MAX_TIME_S: f64 = 30.0 * 86400.0;
 /// Files under these keys went into a sample, not out of it.
 const INPUTS: [&str; 7] = ["input", "inputs", "inputimages", "reference", "references", "referenceimages", "refs"];
 
@@ -59,17 +64,25 @@ fn field(object: &Value, named: &Option<String>, usual: &[&str]) -> Option<Strin
     }
 }
 
+/// The latency that an object gives. Where several keys could be it and they disagree, none is.
 fn time_s(object: &Value, named: &Option<String>) -> Option<f64> {
-    let number = |text: String| text.parse::<f64>().ok();
+    let seconds = |text: Option<String>, unit_s: f64| {
+        let time_s = text?.parse::<f64>().ok()? * unit_s;
+        (time_s > 0.0 && time_s <= MAX_TIME_S).then_some(time_s)
+    };
     if let Some(name) = named {
-        return field(object, named, &[])
-            .and_then(number)
-            .map(|time| if name.to_lowercase().ends_with("ms") { time / 1000.0 } else { time });
+        let unit_s = if name.to_lowercase().ends_with("ms") { 0.001 } else { 1.0 };
+        return seconds(field(object, named, &[]), unit_s);
     }
-    let units = [("s", 1.0), ("sec", 1.0), ("seconds", 1.0), ("ms", 0.001), ("", 1.0)];
-    TIME.iter().find_map(|stem| {
-        units.iter().find_map(|(unit, scale)| Some(number(field(object, &None, &[&format!("{stem}{unit}")])?)? * scale))
-    })
+    let mut times = Vec::new();
+    for stem in TIME {
+        for (unit, unit_s) in UNITS {
+            times.extend(seconds(field(object, &None, &[&format!("{stem}{unit}")]), unit_s));
+        }
+    }
+    let first = *times.first()?;
+    // One key may be another's value in a second unit, rounded.
+    times.iter().all(|time| (time / first - 1.0).abs() < 0.01).then_some(first)
 }
 
 fn is_output(name: &str) -> bool {
@@ -114,7 +127,7 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
         .and_then(|seed| seed.trim_end_matches(".0").parse().ok())
         .or(entry.seed);
     entry.prompt = field(value, &None, &["prompt"]).or(nested("prompt")).or(entry.prompt);
-    entry.time_s = time_s(value, &fields.time).filter(|time| time.is_finite() && *time > 0.0).or(entry.time_s);
+    let time_s = time_s(value, &fields.time);
     let sha256 = field(value, &fields.sha256, &SHA256)
         .map(|digest| digest.to_lowercase().trim_start_matches("sha256:").to_owned());
     let file = if fields.file.is_some() {
@@ -123,9 +136,10 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
         FILE.iter().filter_map(|key| field(value, &None, &[key])).find(|file| is_output(file))
     };
     if let Some(file) = file {
-        return found.push(Entry { file, sha256: sha256.or(entry.sha256.clone()), ..entry });
+        return found.push(Entry { file, sha256: sha256.or(entry.sha256.clone()), time_s, ..entry });
     }
     entry.sha256 = sha256.filter(|_| settled && entry.seed.is_some());
+    let first_below = found.len();
     for (key, inner) in object.iter().filter(|(key, _)| !INPUTS.contains(&plain(key).as_str())) {
         let mut below = entry.clone();
         match plain(key).trim_start_matches("seed").parse() {
@@ -134,6 +148,15 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
             Err(_) => {}
         }
         walk(inner, fields, &below, settled, found);
+    }
+    // An object that holds several requests gives the time of them all, which is no latency.
+    let below = &mut found[first_below..];
+    let is_one_request =
+        below.iter().all(|file| file.seed == entry.seed && file.prompt == entry.prompt && file.names == below[0].names);
+    if is_one_request {
+        for file in below {
+            file.time_s = file.time_s.or(time_s);
+        }
     }
 }
 
@@ -171,8 +194,8 @@ mod tests {
         for shape in [
             r#"[{"fixture": "Cat", "seed": 7, "file": "a.png", "sha256": "AB", "time_s": 1.5}]"#,
             r#"{"name": "q1d", "samples": [{"fixtureId": "cat", "Seed": "7", "output": {"path": "a.png", "sha256": "sha256:ab"}, "latency_ms": 1500}]}"#,
-            r#"{"cat": {"seed_7": {"image": "a.png", "hash": "ab", "seconds": 1.5}}}"#,
-            r#"{"fixtures": [{"id": "cat", "refs": ["in.png"], "runs": [{"params": {"seed": 7}, "png": "a.png", "digest": "ab", "elapsed": 1.5}]}]}"#,
+            r#"{"cat": {"seed_7": {"image": "a.png", "hash": "ab", "gen_time_sec": 1.5}}}"#,
+            r#"{"fixtures": [{"id": "cat", "refs": ["in.png"], "runs": [{"params": {"seed": 7}, "png": "a.png", "digest": "ab", "elapsed_seconds": 1.5}]}]}"#,
             "\n{\"case\": \"cat\", \"seed\": 7, \"path\": \"a.png\", \"sha256\": \"ab\", \"latency_s\": 1.5}\n\n",
         ] {
             let [entry] = &parse(shape, &Fields::default()).unwrap()[..] else { panic!("not one entry: {shape}") };
@@ -197,6 +220,40 @@ mod tests {
             let entries = parse(&format!(r#"{{"file": "a.png", "time_s": {time}}}"#), &Fields::default());
             assert_eq!(entries.unwrap()[0].time_s, None, "{time}");
         }
+    }
+
+    #[test]
+    fn only_a_key_that_can_mean_nothing_else_is_a_latency() {
+        let time_s = |keys: &str, time: Option<&str>| {
+            let fields = Fields { time: time.map(String::from), ..Fields::default() };
+            parse(&format!(r#"{{"file": "a.mp4", {keys}}}"#), &fields).unwrap()[0].time_s
+        };
+        assert_eq!(time_s(r#""time": 1767000000, "elapsed_ms": 0.5"#, None), Some(0.0005));
+        assert_eq!(time_s(r#""latency_s": 1.5, "latency_ms": 1503"#, None), Some(1.5));
+        for keys in [
+            r#""time": 12"#,
+            r#""time_ms": 1767000000000"#,
+            r#""duration_s": 5"#,
+            r#""seconds": 5"#,
+            r#""latency": 1500"#,
+            r#""latency_s": 1.5, "elapsed_s": 900"#,
+        ] {
+            assert_eq!(time_s(keys, None), None, "{keys}");
+        }
+        assert_eq!(time_s(r#""time": 12"#, Some("time")), Some(12.0));
+        assert_eq!(time_s(r#""time": 1767000000"#, Some("time")), None);
+    }
+
+    #[test]
+    fn the_time_of_a_whole_job_is_not_that_of_its_requests() {
+        for shape in [
+            r#"{"elapsed_s": 900, "samples": [{"case": "cat", "file": "a.png"}, {"case": "dog", "file": "b.png"}]}"#,
+            r#"{"case": "cat", "elapsed_s": 900, "samples": [{"seed": 1, "file": "a.png"}]}"#,
+        ] {
+            assert_eq!(parse(shape, &Fields::default()).unwrap()[0].time_s, None, "{shape}");
+        }
+        let two_outputs = r#"{"case": "cat", "elapsed_s": 2, "images": ["a.png", "b.png"]}"#;
+        assert_eq!(parse(two_outputs, &Fields::default()).unwrap()[1].time_s, Some(2.0));
     }
 
     #[test]
