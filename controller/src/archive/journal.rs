@@ -9,8 +9,7 @@ use anyhow::Result;
 use valctl_proto::event::{Event, Role};
 
 use super::masking::{Masking, whole_lines};
-use crate::measure::Extractor;
-use crate::model::Figures;
+use crate::measure::{Extracted, Extractor};
 use crate::plan::Rules;
 use crate::store::{JournalLine, RunRecord, Store};
 use crate::text::Lines;
@@ -18,7 +17,7 @@ use crate::text::Lines;
 /// What `extract` reads from each log of one role, as it was printed and as it is masked.
 struct Readings {
     extractors: [Extractor; 2],
-    by_process: HashMap<u32, [Figures; 2]>,
+    by_process: HashMap<u32, [Extracted; 2]>,
 }
 
 impl Readings {
@@ -31,11 +30,8 @@ impl Readings {
         }
     }
 
-    fn changed_figures(&self) -> impl Iterator<Item = &str> {
-        self.by_process.values().flat_map(|[before, after]| {
-            let names = before.iter().chain(after.iter()).map(|(name, _)| name);
-            names.filter(|name| before.get(name) != after.get(name))
-        })
+    fn changed_figures(&self) -> impl Iterator<Item = &String> {
+        self.by_process.values().flat_map(|[before, after]| before.differences(after))
     }
 }
 

@@ -1,86 +1,109 @@
 //! Reads the figures that a plan's `extract` names from the lines of a log.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex::{Captures, Match, Regex};
+use regex::{Match, Regex};
 use valctl_proto::event::Role;
 
 use crate::model::Figures;
 use crate::plan::Rules;
 
-fn compiled(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("valid")
-}
-
-/// What a number has before a group that took only its end.
-static HEAD: LazyLock<Regex> = LazyLock::new(|| compiled(r"[0-9][0-9.]*(?:[eE][+-]?)?$"));
-/// What it has after a group that took only its start.
-static TAIL: LazyLock<Regex> = LazyLock::new(|| compiled(r"^(?:\.[0-9]+)*(?:[eE][+-]?[0-9]{1,3}\b)?"));
-static SIGN: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?:^|[\s=:(])[-−]$"));
-/// A pattern that spells out a sign or a point before its group wants only what follows.
-static WANTS_A_PART: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?:-\]?\??|\\\.)\((?:[^?]|\?P?<)"));
-/// A comma between thousands, or a decimal one in a number that stands alone.
-static WITH_A_COMMA: LazyLock<Regex> =
-    LazyLock::new(|| compiled(r"\b([0-9]{1,3}(?:,[0-9]{3})+)\b|(?:^|[\s=:])([0-9]+,[0-9]+)(?:$|[\s%a-z])"));
-/// What a program may print in place of a number that a pattern such as `([0-9.]+)` would match.
-static UNMATCHED: LazyLock<Regex> = LazyLock::new(|| {
-    compiled(
-        r"(?xi-u) \*\*\* | -?\b(?:nan|inf|infinity)\b
-        | (?<before>[\s=:(]) (?:[-+]|(?u:−)) [0-9][0-9.]* (?:e[+-]?[0-9]+)?
-        | \b[0-9][0-9.]* e[+-]?[0-9]+\b
-        | \b[0-9]+ (?:,[0-9]+)+ (?:\.[0-9]+)?",
-    )
-});
-/// A secret that was masked.
+/// A number as programs print it, without its sign: 12, .5, 1,234.5, 1.234,5 or 9.5e-05.
+const DIGITS: &str =
+    r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+|[0-9]+(?:,[0-9]+)*(?:\.[0-9]+)*|\B\.[0-9]+)(?:\.?[eE][+-]?[0-9]+)?";
+/// What a masked secret looks like. It may have taken the place of some digits.
 const MASK: &str = "***";
 
-/// One entry of `extract`.
-struct Pattern {
-    name: String,
-    regex: Regex,
-    /// See [`WANTS_A_PART`].
-    wants_a_part: bool,
-    /// It has a comma beside its group, so a comma there parts two fields.
-    is_a_field: bool,
+/// A hyphen that follows a letter or a digit, as in "3-5" or "gpu-0", is no sign.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!(r"(?:\B-|−)?{DIGITS}")).expect("valid"));
+/// The values that a pattern such as `([0-9.]+)` does not match.
+static UNUSUAL_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?xi-u) \*\*\* | -?\b(?:nan|inf|infinity)\b
+        | (?<before>[\s=:(]) (?:[-+]|(?u:−)) [0-9][0-9.]* (?:e[+-]?[0-9]+)?
+        | \b[0-9][0-9.]* e[+-]?[0-9]+\b
+        | \b[0-9]+ (?:,[0-9]+)+ (?:\.[0-9]+)?";
+    Regex::new(pattern).expect("valid")
+});
+
+/// What the lines of one log have said of one figure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Reading {
+    Numbers {
+        last: f64,
+        lowest: f64,
+        highest: f64,
+    },
+    /// Some line gave a value that could not be read. It may have missed a limit, so no other line stands in for it.
+    Unreadable,
 }
 
-impl Pattern {
-    fn new(name: &str, source: &str) -> Option<Self> {
-        Some(Pattern {
-            name: name.to_owned(),
-            regex: Regex::new(source).ok()?,
-            wants_a_part: WANTS_A_PART.is_match(source),
-            is_a_field: source.contains(",(") || source.contains("),"),
-        })
+/// What has been read from one log so far, by the figure's name.
+#[derive(Debug, Default, PartialEq)]
+pub struct Extracted(BTreeMap<String, Reading>);
+
+impl Extracted {
+    fn add(&mut self, name: &str, value: Option<f64>) {
+        let reading = match (self.0.get(name), value) {
+            (Some(Reading::Unreadable), _) | (_, None) => Reading::Unreadable,
+            (None, Some(last)) => Reading::Numbers { last, lowest: last, highest: last },
+            (Some(Reading::Numbers { lowest, highest, .. }), Some(last)) => {
+                Reading::Numbers { last, lowest: lowest.min(last), highest: highest.max(last) }
+            }
+        };
+        self.0.insert(name.to_owned(), reading);
+    }
+
+    /// The last value of each figure that was measured.
+    pub fn figures(&self) -> Figures {
+        let mut figures = Figures::default();
+        for (name, reading) in &self.0 {
+            if let Reading::Numbers { last, .. } = *reading {
+                figures.set(name, Some(last));
+            }
+        }
+        figures
+    }
+
+    /// The lowest and the highest value of each figure whose lines disagree.
+    #[cfg(test)]
+    pub fn ranges(&self) -> BTreeMap<String, [f64; 2]> {
+        let range = |(name, reading): (&String, &Reading)| match *reading {
+            Reading::Numbers { lowest, highest, .. } if lowest < highest => Some((name.clone(), [lowest, highest])),
+            _ => None,
+        };
+        self.0.iter().filter_map(range).collect()
+    }
+
+    /// The names of the figures that the two logs do not give alike.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        self.0.keys().chain(other.0.keys()).filter(|name| self.0.get(*name) != other.0.get(*name))
     }
 }
 
-/// The number that the match's first group lies in. A pattern may take only a part of one: 9.5e-05 is neither 9.5 nor 5,
-/// and 1,234 is not 1.
-fn number(line: &str, pattern: &Pattern, found: &Captures) -> Option<f64> {
-    let (whole, group) = (found.get_match(), found.get(1)?);
-    let (before, after) = (&line[..group.start()], &line[group.end()..]);
-    let wants_it_whole = !pattern.wants_a_part && !group.as_str().starts_with(char::is_whitespace);
-    let head = HEAD.find(before).filter(|_| wants_it_whole).map_or("", |head| head.as_str());
-    let start = group.start() - head.len();
-    let is_cut = |number: Match| number.start() < group.end() && start < number.end() && !pattern.is_a_field;
-    let mut with_a_comma = WITH_A_COMMA.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));
-    if before.ends_with(MASK) || after.starts_with(MASK) || with_a_comma.any(is_cut) {
+/// The group's value, unless it took only a part of a number: "-812" is not 812, and "1,234" is not 1.
+fn whole_number(line: &str, group: Match) -> Option<f64> {
+    let is_cut = |number: Match| {
+        let overlaps = number.start() < group.end() && group.start() < number.end();
+        overlaps && (number.start() < group.start() || group.end() < number.end())
+    };
+    let touches_a_mask = line[..group.start()].ends_with(MASK) || line[group.end()..].starts_with(MASK);
+    if touches_a_mask || NUMBER.find_iter(line).any(is_cut) {
         return None;
     }
-    let sign = if wants_it_whole && SIGN.is_match(&line[..start]) { "-" } else { "" };
-    let goes_on_with_a_point = whole.end() > group.end() && after.starts_with('.');
-    let tail = TAIL.find(after).filter(|_| !goes_on_with_a_point).map_or("", |tail| tail.as_str());
-    format!("{sign}{head}{}{tail}", group.as_str().trim().trim_end_matches('.')).parse().ok()
+    // A full stop may end the sentence.
+    let value: f64 = group.as_str().trim().trim_end_matches('.').parse().ok()?;
+    value.is_finite().then_some(value)
 }
 
-/// Whether the pattern would match the line if its numbers were plain ones.
-fn misses_an_odd_number(pattern: &Regex, line: &str) -> bool {
-    UNMATCHED.is_match(line)
-        && ["${before}0", "${before}0.0"].iter().any(|plain| pattern.is_match(&UNMATCHED.replace_all(line, *plain)))
+/// Whether the pattern would match the line if its values were plain numbers.
+fn misses_an_unusual_value(pattern: &Regex, line: &str) -> bool {
+    let matches_with = |plain: &str| pattern.is_match(&UNUSUAL_VALUE.replace_all(line, plain));
+    UNUSUAL_VALUE.is_match(line) && (matches_with("${before}0") || matches_with("${before}0.0"))
 }
 
-pub struct Extractor(Vec<Pattern>);
+/// The patterns for one log, by the figure's name.
+pub struct Extractor(BTreeMap<String, Regex>);
 
 impl Extractor {
     /// For the log of a process with this role.
@@ -96,7 +119,7 @@ impl Extractor {
             Role::Client { case, .. } => rules.cases.get(case).map(|rules| &rules.extract),
             Role::Build(_) | Role::Pull(_) => None,
         };
-        let compile = |(name, pattern): (&String, &String)| Pattern::new(name, &change(pattern));
+        let compile = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(&change(pattern)).ok()?));
         Extractor(extract.into_iter().flatten().filter_map(compile).collect())
     }
 
@@ -104,17 +127,15 @@ impl Extractor {
         self.0.is_empty()
     }
 
-    /// Where a pattern matches more than once, the last match counts. An earlier figure never stands in for a later one
-    /// that cannot be read.
-    pub fn read(&self, line: &str, figures: &mut Figures) {
-        for pattern @ Pattern { name, regex, .. } in &self.0 {
+    pub fn read(&self, line: &str, extracted: &mut Extracted) {
+        for (name, pattern) in &self.0 {
             // Most lines match nothing, and asking for captures costs an allocation even then.
-            if regex.is_match(line) {
-                let Some(found) = regex.captures(line).filter(|found| found.get(1).is_some()) else { continue };
-                figures.remove(name);
-                figures.set(name, number(line, pattern, &found));
-            } else if figures.get(name).is_some() && misses_an_odd_number(regex, line) {
-                figures.remove(name);
+            if pattern.is_match(line) {
+                if let Some(group) = pattern.captures(line).and_then(|found| found.get(1)) {
+                    extracted.add(name, whole_number(line, group));
+                }
+            } else if misses_an_unusual_value(pattern, line) {
+                extracted.add(name, None);
             }
         }
     }
@@ -122,50 +143,104 @@ impl Extractor {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
+    fn read(pattern: &str, log: &str) -> Extracted {
+        let extractor = Extractor([("x".to_owned(), Regex::new(pattern).unwrap())].into());
+        let mut extracted = Extracted::default();
+        for line in log.lines() {
+            extractor.read(line, &mut extracted);
+        }
+        extracted
+    }
+
     #[test]
-    fn a_figure_is_the_whole_of_the_last_number_or_is_not_measured() {
+    fn a_whole_number_is_measured() {
         for (pattern, log, expected) in [
-            ("x: ([0-9.]+)", "x: 1\nx: 9.5e-05\ny: nan", Some(9.5e-5)),
-            ("x: ([0-9.]+)", "x: 1\nx: NaN", None),
-            ("x: ([0-9.]+)", "x: 1\nx: -0.5", None),
-            ("x: ([0-9.]+)", "x: 1\nx: ***", None),
-            ("x: ([0-9.]+)", "x: 4***", None),
-            ("x: ([0-9.]+)", "x: 1,234.5", None),
-            ("x: ([0-9.]+)", "x: 12, of 1,000", Some(12.0)),
-            ("([0-9.]+) ms", "took 1,234.5 ms", None),
-            ("([0-9.]+) dB", "level -3.5 dB", Some(-3.5)),
-            ("([0-9.]+) ms", "3-5 ms", Some(5.0)),
-            ("^x,([0-9]+)", "x,12,500", Some(12.0)),
-            ("^([0-9]+),", "12,500", Some(12.0)),
-            ("([0-9.]+) ms", "1.5e+05 ms", Some(1.5e5)),
-            ("(-?[0-9.]+) s", "1.5e-05 s", Some(1.5e-5)),
-            ("time.*([0-9.]+) ms", "time = 1234.56 ms", Some(1234.56)),
-            ("time.*([0-9.]+) ms", "time = 1,234.56 ms", None),
-            ("done, .*([0-9.]+) ms", "done, in 1,234 ms", None),
-            (r"x: (\d+)", "x: 0.9", Some(0.9)),
-            (r"x: (\d+)", "x: 7. Done", Some(7.0)),
-            (r"x: (\d+)", "x: 1.2.3", None),
-            (r"x: (\d+)\.\d+", "x: 12.9", Some(12.0)),
-            (r"cuda 12\.(\d+)", "cuda 12.4", Some(4.0)),
-            ("x: ([0-9.]+)", "x: 0,95 s", None),
-            (r"x: \[([0-9]+)", "x: [3,4]", Some(3.0)),
-            ("x:.*?([0-9.]+)", "x: -0.5", Some(-0.5)),
-            ("x: -([0-9.]+)", "x: -0.5", Some(0.5)),
-            ("([0-9.]+) dB-(?:A|C)", "-0.5 dB-A", Some(-0.5)),
-            ("([0-9.]+) dB", "level −0.5 dB", Some(-0.5)),
-            ("x: ([0-9.]+),", "x: 0.5, y\nx: 3.2e+08, y", None),
-            ("p99: ([0-9.]+) ms", "p99: 950 ms\np99: 1,250 ms", None),
-            (r"x: (\d+\.\d+) y", "x: 5.10 y\nx: nan y", None),
-            ("x: ([0-9.]+)", "x: 0.1\nx: +9.5", None),
-            ("gpu 0: ([0-9.]+)", "gpu 0: 4\ngpu 1: 1e5", Some(4.0)),
+            (r"p99\D+([0-9.]+)", "p99 812 ms", 812.0),
+            (r"p99 (\S+)", "p99 -812 ms", -812.0),
+            ("x: ([0-9.e-]+)", "x: 9.5e-05\ny: nan", 9.5e-5),
+            ("x: ([0-9.]+)", "x: 12, of 1,000", 12.0),
+            ("x: ([0-9.]+)", "x: 7. Done", 7.0),
+            ("x: ([0-9.]+)", "x: .5", 0.5),
+            ("x:(.*)", "x:  +4 ", 4.0),
+            (r"gpu-(\d+)", "on gpu-3", 3.0),
+            ("^x,[0-9.]+,([0-9.]+)", "x,0.125,0.75,0.5", 0.75),
+            ("gpu 0: ([0-9.]+)", "gpu 0: 4\ngpu 1: 1e5", 4.0),
         ] {
-            let (extractor, mut figures) = (Extractor(vec![Pattern::new("x", pattern).unwrap()]), Figures::default());
-            for line in log.lines() {
-                extractor.read(line, &mut figures);
+            assert_eq!(read(pattern, log).figures().get("x"), Some(expected), "{pattern} in {log:?}");
+        }
+    }
+
+    #[test]
+    fn a_part_of_a_number_is_not_measured() {
+        for (pattern, log) in [
+            (r"p99\D+([0-9.]+)", "p99 -812 ms"),
+            ("x: -([0-9.]+)", "x: -0.5"),
+            ("([0-9.]+) dB", "level −0.5 dB"),
+            ("x: ([0-9.]+)", "x: 9.5e-05"),
+            ("([0-9.]+) ms", "1.5e+05 ms"),
+            ("(-?[0-9.]+) s", "1.5e-05 s"),
+            ("time.*([0-9.]+) ms", "time = 1234.56 ms"),
+            (r"x: (\d+)", "x: 0.9"),
+            (r"x: \D*(\d+)", "x: .9"),
+            (r"x: (\d+)", "x: 1.2.3"),
+            ("x: ([0-9.]+)", "x: 1,234.5"),
+            ("x: ([0-9.]+)", "x: 1.234,5"),
+            ("x: ([0-9.]+)", "x: 0,95 s"),
+            ("([0-9.]+) ms", "took 1,234.5 ms"),
+            ("x: ([0-9.]+)", "x: 4***"),
+        ] {
+            assert_eq!(read(pattern, log).figures().get("x"), None, "{pattern} in {log:?}");
+        }
+    }
+
+    #[test]
+    fn no_line_stands_in_for_one_that_cannot_be_read() {
+        for value in ["NaN", "-inf", "-0.5", "+9.5", "***", "3.2e+08", "1,250"] {
+            for log in [format!("x: 5.1 ms\nx: {value} ms"), format!("x: {value} ms\nx: 5.1 ms")] {
+                assert_eq!(read("x: ([0-9.]+) ms", &log).figures().get("x"), None, "{log:?}");
             }
-            assert_eq!(figures.get("x"), expected, "{pattern} in {log:?}");
+        }
+    }
+
+    #[test]
+    fn lines_that_disagree_give_their_range() {
+        let table = read(r"acc +([0-9.]+)", "arc acc 0.12\nmmlu acc 0.11\npiqa acc 0.91");
+        assert_eq!(table.figures().get("x"), Some(0.91));
+        assert_eq!(table.ranges()["x"], [0.11, 0.91]);
+        assert!(read(r"acc +([0-9.]+)", "acc 0.91\nacc 0.910").ranges().is_empty());
+    }
+
+    const PATTERNS: [&str; 7] =
+        [r"x\D+([0-9.]+)", r"x = (\S+)", r"(\d+) ms", r"x.*([0-9.]+)", r"(-?[0-9.]+) ms", r"= -?(\d+)", r"\.(\d+)"];
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn whatever_the_pattern_a_figure_is_the_printed_number_or_is_not_measured(
+            number in r"-?[0-9]{1,4}(,[0-9]{3})?(\.[0-9]{1,3})?(e[+-]?[0-9]{1,2})?",
+            pattern in prop::sample::select(&PATTERNS[..]),
+        ) {
+            let figure = read(pattern, &format!("x = {number} ms")).figures().get("x");
+            prop_assert!(figure.is_none() || figure == number.parse().ok(), "{figure:?}");
+        }
+
+        #[test]
+        fn the_order_of_the_lines_changes_neither_the_range_nor_whether_there_is_a_figure(
+            values in prop::collection::vec(r"[0-9]{1,2}|[0-9]\.[0-9]|[0-9]{3}|nan|-[1-9]", 1..5),
+            turn in 0..5usize,
+        ) {
+            let mut lines: Vec<String> = values.iter().map(|value| format!("x = {value}")).collect();
+            let before = read("x = ([0-9.]+)", &lines.join("\n"));
+            lines.rotate_left(turn % values.len());
+            let after = read("x = ([0-9.]+)", &lines.join("\n"));
+            prop_assert_eq!(before.ranges(), after.ranges());
+            let all_are_plain = values.iter().all(|value| !value.starts_with(['n', '-']));
+            prop_assert_eq!(after.figures().get("x").is_some(), all_are_plain);
         }
     }
 }

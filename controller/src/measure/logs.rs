@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::Result;
 use valctl_proto::event::{FailureKind, Role};
 
-use super::Extractor;
+use super::{Extracted, Extractor};
 use crate::judge::evidence::diagnosis::Diagnosis;
 use crate::judge::evidence::excerpt;
 use crate::judge::evidence::oom::Writer;
@@ -35,18 +35,26 @@ impl Reader {
         }
     }
 
-    fn line(&self, line: &str, facts: &mut ProcessFacts) {
-        self.extractor.read(line, &mut facts.extracted);
+    fn line(&self, line: &str, extracted: &mut Extracted, facts: &mut ProcessFacts) {
+        self.extractor.read(line, extracted);
         if self.tests {
             facts.tests.read(line);
         }
     }
 }
 
+/// How far one log has been read.
+#[derive(Default)]
+struct Progress {
+    place: LogPlace,
+    lines: Lines,
+    extracted: Extracted,
+}
+
 /// How far each process's log has been searched for figures.
 #[derive(Default)]
 pub struct LogFigures {
-    unfinished: HashMap<u32, (LogPlace, Lines)>,
+    unfinished: HashMap<u32, Progress>,
     finished: HashSet<u32>,
 }
 
@@ -71,17 +79,19 @@ impl LogFigures {
             if !reader.tests && reader.extractor.is_empty() {
                 continue;
             }
-            let (place, mut lines) = self.unfinished.remove(&process).unwrap_or_default();
-            let read = |chunk: &[u8]| lines.feed(chunk, |line| reader.line(line, facts));
+            let Progress { place, mut lines, mut extracted } = self.unfinished.remove(&process).unwrap_or_default();
+            let read = |chunk: &[u8]| lines.feed(chunk, |line| reader.line(line, &mut extracted, facts));
             let place = store.each_log_chunk(run.id, process, place, read).await?;
-            if facts.exit.is_none() && !run.state.has_ended() {
-                self.unfinished.insert(process, (place, lines));
-                continue;
+            let has_ended = facts.exit.is_some() || run.state.has_ended();
+            if has_ended && let Some(last) = lines.pending() {
+                reader.line(&last, &mut extracted, facts);
             }
-            if let Some(last) = lines.pending() {
-                reader.line(&last, facts);
+            facts.extracted = extracted.figures();
+            if has_ended {
+                self.finished.insert(process);
+            } else {
+                self.unfinished.insert(process, Progress { place, lines, extracted });
             }
-            self.finished.insert(process);
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::judge::Lookup;
 use crate::judge::measured::{FilePair, Measurements, Score, StoredFile, Wanted};
 use crate::store::Store;
 pub use early::EarlyMeasuring;
-pub use extract::Extractor;
+pub use extract::{Extracted, Extractor};
 use media::Lpips;
 pub use reader::EvidenceReader;
 

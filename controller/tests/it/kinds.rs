@@ -94,9 +94,11 @@ fn a_steps_limit_decides_its_verdict_and_can_be_rechecked() {
     };
     let run = station.launch(&step("min.acc = 0.6")).exits(Exit::Failed).run();
     assert_eq!((&run["steps"].only()["verdict"], &run["checks"].only()["step"]), (&"fail".into(), &"s".into()));
-    station.write("plan.toml", step("min.acc = 0.5\nmax.wall_s = 60"));
+    station.write_plan("plan.toml", step("min.acc = 0.5\nmax.wall_s = 60"));
     station.valctl(&["recheck", "1", "--plan", "plan.toml"]).succeeds();
-    station.launch(&step("min.acc = 0.1").replace("0.5", "9.5e-05").replace("\\S+", "[0-9.]+")).exits(Exit::Failed);
+    let tiny = step("min.acc = 0.1").replace("0.5", "9.5e-05");
+    station.launch(&tiny).exits(Exit::Failed);
+    station.launch(&tiny.replace("\\S+", "[0-9.]+")).exits(Exit::Inconclusive).says("not measured");
     station.launch(&step("max.f1 = 1")).exits(Exit::Inconclusive).says("not measured");
 }
 

@@ -114,8 +114,13 @@ impl Workstation {
         self.valctl(&["host", "check", "--json"])
     }
 
+    /// Saves a plan with the same additions as [`Workstation::launch`] makes.
+    pub fn write_plan(&self, name: &str, plan: impl AsRef<str>) {
+        self.write(name, format!("{}{}", plan.as_ref(), self.plan_suffix));
+    }
+
     pub fn start_launch(&self, plan: &str) -> Running {
-        self.write("plan.toml", format!("{plan}{}", self.plan_suffix));
+        self.write_plan("plan.toml", plan);
         self.start(&["launch", "plan.toml", "--json"])
     }
 
