@@ -49,7 +49,7 @@ impl PlanArgs {
             variants: self.variants.clone(),
             cases: self.cases.clone(),
             rounds: self.rounds,
-            bisection: None,
+            ..Overrides::default()
         }
     }
 }

@@ -4,19 +4,22 @@ use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use valctl_proto::job::{Job, Variant};
 
 use crate::app::App;
+use crate::document::Document;
 use crate::error::{Exit, usage};
 use crate::measure::Measurer;
 use crate::model::{Check, Correction, Figures, Imported, RunResult, Verdict, figure};
-use crate::plan::{BaselineSource, Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
+use crate::plan::workload::{self, WorkloadChanges};
+use crate::plan::{BaselineSource, CaseRules, Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
 use crate::run::results::{Judging, Results, results_of};
 use crate::run::{baselines, catch_up};
 use crate::store::{RunRecord, Selection};
 use crate::terminal::say;
 use crate::text::{brief, count, listing, now, or_blank};
 use crate::view::summary::text;
+
+const MAX_CHANGES_SHOWN: usize = 10;
 
 pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: bool) -> Result<Exit> {
     let store = app.store().await?;
@@ -117,73 +120,52 @@ fn read_as_the_senders(edited: &mut Rules, theirs: &Rules, run_scorers: bool) {
 
 /// Only the judging half of a plan can change after the fact.
 fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<()> {
-    let (mut plan, _) =
-        Plan::load(path, &Overrides { vars: stored.overrides.vars.clone(), ..Overrides::default() }, Purpose::Judge)?;
-    let ran = &stored.plan.job;
-    let steps = ran.steps.iter().map(|step| ("step", &step.name, plan.rules.steps.contains_key(&step.name)));
-    let variants =
-        ran.variants.iter().map(|variant| ("variant", &variant.name, plan.job.variant(&variant.name).is_some()));
-    let cases = ran.cases.iter().map(|case| ("case", &case.name, plan.job.case(&case.name).is_some()));
-    if let Some((what, name, _)) = steps.chain(variants).chain(cases).find(|(.., kept)| !kept) {
-        return Err(usage(format!(
-            "run {} has the {what} `{name}`, and {} does not; put it back, as evidence cannot be left out",
-            run.id,
-            path.display()
-        )));
+    let overrides =
+        Overrides { vars: stored.overrides.vars.clone(), rounds: stored.overrides.rounds, ..Overrides::default() };
+    let (mut edited, _) = Plan::load(path, &overrides, Purpose::Judge)?;
+    // The run's own text is read as if it lay where the edited plan does, so that their paths mean the same.
+    let original = Plan::of(&Document { path: path.into(), text: stored.source.clone() }, &overrides, Purpose::Judge);
+    let WorkloadChanges { changes, left_out } =
+        workload::compare(&stored.plan, original.as_ref().unwrap_or(&stored.plan), &edited);
+    if !changes.is_empty() {
+        return Err(other_workload(path, run.id, &changes));
     }
-    warn_of_what_never_ran(&plan.job, ran, run.id);
-    let asks_the_same = ran.cases.iter().all(|case| {
-        plan.job.case(&case.name).is_some_and(|now| (&now.params, &now.seeds) == (&case.params, &case.seeds))
-    });
-    let keeps_its_params = |own: &Variant| plan.job.variant(&own.name).is_some_and(|now| now.params == own.params);
-    if !asks_the_same || !ran.variants.iter().all(keeps_its_params) {
-        say(
-            "warning: the plan's params or seeds have changed. The run is judged by what it sent; to send the new ones, launch again",
-        );
+    if !left_out.is_empty() {
+        let parts = brief(&listing(&left_out), 500);
+        say(&format!("warning: the verdict does not cover {parts}, which run {} left out", run.id));
     }
-    keep_answers(&mut plan, &stored.plan)?;
-    stored.plan.rules = plan.rules;
+    keep_answers(&mut edited, &stored.plan)?;
+    stored.plan.rules = edited.rules;
     Ok(())
 }
 
-fn warn_of_what_never_ran(edited: &Job, ran: &Job, run: i64) {
-    let steps = edited.steps.iter().filter(|step| ran.steps.iter().all(|old| old.name != step.name));
-    let variants = edited.variants.iter().filter(|variant| ran.variant(&variant.name).is_none());
-    let cases = edited.cases.iter().filter(|case| ran.case(&case.name).is_none());
-    let names: Vec<String> = (steps.map(|step| format!("step `{}`", step.name)))
-        .chain(variants.map(|variant| format!("variant `{}`", variant.name)))
-        .chain(cases.map(|case| format!("case `{}`", case.name)))
-        .collect();
-    if !names.is_empty() {
-        say(&format!(
-            "warning: the verdict does not cover {}, which run {run} did not have",
-            brief(&listing(&names), 500)
-        ));
+fn other_workload(path: &Path, run: i64, changes: &[String]) -> anyhow::Error {
+    let mut lines: Vec<String> = changes.iter().take(MAX_CHANGES_SHOWN).cloned().collect();
+    if changes.len() > MAX_CHANGES_SHOWN {
+        lines.push(format!("and {} more", changes.len() - MAX_CHANGES_SHOWN));
     }
+    usage(format!(
+        "{} asks for a workload that never ran, so run {run} cannot be judged by it:\n  {}\n\
+         Launch it, or change only the rules in the plan that `valctl plan show {run}` prints.",
+        path.display(),
+        lines.join("\n  ")
+    ))
 }
 
-/// Answers go with prompts by their place, so new ones need the prompts that were sent. Without the data set at hand,
-/// the run's own answers stay.
+/// Without a graded case's data set at hand, the run's own answers stay.
 fn keep_answers(edited: &mut Plan, ran: &Plan) -> Result<()> {
     for case in &ran.job.cases {
-        let Some(rules) = edited.rules.cases.get_mut(&case.name).filter(|rules| rules.grade.is_some()) else {
+        let Some(rules) = edited.rules.cases.get_mut(&case.name) else { continue };
+        if rules.grade.is_none() || !rules.answers.is_empty() {
             continue;
+        }
+        let is_graded_alike =
+            |earlier: &&CaseRules| earlier.grade == rules.grade && earlier.answer_field == rules.answer_field;
+        let Some(earlier) = ran.rules.cases.get(&case.name).filter(is_graded_alike) else {
+            let name = &case.name;
+            return Err(usage(format!("case `{name}`: grading it anew needs its data set; put that on this machine")));
         };
-        let earlier = ran
-            .rules
-            .cases
-            .get(&case.name)
-            .filter(|earlier| (&earlier.grade, &earlier.answer_field) == (&rules.grade, &rules.answer_field));
-        let refusal = match earlier {
-            Some(earlier) if rules.answers.is_empty() => {
-                rules.answers.clone_from(&earlier.answers);
-                continue;
-            }
-            None if rules.answers.is_empty() => "grading it anew needs its data set; put that on this machine",
-            _ if edited.job.case(&case.name).is_some_and(|now| now.prompts == case.prompts) => continue,
-            _ => "its data set's prompts are not the ones that were sent; put those back, or launch again",
-        };
-        return Err(usage(format!("case `{}`: {refusal}", case.name)));
+        rules.answers.clone_from(&earlier.answers);
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ pub struct Imported {
     pub sender: SendersView,
     /// From the sender's number of each run that it cites to that run's number here.
     pub cited: BTreeMap<i64, i64>,
-    /// Under its own plan it passed here where it had not for its sender, so masking has changed its evidence.
+    /// Under its own plan it passed here where it had failed for its sender, so masking has changed its evidence.
     pub is_contradicted: bool,
 }
 
@@ -45,9 +45,14 @@ impl SendersView {
         SendersView { verdict, failed, corrections, scored, altered: BTreeSet::new() }
     }
 
+    /// Only a failure can be contradicted. What was inconclusive there may have lacked a tool, such as ffmpeg.
+    pub fn has_a_failure(&self) -> bool {
+        self.verdict == Verdict::Fail || !self.failed.is_empty()
+    }
+
     pub fn is_contradicted_by(&self, here: &RunResult) -> bool {
         let failed: HashSet<&Subject> = self.failed.iter().collect();
-        (self.verdict != Verdict::Pass && here.verdict == Some(Verdict::Pass))
+        (self.verdict == Verdict::Fail && here.verdict == Some(Verdict::Pass))
             || verdicts(here).any(|(subject, verdict)| verdict == Verdict::Pass && failed.contains(&subject))
     }
 }

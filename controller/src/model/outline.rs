@@ -34,6 +34,7 @@ struct Part {
     verdict: Verdict,
     error: Option<Error>,
     url: Option<String>,
+    model: Option<String>,
     cases: Vec<Part>,
 }
 
@@ -55,9 +56,14 @@ impl Outline {
             error,
             ..Default::default()
         };
-        let case =
-            |Part { name, completed, verdict, .. }| CaseResult { name, completed, verdict, ..Default::default() };
-        let variant = |Part { name, completed, verdict, error, url, cases }| {
+        let case = |Part { name, completed, verdict, model, .. }| CaseResult {
+            name,
+            completed,
+            verdict,
+            model,
+            ..Default::default()
+        };
+        let variant = |Part { name, completed, verdict, error, url, cases, .. }| {
             let cases = cases.into_iter().map(case).collect();
             VariantResult { name, completed, verdict, error, url, cases, ..Default::default() }
         };

@@ -171,11 +171,13 @@ impl Resolver<'_> {
                 return to_come();
             }
             Some(Names::Many(prompts)) => return prompts.clone().into(),
-            Some(Names::One(_)) if self.purpose == Purpose::Judge && raw.grade.is_none() => return to_come(),
             Some(Names::One(file)) => file,
         };
         let path = match self.location(file, at).path {
-            FilePath::Workstation(path) if self.purpose == Purpose::Judge && !path.exists() => return to_come(),
+            FilePath::Workstation(path) if self.purpose == Purpose::Judge && !path.exists() => {
+                self.host_prompts.insert(raw.name.clone(), Word::text(path.to_string_lossy()));
+                return to_come();
+            }
             FilePath::Workstation(path) => path,
             FilePath::Host(path) => {
                 self.host_prompts.insert(raw.name.clone(), path);

@@ -28,6 +28,12 @@ impl Resolver<'_> {
     /// Sends a workstation file, or each file of a folder, to `path` in the run's folder.
     pub fn send(&mut self, source: &Path, path: &str, at: &At) {
         if self.purpose == Purpose::Judge {
+            self.files.push(Upload {
+                source: source.to_owned(),
+                path: path.to_owned(),
+                executable: false,
+                sha256: None,
+            });
             return;
         }
         let wanted =

@@ -24,6 +24,7 @@ mod source;
 mod steps;
 mod variants;
 mod weight;
+pub mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -55,7 +56,8 @@ pub struct Plan {
     pub hosts: Vec<String>,
     pub secret_env: Vec<String>,
     pub files: Vec<Upload>,
-    /// Case name to its file of prompts on the host, which `launch` reads into the job.
+    /// Case name to its file of prompts on the host, which `launch` reads into the job. A plan that is loaded for
+    /// judging also has here the files that the workstation lacks.
     pub host_prompts: BTreeMap<String, Word>,
     pub job: Job,
     pub rules: Rules,
@@ -274,6 +276,9 @@ pub struct Overrides {
     pub rounds: Option<u32>,
     /// The bisection that the run is part of, as a digest of all that defines it.
     pub bisection: Option<String>,
+    /// The number of the store's newest judgement at the launch. `last-pass` and `last` see none that came later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_judgement: Option<i64>,
 }
 
 /// What is stored of a run's plan.

@@ -7,8 +7,9 @@ use anyhow::Result;
 use super::results::results_of;
 use crate::error::usage;
 use crate::judge::runs::combine::{ReportedRun, Standings};
+use crate::judge::runs::identity::RunIdentity;
 use crate::model::RunResult;
-use crate::plan::Plan;
+use crate::plan::{Plan, StoredPlan};
 use crate::store::{Chosen, RunRecord, Store};
 
 /// How many judgements are asked for at once.
@@ -16,13 +17,14 @@ const PAGE: usize = 32;
 
 /// The run with what its report needs from the store.
 pub async fn reported(store: &Store, record: &RunRecord, run: RunResult) -> Result<ReportedRun> {
-    let plan = store.plan(run.id).await?.plan;
+    let StoredPlan { plan, source, overrides, .. } = store.plan(run.id).await?;
+    let identity = RunIdentity::new(&source, &overrides.vars, &plan.job.variants).with_models_of(&run);
     let secret_names = plan.secret_names().into_iter().cloned().collect();
     let Plan { job, rules, .. } = plan;
     let own_env = job.launches().flat_map(|launch| launch.env.keys().cloned()).collect();
     let build = job.source.as_ref().and_then(|source| source.build.as_ref());
     let build = build.map(|build| build.argv.iter().map(|word| word.shown()).collect()).unwrap_or_default();
-    Ok(ReportedRun { own_env, secret_names, build, rules, target: record.address.target.clone(), run })
+    Ok(ReportedRun { identity, own_env, secret_names, build, rules, target: record.address.target.clone(), run })
 }
 
 /// Oldest first. Of a run that newer ones replace wholly, only an outline is kept.
@@ -36,19 +38,24 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
     let mut notes = store.all_notes().await?;
     for page in records.rchunks(PAGE) {
         let mut outlines: HashMap<i64, RunResult> = store.outlines(page).await?;
+        let mut identities = store.identities(page).await?;
         for record in page.iter().rev() {
-            let source = match outlines.remove(&record.id).filter(|outline| standings.replace(outline)) {
-                Some(mut run) => {
-                    run.notes = match record.batch {
+            let outline = outlines.remove(&record.id).map(|run| {
+                let identity = identities.remove(&record.id).unwrap_or_default().with_models_of(&run);
+                ReportedRun { run, identity, target: record.address.target.clone(), ..ReportedRun::default() }
+            });
+            let source = match outline.filter(|outline| standings.replace(outline)) {
+                Some(mut outline) => {
+                    outline.run.notes = match record.batch {
                         Some(_) => store.notes_on(record).await?,
                         None => notes.remove(&record.id).unwrap_or_default(),
                     };
-                    ReportedRun { run, target: record.address.target.clone(), ..ReportedRun::default() }
+                    outline
                 }
                 None => {
-                    let run = results_of(store, record).await?;
-                    standings.add(&run);
-                    reported(store, record, run).await?
+                    let source = reported(store, record, results_of(store, record).await?).await?;
+                    standings.add(&source);
+                    source
                 }
             };
             sources.push(source);

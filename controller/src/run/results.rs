@@ -10,7 +10,7 @@ use valctl_proto::host::DebtCause;
 use super::latest;
 use crate::judge::{self, Earlier, Inputs};
 use crate::measure::{EvidenceReader, Measurer};
-use crate::model::{Environment, Imported, RunResult};
+use crate::model::{Imported, RunResult};
 use crate::plan::{BaselineSource, Plan, StoredPlan};
 use crate::store::{AbsentHost, RunRecord, Selection, Store};
 
@@ -39,12 +39,12 @@ impl Judging {
     pub async fn judge(&mut self, store: &Store, run: &RunRecord, mut stored: StoredPlan) -> Result<RunResult> {
         let evidence = self.reader.catch_up(store, run, &stored.plan).await?;
         self.measurer.find_files(evidence.digests().cloned().collect()).await?;
-        let gpus = evidence.host.as_ref().map(|(_, _, gpus)| gpus.clone()).unwrap_or_default();
-        latest::pin(store, run, Environment { gpus, ..Environment::default() }.gpu_model(), &mut stored.plan).await?;
+        latest::pin(store, run, &evidence, &mut stored).await?;
         let Imported { sender, is_contradicted, .. } = store.imported(run).await?.unwrap_or_default();
         let inputs = Inputs {
             senders_verdict: run.is_imported().then_some(sender.verdict),
-            is_contradicted,
+            // Earlier versions also set this where the sender had only been unable to tell.
+            is_contradicted: is_contradicted && sender.has_a_failure(),
             altered: sender.altered.into_iter().collect(),
             given_scores: sender.scored.into_iter().map(|given| (given.question, given.figures)).collect(),
             head: run.head(),

@@ -10,7 +10,7 @@ use valctl_proto::message::{Reply, Request, Submission};
 
 use super::attend::{self, Attendance, Outcome};
 use super::placement::{self, Candidate};
-use super::{baselines, catch_up, consent, revisions};
+use super::{baselines, catch_up, consent, latest, revisions};
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{held, usage};
@@ -77,6 +77,7 @@ async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) 
     stored.plan.job.release_devices_for(&report.elsewhere);
     // Whatever can still go wrong with the plan does so before anyone is asked for anything.
     gather(app, link, &mut stored).await?;
+    latest::freeze(app.store().await?, &mut stored).await?;
     if holders.is_empty() || request.attendance.wait {
         return Ok((stored, Vec::new()));
     }

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use sqlx::Row;
+use valctl_proto::job::Variant;
 
 use super::{RunRecord, Store, from_json, to_json};
+use crate::judge::runs::identity::RunIdentity;
 use crate::model::{Outline, Reasons, RunResult, ScorerFigures};
-use crate::plan::StoredPlan;
+use crate::plan::{Overrides, StoredPlan};
 use crate::text::now;
 
 impl Store {
@@ -46,7 +48,18 @@ impl Store {
     }
 
     pub async fn judgement(&self, run: i64) -> Result<Option<RunResult>> {
-        let latest = sqlx::query("SELECT * FROM judgements WHERE run = ? ORDER BY id DESC LIMIT 1").bind(run);
+        self.judgement_as_of(run, i64::MAX).await
+    }
+
+    /// The number of the newest judgement of any run, or 0.
+    pub async fn last_judgement(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM judgements").fetch_one(&self.pool).await?)
+    }
+
+    /// The run's judgement at the time when [`Store::last_judgement`] gave `last`.
+    pub async fn judgement_as_of(&self, run: i64, last: i64) -> Result<Option<RunResult>> {
+        let select = "SELECT * FROM judgements WHERE run = ? AND id <= ? ORDER BY id DESC LIMIT 1";
+        let latest = sqlx::query(select).bind(run).bind(last);
         let Some(row) = latest.fetch_optional(&self.pool).await? else { return Ok(None) };
         let mut result: RunResult = from_json(row.get("result"))?;
         for path in result.paths_mut() {
@@ -71,6 +84,21 @@ impl Store {
             outlines.insert(run.id, from_json::<Outline>(row.get("result"))?.fill(run.head()));
         }
         Ok(outlines)
+    }
+
+    /// What the plans of these runs say of their vars and models. It reads none of their prompts.
+    pub async fn identities(&self, runs: &[RunRecord]) -> Result<HashMap<i64, RunIdentity>> {
+        let select = "SELECT run, source, overrides, resolved -> '$.job.variants' AS variants FROM plans \
+                      WHERE run IN (SELECT value FROM json_each(?))";
+        let ids = to_json(&Vec::from_iter(runs.iter().map(|run| run.id)));
+        let mut rows = sqlx::query(select).bind(ids).fetch(&self.pool);
+        let mut identities = HashMap::new();
+        while let Some(row) = rows.try_next().await? {
+            let overrides: Overrides = from_json(row.get("overrides"))?;
+            let variants: Vec<Variant> = from_json(row.get("variants"))?;
+            identities.insert(row.get("run"), RunIdentity::new(row.get("source"), &overrides.vars, &variants));
+        }
+        Ok(identities)
     }
 
     /// A text that changes whenever a run is added, judged, annotated or removed, or a holder is stopped or restored.

@@ -235,7 +235,7 @@ fn a_failure_that_masking_hides_does_not_become_a_pass() {
     sender.launch(&plan).exits(Exit::Failed);
     export(&sender, &[], &maintainer);
     maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("inconclusive. Its sender's verdict was fail");
-    maintainer.write("plan.toml", plan);
+    maintainer.write("plan.toml", maintainer.valctl(&["plan", "show", "1"]).stdout);
     maintainer.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Inconclusive).says("changed `n` of s");
     // Where the export did not notice, the sender's verdict still tells.
     tamper(&maintainer, "sed -i '/`n` of s/d' runs/*/run.json", true);
@@ -246,6 +246,23 @@ fn a_failure_that_masking_hides_does_not_become_a_pass() {
     sender.valctl(&["note", "1", "Later"]).succeeds();
     export(&sender, &[], &maintainer);
     maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("later notes or corrections");
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn a_video_that_its_sender_could_not_inspect_is_judged_here() {
+    needs_programs(&["ffmpeg"]);
+    let mut sender = Workstation::new();
+    let maintainer = Workstation::new();
+    let clip = ["-v", "error", "-f", "lavfi", "-i", "testsrc2=size=96x64:rate=7:duration=1", "clip.mp4"];
+    sender.run("ffmpeg", &clip).succeeds();
+    sender.run("sh", &["-ec", "mkdir programs; ln -s /usr/bin/* programs; rm -f programs/ff*"]).succeeds();
+    sender.set_env("PATH", sender.path("programs"));
+    let plan = "host = 'local'\ngpu.devices = []\n[[variant]]\nname = 'v'\nrun = '/bin/cp clip.mp4 {{output}}'\n\
+        [[case]]\nname = 'c'\nkind = 'video'\nprompts = ['A test card']";
+    sender.launch(plan).exits(Exit::Inconclusive).says("not_inspected");
+    export(&sender, &[], &maintainer);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("imported: pass. Its sender's verdict was inconclusive");
 }
 
 #[test]
@@ -274,7 +291,9 @@ fn a_recheck_takes_no_other_run_for_the_baseline_and_says_what_never_ran() {
     sender.launch(&citing).succeeds();
     sender.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Usage).says("with itself");
     sender.write("plan.toml", demo("a", "[[step]]\nname = 'late'\ncommand = 'false'"));
-    sender.valctl(&["recheck", "2", "--plan", "plan.toml"]).succeeds().says("does not cover step `late`");
+    sender.valctl(&["recheck", "2", "--plan", "plan.toml"]).exits(Exit::Usage).says("step `late` never ran");
+    sender.write("plan.toml", demo("a", ""));
+    sender.valctl(&["recheck", "2", "--plan", "plan.toml"]).succeeds();
 
     maintainer.launch(&demo("a", "")).succeeds();
     export(&sender, &["2"], &maintainer);

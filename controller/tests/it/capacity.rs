@@ -57,7 +57,7 @@ fn limits_on_a_capacity_are_decided_only_by_what_was_tried() {
     };
     let run = station.launch(&plan(2, "min.capacity = 2")).succeeds().run();
     assert_eq!(case_of(&run, "teapot")["search"]["probes"].with("value", 3.0)["trouble"], "ran out of memory");
-    station.write("stricter.toml", plan(2, "min.capacity = 3"));
+    station.write_plan("stricter.toml", plan(2, "min.capacity = 3"));
     station.valctl(&["recheck", "1", "--plan", "stricter.toml"]).exits(Exit::Failed);
     station.launch(&plan(9, "min.capacity = 7")).exits(Exit::Inconclusive).says("no probe settles this");
     station.launch(&plan(0, "")).exits(Exit::Inconclusive).says("even references 1 ran out of memory");

@@ -29,7 +29,7 @@ fn baseline_prints_limits_that_paste_in_and_lie_a_margin_beyond_the_sound_cases(
     for name in ["latency_p95_s", "ttft_p95_s"] {
         assert!((1.25..1.27).contains(&(limits["max"][name].number() / metrics[name].number())), "{printed}");
     }
-    station.write("gated.toml", plan(printed.split_once("name = \"chat\"").unwrap().1));
+    station.write_plan("gated.toml", plan(printed.split_once("name = \"chat\"").unwrap().1));
     let checks = &station.valctl(&["recheck", "1", "--plan", "gated.toml", "--json"]).run()["checks"];
     assert!(checks.items().len() >= 5 && checks.each("outcome").iter().all(|outcome| outcome == "pass"), "{checks:#}");
     station.valctl(&["baseline", "1", "--margin", "0.25"]).exits(Exit::Usage).says("25%");

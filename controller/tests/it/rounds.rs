@@ -60,3 +60,27 @@ fn a_nightly_job_is_held_against_the_last_run_that_passed() {
     station.launch(&other_work).exits(Exit::Inconclusive).says("the same requests");
     assert_eq!(baseline(station.launch(&other_work).succeeds()), 7);
 }
+
+#[test]
+fn a_trial_with_other_vars_or_another_model_is_never_the_last_pass() {
+    let station = Workstation::local();
+    // Only the server knows which model it has.
+    station.install("serving", "#!/bin/sh\nexec model_server.py $@ --model $(cat model)\n");
+    let nightly = plan(&[("only", "--say {{word}}")], "[[compare]]\nbaseline.run = 'last-pass'\nexpect = 'same'\n");
+    station.write_plan("plan.toml", format!("vars.word = 'usual'\n{}", nightly.replace("model_server.py", "serving")));
+    let baseline = |model: &str, flags: &[&str], exit: Exit| {
+        station.write("model", model);
+        let run = station.valctl(&[&["launch", "plan.toml", "--json"], flags].concat()).exits(exit).run();
+        run["comparisons"][0]["baseline_run"].as_i64()
+    };
+    assert_eq!(baseline("70b", &[], Exit::Inconclusive), None);
+    assert_eq!(baseline("70b", &["--var", "word=trial"], Exit::Inconclusive), None);
+    assert_eq!(baseline("1b", &[], Exit::Inconclusive), None);
+    assert_eq!(baseline("70b", &[], Exit::Passed), Some(1));
+    assert_eq!(baseline("70b", &["--var", "word=usual"], Exit::Passed), Some(4));
+
+    // What becomes of a baseline after the launch does not move it.
+    station.write("strict.toml", station.read("plan.toml").replace("'same'", "'different'"));
+    station.valctl(&["recheck", "4", "--plan", "strict.toml"]).exits(Exit::Failed);
+    assert_eq!(station.valctl(&["recheck", "5", "--json"]).succeeds().run()["comparisons"][0]["baseline_run"], 4);
+}

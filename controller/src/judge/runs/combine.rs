@@ -1,10 +1,11 @@
-//! Several runs of one issue. For each plan, GPU model, variant and case, the newest run that finished it stands,
-//! unless a still newer one that was cut short had already done worse.
+//! Several runs of one issue. For each plan, GPU model, [identity](RunIdentity), variant and case, the newest run that
+//! finished it stands, unless a still newer one that was cut short had already done worse.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use super::identity::RunIdentity;
 use crate::judge::explain;
 use crate::judge::verdicts::of_what_is_left;
 use crate::model::{CaseResult, RunResult, Subject, VariantResult, Verdict};
@@ -15,6 +16,7 @@ use crate::plan::Rules;
 pub struct ReportedRun {
     pub run: RunResult,
     pub rules: Rules,
+    pub identity: RunIdentity,
     /// The names of the variables that its plan sets.
     pub own_env: BTreeSet<String>,
     /// The names of the variables that hold its secrets.
@@ -25,13 +27,16 @@ pub struct ReportedRun {
     pub target: String,
 }
 
-/// What stands of the runs of one plan on one GPU model, oldest first.
+/// What stands of the runs of one plan and identity on one GPU model, oldest first.
 #[derive(Default)]
 pub struct Group {
     pub plan: String,
     pub gpu: Option<String>,
     /// Set for imported runs. Runs from different stores never replace each other.
     pub sender: Option<String>,
+    pub identity: RunIdentity,
+    /// The vars and models that tell it from the plan's other groups.
+    pub distinction: Vec<String>,
     /// Of the newest run.
     pub rules: Rules,
     /// The names of the variables that the plan sets.
@@ -59,17 +64,39 @@ struct Claim {
 }
 
 /// What runs have to share for one to replace another.
-type Kind = (String, Option<String>, Option<String>);
+struct Kind {
+    plan: String,
+    gpu: Option<String>,
+    sender: Option<String>,
+    identity: RunIdentity,
+}
 
-fn kind_of(run: &RunResult) -> Kind {
-    (run.plan.clone(), run.environment.gpu_model(), run.sender.clone())
+#[derive(Default)]
+struct Kinds(Vec<Kind>);
+
+impl Kinds {
+    /// The index of a run's kind. Runs have to come newest first, so that one whose model is not known joins the newest
+    /// that it may be of.
+    fn of(&mut self, ReportedRun { run, identity, .. }: &ReportedRun) -> usize {
+        let gpu = run.environment.gpu_model();
+        for (index, kind) in self.0.iter_mut().enumerate() {
+            if kind.plan == run.plan && kind.gpu == gpu && kind.sender == run.sender && kind.identity.matches(identity)
+            {
+                kind.identity.merge(identity);
+                return index;
+            }
+        }
+        self.0.push(Kind { plan: run.plan.clone(), gpu, sender: run.sender.clone(), identity: identity.clone() });
+        self.0.len() - 1
+    }
 }
 
 /// Tells, from the newest run backwards, which runs will have nothing left that stands.
 pub struct Standings {
     ages: HashMap<i64, i64>,
-    /// The age of the newest run that finished each part.
-    finished: HashMap<Kind, HashMap<Part, i64>>,
+    kinds: Kinds,
+    /// For each kind, the age of the newest run that finished each part.
+    finished: HashMap<usize, HashMap<Part, i64>>,
 }
 
 impl Standings {
@@ -77,14 +104,18 @@ impl Standings {
     pub fn new<'a>(runs: impl Iterator<Item = (i64, Option<&'a String>)>) -> Self {
         let mut first_of_batch = HashMap::new();
         let ages = runs.map(|(id, batch)| (id, batch.map_or(id, |batch| *first_of_batch.entry(batch).or_insert(id))));
-        Standings { ages: ages.collect(), finished: HashMap::new() }
+        Standings { ages: ages.collect(), kinds: Kinds::default(), finished: HashMap::new() }
     }
 
-    pub fn add(&mut self, run: &RunResult) {
-        if run.verdict.is_none() || run.environment.machine.is_none() || run.imported {
+    pub fn add(&mut self, source: &ReportedRun) {
+        let run = &source.run;
+        if run.verdict.is_none() {
             return;
         }
-        let finished = self.finished.entry(kind_of(run)).or_default();
+        let finished = self.finished.entry(self.kinds.of(source)).or_default();
+        if run.environment.machine.is_none() || run.imported {
+            return;
+        }
         for (part, _) in claims(std::slice::from_ref(run)).into_iter().filter(|(_, claims)| claims[0].finished) {
             let age = finished.entry(part).or_default();
             *age = self.ages[&run.id].max(*age);
@@ -92,10 +123,12 @@ impl Standings {
     }
 
     /// Whether the runs that were added have finished every part of this one since.
-    pub fn replace(&self, run: &RunResult) -> bool {
-        let Some(finished) = self.finished.get(&kind_of(run)).filter(|_| run.environment.machine.is_some()) else {
+    pub fn replace(&mut self, source: &ReportedRun) -> bool {
+        let run = &source.run;
+        let Some(finished) = self.finished.get(&self.kinds.of(source)) else { return false };
+        if run.environment.machine.is_none() || run.imported {
             return false;
-        };
+        }
         claims(std::slice::from_ref(run)).keys().all(|part| finished.get(part) > self.ages.get(&run.id))
     }
 }
@@ -104,34 +137,27 @@ pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
     sources.sort_by_cached_key(|source| source.run.age());
     let ages: HashMap<i64, (i64, i64)> =
         sources.iter().map(|ReportedRun { run, .. }| (run.id, (run.age(), run.id))).collect();
-    let runs = || sources.iter().map(|source| &source.run);
-    let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.has_failed_build();
-    let started: HashSet<String> = runs().filter(|run| had_its_turn(run)).map(|run| run.plan.clone()).collect();
-    // A run that never had its turn is left out if another run of its plan had one.
-    // A run of a batch is kept even so, as it shows that its host has given no result.
-    let made_up_for = |run: &RunResult| {
-        let mut later = runs().filter(|later| ages[&later.id] > ages[&run.id] && later.plan == run.plan);
-        later.any(|later| later.host == run.host || later.resumed_from == Some(run.id))
-    };
-    let is_awaited = |run: &&RunResult| run.batch.is_some() && !had_its_turn(run) && !made_up_for(run);
-    let awaited: HashSet<i64> = runs().filter(is_awaited).map(|run| run.id).collect();
-    let (counted, mut unused): (Vec<ReportedRun>, Vec<ReportedRun>) =
-        sources.into_iter().partition(|ReportedRun { run, .. }| {
-            had_its_turn(run) || !started.contains(&run.plan) || awaited.contains(&run.id)
-        });
+    let mut kinds = Kinds::default();
+    let kind_of: HashMap<i64, usize> = sources.iter().rev().map(|source| (source.run.id, kinds.of(source))).collect();
+    let needless = needless_runs(&sources, &ages);
+    let (mut unused, counted): (Vec<ReportedRun>, Vec<ReportedRun>) =
+        sources.into_iter().partition(|source| needless.contains(&source.run.id));
 
-    let mut groups: IndexMap<Kind, Group> = IndexMap::new();
+    let mut groups: IndexMap<usize, Group> = IndexMap::new();
     for ReportedRun { run, rules, own_env, build, .. } in counted {
-        let (plan, gpu, sender) = kind_of(&run);
-        let group = groups.entry(kind_of(&run)).or_insert(Group { plan, gpu, sender, ..Group::default() });
+        let group = groups.entry(kind_of[&run.id]).or_insert_with_key(|&kind| Group::of(&kinds.0[kind]));
         (group.rules, group.build) = (rules, build);
         group.own_env.extend(own_env);
         group.runs.push(run);
     }
-    for group in groups.values_mut() {
+    let mut groups: Vec<Group> = groups.into_values().collect();
+    tell_apart(&mut groups);
+    for group in &mut groups {
         let failed = parts_that(Verdict::Fail, &group.runs);
         let mut dropped = prune(&mut group.runs);
-        dropped.extend(unused.extract_if(.., |source| source.run.plan == group.plan).map(|source| source.run));
+        let is_its_own =
+            |source: &mut ReportedRun| source.run.plan == group.plan && source.identity.matches(&group.identity);
+        dropped.extend(unused.extract_if(.., is_its_own).map(|source| source.run));
         let mut better = parts_that(Verdict::Pass, &group.runs);
         better.extend(parts_that(Verdict::Inconclusive, &group.runs));
         for (what, earlier) in &failed {
@@ -151,7 +177,34 @@ pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
                 .push(format!("Run {} is newer, but was {state} before it had a result, and is left out.", run.id));
         }
     }
-    groups.into_values().collect()
+    groups
+}
+
+/// The runs that never had their turn, where another run of the same plan and identity had one. A run of a batch is
+/// needed even so, as it shows that its host has given no result, until a later run makes up for it.
+fn needless_runs(sources: &[ReportedRun], ages: &HashMap<i64, (i64, i64)>) -> HashSet<i64> {
+    let had_its_turn = |run: &RunResult| run.environment.machine.is_some() || run.has_failed_build();
+    let mut needless = HashSet::new();
+    for ReportedRun { run, identity, .. } in sources.iter().filter(|source| !had_its_turn(&source.run)) {
+        let alike = sources.iter().filter(|other| other.run.plan == run.plan && other.identity.matches(identity));
+        let mut alike = alike.map(|other| &other.run);
+        let makes_up_for_it = |other: &RunResult| {
+            ages[&other.id] > ages[&run.id] && (other.host == run.host || other.resumed_from == Some(run.id))
+        };
+        let is_awaited = run.batch.is_some() && !alike.clone().any(makes_up_for_it);
+        if !is_awaited && alike.any(had_its_turn) {
+            needless.insert(run.id);
+        }
+    }
+    needless
+}
+
+fn tell_apart(groups: &mut [Group]) {
+    for index in 0..groups.len() {
+        let of_its_plan = groups.iter().filter(|other| other.plan == groups[index].plan);
+        let identities: Vec<&RunIdentity> = of_its_plan.map(|other| &other.identity).collect();
+        groups[index].distinction = groups[index].identity.distinction(&identities);
+    }
 }
 
 /// The steps and cases with this verdict, and the variants that have it on their own account, with the newest such run.
@@ -261,6 +314,16 @@ fn extent(run: &RunResult) -> usize {
 }
 
 impl Group {
+    fn of(kind: &Kind) -> Self {
+        Group {
+            plan: kind.plan.clone(),
+            gpu: kind.gpu.clone(),
+            sender: kind.sender.clone(),
+            identity: kind.identity.clone(),
+            ..Group::default()
+        }
+    }
+
     fn verdict(&self) -> Verdict {
         let tried = self.variants().next().is_none()
             || self.variants().any(|(_, variant)| variant.cases.iter().any(|case| case.succeeded > 0));
@@ -272,8 +335,16 @@ impl Group {
             .unwrap_or_default()
     }
 
+    /// The plan's name, with what tells its runs from others of that plan: "serve (size=70b)".
+    pub fn name(&self) -> String {
+        if self.distinction.is_empty() {
+            return self.plan.clone();
+        }
+        format!("{} ({})", self.plan, self.distinction.join(", "))
+    }
+
     pub fn label(&self) -> String {
-        let label = self.gpu.as_ref().map_or_else(|| self.plan.clone(), |gpu| format!("{} on {gpu}", self.plan));
+        let label = self.gpu.as_ref().map_or_else(|| self.name(), |gpu| format!("{} on {gpu}", self.name()));
         label + &self.sender.as_ref().map(|sender| format!(" (imported from {sender})")).unwrap_or_default()
     }
 

@@ -2,3 +2,4 @@
 
 pub mod bisection;
 pub mod combine;
+pub mod identity;

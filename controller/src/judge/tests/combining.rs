@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::judge::runs::combine::{self, Group};
+use crate::judge::runs::identity::RunIdentity;
 use crate::model::Standing;
 
 const BLANK: Reply = Ok(("", 1.0));
@@ -32,6 +33,37 @@ fn a_newer_run_that_was_cut_short_stands_only_if_it_had_already_gone_wrong() {
     let verdict =
         |first: Reply| combine::verdict(&[group(&[older.clone(), only_b(&[first, PARIS]).cancelled_after(4)])], false);
     assert_eq!([PARIS, BLANK].map(verdict), [Verdict::Pass, Verdict::Fail]);
+}
+
+/// A failure and then a pass. Each is given as its plan's text and the model that its server listed.
+fn fail_then_pass(runs: [(&str, Option<&str>); 2]) -> Vec<Group> {
+    let mut sources = reported(&[only_b(&[BLANK; 2]).judged_as(1), only_b(&[PARIS; 2]).judged_as(2)]);
+    for (source, (text, model)) in sources.iter_mut().zip(runs) {
+        source.run.variants[0].cases[0].model = model.map(String::from);
+        source.identity = RunIdentity::new(text, &BTreeMap::new(), &[]).with_models_of(&source.run);
+    }
+    combine::groups(sources)
+}
+
+#[test]
+fn a_run_with_other_vars_or_another_model_replaces_nothing() {
+    for (runs, labels) in [
+        ([("vars = { a = 1, size = 70 }", None), ("vars = { a = 1, size = 1 }", None)], ["(size=70)", "(size=1)"]),
+        ([("", Some("70b")), ("", Some("1b"))], ["(model 70b)", "(model 1b)"]),
+    ] {
+        let groups = fail_then_pass(runs);
+        assert_eq!(Vec::from_iter(groups.iter().map(Group::label)), labels.map(|label| format!("plan {label}")));
+        assert_eq!(combine::verdict(&groups, false), Verdict::Fail);
+    }
+}
+
+#[test]
+fn a_run_of_the_same_model_replaces_the_one_before() {
+    for [first, second] in [[None, Some("70b")], [Some("/runs/1/m.gguf"), Some("/runs/2/m.gguf")]] {
+        let groups = fail_then_pass([("vars.a = 1", first), ("vars.a = 1", second)]);
+        assert_eq!(Vec::from_iter(groups.iter().map(Group::label)), ["plan"]);
+        assert_eq!(combine::verdict(&groups, false), Verdict::Pass);
+    }
 }
 
 #[test]

@@ -322,11 +322,11 @@ fn commands(group: &Group) -> Vec<Block> {
 
 /// One column for each GPU model, where a plan ran on several.
 pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
-    let plans: IndexSet<&String> = groups.iter().map(|group| &group.plan).collect();
-    let table = |plan: &&String| {
+    let plans: IndexSet<String> = groups.iter().map(Group::name).collect();
+    let table = |plan: &String| {
         let columns: Vec<_> = groups
             .iter()
-            .filter(|group| group.plan == **plan && group.runs.iter().any(|run| run.environment.machine.is_some()))
+            .filter(|group| group.name() == *plan && group.runs.iter().any(|run| run.environment.machine.is_some()))
             .map(|group| {
                 (
                     if group.sender.is_some() { Some(group.label()) } else { group.gpu.clone() },
@@ -334,7 +334,7 @@ pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
                 )
             })
             .collect();
-        (columns.len() > 1).then(|| (plan.to_string(), tables::side_by_side(&columns)))
+        (columns.len() > 1).then(|| (plan.clone(), tables::side_by_side(&columns)))
     };
     plans.iter().filter_map(table).collect()
 }

@@ -14,7 +14,7 @@ fn a_stricter_plan_overturns_a_pass_without_the_host_and_every_later_report_says
     station.valctl(&["recheck", "1"]).succeeds().says("Nothing changed");
     report(&station, &[]).never_says("Corrections");
 
-    station.write("strict.toml", limited(40));
+    station.write_plan("strict.toml", limited(40));
     let run = station.valctl(&["recheck", "1", "--plan", "strict.toml", "--json"]).exits(Exit::Failed).run();
     let correction = run["corrections"].only();
     assert_eq!((correction["earlier_verdict"].text(), correction["verdict"].text()), ("pass", "fail"));
@@ -48,6 +48,40 @@ fn a_recheck_keeps_its_own_copy_of_a_baseline_and_does_not_pass_an_output_that_i
     station.valctl(&["recheck", "2"]).succeeds();
     std::fs::remove_file(run["comparisons"].only()["candidate_path"].text()).unwrap();
     station.valctl(&["recheck", "2"]).exits(Exit::Inconclusive);
+}
+
+#[test]
+fn a_recheck_refuses_a_workload_that_never_ran() {
+    let station = Workstation::local();
+    let load = |keys: &str| plan(&[("only", "")], keys);
+    station.launch(&load("requests = 2")).succeeds();
+    let recheck = |keys: &str| {
+        station.write_plan("edited.toml", load(keys));
+        station.valctl(&["recheck", "1", "--plan", "edited.toml"])
+    };
+    recheck("requests = 5000\nmax.latency_s = 60").exits(Exit::Usage).says("requests was 2, and is now 5000");
+    recheck(&format!("requests = 2{}", TEAPOT.replace("teapot", "kettle")))
+        .exits(Exit::Usage)
+        .says("`kettle` never ran");
+    assert_eq!(station.results("1")["checks"].items().len(), 0);
+    recheck("requests = 2\nmax.latency_s = 60").succeeds().says("limit <= 60");
+}
+
+#[test]
+fn a_recheck_takes_a_file_of_prompts_only_if_it_holds_what_was_sent_or_is_not_at_hand() {
+    let station = Workstation::local();
+    let asking =
+        |file: &str| plan(&[("only", "")], &format!("prompts = '{file}'")).replace("prompt = \"A teapot\", ", "");
+    let recheck = || station.valctl(&["recheck", "1", "--plan", "plan.toml"]);
+    let file = station.write("prompts.txt", "A teapot\n");
+    station.launch(&asking("prompts.txt")).succeeds();
+    recheck().succeeds();
+    station.write("prompts.txt", "A teapot\nA kettle\n");
+    recheck().exits(Exit::Usage).says("A kettle");
+    std::fs::remove_file(file).unwrap();
+    recheck().succeeds();
+    station.write_plan("plan.toml", asking("harder.txt"));
+    recheck().exits(Exit::Usage).says("harder.txt");
 }
 
 #[test]

@@ -37,6 +37,24 @@ fn running_one_case_again_does_not_hide_the_failure_of_another() {
 }
 
 #[test]
+fn a_run_with_other_vars_or_another_model_stands_beside_the_one_before() {
+    let station = Workstation::local();
+    let sized = of_issue(7, &[("only", "--size {{size}}")], "").replace("issue", "vars.size = '32x32'\nissue");
+    station.launch(&sized).exits(Exit::Failed);
+    station.valctl(&["launch", "plan.toml", "--var", "size=64x48"]).succeeds();
+    let both = report(&station, &["--issue", "7"]).says("### test (size=32x32)").says("### test (size=64x48)");
+    headline(&both).mentions("Verdict: fail");
+    both.never_says("By GPU");
+
+    // The large model's server never starts, so only its command names it.
+    station.launch(&of_issue(8, &[("only", "--model 70b --start exit")], "")).exits(Exit::Failed);
+    station.launch(&of_issue(8, &[("only", "--model 1b")], "")).succeeds();
+    headline(&report(&station, &["--issue", "8"])).mentions("Verdict: fail.** For test (model 70b)");
+    station.launch(&of_issue(8, &[("only", "--model 70b")], "")).succeeds();
+    headline(&report(&station, &["--issue", "8"]).says("### test (model 1b)")).mentions("Verdict: pass");
+}
+
+#[test]
 fn a_pass_that_replaces_a_failure_on_other_seeds_discloses_it() {
     let station = Workstation::local();
     station.launch(&of_issue(7, &[("fp8", "--alpha collapsed")], "seeds = [1]")).exits(Exit::Failed);
