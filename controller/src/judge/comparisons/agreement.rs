@@ -103,7 +103,10 @@ impl Agreement {
     /// Nothing is pooled unless every pair has it, as the rest could hide the worst.
     pub fn of(measured: &Lookup, pairs: &[Replies]) -> Self {
         let (mut found, mut prompts) = (Agreement::default(), IndexMap::<_, OfAPrompt>::new());
-        let (mut unread, mut without_tokens, mut without_lists, mut ended_apart) = (0, 0, 0, 0);
+        let mut unread = 0;
+        let mut without_tokens = 0;
+        let mut without_lists = 0;
+        let mut parted_unlisted = 0;
         for Replies { prompt, baseline, candidate } in pairs {
             let paths = baseline.logprobs_path.as_ref().zip(candidate.logprobs_path.as_ref());
             let tokens = paths.and_then(|(theirs, ours)| measured.shared_tokens(theirs, ours));
@@ -118,12 +121,18 @@ impl Agreement {
             own.parts_at_once |= difference.is_some() && agreed <= opening_tag;
             match tokens {
                 Some(tokens) => {
-                    // Servers leave out the token that ends a reply, so one that ends early parts at a token without a list.
-                    own.tokens
-                        .add(tokens.agreed as f64, tokens.agreed + u64::from(tokens.parted || difference.is_some()));
-                    own.kl.add(tokens.kl.unwrap_or_default(), tokens.agreed + u64::from(tokens.parted));
-                    ended_apart += usize::from(difference.is_some() && !tokens.parted);
-                    without_lists += usize::from(tokens.kl.is_none());
+                    // Where the text is the same, tokens that differ are one server's names against another's.
+                    let parting = if theirs.text.trim() == ours.text.trim() { None } else { tokens.parting };
+                    let kl_at_parting = parting.and_then(|parting| parting.kl);
+                    // Some servers leave out the token that ends a reply, so two can part where no list says so.
+                    let parted = parting.is_some() || difference.is_some();
+                    own.tokens.add(tokens.agreed as f64, tokens.agreed + u64::from(parted));
+                    own.kl.add(
+                        tokens.kl + kl_at_parting.unwrap_or(0.0),
+                        tokens.scored + u64::from(kl_at_parting.is_some()),
+                    );
+                    parted_unlisted += usize::from(parted && kl_at_parting.is_none());
+                    without_lists += usize::from(tokens.has_placeholders);
                 }
                 None => without_tokens += 1,
             }
@@ -156,9 +165,9 @@ impl Agreement {
                 "not measured: `kl_mean` has placeholders for log-probabilities in {without_lists} of {} pairs, as under speculative decoding",
                 pairs.len()
             ));
-        } else if 2 * ended_apart > pairs.len() {
+        } else if 2 * parted_unlisted > pairs.len() {
             pooled.notes.push(format!(
-                "not measured: `kl_mean` misses where {ended_apart} of {} pairs part, as one reply ends there without log-probabilities",
+                "not measured: `kl_mean` misses where {parted_unlisted} of {} pairs part, as a reply ends there without log-probabilities, or they part inside a character",
                 pairs.len()
             ));
         } else if without_tokens == 0 {
