@@ -10,7 +10,7 @@ use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric;
 
 use super::client::{Body, Reply, error_in, hidden_error};
-use super::wav::Format;
+use super::wav::{self, Format};
 use super::{Answer, BASE64, Client, Inputs, SampleRequest, Workload, protocol, sse};
 
 pub struct Audio {
@@ -59,10 +59,17 @@ impl Workload for Audio {
                 .or(case.params.get("sample_rate").and_then(|rate| rate.as_u64()))
                 .unwrap_or(if speech { 24000 } else { 44100 });
             let raw = heard.raw.then(|| Format::pcm16(rate as u32, heard.channels.unwrap_or(1) as u16));
+            // Raw speech is mono unless it says otherwise, by OpenAI's definition. Other sound is often stereo.
+            let has_unknown_length = heard.raw && heard.channels.is_none() && !speech;
             Ok(Answer::new(&reply, latency, move |facts| {
                 facts.note(metric::TTFB_S, first.map(|first| first.as_secs_f64()));
                 facts.note_tokens(heard.tokens);
-                facts.sound(&body, raw)
+                facts.sound(&body, raw)?;
+                if has_unknown_length && wav::split(&body).is_none() {
+                    facts.metrics.remove(metric::AUDIO_S);
+                    facts.metrics.remove(metric::RTF);
+                }
+                Ok(())
             }))
         })
     }

@@ -35,7 +35,7 @@ GAUGES = {
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     flag = parser.add_argument
-    flag("--like", choices=[*GAUGES, "transformers"], default="0.32")
+    flag("--like", choices=[*GAUGES, "transformers", "tgi", "openai"], default="0.32")
     flag("--max-num-seqs", type=int, default=1000, help="further requests wait")
     flag("--newest-first", action="store_true", help="of the waiting requests")
     flag("--lose-scrape", type=int, help="answer this request for /metrics with 503")
@@ -132,6 +132,13 @@ def metrics_page(request: Request) -> None:
     gauges = zip(GAUGES[request.flags.like], counts, strict=True)
     page = "".join(f'# TYPE {name} gauge\n{name}{{model_name="m"}} {count}.0\n' for name, count in gauges)
     request.send(page.encode(), "text/plain; version=0.0.4")
+
+
+@route("GET", "/version")
+def version(request: Request) -> None:
+    if request.flags.like not in GAUGES:
+        raise Refusal(404, "Not Found")
+    model_server.version(request)
 
 
 @route("GET", "/openapi.json")
@@ -236,8 +243,11 @@ def chat_frames(flags: argparse.Namespace, fields: dict) -> Iterator[bytes]:
         own = {"modality": modality, "metrics": metrics} if omni else {}
         return event({"choices": [{"index": 0, "delta": delta, **(choice or {})}], **own, **rest})
 
+    # vLLM, SGLang and llama.cpp send the role with the first token, and the others at once.
+    role_waits = flags.like in GAUGES
+    time.sleep(flags.delay_s if role_waits else 0)
     yield frame({"role": "assistant", "content": ""})
-    time.sleep(flags.delay_s)
+    time.sleep(0 if role_waits else flags.delay_s)
     if flags.reasoning_s is not None:
         yield frame({"reasoning_content": "Hmm."})
         time.sleep(flags.reasoning_s)
@@ -294,6 +304,14 @@ def chat(request: Request) -> None:
         raise Refusal(404, "The model does not exist.")
     if flags.like == "transformers" and (unknown := fields.keys() & {"modalities", "return_stage_metrics"}):
         return request.send_json({"detail": f"Unexpected fields in the request: {unknown}"}, 422)
+    if flags.like == "openai" and "max_tokens" in fields:
+        refusal = "Unsupported parameter: 'max_tokens' is not supported with this model."
+        raise Refusal(400, f"{refusal} Use 'max_completion_tokens' instead.")
+    if flags.like == "tgi" and (listed := fields.get("top_logprobs", 0)) > 5:
+        error = {"error": f"Input validation error: `top_n_tokens` must be >= 0 and <= 5. Given: {listed}"}
+        return (
+            stream(request, "text/event-stream", [event(error)]) if fields["stream"] else request.send_json(error, 422)
+        )
     if flags.replay:
         return stream(request, "text/event-stream; charset=utf-8", [Path(flags.replay).read_bytes()])
     if fields.get("stream") and not flags.fail:
@@ -356,6 +374,9 @@ def audio(request: Request) -> None:
             samples = voice(request.fields.get("audio_length", 1), 44100, request.flags.silent)
     except Refusal as refusal:
         raise Refusal(400, str(refusal)) from None
+    if request.fields.get("response_format") == "pcm":
+        # Two channels, which no header names.
+        return request.send(b"".join(samples[at : at + 2] * 2 for at in range(0, len(samples), 2)), "audio/pcm")
     request.send(wav_header(44100, len(samples)) + samples, "audio/wav")
 
 

@@ -93,3 +93,16 @@ fn silent_empty_and_broken_off_speech_fails() {
         sample_of(&run, name)["error"]["message"].mentions(message);
     }
 }
+
+#[test]
+fn raw_sound_that_names_no_channels_has_no_length() {
+    let station = Workstation::local();
+    let cases = ["pcm", "wav"].map(|format| {
+        omni_case(format, "audio", &format!("audio_length = 2, response_format = '{format}'"), "min.audio_s = 2")
+    });
+    let run = station.launch(&omni_plan("", &cases)).exits(Exit::Inconclusive).run();
+    assert_eq!(run["checks"].each("outcome"), ["inconclusive", "pass"]);
+    let figures = &sample_of(&run, "pcm")["metrics"];
+    assert!(figures["audio_s"].is_null() && figures["rtf"].is_null(), "{figures:#}");
+    assert!(case_of(&run, "pcm")["metrics"]["audio_s_per_s"].is_null());
+}

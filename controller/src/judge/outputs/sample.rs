@@ -8,7 +8,7 @@ use strum::VariantArray;
 use valctl_media::Error;
 use valctl_media::text::Signs;
 use valctl_proto::event::{Choice, FailureKind, Medium, Output, Sample};
-use valctl_proto::job::Case;
+use valctl_proto::job::{Case, Kind};
 use valctl_proto::{metric, unique};
 
 use super::text::{self, Request};
@@ -184,6 +184,10 @@ impl Judge<'_> {
             remarks.caveat(format!("{}: {note}.", context.subject.label()));
         }
         let (mut figures, case) = (inspection.metrics.clone(), context.case);
+        // The host gave these samples their header, and has measured them if the server named their channels.
+        if case.kind == Kind::Audio && case.format() == "pcm" && sample.process.is_none() {
+            figures = Figures::default();
+        }
         if !sample.warmup {
             let (prompt, seed) = (case.prompt(sample.draw).unwrap_or_default(), case.seed(sample.draw));
             let what = ToScore {
