@@ -1,25 +1,36 @@
 //! Real model servers on a CPU, which `scripts/install-engines` installs, driven over SSH.
 //!
-//! By default these take llama.cpp, Piper, a DDPM and one launch of vLLM-Omni. `VALCTL_ALL_ENGINES=1` adds the rest.
+//! | Module | The parts that it needs |
+//! | --- | --- |
+//! | `llama_cpp`, `transformers` | `llama.cpp` |
+//! | `ollama` | `ollama` |
+//! | `vllm` | `vllm` |
+//! | `sglang` | `sglang` and `vllm` |
+//! | `omni`, `omni_plans` | `vllm-omni` |
+//! | `media` | `media` |
+//! | `guidellm` | `guidellm` and `llama.cpp` |
 
 mod chat;
+mod gpu_engine;
+mod guidellm;
+mod llama_cpp;
+mod media;
+mod ollama;
 mod omni;
-mod plans;
-mod quality;
-mod routes;
-mod weights;
+mod omni_plans;
+mod sglang;
+mod transformers;
+mod vllm;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::support::*;
 
 const SLOW: Duration = Duration::from_secs(20 * 60);
-
-fn wants_all() -> bool {
-    std::env::var_os("VALCTL_ALL_ENGINES").is_some()
-}
 
 /// A host for one of these tests at a time, as an engine takes whole cores.
 struct Bench {
@@ -54,4 +65,23 @@ fn copy_shipped_plans(station: &Workstation) {
 fn shipped(station: &Workstation, name: &str, change: impl Fn(String) -> String) -> String {
     copy_shipped_plans(station);
     change(station.read(name))
+}
+
+/// Launches a shipped plan whose `server` is llama.cpp.
+fn launch_shipped(bench: &Bench, plan: &str, vars: &[(&str, String)], more: &[&str]) -> Outcome {
+    let (station, plan) = (bench.host.workstation(), shipped_plan(plan));
+    bench.host.reach_at(&station, bench.host.start_sshd("SetEnv HF_HUB_OFFLINE=1"));
+    let server = [("server", bench.path("llama.cpp/bin/llama-server"))];
+    let vars: Vec<String> = server.iter().chain(vars).map(|(name, value)| format!("--var={name}={value}")).collect();
+    let args =
+        ["launch", &plan, "--json"].into_iter().chain(vars.iter().map(String::as_str)).chain(more.iter().copied());
+    station.start(&Vec::from_iter(args)).finish_within(SLOW)
+}
+
+fn case(name: &str, prompt: &str, params: &str, rest: &str) -> String {
+    format!("[[case]]\nname = {name:?}\nkind = \"chat\"\nprompts = [{prompt:?}]\nparams = {{ {params} }}\n{rest}\n")
+}
+
+fn text_of(output: &Value) -> String {
+    String::from_utf8(content_of(output)).unwrap()
 }

@@ -33,7 +33,10 @@ fn served<'a>(run: &'a Value, case: &str) -> &'a Value {
     run["variants"].named("served")["cases"].named(case)
 }
 
-fn generations(bench: &Bench) {
+#[test]
+#[ignore = "needs real engines"]
+fn pictures_equal_those_of_diffusers_and_errors_and_gauges_read_true() {
+    let bench = Bench::new();
     let rest = format!(
         r#"
 [[variant]]
@@ -71,7 +74,7 @@ min = {{ psnr_db = 30, ssim = 0.97 }}
 "#
     );
     let station = bench.host.workstation();
-    let run = launch(&station, &plan(bench, "tiny-sd", &rest)).run();
+    let run = launch(&station, &plan(&bench, "tiny-sd", &rest)).run();
     assert!(run["verdict"] == "pass", "{:#}", run["variants"].named("served")["error"]);
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
     let pair = run["comparisons"].only();
@@ -88,20 +91,28 @@ min = {{ psnr_db = 30, ssim = 0.97 }}
     assert!(last.unwrap().text().starts_with("RuntimeError: `height` and `width`"), "{error:#}");
     assert!(!error["log_tail"].to_string().to_lowercase().contains("shut"), "{error:#}");
     station.valctl(&["report"]).succeeds().says("| Engine | vLLM 0.32.0").says("| vllm-omni | 0.32.0rc1 |");
+    bench.host.assert_nothing_is_left();
 }
 
-fn edits(bench: &Bench) {
+#[test]
+#[ignore = "needs real engines"]
+fn edits_pass_with_no_finding() {
+    let bench = Bench::new();
     let station = bench.host.workstation();
     let start = image::RgbImage::from_fn(64, 64, |x, y| [4 * x as u8, 4 * y as u8, 99].into());
     start.save(station.path("start.png")).unwrap();
     let case = format!(
         "[[case]]\nname = 'edit'\nkind = 'edit'\nimages = ['start.png']\nparams = {{ {PICTURE} }}\nseeds = [1, 2]"
     );
-    let run = launch(&station, &plan(bench, "tiny-edit", &case)).succeeds().run();
+    let run = launch(&station, &plan(&bench, "tiny-edit", &case)).succeeds().run();
     assert!(run["findings"].items().is_empty() && served(&run, "edit")["succeeded"] == 2, "{run:#}");
+    bench.host.assert_nothing_is_left();
 }
 
-fn videos(bench: &Bench) {
+#[test]
+#[ignore = "needs real engines"]
+fn a_video_job_equals_the_blocking_route_and_leaves_no_file() {
+    let bench = Bench::new();
     let case = |name: &str, size: &str, rest: &str| {
         let params = format!("prompt = 'A bear', size = '{size}', num_frames = 5, fps = 4, num_inference_steps = 2");
         format!("[[case]]\nname = '{name}'\nkind = 'video'\nparams = {{ {params} }}\n{rest}\n")
@@ -111,22 +122,12 @@ fn videos(bench: &Bench) {
         case("sync", "64x64", "sync = true"),
         case("failed", "60x60", "allow_failure = ['http']"),
     ];
-    let run = launch(&bench.host.workstation(), &plan(bench, "tiny-wan", &cases.concat())).succeeds().run();
+    let run = launch(&bench.host.workstation(), &plan(&bench, "tiny-wan", &cases.concat())).succeeds().run();
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
     let [job, sync] = ["job", "sync"].map(|case| served(&run, case)["samples"].only());
     assert_eq!(job["outputs"].only()["content"], sync["outputs"].only()["content"]);
     assert!(job["metrics"]["frames"] == 5 && job["metrics"]["server_gen_s"].is_number(), "{job:#}");
     served(&run, "failed")["samples"].only()["error"]["message"].mentions("the job failed");
     assert_eq!(bench.host.as_user("find videos -type f"), "", "a job's file was left on the host");
-}
-
-#[test]
-#[ignore = "needs real engines"]
-fn vllm_omni_equals_diffusers_with_no_warning_and_its_errors_and_gauges_read_true() {
-    let launches: &[fn(&Bench)] = if wants_all() { &[generations, edits, videos] } else { &[generations] };
-    for launch in launches {
-        let bench = Bench::new();
-        launch(&bench);
-        bench.host.assert_nothing_is_left();
-    }
+    bench.host.assert_nothing_is_left();
 }

@@ -29,5 +29,5 @@ pub use plan::{SERVER, TEAPOT, plan, shipped_plan};
 pub use prerequisite::{corpus, engines, lpips_weights, needs_programs, release_archive, repository, vectors};
 pub use relay::Relay;
 pub use resident::{QUESTION, Resident};
-pub use wait::{wait_for, wait_until};
+pub use wait::{poll_for, wait_for, wait_until};
 pub use workstation::{Running, Workstation};

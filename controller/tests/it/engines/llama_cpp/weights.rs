@@ -1,6 +1,4 @@
 //! One real model with its weights quantised more and more.
-//!
-//! This is the slowest of the engines' tests. It sorts last of them, so that tests of other things run beside it.
 
 use super::*;
 

@@ -1,11 +1,10 @@
-//! A key and HTTPS, embeddings, completions, an outside client and several engines in one plan, on real servers.
+//! A key and HTTPS, embeddings and completions.
 
 use std::net::TcpStream;
 
 use super::*;
 
 const KEY: &str = "the-servers-own-key";
-const CHAT: &str = "gguf/SmolLM2-135M-Instruct-Q8_0.gguf";
 const CERTIFICATES: &str = "
 new='openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=IP:127.0.0.1'
 $new -x509 -subj /CN=authority -keyout ca.key -out ca.pem
@@ -39,7 +38,7 @@ fn tls_proxy(host: &TestHost, port: u16) -> [u16; 4] {
 fn a_llama_server_with_a_key_passes_behind_tls_and_each_refusal_is_named_at_once() {
     let (bench, port) = (Bench::new(), free_port());
     let (host, server) = (&bench.host, bench.path("llama.cpp/bin/llama-server"));
-    host.spawn(&format!("{server} --model {} --port {port} --threads 1 --api-key {KEY}", bench.path(CHAT)));
+    host.spawn(&format!("{server} --model {} --port {port} --threads 1 --api-key {KEY}", bench.path(MODEL)));
     wait_until("the server to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
     let ([good, expired, self_signed, plain], mut station) = (tls_proxy(host, port), host.workstation());
     station.write("ca.pem", std::fs::read(host.path("ca.pem")).unwrap());
@@ -66,16 +65,6 @@ fn a_llama_server_with_a_key_passes_behind_tls_and_each_refusal_is_named_at_once
     station.run("grep", &["-r", KEY, ".", &host.path("").to_string_lossy()]).exits(Exit::Failed);
 }
 
-fn launch_shipped(bench: &Bench, plan: &str, vars: &[(&str, String)], more: &[&str]) -> Outcome {
-    let (station, plan) = (bench.host.workstation(), shipped_plan(plan));
-    bench.host.reach_at(&station, bench.host.start_sshd("SetEnv HF_HUB_OFFLINE=1"));
-    let server = [("server", bench.path("llama.cpp/bin/llama-server"))];
-    let vars: Vec<String> = server.iter().chain(vars).map(|(name, value)| format!("--var={name}={value}")).collect();
-    let args =
-        ["launch", &plan, "--json"].into_iter().chain(vars.iter().map(String::as_str)).chain(more.iter().copied());
-    station.start(&Vec::from_iter(args)).finish_within(SLOW)
-}
-
 #[test]
 #[ignore = "needs real engines"]
 fn quantised_embeddings_stay_close_to_their_baseline() {
@@ -96,40 +85,8 @@ fn completions_have_log_probabilities_and_known_lengths() {
          [[case]]\nname = 'sized'\nkind = 'completion'\ninput_tokens = 64\noutput_tokens = 8\nrequests = 2
          [[compare]]\nbaseline = 'a'\ncases = ['prose']\nmin.token_agreement = 1\nexpect = 'same'",
         bench.path("llama.cpp/bin/llama-server"),
-        bench.path(CHAT),
+        bench.path(MODEL),
     ));
     let figures = run.succeeds().run()["variants"][0]["cases"].named("sized")["metrics"].clone();
     assert_eq!([&figures["input_tokens_mean"], &figures["output_tokens_mean"]], [64.0, 8.0]);
-}
-
-#[test]
-#[ignore = "needs real engines"]
-fn the_shipped_plan_sets_three_engines_side_by_side() {
-    let bench = Bench::new();
-    let vars = [
-        ("gguf", bench.path(CHAT)),
-        ("ollama", bench.path("ollama/bin/ollama")),
-        ("ollama_models", bench.path("ollama-models")),
-        ("venv", bench.path("transformers")),
-        ("hf_home", bench.path("huggingface")),
-    ];
-    let only: &[&str] = if wants_all() { &[] } else { &["--variant=llama.cpp", "--variant=transformers"] };
-    let run = launch_shipped(&bench, "three-engines.toml", &vars, only).succeeds().run();
-    for variant in run["variants"].items() {
-        assert!(variant["cases"][0]["model"].text().to_lowercase().contains("smollm2"), "{variant:#}");
-    }
-    assert!(run["comparisons"].items().iter().all(|pair| pair["metrics"]["word_agreement"].number() > 0.5));
-}
-
-#[test]
-#[ignore = "needs real engines"]
-fn guidellm_runs_as_a_case_with_a_limit_on_its_figure() {
-    let bench = Bench::new();
-    let vars = [
-        ("model", bench.path(CHAT)),
-        ("guidellm", bench.path("guidellm/bin/guidellm")),
-        ("hf_home", bench.path("huggingface")),
-    ];
-    let run = launch_shipped(&bench, "guidellm.toml", &vars, &[]).succeeds().run();
-    assert!(run["checks"].with("metric", "tokens_per_s")["value"].number() > 1.0);
 }
