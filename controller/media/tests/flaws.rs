@@ -35,7 +35,10 @@ fn looks_broken(text: &str) -> bool {
     let signs = Signs::of(text);
     signs.looping.is_some_and(|found| found.looks == Looks::Broken)
         || signs.control_token.is_some()
-        || signs.nonsense.is_some()
+        || signs.run.is_some_and(|run| run.is_sure)
+        || signs.broken_character.is_some()
+        || signs.raw_tokens.is_some()
+        || signs.salad.is_some()
 }
 
 #[test]
@@ -47,6 +50,7 @@ fn loops_leaks_and_salad_look_broken() {
         "\u{fffd}".repeat(5) + "ab",
         " to-c and and- and--".into(),
         "s-- c.itly--C-P---".into(),
+        "ountския的 ();ibile Verово zug".into(),
         "The Ġcapital Ġof ĠFrance Ġis ĠParis.".into(),
         "Paris <unk> is <unk> the <unk> capital <unk>.".into(),
     ] {
@@ -66,6 +70,7 @@ fn code_tables_refrains_and_other_scripts_do_not() {
         "ChatML ends a turn with `<|im_end|>`.\n```\n<|im_start|>user\n```".into(),
         "潮汐は月の引力によって起こります。Приливы вызваны Луной. OK.".into(),
         "Yes.".into(),
+        "俄语是спасибо，英语是thanks，用Python写也行。".into(),
         "sos: ... --- ... / m: -- / t: -".into(),
         "a---b---c---d".into(),
     ] {

@@ -116,6 +116,7 @@ impl Judge<'_> {
         let (plan, evidence, mut remarks) = (self.plan(), self.evidence, Remarks::default());
         let steps = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
         let variants: Vec<_> = plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
+        self.garbage_against_baselines(&variants, &mut remarks);
         let comparisons = self.comparisons(&variants, &mut remarks);
         verdicts::waive(&mut remarks.findings, &variants, &plan.rules);
         self.patterns(&variants, &comparisons, &mut remarks);

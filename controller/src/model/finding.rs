@@ -52,16 +52,17 @@ table! {
     Blank => Fail,
     /// A picture, a stretch of video or speech is noise. For kind `audio` it only warns, as rain is noise too.
     Noise => Fail,
-    /// Text loops, leaks control tokens or is plainly no language; it warns unless over a fifth of a case's replies have
-    /// it. A picture is one small tile repeated. Speech is a tone, a loop or clipped. An embedding is NaN or
+    /// Text has a run of "!", a control token or U+FFFD. Or it loops or is salad, which only warns in a small share of
+    /// the replies. A picture is one small tile repeated. Speech is a tone, a loop or clipped. An embedding is NaN or
     /// constant, or the same for different inputs.
     Degenerate => Fail,
     /// Speech goes on in near-silence for 5 s or more after its last word.
     RunOn => Fail,
     /// Tool arguments are not JSON or break the tool's schema; a tool is unknown, or was required and not called; the
-    /// answer breaks its `response_format`.
+    /// answer breaks its `response_format`, runs past `max_tokens` or `stop`, or has reasoning or tool-call markup.
     Malformed => Fail,
-    /// Reasoning and nothing else. If `max_tokens` cut it: a warning, and inconclusive outside a load test.
+    /// Reasoning and nothing else. If `max_tokens` cut it: a warning, and inconclusive unless the case measures
+    /// only time or log-probabilities.
     NoAnswer => Fail,
     /// An output could not be looked at here, as a video cannot without ffmpeg, or the store has lost or damaged it.
     NotInspected => Inconclusive,

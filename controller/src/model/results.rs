@@ -320,8 +320,28 @@ pub struct CaseResult {
     pub samples: Vec<SampleResult>,
     /// Samples of a long load test that count in `metrics` but are not listed.
     pub samples_omitted: u64,
+    #[serde(skip_serializing_if = "TextReplies::is_empty")]
+    pub text_replies: TextReplies,
     #[serde(skip)]
     pub why: CaseReason,
+}
+
+/// A case's measured text replies over all its rounds and probes, with each choice counted apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TextReplies {
+    pub inspected: u64,
+    pub degenerate: u64,
+}
+
+impl TextReplies {
+    fn is_empty(&self) -> bool {
+        self.inspected == 0
+    }
+
+    pub fn share(self) -> f64 {
+        self.degenerate as f64 / self.inspected as f64
+    }
 }
 
 /// Why the figures of a whole card are not those of a variant's server.

@@ -78,6 +78,25 @@ fn one_loop_in_five_replies_warns_and_two_fail() {
 }
 
 #[test]
+fn one_bad_reply_that_a_load_test_does_not_keep_fails_it() {
+    let station = Workstation::local();
+    let prompts: Vec<String> = (0..300).map(|number| format!("Question {number}")).collect();
+    let case = format!("[[case]]\nname = 'c'\nkind = 'chat'\nprompts = {prompts:?}\nrequests = 300\nconcurrency = 8\n");
+    let plan = omni_plan("--cache off --replies replies.json", &[case]);
+    let launch = |last: &str| {
+        let mut replies: Value = prompts.iter().map(|prompt| (prompt.clone(), "Yes.")).collect();
+        replies["Question 299"] = last.into();
+        station.write("replies.json", replies.to_string());
+        station.launch(&plan)
+    };
+    launch("No!").succeeds().says("every reply was inspected");
+    let run = launch("!!!!").exits(Exit::Failed).run();
+    assert_eq!(case_of(&run, "c")["text_replies"], json!({ "inspected": 300, "degenerate": 1 }));
+    let failed = case_of(&run, "c")["samples"].with("verdict", "fail");
+    assert!(failed["outputs"].only()["path"].is_null());
+}
+
+#[test]
 fn hiss_and_a_long_quiet_tail_fail_as_speech() {
     let station = Workstation::local();
     let mut rng = fastrand::Rng::with_seed(1);

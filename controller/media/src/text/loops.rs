@@ -11,6 +11,8 @@ const MIN_CHARS: usize = 90;
 const MIN_REPEATS: usize = 3;
 /// For a text that is one short piece from its start, as a server's first tokens are when its numbers overflow.
 const MIN_REPEATS_OF_A_TOKEN: usize = 8;
+/// For a short piece with letters and no space, which language never repeats as it does words.
+const MIN_REPEATS_OF_A_FRAGMENT: usize = 12;
 const MAX_TOKEN: usize = 20;
 const MIN_STALE_WORDS: usize = 48;
 
@@ -86,7 +88,11 @@ fn exact(text: &str) -> Option<Loop> {
     let (piece, repeats) = (&looping[..shift], looping.len().div_ceil(shift));
     let is_one_token = before.trim().is_empty() && period <= MAX_TOKEN && repeats >= MIN_REPEATS_OF_A_TOKEN;
     let is_padding = piece.trim().is_empty() && looping.len() < 2 * MIN_CHARS;
-    (is_one_token || (period + lengths[period] >= MIN_CHARS && !is_padding)).then(|| Loop {
+    let is_a_fragment = (2..=MAX_TOKEN).contains(&period)
+        && repeats >= MIN_REPEATS_OF_A_FRAGMENT
+        && piece.contains(|c: char| c.is_ascii_alphabetic())
+        && !piece.contains(char::is_whitespace);
+    (is_one_token || is_a_fragment || (period + lengths[period] >= MIN_CHARS && !is_padding)).then(|| Loop {
         piece: piece.to_owned(),
         repeats,
         start,
@@ -97,10 +103,13 @@ fn exact(text: &str) -> Option<Loop> {
 
 /// The text ends in a few phrases that it has said before, in any order. A table or a log has something new in each row.
 fn stale(text: &str) -> Option<Loop> {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^\s*\d+[.)] |(\w+)").expect("valid"));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^\s*\d+[.)] |\w+").expect("valid"));
     let offset = text.floor_char_boundary(text.len().saturating_sub(TAIL));
     // The numbers of a list are left out, and so is the last word, which may be cut.
-    let mut words: Vec<_> = WORD.captures_iter(&text[offset..]).filter_map(|found| found.get(1)).collect();
+    let mut words: Vec<_> = WORD.find_iter(&text[offset..]).filter(|found| !found.as_str().ends_with(' ')).collect();
+    if words.len() <= MIN_STALE_WORDS {
+        return None;
+    }
     words.pop();
     let plain: Vec<&str> = words.iter().map(|word| word.as_str()).collect();
     let (mut seen, mut first_stale) = (HashMap::new(), 0);

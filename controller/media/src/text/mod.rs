@@ -1,6 +1,7 @@
 //! Signs that a text is broken. Whether one counts depends on what was asked for, which the caller knows.
 
 mod loops;
+mod runs;
 mod salad;
 
 use std::sync::LazyLock;
@@ -8,36 +9,95 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 pub use loops::{Looks, Loop};
+pub use runs::Run;
+pub use salad::Salad;
 
-/// Bytes at each end of a longer text that are searched for control tokens and for salad.
+/// Bytes at each end of a longer text that are searched for salad.
 const SEARCHED: usize = 32 << 10;
 const QUOTED_CHARS: usize = 100;
+const LEAD_BYTES: usize = 30;
+const REPLACEMENT: char = '\u{fffd}';
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Signs {
+    pub run: Option<Run>,
+    pub control_token: Option<ControlToken>,
+    pub broken_character: Option<BrokenCharacter>,
+    /// A piece that shows tokens as the vocabulary spells them.
+    pub raw_tokens: Option<String>,
     pub looping: Option<Loop>,
-    /// A chat template's token that stands in the prose, and the text around it.
-    pub control_token: Option<(String, String)>,
     /// How it is no language, and a piece that shows it.
-    pub nonsense: Option<(&'static str, String)>,
+    pub salad: Option<(Salad, String)>,
+}
+
+/// The first of a chat template's tokens that stands in the prose.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ControlToken {
+    pub token: String,
+    pub around: String,
+    pub ends_the_text: bool,
+}
+
+/// The first U+FFFD.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokenCharacter {
+    pub around: String,
+    /// It is what a cut within the text's last character leaves.
+    pub ends_the_text: bool,
+    /// Some U+FFFD stands alone, as a stray byte does. A character that was decoded in parts gives two or more.
+    pub has_a_stray_byte: bool,
 }
 
 impl Signs {
     pub fn of(text: &str) -> Self {
-        let mut signs = Signs { looping: loops::find(text), ..Signs::default() };
         let prose = without_code(text);
         let (head, rest) = prose.split_at(prose.floor_char_boundary(SEARCHED));
-        for part in [head, &rest[rest.floor_char_boundary(rest.len().saturating_sub(SEARCHED))..]] {
-            signs.control_token = signs.control_token.or_else(|| leaked_token(part));
-            let sign = || replacement_characters(part).or_else(|| raw_tokens(part)).or_else(|| salad::find(part));
-            signs.nonsense = signs.nonsense.or_else(|| sign().map(|(what, at)| (what, piece(part, at))));
+        let tail = &rest[rest.floor_char_boundary(rest.len().saturating_sub(SEARCHED))..];
+        let salad_in = |part: &str| salad::find(part).map(|(salad, at)| (salad, piece(part, at)));
+        Signs {
+            run: runs::find(text, &prose),
+            control_token: leaked_token(&prose).or_else(|| tokens_at_the_end(text)),
+            broken_character: broken_character(text),
+            raw_tokens: raw_tokens(&prose),
+            looping: loops::find(text),
+            salad: [head, tail].into_iter().filter(|part| !part.is_empty()).find_map(salad_in),
         }
-        signs
+    }
+}
+
+/// A tag that a server's parsers should have taken out of a chat's answer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Markup {
+    pub tag: String,
+    pub around: String,
+    pub is_of_reasoning: bool,
+}
+
+impl Markup {
+    /// The first that stands outside code.
+    pub fn find(text: &str) -> Option<Self> {
+        static TAG: LazyLock<Regex> = LazyLock::new(|| {
+            let reasoning = r"</?(?:seed:)?think>|\[/?THINK\]|◁/?think▷";
+            let calls = r"</?(?:\w+:)?tool_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=[\w.-]+>|<[|｜]tool[_▁]call[\w▁]*[|｜]?>";
+            Regex::new(&format!("({reasoning})|{calls}")).expect("valid")
+        });
+        if !TAG.is_match(text) {
+            return None;
+        }
+        let prose = without_code(text);
+        let groups = TAG.captures(&prose)?;
+        let tag = groups.get(0)?;
+        let is_of_reasoning = groups.get(1).is_some();
+        Some(Markup { tag: tag.as_str().to_owned(), around: around(&prose, tag.start()), is_of_reasoning })
     }
 }
 
 fn piece(text: &str, from: usize) -> String {
     text[text.floor_char_boundary(from)..].chars().take(QUOTED_CHARS).collect()
+}
+
+fn around(text: &str, at: usize) -> String {
+    piece(text, at.saturating_sub(LEAD_BYTES))
 }
 
 /// Anything may stand in a block of code or between backticks.
@@ -46,14 +106,15 @@ fn without_code(text: &str) -> std::borrow::Cow<'_, str> {
     CODE.replace_all(text, "`…`")
 }
 
-/// One that ends or begins a turn, or pads. Those that models write on purpose, such as boxes and times, are left out.
-fn leaked_token(prose: &str) -> Option<(String, String)> {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        let barred = r"im_start|im_end|im_sep|endoftext|(?:end|begin)_of_text|eo[tm]_id|(?:start|end)_header_id|start|end|user|assistant|system|pad|channel|message|return|reserved_special_token_\d+";
-        let plain =
-            r"unk|pad|[be]os|(?:start|end)_of_turn|unused\d+|｜(?:end▁of▁sentence|begin▁of▁sentence|User|Assistant)｜";
-        Regex::new(&format!(r"<\|(?:{barred})\|>|<(?:{plain})>|\[(?:/?INST|PAD\d*|UNK)\]|</?s>")).expect("valid")
-    });
+/// A token that ends or begins a turn, or pads. Those that models write on purpose, such as boxes and times, are left out.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let barred = r"im_start|im_end|im_sep|endoftext|(?:end|begin)_of_text|eo[tm]_id|(?:start|end)_header_id|start|end|user|assistant|system|pad|channel|message|return|reserved_special_token_\d+";
+    let plain =
+        r"unk|pad|[be]os|(?:start|end)_of_turn|unused\d+|｜(?:end▁of▁sentence|begin▁of▁sentence|User|Assistant)｜";
+    Regex::new(&format!(r"<\|(?:{barred})\|>|<(?:{plain})>|\[(?:/?INST|PAD\d*|UNK)\]|</?s>")).expect("valid")
+});
+
+fn leaked_token(prose: &str) -> Option<ControlToken> {
     let strikes_out = prose.contains("</s>")
         && prose.matches("<s>").count() == prose.matches("</s>").count()
         && !prose.contains("</s><s>");
@@ -73,19 +134,41 @@ fn leaked_token(prose: &str) -> Option<(String, String)> {
             || !(is_named || opens_a_sentence || (strikes_out && found.as_str().ends_with("s>") && found.len() <= 4))
     };
     let found = TOKEN.find_iter(prose).find(leaks)?;
-    Some((found.as_str().to_owned(), piece(prose, found.start().saturating_sub(30))))
+    let ends_the_text = prose[found.end()..].trim().is_empty();
+    Some(ControlToken { token: found.as_str().to_owned(), around: around(prose, found.start()), ends_the_text })
 }
 
-/// A reply may be cut within a character, or speak of this one.
-fn replacement_characters(prose: &str) -> Option<salad::Sign> {
-    let (count, all) = (prose.matches('\u{fffd}').count(), prose.chars().count());
-    let is_many = (count >= 4 && 5 * count >= all) || (count >= 12 && 20 * count >= all);
-    prose.find('\u{fffd}').filter(|_| is_many).map(|at| ("bytes that are no characters", at.saturating_sub(20)))
+/// In some vocabularies NaN gives `<unk>` or `<pad>` until the cut, which may begin within a block of code.
+fn tokens_at_the_end(text: &str) -> Option<ControlToken> {
+    let last = TOKEN.find_iter(text).last()?;
+    let run = last.as_str().repeat(8);
+    let before = text.strip_suffix(&run)?;
+    Some(ControlToken { token: last.as_str().to_owned(), around: around(text, before.len()), ends_the_text: false })
 }
 
-/// A tokenizer marks the start of a word with one of these, and decoding should have turned them into spaces.
-fn raw_tokens(prose: &str) -> Option<salad::Sign> {
+fn broken_character(text: &str) -> Option<BrokenCharacter> {
+    let at = text.find(REPLACEMENT)?;
+    if text.contains("FFFD") || text.contains("replacement character") {
+        return None;
+    }
+    // A character has up to four bytes, so a cut leaves up to three.
+    let rest = &text[at..];
+    let ends_the_text = rest.chars().all(|c| c == REPLACEMENT) && rest.chars().count() <= 3;
+    // The last one may be the cut's, so it is left out.
+    let inside = rest.strip_suffix(REPLACEMENT).filter(|inside| !inside.ends_with(REPLACEMENT)).unwrap_or(rest);
+    let has_a_stray_byte =
+        inside.is_empty() || inside.split(|c| c != REPLACEMENT).any(|run| run.len() == REPLACEMENT.len_utf8());
+    Some(BrokenCharacter { around: around(text, at), ends_the_text, has_a_stray_byte })
+}
+
+/// A tokenizer marks the start of a word with `Ġ` or `▁`, and spells a line break `<0x0A>`. Decoding undoes both.
+fn raw_tokens(prose: &str) -> Option<String> {
+    static BYTE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"[^\s"'(*]<0x[0-9A-F]{2}>"#).expect("valid"));
+    if let Some(byte) = BYTE.find(prose) {
+        return Some(around(prose, byte.start()));
+    }
+    let first = prose.find(['Ġ', '▁'])?;
     let marks = prose.split(['Ġ', '▁']).skip(1).filter(|rest| rest.starts_with(char::is_alphabetic)).count();
     let is_most_words = marks >= 4 && 3 * marks >= 2 * prose.split_whitespace().count() && !prose.contains(['\'', '"']);
-    prose.find(['Ġ', '▁']).filter(|_| is_most_words).map(|at| ("tokens that were not decoded", at))
+    is_most_words.then(|| piece(prose, first))
 }

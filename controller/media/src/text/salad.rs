@@ -7,9 +7,33 @@ use regex::Regex;
 
 /// Words that are judged together, since a reply may begin well.
 const STRETCH: usize = 40;
+const EAST_ASIAN: &str = "East Asian";
+const THAI: &str = "Thai";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Salad {
+    LittleWords,
+    Dashes,
+    Scattered,
+    RandomWords,
+    MixedScripts,
+}
+
+impl Salad {
+    /// What a text of this kind is, as it follows "the reply is".
+    pub fn words(self) -> &'static str {
+        match self {
+            Salad::LittleWords => "little words and marks in no order",
+            Salad::Dashes => "stray letters among dashes",
+            Salad::Scattered => "stray tokens between empty lines",
+            Salad::RandomWords => "words in no order",
+            Salad::MixedScripts => "words glued together from many scripts",
+        }
+    }
+}
 
 /// What is wrong, and the byte at which to quote it.
-pub type Sign = (&'static str, usize);
+pub type Sign = (Salad, usize);
 
 pub fn find(prose: &str) -> Option<Sign> {
     stray_little_words(prose)
@@ -37,7 +61,7 @@ fn stray_little_words(prose: &str) -> Option<Sign> {
     let is_stuck = ["and", "or", "the"].into_iter().any(is_said_twice) || 5 * dashes >= prose.len();
     let enough = if 4 * dashes >= prose.len() && !prose.contains('|') { 1 } else { 2 };
     (joints.len() >= enough && 12 * joints.len() >= words && is_stuck)
-        .then(|| ("little words and marks in no order", joints[0].start().saturating_sub(20)))
+        .then(|| (Salad::LittleWords, joints[0].start().saturating_sub(20)))
 }
 
 /// Ruined weights also give letters among dashes: "s-- c.itly--C-P---". A diagram or a guitar's tab has even runs of
@@ -50,7 +74,7 @@ fn stray_dashes(prose: &str) -> Option<Sign> {
     let is_drawn = prose.contains(['|', '<', '>', '+']) || prose.matches('\n').count() > 2;
     let has_a_word = prose.split(|c: char| !c.is_lowercase()).any(|word| word.len() > 5);
     (is_uneven && is_mostly_dashes && !is_drawn && !has_a_word && LETTER_AND_DASH.is_match(prose))
-        .then_some(("stray letters among dashes", 0))
+        .then_some((Salad::Dashes, 0))
 }
 
 /// With broken positions, a model writes line breaks with a stray token here and there.
@@ -58,7 +82,7 @@ fn scattered(prose: &str) -> Option<Sign> {
     static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:\r?\n *){4,}").expect("valid"));
     let breaks = prose.matches('\n').count();
     let is_mostly_breaks = breaks > prose.split_whitespace().count();
-    (is_mostly_breaks && GAP.find_iter(prose).count() >= 3).then_some(("stray tokens between empty lines", 0))
+    (is_mostly_breaks && GAP.find_iter(prose).count() >= 3).then_some((Salad::Scattered, 0))
 }
 
 /// The words of `text`, each with its first byte.
@@ -68,10 +92,12 @@ fn words(text: &str) -> Vec<(usize, &str)> {
 
 /// Tokens drawn at random never repeat, make no sentences, and run into each other: "pollen iceOff holdsEE".
 fn random_words(prose: &str) -> Option<Sign> {
+    let is_glued =
+        |word: &str| word.chars().zip(word.chars().skip(1)).any(|(a, b)| a.is_lowercase() && b.is_uppercase());
+    // Nearly every text ends here, which matters as a load test has all its replies read.
+    prose.split_whitespace().filter(|word| is_glued(word)).nth(3)?;
     let is_random = |stretch: &&[(usize, &str)]| {
         let count = |is: &dyn Fn(&str) -> bool| stretch.iter().filter(|(_, word)| is(word)).count();
-        let is_glued =
-            |word: &str| word.chars().zip(word.chars().skip(1)).any(|(a, b)| a.is_lowercase() && b.is_uppercase());
         let lines = prose[stretch[0].0..stretch[STRETCH - 1].0].matches('\n').count();
         count(&is_glued) >= 4
             && count(&|word| word.chars().all(char::is_lowercase)) >= 10
@@ -81,7 +107,7 @@ fn random_words(prose: &str) -> Option<Sign> {
             && stretch.iter().map(|(_, word)| word).collect::<HashSet<_>>().len() >= STRETCH - 1
     };
     let words = words(prose);
-    words.windows(STRETCH).step_by(4).find(is_random).map(|stretch| ("words in no order", stretch[0].0))
+    words.windows(STRETCH).step_by(4).find(is_random).map(|stretch| (Salad::RandomWords, stretch[0].0))
 }
 
 /// A letter's script. Chinese, Japanese and Korean count as one, since they mix.
@@ -93,23 +119,45 @@ fn script(letter: char) -> Option<&'static str> {
         '\u{590}'..='\u{5ff}' => "Hebrew",
         '\u{600}'..='\u{6ff}' => "Arabic",
         '\u{900}'..='\u{dff}' => "Indic",
-        '\u{e00}'..='\u{e7f}' => "Thai",
-        '\u{3040}'..='\u{d7af}' => "East Asian",
+        '\u{e00}'..='\u{e7f}' => THAI,
+        '\u{3040}'..='\u{d7af}' => EAST_ASIAN,
         _ => return None,
     })
 }
 
+fn has_no_spaces(script: &str) -> bool {
+    script == EAST_ASIAN || script == THAI
+}
+
 /// Random tokens of a large vocabulary change script in the middle of a word, between many scripts.
 fn mixed_scripts(prose: &str) -> Option<Sign> {
-    let (mut changes, mut scripts, mut first) = (0, HashSet::new(), None);
+    if prose.is_ascii() {
+        return None;
+    }
+    let mut changes = 0;
+    let mut joined = HashSet::new();
+    let mut first = None;
+    // East Asian text has no spaces, so there a foreign word touches its neighbours. Elsewhere it does not.
+    let mut joins_spaced_scripts = false;
     for ((at, a), b) in prose.char_indices().zip(prose.chars().skip(1)) {
         if let Some((a, b)) = script(a).zip(script(b)).filter(|(a, b)| a != b) {
             changes += 1;
-            scripts.extend([a, b]);
+            joined.extend([a, b]);
             first.get_or_insert(at);
+            joins_spaced_scripts |= !has_no_spaces(a) && !has_no_spaces(b);
         }
     }
-    let words = prose.split_whitespace().count();
-    let is_mixed = scripts.len() >= 4 && changes >= 8 && 8 * changes >= words && 3 * changes <= prose.chars().count();
-    first.filter(|_| is_mixed).map(|at| ("words glued together from many scripts", at))
+    let scripts = prose.chars().filter_map(script).collect::<HashSet<_>>().len();
+    let mut unspaced_runs = prose.split(|c| !script(c).is_some_and(has_no_spaces));
+    let has_an_unspaced_phrase = unspaced_runs.any(|run| run.chars().count() >= 4);
+    let has_enough = if joins_spaced_scripts {
+        scripts >= 3 && changes >= 2
+    } else if has_an_unspaced_phrase {
+        joined.len() >= 4 && changes >= 8
+    } else {
+        scripts >= 4 && changes >= 3
+    };
+    let is_dense = 8 * changes >= prose.split_whitespace().count();
+    let is_an_alphabet_table = 3 * changes > prose.chars().count();
+    if has_enough && is_dense && !is_an_alphabet_table { Some((Salad::MixedScripts, first?)) } else { None }
 }

@@ -1,10 +1,10 @@
-//! A run's events, folded into what the rules ask about. Its size does not grow with the length of a load test.
+//! A run's events, folded into what the rules ask about. It grows by only a few bytes for each reply of a load test.
 
 pub mod cache;
 pub mod diagnosis;
 pub mod excerpt;
 pub mod oom;
-mod samples;
+pub mod samples;
 pub mod tally;
 pub mod test_counts;
 
@@ -20,10 +20,12 @@ use valctl_proto::software::Software;
 use valctl_proto::source::build_name;
 use valctl_proto::{Metrics, metric};
 
-use crate::model::{Figures, Finding, Series};
+use crate::judge::outputs::text::Reading;
+use crate::model::{Figures, Series};
 use crate::plan::{Grader, Plan, ReplyForm};
 use cache::{CacheFacts, Sent};
 use diagnosis::Diagnosis;
+use samples::{Omitted, Unkept};
 use tally::Tally;
 use test_counts::TestCounts;
 
@@ -131,8 +133,11 @@ pub struct CaseFacts {
     /// The measured text replies that have no file, as they arrived. They are noted only for a case that a
     /// `[[compare]]` with `expect` covers.
     pub unkept_replies: Vec<UnkeptReply>,
-    /// What was found in omitted samples: the first of each kind, and how many there were.
-    pub omitted_findings: Vec<(Finding, u64)>,
+    pub omitted_findings: Vec<Omitted>,
+    /// The loops and salad of omitted samples, which fail only if too many replies have them.
+    pub omitted_by_share: Vec<Omitted>,
+    /// One for each measured text reply, as they arrived. The judge fills in those that have files.
+    pub readings: Vec<Reading>,
     /// The kinds of failure that have a listed sample.
     listed_failures: Vec<FailureKind>,
     pub form: ReplyForm,
@@ -157,6 +162,9 @@ pub struct Listed {
     pub id: u64,
     pub sample: Sample,
     pub failure: Option<Diagnosis>,
+    pub unkept: Option<Unkept>,
+    /// Where its replies are in its sending's `readings`.
+    pub first_reading: usize,
 }
 
 pub fn holder_line(event: &Event) -> Option<String> {
@@ -226,6 +234,8 @@ impl Evidence {
             let case = case.search.as_ref()?.probe(case, value);
             Some(Box::new(ProbeFacts { value, case, met_on_host: None, fell_behind: false, lost: None }))
         });
+        let as_sent = probe.as_ref().map(|probe| &probe.case).or(case.as_deref());
+        let form = as_sent.map(ReplyForm::of).unwrap_or_default();
         let start = self.start(variant, start);
         start.cases.entry(name.to_owned()).or_default().push(CaseFacts {
             probe,
@@ -233,7 +243,7 @@ impl Evidence {
             from_us: t_us,
             to_us: t_us,
             tally: Tally::new(plan.limits_on(variant, name), rules.map(|rules| rules.slo.clone()).unwrap_or_default()),
-            form: case.as_deref().map(ReplyForm::of).unwrap_or_default(),
+            form,
             adapted: if let Some(Cow::Owned(case)) = case { Some(case.into()) } else { None },
             grader: rules.and_then(|rules| Grader::new(rules.grade.as_ref()?).ok()),
             ..CaseFacts::default()

@@ -2,13 +2,15 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use valctl_proto::event::Sample;
+use valctl_proto::event::{Medium, Sample};
 use valctl_proto::metric::{self, Tag};
 
 use super::diagnosis::Diagnosis;
-use super::{CaseFacts, Evidence, Listed, UnkeptReply, last_sending, name_the_only_card};
+use super::{Evidence, Listed, UnkeptReply, last_sending, name_the_only_card};
 use crate::judge::figures::graded::Marks;
 use crate::judge::outputs;
+use crate::judge::outputs::review::Review;
+use crate::judge::outputs::text::Reading;
 use crate::model::Finding;
 use crate::plan::Plan;
 
@@ -17,6 +19,37 @@ const LISTED: usize = 5000;
 const LISTED_ODDITIES: usize = 1000;
 /// The probes of a search share what is listed, as rounds do.
 const USUAL_PROBES: usize = 10;
+
+/// What was found in a successful sample that has no file. It is judged as it arrives, so that its text can be dropped.
+pub struct Unkept {
+    /// What is wrong with its form.
+    pub findings: Vec<Finding>,
+    pub review: Review,
+    /// The share of its choices that were right, if it is graded.
+    pub correct: Option<f64>,
+}
+
+impl Unkept {
+    fn is_odd(&self) -> bool {
+        !self.findings.is_empty() || !self.review.findings.is_empty() || !self.review.by_share.is_empty()
+    }
+}
+
+/// Findings of one kind and severity in samples that are not listed.
+pub struct Omitted {
+    pub first: Finding,
+    pub times: u64,
+}
+
+fn omit(known: &mut Vec<Omitted>, findings: Vec<Finding>) {
+    for finding in findings {
+        let is_alike = |first: &Finding| first.kind == finding.kind && first.severity == finding.severity;
+        match known.iter_mut().find(|omitted| is_alike(&omitted.first)) {
+            Some(omitted) => omitted.times += 1,
+            None => known.push(Omitted { first: finding, times: 1 }),
+        }
+    }
+}
 
 fn has_an_expectation(plan: &Plan, case: &str) -> bool {
     let mut compares = plan.rules.compares.iter();
@@ -77,35 +110,48 @@ impl Evidence {
         let new_failure =
             failure.as_ref().map(|failure| failure.kind).filter(|kind| !facts.listed_failures.contains(kind));
         facts.listed_failures.extend(new_failure);
-        if facts.listed.len() >= most_listed && new_failure.is_none() && sample.digests().next().is_none() {
-            let findings = match failure {
-                Some(_) => Vec::new(),
-                None => outputs::findings_without_files(&sample, case, plan.rules.cases.get(&case.name), &facts.form),
-            };
-            let is_odd = failure.is_some() || !findings.is_empty() || facts.tally.misses_a_limit(&sample);
+        let rules = plan.rules.cases.get(&case.name);
+        let mut mark =
+            |answers: &[Option<&str>]| facts.tally.marks.add(facts.grader.as_ref()?, rules?, &sample, answers);
+        let is_kept = sample.digests().next().is_some();
+        let may_be_omitted = facts.listed.len() >= most_listed && new_failure.is_none() && !is_kept;
+        if failure.is_some() && may_be_omitted && facts.oddities == LISTED_ODDITIES {
+            mark(&[]);
+            facts.omitted += 1;
+            return;
+        }
+        let unkept = (failure.is_none() && !is_kept).then(|| Unkept {
+            findings: outputs::findings_without_files(&sample, case, rules, &facts.form),
+            review: Review::of_inline_text(case, &sample),
+            correct: mark(&Marks::inline_answers(&sample)),
+        });
+
+        let first_reading = facts.readings.len();
+        if failure.is_none() && !sample.warmup {
+            let texts = sample.outputs.iter().filter(|output| output.medium == Medium::Text);
+            match &unkept {
+                Some(unkept) => facts.readings.extend(&unkept.review.readings),
+                None => facts.readings.extend(texts.map(|_| Reading::Unread)),
+            }
+        }
+        if may_be_omitted {
+            let is_odd = unkept.as_ref().is_none_or(Unkept::is_odd) || facts.tally.misses_a_limit(&sample);
             if facts.oddities == LISTED_ODDITIES || !is_odd {
-                if let Some((grader, rules)) = facts.grader.as_ref().zip(plan.rules.cases.get(&case.name)) {
-                    let answers = if failure.is_some() { Vec::new() } else { Marks::inline_answers(&sample) };
-                    facts.tally.marks.add(grader, rules, &sample, &answers);
+                facts.omitted += 1;
+                if let Some(Unkept { findings, review, .. }) = unkept {
+                    omit(&mut facts.omitted_findings, findings);
+                    omit(&mut facts.omitted_findings, review.findings);
+                    omit(&mut facts.omitted_by_share, review.by_share);
                 }
-                return facts.omit(findings);
+                return;
             }
             facts.oddities += 1;
         }
-        sample.outputs.shrink_to_fit();
-        facts.listed.push(Listed { id, sample, failure });
-    }
-}
-
-impl CaseFacts {
-    fn omit(&mut self, findings: Vec<Finding>) {
-        self.omitted += 1;
-        for finding in findings {
-            let is_alike = |known: &Finding| (known.kind, known.severity) == (finding.kind, finding.severity);
-            match self.omitted_findings.iter_mut().find(|(known, _)| is_alike(known)) {
-                Some((_, count)) => *count += 1,
-                None => self.omitted_findings.push((finding, 1)),
-            }
+        for choice in sample.outputs.iter_mut().filter_map(|output| output.choice.as_mut()) {
+            choice.answer = None;
+            choice.reasoning = None;
         }
+        sample.outputs.shrink_to_fit();
+        facts.listed.push(Listed { id, sample, failure, unkept, first_reading });
     }
 }

@@ -1,11 +1,14 @@
 //! The rules for one output. Each is a function that says what is wrong, if anything.
 
 pub mod embeddings;
+mod overruns;
 pub mod patterns;
 pub mod repeatability;
 pub mod reply;
+pub mod review;
 pub mod sample;
 mod samples;
+mod shares;
 pub mod text;
 
 use valctl_media::picture::Traits;
@@ -59,10 +62,11 @@ pub fn findings_without_files(
 ) -> Vec<Finding> {
     let miscounted = miscount(case, rules, sample).map(|message| Finding::of(FindingKind::MissingOutputs, message));
     let mut findings = Vec::from_iter(miscounted);
+    findings.extend(form.too_many_tokens(sample).map(|message| Finding::of(FindingKind::Malformed, message)));
     for output in sample.outputs.iter().filter(|output| !has_a_file(output)) {
         if output.medium == Medium::Text {
             let answer = output.choice.as_ref().and_then(|choice| choice.answer.as_deref());
-            findings.extend(form.findings(sample, output, answer));
+            findings.extend(form.findings(case, sample, output, answer));
         } else if output.bytes == 0 {
             findings.push(Finding::of(FindingKind::Blank, "the output is empty"));
         }

@@ -1,20 +1,20 @@
 //! Judges one sample: what its outputs are like, and the figures that are read from them.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 use strum::VariantArray;
 use valctl_media::Error;
-use valctl_media::text::Signs;
 use valctl_proto::event::{Choice, FailureKind, Medium, Output, Sample};
 use valctl_proto::job::{Case, Kind};
 use valctl_proto::{metric, unique};
 
-use super::text::{self, Request};
+use super::review::{Review, Text};
+use super::text::Request;
 use crate::judge::evidence::tally::Tally;
 use crate::judge::evidence::{CaseFacts, Listed};
-use crate::judge::figures::graded::Marks;
 use crate::judge::figures::scorers::ToScore;
 use crate::judge::outputs::{self, Asked};
 use crate::judge::parts::case::CaseContext;
@@ -30,7 +30,7 @@ impl Judge<'_> {
         &self,
         context: &CaseContext,
         CaseFacts { form, grader, probe, .. }: &CaseFacts,
-        Listed { id, sample, failure }: &Listed,
+        Listed { id, sample, failure, unkept, .. }: &Listed,
         tally: &mut Tally,
         remarks: &mut Remarks,
     ) -> SampleResult {
@@ -61,13 +61,19 @@ impl Judge<'_> {
             result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
         }
         if let Some(grader) = grader {
-            let share = tally.marks.add(grader, context.rules, sample, &self.answers(sample, &result));
+            let share = match unkept {
+                Some(unkept) => unkept.correct,
+                None => tally.marks.add(grader, context.rules, sample, &self.answers(&result)),
+            };
             result.metrics.set(metric::CORRECT, share);
         }
         if failure.is_some() {
             return result;
         }
-        let mut findings = outputs::findings_without_files(sample, context.case, Some(context.rules), form);
+        let mut findings = match unkept {
+            Some(unkept) => unkept.findings.clone(),
+            None => outputs::findings_without_files(sample, context.case, Some(context.rules), form),
+        };
         let mut figures: Vec<(Medium, Figures)> = Vec::new();
         result.finish_reason = result.outputs.iter().find_map(|output| output.finish_reason.clone());
         for (output, listed) in sample.outputs.iter().zip(&mut result.outputs) {
@@ -136,37 +142,34 @@ impl Judge<'_> {
         listed.content = inspection.ok().map(|inspection| inspection.content.clone());
         if let Some(answer) = inspection.ok().and_then(|inspection| inspection.text.as_ref()) {
             listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
-            return form.findings(sample, output, Some(answer));
+            return form.findings(context.case, sample, output, Some(answer));
         }
         let repetition =
             output.medium == Medium::Audio && context.case.prompt(sample.draw).is_some_and(Request::repeats_a_word);
         outputs::findings(inspection, &Asked { repetition, ..Asked::of(context.case, Some(context.rules)) })
     }
 
-    fn text_at(&self, path: &Option<PathBuf>) -> Option<(&str, &Signs)> {
+    fn text_at(&self, path: &Option<PathBuf>) -> Option<Text<'_>> {
         let inspection = self.measured.inspection(path.as_ref()?, Medium::Text).ok()?;
-        Some((inspection.text.as_deref()?, &inspection.signs))
+        Some(Text { text: inspection.text.as_deref()?, signs: Cow::Borrowed(&inspection.signs) })
     }
 
-    /// One for each choice whose answer or reasoning is.
-    pub fn degenerate_text(&self, context: &CaseContext, sample: &Sample, result: &SampleResult) -> Vec<Finding> {
-        let of_a_choice = |(output, listed): (&Output, &OutputResult)| {
-            let parts = [("the reply", &listed.path), ("its reasoning", &listed.reasoning_path)];
-            let found = parts.into_iter().find_map(|(part, path)| {
-                let (text, signs) = self.text_at(path)?;
-                text::degenerate(part, text, signs, || Request::of(context.case, sample, output))
-            })?;
-            Some(Finding { subject: context.subject.sample(Some(result.id)), ..found })
-        };
-        let texts = sample.outputs.iter().zip(&result.outputs).filter(|(output, _)| output.medium == Medium::Text);
-        texts.filter_map(of_a_choice).collect()
+    /// Reads the text of a sample whose outputs were kept.
+    pub fn review_files(&self, context: &CaseContext, sample: &Sample, result: &SampleResult) -> Review {
+        let mut review = Review::default();
+        for (output, listed) in sample.outputs.iter().zip(&result.outputs) {
+            if output.medium == Medium::Text {
+                let answer = self.text_at(&listed.path);
+                review.add(context.case, sample, output, answer, self.text_at(&listed.reasoning_path));
+            }
+        }
+        review
     }
 
-    /// The text of each choice, from its file or from the sample itself.
-    fn answers<'a>(&'a self, sample: &'a Sample, result: &SampleResult) -> Vec<Option<&'a str>> {
+    /// The text of each choice, where its file is at hand.
+    fn answers(&self, result: &SampleResult) -> Vec<Option<&str>> {
         let texts = result.outputs.iter().filter(|output| output.medium == Medium::Text);
-        let either = |(listed, inline): (&OutputResult, _)| self.text_at(&listed.path).map(|(text, _)| text).or(inline);
-        texts.zip(Marks::inline_answers(sample)).map(either).collect()
+        texts.map(|output| Some(self.text_at(&output.path)?.text)).collect()
     }
 
     /// Those of its content, and the scorers'.

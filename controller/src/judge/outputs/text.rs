@@ -3,43 +3,80 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use valctl_media::text::{Looks, Loop, Signs};
+use valctl_media::text::{BrokenCharacter, Looks, Loop, Run, Salad, Signs};
 use valctl_proto::event::{Output, Sample};
 use valctl_proto::job::{Case, Kind};
+use valctl_proto::metric;
 
-use crate::model::{CaseResult, Finding, FindingKind};
+use crate::model::{Finding, FindingKind};
 use crate::text::quoted;
 
 /// A reply that ended by itself has to repeat far more before that is called a loop.
 const MIN_REPEATS_IF_ENDED: usize = 16;
+/// A forced reply that loops within so many bytes had not yet reached its natural end.
+const EARLY_BYTES: usize = 48;
+/// Vocabularies have tokens such as "!!!!", so fewer tokens than this make no run.
+const MIN_TOKENS_OF_A_RUN: f64 = 4.0;
 const QUOTED_CHARS: usize = 60;
+
+/// What reading one reply showed, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reading {
+    /// Its text is not at hand.
+    Unread,
+    Sound,
+    /// It has a loop that sound models give often, which counts only against a baseline.
+    Usual,
+    /// It has a loop, salad or a stray byte. Sound models give those now and then, so their share decides.
+    Flawed,
+    /// It has a sign that no sound model gives.
+    Broken,
+}
+
+pub struct Flaw {
+    pub reading: Reading,
+    pub finding: Finding,
+}
+
+/// All that the model was told, in lower case. A made-up prompt is left out, as it asks for nothing.
+pub fn prompt_of(case: &Case, sample: &Sample) -> String {
+    let mut prompt = case.params.get("messages").map(ToString::to_string).unwrap_or_default();
+    for message in case.conversations.get(&sample.draw.prompt).into_iter().flatten() {
+        prompt += &message.to_string();
+    }
+    prompt += case.prompt(sample.draw).unwrap_or_default();
+    prompt.to_lowercase()
+}
 
 /// What is known of how a text came about. Of a file alone, nothing is.
 #[derive(Default)]
 pub struct Request {
     /// In lower case.
-    pub prompt: String,
+    prompt: String,
     /// Whether `max_tokens` cut the reply.
-    pub was_cut: Option<bool>,
-    pub forced: bool,
-    pub keeps_control_tokens: bool,
+    was_cut: Option<bool>,
+    output_tokens: Option<f64>,
+    forced: bool,
+    /// Its tokens were drawn at random, so even a sound model now and then writes a byte that is no character.
+    is_sampled: bool,
+    keeps_control_tokens: bool,
     /// It goes on from a plain prompt, with no chat template.
-    pub is_a_completion: bool,
+    is_a_completion: bool,
 }
 
 impl Request {
     pub fn of(case: &Case, sample: &Sample, output: &Output) -> Self {
-        let shared = case.params.get("messages").map(ToString::to_string).unwrap_or_default();
+        let finish_reason = output.choice.as_ref().and_then(|choice| choice.finish_reason.as_ref());
+        // vLLM's tool parsers need the control tokens, so they show in a reply that is forced past its end.
+        let shows_its_end = case.is_forced() && case.params.contains_key("tools");
         Request {
-            prompt: (shared + case.prompt(sample.draw).unwrap_or_default()).to_lowercase(),
-            was_cut: output
-                .choice
-                .as_ref()
-                .and_then(|choice| choice.finish_reason.as_ref())
-                .map(|reason| reason == "length"),
+            prompt: prompt_of(case, sample),
+            was_cut: finish_reason.map(|reason| reason == "length"),
+            output_tokens: sample.metrics.get(metric::OUTPUT_TOKENS).copied(),
             forced: case.is_forced(),
+            is_sampled: case.kind.spec().writes_tokens && !case.is_greedy(),
             is_a_completion: case.kind == Kind::Completion,
-            keeps_control_tokens: case.params.get("skip_special_tokens") == Some(&false.into()),
+            keeps_control_tokens: shows_its_end || case.params.get("skip_special_tokens") == Some(&false.into()),
         }
     }
 
@@ -71,14 +108,74 @@ impl Request {
         }
     }
 
-    fn counts(&self, found: &Loop) -> bool {
+    fn counts_run(&self, run: &Run) -> bool {
+        let was_cut = self.was_cut == Some(true);
+        let has_tokens = |least: f64| self.output_tokens.is_none_or(|tokens| tokens >= least);
+        let is_a_fault = if run.is_sure {
+            !was_cut || has_tokens(MIN_TOKENS_OF_A_RUN)
+        } else {
+            // NaN spends a token on each mark, while a rule that is meant takes only a few.
+            was_cut && has_tokens(run.length as f64)
+        };
+        let mark = run.mark.to_string();
+        let is_copied = self.prompt.contains(&mark.repeat(run.length));
+        is_a_fault && !is_copied && !self.asks_for(&mark)
+    }
+
+    fn counts_loop(&self, found: &Loop) -> bool {
         let is_a_fault = match self.was_cut {
-            _ if self.forced => found.is_one_token && !found.piece.trim().contains(char::is_whitespace),
+            _ if self.forced => {
+                let is_from_the_prompt = !found.piece.is_ascii() && self.prompt.contains(found.piece.trim());
+                is_stuck(found) && !is_from_the_prompt
+            }
             Some(true) => found.looks != Looks::Layout || found.is_one_token,
             Some(false) => found.looks == Looks::Broken && found.repeats >= MIN_REPEATS_IF_ENDED,
             None => found.looks == Looks::Broken,
         };
         is_a_fault && !self.asks_for(&found.piece)
+    }
+
+    fn broken_character<'a>(&self, signs: &'a Signs) -> Option<&'a BrokenCharacter> {
+        let found = signs.broken_character.as_ref()?;
+        let may_be_the_cut = found.ends_the_text && self.was_cut != Some(false);
+        let is_the_topic = self.speaks_of(&["\u{fffd}", "fffd", "replacement char", "mojibake"]);
+        if may_be_the_cut || is_the_topic { None } else { Some(found) }
+    }
+
+    /// Describes the first of the signs that no sound model gives.
+    fn sure_sign(&self, signs: &Signs) -> Option<String> {
+        if let Some(found) = &signs.control_token {
+            let is_the_topic =
+                self.speaks_of(&[&found.token.to_lowercase(), "special token", "chatml", "chat template"]);
+            // TGI streams the text of the token that ends a completion.
+            let is_the_end_token = self.is_a_completion && found.ends_the_text;
+            if !self.keeps_control_tokens && !is_the_topic && !is_the_end_token {
+                return Some(format!("leaks the control token {}: {}", found.token, quoted(&found.around)));
+            }
+        }
+        if let Some(run) = signs.run.as_ref().filter(|run| self.counts_run(run)) {
+            return Some(format!("has a run of {} \"{}\": {}", run.length, run.mark, quoted(&run.around)));
+        }
+        if let Some(found) = self.broken_character(signs) {
+            let may_be_drawn = self.is_sampled && found.has_a_stray_byte;
+            if !may_be_drawn {
+                return Some(no_characters(found));
+            }
+        }
+        let piece = signs.raw_tokens.as_ref()?;
+        let is_the_topic = self.speaks_of(&["<0x", "ġ", "▁", "tokeniz", "tokenis"]);
+        (!is_the_topic).then(|| format!("has tokens that were not decoded: {}", quoted(piece)))
+    }
+
+    fn counts_salad(&self, salad: Salad, signs: &Signs) -> bool {
+        let comes_of_forcing = match salad {
+            // These are empty further turns, whose control tokens were taken out.
+            Salad::Scattered => true,
+            // A loop such as "the the the" looks like this.
+            Salad::LittleWords => signs.looping.is_some(),
+            Salad::Dashes | Salad::RandomWords | Salad::MixedScripts => false,
+        };
+        !(self.speaks_of(&["gibberish", "nonsense"]) || (self.forced && comes_of_forcing))
     }
 
     fn speaks_of(&self, words: &[&str]) -> bool {
@@ -93,6 +190,21 @@ impl Request {
     }
 }
 
+/// Sound models loop when they are forced, but in words, lines or digits, and seldom before they have said anything.
+fn is_stuck(found: &Loop) -> bool {
+    let piece = &found.piece;
+    if found.is_one_token {
+        return !piece.trim().contains(char::is_whitespace);
+    }
+    let is_marks = !piece.trim().is_empty() && piece.trim().chars().all(|c| c.is_ascii_punctuation());
+    let is_a_fragment = piece.chars().all(|c| c.is_ascii_alphabetic() || c.is_ascii_punctuation());
+    found.looks != Looks::Layout && (is_marks || (is_a_fragment && found.start <= EARLY_BYTES))
+}
+
+fn no_characters(found: &BrokenCharacter) -> String {
+    format!("has bytes that are no characters: {}", quoted(&found.around))
+}
+
 fn looping(text: &str, found: &Loop) -> String {
     let piece: String = found.piece.chars().take(QUOTED_CHARS).collect();
     let piece = quoted(&if piece.len() < found.piece.len() { piece + "…" } else { piece });
@@ -105,38 +217,33 @@ fn looping(text: &str, found: &Loop) -> String {
 }
 
 /// `part` is what the text is, such as "the reply". `request` is called only if there is something to weigh.
-pub fn degenerate(part: &str, text: &str, signs: &Signs, request: impl FnOnce() -> Request) -> Option<Finding> {
+pub fn flaw(part: &str, text: &str, signs: &Signs, request: impl FnOnce() -> Request) -> Option<Flaw> {
     if *signs == Signs::default() || text.trim().is_empty() {
         return None;
     }
     let request = request();
-    let leak = signs.control_token.as_ref().filter(|(token, _)| {
-        let is_the_topic = request.speaks_of(&[&token.to_lowercase(), "special token", "chatml", "chat template"]);
-        !request.forced && !request.keeps_control_tokens && !is_the_topic
-    });
-    let nonsense =
-        signs.nonsense.as_ref().filter(|_| !request.forced && !request.speaks_of(&["gibberish", "nonsense"]));
-    let seen = leak
-        .map(|(token, around)| format!("leaks the control token {token}: {}", quoted(around)))
-        .or_else(|| signs.looping.as_ref().filter(|found| request.counts(found)).map(|found| looping(text, found)))
-        .or_else(|| nonsense.map(|(what, piece)| format!("is {what}: {}", quoted(piece))))?;
-    let finding = Finding::of(FindingKind::Degenerate, format!("{part} {seen}"));
-    // Left to go on from a plain prompt, sound models often say one sentence over and over.
-    let repeats_a_sentence = signs.looping.as_ref().is_some_and(|found| found.piece.split_whitespace().count() >= 4);
-    let is_usual = request.is_a_completion && repeats_a_sentence && leak.is_none() && nonsense.is_none();
-    Some(if is_usual { finding.into_warning() } else { finding })
+    let finding = |seen: String| Finding::of(FindingKind::Degenerate, format!("{part} {seen}"));
+    if let Some(seen) = request.sure_sign(signs) {
+        return Some(Flaw { reading: Reading::Broken, finding: finding(seen) });
+    }
+    if let Some(found) = request.broken_character(signs) {
+        return Some(Flaw { reading: Reading::Flawed, finding: finding(no_characters(found)) });
+    }
+    let salad = signs.salad.as_ref().filter(|(salad, _)| request.counts_salad(*salad, signs));
+    if let Some(found) = signs.looping.as_ref().filter(|found| request.counts_loop(found)) {
+        let finding = finding(looping(text, found));
+        // Left to go on from a plain prompt, sound models often say one sentence over and over.
+        let repeats_a_sentence = found.piece.split_whitespace().count() >= 4;
+        if request.is_a_completion && repeats_a_sentence && salad.is_none() {
+            return Some(Flaw { reading: Reading::Usual, finding: finding.into_warning() });
+        }
+        return Some(Flaw { reading: Reading::Flawed, finding });
+    }
+    let (salad, piece) = salad?;
+    Some(Flaw { reading: Reading::Flawed, finding: finding(format!("is {}: {}", salad.words(), quoted(piece))) })
 }
 
-/// Sound models loop now and then, so degenerate text only warns unless over a fifth of the case's replies have it.
-/// `found` has one finding for each such reply.
-pub fn weigh(found: Vec<Finding>, case: &CaseResult) -> Vec<Finding> {
-    let outputs = case.measured().flat_map(|sample| &sample.outputs);
-    let inspected =
-        outputs.filter(|output| output.medium == valctl_proto::event::Medium::Text && output.content.is_some()).count();
-    let warm_ups: Vec<u64> = case.samples.iter().filter(|sample| sample.warmup).map(|sample| sample.id).collect();
-    let degenerate = found
-        .iter()
-        .filter(|finding| finding.fails() && !finding.subject.sample.is_some_and(|id| warm_ups.contains(&id)))
-        .count();
-    if 5 * degenerate > inspected { found } else { found.into_iter().map(Finding::into_warning).collect() }
+/// For a text that stands alone, where there is no share to go by.
+pub fn degenerate(part: &str, text: &str, signs: &Signs, request: impl FnOnce() -> Request) -> Option<Finding> {
+    flaw(part, text, signs, request).map(|flaw| flaw.finding)
 }

@@ -1,0 +1,77 @@
+//! The rules for a reply that holds more than was asked for: text past its `max_tokens` or `stop`, or markup.
+
+use valctl_media::text::Markup;
+use valctl_proto::event::Sample;
+use valctl_proto::job::Case;
+use valctl_proto::metric;
+
+use super::text::prompt_of;
+use crate::plan::ReplyForm;
+use crate::text::{brief, quoted};
+
+/// Some servers also count the token that ends a reply, or one that begins it.
+const SPARE_TOKENS: f64 = 2.0;
+/// Few tokens hold more than one word, so a reply with this many for each is over its limit by any tokenizer.
+const MOST_WORDS_IN_A_TOKEN: f64 = 2.0;
+const QUOTED_CHARS: usize = 60;
+
+impl ReplyForm {
+    /// Goes by the server's own count, which is of all the choices together.
+    pub fn too_many_tokens(&self, sample: &Sample) -> Option<String> {
+        let most = self.max_tokens?;
+        let counted = *sample.metrics.get(metric::OUTPUT_TOKENS)?;
+        let allowed = (most + SPARE_TOKENS) * self.counted_choices as f64;
+        (counted > allowed).then(|| format!("it has {counted} tokens, so the server ignored `max_tokens` = {most}"))
+    }
+
+    /// What is wrong with one choice's answer, apart from its form.
+    pub fn overrun(&self, case: &Case, sample: &Sample, answer: &str) -> Option<String> {
+        self.too_many_words(sample, answer)
+            .or_else(|| self.past_a_stop(answer))
+            .or_else(|| self.markup(case, sample, answer))
+    }
+
+    /// For a server that does not count its tokens.
+    fn too_many_words(&self, sample: &Sample, answer: &str) -> Option<String> {
+        let most = self.max_tokens?;
+        if self.echoes || sample.metrics.contains_key(metric::OUTPUT_TOKENS) {
+            return None;
+        }
+        let words = answer.split_whitespace().count();
+        let is_over = words as f64 > (most + SPARE_TOKENS) * MOST_WORDS_IN_A_TOKEN;
+        is_over.then(|| format!("it has {words} words, so the server ignored `max_tokens` = {most}"))
+    }
+
+    /// TGI and some options leave the stop string itself at the end, which is no fault.
+    fn past_a_stop(&self, answer: &str) -> Option<String> {
+        self.stops.iter().find_map(|stop| {
+            let (_, rest) = answer.split_once(stop)?;
+            let goes_on = rest.contains(char::is_alphanumeric);
+            goes_on.then(|| format!("it runs past its `stop` {}: {}", quoted(stop), quoted(&brief(rest, QUOTED_CHARS))))
+        })
+    }
+
+    fn markup(&self, case: &Case, sample: &Sample, answer: &str) -> Option<String> {
+        if self.may_have_markup {
+            return None;
+        }
+        let Markup { tag, around, is_of_reasoning } = Markup::find(answer)?;
+        let topics: &[&str] = if is_of_reasoning {
+            &["think>", "think]", "think tag", "thinking tag", "reasoning tag"]
+        } else {
+            &["tool_call", "tool call", "tool-call", "function call", "<function"]
+        };
+        let prompt = prompt_of(case, sample);
+        // With tools to call, a prompt that speaks of calls is asking for one.
+        let may_be_the_topic = is_of_reasoning || !self.may_call();
+        let is_named = prompt.contains(&tag.to_lowercase()) || prompt.contains("chat template");
+        if is_named || (may_be_the_topic && topics.iter().any(|topic| prompt.contains(topic))) {
+            return None;
+        }
+        let parser = if is_of_reasoning { "reasoning" } else { "tool-call" };
+        Some(format!(
+            "{tag} stands in its answer, so the server's {parser} parser is missing or missed it: {}",
+            quoted(&around)
+        ))
+    }
+}
