@@ -64,7 +64,7 @@ impl App {
         if label_in(name).is_some() || name.contains(',') {
             return Err(usage(format!("{name:?} can be several hosts, and this command takes one; name it")));
         }
-        let settings = hosts.get(name).cloned().unwrap_or_default();
+        let settings = self.config.settings(name);
         let target = settings.ssh.clone().unwrap_or_else(|| name.to_owned());
         config::check_target(&target)?;
         Ok(Host {
@@ -113,7 +113,7 @@ impl App {
         Host {
             name: run.host.clone(),
             address: Address { target, ssh_config, state_dir: run.address.state_dir.clone() },
-            settings: settings.cloned().unwrap_or_default(),
+            settings: self.config.settings(&run.host),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -31,6 +32,25 @@ pub enum Amount {
     Grid,
     Requests(u32),
     Seconds(f64),
+}
+
+/// What a case does about a server's prompt cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheUse {
+    /// Its prompts are the same for every server. So it is for kinds that write no tokens, and in plans of 0.2.0.
+    #[default]
+    Ignored,
+    /// Repeats under load are made unique, and a `url` gets unique prompts that no other run or variant has.
+    Avoided,
+    /// Its prompts are the same for every server, and hits are what it measures.
+    Wanted,
+}
+
+impl CacheUse {
+    fn is_ignored(&self) -> bool {
+        *self == CacheUse::Ignored
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +93,12 @@ pub struct Case {
     /// Each request's first message gets an opening of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cold: bool,
+    #[serde(default, skip_serializing_if = "CacheUse::is_ignored")]
+    pub cache: CacheUse,
+    /// It [makes repeats unique](Case::makes_repeats_unique), and an earlier case has some of its prompts. All of them
+    /// then count as repeats.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_prompts: bool,
     /// Where the numbers of its [unique prompts](crate::unique) begin.
     #[serde(default)]
     pub first_unique: u64,
@@ -129,10 +155,40 @@ impl Case {
         }
     }
 
-    /// The number of a request's prompt, if this case makes each one unique.
-    pub fn unique(&self, index: u32, warmup: bool) -> Option<u64> {
+    /// Whether it is of a kind whose prompts some server keeps in a cache.
+    pub fn may_be_cached(&self) -> bool {
+        matches!(self.kind, Kind::Chat | Kind::Completion | Kind::Embedding | Kind::Speech)
+    }
+
+    /// Whether every request gets a [unique prompt](crate::unique).
+    pub fn has_unique_prompts(&self) -> bool {
+        self.cold || self.input_tokens.is_some()
+    }
+
+    /// Whether a server gets each prompt as it is written only once, and after that with a unique opening.
+    pub fn makes_repeats_unique(&self) -> bool {
+        let measures_speed = self.is_load_test() || self.search.is_some();
+        self.cache == CacheUse::Avoided && measures_speed && !self.has_unique_prompts()
+    }
+
+    /// The number that a request's prompt has if it is unique.
+    pub fn prompt_number(&self, index: u32, warmup: bool) -> u64 {
         let before = CALIBRATIONS + if warmup { 0 } else { self.warmup };
-        (self.cold || self.input_tokens.is_some()).then(|| self.first_unique + u64::from(before + index))
+        self.first_unique + u64::from(before + index)
+    }
+
+    /// A digest for each prompt, of all that a cache would know it by. They may change with the build, so none is stored.
+    pub fn prompt_digests(&self) -> Vec<u64> {
+        let mut shared = DefaultHasher::new();
+        self.kind.to_string().hash(&mut shared);
+        ["model", "messages", "tools", "input"].map(|name| self.params.get(name)).hash(&mut shared);
+        self.images.iter().for_each(|image| image.shown().hash(&mut shared));
+        let digest = |index: usize| {
+            let mut hasher = shared.clone();
+            (self.prompts.get(index), self.conversations.get(&(index as u32))).hash(&mut hasher);
+            hasher.finish()
+        };
+        (0..self.prompts.len().max(1)).map(digest).collect()
     }
 
     /// How many measured samples there are, unless the clock decides.

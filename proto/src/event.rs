@@ -17,7 +17,8 @@ pub use self::StopFailure as Snag;
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Queued {
-        reason: String,
+        #[serde(deserialize_with = "crate::upgrade::queue_reason")]
+        reason: QueueReason,
     },
     /// The run has its turn, and these hold its GPUs.
     Waiting {
@@ -190,6 +191,28 @@ pub enum Event {
     },
 }
 
+/// Why a run is not yet, or no longer, at work on its steps and variants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueReason {
+    /// It waits for another run or for the scheduler, as this says in words.
+    Waiting(String),
+    /// It builds the commit with this short hash.
+    Building(String),
+    /// It downloads the image with this name.
+    Pulling(String),
+}
+
+impl std::fmt::Display for QueueReason {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            QueueReason::Waiting(words) => formatter.write_str(words),
+            QueueReason::Building(commit) => write!(formatter, "building {commit}"),
+            QueueReason::Pulling(image) => write!(formatter, "pulling {image}"),
+        }
+    }
+}
+
 /// Tells the starts of a run's variants apart, counting from 1. It is 0 in a journal of 0.1.0, which starts each once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StartId(pub u32);
@@ -309,14 +332,27 @@ pub enum FailureKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "crate::upgrade::StoredFailure")]
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// The HTTP status with which the server refused the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Failure { kind, message: message.into() }
+        Failure { kind, message: message.into(), status: None }
+    }
+
+    pub fn http(status: u16, cause: &str) -> Self {
+        Failure { kind: FailureKind::Http, message: format!("HTTP {status}: {cause}"), status: Some(status) }
+    }
+
+    /// Whether the server turned the request down without working on it. A 408 is a timeout.
+    pub fn is_rejection(&self) -> bool {
+        self.status.is_some_and(|status| (400..500).contains(&status) && status != 408)
     }
 }
 

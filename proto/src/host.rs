@@ -33,6 +33,9 @@ pub struct Policy {
     /// What a card may have in use that no process explains, without being held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_vram_mib: Option<u64>,
+    /// The share of the CPUs that other work may take before it disturbs a run's times.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_other_cpu: Option<f64>,
 }
 
 /// What to ask of Slurm for a run.

@@ -17,6 +17,7 @@ pub mod search;
 pub mod software;
 pub mod source;
 pub mod unique;
+mod upgrade;
 pub mod wait;
 pub mod word;
 

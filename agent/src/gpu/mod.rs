@@ -9,6 +9,7 @@ mod nvidia;
 mod peaks;
 pub mod release;
 pub mod sampler;
+mod unexplained;
 
 use std::collections::BTreeMap;
 use std::path::Path;

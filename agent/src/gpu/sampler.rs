@@ -10,6 +10,7 @@ use valctl_proto::event::{Event, GpuSample};
 use valctl_proto::metric;
 
 use super::peaks::{GAP_US, Highs, Peaks};
+use super::unexplained::Unexplained;
 use super::{Card, Client};
 use crate::os::clock::{Clock, seconds};
 use crate::os::ours::Ours;
@@ -40,6 +41,16 @@ struct Watched {
     throttled: Option<&'static str>,
     /// The driver has figures only for processes, so those of the step or variant stand for the card.
     by_process: bool,
+    /// Its memory is the host's, so any program may use it without being listed.
+    unified: bool,
+}
+
+impl Watched {
+    /// What is in use beyond the listed processes' memory, if that can be told.
+    fn unexplained_mib(&self) -> Option<u64> {
+        let listed_mib = self.clients.as_ref()?.iter().map(|client| client.used_mib).sum::<Option<u64>>()?;
+        if self.unified { None } else { Some(self.used_mib?.saturating_sub(listed_mib)) }
+    }
 }
 
 /// The step or variant being measured.
@@ -58,6 +69,8 @@ struct Focus {
     since_us: u64,
     /// The cards outside `devices` that its processes were seen on.
     strayed_to: BTreeSet<u32>,
+    /// By device.
+    unexplained: HashMap<u32, Unexplained>,
 }
 
 struct Inner {
@@ -94,7 +107,7 @@ impl Sampler {
             let described = card.describe(device)?;
             let by_process = described.unified && described.used_mib.is_none();
             let (used_mib, clients, interval, throttled) = Default::default();
-            Ok(Watched { card, device, used_mib, clients, interval, throttled, by_process })
+            Ok(Watched { card, device, used_mib, clients, interval, throttled, by_process, unified: described.unified })
         };
         let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
         let all_cards = if gpus.is_empty() { Vec::new() } else { super::cards()? };
@@ -157,7 +170,9 @@ impl Sampler {
         inner.flush();
         let residents =
             inner.cards.iter().flat_map(|card| card.clients.iter().flatten()).map(|client| client.pid).collect();
-        inner.focus = Focus { devices: devices.to_vec(), residents, since_us, ..Focus::default() };
+        let at_first = |watched: &Watched| (watched.device, Unexplained::starting_at(watched.unexplained_mib()));
+        let unexplained = inner.cards.iter().map(at_first).collect();
+        inner.focus = Focus { devices: devices.to_vec(), residents, since_us, unexplained, ..Focus::default() };
     }
 
     /// Says whose memory is that of the step or variant.
@@ -276,7 +291,7 @@ impl Inner {
         }
         let now_us = self.journal.clock.now_us();
         if self.focus.devices.is_empty() {
-            return self.disturbed_by(BTreeSet::new(), now_us);
+            return self.disturbed_by(BTreeMap::new());
         }
         let focused = self.cards.iter().filter(|watched| self.focus.devices.contains(&watched.device));
         if let Some(total) = focused.clone().map(|watched| watched.used_mib).reduce(|a, b| Some(a? + b?)).flatten() {
@@ -313,37 +328,47 @@ impl Inner {
     }
 
     fn attribute(&mut self, now_us: u64) {
-        let (mut causes, mut own_total, devices) = (BTreeSet::new(), None, self.focus.devices.clone());
+        let (mut causes, mut own_total, devices) = (BTreeMap::new(), None, self.focus.devices.clone());
         for watched in self.cards.iter_mut().filter(|watched| devices.contains(&watched.device)) {
             let mut own = watched.clients.as_ref().map(|_| 0);
             for client in watched.clients.iter().flatten() {
                 match self.focus.owner(client) {
                     Owner::Ours => own = own.zip(client.used_mib).map(|(sum, mib)| sum + mib),
-                    Owner::Foreign(name) => drop(causes.insert(format!("{name} used GPU {}", watched.device))),
+                    Owner::Foreign(name) => drop(causes.insert(format!("{name} used GPU {}", watched.device), now_us)),
                     Owner::Desktop | Owner::Unknown => {}
                 }
             }
-            causes.extend(watched.throttled.map(|why| format!("GPU {} was throttled {why}", watched.device)));
+            if let Some(why) = watched.throttled {
+                causes.insert(format!("GPU {} was throttled {why}", watched.device), now_us);
+            }
+            let unexplained = self.focus.unexplained.entry(watched.device).or_default();
+            if let Some(since_us) = unexplained.note(now_us, watched.unexplained_mib(), own.unwrap_or(0)) {
+                causes.insert(
+                    format!("something that the driver does not list took memory on GPU {}", watched.device),
+                    since_us,
+                );
+            }
             watched.interval.own_mib = watched.interval.own_mib.max(own.map(|mib| mib as u32));
             own_total = Some(own_total.unwrap_or(Some(0)).zip(own).map(|(sum, mib)| sum + mib));
         }
-        causes.extend(self.focus.strayed_to.iter().copied().map(strayed));
+        causes.extend(self.focus.strayed_to.iter().map(|&gpu| (strayed(gpu), now_us)));
         match own_total {
             Some(Some(total)) => self.focus.own_peak_mib = self.focus.own_peak_mib.max(Some(total)),
             Some(None) => (self.focus.unattributed, self.focus.pids_map) = (true, false),
             None => {}
         }
-        self.disturbed_by(causes, now_us);
+        self.disturbed_by(causes);
     }
 
-    fn disturbed_by(&mut self, causes: BTreeSet<String>, now_us: u64) {
-        for cause in causes.difference(&self.disturbances) {
-            self.journal.push(Event::Disturbed { cause: cause.clone(), from_us: now_us });
+    /// `causes` has all that disturbs the cards now, each with the time when it began.
+    fn disturbed_by(&mut self, causes: BTreeMap<String, u64>) {
+        for (cause, &from_us) in causes.iter().filter(|(cause, _)| !self.disturbances.contains(*cause)) {
+            self.journal.push(Event::Disturbed { cause: cause.clone(), from_us });
         }
-        for cause in self.disturbances.difference(&causes) {
+        for cause in self.disturbances.iter().filter(|cause| !causes.contains_key(*cause)) {
             self.journal.push(Event::Undisturbed { cause: cause.clone() });
         }
-        self.disturbances = causes;
+        self.disturbances = causes.into_keys().collect();
     }
 
     fn flush(&mut self) {

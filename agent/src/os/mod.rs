@@ -1,6 +1,7 @@
 //! What the agent needs of Linux. Nothing here knows what a run is.
 
 pub mod clock;
+pub mod cpu;
 pub mod files;
 pub mod handoff;
 pub mod listener;

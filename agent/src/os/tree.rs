@@ -85,9 +85,13 @@ pub struct Table {
 
 impl Table {
     pub fn read() -> Self {
+        Table::of(&Vec::from_iter(living()))
+    }
+
+    pub fn of(stats: &[Stat]) -> Self {
         let mut children: HashMap<u32, Vec<ProcessId>> = HashMap::new();
-        for stat in living() {
-            children.entry(stat.ppid as u32).or_default().push((&stat).into());
+        for stat in stats {
+            children.entry(stat.ppid as u32).or_default().push(stat.into());
         }
         Table { children }
     }

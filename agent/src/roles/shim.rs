@@ -28,6 +28,8 @@ use crate::os::tree::{ProcessId, Table};
 use crate::state::layout::{CHILD_ID, EXIT, SHIM_ID, SPOOL};
 use crate::supervisor::{GRACE, strays};
 
+/// A shim makes this file when it is told to stop, before it passes that on. So whoever sees its server go can tell why.
+pub const TOLD_TO_STOP: &str = "told-to-stop";
 /// Between SIGTERM and SIGKILL, for workers whose main process has gone.
 const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -72,7 +74,7 @@ pub fn main(spec_path: &Path) -> Result<()> {
     let exit = match spawn(&spec, &setup) {
         Ok((pid, output)) => {
             let _ = write_json(&dir.join(CHILD_ID), &ProcessId::of(pid));
-            let exit = watch(pid, started, output, &alarm, &stop, &mut spool);
+            let exit = watch(dir, pid, started, output, &alarm, &stop, &mut spool);
             Exit { trouble: spool.trouble.take(), ..exit }
         }
         Err(error) => Exit { trouble: Some(format!("{error:#}")), ..Exit::default() },
@@ -97,6 +99,7 @@ fn spawn(spec: &Spec, setup: &ProcessSetup) -> Result<(u32, PipeReader)> {
 
 /// Returns when no descendant is left.
 fn watch(
+    dir: &Path,
     main: u32,
     started: Instant,
     output: PipeReader,
@@ -145,6 +148,9 @@ fn watch(
         let orphaned = exit.wall_s.is_some();
         if orphaned || stop.load(Ordering::Relaxed) || spool.trouble.is_some() {
             if kill_at.is_none() {
+                if !orphaned && stop.load(Ordering::Relaxed) {
+                    let _ = File::create(dir.join(TOLD_TO_STOP));
+                }
                 signal_descendants(Signal::TERM);
             }
             let due = Instant::now() + if orphaned { ORPHAN_GRACE } else { GRACE };

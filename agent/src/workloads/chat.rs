@@ -37,6 +37,16 @@ fn prepend(prefix: &str, message: &mut Value) {
     }
 }
 
+/// Puts `opening` before all of a message, since a picture that came first would still be found in the cache.
+fn open_with(opening: String, message: &mut Value) {
+    match message.get_mut("content") {
+        Some(Value::Array(parts)) if parts.first().is_some_and(|part| part.get("text").is_none()) => {
+            parts.insert(0, json!({ "type": "text", "text": opening }));
+        }
+        _ => prepend(&opening, message),
+    }
+}
+
 impl Chat {
     pub fn new(case: &'static Case, inputs: Inputs, identity: &Identity) -> Self {
         let mut extras = vec![("stream_options", json!({ "include_usage": true }))];
@@ -71,15 +81,11 @@ impl Chat {
                 messages.extend(prompt.map(|prompt| json!({ "role": "user", "content": prompt })))
             }
         }
-        let starts_alike = case.cold && (shared > 0 || self.words.is_none());
-        if let Some((number, first)) = sample.unique.filter(|_| starts_alike).zip(messages.first_mut()) {
-            prepend(&opening(number), first);
-        }
-        if let Some(prefix) = case.warmup_prefix.as_ref().filter(|_| sample.warmup && sample.unique.is_none()) {
-            let first = if messages.len() > shared { shared } else { 0 };
-            if let Some(message) = messages.get_mut(first) {
-                prepend(prefix, message);
-            }
+        let own_start = if messages.len() > shared { shared } else { 0 };
+        if let Some(prefix) = case.warmup_prefix.as_ref().filter(|_| sample.warmup && sample.unique.is_none())
+            && let Some(message) = messages.get_mut(own_start)
+        {
+            prepend(prefix, message);
         }
         if let Some(content) = messages.last_mut().and_then(|last| last.get_mut("content"))
             && !self.inputs.images.is_empty()
@@ -90,6 +96,17 @@ impl Chat {
                 text => vec![json!({ "type": "text", "text": text })],
             };
             *content = self.inputs.images.iter().map(picture).chain(parts).collect();
+        }
+        let opened = if case.cold && (shared > 0 || self.words.is_none()) {
+            messages.first_mut()
+        } else if self.words.is_none() {
+            // A repeat shares its system prompt with the other requests, as the prompt as written did.
+            messages.iter_mut().skip(own_start).find(|message| message["role"] != "system")
+        } else {
+            None
+        };
+        if let Some((number, message)) = sample.unique.zip(opened) {
+            open_with(opening(number), message);
         }
         messages
     }

@@ -28,7 +28,37 @@ const IN_MEMORY: usize = 8 << 20;
 /// For error bodies, and for pages such as `/metrics`.
 const MAX_PAGE: usize = 4 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-const NO_REPLY: &str = "the server gave no reply: ";
+
+/// Why a request got no status.
+#[derive(Debug, PartialEq)]
+pub enum NoStatus {
+    /// Nothing listens on the port. The text is the system's.
+    Refused(String),
+    /// The connection failed or was closed.
+    Lost(String),
+    TimedOut(Duration),
+    /// Asking again would not help.
+    Failed(Failure),
+}
+
+impl NoStatus {
+    fn of(error: &(dyn std::error::Error + 'static)) -> Self {
+        let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+        if kind == Some(std::io::ErrorKind::ConnectionRefused) {
+            NoStatus::Refused(cause(error))
+        } else {
+            NoStatus::Lost(cause(error))
+        }
+    }
+
+    pub fn cause(&self) -> String {
+        match self {
+            NoStatus::Refused(cause) | NoStatus::Lost(cause) => cause.clone(),
+            NoStatus::TimedOut(limit) => format!("no answer in {} s", limit.as_secs()),
+            NoStatus::Failed(failure) => failure.message.clone(),
+        }
+    }
+}
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -87,17 +117,13 @@ impl Client {
     }
 
     /// The status that a request without a body gets, or why it gets none.
-    pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, Failure> {
+    pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, NoStatus> {
         let asking = async {
-            let mut reply = self.exchange(|| self.request(method.clone(), path)).await?;
+            let mut reply = self.ask(|| self.request(method.clone(), path)).await?;
             reply.drain().await;
             Ok(reply.status())
         };
-        match tokio::time::timeout(limit, asking).await {
-            Ok(Ok(status)) => Ok(status),
-            Ok(Err(Failure { kind, message })) => Err(Failure::new(kind, message.trim_start_matches(NO_REPLY))),
-            Err(_) => Err(Failure::new(FailureKind::Timeout, format!("no answer in {} s", limit.as_secs()))),
-        }
+        tokio::time::timeout(limit, asking).await.unwrap_or(Err(NoStatus::TimedOut(limit)))
     }
 
     /// The start of a page, if the server has it.
@@ -126,10 +152,17 @@ impl Client {
 
     /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
     pub(super) async fn exchange(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+        self.ask(build).await.map_err(|no_status| match no_status {
+            NoStatus::Failed(failure) => failure,
+            other => Failure::new(FailureKind::Crash, format!("the server gave no reply: {}", other.cause())),
+        })
+    }
+
+    async fn ask(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, NoStatus> {
         let (mut resent, mut redirects, mut first_sent) = (false, Vec::new(), None);
         loop {
             let request = self.for_the_wire(build(), redirects.last());
-            let request = request.map_err(|error| protocol(error.root_cause().to_string()))?;
+            let request = request.map_err(|error| NoStatus::Failed(protocol(error.root_cause().to_string())))?;
             let (sent, is_a_get, path) =
                 (first_sent.unwrap_or_else(Instant::now), request.method() == Method::GET, request.uri().clone());
             match self.pool.send(request).await {
@@ -137,9 +170,11 @@ impl Client {
                     let connection = Some(connection);
                     let mut reply =
                         Reply { client: self, response, connection, sent, resent, first_byte: None, bytes: 0 };
-                    let Some(moved) = reply.redirect(path.path(), is_a_get)? else { return Ok(reply) };
+                    let moved = reply.redirect(path.path(), is_a_get).map_err(NoStatus::Failed)?;
+                    let Some(moved) = moved else { return Ok(reply) };
                     if redirects.len() == MAX_REDIRECTS {
-                        return Err(protocol(format!("the server redirects more than {MAX_REDIRECTS} times")));
+                        let message = format!("the server redirects more than {MAX_REDIRECTS} times");
+                        return Err(NoStatus::Failed(protocol(message)));
                     }
                     reply.drain().await;
                     redirects.push(moved);
@@ -147,10 +182,8 @@ impl Client {
                 }
                 // The pool keeps no connection after this, so it happens once.
                 Err(Trouble::Stale) => resent = true,
-                Err(Trouble::Lost(error)) => {
-                    return Err(Failure::new(FailureKind::Crash, format!("{NO_REPLY}{}", cause(&*error))));
-                }
-                Err(Trouble::Untrusted(cause)) => return Err(protocol(cause)),
+                Err(Trouble::Lost(error)) => return Err(NoStatus::of(&*error)),
+                Err(Trouble::Untrusted(cause)) => return Err(NoStatus::Failed(protocol(cause))),
             }
         }
     }
@@ -179,7 +212,7 @@ pub fn error_in(body: &Value) -> Option<String> {
 pub fn refusal(status: StatusCode, body: &str) -> Failure {
     let message =
         json::parse(body.as_bytes()).ok().as_ref().and_then(error_in).unwrap_or_else(|| body.trim().to_owned());
-    Failure::new(FailureKind::Http, format!("HTTP {}: {message}", status.as_u16()))
+    Failure::http(status.as_u16(), &message)
 }
 
 /// An error that came with a 200.
@@ -218,15 +251,14 @@ impl Reply<'_> {
             Ok(moved) if moved.origin() != asked.origin() => {
                 let origin = moved.origin().ascii_serialization();
                 let message = format!(
-                    "HTTP {status}: redirects to {origin}, where valctl sends nothing; if that is the server, give it as `url`"
+                    "redirects to {origin}, where valctl sends nothing; if that is the server, give it as `url`"
                 );
-                Err(Failure::new(FailureKind::Http, message))
+                Err(Failure::http(status, &message))
             }
             Ok(moved) if !is_a_get && !matches!(status, 307 | 308) => {
                 let path = moved.path();
-                let message =
-                    format!("HTTP {status}: redirects to {path} without the request's body; check `url` and the key");
-                Err(Failure::new(FailureKind::Http, message))
+                let message = format!("redirects to {path} without the request's body; check `url` and the key");
+                Err(Failure::http(status, &message))
             }
             moved => Ok(moved.ok()),
         }

@@ -39,7 +39,7 @@ use crate::os::mask::Masker;
 use crate::state::artifact;
 use crate::state::layout::RunDir;
 use client::Reply;
-pub use client::{Access, Client};
+pub use client::{Access, Client, NoStatus};
 pub use identity::identify;
 use valctl_proto::metric;
 

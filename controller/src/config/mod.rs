@@ -24,6 +24,8 @@ pub struct Config {
     pub default_host: Option<String>,
     /// A command whose words may contain `{{message}}`.
     pub notify: Vec<String>,
+    /// For the hosts that do not set their own.
+    pub max_other_cpu: Option<f64>,
     pub hosts: IndexMap<String, Settings>,
 }
 
@@ -42,6 +44,9 @@ pub struct Settings {
     pub transport: Transport,
     /// Memory of a card that no process explains and that is no holder, such as "3 GiB".
     pub idle_vram: Option<String>,
+    /// The share of the CPUs that other work may take before it disturbs a run's times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_other_cpu: Option<f64>,
     /// Where valctl's folder is made on the host, where the home folder will not do.
     pub state_dir: Option<String>,
 }
@@ -61,6 +66,11 @@ pub enum Transport {
 pub fn idle_vram_mib(text: &str) -> Result<u64, String> {
     let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
     size.map(|size| size.0 >> 20).ok_or(format!("{text:?} is not a size with a unit; write it like \"3 GiB\""))
+}
+
+fn objection_to_share(share: Option<f64>) -> Option<String> {
+    let is_usable = share.is_none_or(|share| share > 0.0 && share <= 1.0);
+    (!is_usable).then(|| "give a share above 0 and at most 1, such as 0.8; with 1, other work is never reported".into())
 }
 
 pub fn check_state_dir(path: &str) -> Result<String, String> {
@@ -102,6 +112,7 @@ impl Host {
             url_ports: Vec::new(),
             engines: Vec::new(),
             idle_vram_mib: self.settings.idle_vram.as_ref().and_then(|size| idle_vram_mib(size).ok()),
+            max_other_cpu: self.settings.max_other_cpu,
             slurm: scheduler.map(|_| slurm.unwrap_or_default().request()),
         }
     }
@@ -145,9 +156,13 @@ impl Config {
         let document = Self::document()?;
         let config: Config = document.parse()?;
         let mut problems = Vec::new();
+        if let Some(message) = objection_to_share(config.max_other_cpu) {
+            problems.push(Problem { at: At::root("max_other_cpu"), message });
+        }
         for (name, settings) in &config.hosts {
             let refusals = [
                 ("idle_vram", settings.idle_vram.as_deref().and_then(|size| idle_vram_mib(size).err())),
+                ("max_other_cpu", objection_to_share(settings.max_other_cpu)),
                 ("state_dir", settings.state_dir.as_deref().and_then(|path| check_state_dir(path).err())),
             ];
             for (key, refusal) in refusals {
@@ -161,6 +176,12 @@ impl Config {
             }
         }
         if problems.is_empty() { Ok(config) } else { Err(document.refusal(&problems)) }
+    }
+
+    /// A host's settings, also of one that the file does not name.
+    pub fn settings(&self, host: &str) -> Settings {
+        let own = self.hosts.get(host).cloned().unwrap_or_default();
+        Settings { max_other_cpu: own.max_other_cpu.or(self.max_other_cpu), ..own }
     }
 
     /// Changes the file and keeps its comments and layout.

@@ -1,9 +1,13 @@
 //! Resolves `[[case]]`.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 use valctl_proto::event::Medium;
 use valctl_proto::job::parse_size;
-use valctl_proto::job::{Amount, CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE};
+use valctl_proto::job::{
+    Amount, CONCURRENCY, CacheUse, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE,
+};
 use valctl_proto::kind::Images;
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
@@ -29,10 +33,39 @@ const WARMUP_PREFIX: &str = "(warm-up) ";
 /// Gives a case numbers that no earlier one has. Their lowest digits go on from the last case's, so that the first words
 /// of all the prompts that a server gets differ for as long as there are words.
 fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
-    let has_them = |case: &Case| case.unique(0, false).is_some();
-    if let Some(last) = earlier.iter().rfind(|other| has_them(other)).filter(|_| has_them(case)) {
+    if case.makes_repeats_unique() {
+        // These count down from the top, so that the other cases keep the prompts that stored runs have.
+        let before = earlier.iter().filter(|other| other.makes_repeats_unique()).count();
+        case.first_unique = (MAX_CELLS - before) as u64 * CASE_STRIDE + CASE_STRIDE;
+    } else if case.has_unique_prompts()
+        && let Some(last) = earlier.iter().rfind(|other| other.has_unique_prompts())
+    {
         let sent = u64::from(CALIBRATIONS + last.warmup) + last.count(repeat).unwrap_or(0);
         case.first_unique = last.first_unique + CASE_STRIDE + sent % 256;
+    }
+}
+
+/// The prompts that a plan's cases so far send as they are written.
+#[derive(Default)]
+struct WrittenPrompts {
+    digests: HashSet<u64>,
+    /// Files on the host, which are read only at launch.
+    host_files: HashSet<String>,
+}
+
+impl WrittenPrompts {
+    /// Adds a case's prompts, and says whether an earlier case has any of them.
+    fn add(&mut self, case: &Case, host_file: Option<&Word>) -> bool {
+        if case.has_unique_prompts() || !case.kind.spec().writes_tokens {
+            return false;
+        }
+        if let Some(file) = host_file {
+            return !self.host_files.insert(file.shown());
+        }
+        let digests = case.prompt_digests();
+        let is_shared = digests.iter().any(|digest| self.digests.contains(digest));
+        self.digests.extend(digests);
+        is_shared
     }
 }
 
@@ -49,6 +82,7 @@ impl Resolver<'_> {
 
     pub(super) fn cases(&mut self) -> Vec<Case> {
         let (raws, mut cases, mut prompt_bytes) = (&self.raw.case, Vec::new(), 0);
+        let mut written = WrittenPrompts::default();
         for (index, raw) in raws.iter().enumerate() {
             let at = At::root("case").at(index);
             self.check_name(&raw.name, &at, raws[..index].iter().any(|earlier| earlier.name == raw.name));
@@ -58,6 +92,8 @@ impl Resolver<'_> {
             for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
                 let mut case = self.cell(whole.clone(), raw, &cell, &at);
                 number_unique_prompts(&mut case, &cases, raw.repeat.unwrap_or(1));
+                let is_shared = written.add(&case, self.host_prompts.get(&raw.name));
+                case.shares_prompts = is_shared && case.makes_repeats_unique();
                 prompt_bytes += case.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
                 prompt_bytes +=
                     case.conversations.values().flatten().map(|said| said.to_string().len() as u64).sum::<u64>();
@@ -270,6 +306,12 @@ impl Resolver<'_> {
             input_tokens: None,
             output_tokens: None,
             cold: raw.cache == Some(Cache::Cold),
+            cache: match raw.cache {
+                Some(Cache::Warm) => CacheUse::Wanted,
+                _ if kind.spec().writes_tokens => CacheUse::Avoided,
+                _ => CacheUse::Ignored,
+            },
+            shares_prompts: false,
             first_unique: 0,
             search: None,
             writes: raw.medium.map(kind_that_makes),

@@ -238,7 +238,8 @@ pub struct Case {
     pub input_tokens: Option<u32>,
     /// Force replies to this many tokens.
     pub output_tokens: Option<u32>,
-    /// With "cold", each prompt gets a unique opening, so that none is in the server's cache.
+    /// A load test or search gives repeated prompts a unique opening. With "cold" every prompt gets one, and with
+    /// "warm" none does, as hits in the server's cache are wanted.
     pub cache: Option<Cache>,
     /// The most that each figure of one request may be, for `slo_fraction`, `goodput_rps` and `search`.
     #[serde(default)]

@@ -113,7 +113,7 @@ impl Resolver<'_> {
                 ),
             );
         }
-        if case.search.is_some() || case.unique(0, false).is_some() || case.output_tokens.is_some() {
+        if case.search.is_some() || case.has_unique_prompts() || case.output_tokens.is_some() {
             let keys = "`search`, `input_tokens`, `output_tokens` and `cache`";
             self.problem(at, format!("{keys} need a server; leave case `{name}` out with `cases`"));
         } else if case.kind == Kind::Command {

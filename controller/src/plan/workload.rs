@@ -66,8 +66,9 @@ fn parts(plan: &Plan) -> IndexMap<String, Value> {
         if let Some(search) = &mut case.search {
             search.slo = Default::default();
         }
-        // This follows from the cases before it.
+        // These follow from the cases before it.
         case.first_unique = 0;
+        case.shares_prompts = false;
         let mut part = json!(case);
         part["prompts_file"] = json!(plan.host_prompts.get(&case.name));
         parts.insert(format!("case `{}`", case.name), part);

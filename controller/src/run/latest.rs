@@ -1,7 +1,7 @@
 //! Finds the runs that `last-pass` and `last` stand for.
 
 use anyhow::Result;
-use valctl_proto::job::{Case, Job, Launch};
+use valctl_proto::job::{CacheUse, Case, Job, Launch};
 
 use crate::judge::evidence::Evidence;
 use crate::judge::runs::identity::{ModelPlace, RunIdentity};
@@ -116,7 +116,10 @@ async fn candidates(store: &Store, run: &RunRecord) -> Result<Vec<RunRecord>> {
 /// are what sets that variant apart, so they do not count.
 fn work(job: &Job, variant: &str, case: &str) -> Option<(Case, Option<Vec<String>>)> {
     let client = job.variant(variant).and_then(|variant| variant.task(case)?.client.as_ref()).map(Launch::shown);
-    let case = job.case(case)?.clone();
+    let mut case = job.case(case)?.clone();
+    if !case.makes_repeats_unique() {
+        case.cache = CacheUse::Ignored;
+    }
     Some((Case { timeout_s: 0.0, warmup: 0, warmup_prefix: None, first_unique: 0, graded: false, ..case }, client))
 }
 

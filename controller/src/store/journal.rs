@@ -19,7 +19,7 @@ pub struct Entry<'a> {
 
 pub(super) fn state_after(event: &Event) -> Option<(State, Option<String>)> {
     Some(match event {
-        Event::Queued { reason } => (State::Queued, Some(reason.clone())),
+        Event::Queued { reason } => (State::Queued, Some(reason.to_string())),
         Event::Waiting { holders, .. } => (
             State::Waiting,
             Some(format!("held by {}", holders.iter().map(Holder::label).collect::<Vec<_>>().join(", "))),

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use valctl_proto::event::{Event, Failure, Role, Sample};
+use valctl_proto::event::{Event, Failure, QueueReason, Role, Sample};
 use valctl_proto::job::Job;
 use valctl_proto::metric;
 use valctl_proto::metric::Unit;
@@ -109,10 +109,8 @@ impl Progress {
             Some(what)
         };
         match event {
-            Event::Queued { reason } if reason.starts_with("building ") || reason.starts_with("pulling ") => {
-                doing(reason.clone())
-            }
-            Event::Queued { reason } => doing(format!("queued: {reason}")),
+            Event::Queued { reason: QueueReason::Waiting(words) } => doing(format!("queued: {words}")),
+            Event::Queued { reason } => doing(reason.to_string()),
             Event::Waiting { .. } => doing("waiting for the GPU".into()),
             Event::HolderStopped { name, by_owner: false } => Some(format!("stopped {name}")),
             Event::HolderStopped { name, by_owner: true } => Some(format!("{name} was stopped by its owner")),

@@ -39,5 +39,5 @@ fn with_several_hosts_and_no_default_one_has_to_be_named() {
 fn a_mistake_in_the_config_is_pointed_at() {
     let station = Workstation::new();
     station.configure("[hosts.box]\nowmer = true\n");
-    station.valctl(&["host", "list"]).exits(Exit::Usage).says("config.toml:2:1").says("`owner`");
+    station.valctl(&["host", "list"]).exits(Exit::Usage).says("config.toml:3:1").says("`owner`");
 }

@@ -139,14 +139,13 @@ fn a_candidate_that_stops_early_wins_no_time_ratio() {
 #[test]
 fn repeated_prompts_are_marked_as_cached_beside_their_times_and_a_warm_up_repeats_none() {
     let station = Workstation::local();
-    let case = |name: &str, cache: &str, requests: u32| {
+    let case = |name: &str, cache: &str, repeat: u32| {
         let prompts = format!("prompts = ['{name} one', '{name} two']");
-        chat(name, "", &format!("cache = '{cache}'"), &format!("warmup = 2\nrequests = {requests}"))
+        chat(name, "", &format!("cache = '{cache}'"), &format!("warmup = 2\nrepeat = {repeat}"))
             .replace("prompts = [\"Hello\"]", &prompts)
     };
-    let cases =
-        [case("said", "said", 16), case("unsaid", "unsaid", 4), case("off", "off", 4), case("fresh", "said", 2)];
-    let again = case("fresh", "said", 2).replace("name = \"fresh\"", "name = \"again\"");
+    let cases = [case("said", "said", 8), case("unsaid", "unsaid", 2), case("off", "off", 2), case("fresh", "said", 1)];
+    let again = case("fresh", "said", 1).replace("name = \"fresh\"", "name = \"again\"");
     let run = station.launch(&omni_plan("", &[cases.concat(), again])).succeeds().run();
     assert_eq!(run["findings"].each("case"), ["said", "unsaid", "again"]);
     assert_eq!(run["findings"].each("kind"), ["cache_hits"; 3]);

@@ -69,15 +69,16 @@ fn a_bad_revision_starts_nothing_and_a_failed_build_ends_the_run_with_its_log() 
 
 #[test]
 #[ignore = "needs git"]
-fn a_variant_cannot_set_what_the_build_uses_and_a_checkout_that_a_run_changed_is_named() {
+fn a_variant_cannot_set_what_the_build_uses_and_a_checkout_that_a_run_changed_is_built_afresh() {
     let station = Workstation::local();
     Repository::new(&station, [""]);
     let own_flags = two_revisions("main", "main", "[vars]\nhow = 'a'").replace("compiling", "{{how}}");
     let own_flags = own_flags.replace("name = 'pr'", "name = 'pr'\nvars.how = 'b'");
     station.launch(&own_flags).exits(Exit::Usage).says("variants share its builds");
     let patching = format!("{}{TEAPOT}", Repository::PLAN).replace("'exec ", "'echo >> $1/flags; exec ");
-    station.launch(&patching).succeeds().never_says("since it was built");
-    station.launch(&patching).succeeds().says("since it was built");
+    let is_reused = |plan: &str| station.launch(plan).succeeds().run()["builds"][0]["reused"].clone();
+    let leaving = format!("{}{TEAPOT}", Repository::PLAN);
+    assert_eq!([&patching, &leaving, &leaving].map(|plan| is_reused(plan)), [false, false, true]);
 }
 
 #[test]

@@ -221,7 +221,7 @@ fn secrets_and_settings_that_slurm_would_mishandle_are_refused_before_any_contac
 
     for (settings, mend) in [("time = \"soon\"", "\"2h\""), ("args = [\"--array=1-9\"]", "leave it out")] {
         configure(&station, settings);
-        station.valctl(&["host", "list"]).exits(Exit::Usage).says("config.toml:4:").says(mend);
+        station.valctl(&["host", "list"]).exits(Exit::Usage).says("config.toml:5:").says(mend);
     }
     station.configure("[hosts.cluster]\nslurm = { partition = \"gpu\" }\n");
     station.valctl(&["host", "list"]).exits(Exit::Usage).says("would be on the login node");

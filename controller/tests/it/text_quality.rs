@@ -103,7 +103,7 @@ fn replies_past_the_limit_on_kept_outputs_are_graded_too() {
     let replies: Vec<String> =
         (0..1200).map(|index| if index < 900 { index.to_string() } else { "No.".into() }).collect();
     let replies: Vec<&str> = replies.iter().map(String::as_str).collect();
-    let rest = "prompts = 'sums.jsonl'\ngrade = 'number'\nrequests = 1200\nconcurrency = 4\nmin.accuracy = 0.8";
+    let rest = "prompts = 'sums.jsonl'\ngrade = 'number'\ncache = 'warm'\nrequests = 1200\nconcurrency = 4\nmin.accuracy = 0.8";
     let run = station.launch(&two_servers(&station, &replies, &replies, rest)).exits(Exit::Failed).run();
     assert_eq!(run["checks"].each("value"), [0.75; 2]);
 }

@@ -1,11 +1,11 @@
-//! Checks out and builds each commit of a run, unless an earlier run has.
+//! Checks out and builds each commit of a run, unless an earlier run has and has left it unchanged.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use valctl_proto::event::{Event, Failure, Role};
+use valctl_proto::event::{Event, Failure, QueueReason, Role};
 use valctl_proto::job::Launch;
 use valctl_proto::software::Python;
 use valctl_proto::source::{Commit, Source, build_name, short};
@@ -52,25 +52,30 @@ pub async fn build_all(run: &'static Runner) -> Result<bool> {
     let repository = Repository::new(&run.dir.state(), &source.repo);
     for commit in run.job.commits() {
         let folder = repository.checkout(&commit.hash, &source.build_digest);
-        let (mark, _lock) = (folder.with_extension("built"), lock(&folder, source.build_timeout_s).await?);
-        let (reused, mut error) = (mark.exists() && folder.is_dir(), None);
+        let mark = folder.with_extension("built");
+        let _building = lock(&folder, source.build_timeout_s).await?;
+        let in_use = lock_file(&folder.with_extension("used"))?;
+        let reused = is_as_built(&folder, &mark).await;
+        let mut error = None;
         if !reused {
-            run.journal.push(Event::Queued { reason: format!("building {}", short(&commit.hash)) });
+            ensure!(
+                !matches!(in_use.try_lock(), Err(TryLockError::WouldBlock)),
+                "files of commit {} have been changed in its checkout, which another run is still using; \
+                 launch again when that has ended, and it is built afresh",
+                short(&commit.hash)
+            );
+            run.journal.push(Event::Queued { reason: QueueReason::Building(short(&commit.hash).to_owned()) });
             let _ = fs::remove_file(&mark);
             error = run.confirmed(build(run, source, commit, &repository.copy(), &folder).await?).await;
         }
         let is_built = error.is_none();
-        if reused {
-            let changes = blocking(move || digest_of_changes(&folder)).await.unwrap_or_default();
-            if fs::read_to_string(&mark).is_ok_and(|when_built| when_built != changes) {
-                let message = format!(
-                    "Files of commit {} have been changed in its checkout since it was built. `valctl host clean` drops it.",
-                    short(&commit.hash)
-                );
-                run.journal.push(Event::Notice { message });
-            }
-        } else if is_built {
+        if is_built && !reused {
             blocking(move || mark_as_built(&folder, &mark)).await?;
+        }
+        if is_built {
+            // The lock lasts until the runner exits, so that no other run builds afresh under this one's servers.
+            let _ = in_use.try_lock_shared();
+            std::mem::forget(in_use);
         }
         run.journal.push(Event::BuildEnded { commit: commit.hash.clone(), error, reused });
         if !is_built {
@@ -78,6 +83,13 @@ pub async fn build_all(run: &'static Runner) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// Whether the commit has been built, and no run has changed its tracked files since.
+async fn is_as_built(folder: &Path, mark: &Path) -> bool {
+    let Ok(when_built) = fs::read_to_string(mark) else { return false };
+    let folder = folder.to_owned();
+    folder.is_dir() && blocking(move || digest_of_changes(&folder)).await.unwrap_or_default() == when_built
 }
 
 fn mark_as_built(folder: &Path, mark: &Path) -> std::io::Result<()> {
@@ -106,7 +118,7 @@ async fn build(
 ) -> Result<Option<Failure>> {
     let remains = folder.to_owned();
     if remains.exists() {
-        blocking(|| fs::remove_dir_all(remains)).await.context("cannot remove an unfinished build")?;
+        blocking(|| fs::remove_dir_all(remains)).await.context("cannot remove an unfinished or changed build")?;
     }
     let words = ["sh", "-c", CHECK_OUT, &copy.to_string_lossy()].map(Word::text);
     let argv = words.into_iter().chain([Word::slot(Slot::Source), Word::text(&commit.hash)]).collect();

@@ -13,10 +13,10 @@ use valctl_proto::event::{Event, Failure, FailureKind, Role, Sample};
 use valctl_proto::job::{Amount, Case, Launch};
 use valctl_proto::metric;
 use valctl_proto::search::Backlog;
-use valctl_proto::unique::SENDING_STRIDE;
 
 use super::energy::Meter;
 use super::process::Slots;
+use super::repeats::Numbering;
 use super::server::Serving;
 use super::{Runner, Start, arrivals, blocking, gauges, script};
 use crate::os::clock::seconds;
@@ -24,8 +24,6 @@ use crate::os::machine;
 use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
 
 pub(super) const MAX_SAMPLES: u64 = 10_000_000;
-/// More than any search takes.
-const MAX_PROBES: u32 = 64;
 /// Replies that may wait to be decoded and stored before new requests wait too.
 const MAX_UNSTORED: usize = 64;
 /// A reply under this size that is not kept costs less to read here than to hand to a thread.
@@ -54,6 +52,7 @@ pub(super) struct Counts {
     pub sent: u64,
     pub succeeded: u64,
     pub timed_out: u64,
+    pub rejected: u64,
     pub within_slo: u64,
     pub backlog: Backlog,
 }
@@ -71,8 +70,7 @@ struct Sender<'a> {
     case: &'static Case,
     repeat: u32,
     way: Way,
-    /// Added to the numbers of unique prompts, so that a server which gets a case again does not have them cached.
-    unique_offset: u64,
+    numbering: Numbering,
     counts: Cell<Counts>,
     failed: Cell<bool>,
     /// A request got no reply at all, so the server may be gone.
@@ -87,20 +85,19 @@ struct Sender<'a> {
 pub(super) async fn send(
     run: &'static Runner,
     serving: &Serving,
-    Sending { start, case, repeat, probe }: Sending,
+    sending: Sending,
 ) -> Result<(Counts, Result<(), Failure>)> {
+    let Sending { start, case, repeat, probe } = sending;
     run.journal.push(Event::CaseStarted {
         variant: start.variant.name.clone(),
         start: start.id,
         case: case.name.clone(),
         probe: probe.map(|(_, value)| value),
     });
-    // Our own server is new in each round, so there the rounds can all have the same prompts.
-    let earlier_rounds = if serving.is_ours() { 0 } else { start.round - 1 };
-    let unique_offset = u64::from(earlier_rounds * MAX_PROBES + probe.map_or(0, |(before, _)| before)) * SENDING_STRIDE;
+    let numbering = Numbering::new(&run.job, &run.dir.id, sending);
     let way = match start.variant.task(&case.name).and_then(|task| task.client.as_ref()) {
         Some(launch) => Way::Client(launch),
-        None => match prepare(run, serving, case, unique_offset).await {
+        None => match prepare(run, serving, case, numbering.offset).await {
             Ok(workload) => Way::Request(workload),
             Err(error) => {
                 return Ok((Counts::default(), Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))));
@@ -109,7 +106,7 @@ pub(super) async fn send(
     };
     let (counts, failed, unanswered, refused, span_us) = Default::default();
     let sender =
-        Sender { run, serving, start, case, repeat, way, unique_offset, counts, failed, unanswered, refused, span_us };
+        Sender { run, serving, start, case, repeat, way, numbering, counts, failed, unanswered, refused, span_us };
     let mut health = sender.one_by_one(case.warmup, true).await?;
     if health.is_ok() {
         health = tokio::select! {
@@ -251,6 +248,7 @@ impl Sender<'_> {
         counts.sent += 1;
         counts.succeeded += u64::from(error.is_none());
         counts.timed_out += u64::from(error.is_some_and(|error| error.kind == FailureKind::Timeout));
+        counts.rejected += u64::from(error.is_some_and(Failure::is_rejection));
         counts.within_slo += u64::from(error.is_none() && is_within_slo);
         self.counts.set(counts);
     }
@@ -264,7 +262,7 @@ impl Sender<'_> {
     ) -> Result<()> {
         let (run, case) = (self.run, self.case);
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
-        let unique = case.unique(index, warmup).map(|number| number + self.unique_offset);
+        let unique = self.numbering.next(index, warmup, draw);
         let mut sample = match &self.way {
             Way::Request(workload) => {
                 let keeps = case.amount == Amount::Grid || is_kept(index);

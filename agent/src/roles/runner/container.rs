@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use valctl_proto::container::RunLine;
-use valctl_proto::event::{Event, Role};
+use valctl_proto::event::{Event, QueueReason, Role};
 use valctl_proto::job::Launch;
 use valctl_proto::word::{Slot, Word};
 
@@ -44,7 +44,7 @@ pub async fn pull_images(run: &'static Runner, launches: Vec<&'static Launch>) -
 }
 
 async fn pull(run: &'static Runner, image: &str, argv: Vec<String>) -> Result<()> {
-    run.journal.push(Event::Queued { reason: format!("pulling {image}") });
+    run.journal.push(Event::Queued { reason: QueueReason::Pulling(image.to_string()) });
     let launch = Box::leak(Box::new(Launch { argv: argv.iter().map(Word::text).collect(), ..Launch::default() }));
     let cause = match process::start(run, Role::Pull(image.to_owned()), launch, &[], Slots::default()).await? {
         Ok(started) => {

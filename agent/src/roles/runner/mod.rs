@@ -2,19 +2,21 @@
 
 mod arrivals;
 mod builds;
+mod busy_host;
 mod case;
 mod container;
 mod energy;
 mod gauges;
 mod process;
+mod repeats;
 mod script;
 mod search;
 mod server;
 mod turn;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU32;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -25,6 +27,7 @@ use valctl_proto::host::Gpu;
 use valctl_proto::host::{Debt, Ticket};
 use valctl_proto::job::{Job, Variant};
 
+use super::shim;
 use super::watchdog::Watchdog;
 use crate::gpu::sampler::Sampler;
 use crate::holders::debts;
@@ -51,6 +54,9 @@ pub struct Runner {
     setup: ProcessSetup,
     masker: Masker,
     processes: AtomicU32,
+    /// The numbers of the processes that have been started, and that the runner has not begun to stop.
+    running: Mutex<BTreeSet<u32>>,
+    own_work: busy_host::OwnWork,
     /// Started when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
     /// What the vendor's runtime calls each of the plan's devices.
@@ -89,6 +95,8 @@ pub fn main(dir: RunDir) -> Result<()> {
         setup,
         masker,
         processes: AtomicU32::new(1),
+        running: Mutex::default(),
+        own_work: Default::default(),
         sampler: OnceLock::new(),
         runtime_names: OnceLock::new(),
         suspended: Notify::new(),
@@ -134,11 +142,17 @@ impl Runner {
             }
             Ok(Ending::Cancelled)
         };
+        let stopped_from_outside = async {
+            while !self.was_stopped_from_outside() {
+                tokio::time::sleep(CANCEL_POLL).await;
+            }
+        };
         let by_whom = supervisor::of(self.meta.supervisor).cause_of_sigterm();
         let outcome = tokio::select! {
             biased;
             outcome = trouble => outcome,
             _ = terminate.recv() => Err(anyhow!("the runner was told to stop, {by_whom}")),
+            () = stopped_from_outside => Err(anyhow!("the run's processes were told to stop, {by_whom}")),
             () = self.suspended.notified() => Err(anyhow!("the Slurm job was suspended, and a `timeout` ran out meanwhile")),
             outcome = self.take_turn_and_work() => outcome.map(|()| Ending::Finished),
         };
@@ -187,6 +201,7 @@ impl Runner {
             // A step may have installed or checked out something else.
             self.record_software().await;
         }
+        busy_host::watch(self);
         let mut failed = Vec::new();
         for (number, (round, variant)) in (1..).zip(self.job.starts()) {
             if failed.contains(&&variant.name) {
@@ -269,21 +284,37 @@ impl Runner {
         self.journal.clock.now_us()
     }
 
+    fn running(&self) -> MutexGuard<'_, BTreeSet<u32>> {
+        self.running.lock().expect("no panic under this lock")
+    }
+
+    /// Whether a shim was told to stop by someone else. At a logout or shutdown, it may hear before the runner does.
+    fn was_stopped_from_outside(&self) -> bool {
+        self.running().iter().any(|&number| self.dir.process(number).join(shim::TOLD_TO_STOP).exists())
+    }
+
+    /// Never returns if the run is about to end as interrupted, so that nothing is blamed on its servers or commands.
+    async fn halt_if_stopped_from_outside(&self) {
+        if self.was_stopped_from_outside() {
+            std::future::pending::<()>().await;
+        }
+    }
+
     /// A failure as it may be stored. It is cut only after masking, so that no half of a secret stays.
     async fn confirmed(&self, failure: Option<Failure>) -> Option<Failure> {
         const MAX_CHARS: usize = 2000;
+        let mut failure = failure?;
+        self.halt_if_stopped_from_outside().await;
         // Slurm ends a job by signalling each of its processes in turn. A server that gets its signal before the runner
         // does has not failed, so the runner's is given time to come.
-        if self.meta.is_scheduled() && failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Http) {
+        if self.meta.is_scheduled() && failure.kind != FailureKind::Http {
             tokio::time::sleep(SIGNAL_SPREAD).await;
-            if failure.as_ref().is_some_and(|late| late.kind == FailureKind::Timeout) && self.sampler().saw_a_stall() {
+            if failure.kind == FailureKind::Timeout && self.sampler().saw_a_stall() {
                 self.suspended.notify_one();
                 std::future::pending::<()>().await;
             }
         }
-        failure.map(|Failure { kind, message }| Failure {
-            kind,
-            message: self.masker.text(&message).chars().take(MAX_CHARS).collect(),
-        })
+        failure.message = self.masker.text(&failure.message).chars().take(MAX_CHARS).collect();
+        Some(failure)
     }
 }

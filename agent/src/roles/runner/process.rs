@@ -18,6 +18,7 @@ use valctl_proto::event::{Event, Exit, Failure, FailureKind, Process, Role};
 use valctl_proto::job::Launch;
 use valctl_proto::word::{Slot, Word};
 
+use super::busy_host::Membership;
 use super::{Runner, blocking};
 use crate::containers::{self, Created};
 use crate::gpu::{self, release};
@@ -56,6 +57,7 @@ pub struct Started {
     is_alone: bool,
     pub at: Instant,
     exit: watch::Receiver<Option<Exit>>,
+    _membership: Membership,
 }
 
 impl Runner {
@@ -210,11 +212,13 @@ fn start_shim(
     if let Some(sampler) = run.sampler.get().filter(|_| is_alone) {
         sampler.adopt(ours.clone());
     }
+    let _membership = run.own_work.add(ours.clone());
+    run.running().insert(number);
     let at = Instant::now();
     setup.send(&link)?;
     let (sender, exit) = watch::channel(None);
     std::thread::spawn(move || sender.send(Some(relay(run, number, link))));
-    Ok(Started { number, shim, ours, container, is_alone, at, exit })
+    Ok(Started { number, shim, ours, container, is_alone, at, exit, _membership })
 }
 
 /// Copies the spool into the journal until the shim has gone, so that last words come before the exit.
@@ -250,6 +254,8 @@ impl Started {
     /// Stops all of its processes, and waits for their VRAM.
     pub async fn stop(self, run: &'static Runner) -> Result<Exit> {
         let (number, shim, is_alone, container) = (self.number, self.shim, self.is_alone, self.container.clone());
+        run.halt_if_stopped_from_outside().await;
+        run.running().remove(&number);
         if self.exit().is_none() {
             run.journal.push(Event::Stopping { process: number });
         }

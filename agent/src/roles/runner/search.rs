@@ -16,7 +16,8 @@ pub struct Probes(Vec<(f64, bool)>);
 /// What a probe has done to the server.
 pub enum Harm {
     None,
-    /// It still answers, but no request succeeded or some timed out. It may be stuck, or have a backlog.
+    /// It still answers, but some requests timed out, or all failed and not by being turned down.
+    /// It may be stuck, or have a backlog.
     Doubtful,
     Lost,
 }
@@ -41,9 +42,10 @@ impl Probes {
         let lost: Option<Failure> = run.confirmed(health.err()).await;
         let fell_behind = counts.backlog.grows();
         let met = lost.is_none() && !fell_behind && is_enough(counts.within_slo, counts.sent);
+        let may_be_stuck = counts.succeeded == 0 && counts.rejected < counts.sent;
         let harm = match lost {
             Some(_) => Harm::Lost,
-            None if !met && (counts.succeeded == 0 || counts.timed_out > 0) => Harm::Doubtful,
+            None if !met && (may_be_stuck || counts.timed_out > 0) => Harm::Doubtful,
             None => Harm::None,
         };
         self.0.push((value, met));

@@ -10,6 +10,7 @@ use reqwest::{Method, StatusCode};
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
 use valctl_proto::job::{Server, ServerKind};
 
+use super::busy_host::Membership;
 use super::case::{self, Sending};
 use super::process::{self, Slots, Started};
 use super::search::{Harm, Probes};
@@ -17,7 +18,8 @@ use super::{Runner, Start, blocking};
 use crate::os::listener::{self, Reservation};
 use crate::os::machine;
 use crate::os::ours::Ours;
-use crate::workloads::{self, Access, Client, tls};
+use crate::os::tree;
+use crate::workloads::{self, Access, Client, NoStatus, tls};
 
 /// How long a server has to be healthy again after a request failed.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -27,6 +29,8 @@ const QUIET: Duration = Duration::from_secs(2);
 const MAX_ANSWERS_TOLD: usize = 20;
 /// A server may log a request's error a little after it has replied.
 const LAST_WORDS: Duration = Duration::from_millis(250);
+/// Programs that only pass requests on, as `/proc` spells them.
+const FORWARDERS: &str = "docker-proxy dockerd rootlesskit rootlessport conmon pasta slirp4netns nginx caddy haproxy envoy traefik socat ssh";
 
 pub struct Serving {
     pub client: Client,
@@ -39,6 +43,9 @@ pub struct Serving {
     /// Absent for a server that was already running.
     process: Option<Started>,
     _reservation: Option<Reservation>,
+    /// Of a server that was already running on this host.
+    _membership: Option<Membership>,
+    was_ready: bool,
     pub identity: Identity,
 }
 
@@ -76,14 +83,18 @@ pub(super) async fn serve(run: &'static Runner, start: Start, server: &'static S
     Ok(None)
 }
 
-fn died(exit: &Exit) -> Failure {
-    let early = "exited with code 0; a server has to stay in the foreground until it is stopped";
-    exit.failure().unwrap_or_else(|| Failure::new(FailureKind::Exit, early))
+/// The processes behind the address of a server that is already running, or nothing if it is on another machine.
+fn whoever_serves(url: &str) -> Option<Vec<Ours>> {
+    Some(listener::behind(url)?.iter().flat_map(|socket| socket.owners()).map(Ours::Tree).collect())
 }
 
-/// The processes behind the address of a server that is already running.
-fn whoever_serves(url: &str) -> Vec<Ours> {
-    listener::behind(url).unwrap_or_default().iter().flat_map(|socket| socket.owners()).map(Ours::Tree).collect()
+/// The processes whose CPU time is that of a server on this host. They are unknown behind a proxy.
+fn working_processes(listeners: Vec<Ours>) -> Vec<Ours> {
+    let is_a_forwarder = |listener: &Ours| {
+        let Ours::Tree(process) = listener else { return false };
+        tree::stat(process.pid).is_some_and(|stat| FORWARDERS.split_whitespace().any(|name| name == stat.comm))
+    };
+    if listeners.iter().any(is_a_forwarder) { Vec::new() } else { listeners }
 }
 
 fn access(run: &Runner, server: &Server) -> Result<Access> {
@@ -109,6 +120,18 @@ impl Serving {
         Slots { port: self.port, url: self.client.base.clone(), ..Slots::default() }
     }
 
+    fn died(&self, exit: &Exit) -> Failure {
+        if let Some(failure) = exit.failure() {
+            failure
+        } else if self.was_ready {
+            // vLLM's API server does this when its engine's process has died.
+            Failure::new(FailureKind::Crash, "shut itself down while it was serving, with exit code 0")
+        } else {
+            let message = "exited with code 0; a server has to stay in the foreground until it is stopped";
+            Failure::new(FailureKind::Exit, message)
+        }
+    }
+
     fn mend_for_a_refusal(&self) -> String {
         match self.server.headers.iter().find_map(|header| header.secret.as_ref()) {
             Some(name) => format!("refused the key; check {name} on the workstation"),
@@ -121,9 +144,9 @@ impl Serving {
 
     /// Many servers answer their health check without a key, so a wrong one shows only at the first request.
     pub fn refusal_of_the_key(&self, error: &Failure) -> Option<Failure> {
-        let is_refused = !self.server.headers.is_empty() && error.message.starts_with("HTTP 401");
+        let is_refused = !self.server.headers.is_empty() && error.status == Some(StatusCode::UNAUTHORIZED.as_u16());
         is_refused
-            .then(|| Failure::new(FailureKind::Http, format!("{} ({})", self.mend_for_a_refusal(), error.message)))
+            .then(|| Failure { message: format!("{} ({})", self.mend_for_a_refusal(), error.message), ..error.clone() })
     }
 
     async fn start(run: &'static Runner, start: Start, server: &'static Server) -> Result<Result<Self, Failure>> {
@@ -131,9 +154,12 @@ impl Serving {
             Ok(access) => access,
             Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("cannot be asked: {error:#}")))),
         };
+        let mut _membership = None;
         let (url, port, process, _reservation) = match &server.origin {
             ServerKind::Url { url, port } => {
-                run.sampler().adopt(blocking(|| whoever_serves(url)).await);
+                let listeners = blocking(|| whoever_serves(url)).await;
+                run.sampler().adopt(listeners.clone().unwrap_or_default());
+                _membership = listeners.map(|listeners| run.own_work.add(working_processes(listeners)));
                 (url.clone(), *port, None, None)
             }
             ServerKind::Command { launch, port } => {
@@ -153,7 +179,18 @@ impl Serving {
         };
         let client = Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
         let (failed_at, identity, proven) = Default::default();
-        Ok(Ok(Serving { client, failed_at, server, port, proven, process, _reservation, identity }))
+        Ok(Ok(Serving {
+            client,
+            failed_at,
+            server,
+            port,
+            proven,
+            process,
+            _reservation,
+            _membership,
+            was_ready: false,
+            identity,
+        }))
     }
 
     async fn stop(self, run: &'static Runner, leaving: Leaving) -> Result<Option<Failure>> {
@@ -163,7 +200,7 @@ impl Serving {
             tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
         }
         let failure = match leaving {
-            Leaving::Done => self.process.as_ref().and_then(Started::exit).map(|exit| died(&exit)),
+            Leaving::Done => self.process.as_ref().and_then(Started::exit).map(|exit| self.died(&exit)),
             Leaving::ForANewOne => None,
             Leaving::Failed(failure) => Some(failure),
         };
@@ -189,6 +226,7 @@ impl Serving {
             }
         };
         self.healthy_within(Duration::from_secs_f64(timeout_s), tell, not_ready).await?;
+        self.was_ready = true;
         let ready_s = self.process.as_ref().map(|process| process.at.elapsed().as_secs_f64());
         self.prove_ours().await?;
         let identity = workloads::identify(&self.client).await;
@@ -265,17 +303,13 @@ impl Serving {
             }
             Ok(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
                 let message = format!("{} ({path}: HTTP {})", self.mend_for_a_refusal(), status.as_u16());
-                Err(Unhealthy::ForGood(Failure::new(FailureKind::Http, message)))
+                Err(Unhealthy::ForGood(Failure { kind: FailureKind::Http, message, status: Some(status.as_u16()) }))
             }
             Ok(StatusCode::BAD_REQUEST) => Err(Unhealthy::ForNow(format!("{path}: HTTP 400{}", self.hint_of_https()))),
             Ok(status) => Err(Unhealthy::ForNow(format!("{path}: HTTP {}", status.as_u16()))),
-            Err(Failure { kind: FailureKind::Crash, message }) if !message.contains("refused") => {
-                Err(Unhealthy::ForNow(format!("{path}: {message}{}", self.hint_of_https())))
-            }
-            Err(Failure { kind: FailureKind::Crash | FailureKind::Timeout, message }) => {
-                Err(Unhealthy::ForNow(format!("{path}: {message}")))
-            }
-            Err(failure) => Err(Unhealthy::ForGood(failure)),
+            Err(NoStatus::Failed(failure)) => Err(Unhealthy::ForGood(failure)),
+            Err(NoStatus::Lost(cause)) => Err(Unhealthy::ForNow(format!("{path}: {cause}{}", self.hint_of_https()))),
+            Err(other) => Err(Unhealthy::ForNow(format!("{path}: {}", other.cause()))),
         }
     }
 
@@ -314,7 +348,7 @@ impl Serving {
         };
         tokio::select! {
             biased;
-            exit = exited => Err(died(&exit)),
+            exit = exited => Err(self.died(&exit)),
             polled = tokio::time::timeout(limit, polling) => polled.unwrap_or_else(|_| Err(failure(last))),
         }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use valctl_proto::event::{Event, StopFailure};
+use valctl_proto::event::{Event, QueueReason, StopFailure};
 use valctl_proto::host::{Approval, DebtCause, Driver, Gpu, Holder, HolderKind, Target, blockers};
 
 use super::{Runner, blocking};
@@ -59,7 +59,7 @@ impl Turn {
                 },
                 count => format!("behind {count} earlier run{}", if count == 1 { "" } else { "s" }),
             };
-            turn.announce(Event::Queued { reason });
+            turn.announce(Event::Queued { reason: QueueReason::Waiting(reason) });
             for earlier in ahead {
                 // What cannot be ended properly still leaves the queue, and the next look at the host reports it.
                 let _ = finalize::if_dead(&state.run(&earlier.run)?);
@@ -118,7 +118,8 @@ impl Turn {
                 self.cleared = gpus;
                 return Ok(());
             } else if other_run {
-                self.announce(Event::Queued { reason: "another valctl run is using the GPU".into() });
+                let reason = QueueReason::Waiting("another valctl run is using the GPU".into());
+                self.announce(Event::Queued { reason });
             } else if held.iter().all(covered) {
                 snag = self.stop_all(&held, &gpus)?;
                 last_seen.retain(|seen| self.stopped.iter().all(|stopped| stopped.target != seen.target));

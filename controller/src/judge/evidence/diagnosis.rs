@@ -20,7 +20,7 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     pub fn of(reported: Failure) -> Self {
-        let Failure { kind, message } = reported.clone();
+        let Failure { kind, message, .. } = reported.clone();
         let is_oom = oom::is_named_in(&message);
         Diagnosis {
             kind: if is_oom { FailureKind::Oom } else { kind },

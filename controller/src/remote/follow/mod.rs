@@ -3,7 +3,7 @@
 mod downloads;
 
 use anyhow::{Context, Result, ensure};
-use valctl_proto::event::Event;
+use valctl_proto::event::{Event, QueueReason};
 use valctl_proto::host::{HostReport, Policy};
 use valctl_proto::job::SizeLimits;
 use valctl_proto::message::{Cursor, Following, Reply, Request};
@@ -108,7 +108,8 @@ impl<'a> Follower<'a> {
                 Reply::Pending { reason } => {
                     self.store.explain_queued(self.run.id, &reason).await?;
                     let record = record::Record { seq: 0, t_us: 0, json: &[], body: &[] };
-                    paused = watcher.saw(&[Entry { record, event: Event::Queued { reason } }]);
+                    let event = Event::Queued { reason: QueueReason::Waiting(reason) };
+                    paused = watcher.saw(&[Entry { record, event }]);
                 }
                 Reply::NoSuchRun => {
                     let cause = if self.cursor.seq == 0 { NEVER_ARRIVED } else { NOT_FOUND };

@@ -50,8 +50,10 @@ impl Workstation {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Tests run side by side, so other work on the CPUs is allowed unless `toml` says otherwise.
     pub fn configure(&self, toml: &str) {
-        self.write("valctl/config.toml", toml);
+        let allowance = if toml.contains("max_other_cpu") { "" } else { "max_other_cpu = 1\n" };
+        self.write("valctl/config.toml", format!("{allowance}{toml}"));
     }
 
     /// Puts these lines at the top of the ssh_config, where they win. `HOME/` stands for the home folder.
