@@ -118,6 +118,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         energy_j: Option<f64>,
     },
+    /// What the server's own counters say of the prompts of a case's measured requests. It follows `CaseEnded`.
+    CacheCounted {
+        variant: String,
+        start: StartId,
+        case: String,
+        prompt_tokens: f64,
+        cached_tokens: f64,
+    },
     /// How the host took a probe when it chose the next one.
     ProbeEnded {
         variant: String,
@@ -164,6 +172,9 @@ pub enum Event {
     Disturbed {
         cause: String,
         from_us: u64,
+        /// It lengthens times, and leaves VRAM figures as they are.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        only_times: bool,
     },
     Undisturbed {
         cause: String,

@@ -135,7 +135,7 @@ impl Sampler {
                 let has_hung = super::is_silent() || now_us - asked_us > GAP_US;
                 let what = if has_hung { "the GPU driver hung" } else { "the host slept or stalled" };
                 let cause = format!("{what} for {:.0} s", seconds(now_us - last_us));
-                journal.push(Event::Disturbed { cause: cause.clone(), from_us: last_us });
+                journal.push(Event::Disturbed { cause: cause.clone(), from_us: last_us, only_times: false });
                 journal.push(Event::Undisturbed { cause });
                 self.inner().focus.stalled = true;
             }
@@ -322,7 +322,7 @@ impl Inner {
             if !strayed_to.contains(&number) && card.clients().is_ok_and(|clients| clients.iter().any(is_ours)) {
                 strayed_to.insert(number);
                 self.disturbances.insert(strayed(number));
-                self.journal.push(Event::Disturbed { cause: strayed(number), from_us: *since_us });
+                self.journal.push(Event::Disturbed { cause: strayed(number), from_us: *since_us, only_times: false });
             }
         }
     }
@@ -363,7 +363,7 @@ impl Inner {
     /// `causes` has all that disturbs the cards now, each with the time when it began.
     fn disturbed_by(&mut self, causes: BTreeMap<String, u64>) {
         for (cause, &from_us) in causes.iter().filter(|(cause, _)| !self.disturbances.contains(*cause)) {
-            self.journal.push(Event::Disturbed { cause: cause.clone(), from_us });
+            self.journal.push(Event::Disturbed { cause: cause.clone(), from_us, only_times: false });
         }
         for cause in self.disturbances.iter().filter(|cause| !causes.contains_key(*cause)) {
             self.journal.push(Event::Undisturbed { cause: cause.clone() });

@@ -89,3 +89,35 @@ fn a_url_gets_a_prompt_as_written_from_the_first_variant_and_round_only() {
     let sent = prompts(&station);
     assert!(sent.len() == 8 && sent[0] == "One" && are_distinct(&sent), "{sent:?}");
 }
+
+#[test]
+fn vllms_counters_show_hits_that_its_replies_do_not_tell_of() {
+    const COUNTING: &str = r#"#!/usr/bin/env python3
+import model_server
+import omni_model_server as omni
+
+counts = {"vllm:prompt_tokens_total": 0, "vllm:prefix_cache_hits_total": 0}
+usage_of = omni.usage_of
+
+def counted_usage(*args):
+    usage = usage_of(*args)
+    counts["vllm:prompt_tokens_total"] += usage["prompt_tokens"]
+    counts["vllm:prefix_cache_hits_total"] += usage.pop("prompt_tokens_details")["cached_tokens"]
+    return usage
+
+def page(request):
+    request.send("".join(f"{name} {count}\n" for name, count in counts.items()).encode(), "text/plain")
+
+omni.usage_of = counted_usage
+model_server.ROUTES["GET", "/metrics"] = page
+omni.main()
+"#;
+    let station = Workstation::local();
+    station.install("counting.py", COUNTING);
+    let mark = |cache: &str| {
+        let plan = omni_plan(&format!("--cache {cache}"), &[case("again", "prompts = ['One']\nrepeat = 3")]);
+        let run = station.launch(&plan.replace("omni_model_server.py", "counting.py")).succeeds().run();
+        case_of(&run, "again")["cached"].clone()
+    };
+    assert_eq!([mark("said"), mark("off")], ["yes".into(), serde_json::Value::Null]);
+}

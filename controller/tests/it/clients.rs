@@ -90,7 +90,7 @@ fn several_pictures_for_a_video_go_in_the_field_that_the_server_has_or_are_refus
 #[test]
 fn vllm_omnis_lone_request_is_not_counted_as_waiting() {
     let station = Workstation::local();
-    let run = station.launch(&omni_plan("--open-after-scrapes 2", &[chat("chat", "", "")])).succeeds().run();
+    let run = station.launch(&omni_plan("--open-after-scrapes 3", &[chat("chat", "", "")])).succeeds().run();
     let metrics = &case_of(&run, "chat")["metrics"];
     assert!(metrics["queue_mean"] == 0 && metrics["running_peak"] == 1, "{metrics:#}");
 }

@@ -159,9 +159,9 @@ fn the_servers_gauges_are_sampled_under_each_name_and_through_a_lost_scrape() {
         format!("[[variant]]\nname = {name:?}\nargs = {:?}\n", flags.split(' ').collect::<Vec<_>>())
     };
     let variants = [
-        ("omni", "--open-after-scrapes 3 --lose-scrape 1"),
-        ("sglang", "--open-after-scrapes 3 --like sglang"),
-        ("llama", "--open-after-scrapes 3 --like llama.cpp"),
+        ("omni", "--open-after-scrapes 4 --lose-scrape 2"),
+        ("sglang", "--open-after-scrapes 4 --like sglang"),
+        ("llama", "--open-after-scrapes 4 --like llama.cpp"),
         ("none", "--like transformers --delay-s 0.2"),
     ];
     let case = omni_case("chat", "chat", "", "requests = 5\nconcurrency = 5\ntimeout = \"20s\"\nmax.queue_peak = 2");

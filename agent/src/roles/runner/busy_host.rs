@@ -100,7 +100,7 @@ impl Streak {
         }
         self.busy_windows += 1;
         let begins = self.busy_windows == BUSY_WINDOWS;
-        begins.then(|| Event::Disturbed { cause: cause.to_owned(), from_us: self.from_us })
+        begins.then(|| Event::Disturbed { cause: cause.to_owned(), from_us: self.from_us, only_times: true })
     }
 }
 
@@ -153,7 +153,7 @@ mod tests {
         let mut streak = Streak::default();
         let windows = (0..).zip("bbb.b.bbbbbb..".chars());
         let events: Vec<Event> = windows.filter_map(|(at, window)| streak.add(window == 'b', at, "busy")).collect();
-        let disturbed = Event::Disturbed { cause: "busy".into(), from_us: 6 };
+        let disturbed = Event::Disturbed { cause: "busy".into(), from_us: 6, only_times: true };
         assert_eq!(events, [disturbed, Event::Undisturbed { cause: "busy".into() }]);
     }
 }

@@ -15,6 +15,7 @@ use valctl_proto::metric;
 use valctl_proto::search::Backlog;
 
 use super::energy::Meter;
+use super::gauges::PromptCounters;
 use super::process::Slots;
 use super::repeats::Numbering;
 use super::server::Serving;
@@ -154,6 +155,7 @@ impl Sender<'_> {
 
     async fn measure(&self) -> Result<Result<(), Failure>> {
         let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
+        let counters_before = PromptCounters::read(&self.serving.client, self.case).await;
         let (meter, cpu_before) = (Meter::start(self.run).await, thread_cpu_s());
         let health = match self.check().await {
             Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
@@ -177,7 +179,25 @@ impl Sender<'_> {
                 energy_j,
             });
         }
+        if let Some(before) = counters_before
+            && health.is_ok()
+        {
+            self.record_cache_use(before).await;
+        }
         Ok(health)
+    }
+
+    async fn record_cache_use(&self, before: PromptCounters) {
+        let after = PromptCounters::read(&self.serving.client, self.case).await;
+        if let Some(PromptCounters { prompt_tokens, cached_tokens }) = after.and_then(|after| after.since(before)) {
+            self.run.journal.push(Event::CacheCounted {
+                variant: self.start.variant.name.clone(),
+                start: self.start.id,
+                case: self.case.name.clone(),
+                prompt_tokens,
+                cached_tokens,
+            });
+        }
     }
 
     async fn settle(&self) {

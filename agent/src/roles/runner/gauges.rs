@@ -1,9 +1,10 @@
-//! The server's own count of running and waiting requests, from its Prometheus page.
+//! The server's own counts of running and waiting requests and of cached tokens, from its Prometheus page.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use valctl_proto::event::Event;
+use valctl_proto::job::Case;
 
 use super::Runner;
 use super::Start;
@@ -24,6 +25,49 @@ const WAITING: [&str; 4] = [
     "sglang:num_queue_reqs",
     "llamacpp:requests_deferred",
 ];
+
+/// The counters of all prompt tokens, and of those that came from the cache.
+const VLLM_COUNTERS: [&str; 2] = ["vllm:prompt_tokens_total", "vllm:prefix_cache_hits_total"];
+const SGLANG_COUNTERS: [&str; 2] = ["sglang:prompt_tokens_total", "sglang:cached_tokens_total"];
+/// A case waits this long for the counters, before its first request and after its last.
+const COUNTERS_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PromptCounters {
+    pub prompt_tokens: f64,
+    pub cached_tokens: f64,
+}
+
+impl PromptCounters {
+    /// Nothing for a kind of case whose prompts no server caches.
+    pub async fn read(client: &Client, case: &Case) -> Option<Self> {
+        if !case.may_be_cached() {
+            return None;
+        }
+        Self::on(&tokio::time::timeout(COUNTERS_TIMEOUT, client.page("/metrics")).await.ok()??)
+    }
+
+    fn on(page: &str) -> Option<Self> {
+        let has = |start: &str| page.lines().any(|line| line.starts_with(start));
+        // SGLang leaves a counter off its page until it first counts.
+        let [prompt, cached] = if has("sglang:") {
+            SGLANG_COUNTERS
+        } else if has(VLLM_COUNTERS[1]) {
+            VLLM_COUNTERS
+        } else {
+            return None;
+        };
+        let count = |name| gauge(page, &[name]).map_or(0.0, |(_, count)| count);
+        Some(PromptCounters { prompt_tokens: count(prompt), cached_tokens: count(cached) })
+    }
+
+    /// Nothing for counters that stood still or went back.
+    pub fn since(self, earlier: Self) -> Option<Self> {
+        let prompt_tokens = self.prompt_tokens - earlier.prompt_tokens;
+        let cached_tokens = self.cached_tokens - earlier.cached_tokens;
+        (prompt_tokens > 0.0 && cached_tokens >= 0.0).then_some(PromptCounters { prompt_tokens, cached_tokens })
+    }
+}
 
 /// The first of these gauges that the page has, summed over its labels.
 fn gauge(page: &str, names: &[&'static str]) -> Option<(&'static str, f64)> {
@@ -74,6 +118,18 @@ mod tests {
         let page = "# TYPE vllm_omni:num_requests_waiting gauge\nvllm_omni:num_requests_waiting{model_name=\"a} 9\"} 3.0 1700\r\n\
                     vllm_omni:num_requests_waiting{model_name=\"b\"} 4\nvllm_omni:num_requests_waiting_total 50\nvllm:num_requests_waiting 60\n";
         assert_eq!((gauge(page, &WAITING), gauge(page, &RUNNING)), (Some((WAITING[0], 7.0)), None));
+    }
+
+    #[test]
+    fn cached_tokens_are_counted_between_two_pages_of_a_server_that_counts_them() {
+        let between = |before, after| PromptCounters::on(after)?.since(PromptCounters::on(before)?);
+        let counted = |prompt_tokens, cached_tokens| Some(PromptCounters { prompt_tokens, cached_tokens });
+        let early = "vllm:prompt_tokens_total{engine=\"0\"} 100\nvllm:prefix_cache_hits_total{engine=\"0\"} 16\n";
+        let late = "vllm:prompt_tokens_total{engine=\"0\"} 356\nvllm:prefix_cache_hits_total{engine=\"0\"} 256\n";
+        assert_eq!(between(early, late), counted(256.0, 240.0));
+        assert_eq!([between(late, early), between(late, late)], [None; 2]);
+        assert_eq!(between("sglang:num_queue_reqs 0\n", "sglang:prompt_tokens_total 50\n"), counted(50.0, 0.0));
+        assert_eq!(between("vllm:prompt_tokens_total 1\n", "vllm:prompt_tokens_total 9\n"), None);
     }
 
     #[test]

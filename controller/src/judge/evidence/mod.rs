@@ -299,7 +299,8 @@ impl Evidence {
                     StartFacts { id: start, round: round.max(1), gpus, from_us: t_us, ..StartFacts::default() };
                 self.last_variant = Some(variant);
             }
-            Event::Ready { variant, start, ready_s, identity, .. } => {
+            Event::Ready { variant, start, url, ready_s, identity } => {
+                self.note_server(&variant, start, ready_s.is_none().then_some(&url), &identity);
                 let facts = self.start(&variant, start);
                 if facts.ready_us.is_none() {
                     (facts.ready_us, facts.identity) = (Some(t_us), identity);
@@ -313,6 +314,9 @@ impl Evidence {
             Event::CaseEnded { variant, start, case, wall_s, client_busy, energy_j } => {
                 let facts = self.case(&variant, start, &case);
                 (facts.wall_s, facts.client_busy, facts.energy_j) = (Some(wall_s), client_busy, energy_j);
+            }
+            Event::CacheCounted { variant, start, case, prompt_tokens, cached_tokens } => {
+                self.case(&variant, start, &case).cache.add_counters(prompt_tokens, cached_tokens);
             }
             Event::ProbeEnded { variant, start, case, met, fell_behind, lost, .. } => {
                 if let Some(probe) = &mut self.case(&variant, start, &case).probe {
@@ -338,7 +342,7 @@ impl Evidence {
                 facts.running.extend(running);
                 facts.waiting.extend(waiting);
             }
-            Event::Disturbed { cause, from_us } => self.disturbances.push((cause, from_us..=u64::MAX)),
+            Event::Disturbed { cause, from_us, .. } => self.disturbances.push((cause, from_us..=u64::MAX)),
             Event::Undisturbed { cause } => {
                 if let Some((_, span)) = self.disturbances.iter_mut().rfind(|(open, _)| *open == cause) {
                     *span = *span.start()..=t_us;

@@ -136,8 +136,13 @@ impl Judge<'_> {
         }
         let sent = self.plan().job.case(&case.name).map_or(&[][..], |case| &case.prompts);
         let whole: HashMap<String, &str> = sent.iter().map(|prompt| (abridged(prompt), prompt.as_str())).collect();
-        let prompts: HashMap<u64, &str> =
-            case.samples.iter().filter_map(|sample| Some((sample.id, *whole.get(sample.prompt.as_ref()?)?))).collect();
+        let mut prompts: HashMap<u64, &str> = HashMap::new();
+        for sample in &case.samples {
+            // A prompt with a unique opening is none of the case's own, so it is given as it is shown.
+            if let Some(shown) = &sample.prompt {
+                prompts.insert(sample.id, whole.get(shown).copied().unwrap_or(shown));
+            }
+        }
         let (mut means, mut pairs) = (HashMap::<&str, WeightedMean>::new(), 0);
         for row in rows.iter_mut().filter(|row| row.status == Pairing::Compared) {
             let Some((output, baseline)) = row.candidate_path.as_deref().zip(row.baseline_path.as_deref()) else {

@@ -1,5 +1,6 @@
 //! The judge on runs that are written out event by event. No file is opened, and no process is started.
 
+mod caching;
 mod combining;
 mod comparing;
 mod properties;

@@ -39,8 +39,7 @@ pub struct Sent {
 
 impl Evidence {
     /// A server of our own starts with an empty cache. One at a `url` keeps what earlier variants and rounds have sent.
-    #[expect(dead_code)]
-    pub fn note_server(&mut self, variant: &str, start: StartId, url: Option<&String>, identity: &Identity) {
+    pub(super) fn note_server(&mut self, variant: &str, start: StartId, url: Option<&String>, identity: &Identity) {
         let mut earlier = self.variants.values_mut().flatten().map(|start| &mut start.sent);
         let same_server = earlier.find(|sent| url.is_some() && sent.url.as_ref() == url);
         let prompts = same_server.map(std::mem::take).unwrap_or_default().prompts;
@@ -121,7 +120,6 @@ impl CacheFacts {
     }
 
     /// Makes hits of the suspects or clears them, by what the server counted over the measured requests.
-    #[expect(dead_code)]
     pub fn add_counters(&mut self, prompt_tokens: f64, cached_tokens: f64) {
         if self.counters_mislead || self.suspects == 0 {
             return;
