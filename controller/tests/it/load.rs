@@ -148,7 +148,8 @@ fn a_long_test_keeps_few_outputs_of_every_prompt_and_still_sees_each_empty_one()
         let misjudged = |sample: &&&Value| (sample["verdict"] == "fail") != (sample["seed"].number() % 2.0 == 1.0);
         assert_eq!(samples.iter().find(misjudged), None);
     }
-    run["caveats"][0].mentions("256 of 512 samples were kept and inspected");
+    run["caveats"][0].mentions("256 of 512 samples were kept as files; every reply was inspected");
+    run["caveats"][2].mentions("256 of 512 samples were kept and inspected");
 }
 
 #[test]
