@@ -3,6 +3,7 @@
 mod caching;
 mod combining;
 mod comparing;
+mod garbage;
 mod properties;
 mod rounds;
 mod verdicts;
