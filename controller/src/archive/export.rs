@@ -118,7 +118,7 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
         }
         let imported = store.imported(&record).await?;
         let mut numbers = BTreeSet::from_iter(stored.plan.rules.cited_runs_mut().map(|number| *number));
-        numbers.extend(result.comparisons.iter().filter_map(|pair| pair.baseline_run).chain(record.resumed_from));
+        numbers.extend(result.pairs().filter_map(|pair| pair.baseline_run).chain(record.resumed_from));
         numbers.extend(imported.iter().flat_map(|imported| imported.cited.values()));
         numbers.remove(&id);
         let (renumbered, mut cited) = (|here| number_in_archive(imported.as_ref(), here), BTreeMap::new());

@@ -8,7 +8,7 @@ use valctl_proto::metric::{Better, Level, Tag};
 
 use crate::app::App;
 use crate::error::{Exit, usage};
-use crate::model::Figures;
+use crate::model::{Effect, Figures};
 use crate::plan::MatrixCell;
 
 #[derive(Default, serde::Serialize)]
@@ -73,7 +73,11 @@ pub async fn baseline(app: &App, name: String, margin: f64) -> Result<Exit> {
             let flawed = run.findings.iter().any(|found| {
                 found.fails() && found.subject.sample(None) == crate::model::Subject::case(&variant.name, &case.name)
             });
-            if !case.completed || case.failed > 0 || case.disturbed || case.underloaded || flawed {
+            let is_in_doubt = case
+                .doubts
+                .iter()
+                .any(|doubt| doubt.metric.is_none() && doubt.effect_on(metric::LATENCY_S) == Some(Effect::Voids));
+            if !case.completed || case.failed > 0 || is_in_doubt || flawed {
                 sound = false;
                 skipped.push(format!("{}, {}", variant.name, case.name));
                 continue;

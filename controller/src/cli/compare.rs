@@ -15,10 +15,10 @@ use crate::app::App;
 use crate::error::{Exit, usage};
 use crate::judge::Lookup;
 use crate::judge::comparisons::files::{self, Asked, Candidate};
-use crate::judge::comparisons::runs::compare_runs;
+use crate::judge::comparisons::runs::RunComparison;
 use crate::judge::measured::Inspection;
 use crate::measure::Measurer;
-use crate::model::{Comparison, Finding, RunResult};
+use crate::model::{CaseComparison, Finding, RunResult};
 use crate::terminal::say;
 use crate::text::{Table, count};
 use crate::view::{summary, terminal};
@@ -139,7 +139,7 @@ async fn compare_files(
     folder: &str,
     channels: Channels,
     cut_out: bool,
-) -> Result<(Vec<Comparison>, Vec<Finding>)> {
+) -> Result<(Vec<CaseComparison>, Vec<Finding>)> {
     let folder = folder.to_owned();
     let compare_all = move |measured: &Lookup| {
         let compared = candidates.iter().map(|file| files::compare(measured, file, &folder, channels, cut_out));
@@ -170,10 +170,13 @@ pub async fn compare(
         Some(args::Channels::Rgb) | None => Channels::Rgb,
     };
     let (a, b, mut single) = (Path::new(baseline), Path::new(candidate), false);
-    let (rows, findings) = match (baseline.strip_prefix("run:"), candidate.strip_prefix("run:")) {
+    let (comparisons, findings) = match (baseline.strip_prefix("run:"), candidate.strip_prefix("run:")) {
         (Some(earlier), Some(later)) => {
             let (earlier, later) = (run_named(app, earlier).await?, run_named(app, later).await?);
-            Measurer::new(None).settle(move |measured| compare_runs(measured, &earlier, &later, channels)).await?
+            let compare = move |measured: &Lookup| RunComparison::of(measured, &earlier, &later, channels);
+            let whole = Measurer::new(None).settle(compare).await?;
+            let findings = whole.all_findings();
+            (whole.comparisons, findings)
         }
         (None, None) if a.is_dir() && b.is_dir() => {
             let (theirs, mut candidates) = (files_in(a)?, Vec::new());
@@ -195,9 +198,10 @@ pub async fn compare(
             ));
         }
     };
+    let rows = Vec::from_iter(comparisons.iter().flat_map(CaseComparison::rows));
     let mut data = if single { json!(rows[0]) } else { json!({ "comparisons": rows }) };
     data["findings"] = json!(findings);
-    let blocks = || [summary::comparisons(&rows), vec![summary::findings(&findings)]].concat();
+    let blocks = || [summary::comparisons(&comparisons), vec![summary::findings(&findings)]].concat();
     app.show(data, || terminal::render(blocks()))?;
-    Ok(files::verdict(&rows, &findings).into())
+    Ok(files::verdict(&comparisons, &findings).into())
 }

@@ -212,13 +212,18 @@ fn figures(run: &RunResult) -> IndexMap<String, String> {
     let cases = run.variants.iter().flat_map(|variant| {
         variant.cases.iter().flat_map(|case| of(format!("{}, {}", variant.name, case.name), &case.metrics))
     });
-    let pairs = run.comparisons.iter().flat_map(|row| {
+    let compared = run
+        .comparisons
+        .iter()
+        .flat_map(|whole| of(format!("{} against {}", whole.subject().label(), whole.baseline()), &whole.figures));
+    let pairs = run.pairs().flat_map(|row| {
         of(format!("{} against {} (sample {})", row.candidate, row.baseline, row.sample.unwrap_or(0)), &row.metrics)
     });
     run.variants
         .iter()
         .flat_map(|variant| of(variant.name.clone(), &variant.metrics))
         .chain(cases)
+        .chain(compared)
         .chain(pairs)
         .collect()
 }

@@ -22,9 +22,10 @@ use crate::model::{
     Check, Environment, Finding, FindingKind, RunResult, ScorerFigures, ScorerQuestion, Subject, Verdict,
 };
 use crate::plan::{Plan, StoredPlan};
-use evidence::Evidence;
+use evidence::{Disturbance, Evidence};
 pub use measured::Lookup;
 use parts::{ceilings, pins};
+use verdicts::RollUp;
 pub use verdicts::reasons::explain;
 
 /// Another run whose results this one is set against.
@@ -82,8 +83,8 @@ impl Remarks {
         self.findings.push(Finding::new(subject, kind, message));
     }
 
-    fn disturbed<'a>(&mut self, subject: Subject, causes: impl IntoIterator<Item = &'a str>) {
-        for cause in BTreeSet::from_iter(causes).into_iter().take(10) {
+    fn disturbed<'a>(&mut self, subject: &Subject, disturbances: impl Iterator<Item = &'a Disturbance>) {
+        for cause in BTreeSet::from_iter(disturbances.map(|disturbance| &disturbance.cause)).into_iter().take(10) {
             self.find(subject.clone(), FindingKind::Disturbed, format!("{cause} while it ran"));
         }
     }
@@ -112,16 +113,29 @@ impl Judge<'_> {
         self.plan().job.rounds > 1
     }
 
+    fn waives(&self, case: &str, kind: FindingKind) -> bool {
+        self.plan().rules.cases.get(case).is_some_and(|rules| rules.waives(kind))
+    }
+
     fn run(self) -> RunResult {
         let (plan, evidence, mut remarks) = (self.plan(), self.evidence, Remarks::default());
         let steps = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
-        let variants: Vec<_> = plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
+        let mut variants: Vec<_> =
+            plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
         self.garbage_against_baselines(&variants, &mut remarks);
         let comparisons = self.comparisons(&variants, &mut remarks);
         verdicts::waive(&mut remarks.findings, &variants, &plan.rules);
         self.patterns(&variants, &comparisons, &mut remarks);
+        for index in 0..variants.len() {
+            variants[index].same_output = self.same_output(&variants[index], &variants, &mut remarks);
+        }
         remarks.findings.extend(evidence.software.iter().flat_map(|software| pins::drift(&plan.rules.pins, software)));
         self.host_findings(&mut remarks);
+        verdicts::waive(&mut remarks.findings, &variants, &plan.rules);
+        verdicts::settle_divergence(&mut remarks.findings, &remarks.checks, &plan.rules);
+        for sample in variants.iter_mut().flat_map(|variant| &mut variant.cases).flat_map(|case| &mut case.samples) {
+            sample.verdict = remarks.marks.get(&sample.id).copied().unwrap_or(Verdict::Pass);
+        }
         let mut result = RunResult {
             environment: self.environment(),
             rounds: self.has_rounds().then_some(plan.job.rounds),
@@ -141,12 +155,14 @@ impl Judge<'_> {
         if evidence.lost_records > 0 || self.inputs.is_contradicted || !self.inputs.altered.is_empty() {
             verdicts::withhold_passes(&mut result);
         }
-        verdicts::decide(&mut result, plan, &remarks.marks);
-        if let awaited @ [_, ..] = &self.awaited_baselines()[..] {
-            result.first_baseline = result.verdict == Some(Verdict::Pass);
-            result.checks.extend_from_slice(awaited);
-            verdicts::decide(&mut result, plan, &remarks.marks);
+        let mut roll_up = RollUp::of(&result);
+        let awaited = self.awaited_baselines();
+        result.first_baseline = !awaited.is_empty() && roll_up.of_the_run(&result) == Some(Verdict::Pass);
+        for check in awaited {
+            roll_up.count_check(&check);
+            result.checks.push(check);
         }
+        roll_up.give_to(&mut result);
         for variant in &mut result.variants {
             variant.ceilings = ceilings::ceilings(variant, &plan.rules);
         }

@@ -66,7 +66,6 @@ impl Extracted {
     }
 
     /// The lowest and the highest value of each figure whose lines disagree.
-    #[cfg(test)]
     pub fn ranges(&self) -> BTreeMap<String, [f64; 2]> {
         let range = |(name, reading): (&String, &Reading)| match *reading {
             Reading::Numbers { lowest, highest, .. } if lowest < highest => Some((name.clone(), [lowest, highest])),

@@ -87,6 +87,7 @@ impl LogFigures {
                 reader.line(&last, &mut extracted, facts);
             }
             facts.extracted = extracted.figures();
+            facts.extracted_ranges = extracted.ranges();
             if has_ended {
                 self.finished.insert(process);
             } else {

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use super::{Verdict, figure, span};
+use super::{DoubtKind, Verdict, figure, span};
 use crate::text::brief;
 
 /// What a check on `expect` calls its figure: the share of pairs that are equal.
@@ -35,6 +35,12 @@ impl Subject {
 
     pub fn sample(&self, sample: Option<u64>) -> Self {
         Subject { sample, ..self.clone() }
+    }
+
+    /// Itself and all that holds it, up to the run.
+    pub fn with_holders(&self) -> [Subject; 4] {
+        let variant = Subject { variant: self.variant.clone(), ..Subject::default() };
+        [self.clone(), self.sample(None), variant, Subject::default()]
     }
 
     /// "variant, case", or "step name".
@@ -71,6 +77,9 @@ pub struct Check {
     pub missed: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub of: Option<u64>,
+    /// What leaves it inconclusive, if a doubt does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<DoubtKind>,
     /// Why there is no value, or why it cannot be trusted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -82,6 +91,13 @@ pub struct Check {
 }
 
 impl Check {
+    pub fn add_note(&mut self, text: impl Into<String>) {
+        self.note = Some(match self.note.take() {
+            Some(note) => format!("{note}; {}", text.into()),
+            None => text.into(),
+        });
+    }
+
     /// "psnr_db 7.05 against bf16, limit >= 30".
     pub fn text(&self) -> String {
         let note = self.note.as_ref().map(|note| format!(" ({})", brief(note, 300))).unwrap_or_default();

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Subject, Verdict};
 
+/// More warnings of one kind than this, each about another case, are shown as one.
+const MAX_ALIKE_WARNINGS: usize = 2;
+
 macro_rules! table {
     ($($(#[doc = $when:literal])* $kind:ident => $verdict:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
@@ -76,15 +79,17 @@ table! {
     /// The same request gave different pixels, or the same greedy request other text. It shows their PSNR or agreement,
     /// which no comparison can be expected to beat.
     Nondeterministic => Pass,
-    /// All outputs equal those of the `from` parent or the baseline, which is the same program, and no `expect =
-    /// "same"` covers them.
+    /// All outputs equal those of the `from` parent or the baseline, which is the same program. Neither time nor memory
+    /// moved, and no `expect = "same"` covers them.
     InertVariant => Pass,
-    /// Our processes never held VRAM.
-    GpuUnused => Pass,
+    /// A variant with `devices` held no VRAM, or its cards stayed idle through 3 s of requests. If it is meant to run on the
+    /// CPU, set `devices = []`.
+    GpuUnused => Inconclusive,
     /// VRAM was not back 30 s after a stop.
     VramLeaked => Pass,
-    /// Another process took the GPU, ours used a card outside `devices`, the GPU was throttled for heat or by its hardware, or the host slept. Time and VRAM limits over that span
-    /// are inconclusive.
+    /// Another process took the GPU, VRAM grew that no process explains, ours used a card outside `devices`, the GPU was
+    /// throttled for heat or by its hardware, or the host slept. Time and VRAM limits over that span are inconclusive. So
+    /// are time limits while other work took most of the CPUs.
     Disturbed => Pass,
     /// Software differs from the plan's pins. With strict pins it fails.
     PinDrift => Pass,
@@ -93,13 +98,14 @@ table! {
     /// valctl sent less load than was asked for, or the case has too few requests for it, which makes time limits
     /// inconclusive; or its sending thread was over 90% busy.
     ClientBottleneck => Pass,
-    /// Repeated prompts were served from the server's cache, or may have been where it does not say.
+    /// Prompts were served from the server's cache, or may have been where it does not say. Limits on times, rates and
+    /// capacity cannot pass, unless the case has `cache = "warm"`.
     CacheHits => Pass,
     /// The two sides of a ratio differ by over a fifth in tokens or length of sound. Limits on `latency_ratio` and
     /// `rps_ratio` are inconclusive.
     UnequalWork => Pass,
     /// By the server's counts, prompts or replies were over 2% off `input_tokens` or `output_tokens`, or it gives no
-    /// counts. If they were over 5% short, as when it cut the prompt, time limits are inconclusive.
+    /// counts. If they were over 5% short, time limits are inconclusive. If it cut the prompts, so is the case.
     WrongLength => Pass,
     /// A loosened limit is past its `until`.
     LimitExpired => Pass,
@@ -183,14 +189,39 @@ impl Finding {
     }
 }
 
-/// The first of each kind about each case, with how many there are.
-pub fn distinct_findings(findings: &[Finding]) -> Vec<(&Finding, usize)> {
-    let mut groups: IndexMap<_, (&Finding, usize)> = IndexMap::new();
+/// A finding that stands for others like it.
+pub struct DistinctFinding<'a> {
+    pub finding: &'a Finding,
+    /// How many there are of it in its own case.
+    pub times: usize,
+    pub other_cases: usize,
+}
+
+/// The first of each kind about each case, failures first. A mere warning that many cases have is given once, so that
+/// it buries nothing.
+pub fn distinct_findings(findings: &[Finding]) -> Vec<DistinctFinding<'_>> {
+    let mut groups: IndexMap<_, DistinctFinding> = IndexMap::new();
     for finding in findings {
         let alone = finding.subject.sample.is_none().then_some(&finding.message);
-        groups.entry((finding.kind, finding.subject.sample(None), &finding.path, alone)).or_insert((finding, 0)).1 += 1;
+        let key = (finding.kind, finding.weight(), finding.subject.sample(None), &finding.path, alone);
+        groups.entry(key).or_insert(DistinctFinding { finding, times: 0, other_cases: 0 }).times += 1;
     }
-    let mut found: Vec<_> = groups.into_values().collect();
-    found.sort_by_key(|(finding, _)| !finding.fails());
-    found
+    let mut distinct = Vec::new();
+    let mut warnings: IndexMap<FindingKind, Vec<DistinctFinding>> = IndexMap::new();
+    for group in groups.into_values() {
+        if group.finding.weighs() || group.finding.waived.is_some() || group.finding.subject.case.is_none() {
+            distinct.push(group);
+        } else {
+            warnings.entry(group.finding.kind).or_default().push(group);
+        }
+    }
+    for mut alike in warnings.into_values() {
+        if alike.len() > MAX_ALIKE_WARNINGS {
+            alike[0].other_cases = alike.len() - 1;
+            alike.truncate(1);
+        }
+        distinct.extend(alike);
+    }
+    distinct.sort_by_key(|group| std::cmp::Reverse(group.finding.weight()));
+    distinct
 }

@@ -3,6 +3,8 @@
 mod answers;
 pub mod availability;
 mod check;
+mod comparison;
+mod doubt;
 mod figures;
 mod finding;
 mod imported;
@@ -16,8 +18,10 @@ mod verdict;
 
 pub use answers::{Difference, Flip, Graded, GradedRow};
 pub use check::{Check, EARLIER_ROUNDS, IDENTICAL, Subject};
+pub use comparison::{CaseComparison, Pair, Pairing};
+pub use doubt::{Doubt, DoubtKind, Effect};
 pub use figures::{Figures, figure, figure_in, span};
-pub use finding::{Finding, FindingKind, Severity, distinct_findings};
+pub use finding::{DistinctFinding, Finding, FindingKind, Severity, distinct_findings};
 pub use imported::{Imported, ScorerFigures, ScorerQuestion, SendersView};
 pub use outline::Outline;
 pub use results::*;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use valctl_media::Channels;
 use valctl_proto::container::Image;
 use valctl_proto::event::{FailureKind, Medium, ToolCall};
 use valctl_proto::host::{Approval, Debt, Gpu, Machine};
@@ -12,8 +11,8 @@ use valctl_proto::job::Kind;
 use valctl_proto::software::Software;
 
 use super::{
-    Build, CaseReason, Change, Check, Difference, Figures, Finding, Flip, Graded, Revision, Round, ScorerFigures,
-    Searched, Standing, Subject, Verdict,
+    Build, CaseComparison, CaseReason, Check, Doubt, DoubtKind, Figures, Finding, Graded, Pair, Revision, Round,
+    ScorerFigures, Searched, Standing, Verdict,
 };
 use crate::text::count;
 
@@ -83,7 +82,8 @@ pub struct RunResult {
     pub builds: Vec<Build>,
     pub steps: Vec<StepResult>,
     pub variants: Vec<VariantResult>,
-    pub comparisons: Vec<Comparison>,
+    #[serde(with = "super::comparison::as_rows")]
+    pub comparisons: Vec<CaseComparison>,
     pub checks: Vec<Check>,
     pub findings: Vec<Finding>,
     /// What a reader should know that is no finding.
@@ -118,6 +118,11 @@ impl RunResult {
         self.variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
     }
 
+    /// Every output that was set against a baseline.
+    pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
+        self.comparisons.iter().flat_map(|comparison| &comparison.pairs)
+    }
+
     pub fn has_failed_build(&self) -> bool {
         self.builds.iter().any(|build| build.error.is_some())
     }
@@ -146,10 +151,11 @@ impl RunResult {
     pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let samples =
             self.variants.iter_mut().flat_map(|variant| &mut variant.cases).flat_map(|case| &mut case.samples);
+        let pairs = self.comparisons.iter_mut().flat_map(|comparison| &mut comparison.pairs);
         samples
             .flat_map(|sample| &mut sample.outputs)
             .flat_map(|output| [&mut output.path, &mut output.reasoning_path, &mut output.logprobs_path])
-            .chain(self.comparisons.iter_mut().flat_map(|pair| [&mut pair.baseline_path, &mut pair.candidate_path]))
+            .chain(pairs.flat_map(|pair| [&mut pair.baseline_path, &mut pair.candidate_path]))
             .flatten()
     }
 }
@@ -255,6 +261,9 @@ pub struct VariantResult {
     /// A card's peak is within 3% of its size, so it shows the card's size and not the need.
     pub saturated: bool,
     pub ceilings: Vec<Ceiling>,
+    /// What it gains or loses against a variant whose outputs are the same, as in "47% less time than `base`".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_output: Option<String>,
     pub cases: Vec<CaseResult>,
     #[serde(skip)]
     pub standing: Standing,
@@ -292,6 +301,9 @@ pub struct CaseResult {
     /// Measured samples, without warm-ups.
     pub succeeded: u64,
     pub failed: u64,
+    /// Why some of its figures cannot be trusted. The next five fields repeat the commonest of them, for scripts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Doubt>,
     pub disturbed: bool,
     /// valctl sent less load than the plan asked for.
     pub underloaded: bool,
@@ -300,8 +312,12 @@ pub struct CaseResult {
     /// The server read or wrote fewer tokens than `input_tokens` or `output_tokens` asked for.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shortened: bool,
+    /// Why the figures of a whole card are not those of its server.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub vram_doubt: Option<VramDoubt>,
+    pub vram_doubt: Option<DoubtKind>,
+    /// Some of its prompts were made for it alone, so no other variant or run has outputs for them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_prompts: bool,
     pub saturated: bool,
     /// Its replies are the likeliest tokens, so the same request should give the same text.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -344,23 +360,6 @@ impl TextReplies {
     }
 }
 
-/// Why the figures of a whole card are not those of a variant's server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum VramDoubt {
-    Elsewhere,
-    Shared,
-}
-
-impl VramDoubt {
-    pub fn text(self) -> &'static str {
-        match self {
-            VramDoubt::Elsewhere => "its server was not found on the measured cards; name the server's in `devices`",
-            VramDoubt::Shared => "another variant's server may hold the same card; `vram_own_peak_mib` leaves that out",
-        }
-    }
-}
-
 /// Whether the server's prompt cache is in a case's times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -370,7 +369,50 @@ pub enum Cached {
     Maybe,
 }
 
+impl Cached {
+    pub fn doubt(self) -> DoubtKind {
+        match self {
+            Cached::Yes => DoubtKind::Cached,
+            Cached::Maybe => DoubtKind::MaybeCached,
+        }
+    }
+}
+
 impl CaseResult {
+    pub fn doubt(&mut self, doubt: impl Into<Doubt>) {
+        let doubt = doubt.into();
+        match doubt.kind {
+            DoubtKind::Disturbed | DoubtKind::BusyHost => self.disturbed = true,
+            DoubtKind::TooLittleLoad => self.underloaded = true,
+            DoubtKind::Shortened => self.shortened = true,
+            DoubtKind::Elsewhere | DoubtKind::Shared => self.vram_doubt = Some(doubt.kind),
+            _ => {}
+        }
+        if !self.doubts.contains(&doubt) {
+            self.doubts.push(doubt);
+        }
+    }
+
+    /// Results that 0.1.0 and 0.2.0 stored have only the flags.
+    pub fn take_doubts_from_flags(&mut self) {
+        if !self.doubts.is_empty() {
+            return;
+        }
+        let flagged = [
+            self.disturbed.then_some(DoubtKind::Disturbed),
+            self.underloaded.then_some(DoubtKind::TooLittleLoad),
+            self.shortened.then_some(DoubtKind::Shortened),
+            self.cached.map(Cached::doubt),
+            self.vram_doubt,
+        ];
+        self.doubts.extend(flagged.into_iter().flatten().map(Doubt::from));
+    }
+
+    /// Most of its requests failed. The plan may allow that, but the case has not worked.
+    pub fn mostly_failed(&self) -> bool {
+        self.failed > self.succeeded
+    }
+
     pub fn measured(&self) -> impl Iterator<Item = &SampleResult> {
         self.samples.iter().filter(|sample| !sample.warmup)
     }
@@ -385,9 +427,9 @@ impl CaseResult {
         self.samples.iter().filter(|sample| sample.probe.is_none()).filter_map(|sample| sample.error.as_ref())
     }
 
-    /// The error that accounts for the verdict. One that the plan allows does so only if nothing succeeded.
+    /// The error that accounts for the verdict. One that the plan allows does so only if most requests failed.
     pub fn deciding_error(&self) -> Option<&Error> {
-        self.first_error().filter(|error| !error.allowed || self.succeeded == 0)
+        self.first_error().filter(|error| !error.allowed || self.succeeded == 0 || self.mostly_failed())
     }
 }
 
@@ -459,70 +501,6 @@ impl OutputResult {
     pub fn new(medium: Medium, sha256: Option<String>, path: Option<PathBuf>) -> Self {
         let (content, bytes, finish_reason, reasoning_path, logprobs_path, tool_calls) = Default::default();
         OutputResult { medium, path, sha256, content, bytes, finish_reason, reasoning_path, logprobs_path, tool_calls }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Pairing {
-    #[default]
-    Compared,
-    /// One side failed.
-    NotCompared,
-    /// There should have been a usable baseline.
-    MissingBaseline,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Comparison {
-    pub baseline: String,
-    pub baseline_source: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline_run: Option<i64>,
-    pub candidate: String,
-    pub case: Option<String>,
-    pub sample: Option<u64>,
-    pub seed: Option<i64>,
-    pub output: usize,
-    /// Where the baseline is a variant's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline_sample: Option<u64>,
-    pub status: Pairing,
-    /// Absent where no plan judges the pair.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub verdict: Option<Verdict>,
-    pub medium: Option<Medium>,
-    pub channels: Option<Channels>,
-    pub identical: bool,
-    pub metrics: Figures,
-    /// 95% intervals of the figures that hold for the whole case.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub intervals: BTreeMap<String, [f64; 2]>,
-    pub notes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub difference: Option<Box<Difference>>,
-    /// Of the whole case, so only its first pair has them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub flips: Vec<Flip>,
-    /// With rounds or revisions. These two are also of the whole case, and only on its first pair.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub changes: Vec<Change>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline_revision: Option<Revision>,
-    pub baseline_path: Option<PathBuf>,
-    pub candidate_path: Option<PathBuf>,
-}
-
-impl Comparison {
-    /// The candidate's sample.
-    pub fn subject(&self) -> Subject {
-        Subject { variant: Some(self.candidate.clone()), case: self.case.clone(), sample: self.sample, step: None }
-    }
-
-    /// Whether the baseline has a counterpart: an output or, for a client that writes no file, a sample.
-    pub fn is_paired(&self) -> bool {
-        self.baseline_path.is_some() || self.baseline_sample.is_some()
     }
 }
 

@@ -55,12 +55,13 @@ pub struct Change {
 impl Change {
     /// Nothing is called a change unless its whole interval is on one side of 1.
     pub fn reading(&self) -> &'static str {
-        let is_higher_better = metric::named(&self.metric).better == Better::Higher;
-        match self.interval {
-            None => "",
-            Some([low, high]) if low <= 1.0 && 1.0 <= high => "no clear change",
-            Some([low, _]) if (low > 1.0) == is_higher_better => "better",
-            Some(_) => "worse",
+        let Some([low, high]) = self.interval else { return "" };
+        match (metric::named(&self.metric).better, low > 1.0) {
+            _ if low <= 1.0 && 1.0 <= high => "no clear change",
+            (Better::Higher, true) | (Better::Lower, false) => "better",
+            (Better::Higher, false) | (Better::Lower, true) => "worse",
+            (Better::Neither, true) => "higher",
+            (Better::Neither, false) => "lower",
         }
     }
 }

@@ -47,6 +47,8 @@ impl From<Verdict> for Exit {
 pub enum Standing {
     /// Nothing at all speaks against it.
     Works,
+    /// Nothing speaks against it, and it has another variant's outputs at another cost.
+    Gains(String),
     Partly(String),
     /// A failure that the plan allows.
     Cannot(String),
@@ -64,7 +66,11 @@ impl Standing {
     pub fn text(&self) -> &str {
         match self {
             Standing::Works => "passed",
-            Standing::Partly(text) | Standing::Cannot(text) | Standing::Unproven(text) | Standing::Fails(text) => text,
+            Standing::Gains(text)
+            | Standing::Partly(text)
+            | Standing::Cannot(text)
+            | Standing::Unproven(text)
+            | Standing::Fails(text) => text,
         }
     }
 }

@@ -41,6 +41,7 @@ use valctl_proto::search::Slo;
 use valctl_proto::word::Word;
 
 use crate::document::Document;
+use crate::model::FindingKind;
 pub use baseline::{BaselineSource, Baselines, Collected};
 pub use grade::{Grade, Grader};
 pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
@@ -87,6 +88,8 @@ pub struct Rules {
     pub compares: Vec<Compare>,
     pub scorers: Vec<Scorer>,
     pub report: Report,
+    /// `rounds` was given, so even one start of each variant decides a time ratio.
+    pub rounds_are_chosen: bool,
 }
 
 impl Rules {
@@ -156,6 +159,12 @@ pub struct CaseRules {
     pub waive: BTreeMap<String, String>,
     pub limits: Vec<Limit>,
     pub allow: Vec<FailureKind>,
+}
+
+impl CaseRules {
+    pub fn waives(&self, kind: FindingKind) -> bool {
+        self.waive.contains_key(&kind.to_string())
+    }
 }
 
 /// The settings of one row of a matrix.

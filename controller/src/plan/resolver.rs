@@ -206,6 +206,7 @@ impl Resolver<'_> {
             first_round: 1,
             source,
         };
+        self.rules.rounds_are_chosen = self.overrides.rounds.or(raw.rounds).is_some();
         if !(1..=MAX_ROUNDS).contains(&job.rounds) {
             self.problem(&At::root("rounds"), format!("`rounds` has to be from 1 to {MAX_ROUNDS}"));
         }

@@ -1,5 +1,7 @@
 //! Resolves `[source]`, and the revision that each command runs at.
 
+use std::collections::BTreeSet;
+
 use valctl_proto::job::{Job, Launch, Place};
 use valctl_proto::source::{Source, UNPINNED, is_rev, is_url};
 use valctl_proto::word::{Part, Slot, Word};
@@ -95,12 +97,18 @@ impl Resolver<'_> {
         let installs_for_all = (build.contains("pip install") || build.contains("pip3 install"))
             && !build.contains("--target")
             && job.launches().all(|launch| !launch.place.has_venv_in_source());
-        if installs_for_all {
-            self.warn(
-                "`build` installs into an environment that all revisions share, so each may run the one built last; \
-                 make one in the checkout, and set venv = \"{{source}}/.venv\""
-                    .into(),
-            );
+        if !installs_for_all {
+            return;
+        }
+        let objection = "`build` installs into an environment that all revisions share, so each may run the one built last; \
+                         make one in the checkout, and set venv = \"{{source}}/.venv\"";
+        let revisions: BTreeSet<&String> = job.launches().filter_map(|launch| launch.rev.as_ref()).collect();
+        let may_have_its_own = build.contains("venv") || source.build.iter().any(|build| build.container().is_some());
+        if revisions.len() > 1 && !may_have_its_own {
+            // The comparison would be of one build with itself.
+            self.problem(&At::root("source").at("build"), objection);
+        } else {
+            self.warn(objection.into());
         }
     }
 }

@@ -43,6 +43,14 @@ struct Row<'a> {
     round: Option<u32>,
     probe: Option<f64>,
     metrics: Option<&'a Figures>,
+    /// For a pair, those of its whole case.
+    shared_metrics: Option<&'a Figures>,
+}
+
+impl<'a> Row<'a> {
+    fn figures(&self) -> impl Iterator<Item = &'a Figures> + use<'a> {
+        self.metrics.into_iter().chain(self.shared_metrics)
+    }
 }
 
 fn rows(run: &RunResult) -> Vec<Row<'_>> {
@@ -96,18 +104,21 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
             }));
         }
     }
-    rows.extend(run.comparisons.iter().map(|pair| Row {
-        level: "comparison",
-        variant: &pair.candidate,
-        case: pair.case.as_deref().unwrap_or_default(),
-        sample: pair.sample,
-        seed: pair.seed,
-        baseline: &pair.baseline,
-        verdict: pair.verdict,
-        channels: pair.channels.map_or("", |channels| channels.name()),
-        metrics: Some(&pair.metrics),
-        ..Row::default()
-    }));
+    for comparison in &run.comparisons {
+        rows.extend(comparison.pairs.iter().enumerate().map(|(index, pair)| Row {
+            level: "comparison",
+            variant: &pair.candidate,
+            case: comparison.case(),
+            sample: pair.sample,
+            seed: pair.seed,
+            baseline: &pair.baseline,
+            verdict: pair.verdict,
+            channels: pair.channels.map_or("", |channels| channels.name()),
+            metrics: Some(&pair.metrics),
+            shared_metrics: comparison.is_repeated_in(index).then_some(&comparison.figures),
+            ..Row::default()
+        }));
+    }
     rows
 }
 
@@ -124,7 +135,7 @@ fn text(cell: &str) -> String {
 pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> std::io::Result<()> {
     let all = || runs.iter().flat_map(|run| rows(run).into_iter().map(move |row| (run, row)));
     let names: BTreeSet<&str> =
-        all().filter_map(|(_, row)| row.metrics).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
+        all().flat_map(|(_, row)| row.figures()).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
     // Only runs with rounds or a search have these, so the columns of other runs stay where they are.
     let places: &[&str] =
         if all().any(|(_, row)| row.round.is_some() || row.probe.is_some()) { &["round", "probe"] } else { &[] };
@@ -147,7 +158,8 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
             text(row.prompt),
         ];
         let place = [or_blank(row.round), or_blank(row.probe)].into_iter().take(places.len());
-        let figures = place.chain(names.iter().map(|name| or_blank(row.metrics.and_then(|metrics| metrics.get(name)))));
+        let figures =
+            place.chain(names.iter().map(|name| or_blank(row.figures().find_map(|metrics| metrics.get(name)))));
         writer.write_record([run.id.to_string()].into_iter().chain(whose).chain(which).chain(what).chain(figures))?;
     }
     for AbsentHost { host, plan, issue, error } in absent {

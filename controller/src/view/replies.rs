@@ -1,69 +1,74 @@
 //! How replies stand against their baselines: their agreement, where they first differ, and the answers that flipped.
 
-use indexmap::IndexMap;
 use valctl_proto::event::Medium;
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::Block;
-use super::tables::{pair_cell, sides};
-use crate::model::{Comparison, Pairing, Verdict};
+use super::tables::{by_sides, comparison_cell};
+use crate::model::{CaseComparison, Pair, Pairing};
 use crate::text::{Table, or_blank};
 
 const KEYS: [&str; 3] = ["candidate", "baseline", "case"];
 
 /// Whether this pair is shown here, with its case's others, and not in a row of its own.
-pub fn is_of_replies(row: &Comparison) -> bool {
-    row.medium == Some(Medium::Text) && row.status == Pairing::Compared
+pub fn is_of_replies(pair: &Pair) -> bool {
+    pair.medium == Some(Medium::Text) && pair.status == Pairing::Compared
 }
 
-fn by_case<'a>(rows: impl IntoIterator<Item = &'a Comparison>) -> IndexMap<[String; 3], Vec<&'a Comparison>> {
-    let mut cases: IndexMap<_, Vec<_>> = IndexMap::new();
-    for row in rows.into_iter().filter(|row| is_of_replies(row)) {
-        cases.entry(sides(row)).or_default().push(row);
-    }
-    cases
+fn replies(comparison: &CaseComparison) -> impl Iterator<Item = &Pair> {
+    comparison.pairs.iter().filter(|pair| is_of_replies(pair))
 }
 
-pub fn agreement(rows: &[Comparison]) -> Table {
+pub fn agreement(comparisons: &[&CaseComparison]) -> Table {
     let names = metric::tagged(Level::Comparison, Tag::Agreement);
     let mut table = Table::keyed(&KEYS, ["verdict", "identical"].into_iter().chain(names.clone()));
-    for (sides, pairs) in by_case(rows) {
-        let verdict: Option<Verdict> = pairs.iter().filter_map(|row| row.verdict).max();
-        let identical = format!("{}/{}", pairs.iter().filter(|row| row.identical).count(), pairs.len());
+    for (sides, comparison) in by_sides(comparisons.iter().copied()) {
+        let pairs = replies(comparison).count();
+        if pairs == 0 {
+            continue;
+        }
+        let alike = comparisons
+            .iter()
+            .filter(|other| other.subject() == comparison.subject() && other.baseline() == comparison.baseline());
+        let verdict = alike.flat_map(|other| replies(other)).filter_map(|pair| pair.verdict).max();
+        let identical = format!("{}/{pairs}", replies(comparison).filter(|pair| pair.identical).count());
         // Words are the rougher measure, for servers that give no tokens.
-        let has_tokens = pairs[0].metrics.get(metric::TOKEN_AGREEMENT).is_some();
+        let has_tokens = comparison.figures.get(metric::TOKEN_AGREEMENT).is_some();
         let is_shown = |name: &str| !has_tokens || ![metric::WORD_AGREEMENT, metric::WORD_POSITIONS].contains(&name);
-        let figures = names.clone().map(|name| if is_shown(name) { pair_cell(pairs[0], name) } else { String::new() });
+        let figures =
+            names.clone().map(|name| if is_shown(name) { comparison_cell(comparison, name) } else { String::new() });
         table.row(sides.into_iter().chain([or_blank(verdict), identical]).chain(figures));
     }
     table
 }
 
-pub fn answers(rows: &[Comparison]) -> Table {
+pub fn answers(comparisons: &[&CaseComparison]) -> Table {
     let names = metric::tagged(Level::Comparison, Tag::Answers);
     let mut table = Table::keyed(&KEYS, names.clone());
-    for (sides, pairs) in by_case(rows.iter().filter(|row| row.metrics.get(metric::FLIP_RATE).is_some())) {
-        table.row(sides.into_iter().chain(names.clone().map(|name| pair_cell(pairs[0], name))));
+    let graded = comparisons.iter().copied().filter(|comparison| comparison.figures.get(metric::FLIP_RATE).is_some());
+    for (sides, comparison) in by_sides(graded) {
+        table.row(sides.into_iter().chain(names.clone().map(|name| comparison_cell(comparison, name))));
     }
     table
 }
 
 /// Of each case, the reply that parts from its baseline soonest.
-pub fn first_differences(rows: &[Comparison]) -> Block {
-    let line = |([candidate, baseline, case], pairs): ([String; 3], Vec<&Comparison>)| {
-        let soonest = pairs.iter().filter_map(|row| row.difference.as_ref()).min_by_key(|found| found.after_words)?;
+pub fn first_differences(comparisons: &[&CaseComparison]) -> Block {
+    let line = |([candidate, baseline, case], comparison): ([String; 3], &CaseComparison)| {
+        let differences = replies(comparison).filter_map(|pair| pair.difference.as_ref());
+        let soonest = differences.min_by_key(|found| found.after_words)?;
         let case = if case.is_empty() { case } else { format!(", {case},") };
         Some(format!("{candidate}{case} first differs from {baseline} {}", soonest.text()))
     };
-    Block::Bullets(by_case(rows).into_iter().filter_map(line).collect())
+    Block::Bullets(by_sides(comparisons.iter().copied()).into_iter().filter_map(line).collect())
 }
 
-/// The first `most` of each case, those that were lost before those that were gained.
-pub fn flips(rows: &[Comparison], most: usize) -> Table {
+/// Those that were lost come before those that were gained.
+pub fn flips(comparisons: &[CaseComparison]) -> Table {
     let mut table = Table::keyed(&["candidate", "baseline", "case", "row"], ["now", "expected", "was", "is", "prompt"]);
     let answer = |given: &Option<String>| given.clone().unwrap_or_else(|| "no answer".into());
-    for row in rows {
-        for flip in row.flips.iter().take(most) {
+    for (sides, comparison) in by_sides(comparisons) {
+        for flip in &comparison.flips {
             let now = if flip.lost { "wrong" } else { "right" };
             let own = [
                 flip.row.to_string(),
@@ -73,24 +78,24 @@ pub fn flips(rows: &[Comparison], most: usize) -> Table {
                 answer(&flip.candidate),
                 flip.prompt.clone(),
             ];
-            table.row(sides(row).into_iter().chain(own));
+            table.row(sides.iter().cloned().chain(own));
         }
     }
     table
 }
 
 /// The same as a line for each case, for where a table would be too wide.
-pub fn first_flips(rows: &[Comparison]) -> Block {
-    let line = |row: &Comparison| {
-        let (flip, [candidate, baseline, case]) = (row.flips.first()?, sides(row));
+pub fn first_flips(comparisons: &[&CaseComparison]) -> Block {
+    let line = |([candidate, baseline, case], comparison): ([String; 3], &CaseComparison)| {
+        let (flip, others) = comparison.flips.split_first()?;
         let answer = |given: &Option<String>| given.as_deref().map_or_else(|| "no answer".into(), crate::text::quoted);
         let (now, ours, theirs) =
             (if flip.lost { "wrong" } else { "right" }, answer(&flip.candidate), answer(&flip.baseline));
-        let more = if row.flips.len() > 1 { format!("; {} more flipped", row.flips.len() - 1) } else { String::new() };
+        let more = if others.is_empty() { String::new() } else { format!("; {} more flipped", others.len()) };
         Some(format!(
             "{candidate}, {case}, now has row {} {now}: {ours}, where {baseline} gave {theirs}{more}",
             flip.row
         ))
     };
-    Block::Bullets(rows.iter().filter_map(line).collect())
+    Block::Bullets(by_sides(comparisons.iter().copied()).into_iter().filter_map(line).collect())
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use valctl_proto::metric;
 
 use super::Block;
-use crate::model::{CaseResult, Comparison, Revision, RunResult, Searched, figure};
+use crate::model::{CaseComparison, CaseResult, Revision, RunResult, Searched, figure};
 use crate::text::{Table, count, listing, or_blank};
 
 /// Of each probe, those that it has.
@@ -30,15 +30,15 @@ fn side(name: &str, revision: Option<&Revision>) -> String {
 
 /// For each candidate and baseline that have rounds or revisions: what the two are, and a table.
 pub fn before_and_after(run: &RunResult) -> Vec<Block> {
-    let mut pairs: IndexMap<(&String, &String), Vec<&Comparison>> = IndexMap::new();
+    let mut pairs: IndexMap<(&str, &str), Vec<&CaseComparison>> = IndexMap::new();
     for row in run.comparisons.iter().filter(|row| !row.changes.is_empty()) {
-        pairs.entry((&row.candidate, &row.baseline)).or_default().push(row);
+        pairs.entry((row.candidate(), row.baseline())).or_default().push(row);
     }
     let mut blocks = Vec::new();
     for ((candidate, baseline), rows) in pairs {
         let mut table = Table::keyed(&["case", "metric"], ["before", "after", "change", "95% interval", "reading"]);
         for row in &rows {
-            let case = row.case.clone().unwrap_or_default();
+            let case = row.case().to_owned();
             for change in &row.changes {
                 let interval = change.interval.map(|[low, high]| format!("{} to {}", percent(low), percent(high)));
                 let [before, after] = [change.before, change.after].map(|value| figure(&change.metric, value));

@@ -5,11 +5,16 @@ use valctl_proto::metric::Level;
 
 use super::host::debt_lines;
 use super::{Block, replies, speed, tables, terminal};
-use crate::model::{Check, Comparison, Finding, RunResult, VariantResult, Verdict, distinct_findings};
+use crate::model::{
+    CaseComparison, Check, DistinctFinding, Finding, RunResult, Standing, VariantResult, Verdict, distinct_findings,
+};
 use crate::text::{Table, brief, count, listing};
 
 const LOG_LINES: usize = 10;
 const FAILED_TESTS: usize = 10;
+/// In the first line.
+const QUALIFICATIONS: usize = 3;
+const NAMED_VARIANTS: usize = 3;
 
 pub fn text(run: &RunResult) -> String {
     let mut blocks = vec![headline(run), findings(&run.findings)];
@@ -33,12 +38,29 @@ fn headline(run: &RunResult) -> Block {
     let gpu = run.environment.gpu_model().map(|gpu| format!(" ({gpu})")).unwrap_or_default();
     let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     let RunResult { id, plan, host, state, .. } = run;
-    Block::Paragraph(format!("Run {id}: {verdict}. {plan}{issue} on {host}{gpu}, {state}{reason}"))
+    let line = format!("Run {id}: {verdict}. {plan}{issue} on {host}{gpu}, {state}{reason}");
+    Block::Paragraph([line].into_iter().chain(qualifications(run)).collect::<Vec<_>>().join("; "))
+}
+
+/// People read the first line alone, so a pass says there what it did not show, and what was gained.
+fn qualifications(run: &RunResult) -> impl Iterator<Item = String> {
+    let mut alike: IndexMap<&Standing, Vec<&str>> = IndexMap::new();
+    for variant in &run.variants {
+        if run.verdict == Some(Verdict::Pass) && variant.standing != Standing::Works {
+            alike.entry(&variant.standing).or_default().push(&variant.name);
+        }
+    }
+    alike.sort_by(|a, _, b, _| b.cmp(a));
+    let said = |(standing, names): (&Standing, Vec<&str>)| {
+        let names = if names.len() > NAMED_VARIANTS { count(names.len(), "variant") } else { listing(&names) };
+        format!("{names} {}", standing.text())
+    };
+    alike.into_iter().take(QUALIFICATIONS).map(said)
 }
 
 pub fn findings(findings: &[Finding]) -> Block {
     let mut lines = Vec::new();
-    for (finding, times) in distinct_findings(findings) {
+    for DistinctFinding { finding, times, other_cases } in distinct_findings(findings) {
         let severity = match &finding.waived {
             Some(_) => "waived",
             None if finding.fails() => "FAIL",
@@ -46,7 +68,11 @@ pub fn findings(findings: &[Finding]) -> Block {
         };
         let subject = finding.path.as_ref().map_or_else(|| finding.subject.label(), |path| path.display().to_string());
         let subject = if subject.is_empty() { subject } else { format!(" ({subject})") };
-        let times = if times > 1 { format!(" [{times} times]") } else { String::new() };
+        let times = match other_cases {
+            0 if times > 1 => format!(" [{times} times]"),
+            0 => String::new(),
+            others => format!(" [and in {}]", count(others, "other case")),
+        };
         let waiver = finding.waived.as_ref().map(|reason| format!(". Waived: {reason}")).unwrap_or_default();
         lines.push(brief(&format!("{severity} {}{subject}: {}{times}{waiver}", finding.kind, finding.message), 1500));
     }
@@ -102,10 +128,13 @@ fn variants(run: &RunResult) -> Table {
     table
 }
 
-pub fn comparisons(rows: &[Comparison]) -> Vec<Block> {
+pub fn comparisons(comparisons: &[CaseComparison]) -> Vec<Block> {
+    let rows = &Vec::from_iter(comparisons);
+    let of_pairs = tables::distinct_pairs(rows).into_iter().map(|(pair, _)| (pair.subject(), &pair.notes));
+    let of_cases = comparisons.iter().map(|comparison| (comparison.subject(), &comparison.notes));
     let mut notes = IndexSet::new();
-    for (row, _) in tables::distinct_pairs(rows) {
-        notes.extend(row.notes.iter().map(|note| format!("  {}: {}", row.subject().label(), brief(note, 300))));
+    for (subject, own) in of_pairs.chain(of_cases) {
+        notes.extend(own.iter().map(|note| format!("  {}: {}", subject.label(), brief(note, 300))));
     }
     vec![
         Block::Table(tables::pairs(rows)),

@@ -6,9 +6,9 @@ use valctl_proto::metric::{self, Level, Tag};
 
 use super::replies::is_of_replies;
 use crate::model::{
-    Cached, CaseResult, Comparison, Error, Figures, Pairing, RunResult, StepResult, VariantResult, Verdict, span,
+    Cached, CaseComparison, CaseResult, Error, Figures, Pair, Pairing, RunResult, StepResult, VariantResult, Verdict,
+    span,
 };
-use crate::plan::mean_of;
 use crate::text::{Table, or_blank};
 
 /// More pairs than this of one case are shown as their worst.
@@ -76,8 +76,7 @@ fn case_cell(case: &CaseResult, name: &str) -> String {
 
 pub fn cases<'a>(cases: impl Iterator<Item = (&'a VariantResult, &'a CaseResult)>) -> Table {
     let cases: Vec<_> = cases.filter(|(_, case)| !case.samples.is_empty()).collect();
-    let mut names = columns(Level::Case, cases.iter().map(|(_, case)| &case.metrics));
-    names.retain(|name| metric::find(name).is_none_or(|known| known.has(Tag::Column)));
+    let names = main_columns(Level::Case, cases.iter().map(|(_, case)| &case.metrics));
     let mut table = Table::keyed(&["variant", "case"], ["verdict", "ok"].into_iter().chain(names.iter().copied()));
     for (variant, case) in &cases {
         let head = [
@@ -154,12 +153,12 @@ fn with_interval(figures: &Figures, name: &str, interval: Option<&[f64; 2]>) -> 
     cell(figures, name) + &interval.map(|ends| format!(" ({})", span(name, *ends))).unwrap_or_default()
 }
 
-fn has_pixels(row: &Comparison) -> bool {
+fn has_pixels(row: &Pair) -> bool {
     matches!(row.medium, Some(Medium::Image | Medium::Video))
 }
 
 /// How a pair stands that has no PSNR to say so.
-fn outputs_cell(row: &Comparison) -> &'static str {
+fn outputs_cell(row: &Pair) -> &'static str {
     match row.status {
         _ if has_pixels(row) => "",
         Pairing::MissingBaseline => "no baseline",
@@ -170,37 +169,41 @@ fn outputs_cell(row: &Comparison) -> &'static str {
     }
 }
 
-/// A pair's figure, with its interval if it has one.
-pub fn pair_cell(row: &Comparison, name: &str) -> String {
-    match (name, row.intervals.get(name)) {
-        (metric::PSNR_DB, _) if !has_pixels(row) => String::new(),
-        (metric::PSNR_DB, _) if row.identical => "identical".into(),
-        (metric::PSNR_DB, _) if row.status == Pairing::MissingBaseline => "no baseline".into(),
-        (metric::PSNR_DB, _) if row.status == Pairing::NotCompared => "not compared".into(),
-        (metric::PSNR_DB, _) if row.metrics.get(metric::MSE) == Some(0.0) => "equal colours".into(),
-        (metric::ALPHA_MAE, _) if row.metrics.get(name) == Some(0.0) => String::new(),
-        (_, interval) => with_interval(&row.metrics, name, interval),
+/// A figure of the whole case, with its interval if it has one.
+pub fn comparison_cell(comparison: &CaseComparison, name: &str) -> String {
+    with_interval(&comparison.figures, name, comparison.intervals.get(name))
+}
+
+pub fn pair_cell(row: &Pair, name: &str) -> String {
+    match name {
+        metric::PSNR_DB if !has_pixels(row) => String::new(),
+        metric::PSNR_DB if row.identical => "identical".into(),
+        metric::PSNR_DB if row.status == Pairing::MissingBaseline => "no baseline".into(),
+        metric::PSNR_DB if row.status == Pairing::NotCompared => "not compared".into(),
+        metric::PSNR_DB if row.metrics.get(metric::MSE) == Some(0.0) => "equal colours".into(),
+        metric::ALPHA_MAE if row.metrics.get(name) == Some(0.0) => String::new(),
+        _ => cell(&row.metrics, name),
     }
 }
 
 /// One row for each distinct pair, or for a case with many, the worst and how many there were.
-pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> {
-    let mut groups: IndexMap<_, IndexMap<_, &Comparison>> = IndexMap::new();
-    for row in rows {
+pub fn distinct_pairs<'a>(comparisons: &[&'a CaseComparison]) -> Vec<(&'a Pair, Option<usize>)> {
+    let mut groups: IndexMap<_, IndexMap<_, &Pair>> = IndexMap::new();
+    for row in comparisons.iter().flat_map(|comparison| &comparison.pairs) {
         groups
             .entry((&row.candidate, &row.baseline, &row.case, row.channels))
             .or_default()
             .entry((row.seed, row.output, &row.candidate_path, &row.baseline_path))
             .or_insert(row);
     }
-    let db = |row: &Comparison| {
+    let db = |row: &Pair| {
         row.metrics.get(metric::PSNR_DB).or(row.metrics.get(metric::COSINE)).unwrap_or(if row.identical {
             f64::INFINITY
         } else {
             0.0
         })
     };
-    let worse_first = |a: &&&Comparison, b: &&&Comparison| b.verdict.cmp(&a.verdict).then(db(a).total_cmp(&db(b)));
+    let worse_first = |a: &&&Pair, b: &&&Pair| b.verdict.cmp(&a.verdict).then(db(a).total_cmp(&db(b)));
     let mut shown = Vec::new();
     for group in groups.into_values() {
         match group.values().min_by(worse_first) {
@@ -211,37 +214,44 @@ pub fn distinct_pairs(rows: &[Comparison]) -> Vec<(&Comparison, Option<usize>)> 
     shown
 }
 
-pub fn sides(row: &Comparison) -> [String; 3] {
+pub fn sides(row: &Pair) -> [String; 3] {
     [row.candidate.clone(), row.baseline.clone(), row.case.clone().unwrap_or_default()]
 }
 
-/// The level's columns, then the figures of a plan's scorers. Their means are those of a whole case.
-fn pair_columns(level: Level, rows: &[Comparison]) -> impl Iterator<Item = &str> + Clone {
-    let figures: IndexSet<&str> = rows.iter().flat_map(|row| row.metrics.iter()).map(|(name, _)| name).collect();
-    let is_a_mean = |name: &str| figures.iter().any(|own| mean_of(own) == name);
-    let is_of_a_client = |name: &str| name.ends_with("_ratio") && !figures.contains(&*mean_of(name));
-    let own = figures.iter().copied().filter(|name| {
-        metric::find(name).is_none() && (is_a_mean(name) || is_of_a_client(name)) == (level == Level::Comparison)
-    });
-    let own: Vec<&str> = own.collect();
-    metric::tagged(level, Tag::Column).map(|name| -> &str { name }).chain(own)
+/// The first comparison of each candidate, baseline and case. Two `[[compare]]` tables can have the same ones.
+pub fn by_sides<'a>(
+    comparisons: impl IntoIterator<Item = &'a CaseComparison>,
+) -> IndexMap<[String; 3], &'a CaseComparison> {
+    let mut distinct = IndexMap::new();
+    for comparison in comparisons {
+        distinct.entry(sides(&comparison.pairs[0])).or_insert(comparison);
+    }
+    distinct
+}
+
+/// The level's columns, then the figures that the plan itself defines.
+fn main_columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> IndexSet<&'a str> {
+    let mut names = columns(level, figures);
+    names.retain(|name| metric::find(name).is_none_or(|known| known.has(Tag::Column)));
+    names
 }
 
 /// The seed or, where none was sent, the sample's number and the output's.
-fn which(row: &Comparison) -> String {
+fn which(row: &Pair) -> String {
     let unseeded = || row.sample.map(|sample| format!("none (sample {sample}, output {})", row.output));
     row.seed.map(|seed| seed.to_string()).or_else(unseeded).unwrap_or_default()
 }
 
 /// The scores of each pair of outputs. Replies have a table of their own.
-pub fn pairs(rows: &[Comparison]) -> Table {
-    let names = pair_columns(Level::Pair, rows);
-    let is_scored = |row: &Comparison| names.clone().any(|name| row.metrics.get(name).is_some());
-    let has_no_scores =
-        |row: &Comparison| is_of_replies(row) || (row.status == Pairing::Compared && row.medium.is_none());
+pub fn pairs(comparisons: &[&CaseComparison]) -> Table {
+    let all = comparisons.iter().flat_map(|comparison| &comparison.pairs);
+    let names = main_columns(Level::Pair, all.map(|pair| &pair.metrics));
+    let names = names.iter().copied();
+    let is_scored = |row: &Pair| names.clone().any(|name| row.metrics.get(name).is_some());
+    let has_no_scores = |row: &Pair| is_of_replies(row) || (row.status == Pairing::Compared && row.medium.is_none());
     let figures = ["verdict", "outputs", "channels"].into_iter().chain(names.clone());
     let mut table = Table::keyed(&["candidate", "baseline", "case", "seed"], figures);
-    for (row, of) in distinct_pairs(rows).into_iter().filter(|(row, _)| !has_no_scores(row) || is_scored(row)) {
+    for (row, of) in distinct_pairs(comparisons).into_iter().filter(|(row, _)| !has_no_scores(row) || is_scored(row)) {
         let seed = of.map_or_else(|| which(row), |count| format!("worst of {count}"));
         let own = [
             seed,
@@ -254,19 +264,15 @@ pub fn pairs(rows: &[Comparison]) -> Table {
     table
 }
 
-/// What holds for a case as a whole, once for each case. Every pair of the case carries those figures.
-pub fn ratios(rows: &[Comparison]) -> Table {
-    let names = pair_columns(Level::Comparison, rows);
-    let mut of_each_case = IndexMap::new();
-    for row in rows.iter().filter(|row| names.clone().any(|name| row.metrics.get(name).is_some())) {
-        of_each_case.entry(sides(row)).or_insert(row);
-    }
-    let mut table = Table::keyed(&["candidate", "baseline", "case"], names.clone());
-    for (sides, row) in of_each_case {
+/// What holds for a case as a whole.
+pub fn ratios(comparisons: &[&CaseComparison]) -> Table {
+    let names = main_columns(Level::Comparison, comparisons.iter().map(|comparison| &comparison.figures));
+    let mut table = Table::keyed(&["candidate", "baseline", "case"], names.iter().copied());
+    for (sides, comparison) in by_sides(comparisons.iter().copied()) {
         // The table of before and after has the ratios of such a case.
-        let is_shown = |name: &str| row.changes.is_empty() || metric::find(name).is_none();
-        let cells: Vec<String> =
-            names.clone().map(|name| if is_shown(name) { pair_cell(row, name) } else { String::new() }).collect();
+        let is_shown = |name: &str| comparison.changes.is_empty() || metric::find(name).is_none();
+        let cell = |name: &&str| if is_shown(name) { comparison_cell(comparison, name) } else { String::new() };
+        let cells: Vec<String> = names.iter().map(cell).collect();
         if cells.iter().any(|cell| !cell.is_empty()) {
             table.row(sides.into_iter().chain(cells));
         }

@@ -8,10 +8,10 @@ use valctl_media::Channels;
 use super::media::Linked;
 use super::pages::{RUNS_LISTED, param};
 use super::{Content, Params, Site};
-use crate::judge::comparisons::runs::compare_runs;
+use crate::judge::comparisons::runs::RunComparison;
 use crate::judge::measured::Lookup;
 use crate::judge::parts::pins;
-use crate::model::{FindingKind, RunResult, VariantResult};
+use crate::model::{Finding, FindingKind, RunResult, VariantResult};
 use crate::store::{RunRecord, Selection};
 use crate::view::page::chart::{Drawn, POINTS, WIDE};
 use crate::view::page::{charts, gallery};
@@ -93,21 +93,18 @@ impl Site {
         let (remarks, memory) = (runs.map(said_of).concat(), self.memory_of_both(runs).await?);
         let (measurer, token) = (self.measurer_for(later.id).await, self.token.clone());
         let pair = move |measured: &Lookup| {
-            let (comparisons, findings) = compare_runs(measured, &earlier, &later, Channels::Rgb);
+            let whole = RunComparison::of(measured, &earlier, &later, Channels::Rgb);
+            let (grave, slight): (Vec<_>, Vec<_>) = whole.all_findings().into_iter().partition(Finding::weighs);
+            let RunComparison { comparisons, findings, .. } = whole;
             let mut scores = view::summary::comparisons(&comparisons);
-            scores.push(Block::Table(replies::flips(&comparisons, usize::MAX)));
+            scores.push(Block::Table(replies::flips(&comparisons)));
             for block in &mut scores {
                 if let Block::Table(table) = block {
                     *table = table.clone().trimmed();
                 }
             }
-            let (grave, slight): (Vec<_>, Vec<_>) =
-                findings.iter().cloned().partition(|found| found.fails() || found.weighs());
             let [grave, slight] = [grave, slight].map(|findings| view::summary::findings(&findings));
-            // The findings of each run follow those of the pairs, and the earlier run numbers its samples on its own.
-            let of_pairs = findings
-                .into_iter()
-                .filter(|found| found.kind == FindingKind::Diverged && !found.message.starts_with("in run "));
+            let of_pairs = findings.into_iter().filter(|found| found.kind == FindingKind::Diverged);
             let findings = of_pairs.chain(later.findings.clone()).collect();
             let (cards, left_out) = gallery::cards(
                 &RunResult { comparisons, findings, ..later.clone() },

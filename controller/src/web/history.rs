@@ -109,9 +109,10 @@ fn points(run: &RunResult) -> IndexMap<(String, String), f64> {
             points.extend(figures.iter().map(|(name, value)| ((name.to_owned(), subject.clone()), value)));
         }
     }
-    for row in &run.comparisons {
-        let subject = format!("{}, {}", row.candidate, row.case.as_deref().unwrap_or_default());
-        for (name, value) in row.metrics.iter() {
+    for comparison in &run.comparisons {
+        let subject = comparison.subject().label();
+        let of_pairs = comparison.pairs.iter().flat_map(|pair| pair.metrics.iter());
+        for (name, value) in of_pairs.chain(comparison.figures.iter()) {
             let worse = if metric::named(name).better == Better::Higher { f64::min } else { f64::max };
             points
                 .entry((name.to_owned(), subject.clone()))

@@ -76,11 +76,11 @@ fn a_rate_that_the_server_cannot_keep_up_does_not_pass_although_it_is_within_the
 }
 
 #[test]
-fn a_mistyped_setting_is_refused_and_a_param_that_changes_nothing_gets_a_caveat() {
+fn a_mistyped_setting_is_refused_and_a_param_that_changes_nothing_shows_no_capacity() {
     let station = Workstation::local();
     station.launch(&plan(&[], "search.concurency = [1, 4]")).exits(Exit::Usage).says("did you mean `concurrency`");
-    let run = station.launch(&plan(&[], "search.users = [1, 4]")).succeeds().run();
-    assert!(run["caveats"].to_string().contains("check that the server reads it"));
+    let run = station.launch(&plan(&[], "search.users = [1, 4]\nrepeat = 5")).exits(Exit::Inconclusive).run();
+    assert_eq!(run["checks"].only()["doubt"], "unproven_param");
 }
 
 #[test]

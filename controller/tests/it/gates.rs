@@ -52,26 +52,17 @@ fn a_loosened_limit_shows_in_every_report_and_warns_once_past_its_date() {
 
 #[test]
 #[ignore = "slow"]
-fn a_ratio_to_an_earlier_run_has_an_interval_or_says_that_the_samples_are_too_few() {
+fn a_ratio_to_an_earlier_run_is_judged_and_claims_no_interval_from_one_start() {
     let station = Workstation::local();
-    let cases = omni_case("many", "chat", "", "requests = 8\nconcurrency = 8") + &omni_case("few", "chat", "", "");
-    station.launch(&omni_plan("--delay-s 0.05 --writing-s 0.1", std::slice::from_ref(&cases))).succeeds();
+    let case = omni_case("many", "chat", "", "requests = 8\nconcurrency = 8");
+    station.launch(&omni_plan("--delay-s 0.05 --writing-s 0.1", std::slice::from_ref(&case))).succeeds();
     let compare = "[[compare]]\nbaseline = { run = 1, variant = \"default\" }\ncandidate = \"default\"\n\
                    max = { latency_ratio = 1.2 }";
-    let slower = omni_plan("--delay-s 1.5 --writing-s 0.1", &[cases, compare.into()]);
+    let slower = omni_plan("--delay-s 1.5 --writing-s 0.1", &[case, compare.into()]);
     let run = station.launch(&slower).exits(Exit::Failed).run();
-    let (many, few) = (run["comparisons"].with("case", "many"), run["comparisons"].with("case", "few"));
-    let ratios = many["metrics"].as_object().unwrap().iter().filter(|(name, _)| name.ends_with("_ratio"));
-    for (name, ratio) in ratios {
-        let ends = many["intervals"][name].as_array().unwrap_or_else(|| panic!("{name} has no interval: {many:#}"));
-        assert!((ends[0].number()..=ends[1].number()).contains(&ratio.number()), "{name}: {many:#}");
-    }
-    assert!(many["intervals"]["latency_ratio"][0].number() > 1.0 && many["intervals"]["rps_ratio"][1].number() < 1.0);
-    assert!(few["intervals"]["latency_ratio"].is_null());
-    few["notes"].items().last().unwrap().mentions("too few samples to tell a change from noise");
-    for command in ["results", "report"] {
-        station.valctl(&[command, "2"]).succeeds().says("too few samples");
-    }
+    let pair = &run["comparisons"][0];
+    assert!(pair["metrics"]["latency_ratio"].number() > 1.2 && pair["metrics"]["rps_ratio"].number() < 1.0);
+    assert!(pair["intervals"]["latency_ratio"].is_null());
 }
 
 /// A host with four cards whose `~/venv` has a `vllm` that is the stand-in, and a station with the plans' inputs.

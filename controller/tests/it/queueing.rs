@@ -109,9 +109,10 @@ fn a_gap_in_the_clock_as_after_a_suspend_disturbs_the_run() {
 
 #[test]
 #[ignore = "needs a test host"]
-fn a_server_that_answers_without_ever_holding_vram_is_flagged() {
+fn a_server_that_answers_without_ever_holding_vram_is_inconclusive() {
     let host = TestHost::new();
-    let run = host.workstation().launch(&plan(&[("gpu", ""), ("cpu", "--vram 0")], "")).succeeds().run();
+    let run = host.workstation().launch(&plan(&[("gpu", ""), ("cpu", "--vram 0")], "")).exits(Exit::Inconclusive).run();
+    assert_eq!(run["variants"].each("verdict"), ["pass", "inconclusive"]);
     let unused = run["findings"].items().iter().filter(|finding| finding["kind"] == "gpu_unused");
     assert_eq!(unused.map(|finding| finding["variant"].text()).collect::<Vec<_>>(), ["cpu"]);
 }

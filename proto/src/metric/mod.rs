@@ -69,24 +69,17 @@ pub enum Better {
     Neither,
 }
 
-/// What a disturbed host, or less load than the plan asked for, does to a figure.
+/// The class of a figure, by which the workstation knows the doubts that bear on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sensitivity {
-    /// Either one spoils it.
+    /// Times, rates and capacity.
     Time,
-    /// A disturbance spoils it. Under too little load it could have been worse.
     Memory,
-    /// A disturbance spoils it. Too little load is what it measures.
+    /// How well valctl kept to a `rate`.
     Arrivals,
-    /// Under too little load it could have been worse.
     Errors,
+    /// It does not depend on the host or the load.
     Steady,
-}
-
-impl Sensitivity {
-    pub fn is_spoiled_by_a_disturbance(self) -> bool {
-        matches!(self, Sensitivity::Time | Sensitivity::Memory | Sensitivity::Arrivals)
-    }
 }
 
 /// How a case's figure follows from those of its successful samples, or a comparison's from two cases'.

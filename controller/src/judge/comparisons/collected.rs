@@ -6,7 +6,7 @@ use valctl_proto::event::{FailureKind, Medium};
 use valctl_proto::metric;
 
 use crate::judge::Lookup;
-use crate::model::{CaseResult, Error, OutputResult, SampleResult, Series, VariantResult};
+use crate::model::{CaseResult, DoubtKind, Error, OutputResult, SampleResult, Series, VariantResult};
 use crate::plan::{BaselineSource, Baselines};
 
 pub fn as_variant(baselines: &Baselines, source: &BaselineSource, measured: &Lookup) -> Option<VariantResult> {
@@ -40,6 +40,11 @@ pub fn as_variant(baselines: &Baselines, source: &BaselineSource, measured: &Loo
         let median =
             case.samples.iter().filter_map(|sample| sample.metrics.get(metric::LATENCY_S)).collect::<Series>().median();
         case.metrics.set(metric::LATENCY_P50_S, median);
+        let untimed = case.samples.iter().filter(|sample| sample.metrics.get(metric::LATENCY_S).is_none()).count();
+        if untimed > 0 {
+            let detail = format!("{untimed} of {} entries have no time", case.samples.len());
+            case.doubt(DoubtKind::Incomplete.because(detail).only_on(metric::LATENCY_S));
+        }
     }
     Some(VariantResult { cases: cases.into_values().collect(), ..VariantResult::default() })
 }

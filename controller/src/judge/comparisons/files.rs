@@ -6,13 +6,13 @@ use valctl_media::Channels;
 use valctl_proto::event::Medium;
 
 use super::agreement::{Agreement, Replies};
-use super::pairs::score_pair;
+use super::pairs;
 use crate::judge::Lookup;
 use crate::judge::measured::Inspection;
 use crate::judge::outputs;
 pub use crate::judge::outputs::Asked;
 use crate::judge::outputs::text;
-use crate::model::{Comparison, Finding, FindingKind, OutputResult, Pairing, Subject, Verdict};
+use crate::model::{CaseComparison, Finding, FindingKind, OutputResult, Pair, Pairing, Subject, Verdict};
 
 /// A file with its baseline, if it has one.
 pub struct Candidate {
@@ -41,22 +41,24 @@ pub fn compare(
     folder: &str,
     channels: Channels,
     cut_out: bool,
-) -> (Comparison, Vec<Finding>) {
+) -> (CaseComparison, Vec<Finding>) {
     let asked = &Asked { cut_out, ..Asked::default() };
-    let mut row = Comparison { candidate: path.display().to_string(), ..Comparison::default() };
+    let mut comparison = CaseComparison::default();
+    let mut row = Pair { candidate: path.display().to_string(), ..Pair::default() };
     let Some(baseline) = baseline else {
         (row.baseline, row.baseline_source, row.status) = (folder.into(), "folder".into(), Pairing::MissingBaseline);
         row.notes.push("the baseline folder has no file of this name".into());
-        return (row, inspect(measured, path, *medium, asked));
+        comparison.pairs.push(row);
+        return (comparison, inspect(measured, path, *medium, asked));
     };
     (row.baseline, row.baseline_source) = (baseline.display().to_string(), "file".into());
     (row.medium, row.channels) = (Some(*medium), (*medium == Medium::Image).then_some(channels));
     (row.baseline_path, row.candidate_path) = (Some(baseline.clone()), Some(path.clone()));
-    let mismatch = score_pair(measured, &mut row, channels);
+    let mismatch = pairs::score(measured, &mut row, channels);
     if *medium == Medium::Text {
         let [baseline, candidate] = &[baseline, path].map(|path| OutputResult::new(*medium, None, Some(path.clone())));
         let mut agreement = Agreement::of(measured, &[Replies { prompt: None, baseline, candidate }]);
-        row.metrics.merge(&agreement.pooled.metrics);
+        comparison.figures = agreement.pooled.metrics;
         row.difference = agreement.differences.pop().flatten().map(Box::new);
     }
     let mut findings = inspect(measured, baseline, *medium, asked);
@@ -67,17 +69,13 @@ pub fn compare(
             .extend(outputs::diverged(&row).map(|message| about(path, Finding::of(FindingKind::Diverged, message))));
     }
     findings.dedup();
-    (row, findings)
+    comparison.pairs.push(row);
+    (comparison, findings)
 }
 
-pub fn verdict(rows: &[Comparison], findings: &[Finding]) -> Verdict {
-    let all_were_read = rows.iter().all(|row| row.status == Pairing::Compared)
-        && findings.iter().all(|finding| finding.kind != FindingKind::NotInspected);
-    if findings.iter().any(Finding::fails) {
-        Verdict::Fail
-    } else if all_were_read {
-        Verdict::Pass
-    } else {
-        Verdict::Inconclusive
-    }
+pub fn verdict(comparisons: &[CaseComparison], findings: &[Finding]) -> Verdict {
+    let mut pairs = comparisons.iter().flat_map(|comparison| &comparison.pairs);
+    let at_best =
+        if pairs.all(|pair| pair.status == Pairing::Compared) { Verdict::Pass } else { Verdict::Inconclusive };
+    findings.iter().map(Finding::weight).fold(at_best, Verdict::max)
 }

@@ -1,4 +1,5 @@
-//! Finds a variant whose setting changed no output, and so may never have reached the model.
+//! Looks at a variant whose setting changed no output. If it moved time or memory, that is its result. If nothing moved,
+//! the setting may never have reached the model.
 
 use std::collections::HashMap;
 
@@ -6,14 +7,20 @@ use indexmap::IndexMap;
 use valctl_proto::job::{Job, Launch, Variant};
 use valctl_proto::metric;
 
+use super::ratios::{self, DRIFT};
+use crate::judge::figures::Figure;
 use crate::judge::outputs::patterns::content;
 use crate::judge::{Judge, Remarks};
-use crate::model::{Comparison, FindingKind, Pairing, Subject, VariantResult};
+use crate::model::{CaseResult, FindingKind, Subject, VariantResult};
 use crate::plan::{BaselineSource, Expect};
 use crate::text::{count, listing};
 
-/// A smaller change in time or memory is not called a change.
-const MOVED: f64 = 0.03;
+/// A smaller change in memory, or in a time that rounds have measured, is not called a change.
+const LEAST_CHANGE: f64 = 0.03;
+/// Without rounds, a time has to move by twice the drift between starts.
+const LEAST_CHANGE_IN_TIME: f64 = 2.0 * DRIFT;
+/// The scheduler alone can delay one request by this much. A median of many is steadier.
+const JITTER_S: f64 = 0.04;
 /// Programs that run the one which their first argument names.
 const INTERPRETERS: [&str; 8] = ["python", "sh", "bash", "env", "uv", "run", "node", "torchrun"];
 
@@ -53,19 +60,55 @@ fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(
     (pairs > 0).then_some((pairs, cases))
 }
 
-/// Says of each ratio whether it is far enough from 1.
-fn movement(ratios: [(&str, Option<f64>); 3]) -> String {
-    let said = |(what, ratio): (&str, Option<f64>)| {
-        ratio.map(|ratio| {
-            if (ratio - 1.0).abs() <= MOVED {
-                format!("{what} did not move")
-            } else {
-                format!("{what} moved by {:+.0}%", 100.0 * (ratio - 1.0))
+/// One figure of two variants, summed over the cases in which both have it.
+#[derive(Default)]
+struct Totals {
+    ours: f64,
+    theirs: f64,
+    samples: u64,
+    is_in_doubt: bool,
+}
+
+impl Totals {
+    fn of(name: &str, cases: &[(&CaseResult, &CaseResult)]) -> Option<Self> {
+        let mut totals = Totals::default();
+        for (ours, theirs) in cases {
+            totals.samples += ours.succeeded.min(theirs.succeeded);
+            let [ours, theirs] = [ours, theirs].map(|case| Figure::of_case(case, name));
+            if let Some((our_value, their_value)) = ours.value.zip(theirs.value) {
+                totals.ours += our_value;
+                totals.theirs += their_value;
+                totals.is_in_doubt |= ours.first_doubt().or(theirs.first_doubt()).is_some();
             }
-        })
-    };
-    let parts: Vec<String> = ratios.into_iter().filter_map(said).collect();
-    if parts.is_empty() { "time and memory were not measured on both".into() } else { listing(&parts) }
+        }
+        (totals.theirs > 0.0).then_some(totals)
+    }
+
+    fn change(&self) -> f64 {
+        self.ours / self.theirs - 1.0
+    }
+
+    /// For a time.
+    fn is_beyond_drift(&self) -> bool {
+        let jitter_s = JITTER_S / (self.samples as f64).sqrt();
+        self.change().abs() > LEAST_CHANGE_IN_TIME && (self.ours - self.theirs).abs() > jitter_s
+    }
+
+    /// "47% less time".
+    fn text(&self, what: &str) -> String {
+        let direction = if self.change() < 0.0 { "less" } else { "more" };
+        format!("{:.0}% {direction} {what}", 100.0 * self.change().abs())
+    }
+}
+
+/// What sets two variants apart beside their outputs.
+#[derive(Default)]
+struct Movement {
+    /// What was measured on both and stayed as it was.
+    steady: Vec<&'static str>,
+    has_moved: bool,
+    /// The changes that can be trusted, in words.
+    changes: Vec<String>,
 }
 
 impl Judge<'_> {
@@ -93,74 +136,99 @@ impl Judge<'_> {
         }
     }
 
-    pub fn inert(
+    fn movement(&self, ours: &VariantResult, theirs: &VariantResult, baseline: &BaselineSource) -> Movement {
+        let cases: Vec<_> = ours.cases.iter().filter_map(|case| Some((case, theirs.case(&case.name)?))).collect();
+        let all_ratios = cases.iter().flat_map(|(ours, theirs)| ratios::between(ours, theirs, self.starts(baseline)));
+        let mut intervals =
+            all_ratios.filter(|ratio| ratio.name == metric::LATENCY_RATIO).map(|ratio| ratio.figure.interval);
+        let rounds_show_a_change =
+            intervals.any(|interval| interval.is_some_and(|[low, high]| low > 1.0 || high < 1.0));
+
+        let mut movement = Movement::default();
+        if let Some(time) = Totals::of(metric::LATENCY_P50_S, &cases).or(Totals::of(metric::WALL_P50_S, &cases)) {
+            let rounds_show_it = rounds_show_a_change && time.change().abs() > LEAST_CHANGE;
+            // The server's own clock leaves out the host's noise, and a setting that reached the model shows there.
+            let server_denies_it =
+                Totals::of(metric::SERVER_GEN_P50_S, &cases).is_some_and(|own| !own.is_beyond_drift());
+            if server_denies_it && !rounds_show_it {
+                movement.steady.push("the server's own time");
+            } else if time.is_beyond_drift() || rounds_show_it {
+                let pace = if time.change() < 0.0 { "faster" } else { "slower" };
+                movement.has_moved = true;
+                movement.changes.extend((!time.is_in_doubt).then(|| format!("is {pace} ({})", time.text("time"))));
+            } else {
+                movement.steady.push("time");
+            }
+        }
+        for (name, what) in [(metric::VRAM_PEAK_MIB, "VRAM"), (metric::SERVER_PEAK_MIB, "memory by the server's count")]
+        {
+            let Some(memory) = Totals::of(name, &cases) else { continue };
+            if memory.change().abs() > LEAST_CHANGE {
+                movement.has_moved = true;
+                movement.changes.extend((!memory.is_in_doubt).then(|| format!("takes {}", memory.text(what))));
+            } else {
+                movement.steady.push(what);
+            }
+        }
+        movement
+    }
+
+    /// Whether a `[[compare]]` of the two, either way round, expects the same outputs in this case.
+    fn is_expected_to_be_equal(&self, variant: &str, baseline: &BaselineSource, case: &str) -> bool {
+        let mirrored = BaselineSource::Variant(variant.to_owned());
+        self.plan().rules.compares.iter().any(|compare| {
+            let has_these_sides = (compare.candidate == variant && compare.baseline == *baseline)
+                || (compare.candidate == baseline.label() && compare.baseline == mirrored);
+            has_these_sides && compare.expect == Some(Expect::Same) && compare.cases.iter().any(|own| own == case)
+        })
+    }
+
+    /// Holds the variant against its `from` parent and its baselines. Gives what it gains or loses against the first
+    /// of them that has the same outputs.
+    pub fn same_output(
         &self,
         variant: &VariantResult,
         variants: &[VariantResult],
-        comparisons: &[Comparison],
         remarks: &mut Remarks,
-    ) {
+    ) -> Option<String> {
         let rules = &self.plan().rules;
-        let own = || rules.compares.iter().filter(|compare| compare.candidate == variant.name);
-        let hoped = |baseline: &str, case: &str| {
-            let mirrored = rules.compares.iter().filter(|compare| {
-                compare.candidate == baseline && compare.baseline == BaselineSource::Variant(variant.name.clone())
-            });
-            let mut covering = own().filter(|compare| compare.baseline.label() == baseline).chain(mirrored);
-            covering.any(|compare| {
-                compare.expect == Some(Expect::Same) && compare.cases.iter().any(|covered| covered == case)
-            })
-        };
-        let mut suspects = IndexMap::new();
-        let parent = rules
-            .variants
-            .get(&variant.name)
-            .and_then(|rules| variants.iter().find(|other| Some(&other.name) == rules.parent.as_ref()))
-            .filter(|parent| self.differs_by_a_setting(&variant.name, &BaselineSource::Variant(parent.name.clone())));
-        if let Some((parent, (pairs, cases))) = parent.and_then(|parent| Some((parent, equal_pairs(parent, variant)?)))
-        {
-            let ratio = |name: &str| {
-                let both = variant
-                    .cases
-                    .iter()
-                    .filter_map(|case| case.metrics.get(name).zip(parent.case(&case.name)?.metrics.get(name)));
-                both.reduce(|a, b| (a.0 + b.0, a.1 + b.1))
-                    .map(|(ours, theirs)| ours / theirs)
-                    .filter(|ratio| ratio.is_finite())
+        let parent =
+            rules.variants.get(&variant.name).and_then(|rules| rules.parent.clone()).map(BaselineSource::Variant);
+        let compares = rules.compares.iter().filter(|compare| compare.candidate == variant.name);
+        let baselines = parent.iter().chain(compares.map(|compare| &compare.baseline));
+        let baselines: IndexMap<String, &BaselineSource> = baselines.map(|source| (source.label(), source)).collect();
+
+        let mut result = None;
+        for (label, baseline) in baselines {
+            let theirs = match baseline {
+                BaselineSource::Variant(name) => {
+                    let resumed = self.inputs.resumed.iter().flat_map(|run| &run.variants);
+                    variants.iter().chain(resumed).find(|other| other.name == *name)
+                }
+                BaselineSource::Run { run, variant } => {
+                    self.inputs.named_runs.get(run).and_then(|earlier| earlier.result.variant(variant))
+                }
+                _ => None,
             };
-            let time = ratio(metric::LATENCY_P50_S).or(ratio(metric::WALL_P50_S));
-            suspects.insert(
-                parent.name.clone(),
-                (pairs, cases, [time, ratio(metric::VRAM_PEAK_MIB), ratio(metric::SERVER_PEAK_MIB)]),
-            );
-        }
-        let alike = own().filter(|compare| self.differs_by_a_setting(&variant.name, &compare.baseline));
-        for baseline in alike.map(|compare| compare.baseline.label()) {
-            let rows: Vec<&Comparison> = comparisons
-                .iter()
-                .filter(|row| {
-                    row.candidate == variant.name && row.baseline == baseline && row.status == Pairing::Compared
-                })
-                .collect();
-            if !rows.is_empty() && rows.iter().all(|row| row.identical) {
-                let ratios = [metric::LATENCY_RATIO, metric::VRAM_RATIO, metric::SERVER_PEAK_RATIO]
-                    .map(|name| rows[0].metrics.get(name));
-                suspects.entry(baseline).or_insert((
-                    rows.len(),
-                    rows.iter().filter_map(|row| row.case.as_deref()).collect(),
-                    ratios,
-                ));
+            let Some(theirs) = theirs else { continue };
+            let Some((pairs, cases)) = equal_pairs(theirs, variant) else { continue };
+            let movement = self.movement(variant, theirs, baseline);
+            if !movement.changes.is_empty() {
+                result.get_or_insert(format!("the same output as `{label}`, and {}", listing(&movement.changes)));
+            }
+            let is_expected = cases.iter().all(|case| self.is_expected_to_be_equal(&variant.name, baseline, case));
+            if !movement.has_moved && !is_expected && self.differs_by_a_setting(&variant.name, baseline) {
+                let steady = match &movement.steady[..] {
+                    [] => "time and memory were not measured on both".to_owned(),
+                    steady => format!("{} did not move", listing(steady)),
+                };
+                let pairs = count(pairs, "pair");
+                let message = format!(
+                    "its outputs equal those of {label} ({pairs}) and {steady}, so what sets it apart may have had no effect"
+                );
+                remarks.find(Subject::variant(&variant.name), FindingKind::InertVariant, message);
             }
         }
-        for (other, (pairs, _, [time, card, server])) in
-            suspects.iter().filter(|(other, (_, cases, _))| !cases.iter().all(|case| hoped(other, case)))
-        {
-            let moved = movement([("time", *time), ("the card's peak", *card), ("the server's peak", *server)]);
-            let message = format!(
-                "its outputs equal those of {other} ({}), so what sets it apart may have had no effect; {moved}",
-                count(*pairs, "pair")
-            );
-            remarks.find(Subject::variant(&variant.name), FindingKind::InertVariant, message);
-        }
+        result
     }
 }

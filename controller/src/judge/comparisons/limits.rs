@@ -1,166 +1,214 @@
-//! Holds the pairs of one case against a `[[compare]]`'s limits, and gives each pair its verdict.
+//! Holds one case's comparison against the limits of its `[[compare]]`, and gives each pair its verdict.
 
-use valctl_proto::metric;
-use valctl_proto::metric::{Level, Unit};
+use valctl_proto::metric::{self, Aggregate, Level};
 
-use super::rounds::Estimate;
+use super::case::Compared;
 use crate::judge::Remarks;
-use crate::judge::figures::limits::{Conditions, Measured, note_what_was_pooled, remark};
-use crate::model::IDENTICAL;
-use crate::model::{Check, Comparison, Pairing, Subject, Verdict};
+use crate::judge::figures::Figure;
+use crate::judge::figures::pooled::note_what_was_pooled;
+use crate::model::{CaseComparison, Check, Doubt, DoubtKind, IDENTICAL, Pair, Pairing, Verdict};
 use crate::plan::{Bound, Compare, Expect, Limit, Rules};
 
 /// What holds for all the pairs of a case.
-pub struct Pairs<'a> {
-    pub rules: &'a Rules,
-    pub subject: Subject,
-    pub conditions: Conditions,
+pub struct Conditions {
     /// Both sides ran the case to its end.
     pub finished: bool,
-    /// In a run with rounds: how many it has, and the ratios over them.
-    pub rounds: Option<(usize, &'a [Estimate])>,
-    /// Why meeting a limit would prove nothing.
-    pub gap: Option<&'static str>,
+    pub baseline_is_sound: bool,
 }
 
 /// A pair's figure, where equal samples count as infinitely many decibels.
-pub fn pair_value(row: &Comparison, name: &str) -> Option<f64> {
+pub fn pair_value(pair: &Pair, name: &str) -> Option<f64> {
     match name {
-        IDENTICAL => (row.status == Pairing::Compared).then_some(f64::from(row.identical)),
-        metric::PSNR_DB if row.metrics.get(metric::MSE) == Some(0.0) => Some(f64::INFINITY),
-        _ => row.metrics.get(name),
+        IDENTICAL => (pair.status == Pairing::Compared).then_some(f64::from(pair.identical)),
+        metric::PSNR_DB if pair.metrics.get(metric::MSE) == Some(0.0) => Some(f64::INFINITY),
+        _ => pair.metrics.get(name),
     }
 }
 
-fn judge(row: &mut Comparison, verdict: Verdict) {
-    row.verdict = row.verdict.max(Some(verdict));
+fn lower_to(pair: &mut Pair, verdict: Verdict) {
+    pair.verdict = pair.verdict.max(Some(verdict));
 }
 
-impl Pairs<'_> {
-    pub fn check(&self, compare: &Compare, rows: &mut [Comparison], remarks: &mut Remarks) {
-        for row in rows.iter_mut() {
-            let is_sound = row.status == Pairing::Compared && self.gap.is_none();
-            judge(row, if is_sound { Verdict::Pass } else { Verdict::Inconclusive });
+/// `expect` is a limit on the share of pairs that are equal.
+pub fn limit_of(expect: Expect) -> Limit {
+    let (bound, value) = if expect == Expect::Same { (Bound::Min, 1.0) } else { (Bound::Max, 0.0) };
+    Limit { metric: IDENTICAL.into(), bound, value, reason: None, until: None }
+}
+
+/// The comparison's own, and those of the case that need a baseline. The mean PSNR covers all cases, and is left out.
+fn limits_on(case: &str, compare: &Compare, rules: &Rules) -> Vec<Limit> {
+    let own = compare.limits.iter().filter(|limit| limit.metric != metric::PSNR_MEAN_DB).cloned();
+    let of_the_case = rules.cases.get(case).into_iter().flat_map(|rules| &rules.limits);
+    let of_the_case = of_the_case.filter(|limit| rules.is_scored_in_pairs(&limit.metric)).cloned();
+    own.chain(compare.expect.map(limit_of)).chain(of_the_case).collect()
+}
+
+fn why_not_measured(name: &str, comparison: &CaseComparison) -> Doubt {
+    let notes = comparison.notes.iter().chain(comparison.pairs.iter().flat_map(|pair| &pair.notes));
+    let about_it = notes.into_iter().find(|note| note.contains(&format!("`{name}`")));
+    let unscored = comparison.pairs.iter().find(|pair| pair.is_paired() && pair.status != Pairing::Compared);
+    let noted = about_it.or(unscored.and_then(|pair| pair.notes.last()));
+    DoubtKind::Incomplete.because(match name {
+        metric::LATENCY_RATIO => "not measured: one side has no `latency_s`; a script's comes from `extract`",
+        _ if noted.is_some() => noted.map_or("", String::as_str),
+        metric::LPIPS | metric::LPIPS_256 => {
+            "not measured: LPIPS is for pictures, and needs its weights (see docs/metrics.md)"
         }
-        self.check_for_baselines(rows, remarks);
-        let expected = compare.expect.map(|expect| {
-            let (bound, value) = if expect == Expect::Same { (Bound::Min, 1.0) } else { (Bound::Max, 0.0) };
-            Limit { metric: IDENTICAL.into(), bound, value, reason: None, until: None }
-        });
-        let limits = compare.limits.iter().filter(|limit| limit.metric != metric::PSNR_MEAN_DB).chain(&expected);
-        let of_the_case = self
-            .subject
-            .case
-            .as_ref()
-            .and_then(|case| self.rules.cases.get(case))
-            .into_iter()
-            .flat_map(|rules| &rules.limits);
-        let limits = limits.chain(of_the_case.filter(|limit| self.rules.is_scored_in_pairs(&limit.metric)));
-        if rows.iter().any(Comparison::is_paired) {
-            for limit in limits {
-                self.check_limit(limit, rows, remarks);
+        metric::TOKEN_AGREEMENT | metric::KL_MEAN => {
+            "not measured: the server gave no log-probabilities; `word_agreement` needs none"
+        }
+        _ => "not measured",
+    })
+}
+
+impl Compared {
+    pub fn check(&mut self, compare: &Compare, rules: &Rules, conditions: &Conditions, remarks: &mut Remarks) {
+        let is_alone = self.comparison.pairs.len() == 1;
+        for pair in &mut self.comparison.pairs {
+            let is_sound = pair.status == Pairing::Compared && conditions.baseline_is_sound;
+            let stands_for_other_prompts =
+                self.has_a_counterpart && pair.status == Pairing::NotCompared && is_alone && !pair.is_paired();
+            if !stands_for_other_prompts {
+                lower_to(pair, if is_sound { Verdict::Pass } else { Verdict::Inconclusive });
             }
-        } else if rows.iter().any(|row| row.status == Pairing::NotCompared && row.candidate_path.is_some())
-            && (compare.expect.is_some() || !compare.limits.is_empty())
-        {
-            let (place, baseline) = (self.subject.label(), compare.baseline.label());
-            remarks.caveat(format!(
-                "{place}: {baseline} gave nothing to compare with, so no limit against it was checked."
-            ));
+        }
+        self.check_for_baselines(remarks);
+        let limits = limits_on(self.comparison.case(), compare, rules);
+        if !self.has_a_counterpart {
+            let is_unmatched = |pair: &Pair| pair.status == Pairing::NotCompared && pair.candidate_path.is_some();
+            if self.comparison.pairs.iter().any(is_unmatched) && !limits.is_empty() {
+                let place = self.comparison.subject().label();
+                let baseline = self.comparison.baseline();
+                remarks.caveat(format!(
+                    "{place}: {baseline} gave nothing to compare with, so no limit against it was checked."
+                ));
+            }
+            return;
+        }
+        let bad_baseline = (!conditions.baseline_is_sound).then(|| Doubt::from(DoubtKind::BadBaseline));
+        self.output_doubts.extend(bad_baseline.clone());
+        self.answer_doubts.extend(bad_baseline.clone());
+        for ratio in &mut self.ratios {
+            ratio.figure = ratio.figure.clone().with_doubts(&bad_baseline);
+        }
+        for limit in &limits {
+            let name = &limit.metric;
+            let is_a_scorers =
+                rules.scorers.iter().any(|scorer| scorer.takes_baseline && scorer.metrics.contains(name));
+            let mut check = if metric::is_limitable_at(name, Level::Pair) || name == IDENTICAL || is_a_scorers {
+                self.check_each_pair(limit, conditions, remarks)
+            } else {
+                self.check_the_whole(limit, conditions)
+            };
+            let paired = self.paired().count();
+            if (1..self.comparison.pairs.len()).contains(&paired) {
+                let were = if paired == 1 { "was" } else { "were" };
+                check.add_note(format!("only {paired} of {} {were} compared", self.comparison.pairs.len()));
+            }
+            remarks.checks.push(check);
         }
     }
 
-    fn check_for_baselines(&self, rows: &[Comparison], remarks: &mut Remarks) {
-        let missing: Vec<&Comparison> = rows.iter().filter(|row| row.status == Pairing::MissingBaseline).collect();
-        let Some(first) = missing.first() else { return };
-        let more = if missing.len() > 1 { format!(" (and {} more)", missing.len() - 1) } else { String::new() };
+    fn paired(&self) -> impl Iterator<Item = &Pair> {
+        self.comparison.pairs.iter().filter(|pair| pair.is_paired())
+    }
+
+    fn missing(&self) -> impl Iterator<Item = &Pair> {
+        self.comparison.pairs.iter().filter(|pair| pair.status == Pairing::MissingBaseline)
+    }
+
+    fn check_for_baselines(&self, remarks: &mut Remarks) {
+        let Some(first) = self.missing().next() else { return };
+        let others = self.missing().count() - 1;
+        let more = if others > 0 { format!(" (and {others} more)") } else { String::new() };
         remarks.checks.push(Check {
-            subject: self.subject.sample(first.sample),
+            subject: first.subject(),
             metric: "baseline".into(),
             note: Some(first.notes.concat() + &more),
             ..Check::default()
         });
-        for sample in missing.iter().filter_map(|row| row.sample) {
+        for sample in self.missing().filter_map(|pair| pair.sample) {
             remarks.mark(sample, Verdict::Inconclusive);
         }
     }
 
-    fn check_limit(&self, limit: &Limit, rows: &mut [Comparison], remarks: &mut Remarks) {
+    /// For a ratio, or a figure that is pooled over the pairs.
+    fn check_the_whole(&mut self, limit: &Limit, conditions: &Conditions) -> Check {
         let name = limit.metric.as_str();
-        let is_a_scorers =
-            self.rules.scorers.iter().any(|scorer| scorer.takes_baseline && scorer.metrics.contains(&limit.metric));
-        let is_on_each = metric::is_limitable_at(name, Level::Pair) || name == IDENTICAL || is_a_scorers;
-        let paired: Vec<&Comparison> = rows.iter().filter(|row| row.is_paired()).collect();
-        let values: Vec<(f64, Option<u64>)> =
-            paired.iter().filter_map(|row| Some((pair_value(row, name)?, row.sample))).collect();
+        let comparison = &self.comparison;
+        let check = if let Some(ratio) = self.ratios.iter().find(|ratio| ratio.name == name) {
+            ratio.check(limit, comparison.subject())
+        } else {
+            let doubts = match metric::named(name).aggregate {
+                Aggregate::RatioOf(_) => &[][..],
+                Aggregate::Pooled(metric::GRADED_ROWS) => &self.answer_doubts,
+                _ => &self.output_doubts,
+            };
+            let mut figure = Figure::new(name, comparison.figures.get(name)).with_doubts(doubts);
+            if !conditions.finished {
+                figure.doubt(DoubtKind::Unfinished.because("a side did not run the case to its end"));
+            }
+            if figure.value.is_none() || self.paired().any(|pair| pair.status != Pairing::Compared) {
+                figure.doubt(why_not_measured(name, comparison));
+            }
+            let mut check = figure.check(limit, comparison.subject());
+            note_what_was_pooled(&mut check, &comparison.figures, &comparison.intervals);
+            check
+        };
+        for pair in self.comparison.pairs.iter_mut().filter(|pair| pair.is_paired()) {
+            lower_to(pair, check.outcome);
+        }
+        check
+    }
+
+    /// The check shows the worst pair or, for `expect`, the share of pairs that are equal.
+    fn check_each_pair(&mut self, limit: &Limit, conditions: &Conditions, remarks: &mut Remarks) -> Check {
+        let name = limit.metric.as_str();
+        let mut values: Vec<(f64, Option<u64>)> =
+            self.paired().filter_map(|pair| Some((pair_value(pair, name)?, pair.sample))).collect();
+        let lacking = self.paired().count() - values.len();
+        let mut doubts = self.output_doubts.clone();
+        if name == IDENTICAL
+            && let Some(unkept) = &self.unkept_are_equal
+        {
+            values.extend(unkept.iter().map(|&is_equal| (f64::from(is_equal), None)));
+            doubts.retain(|doubt| doubt.kind != DoubtKind::NotKept);
+        }
         let is_worse = |a: f64, b: f64| if limit.bound == Bound::Min { a < b } else { a > b };
         let worst = values.iter().copied().reduce(|worst, next| if is_worse(next.0, worst.0) { next } else { worst });
-        let gap = if values.len() < paired.len() {
-            Some(why_not_measured(name, &paired, paired.len() - values.len()))
-        } else if is_on_each && rows.iter().any(|row| row.status == Pairing::MissingBaseline) {
-            Some("a baseline is missing".to_owned())
-        } else if !self.finished && !is_on_each {
-            Some("a side did not run the case to its end".to_owned())
-        } else {
-            self.gap.map(String::from)
-        };
-        let (value, sample) = match name {
-            IDENTICAL => {
-                (worst.map(|_| values.iter().map(|(equal, _)| equal).sum::<f64>() / values.len() as f64), None)
+        let (value, sample) = match worst {
+            Some(_) if name == IDENTICAL => {
+                (Some(values.iter().map(|(equal, _)| equal).sum::<f64>() / values.len() as f64), None)
             }
-            _ => (worst.map(|(value, _)| value), worst.and_then(|(_, sample)| sample).filter(|_| is_on_each)),
+            Some((value, sample)) => (Some(value), sample),
+            None => (None, None),
         };
-        let mut check = self.conditions.check(limit, self.subject.sample(sample), Measured { value, gap });
-        if let Some(row) = paired.iter().find(|row| row.status == Pairing::Compared) {
-            note_what_was_pooled(&mut check, &row.metrics, &row.intervals);
+        let mut figure = Figure::new(name, value).with_doubts(&doubts);
+        if values.is_empty() {
+            figure.doubt(why_not_measured(name, &self.comparison));
+        } else if lacking > 0 {
+            let detail = format!("not measured for {lacking} of {} pairs", self.paired().count());
+            figure.doubt(DoubtKind::Incomplete.because(detail));
+        } else if self.missing().next().is_some() {
+            figure.doubt(DoubtKind::Incomplete.because("a baseline is missing"));
         }
-        if let Some((planned, estimates)) = self.rounds.filter(|_| metric::named(name).unit == Unit::Ratio) {
-            match estimates.iter().find(|estimate| estimate.ratio == name) {
-                Some(estimate) => estimate.judge(&mut check, limit, planned),
-                None if metric::find(name).is_some() => check.outcome = Verdict::Inconclusive,
-                None => {}
-            }
-        }
-        if is_on_each && !values.is_empty() {
+        let mut check = figure.check(limit, self.comparison.subject().sample(sample));
+        if !values.is_empty() {
             check.missed = Some(values.iter().filter(|(value, _)| limit.is_missed_by(*value)).count() as u64);
             check.of = Some(values.len() as u64);
         }
         if name == IDENTICAL && check.outcome == Verdict::Fail {
             let hope = if limit.bound == Bound::Min { "the same" } else { "different" };
-            remark(&mut check, format!("the outputs were expected to be {hope}"));
+            check.add_note(format!("the outputs were expected to be {hope}"));
         }
-        if paired.len() < rows.len() {
-            let were = if paired.len() == 1 { "was" } else { "were" };
-            remark(&mut check, format!("only {} of {} {were} compared", paired.len(), rows.len()));
-        }
-        for row in rows.iter_mut().filter(|row| row.is_paired()) {
-            let verdict =
-                if is_on_each { self.conditions.verdict(limit, pair_value(row, name)) } else { check.outcome };
-            judge(row, verdict);
-            if let Some(sample) = row.sample.filter(|_| is_on_each) {
-                remarks
-                    .mark(sample, verdict.max(if self.gap.is_some() { Verdict::Inconclusive } else { Verdict::Pass }));
+        let at_best = if conditions.baseline_is_sound { Verdict::Pass } else { Verdict::Inconclusive };
+        for pair in self.comparison.pairs.iter_mut().filter(|pair| pair.is_paired()) {
+            let verdict = figure.of_one(pair_value(pair, name)).verdict(limit);
+            lower_to(pair, verdict);
+            if let Some(sample) = pair.sample {
+                remarks.mark(sample, verdict.max(at_best));
             }
         }
-        remarks.checks.push(check);
-    }
-}
-
-fn why_not_measured(name: &str, paired: &[&Comparison], lacking: usize) -> String {
-    let causes = || paired.iter().flat_map(|row| &row.notes).filter(|note| note.starts_with("not measured"));
-    // A note that starts with a metric's name is about that metric alone.
-    let noted = causes()
-        .find(|note| note.contains(&format!("`{name}`")))
-        .or(causes().find(|note| !note.starts_with("not measured: `")));
-    match name {
-        _ if lacking < paired.len() => format!("not measured for {lacking} of {} pairs", paired.len()),
-        metric::LATENCY_RATIO => "not measured: one side has no `latency_s`; a script's comes from `extract`".into(),
-        metric::LPIPS | metric::LPIPS_256 if noted.is_none() => {
-            "not measured: LPIPS is for pictures, and needs its weights (see docs/metrics.md)".into()
-        }
-        metric::TOKEN_AGREEMENT | metric::KL_MEAN if noted.is_none() => {
-            "not measured: the server gave no log-probabilities; `word_agreement` needs none".into()
-        }
-        _ => noted.cloned().unwrap_or_else(|| "not measured".into()),
+        check
     }
 }

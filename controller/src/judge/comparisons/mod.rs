@@ -1,16 +1,17 @@
 //! Judges each `[[compare]]` of a plan: finds its baseline, and sees that the baseline is sound.
 
 pub mod agreement;
-pub mod collected;
+mod case;
+mod collected;
 pub mod files;
-pub mod inert;
-pub mod interval;
+mod inert;
 mod limits;
-pub mod pairs;
-pub mod rounds;
+mod pairs;
+mod ratios;
+mod rounds;
 pub mod runs;
 pub mod tokens;
-pub mod work;
+mod work;
 
 use std::collections::HashMap;
 
@@ -18,32 +19,61 @@ use valctl_proto::event::Medium;
 use valctl_proto::job::Amount;
 use valctl_proto::metric;
 
-use crate::judge::figures::limits::{Conditions, Measured};
+use self::case::Compared;
+use self::limits::{Conditions, limit_of, pair_value};
+use self::pairs::Sides;
+use self::ratios::{Ratio, Starts};
+use crate::judge::figures::Figure;
 use crate::judge::outputs::{self, Asked};
 use crate::judge::parts::pins;
 use crate::judge::{Judge, Remarks};
 use crate::model::{
-    CaseResult, Check, Comparison, Finding, FindingKind, IDENTICAL, Pairing, Series, Subject, VariantResult,
+    CaseComparison, CaseResult, Check, DoubtKind, Finding, FindingKind, Pair, Pairing, Series, Subject, VariantResult,
 };
 use crate::plan::{BaselineSource, Compare, Expect};
 use crate::text::listing;
-use limits::{Pairs, pair_value};
-use pairs::{NO_TWIN, Paired, compare_variants};
-use rounds::Estimate;
-
-/// In a case of fixed `duration` the faster side sends more requests. Those are not missing from the other.
-fn drop_surplus(rows: &mut Vec<Comparison>, theirs: Option<&CaseResult>) {
-    if theirs.is_some_and(|case| case.completed && case.failed == 0)
-        && rows.iter().any(|row| row.status == Pairing::Compared)
-    {
-        rows.retain(|row| {
-            row.status != Pairing::MissingBaseline || !row.notes.iter().any(|note| note.starts_with(NO_TWIN))
-        });
-    }
-}
 
 fn awaits_a_run(compare: &Compare) -> bool {
     matches!(compare.baseline, BaselineSource::Latest { .. })
+}
+
+/// The variants that ran a case. In a resumed run, one of them may be the earlier run's.
+#[derive(Clone, Copy)]
+struct Origins<'a> {
+    candidate: &'a VariantResult,
+    is_own: bool,
+    baseline: Option<&'a VariantResult>,
+    baseline_is_own: bool,
+}
+
+/// The limit on the mean PSNR, and every limit where no case had anything to compare with.
+fn check_across_cases(compare: &Compare, cases: &mut [Compared], remarks: &mut Remarks) {
+    let pairs = || cases.iter().flat_map(|case| case.comparison.compared());
+    let mean = pairs().filter_map(|pair| pair.metrics.get(metric::PSNR_DB)).collect::<Series>().mean();
+    let mean_or_equal = mean.or(pairs().find_map(|pair| pair_value(pair, metric::PSNR_DB)));
+    let nothing_was_checked = cases.iter().all(|case| !case.has_a_counterpart);
+    let expected = compare.expect.map(limit_of);
+    let mut outcome = None;
+    for limit in compare.limits.iter().chain(&expected) {
+        if limit.metric == metric::PSNR_MEAN_DB || nothing_was_checked {
+            let doubts = cases.iter().flat_map(|case| &case.output_doubts);
+            let mut figure = Figure::new(&limit.metric, mean_or_equal).with_doubts(doubts);
+            if mean_or_equal.is_none() {
+                figure.doubt(DoubtKind::Incomplete.because("no pair could be compared"));
+            }
+            let check = figure.check(limit, Subject::variant(&compare.candidate));
+            outcome = outcome.max(Some(check.outcome));
+            remarks.checks.push(check);
+        }
+    }
+    for Compared { comparison, .. } in cases {
+        if comparison.compared().next().is_some() {
+            comparison.figures.set(metric::PSNR_MEAN_DB, mean);
+        }
+        for pair in comparison.pairs.iter_mut().filter(|pair| pair.status == Pairing::Compared) {
+            pair.verdict = pair.verdict.max(outcome);
+        }
+    }
 }
 
 impl Judge<'_> {
@@ -56,7 +86,7 @@ impl Judge<'_> {
             .find(|(variant, _)| variant.name == name && variant.case(case).is_some())
     }
 
-    pub fn comparisons(&self, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<Comparison> {
+    pub fn comparisons(&self, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<CaseComparison> {
         let is_possible = |compare: &&Compare| !self.has_failed_build() && !awaits_a_run(compare);
         let compares = self.plan().rules.compares.iter().filter(is_possible);
         compares.flat_map(|compare| self.comparison(compare, variants, remarks)).collect()
@@ -72,7 +102,7 @@ impl Judge<'_> {
             baseline: Some(compare.baseline.label()),
             metric: "baseline".into(),
             note: Some(format!(
-                "no such run on this GPU model has sent the same requests for {}; if nothing else is wrong, the next run takes this one",
+                "no such run with this GPU model, these vars and this model has sent the same requests for {}; if nothing else is wrong, the next run takes this one",
                 listing(&compare.cases)
             )),
             ..Check::default()
@@ -80,40 +110,21 @@ impl Judge<'_> {
         awaiting.map(check).collect()
     }
 
-    /// Gives a case's pairs the ratios over its rounds, and the figures before and after.
-    fn add_changes(
-        &self,
-        rows: &mut [Comparison],
-        estimates: &[Estimate],
-        conditions: &Conditions,
-        candidate: &VariantResult,
-        baseline: Option<&VariantResult>,
-    ) {
-        for row in rows.iter_mut().filter(|row| self.has_rounds() && row.is_paired()) {
-            for estimate in estimates {
-                row.metrics.set(estimate.ratio, Some(estimate.value()));
-                row.intervals.extend(estimate.interval().map(|interval| (estimate.ratio.to_owned(), interval)));
-            }
-        }
-        let baseline_revision = baseline.and_then(|variant| variant.revision.clone());
-        let has_revisions = baseline_revision.is_some() || candidate.revision.is_some();
-        if let Some(first) = rows.iter_mut().find(|row| row.is_paired() && (self.has_rounds() || has_revisions)) {
-            (first.changes, first.baseline_revision) =
-                (estimates.iter().map(|estimate| estimate.change(conditions)).collect(), baseline_revision);
+    fn starts(&self, baseline: &BaselineSource) -> Starts {
+        if self.has_rounds() {
+            let paired = matches!(baseline, BaselineSource::Variant(_));
+            Starts::Rounds { planned: self.plan().job.rounds as usize, paired }
+        } else if self.plan().rules.rounds_are_chosen {
+            Starts::One
+        } else {
+            Starts::OneByDefault
         }
     }
 
-    fn comparison(&self, compare: &Compare, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<Comparison> {
-        let (label, first_check) = (compare.baseline.label(), remarks.checks.len());
-        let template = Comparison {
-            baseline: label.clone(),
-            baseline_source: compare.baseline.kind().into(),
-            baseline_run: if let BaselineSource::Run { run, .. } = compare.baseline { Some(run) } else { None },
-            candidate: compare.candidate.clone(),
-            ..Comparison::default()
-        };
+    fn comparison(&self, compare: &Compare, variants: &[VariantResult], remarks: &mut Remarks) -> Vec<CaseComparison> {
+        let first_check = remarks.checks.len();
         let collected = collected::as_variant(&self.inputs.stored.baselines, &compare.baseline, self.measured);
-        let mut all = Vec::new();
+        let mut cases = Vec::new();
         for name in &compare.cases {
             let (baseline, baseline_is_own) = match &compare.baseline {
                 BaselineSource::Variant(variant) => self.side(variants, variant, name).unzip(),
@@ -123,95 +134,105 @@ impl Judge<'_> {
                 BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => (collected.as_ref(), None),
                 BaselineSource::Latest { .. } => (None, None),
             };
-            let Some((candidate, own)) =
-                self.side(variants, &compare.candidate, name).filter(|&(_, own)| own || baseline_is_own == Some(true))
-            else {
-                continue;
-            };
-            let Some(case) = candidate.case(name) else { continue };
-            let channels = self.plan().rules.channels(compare, name);
-            let Paired { mut rows, findings, unequal, divergence } =
-                compare_variants(self.measured, &template, baseline, case, channels);
-            let theirs = baseline.and_then(|variant| variant.case(name));
-            if self.plan().job.case(name).is_some_and(|case| matches!(case.amount, Amount::Seconds(_))) {
-                drop_surplus(&mut rows, theirs);
+            let baseline_is_own = baseline_is_own == Some(true);
+            let Some((candidate, is_own)) = self.side(variants, &compare.candidate, name) else { continue };
+            if is_own || baseline_is_own {
+                let origins = Origins { candidate, is_own, baseline, baseline_is_own };
+                cases.extend(self.compare_case(compare, name, origins, remarks));
             }
-            let is_paired = matches!(compare.baseline, BaselineSource::Variant(_));
-            let estimates = theirs.map(|theirs| rounds::estimates(case, theirs, is_paired)).unwrap_or_default();
-            let unequal = if self.waives(name, FindingKind::UnequalWork) { Vec::new() } else { unequal };
-            let conditions = Conditions { unequal, ..Conditions::of([case].into_iter().chain(theirs)) };
-            self.add_changes(&mut rows, &estimates, &conditions, candidate, baseline);
-            self.score_pairs(case, &mut rows, remarks);
-            for row in rows.iter_mut().filter(|_| !own) {
-                row.sample = None;
-            }
-            let is_known = |found: &Finding| {
-                let is_the_same = |known: &Finding| (known.kind, &known.subject) == (found.kind, &found.subject);
-                found.subject.sample.is_some() && remarks.findings.iter().any(is_the_same)
-            };
-            remarks.findings.extend(findings.into_iter().filter(|found| !is_known(found)).collect::<Vec<_>>());
-            let subject = Subject::case(&compare.candidate, name);
-            let mut gap = None;
-            if baseline_is_own != Some(true) {
-                self.inspect_baselines(compare, &rows, theirs, &subject, remarks);
-            } else if self.has_bad_output(&Subject::case(&label, name), remarks) {
-                gap = Some("the baseline gave bad output");
-            }
-            let is_explained =
-                gap.is_some() || self.has_bad_output(&subject, remarks) || compare.expect == Some(Expect::Different);
-            if let Some(message) = divergence.filter(|_| !is_explained && self.is_greedy(&compare.baseline, name)) {
-                remarks.find(subject.clone(), FindingKind::Diverged, message);
-            }
-            let pairs = Pairs {
-                rules: &self.plan().rules,
-                conditions,
-                finished: [case].into_iter().chain(theirs).all(|side| side.completed),
-                rounds: self.has_rounds().then_some((self.plan().job.rounds as usize, &estimates)),
-                gap,
-                subject,
-            };
-            pairs.check(compare, &mut rows, remarks);
-            all.extend(rows);
         }
-        if all.is_empty() {
-            return all;
+        if cases.is_empty() {
+            return Vec::new();
         }
-
-        let compared = || all.iter().filter(|row| row.status == Pairing::Compared);
-        let mean = compared().filter_map(|row| row.metrics.get(metric::PSNR_DB)).collect::<Series>().mean();
-        let mean_or_equal = mean.or(compared().find_map(|row| pair_value(row, metric::PSNR_DB)));
-        let (subject, mut outcome) = (Subject::variant(&compare.candidate), None);
-        for limit in
-            compare.limits.iter().filter(|limit| limit.metric == metric::PSNR_MEAN_DB || compared().next().is_none())
-        {
-            let gap = mean_or_equal.is_none().then(|| "no pair could be compared".to_owned());
-            let check = Conditions::default().check(limit, subject.clone(), Measured { value: mean_or_equal, gap });
-            outcome = outcome.max(Some(check.outcome));
-            remarks.checks.push(check);
-        }
-        if compared().next().is_none() && compare.expect.is_some() {
-            remarks.checks.push(Check {
-                subject: subject.clone(),
-                metric: IDENTICAL.into(),
-                note: Some("no pair could be compared".into()),
-                ..Check::default()
-            });
-        }
+        check_across_cases(compare, &mut cases, remarks);
+        let label = compare.baseline.label();
         for check in &mut remarks.checks[first_check..] {
             check.baseline = Some(label.clone());
         }
-        for row in all.iter_mut().filter(|row| row.status == Pairing::Compared) {
-            row.metrics.set(metric::PSNR_MEAN_DB, mean);
-            row.verdict = row.verdict.max(outcome);
+        let differences = self.differences(compare, variants);
+        if !differences.is_empty() {
+            let message = format!("its baseline, {label}, ran with {}", differences.join("; "));
+            remarks.find(Subject::variant(&compare.candidate), FindingKind::BaselineDiffers, message);
         }
-        if let differences @ [_, ..] = &self.differences(compare, variants)[..] {
-            remarks.find(
-                subject,
-                FindingKind::BaselineDiffers,
-                format!("its baseline, {label}, ran with {}", differences.join("; ")),
-            );
+        cases.into_iter().map(|compared| compared.comparison).collect()
+    }
+
+    fn compare_case(&self, compare: &Compare, name: &str, origins: Origins, remarks: &mut Remarks) -> Option<Compared> {
+        let Origins { candidate, baseline, .. } = origins;
+        let template = Pair {
+            baseline: compare.baseline.label(),
+            baseline_source: compare.baseline.kind().into(),
+            baseline_run: if let BaselineSource::Run { run, .. } = compare.baseline { Some(run) } else { None },
+            candidate: compare.candidate.clone(),
+            ..Pair::default()
+        };
+        let sides = Sides {
+            template: &template,
+            ours: candidate.case(name)?,
+            baseline,
+            channels: self.plan().rules.channels(compare, name),
+            is_open_ended: self.plan().job.case(name).is_some_and(|case| matches!(case.amount, Amount::Seconds(_))),
+        };
+        let equal_work = self.waives(name, FindingKind::UnequalWork);
+        let mut compared = Compared::of(self.measured, sides, self.starts(&compare.baseline), equal_work);
+        if origins.is_own && origins.baseline_is_own {
+            compared.unkept_are_equal = self.compare_unkept(&candidate.name, &template.baseline, name);
         }
-        all
+        let comparison = &mut compared.comparison;
+        comparison.baseline_revision = baseline.and_then(|variant| variant.revision.clone());
+        if self.has_rounds() || comparison.baseline_revision.is_some() || candidate.revision.is_some() {
+            comparison.changes = compared.ratios.iter().filter_map(Ratio::change).collect();
+        }
+        self.score_pairs(sides.ours, comparison, remarks);
+        for found in std::mem::take(&mut compared.findings) {
+            let is_the_same = |known: &Finding| known.kind == found.kind && known.subject == found.subject;
+            if found.subject.sample.is_none() || !remarks.findings.iter().any(is_the_same) {
+                remarks.findings.push(found);
+            }
+        }
+
+        let subject = comparison.subject();
+        let baseline_is_sound =
+            !origins.baseline_is_own || !self.has_bad_output(&Subject::case(&template.baseline, name), remarks);
+        let is_explained =
+            !baseline_is_sound || self.has_bad_output(&subject, remarks) || compare.expect == Some(Expect::Different);
+        if let Some(message) = compared.divergence.take()
+            && !is_explained
+            && self.is_greedy(&compare.baseline, name)
+        {
+            remarks.find(subject.clone(), FindingKind::Diverged, message);
+        }
+        if !origins.is_own {
+            // The numbers are those of the earlier run's samples.
+            for pair in &mut comparison.pairs {
+                pair.sample = None;
+            }
+        }
+        if !origins.baseline_is_own {
+            self.inspect_baselines(compare, &comparison.pairs, sides.theirs(), &subject, remarks);
+        }
+        let finished = sides.ours.completed && sides.theirs().is_none_or(|theirs| theirs.completed);
+        compared.check(compare, &self.plan().rules, &Conditions { finished, baseline_is_sound }, remarks);
+        Some(compared)
+    }
+
+    /// Whether each reply that a load test did not keep equals the baseline's, by the hashes of their content. Nothing
+    /// unless that covers every such output. Replies pair by their round and by their place in the case.
+    fn compare_unkept(&self, candidate: &str, baseline: &str, case: &str) -> Option<Vec<bool>> {
+        let mut are_equal = Vec::new();
+        for ours in self.evidence.starts(candidate) {
+            let theirs = self.evidence.starts(baseline).iter().find(|start| start.round == ours.round)?;
+            let [ours, theirs] = [ours, theirs].map(|start| start.cases.get(case)?.first());
+            let (ours, theirs) = ours.zip(theirs)?;
+            if ours.tally.kept + (ours.unkept_replies.len() as u64) < ours.tally.succeeded {
+                return None;
+            }
+            let theirs: HashMap<u32, u64> =
+                theirs.unkept_replies.iter().map(|reply| (reply.index, reply.hash)).collect();
+            are_equal
+                .extend(ours.unkept_replies.iter().filter_map(|reply| Some(*theirs.get(&reply.index)? == reply.hash)));
+        }
+        Some(are_equal)
     }
 
     /// How the earlier run that is the baseline differed from this one.
@@ -241,10 +262,6 @@ impl Judge<'_> {
         plan.and_then(|plan| plan.job.case_for(variant, case)).is_some_and(|case| case.is_greedy())
     }
 
-    fn waives(&self, case: &str, kind: FindingKind) -> bool {
-        self.plan().rules.cases.get(case).is_some_and(|rules| rules.waive.contains_key(&kind.to_string()))
-    }
-
     fn has_bad_output(&self, case: &Subject, remarks: &Remarks) -> bool {
         let name = case.case.as_deref().unwrap_or_default();
         let is_about_it =
@@ -256,7 +273,7 @@ impl Judge<'_> {
     fn inspect_baselines(
         &self,
         compare: &Compare,
-        rows: &[Comparison],
+        pairs: &[Pair],
         theirs: Option<&CaseResult>,
         subject: &Subject,
         remarks: &mut Remarks,
@@ -275,7 +292,7 @@ impl Judge<'_> {
             .filter(|found| found.fails())
             .filter_map(|found| Some((found.subject.sample?, found)))
             .collect();
-        for row in rows {
+        for row in pairs {
             let Some((path, medium)) = row.baseline_path.as_ref().zip(row.medium) else { continue };
             let mut found =
                 outputs::findings(self.measured.inspection(path, medium), &Asked { cut_out, ..Asked::default() });

@@ -5,200 +5,173 @@ use std::collections::HashMap;
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
 use valctl_proto::job::Kind;
-use valctl_proto::metric;
-use valctl_proto::metric::Aggregate;
 
-use super::agreement::{Agreement, Replies};
-use super::work;
-use crate::judge::figures::graded;
+use super::agreement::Replies;
 use crate::judge::measured::Lookup;
-use crate::model::{CaseResult, Comparison, Finding, FindingKind, Pairing, SampleResult, Subject, VariantResult};
-use crate::plan::ratio_of;
+use crate::model::{CaseResult, Error, Finding, FindingKind, Pair, Pairing, SampleResult, VariantResult};
 
-pub const NO_TWIN: &str = "the baseline has no output for this case";
-const SAMPLED: &str = "without `temperature = 0`, replies also differ by chance";
+const NO_OUTPUT: &str = "the candidate gave no output";
 
-/// One case of two variants, set side by side.
-pub struct Paired {
-    pub rows: Vec<Comparison>,
-    pub findings: Vec<Finding>,
-    /// The ratios whose sides did different amounts of work.
-    pub unequal: Vec<&'static str>,
-    /// How the replies have diverged, if they were greedy.
-    pub divergence: Option<String>,
+/// A case, and the variant whose same case is its baseline.
+#[derive(Clone, Copy)]
+pub struct Sides<'a> {
+    /// Has the names that all the pairs share.
+    pub template: &'a Pair,
+    pub ours: &'a CaseResult,
+    pub baseline: Option<&'a VariantResult>,
+    pub channels: Channels,
+    /// The clock or a search decides how many requests are sent, so one side may have sent more.
+    pub is_open_ended: bool,
 }
 
-/// The ratio of each figure that a client printed in all of its samples on both sides.
-fn add_extracted_ratios(row: &mut Comparison, ours: &CaseResult, theirs: &CaseResult) {
-    for (mean, value) in ours.metrics.iter().filter(|(name, _)| metric::find(name).is_none()) {
-        let Some(name) = mean.strip_suffix("_mean") else { continue };
-        let always_has_it =
-            |case: &CaseResult| case.measured().all(|sample| !sample.completed || sample.metrics.get(name).is_some());
-        // Between negative figures, the ratio would point the wrong way.
-        let before = theirs.metrics.get(mean).filter(|&before| before > 0.0);
-        if always_has_it(ours) && always_has_it(theirs) {
-            row.metrics.set(&ratio_of(name), before.map(|before| value / before));
+#[derive(Default)]
+pub struct Pairs<'a> {
+    pub pairs: Vec<Pair>,
+    /// The pairs that are of text, each with its place among them all.
+    pub replies: Vec<(usize, Replies<'a>)>,
+    /// Some outputs have no pair because the sides were sent different prompts on purpose.
+    pub had_other_prompts: bool,
+}
+
+/// What makes two samples answers to one request.
+type Request<'a> = (Option<i64>, &'a Option<String>, Option<u64>);
+
+fn request(sample: &SampleResult) -> Request<'_> {
+    (sample.seed, &sample.prompt, sample.probe.map(f64::to_bits))
+}
+
+/// A long load test keeps the outputs of only some samples.
+pub fn is_unkept(sample: &SampleResult) -> bool {
+    !sample.outputs.is_empty() && sample.outputs.iter().all(|output| output.sha256.is_none())
+}
+
+fn unpaired(pair: Pair, status: Pairing, note: impl Into<String>) -> Pair {
+    Pair { status, notes: vec![note.into()], ..pair }
+}
+
+fn without_a_baseline(pair: Pair, sample: &SampleResult, failure: Option<&Error>) -> Pair {
+    match failure {
+        Some(error) if error.allowed => {
+            unpaired(pair, Pairing::NotCompared, format!("the baseline failed, as allowed: {}", error.message))
+        }
+        Some(error) => unpaired(pair, Pairing::MissingBaseline, format!("no baseline: {}", error.message)),
+        None => {
+            let note = format!("the baseline has no output for this case with {}", sample.label());
+            unpaired(pair, Pairing::MissingBaseline, note)
         }
     }
 }
 
-/// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first stands in for any it lacks.
-pub fn compare_variants(
-    measured: &Lookup,
-    template: &Comparison,
-    baseline: Option<&VariantResult>,
-    candidate: &CaseResult,
-    channels: Channels,
-) -> Paired {
-    let other = baseline.and_then(|variant| variant.case(&candidate.name));
-    let mut by_request: HashMap<(Option<i64>, &Option<String>), Vec<&SampleResult>> = HashMap::new();
-    for sample in other.iter().flat_map(|case| case.measured()) {
-        by_request.entry((sample.seed, &sample.prompt)).or_default().push(sample);
-    }
-    let mut template = Comparison { case: Some(candidate.name.clone()), ..template.clone() };
-    for ratio in metric::all() {
-        if let (Aggregate::RatioOf(of), Some(other)) = (ratio.aggregate, other) {
-            let sides = candidate.metrics.get(of).zip(other.metrics.get(of));
-            template.metrics.set(&ratio.name, sides.map(|(ours, theirs)| ours / theirs));
-        }
-    }
-    let is_of_a_client = candidate.kind == Some(Kind::Command);
-    if let Some(other) = other.filter(|_| is_of_a_client) {
-        add_extracted_ratios(&mut template, candidate, other);
-    }
-    if template.metrics.get(metric::VRAM_RATIO).is_some()
-        && (candidate.saturated || other.is_some_and(|case| case.saturated))
-    {
-        template
-            .notes
-            .push("a peak is within 3% of the card, so `vram_ratio` shows the card's size and not the need".into());
+impl<'a> Sides<'a> {
+    pub fn theirs(&self) -> Option<&'a CaseResult> {
+        self.baseline?.case(&self.ours.name)
     }
 
-    let (mut rows, mut seen) = (Vec::new(), HashMap::<_, usize>::new());
-    let (mut text_rows, mut replies) = (Vec::new(), Vec::new());
-    let unpaired = |row: Comparison, status, note: String| Comparison {
-        status,
-        metrics: Default::default(),
-        notes: vec![note],
-        ..row
-    };
-    for sample in candidate
-        .measured()
-        .filter(|sample| sample.outputs.is_empty() || sample.outputs.iter().any(|output| output.sha256.is_some()))
-    {
-        let row = Comparison { sample: Some(sample.id), seed: sample.seed, ..template.clone() };
-        let repeat = *seen.entry((sample.seed, &sample.prompt)).and_modify(|count| *count += 1).or_default();
-        let same = by_request.get(&(sample.seed, &sample.prompt)).map_or(&[][..], Vec::as_slice);
-        let usable =
-            |twin: &&&SampleResult| twin.completed && twin.outputs.iter().all(|output| output.sha256.is_some());
-        let twin = same.get(repeat).into_iter().chain(same).find(usable);
-        if is_of_a_client && sample.completed && sample.outputs.is_empty() {
-            rows.push(match twin {
-                Some(twin) if twin.outputs.is_empty() => Comparison { baseline_sample: Some(twin.id), ..row },
-                Some(_) => unpaired(row, Pairing::NotCompared, "the candidate gave no output".into()),
-                None => unpaired(row, Pairing::MissingBaseline, format!("{NO_TWIN} with {}", sample.label())),
+    /// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first stands in for any it lacks.
+    pub fn pair(&self) -> Pairs<'a> {
+        let mut by_request: HashMap<Request, Vec<&SampleResult>> = HashMap::new();
+        for sample in self.theirs().iter().flat_map(|case| case.measured()) {
+            by_request.entry(request(sample)).or_default().push(sample);
+        }
+        let prompts_differ = self.theirs().is_some_and(|theirs| theirs.own_prompts || self.ours.own_prompts);
+        let is_whole = self.theirs().is_some_and(|case| case.completed && case.failed == 0);
+        let overlaps = self.ours.measured().any(|sample| by_request.contains_key(&request(sample)));
+
+        let mut found = Pairs::default();
+        let mut repeats: HashMap<Request, usize> = HashMap::new();
+        for sample in self.ours.measured().filter(|sample| !is_unkept(sample)) {
+            let repeat = *repeats.entry(request(sample)).and_modify(|count| *count += 1).or_default();
+            let same = by_request.get(&request(sample)).map_or(&[][..], Vec::as_slice);
+            let is_usable = |theirs: &&SampleResult| theirs.completed && !is_unkept(theirs);
+            let theirs = same.get(repeat).into_iter().chain(same).copied().find(is_usable);
+            let failure = same.iter().find_map(|theirs| theirs.error.as_ref());
+            let failure = failure.or(self.baseline.and_then(|variant| variant.error.as_ref()));
+            let was_not_asked = sample.completed && theirs.is_none() && failure.is_none();
+            if was_not_asked && prompts_differ {
+                found.had_other_prompts = true;
+            } else if !(was_not_asked && self.is_open_ended && is_whole && overlaps) {
+                self.pair_sample(sample, theirs, failure, &mut found);
+            }
+        }
+        if found.pairs.is_empty() {
+            let note = if found.had_other_prompts { "the two were sent different prompts" } else { NO_OUTPUT };
+            found.pairs.push(unpaired(self.first_pair(), Pairing::NotCompared, note));
+        }
+        found
+    }
+
+    fn first_pair(&self) -> Pair {
+        Pair { case: Some(self.ours.name.clone()), ..self.template.clone() }
+    }
+
+    fn pair_sample(
+        &self,
+        sample: &'a SampleResult,
+        theirs: Option<&'a SampleResult>,
+        failure: Option<&Error>,
+        found: &mut Pairs<'a>,
+    ) {
+        let pair = Pair { sample: Some(sample.id), seed: sample.seed, ..self.first_pair() };
+        let is_of_a_client = self.ours.kind == Some(Kind::Command);
+        if sample.outputs.is_empty() {
+            found.pairs.push(match theirs {
+                _ if !is_of_a_client => {
+                    let medium = self.ours.kind.map(|kind| kind.spec().medium);
+                    let medium = medium.filter(|medium| matches!(medium, Medium::Text | Medium::Embedding));
+                    unpaired(Pair { medium, ..pair }, Pairing::NotCompared, NO_OUTPUT)
+                }
+                Some(theirs) if sample.completed && theirs.outputs.is_empty() => {
+                    Pair { baseline_sample: Some(theirs.id), ..pair }
+                }
+                None if sample.completed => without_a_baseline(pair, sample, None),
+                _ => unpaired(pair, Pairing::NotCompared, NO_OUTPUT),
             });
-            continue;
-        } else if sample.outputs.is_empty() {
-            let medium = candidate
-                .kind
-                .map(|kind| kind.spec().medium)
-                .filter(|medium| !is_of_a_client && matches!(medium, Medium::Text | Medium::Embedding));
-            let note = "the candidate gave no output".into();
-            rows.push(unpaired(Comparison { medium, ..row }, Pairing::NotCompared, note));
-            continue;
+            return;
         }
         for (index, output) in sample.outputs.iter().enumerate() {
-            let row = Comparison {
+            let pair = Pair {
                 output: index,
                 medium: Some(output.medium),
                 candidate_path: output.path.clone(),
-                ..row.clone()
+                ..pair.clone()
             };
-            let failure = same
-                .iter()
-                .find_map(|twin| twin.error.as_ref())
-                .or(baseline.and_then(|variant| variant.error.as_ref()));
-            let theirs = twin.and_then(|twin| twin.outputs.get(index));
-            if let Some(baseline) =
-                theirs.filter(|theirs| (output.medium, theirs.medium) == (Medium::Text, Medium::Text))
-            {
-                text_rows.push(rows.len());
-                replies.push(Replies { prompt: sample.prompt.as_deref(), baseline, candidate: output });
+            let Some(baseline) = theirs.and_then(|theirs| theirs.outputs.get(index)) else {
+                found.pairs.push(without_a_baseline(pair, sample, failure));
+                continue;
+            };
+            if output.medium == Medium::Text && baseline.medium == Medium::Text {
+                let replies = Replies { prompt: sample.prompt.as_deref(), baseline, candidate: output };
+                found.replies.push((found.pairs.len(), replies));
             }
-            rows.push(match (theirs.and_then(|twin| twin.path.clone()), failure) {
-                (Some(path), _) => Comparison {
-                    baseline_sample: twin.map(|twin| twin.id).filter(|&id| id > 0),
-                    baseline_path: Some(path),
-                    channels: (output.medium == Medium::Image).then_some(channels),
-                    ..row
+            found.pairs.push(match &baseline.path {
+                Some(path) => Pair {
+                    // The samples of a folder or a manifest have no number.
+                    baseline_sample: theirs.map(|theirs| theirs.id).filter(|&id| id > 0),
+                    baseline_path: Some(path.clone()),
+                    channels: (output.medium == Medium::Image).then_some(self.channels),
+                    ..pair
                 },
-                (None, _) if theirs.is_some() => {
-                    unpaired(row, Pairing::MissingBaseline, "the baseline's file is missing or damaged".into())
-                }
-                (None, Some(error)) if error.allowed => {
-                    unpaired(row, Pairing::NotCompared, format!("the baseline failed, as allowed: {}", error.message))
-                }
-                (None, Some(error)) => {
-                    unpaired(row, Pairing::MissingBaseline, format!("no baseline: {}", error.message))
-                }
-                (None, None) => unpaired(row, Pairing::MissingBaseline, format!("{NO_TWIN} with {}", sample.label())),
+                None => unpaired(pair, Pairing::MissingBaseline, "the baseline's file is missing or damaged"),
             });
         }
     }
-    if rows.is_empty() {
-        rows.push(unpaired(template.clone(), Pairing::NotCompared, "the candidate gave no output".into()));
-    }
-    let mut findings: Vec<Finding> = rows.iter_mut().filter_map(|row| score_pair(measured, row, channels)).collect();
-    let agreement = Agreement::of(measured, &replies);
-    for ((index, pair), difference) in text_rows.into_iter().zip(&replies).zip(&agreement.differences) {
-        // A reply's file holds only its answer. Its content digest also covers tool calls, so that decides equality.
-        if let Some((ours, theirs)) = pair.candidate.content.as_ref().zip(pair.baseline.content.as_ref()) {
-            rows[index].identical = ours == theirs && rows[index].status == Pairing::Compared;
-        }
-        rows[index].difference = difference.clone().map(Box::new);
-    }
-    let (marks, mut flips) = other.map(|theirs| graded::compare(candidate, theirs)).unwrap_or_default();
-    let is_sampled = !candidate.greedy && agreement.first_difference().is_some();
-    for row in rows.iter_mut().filter(|row| row.status == Pairing::Compared) {
-        for pooled in [&agreement.pooled, &marks] {
-            row.metrics.merge(&pooled.metrics);
-            row.intervals.extend(pooled.intervals.clone());
-            row.notes.extend(pooled.notes.clone());
-        }
-        row.notes.extend(is_sampled.then(|| SAMPLED.to_owned()));
-        row.flips = std::mem::take(&mut flips);
-    }
-    let has_times =
-        [metric::LATENCY_RATIO, metric::RPS_RATIO].iter().any(|ratio| template.metrics.get(ratio).is_some());
-    let unequal = other.filter(|_| has_times).and_then(|theirs| work::unequal(candidate, theirs, &template.baseline));
-    if let Some(unequal) = &unequal {
-        let subject = Subject::case(&template.candidate, &candidate.name);
-        findings.push(Finding::new(subject, FindingKind::UnequalWork, &unequal.message));
-    }
-    if let Some(theirs) = other.filter(|_| template.baseline_source == "run" && candidate.rounds.is_empty()) {
-        super::interval::add(&mut rows, candidate, theirs);
-    }
-    let divergence = agreement.divergence(&template.baseline).filter(|_| candidate.greedy);
-    Paired { rows, findings, divergence, unequal: unequal.map(|unequal| unequal.ratios).unwrap_or_default() }
 }
 
 /// Fills in a pair's scores. Gives a finding if the two differ in size.
-pub fn score_pair(measured: &Lookup, row: &mut Comparison, channels: Channels) -> Option<Finding> {
-    let (baseline, medium) = row.baseline_path.as_ref().zip(row.medium)?;
-    let scored = row.candidate_path.as_ref().map(|candidate| measured.score(baseline, candidate, medium, channels));
+pub fn score(measured: &Lookup, pair: &mut Pair, channels: Channels) -> Option<Finding> {
+    let (baseline, medium) = pair.baseline_path.as_ref().zip(pair.medium)?;
+    let scored = pair.candidate_path.as_ref().map(|candidate| measured.score(baseline, candidate, medium, channels));
     let obstacle = match scored {
         Some(Ok(score)) => {
-            row.identical = score.identical;
-            row.metrics.merge(&score.metrics);
-            row.notes.extend(score.notes.iter().cloned());
+            pair.identical = score.identical;
+            pair.metrics.merge(&score.metrics);
+            pair.notes.extend(score.notes.iter().cloned());
             score.mismatch.clone()?
         }
         Some(Err(error)) => format!("not measured: {error}"),
         None => "not measured: the candidate's file is missing or damaged".to_owned(),
     };
-    row.status = Pairing::NotCompared;
-    row.notes.push(obstacle.clone());
-    let subject = row.subject();
-    matches!(scored, Some(Ok(_))).then(|| Finding::new(subject, FindingKind::WrongSize, obstacle))
+    pair.status = Pairing::NotCompared;
+    pair.notes.push(obstacle.clone());
+    matches!(scored, Some(Ok(_))).then(|| Finding::new(pair.subject(), FindingKind::WrongSize, obstacle))
 }

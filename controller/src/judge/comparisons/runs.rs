@@ -2,54 +2,68 @@
 
 use valctl_media::Channels;
 
-use super::pairs::compare_variants;
+use super::case::Compared;
+use super::pairs::Sides;
+use super::ratios::Starts;
 use crate::judge::{Lookup, outputs};
-use crate::model::{CaseResult, Comparison, Finding, FindingKind, RunResult, Subject, Verdict};
+use crate::model::{CaseComparison, CaseResult, Finding, FindingKind, Pair, RunResult, Verdict};
 
-pub fn compare_runs(
-    measured: &Lookup,
-    earlier: &RunResult,
-    later: &RunResult,
-    channels: Channels,
-) -> (Vec<Comparison>, Vec<Finding>) {
-    let (mut rows, mut findings) = (Vec::new(), Vec::new());
-    for variant in &later.variants {
-        let lone = earlier.variants.first().filter(|_| earlier.variants.len() == 1 && later.variants.len() == 1);
-        let other = earlier.variant(&variant.name).or(lone);
-        let baseline = format!("{} of run {}", other.map_or(&variant.name, |other| &other.name), earlier.id);
-        let template = Comparison {
-            baseline,
-            baseline_source: "run".into(),
-            candidate: variant.name.clone(),
-            ..Comparison::default()
-        };
-        for case in &variant.cases {
-            let paired = compare_variants(measured, &template, other, case, channels);
-            let sound = |case: &CaseResult| case.verdict != Verdict::Fail;
-            let unexplained = sound(case) && other.and_then(|other| other.case(&case.name)).is_some_and(sound);
-            findings.extend(paired.rows.iter().filter(|_| unexplained).filter_map(|row| {
-                let subject = Subject::case(&variant.name, &case.name).sample(row.sample);
-                Some(Finding::new(subject, FindingKind::Diverged, outputs::diverged(row)?))
-            }));
-            let is_greedy = other.and_then(|other| other.case(&case.name)).is_some_and(|case| case.greedy);
-            if let Some(message) = paired.divergence.filter(|_| unexplained && is_greedy) {
-                findings.push(Finding::new(Subject::case(&variant.name, &case.name), FindingKind::Diverged, message));
+#[derive(Default)]
+pub struct RunComparison {
+    pub comparisons: Vec<CaseComparison>,
+    /// What shows only between the two.
+    pub findings: Vec<Finding>,
+    /// What each run had on its own.
+    pub earlier_findings: Vec<Finding>,
+}
+
+impl RunComparison {
+    pub fn of(measured: &Lookup, earlier: &RunResult, later: &RunResult, channels: Channels) -> Self {
+        let mut whole = RunComparison::default();
+        let each_has_one_variant = earlier.variants.len() == 1 && later.variants.len() == 1;
+        for variant in &later.variants {
+            let baseline = if each_has_one_variant { earlier.variants.first() } else { earlier.variant(&variant.name) };
+            let template = Pair {
+                baseline: format!("{} of run {}", baseline.map_or(&variant.name, |other| &other.name), earlier.id),
+                baseline_source: "run".into(),
+                candidate: variant.name.clone(),
+                ..Pair::default()
+            };
+            for ours in &variant.cases {
+                let is_open_ended = ours.search.is_some();
+                whole.add_case(measured, Sides { template: &template, ours, baseline, channels, is_open_ended });
             }
-            rows.extend(paired.rows);
-            findings.extend(paired.findings);
         }
+        for run in [earlier, later] {
+            let is_shown =
+                |found: &&Finding| found.subject.variant.as_ref().is_some_and(|name| run.variant(name).is_some());
+            let of_this_run =
+                |found: &Finding| Finding { message: format!("in run {}, {}", run.id, found.message), ..found.clone() };
+            whole.earlier_findings.extend(run.findings.iter().filter(is_shown).map(of_this_run));
+        }
+        whole
     }
-    for run in [earlier, later] {
-        let concerned = run
-            .findings
-            .iter()
-            .filter(|finding| finding.subject.variant.as_ref().is_some_and(|name| run.variant(name).is_some()));
-        findings.extend(
-            concerned.map(|finding| Finding {
-                message: format!("in run {}, {}", run.id, finding.message),
-                ..finding.clone()
-            }),
-        );
+
+    fn add_case(&mut self, measured: &Lookup, sides: Sides) {
+        let Compared { comparison, findings, divergence, .. } = Compared::of(measured, sides, Starts::One, false);
+        let is_sound = |case: &CaseResult| case.verdict != Verdict::Fail;
+        if let Some(theirs) = sides.theirs()
+            && is_sound(theirs)
+            && is_sound(sides.ours)
+        {
+            let diverged = |subject, message| Finding::new(subject, FindingKind::Diverged, message);
+            for pair in &comparison.pairs {
+                self.findings.extend(outputs::diverged(pair).map(|message| diverged(pair.subject(), message)));
+            }
+            if theirs.greedy {
+                self.findings.extend(divergence.map(|message| diverged(comparison.subject(), message)));
+            }
+        }
+        self.findings.extend(findings);
+        self.comparisons.push(comparison);
     }
-    (rows, findings)
+
+    pub fn all_findings(&self) -> Vec<Finding> {
+        [&self.findings[..], &self.earlier_findings].concat()
+    }
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
-use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, GpuSample, Identity, Process, Role, Sample, StartId};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::job::Case;
 use valctl_proto::software::Software;
@@ -29,6 +29,9 @@ use samples::{Omitted, Unkept};
 use tally::Tally;
 use test_counts::TestCounts;
 
+/// NVML averages utilisation over up to a second, so an earlier reading may show the loading of the model.
+const UTILISATION_LAG_US: u64 = 1_200_000;
+
 #[derive(Default)]
 pub struct Evidence {
     pub host: Option<(Machine, Driver, Vec<Gpu>)>,
@@ -39,7 +42,7 @@ pub struct Evidence {
     pub steps: IndexMap<String, StepFacts>,
     /// Each variant's starts, in order.
     pub variants: IndexMap<String, Vec<StartFacts>>,
-    pub disturbances: Vec<(String, RangeInclusive<u64>)>,
+    pub disturbances: Vec<Disturbance>,
     /// With the variant that had just run, if it was not a step.
     pub leaks: Vec<(Option<String>, u64)>,
     pub approvals: Vec<Approval>,
@@ -52,10 +55,20 @@ pub struct Evidence {
     last_variant: Option<String>,
 }
 
+pub struct Disturbance {
+    pub cause: String,
+    /// It leaves VRAM figures as they are.
+    pub only_times: bool,
+    span_us: RangeInclusive<u64>,
+}
+
 pub struct ProcessFacts {
     pub started: Process,
     pub exit: Option<Exit>,
+    /// The last value of each figure that `extract` has read.
     pub extracted: Figures,
+    /// The lowest and the highest value of those whose lines disagree.
+    pub extracted_ranges: BTreeMap<String, [f64; 2]>,
     pub tests: TestCounts,
     /// When valctl began to stop it.
     pub stopped_us: Option<u64>,
@@ -98,10 +111,25 @@ pub struct StartFacts {
     pub unattributed: bool,
     pub card_peaks_mib: Vec<(u32, u64)>,
     pub last_sent_us: u64,
+    /// Of its cards, in percent, while its cases ran. Absent if the driver gave none.
+    pub highest_utilisation: Option<u32>,
     pub identity: Identity,
     sent: Sent,
     /// Each case once or, with a search, once for each probe.
     pub cases: IndexMap<String, Vec<CaseFacts>>,
+}
+
+impl StartFacts {
+    pub fn until_us(&self) -> u64 {
+        self.to_us.unwrap_or(u64::MAX)
+    }
+
+    fn note_utilisation(&mut self, t_us: u64, reading: &GpuSample) {
+        let is_past_loading = self.ready_us.is_none_or(|ready_us| t_us > ready_us + UTILISATION_LAG_US);
+        if self.to_us.is_none() && !self.cases.is_empty() && is_past_loading && self.gpus.contains(&reading.gpu) {
+            self.highest_utilisation = self.highest_utilisation.max(reading.util_pct);
+        }
+    }
 }
 
 pub struct ProbeFacts {
@@ -202,11 +230,8 @@ impl Evidence {
     }
 
     /// What disturbed the host at some time in the span.
-    pub fn disturbed(&self, from_us: u64, to_us: u64) -> impl Iterator<Item = &str> {
-        self.disturbances
-            .iter()
-            .filter(move |(_, span)| *span.start() <= to_us && from_us <= *span.end())
-            .map(|(cause, _)| cause.as_str())
+    pub fn disturbed(&self, from_us: u64, to_us: u64) -> impl Iterator<Item = &Disturbance> {
+        self.disturbances.iter().filter(move |found| *found.span_us.start() <= to_us && from_us <= *found.span_us.end())
     }
 
     /// A start's events come together, so one of another start than the variant's last begins a new one. An event
@@ -272,9 +297,15 @@ impl Evidence {
                         (start.process, start.last_process) = (start.process.or(number), number);
                     }
                 }
-                let (extracted, tests) = Default::default();
-                self.processes
-                    .insert(started.process, ProcessFacts { started, exit: None, extracted, tests, stopped_us: None });
+                let facts = ProcessFacts {
+                    started,
+                    exit: None,
+                    extracted: Figures::default(),
+                    extracted_ranges: BTreeMap::new(),
+                    tests: TestCounts::default(),
+                    stopped_us: None,
+                };
+                self.processes.insert(facts.started.process, facts);
             }
             Event::ProcessEnded { process, exit } => {
                 self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit));
@@ -342,10 +373,18 @@ impl Evidence {
                 facts.running.extend(running);
                 facts.waiting.extend(waiting);
             }
-            Event::Disturbed { cause, from_us, .. } => self.disturbances.push((cause, from_us..=u64::MAX)),
+            Event::Gpu(reading) => {
+                let current = self.last_variant.as_ref().and_then(|name| self.variants.get_mut(name)?.last_mut());
+                if let Some(start) = current {
+                    start.note_utilisation(t_us, &reading);
+                }
+            }
+            Event::Disturbed { cause, from_us, only_times } => {
+                self.disturbances.push(Disturbance { cause, only_times, span_us: from_us..=u64::MAX })
+            }
             Event::Undisturbed { cause } => {
-                if let Some((_, span)) = self.disturbances.iter_mut().rfind(|(open, _)| *open == cause) {
-                    *span = *span.start()..=t_us;
+                if let Some(open) = self.disturbances.iter_mut().rfind(|open| open.cause == cause) {
+                    open.span_us = *open.span_us.start()..=t_us;
                 }
             }
             Event::Notice { message } => self.notices.push(message),
@@ -355,8 +394,7 @@ impl Evidence {
             | Event::Running {}
             | Event::NotReady { .. }
             | Event::Closing { .. }
-            | Event::Log { .. }
-            | Event::Gpu(_) => {}
+            | Event::Log { .. } => {}
         }
     }
 }

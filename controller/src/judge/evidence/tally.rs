@@ -165,20 +165,14 @@ impl Tally {
         Some((id, value, spread.count))
     }
 
-    /// How many samples are behind this, if it is the mean of one of the plan's own metrics.
-    pub fn behind_mean(&self, name: &str) -> Option<u64> {
-        let own =
-            self.spreads.iter().find(|(own, _)| mean_of(own) == name && !metric::is_limitable_at(own, Level::Sample));
-        own.map(|(_, spread)| spread.count)
+    /// Each metric, with how many samples have it.
+    pub fn measured(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.spreads.iter().map(|(name, spread)| (name.as_str(), spread.count))
     }
 
-    /// How many successful samples lack the figure behind a statistic such as `ttft_p95_s`, if others have it.
-    pub fn lacking(&self, statistic: &str) -> Option<u64> {
-        let (Aggregate::Mean(of) | Aggregate::Percentile(of, _)) = metric::find(statistic)?.aggregate else {
-            return None;
-        };
-        let spread = self.spreads.get(of)?;
-        self.succeeded.checked_sub(spread.count).filter(|&lacking| lacking > 0)
+    /// The sum of every request's time.
+    pub fn in_flight_s(&self) -> f64 {
+        self.in_flight_us as f64 / 1e6
     }
 
     /// The mean number of requests in flight in a closed loop, if the client left over a tenth of its slots idle.

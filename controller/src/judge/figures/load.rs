@@ -60,14 +60,22 @@ pub fn busy_client(facts: &CaseFacts) -> Option<String> {
         .then(|| format!("valctl's sending thread was {percent:.0}% busy, so the server may be able to do more"))
 }
 
-/// How the server's counts differ from `input_tokens` and `output_tokens`, and whether they fall short of them.
-pub fn wrong_length(case: &Case, tally: &Tally) -> Option<(String, bool)> {
+pub struct WrongLength {
+    pub message: String,
+    pub is_short: bool,
+    /// The server did not read all that it was sent, so the workload never ran.
+    pub prompt_was_cut: bool,
+}
+
+/// How the server's counts differ from `input_tokens` and `output_tokens`.
+pub fn wrong_length(case: &Case, tally: &Tally) -> Option<WrongLength> {
     let choices = case.number_param("n").unwrap_or(1) as f64;
     let asked = [
         (metric::INPUT_TOKENS, case.input_tokens.map(f64::from)),
         (metric::OUTPUT_TOKENS, case.output_tokens.map(|tokens| f64::from(tokens) * choices)),
     ];
-    let (mut differences, mut is_short) = (Vec::new(), false);
+    let mut differences = Vec::new();
+    let mut short = Vec::new();
     for (name, wanted) in asked.into_iter().filter_map(|(name, wanted)| Some((name, wanted?))) {
         let Some(mean) = tally.total(name).map(|total| total / tally.succeeded as f64) else {
             differences.extend(
@@ -85,21 +93,28 @@ pub fn wrong_length(case: &Case, tally: &Tally) -> Option<(String, bool)> {
             }
             _ => "so it ignores `max_tokens`".into(),
         };
-        is_short |= mean < (1.0 - SHORT) * wanted;
+        if mean < (1.0 - SHORT) * wanted {
+            short.push(name);
+        }
         differences.push(format!("the server counted {mean:.0} `{name}` a request instead of {wanted}, {cause}"));
     }
-    (!differences.is_empty()).then(|| (differences.join(". Also, "), is_short))
+    (!differences.is_empty()).then(|| WrongLength {
+        message: differences.join(". Also, "),
+        is_short: !short.is_empty(),
+        prompt_was_cut: short.contains(&metric::INPUT_TOKENS),
+    })
 }
 
 /// Every word is at least one token, so a server that counts fewer tokens than words did not read them all.
-pub fn cut_prompt(case: &Case, facts: &CaseFacts) -> Option<String> {
+pub fn cut_prompt(case: &Case, facts: &CaseFacts) -> Option<WrongLength> {
     let mut seen = std::collections::HashSet::new();
     let served = facts.listed.iter().map(|listed| &listed.sample).filter(|sample| seen.insert(sample.draw.prompt));
     let counts = served.filter_map(|sample| {
         Some((case.prompt(sample.draw)?.split_whitespace().count(), *sample.metrics.get(metric::INPUT_TOKENS)?))
     });
     let (words, tokens) = counts.filter(|&(words, tokens)| tokens < words as f64).max_by_key(|&(words, _)| words)?;
-    Some(format!(
-        "the server counted {tokens} input tokens for a prompt of {words} words, so it cut the prompt and the times are a shorter one's"
-    ))
+    let message = format!(
+        "the server counted {tokens} input tokens for a prompt of {words} words, so it cut the prompt; give it a longer context"
+    );
+    Some(WrongLength { message, is_short: true, prompt_was_cut: true })
 }

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Figures;
+use valctl_proto::metric::{self, Aggregate};
+
+use crate::model::{Check, Figures};
+use crate::text::count;
 
 const Z: f64 = 1.96;
 
@@ -86,6 +89,16 @@ impl Pooled {
         self.metrics.set(name, Some(value));
         self.intervals.extend(interval.map(|interval| (name.to_owned(), interval)));
     }
+}
+
+/// Gives a check on a pooled figure its interval, and says how much is behind it.
+pub fn note_what_was_pooled(check: &mut Check, metrics: &Figures, intervals: &BTreeMap<String, [f64; 2]>) {
+    let Aggregate::Pooled(counter) = metric::named(&check.metric).aggregate else { return };
+    let Some((_, behind)) = check.value.zip(metrics.get(counter)) else { return };
+    check.interval = intervals.get(&check.metric).copied();
+    check.of = Some(behind as u64);
+    let noun = if counter == metric::GRADED_ROWS { "row" } else { "position" };
+    check.add_note(format!("over {}", count(behind as usize, noun)));
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use valctl_proto::word::Slot;
 
 use crate::judge::measured::ScorerCall;
 use crate::judge::{Judge, Remarks};
-use crate::model::{CaseResult, Comparison, Pairing, ScorerFigures, ScorerQuestion};
+use crate::model::{CaseComparison, CaseResult, Pairing, ScorerFigures, ScorerQuestion};
 use crate::plan::{Scorer, mean_of};
 use crate::text::abridged;
 
@@ -129,8 +129,8 @@ impl Judge<'_> {
         scores
     }
 
-    /// Gives each pair of a case its scorers' figures, and their means where every pair has them.
-    pub fn score_pairs(&self, case: &CaseResult, rows: &mut [Comparison], remarks: &mut Remarks) {
+    /// Gives each pair of a case its scorers' figures, and the case their means where every pair has them.
+    pub fn score_pairs(&self, case: &CaseResult, comparison: &mut CaseComparison, remarks: &mut Remarks) {
         if !self.plan().rules.scorers.iter().any(|scorer| scorer.takes_baseline) {
             return;
         }
@@ -144,7 +144,7 @@ impl Judge<'_> {
             }
         }
         let (mut means, mut pairs) = (HashMap::<&str, WeightedMean>::new(), 0);
-        for row in rows.iter_mut().filter(|row| row.status == Pairing::Compared) {
+        for row in comparison.pairs.iter_mut().filter(|row| row.status == Pairing::Compared) {
             let Some((output, baseline)) = row.candidate_path.as_deref().zip(row.baseline_path.as_deref()) else {
                 continue;
             };
@@ -164,9 +164,7 @@ impl Judge<'_> {
             pairs += 1;
         }
         for (name, mean) in means.iter().filter(|(_, mean)| mean.count == pairs) {
-            for row in rows.iter_mut().filter(|row| row.status == Pairing::Compared) {
-                row.metrics.set(&mean_of(name), Some(mean.value()));
-            }
+            comparison.figures.set(&mean_of(name), Some(mean.value()));
         }
     }
 }

@@ -52,9 +52,12 @@ impl Method {
             waiting.merge(&sending.facts.waiting);
             running.merge(&sending.facts.running);
         }
-        figures.set(metric::QUEUE_MEAN, waiting.mean());
-        figures.set(metric::QUEUE_PEAK, waiting.max());
-        figures.set(metric::RUNNING_PEAK, running.max());
+        // A gauge that never showed a request is not keeping up, as SGLang's moves only every 40 steps.
+        if running.max() != Some(0.0) || waiting.max() > Some(0.0) {
+            figures.set(metric::QUEUE_MEAN, waiting.mean());
+            figures.set(metric::QUEUE_PEAK, waiting.max());
+            figures.set(metric::RUNNING_PEAK, running.max().filter(|&peak| peak > 0.0));
+        }
         if let Some(joules) = sum(|facts| facts.energy_j) {
             figures.set(metric::ENERGY_J, Some(joules / sendings.len() as f64));
             figures.set(metric::ENERGY_PER_REQUEST_J, Some(joules / tally.succeeded as f64));

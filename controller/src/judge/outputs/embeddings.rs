@@ -9,12 +9,15 @@ use valctl_proto::job::{Kind, param_text};
 use valctl_proto::metric;
 
 use crate::judge::Judge;
+use crate::judge::comparisons::agreement::words;
 use crate::judge::parts::case::CaseContext;
 use crate::model::{CaseResult, Finding, FindingKind, OutputResult, figure};
 use crate::text::{brief, quoted};
 
 /// Rounding alone keeps two embeddings this close.
 const SAME_COSINE: f64 = 0.999_999;
+/// A sound model keeps inputs that share few words further apart than this.
+const COLLAPSED_COSINE: f64 = 0.999;
 /// Batching moves an embedding by less than this.
 const STEADY_COSINE: f64 = 0.99;
 const UNRELATED_COSINE: f64 = 0.5;
@@ -22,6 +25,13 @@ const UNRELATED_COSINE: f64 = 0.5;
 /// Many models cannot see letter case, accents, spaces or punctuation.
 fn as_a_model_may_see_it(input: &str) -> String {
     input.to_lowercase().nfd().filter(|c| c.is_alphanumeric()).collect()
+}
+
+/// The cosine from which the embeddings of two inputs count as the same. Nearly equal inputs may well come close.
+fn least_same_cosine(a: &str, b: &str) -> f64 {
+    let [a, b] = [a, b].map(|text| HashSet::<&str>::from_iter(words(text).map(|word| word.as_str())));
+    let shares_most_words = 2 * a.intersection(&b).count() >= a.len().min(b.len());
+    if shares_most_words { SAME_COSINE } else { COLLAPSED_COSINE }
 }
 
 impl Judge<'_> {
@@ -80,7 +90,7 @@ impl Judge<'_> {
                     continue;
                 }
                 let near = previous
-                    .filter(|(_, earlier)| self.cosine(earlier, output) >= Some(SAME_COSINE))
+                    .filter(|(text, earlier)| self.cosine(earlier, output) >= Some(least_same_cosine(text, &input)))
                     .map(|(text, _)| text);
                 if let Some(other) = by_content.insert(content, input.clone()).or(near) {
                     let [other, own] = [&other, &input].map(|text| quoted(&brief(text, 60)));

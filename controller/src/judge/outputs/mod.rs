@@ -18,7 +18,7 @@ use valctl_proto::job::{Case, parse_size};
 use valctl_proto::metric;
 
 use crate::judge::measured::Inspection;
-use crate::model::{Comparison, Finding, FindingKind};
+use crate::model::{Finding, FindingKind, Pair};
 use crate::plan::{CaseRules, ReplyForm};
 
 /// What was asked for.
@@ -152,7 +152,7 @@ fn garbage(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
 }
 
 /// For a pair that no other finding explains.
-pub fn diverged(pair: &Comparison) -> Option<String> {
+pub fn diverged(pair: &Pair) -> Option<String> {
     let db = pair.metrics.get(metric::PSNR_DB).filter(|&db| db < 15.0).map(|db| format!("{db:.2} dB"));
     let cosine =
         pair.metrics.get(metric::COSINE).filter(|&cosine| cosine < 0.5 && pair.medium == Some(Medium::Embedding));

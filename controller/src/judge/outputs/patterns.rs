@@ -10,7 +10,7 @@ use valctl_proto::metric::Unit;
 
 use crate::judge::{Judge, Remarks};
 use crate::model::figure_in;
-use crate::model::{CaseResult, Comparison, FindingKind, SampleResult, Severity, Subject, VariantResult, Verdict};
+use crate::model::{CaseComparison, CaseResult, FindingKind, SampleResult, Severity, Subject, VariantResult, Verdict};
 use crate::plan::Expect;
 
 /// The digests of a sample's outputs, if all could be decoded.
@@ -47,7 +47,7 @@ fn nondeterministic(case: &CaseResult) -> Vec<(&SampleResult, &SampleResult)> {
 }
 
 impl Judge<'_> {
-    pub fn patterns(&self, variants: &[VariantResult], comparisons: &[Comparison], remarks: &mut Remarks) {
+    pub fn patterns(&self, variants: &[VariantResult], comparisons: &[CaseComparison], remarks: &mut Remarks) {
         let flawed: HashSet<Option<u64>> = remarks
             .findings
             .iter()
@@ -60,7 +60,6 @@ impl Judge<'_> {
                 self.repeatability(case, Subject::case(&variant.name, &case.name), &flawed, remarks);
             }
             self.repeatability_of_text(variant, remarks);
-            self.inert(variant, variants, comparisons, remarks);
         }
         self.diverged(variants, comparisons, remarks);
         for check in remarks.checks.clone() {
@@ -113,7 +112,7 @@ impl Judge<'_> {
         }
     }
 
-    fn diverged(&self, variants: &[VariantResult], comparisons: &[Comparison], remarks: &mut Remarks) {
+    fn diverged(&self, variants: &[VariantResult], comparisons: &[CaseComparison], remarks: &mut Remarks) {
         let explains = |kind: FindingKind| kind.best_verdict() == Verdict::Fail || kind == FindingKind::BadBaseline;
         let explained: HashSet<Option<u64>> = remarks
             .findings
@@ -129,6 +128,7 @@ impl Judge<'_> {
             .collect();
         for row in comparisons
             .iter()
+            .flat_map(|comparison| &comparison.pairs)
             .filter(|row| !broken.contains(&row.baseline_path) && !broken.contains(&row.candidate_path))
         {
             let expected = self.plan().rules.compares.iter().any(|compare| {

@@ -6,14 +6,25 @@ use valctl_proto::metric;
 use valctl_proto::search::{Bracket, SETTINGS, Search, Slo, is_enough};
 
 use crate::judge::evidence::tally::Tally;
-use crate::judge::figures::limits::{Conditions, Measured, remark};
+use crate::judge::figures::Figure;
 use crate::judge::figures::sendings::{Method, Sending};
-use crate::model::{CaseResult, Check, Probe, Searched, Subject, Verdict};
+use crate::model::{CaseResult, Check, Doubt, DoubtKind, Probe, Searched, Subject};
 use crate::plan::{Bound, Limit};
 use crate::text::brief;
 
-/// Of the arrival rate. Under it, the server is overloaded or its replies outlast the probe, and a probe cannot tell which.
+/// Of the arrival rate. Under it, replies outlast the probe, which then never had as many in flight as that rate makes.
 const LEAST_SERVED: f64 = 2.0 / 3.0;
+/// How much longer the server may work than the arrivals took, once an unhurried reply's time is taken off.
+const MOST_OVERRUN: f64 = 1.1;
+/// For each figure that a param can raise: by what factor, and by how much, it has to grow to be more than noise.
+const GROWTH: [(&str, f64, f64); 6] = [
+    (metric::LATENCY_P50_S, 1.5, 0.02),
+    (metric::VRAM_PEAK_MIB, 1.02, 0.0),
+    (metric::SERVER_PEAK_MIB, 1.02, 0.0),
+    (metric::OUTPUT_TOKENS_MEAN, 1.25, 0.0),
+    (metric::AUDIO_MEAN_S, 1.25, 0.0),
+    (metric::WALL_P50_S, 1.5, 0.5),
+];
 
 fn trouble(sending: &Sending) -> Option<String> {
     let lost = sending.facts.probe.as_ref()?.lost.as_ref();
@@ -52,31 +63,54 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
     Searched { key: search.key.clone(), slo: slo.clone(), bracket: Probe::bracket(&probes), probes, doubt: None }
 }
 
-/// Gives a search the reason, if there is one, why its probes were not what they are called.
-pub fn note_doubt(search: &Search, tally: &Tally, result: &mut CaseResult) {
-    let is_over_a_length = [INPUT_TOKENS, OUTPUT_TOKENS].contains(&search.key.as_str());
-    let was_met = result.search.as_ref().is_some_and(|searched| searched.bracket.met.is_some());
-    let rates = result.metrics.get(metric::RPS).zip(result.metrics.get(metric::SENT_RPS));
-    let doubt = if let Some(cause) = Conditions::of([&*result]).spoil(metric::CAPACITY) {
-        Some(cause.to_owned())
-    } else if is_over_a_length && tally.succeeded > 0 && tally.total(&search.key).is_none() {
-        Some(format!("the server does not count `{}`", search.key))
-    } else if was_met && rates.is_some_and(|(served, sent)| served < LEAST_SERVED * sent) {
-        let [served, sent] = [metric::RPS, metric::SENT_RPS].map(|name| result.metrics.shown(name));
-        Some(format!("only {served} of {sent} requests a second were served; a longer `duration` would tell why"))
-    } else {
-        None
+/// Servers pass over a param that they do not know, and then no value of it is too high.
+fn shows_an_effect(searched: &Searched) -> bool {
+    let by_value = |a: &&Probe, b: &&Probe| a.value.total_cmp(&b.value);
+    let ends = searched.probes.iter().min_by(by_value).zip(searched.probes.iter().max_by(by_value));
+    let Some((lowest, highest)) = ends else { return false };
+    let has_grown = |&(name, factor, least): &(&str, f64, f64)| {
+        let sides = lowest.metrics.get(name).zip(highest.metrics.get(name));
+        sides.is_some_and(|(before, after)| after > factor * before && after - before > least)
     };
-    if let Some(searched) = &mut result.search {
-        searched.doubt = doubt;
-    }
+    searched.bracket.missed.is_some() || GROWTH.iter().any(has_grown)
 }
 
-/// Servers pass over a param that they do not know, and then no value of it is too high.
-pub fn unproven_param(search: &Search, result: &CaseResult) -> Option<String> {
-    let has_missed = result.search.as_ref()?.bracket.missed.is_some();
-    (result.completed && !has_missed && !SETTINGS.contains(&search.key.as_str()))
-        .then(|| format!("`{}` was sent as a param and no probe missed, so check that the server reads it", search.key))
+/// A server that shares its time among all requests can fall behind without a queue that shows.
+fn falling_behind(searched: &Searched, tally: &Tally, result: &CaseResult) -> Option<Doubt> {
+    let capacity = searched.bracket.met?;
+    let served = result.metrics.get(metric::RPS)?;
+    let sent = result.metrics.get(metric::SENT_RPS)?;
+    let lighter = searched.probes.iter().filter(|probe| probe.value < capacity);
+    let unhurried_s = lighter.filter_map(|probe| probe.metrics.get(metric::LATENCY_P95_S)).reduce(f64::min);
+    let unhurried_s = unhurried_s.or(tally.worst(metric::LATENCY_S, Bound::Min).map(|(_, fastest, _)| fastest))?;
+    let rounds = searched.probes.iter().filter(|probe| probe.value == capacity).count() as f64;
+    let working_s = tally.succeeded as f64 / served - rounds * unhurried_s;
+    let arriving_s = tally.sent() as f64 / sent;
+    if served >= LEAST_SERVED * sent && working_s <= MOST_OVERRUN * arriving_s {
+        return None;
+    }
+    let [served, sent] = [metric::RPS, metric::SENT_RPS].map(|name| result.metrics.shown(name));
+    Some(DoubtKind::FallingBehind.because(format!("only {served} of {sent} requests a second were served")))
+}
+
+/// Adds the doubts that only a capacity has. It already has those of the probes at that capacity.
+pub fn add_doubts(search: &Search, tally: &Tally, result: &mut CaseResult) {
+    let Some(searched) = &result.search else { return };
+    let key = search.key.as_str();
+    let doubt = if [INPUT_TOKENS, OUTPUT_TOKENS].contains(&key) && tally.succeeded > 0 && tally.total(key).is_none() {
+        Some(DoubtKind::UnprovenParam.because(format!("the server does not count `{key}`")))
+    } else if result.completed && !SETTINGS.contains(&key) && !shows_an_effect(searched) {
+        Some(DoubtKind::UnprovenParam.because(format!("`{key}` changed no figure, so the server may not read it")))
+    } else {
+        falling_behind(searched, tally, result)
+    };
+    if let Some(doubt) = doubt {
+        result.doubt(doubt);
+    }
+    let capacity = Figure::new(metric::CAPACITY, None).with_doubts(&result.doubts);
+    if let Some(searched) = &mut result.search {
+        searched.doubt = capacity.first_doubt().map(Doubt::text);
+    }
 }
 
 /// Whether the host had nothing left to try in that round.
@@ -89,31 +123,33 @@ pub fn has_ended(search: &Search, sendings: &[Sending], round: u32) -> bool {
 
 /// The probes show only that the capacity is in a range. A limit inside that range is neither met nor missed.
 pub fn check_limit(limit: &Limit, search: &Search, result: &CaseResult, subject: Subject) -> Check {
-    let gap = (!result.completed).then(|| "the search did not run to its end".to_owned());
     let bracket = result.search.as_ref().map(|searched| searched.bracket).unwrap_or_default();
-    // Further probes can only lower the lowest miss.
-    let is_lost = limit.bound == Bound::Min && bracket.missed.is_some_and(|missed| missed <= limit.value);
-    let value = result.metrics.get(metric::CAPACITY).or(is_lost.then_some(bracket.met.unwrap_or(0.0)));
-    let mut check = Conditions::default().check(limit, subject, Measured { value, gap });
-    if let Some(doubt) = result.search.as_ref().and_then(|searched| searched.doubt.clone()) {
-        return Check { outcome: Verdict::Inconclusive, note: Some(doubt), ..check };
+    let met = bracket.met.unwrap_or(0.0);
+    let mut figure = Figure::of_case(result, metric::CAPACITY);
+    // Further probes can only lower the lowest miss, so a search that did not end can already have failed.
+    if limit.bound == Bound::Min && bracket.missed.is_some_and(|missed| missed <= limit.value) {
+        figure.value = Some(met);
     }
-    let is_open_above = search.next(bracket).is_some() || bracket.met.zip(bracket.missed).is_none();
-    let could_reach_it = is_open_above && bracket.missed.is_none_or(|missed| missed > limit.value);
-    let rests_on_the_top = if limit.bound == Bound::Min { Verdict::Fail } else { Verdict::Pass };
-    if could_reach_it && check.outcome == rests_on_the_top {
-        check.outcome = Verdict::Inconclusive;
-        remark(&mut check, "no probe settles this; widen the `search`, or launch again".into());
+    if search.next(bracket).is_some() || bracket.met.is_none() || bracket.missed.is_none() {
+        let at_most = bracket.missed.map_or(f64::INFINITY, f64::next_down);
+        figure.doubt(Doubt::from(DoubtKind::Unsettled).within([met, at_most]));
     }
-    check
+    figure.check(limit, subject)
 }
 
 /// A search in which nothing was met, or whose probes cannot be trusted, has not shown a capacity.
-pub fn doubt(result: &CaseResult, subject: Subject) -> Option<Check> {
-    let searched = result.search.as_ref().filter(|_| result.completed)?;
-    let note = match searched.bracket.met {
-        None => searched.statement(),
-        Some(_) => searched.doubt.clone()?,
-    };
-    Some(Check { subject, metric: metric::CAPACITY.into(), note: Some(note), ..Check::default() })
+pub fn check_without_a_limit(result: &CaseResult, subject: Subject) -> Option<Check> {
+    let searched = result.search.as_ref()?;
+    if !result.completed {
+        return None;
+    }
+    let mut check = Check { subject, metric: metric::CAPACITY.into(), ..Check::default() };
+    if searched.bracket.met.is_none() {
+        check.add_note(searched.statement());
+    } else {
+        let doubt = Figure::of_case(result, metric::CAPACITY).first_doubt()?.clone();
+        check.doubt = Some(doubt.kind);
+        check.add_note(doubt.text());
+    }
+    Some(check)
 }

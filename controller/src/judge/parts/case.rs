@@ -3,21 +3,16 @@
 use valctl_proto::job::{
     CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, Variant, param_text,
 };
-use valctl_proto::metric;
-use valctl_proto::metric::{Level, Tag, Unit};
+use valctl_proto::metric::{self, Level, Sensitivity};
 
 use super::capacity;
-use crate::judge::comparisons::rounds;
-use crate::judge::evidence::cache::CacheFacts;
+use crate::judge::evidence::StartFacts;
 use crate::judge::evidence::tally::Tally;
-use crate::judge::evidence::{CaseFacts, StartFacts};
-use crate::judge::figures::graded;
-use crate::judge::figures::limits::{Conditions, Measured, note_what_was_pooled, remark};
-use crate::judge::figures::load;
 use crate::judge::figures::sendings::{self, Method, Sending};
+use crate::judge::figures::{Figure, conditions, graded, pooled};
 use crate::judge::{Judge, Remarks};
-use crate::model::{CaseResult, FindingKind, Round, Subject, Verdict, VramDoubt};
-use crate::plan::{Bound, CaseRules, Limit, VariantRules};
+use crate::model::{CaseResult, Doubt, DoubtKind, Round, Series, Subject, Verdict};
+use crate::plan::{CaseRules, Limit, VariantRules};
 use crate::text::{brief, count, listing};
 
 /// One case of one variant, with everything that is known about either.
@@ -32,7 +27,18 @@ pub struct CaseContext<'a> {
     pub rules: &'a CaseRules,
     pub limits: Vec<&'a Limit>,
     pub subject: Subject,
-    pub vram_doubt: Option<VramDoubt>,
+    /// The variant's, which hold for each of its cases.
+    pub doubts: &'a [Doubt],
+}
+
+impl CaseContext<'_> {
+    /// Gives the case the doubt, unless the plan waives it.
+    pub fn doubt(&self, result: &mut CaseResult, doubt: impl Into<Doubt>) {
+        let doubt = doubt.into();
+        if !doubt.kind.waiver().is_some_and(|finding| self.rules.waives(finding)) {
+            result.doubt(doubt);
+        }
+    }
 }
 
 impl Judge<'_> {
@@ -43,9 +49,11 @@ impl Judge<'_> {
             kind: Some(context.case.kind),
             request: describe(context.case, context.rules),
             greedy: context.case.is_greedy(),
-            vram_doubt: context.vram_doubt,
             ..CaseResult::default()
         };
+        for doubt in context.doubts {
+            result.doubt(doubt.clone());
+        }
         let sendings = self.sendings(context, &mut result, remarks);
         if sendings.is_empty() && excused {
             return result;
@@ -58,10 +66,7 @@ impl Judge<'_> {
         self.check_clients(context, &result, remarks);
         self.add_resumed_rounds(context, &mut result, remarks);
         if let Some(search) = &context.case.search {
-            capacity::note_doubt(search, &tally, &mut result);
-            if let Some(caveat) = capacity::unproven_param(search, &result) {
-                remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
-            }
+            capacity::add_doubts(search, &tally, &mut result);
         }
         for limit in &context.limits {
             match context.case.search.as_ref().filter(|_| limit.metric == metric::CAPACITY) {
@@ -72,7 +77,7 @@ impl Judge<'_> {
             }
         }
         if context.limits.iter().all(|limit| limit.metric != metric::CAPACITY) {
-            remarks.checks.extend(capacity::doubt(&result, context.subject.clone()));
+            remarks.checks.extend(capacity::check_without_a_limit(&result, context.subject.clone()));
         }
         result
     }
@@ -109,8 +114,6 @@ impl Judge<'_> {
         for sending in all.iter().filter(|sending| self.has_rounds() && search.is_none() && sending.completed) {
             result.rounds.push(Round { round: sending.round, metrics: method.figures_of(sending) });
         }
-        let is_disturbed = |facts: &CaseFacts| self.evidence.disturbed(facts.from_us, facts.to_us).next().is_some();
-        result.disturbed = all.iter().any(|sending| is_disturbed(sending.facts));
         (result.succeeded, result.failed) = (tally.succeeded, tally.failed);
         result.samples_omitted = all.iter().map(|sending| sending.facts.omitted).sum();
         tally.marks.give_to(result, context.case, context.rules);
@@ -118,7 +121,21 @@ impl Judge<'_> {
             remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
         }
         result.model = model(context, remarks);
-        note_the_work(context, &counted, &tally, &method, result, remarks);
+        let mut samples = all.iter().flat_map(|sending| &sending.facts.listed).map(|listed| &listed.sample);
+        result.own_prompts = context.variant.url().is_some() && samples.any(|sample| sample.unique.is_some());
+
+        for sending in all {
+            for doubt in self.doubts_on_the_host(sending.facts.from_us, sending.facts.to_us) {
+                result.doubt(doubt);
+            }
+        }
+        conditions::of_the_work(context, &counted, &tally, &method, result, remarks);
+        conditions::of_what_is_left_out(context, &tally, result, remarks);
+        let listed = counted.iter().flat_map(|sending| &sending.facts.listed).filter(|listed| !listed.sample.warmup);
+        let processes = listed.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
+        for doubt in conditions::of_extracts(processes, &context.subject, remarks) {
+            result.doubt(doubt);
+        }
         tally
     }
 }
@@ -143,97 +160,49 @@ fn model(context: &CaseContext, remarks: &mut Remarks) -> Option<String> {
     }
 }
 
-/// Says where the figures are those of other work than the plan asked for.
-fn note_the_work(
-    context: &CaseContext,
-    counted: &[&Sending],
-    tally: &Tally,
-    method: &Method,
-    result: &mut CaseResult,
-    remarks: &mut Remarks,
-) {
-    let Some(case) = counted.first().map(|sending| sending.case) else { return };
-    let (all_facts, place) = (|| counted.iter().map(|sending| sending.facts), context.subject.label());
-    let shortfall =
-        counted.iter().find_map(|sending| load::shortfall(case, sending.facts, &method.figures_of(sending)));
-    result.underloaded = shortfall.is_some();
-    if let Some(message) = shortfall.or_else(|| all_facts().find_map(load::busy_client)) {
-        remarks.find(context.subject.clone(), FindingKind::ClientBottleneck, message);
-    }
-    let mut cache = CacheFacts::default();
-    for facts in all_facts() {
-        cache.merge(&facts.cache);
-    }
-    if let Some((cached, message)) = cache.finding(case, context.argv) {
-        result.cached = Some(cached);
-        remarks.find(context.subject.clone(), FindingKind::CacheHits, message);
-    }
-    if let Some((message, is_short)) = load::wrong_length(case, tally) {
-        result.shortened = is_short && !context.rules.waive.contains_key(&FindingKind::WrongLength.to_string());
-        remarks.find(context.subject.clone(), FindingKind::WrongLength, message);
-    }
-    if let Some(message) = all_facts().find_map(|facts| load::cut_prompt(case, facts)) {
-        remarks.caveat(format!("{place}: {message}."));
-    }
-    if tally.unknown_to_slo > 0 {
-        let requests = count(tally.unknown_to_slo as usize, "request");
-        remarks.caveat(format!("{place}: {requests} lacked a figure that `slo` names, which counts as a miss."));
-    }
-    if all_facts().any(|facts| facts.gauges_lag) && case.concurrency > 1 {
-        remarks.caveat(
-            "vLLM-Omni updates its gauges only when a request arrives or has output, and may count one that waits inside a stage as running. So `queue_mean` and `queue_peak` can be too low.",
-        );
-    }
+/// A case's figure pools its rounds, and a time can then hide a start that was much slower.
+fn doubt_on_the_rounds(limit: &Limit, result: &CaseResult) -> Option<Doubt> {
+    let values: Vec<f64> = result.rounds.iter().filter_map(|round| round.metrics.get(&limit.metric)).collect();
+    let missed = values.iter().filter(|value| limit.is_missed_by(**value)).count();
+    let range = Series::from_iter(values.iter().copied()).percentiles([0.0, 100.0])?;
+    let detail = format!("pooled over {} rounds, of which {missed} missed it", values.len());
+    let is_a_time = metric::named(&limit.metric).sensitivity == Sensitivity::Time;
+    is_a_time.then(|| DoubtKind::RoundsDisagree.because(detail).within(range))
 }
 
+/// A limit on a sample's figure holds for the worst sample, and also marks each one.
 fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &CaseResult, remarks: &mut Remarks) {
     let name = limit.metric.as_str();
     let worst = tally.worst(name, limit.bound);
-    let is_of_a_sample = metric::is_limitable_at(name, Level::Sample);
-    let is_a_time = matches!(metric::named(name).unit, Unit::Seconds | Unit::PerSecond);
-    // What is read from an output exists only for the outputs that were kept.
-    let needs_files = metric::named(name).has(Tag::FromFile) || !is_of_a_sample;
-    let needs_files = needs_files && context.case.kind != Kind::Command;
-    let due = if needs_files { tally.kept } else { tally.succeeded };
-    let behind_mean = tally.behind_mean(name).filter(|_| worst.is_none());
-    let is_graded = name == metric::ACCURACY && context.rules.grade.is_some();
-    let gap = match worst.map(|(_, _, count)| count).or(behind_mean) {
-        _ if !result.completed => Some("the case did not run to its end".to_owned()),
-        Some(count) if count < due => Some(format!("not measured for {} of {due} samples", due - count)),
-        _ if result.succeeded == 0 => Some("no sample succeeded".to_owned()),
-        _ if tally.timed_out > 0 && limit.bound == Bound::Max && is_a_time => {
-            Some(format!("it leaves out {} that timed out", count(tally.timed_out as usize, "request")))
-        }
-        Some(_) => None,
-        None if is_graded => tally.marks.gap(),
-        None => tally.lacking(name).map(|lacking| format!("not measured for {lacking} of {} samples", tally.succeeded)),
-    };
-    let value = worst.map(|(_, value, _)| value).or(result.metrics.get(name).filter(|_| result.completed));
-    let conditions = Conditions::of([result]);
-    let mut check = conditions.check(limit, context.subject.sample(worst.map(|(id, ..)| id)), Measured { value, gap });
-    (check.missed, check.of) = worst.map(|(_, _, count)| (tally.missed(limit), count)).unzip();
-    if is_graded {
-        note_what_was_pooled(&mut check, &result.metrics, &result.intervals);
-        if let Some(wrong) = graded::first_wrong_answer(result).filter(|_| check.outcome == Verdict::Fail) {
-            remark(&mut check, wrong);
-        }
-    } else if result.failed > 0 && value.is_some() && name != metric::ERROR_RATE {
-        remark(
-            &mut check,
-            format!("over the {} of {} that succeeded", result.succeeded, result.succeeded + result.failed),
-        );
+    let mut figure = Figure::of_case(result, name);
+    if let Some((_, value, _)) = worst {
+        figure.value = Some(value);
+    } else if !result.completed {
+        figure.value = None;
+    } else if let Some(doubt) = doubt_on_the_rounds(limit, result) {
+        figure.doubt(doubt);
     }
-    if worst.is_none() {
-        rounds::note_dissent(&mut check, limit, result);
+    let mut check = figure.check(limit, context.subject.sample(worst.map(|(id, ..)| id)));
+    (check.missed, check.of) = worst.map(|(_, _, count)| (tally.missed(limit), count)).unzip();
+    if name == metric::ACCURACY && context.rules.grade.is_some() {
+        pooled::note_what_was_pooled(&mut check, &result.metrics, &result.intervals);
+        if check.outcome == Verdict::Fail
+            && let Some(wrong) = graded::first_wrong_answer(result)
+        {
+            check.add_note(wrong);
+        }
+    } else if result.failed > 0 && figure.value.is_some() && name != metric::ERROR_RATE {
+        check.add_note(format!("over the {} of {} that succeeded", result.succeeded, result.succeeded + result.failed));
     }
     remarks.checks.push(check);
 
-    if is_of_a_sample || worst.is_some() || (behind_mean.is_none() && !metric::is_limitable_at(name, Level::Case)) {
+    let is_of_the_whole_case = metric::is_limitable_at(name, Level::Case) || result.metrics.get(name).is_some();
+    if metric::is_limitable_at(name, Level::Sample) || worst.is_some() || !is_of_the_whole_case {
         let capacity = result.search.as_ref().and_then(|searched| searched.bracket.met);
         for sample in result.measured().filter(|sample| sample.completed && sample.probe == capacity) {
             let was_kept = sample.outputs.iter().any(|output| output.sha256.is_some());
-            if was_kept || !needs_files {
-                remarks.mark(sample.id, conditions.verdict(limit, sample.metrics.get(name)));
+            if was_kept || !conditions::needs_files(name, context.case) {
+                remarks.mark(sample.id, figure.of_one(sample.metrics.get(name)).verdict(limit));
             }
         }
     }

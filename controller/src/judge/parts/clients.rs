@@ -5,12 +5,12 @@ use valctl_proto::event::Role;
 use super::case::CaseContext;
 use crate::judge::evidence::diagnosis::Diagnosis;
 use crate::judge::{Judge, Remarks};
-use crate::model::{CaseResult, Check, Verdict};
+use crate::model::{CaseResult, Check, SampleResult, Verdict};
 use crate::text::count;
 
 impl Judge<'_> {
     pub fn check_clients(&self, context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {
-        note_what_was_not_extracted(context, result, remarks);
+        check_what_was_extracted(context, result, remarks);
         let sendings = context.starts.iter().filter_map(|start| start.cases.get(&context.case.name)).flatten();
         let succeeded = sendings.flat_map(|facts| &facts.listed).filter(|listed| listed.failure.is_none());
         let processes = succeeded.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
@@ -19,7 +19,9 @@ impl Judge<'_> {
         let doubts = clients.filter_map(|client| match Diagnosis::of_tests(&client.tests.figures()) {
             Some(failure) => Some((Verdict::Fail, failure.message)),
             None if client.tests.is_conclusive() => None,
-            None => Some((Verdict::Inconclusive, "pytest ran no test, skipped them all or was cut short".into())),
+            None => {
+                Some((Verdict::Inconclusive, "a session of tests ran none, skipped them all or was cut short".into()))
+            }
         });
         if let Some((outcome, note)) = doubts.max() {
             let (subject, metric) = (context.subject.clone(), "tests".into());
@@ -29,8 +31,22 @@ impl Judge<'_> {
 }
 
 /// Many clients exit with 0 when all of their requests have failed, and then print no figure.
-fn note_what_was_not_extracted(context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {
-    for name in context.rules.extract.keys() {
+fn check_what_was_extracted(context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {
+    let names = || context.rules.extract.keys();
+    let printed_nothing = |sample: &&SampleResult| names().all(|name| sample.metrics.get(name).is_none());
+    let silent = result.measured().filter(|sample| sample.completed).filter(printed_nothing).count();
+    if silent > 0 && names().next().is_some() {
+        remarks.checks.push(Check {
+            subject: context.subject.clone(),
+            metric: "extract".into(),
+            note: Some(format!(
+                "the client exited with 0, but printed none of its figures for {}",
+                count(silent, "sample")
+            )),
+            ..Check::default()
+        });
+    }
+    for name in names() {
         let lacking = result.measured().filter(|sample| sample.completed && sample.metrics.get(name).is_none()).count();
         if lacking > 0 {
             let (place, samples) = (context.subject.label(), count(lacking, "sample"));

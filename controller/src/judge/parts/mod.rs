@@ -2,11 +2,11 @@
 
 pub mod builds;
 pub mod capacity;
+pub mod cards;
 pub mod case;
 pub mod ceilings;
 pub mod clients;
 pub mod pins;
 pub mod resumed;
-pub mod running_servers;
 pub mod step;
 pub mod variant;

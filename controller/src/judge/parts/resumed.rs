@@ -16,9 +16,9 @@ impl Judge<'_> {
         let is_kept = |round: u32| round < self.plan().job.first_round;
         if is_kept(1) {
             result.rounds.splice(..0, earlier.rounds.iter().filter(|round| is_kept(round.round)).cloned());
-            result.disturbed |= earlier.disturbed;
-            result.underloaded |= earlier.underloaded;
-            result.shortened |= earlier.shortened;
+            for doubt in &earlier.doubts {
+                context.doubt(result, doubt.clone());
+            }
         }
         let counts = |sample: &&SampleResult| match &sample.error {
             Some(error) => !error.allowed && sample.round.is_some_and(is_kept),

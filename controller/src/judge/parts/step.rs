@@ -3,29 +3,29 @@
 use valctl_proto::job::Step;
 
 use crate::judge::evidence::diagnosis::Diagnosis;
-use crate::judge::figures::limits::{Conditions, Measured};
+use crate::judge::figures::{Figure, conditions};
 use crate::judge::{Judge, Remarks};
-use crate::model::{StepResult, Subject, Verdict};
+use crate::model::{DoubtKind, StepResult, Subject, Verdict};
 
 impl Judge<'_> {
     pub fn step(&self, step: &Step, remarks: &mut Remarks) -> StepResult {
-        let mut result = self.outcome_of(step);
-        let span = self.evidence.steps.get(&step.name).map(|facts| (facts.from_us, facts.to_us));
-        let causes =
-            Vec::from_iter(span.into_iter().flat_map(|(from_us, to_us)| self.evidence.disturbed(from_us, to_us)));
-        let disturbed = !causes.is_empty();
-        remarks.disturbed(Subject::step(&step.name), causes);
+        let result = self.outcome_of(step);
+        let subject = Subject::step(&step.name);
+        let mut doubts = Vec::new();
+        if let Some(facts) = self.evidence.steps.get(&step.name) {
+            remarks.disturbed(&subject, self.evidence.disturbed(facts.from_us, facts.to_us));
+            doubts.extend(self.doubts_on_the_host(facts.from_us, facts.to_us));
+            let process = facts.process.and_then(|number| self.evidence.processes.get(&number));
+            doubts.extend(conditions::of_extracts(process, &subject, remarks));
+        }
+        if !result.completed {
+            doubts.push(DoubtKind::Unfinished.because("the step did not run to its end"));
+        } else if result.error.is_some() {
+            doubts.push(DoubtKind::Unfinished.because("the step failed"));
+        }
         for limit in self.plan().rules.steps.get(&step.name).into_iter().flat_map(|rules| &rules.limits) {
-            let value = result.metrics.get(&limit.metric);
-            let gap = match &result.error {
-                _ if !result.completed => Some("the step did not run to its end".to_owned()),
-                Some(_) => Some("the step failed".to_owned()),
-                None => None,
-            };
-            let conditions = Conditions { disturbed, ..Conditions::default() };
-            let check = conditions.check(limit, Subject::step(&step.name), Measured { value, gap });
-            result.verdict = result.verdict.max(check.outcome);
-            remarks.checks.push(check);
+            let figure = Figure::new(&limit.metric, result.metrics.get(&limit.metric)).with_doubts(&doubts);
+            remarks.checks.push(figure.check(limit, subject.clone()));
         }
         result
     }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use valctl_proto::job::{Launch, Variant};
-use valctl_proto::metric;
-use valctl_proto::metric::{Better, Sensitivity};
+use valctl_proto::metric::{self, Better, Sensitivity};
 
 use super::case::CaseContext;
 use crate::judge::evidence::StartFacts;
-use crate::judge::figures::limits::{Conditions, Measured};
+use crate::judge::figures::{Figure, conditions};
 use crate::judge::{Judge, Remarks};
-use crate::model::{CardPeak, CaseResult, Check, Figures, FindingKind, Series, Subject, VariantResult};
+use crate::model::{CardPeak, CaseResult, Doubt, DoubtKind, Figures, Series, Subject, VariantResult};
 use crate::plan::{Bound, CaseRules, Limit, VariantRules};
 
 const SATURATED: f64 = 0.97;
@@ -58,10 +57,7 @@ impl Judge<'_> {
         result.error = result.error.or_else(|| self.build_error(launch?));
         result.cards = self.cards(starts);
         let saturated = self.test_of_saturation(&result);
-        let vram_doubt = self.vram_doubt(variant, &result.gpus);
-        if let Some(doubt) = vram_doubt {
-            remarks.caveat(format!("{}: {}.", variant.name, doubt.text()));
-        }
+        let mut doubts = self.doubts_on_the_cards(variant, &result.gpus, remarks);
         for case in variant.tasks.iter().filter_map(|task| plan.job.case(&task.case)) {
             let case = &*variant.adapt(case);
             let case_rules = plan.rules.cases.get(&case.name).unwrap_or(no_case_rules);
@@ -74,7 +70,7 @@ impl Judge<'_> {
                 case,
                 rules: case_rules,
                 subject: Subject::case(&variant.name, &case.name),
-                vram_doubt,
+                doubts: &doubts,
             };
             let excused = result.error.as_ref().is_some_and(|error| !error.allowed) || self.has_failed_build();
             let judged = self.case(&context, excused, remarks);
@@ -85,14 +81,18 @@ impl Judge<'_> {
             starts.iter().map(|start| self.figures_of_a_start(variant, rules, start, &result)).collect();
         result.metrics = worst_of(&of_each_start);
         result.saturated = saturated(&result.metrics);
-        self.use_of_the_gpu(&mut result, starts, remarks);
+        self.note_whose_memory_it_is(&mut result, remarks);
 
-        remarks.disturbed(
-            Subject::variant(&variant.name),
-            starts.iter().flat_map(|start| self.disturbances_of(start, false)),
-        );
+        let subject = Subject::variant(&variant.name);
+        let disturbances = starts.iter().flat_map(|start| self.evidence.disturbed(start.from_us, start.until_us()));
+        remarks.disturbed(&subject, disturbances);
+        if variant.server.is_some() {
+            let servers = starts.iter().filter_map(|start| self.evidence.processes.get(&start.process?));
+            doubts.extend(conditions::of_extracts(servers, &subject, remarks));
+        }
         for limit in plan.limits_of(variant).0 {
-            remarks.checks.push(self.check_variant_limit(limit, starts, &of_each_start, &result));
+            let figure = self.worst_start(limit, starts, &of_each_start, &result).with_doubts(&doubts);
+            remarks.checks.push(figure.check(limit, subject.clone()));
         }
         result
     }
@@ -123,11 +123,6 @@ impl Judge<'_> {
         move |figures| figures.get(name).zip(least).is_some_and(|(peak, least): (f64, f64)| peak >= least)
     }
 
-    fn disturbances_of(&self, start: &StartFacts, until_ready: bool) -> impl Iterator<Item = &str> {
-        let until_us = start.ready_us.filter(|_| until_ready).or(start.to_us).unwrap_or(u64::MAX);
-        self.evidence.disturbed(start.from_us, until_us)
-    }
-
     fn figures_of_a_start(
         &self,
         variant: &Variant,
@@ -150,49 +145,29 @@ impl Judge<'_> {
         figures
     }
 
-    /// The limit holds for each start.
-    fn check_variant_limit(
-        &self,
-        limit: &Limit,
-        starts: &[StartFacts],
-        figures: &[Figures],
-        result: &VariantResult,
-    ) -> Check {
+    /// A limit on a variant's figure holds for each start.
+    fn worst_start(&self, limit: &Limit, starts: &[StartFacts], figures: &[Figures], result: &VariantResult) -> Figure {
         let name = limit.metric.as_str();
         let values: Vec<f64> = figures.iter().filter_map(|figures| figures.get(name)).collect();
         let worst = values.iter().copied().reduce(if limit.bound == Bound::Min { f64::min } else { f64::max });
-        let gap = match values.len() {
-            _ if !result.completed => Some("the variant did not run to its end".to_owned()),
-            measured if (1..starts.len()).contains(&measured) => Some("some starts lack it".to_owned()),
-            _ => None,
-        };
-        let disturbed =
-            starts.iter().any(|start| self.disturbances_of(start, name == metric::READY_S).next().is_some());
-        let of_the_cases = match metric::named(name).sensitivity {
-            Sensitivity::Memory => Conditions::of(&result.cases),
-            _ => Conditions::default(),
-        };
-        let value = worst.filter(|_| result.metrics.get(name).is_some());
-        Conditions { disturbed, ..of_the_cases }.check(limit, Subject::variant(&result.name), Measured { value, gap })
-    }
-
-    fn use_of_the_gpu(&self, result: &mut VariantResult, starts: &[StartFacts], remarks: &mut Remarks) {
-        let never_held = result.metrics.get(metric::VRAM_OWN_PEAK_MIB) == Some(0.0);
-        if starts.iter().any(|start| start.unattributed) {
-            result.metrics.set_null(metric::VRAM_OWN_PEAK_MIB);
-            remarks.caveat("The driver's processes could not be matched to this host's, as happens in a container, so VRAM figures are the whole card's.");
-        } else if never_held && result.url.is_some() {
-            // Another account's server cannot be told from the other holders.
-            result.metrics.set_null(metric::VRAM_OWN_PEAK_MIB);
-            if result.metrics.get(metric::VRAM_PEAK_MIB) > Some(0.0) {
-                remarks.caveat(format!("{}: its server could not be found among the driver's processes, as happens in a container, so VRAM figures are the whole card's, whoever used it.", result.name));
+        // The variant lacks a figure that could not be attributed to it.
+        let mut figure = Figure::new(name, result.metrics.get(name).and(worst));
+        for start in starts {
+            let until_us = if name == metric::READY_S { start.ready_us } else { None };
+            for doubt in self.doubts_on_the_host(start.from_us, until_us.unwrap_or(start.until_us())) {
+                figure.doubt(doubt);
             }
-        } else if never_held && result.cases.iter().any(|case| case.succeeded > 0) {
-            remarks.find(
-                Subject::variant(&result.name),
-                FindingKind::GpuUnused,
-                "its processes never held VRAM, so the work may have run on the CPU",
-            );
         }
+        if metric::named(name).sensitivity == Sensitivity::Memory {
+            // Memory peaks under the cases' load.
+            let of_the_cases = result.cases.iter().flat_map(|case| &case.doubts);
+            figure = figure.with_doubts(of_the_cases.filter(|doubt: &&Doubt| doubt.metric.is_none()));
+        }
+        if !result.completed {
+            figure.doubt(DoubtKind::Unfinished.because("the variant did not run to its end"));
+        } else if (1..starts.len()).contains(&values.len()) {
+            figure.doubt(DoubtKind::Incomplete.because("some starts lack it"));
+        }
+        figure
     }
 }

@@ -3,9 +3,12 @@
 mod caching;
 mod combining;
 mod comparing;
+mod doubts;
+mod extracts;
 mod garbage;
 mod properties;
 mod rounds;
+mod searches;
 mod verdicts;
 
 use std::collections::BTreeMap;
@@ -97,6 +100,10 @@ impl Story {
         for (t_us, event) in (0..).zip(&self.events) {
             evidence.add(t_us, event.clone(), &self.plan);
         }
+        self.judged_on(id, &evidence)
+    }
+
+    fn judged_on(&self, id: i64, evidence: &Evidence) -> RunResult {
         let (source, overrides, baselines) = Default::default();
         let inputs = Inputs {
             head: RunResult { id, plan: "plan".into(), state: self.state, ..RunResult::default() },
@@ -113,7 +120,7 @@ impl Story {
         let mut known = Measurements::default();
         loop {
             let lookup = Lookup::new(&known);
-            let (result, lacking) = (judge(&inputs, &evidence, &lookup), lookup.into_lacking());
+            let (result, lacking) = (judge(&inputs, evidence, &lookup), lookup.into_lacking());
             if lacking.is_empty() {
                 return result;
             }
@@ -136,6 +143,7 @@ fn answered(mut sample: Sample, reply: Reply) -> Sample {
         Err(kind) => sample.error = Some(Failure::new(kind, "no")),
         Ok((text, latency_s)) => {
             sample.metrics = [(metric::LATENCY_S.into(), latency_s), (metric::OUTPUT_TOKENS.into(), 3.0)].into();
+            sample.metrics.insert(metric::CACHED_TOKENS.into(), 0.0);
             let (bytes, choice) = (text.len() as u64, Some(Box::new(Choice::default())));
             sample.outputs.push(Output { medium: Medium::Text, bytes, sha256: Some(text.into()), choice });
         }

@@ -115,7 +115,7 @@ proptest! {
             }
         }
         prop_assert!(run.checks.iter().all(|check| Some(check.outcome) <= run.verdict));
-        let failed = run.comparisons.iter().any(|pair| pair.verdict == Some(Verdict::Fail));
+        let failed = run.pairs().any(|pair| pair.verdict == Some(Verdict::Fail));
         prop_assert!(!failed || run.verdict == Some(Verdict::Fail));
         prop_assert_eq!(run.why.is_empty(), run.verdict == Some(Verdict::Pass));
     }

@@ -9,8 +9,8 @@ use std::collections::HashMap;
 
 use valctl_proto::metric;
 
-use crate::model::{Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
-use crate::plan::{Plan, Rules};
+use crate::model::{CaseResult, Check, Error, Finding, FindingKind, RunResult, State, Subject, VariantResult, Verdict};
+use crate::plan::Rules;
 
 /// Gives each finding the reason that its case waives it for. One about a whole variant takes that of any case
 /// which the variant runs, and one about the run takes any case's.
@@ -28,93 +28,153 @@ pub fn waive(findings: &mut [Finding], variants: &[VariantResult], rules: &Rules
     }
 }
 
-fn weight_of_finding(finding: &Finding, result: &RunResult, plan: &Plan) -> Verdict {
-    let vouched_for = || {
-        let scored = |name: &str| {
-            [metric::ACCURACY, metric::ACCURACY_DELTA, metric::FLIP_RATE].contains(&name)
-                || plan.rules.scorers.iter().any(|scorer| scorer.gives(name))
-        };
-        result.checks.iter().any(|check| {
-            check.outcome == Verdict::Pass
-                && scored(&check.metric)
-                && check.subject.sample(None) == finding.subject.sample(None)
-        })
+/// Output that is unlike the baseline's is no doubt where a limit on its quality has passed.
+pub fn settle_divergence(findings: &mut [Finding], checks: &[Check], rules: &Rules) {
+    let is_of_quality = |name: &str| {
+        [metric::ACCURACY, metric::ACCURACY_DELTA, metric::FLIP_RATE].contains(&name)
+            || rules.scorers.iter().any(|scorer| scorer.gives(name))
     };
-    if finding.kind == FindingKind::Diverged && vouched_for() { Verdict::Pass } else { finding.weight() }
-}
-
-fn weight_of_error(error: &Option<Error>) -> Verdict {
-    if error.as_ref().is_some_and(|error| !error.allowed) { Verdict::Fail } else { Verdict::Pass }
-}
-
-fn unless(condition: bool, verdict: Verdict) -> Verdict {
-    if condition { Verdict::Pass } else { verdict }
-}
-
-/// `marks` says how samples stand against the limits on each.
-pub fn decide(result: &mut RunResult, plan: &Plan, marks: &HashMap<u64, Verdict>) {
-    waive(&mut result.findings, &result.variants, &plan.rules);
-    let findings = result.findings.iter().map(|found| (found.subject.clone(), weight_of_finding(found, result, plan)));
-    // A check names its worst sample, and is about the whole case.
-    let checks = result.checks.iter().map(|check| (check.subject.sample(None), check.outcome));
-    let mut against: HashMap<Subject, Verdict> = HashMap::new();
-    for (subject, weight) in findings.chain(checks) {
-        let variant = Subject { variant: subject.variant.clone(), ..Subject::default() };
-        for holder in [subject.clone(), subject.sample(None), variant, Subject::default()] {
-            against.entry(holder).and_modify(|worst| *worst = weight.max(*worst)).or_insert(weight);
+    let passed = checks.iter().filter(|check| check.outcome == Verdict::Pass && is_of_quality(&check.metric));
+    let vouched_for: Vec<Subject> = passed.map(|check| check.subject.sample(None)).collect();
+    for finding in findings.iter_mut().filter(|found| found.kind == FindingKind::Diverged) {
+        if vouched_for.contains(&finding.subject.sample(None)) {
+            *finding = finding.clone().into_warning();
         }
     }
-    let diverged = result.findings.iter().filter(|found| found.kind == FindingKind::Diverged);
-    let diverged: HashMap<Subject, Verdict> =
-        diverged.map(|found| (found.subject.clone(), weight_of_finding(found, result, plan))).collect();
-    let remarked = |subject: &Subject| against.get(subject).copied().unwrap_or(Verdict::Pass);
-    for pair in result.comparisons.iter_mut().filter(|pair| pair.sample.is_some()) {
-        let subject = pair.subject();
-        let of_its_case = diverged.get(&subject.sample(None)).copied();
-        pair.verdict = pair.verdict.max(Some(remarked(&subject))).max(of_its_case);
-    }
+}
 
-    let mut run = remarked(&Subject::default()).max(unless(result.state == State::Finished, Verdict::Inconclusive));
-    for step in &result.steps {
-        run = run.max(if step.error.is_some() { weight_of_error(&step.error) } else { step.verdict });
-    }
-    for variant in &mut result.variants {
-        let cut_short = variant.error.is_some();
-        let mut weight = remarked(&Subject::variant(&variant.name))
-            .max(weight_of_error(&variant.error))
-            .max(unless(variant.completed || cut_short, Verdict::Inconclusive));
-        for case in &mut variant.cases {
-            let subject = Subject::case(&variant.name, &case.name);
-            let mut own = remarked(&subject);
-            for sample in &mut case.samples {
-                sample.verdict = remarked(&subject.sample(Some(sample.id)))
-                    .max(marks.get(&sample.id).copied().unwrap_or(Verdict::Pass))
-                    .max(unless(sample.completed, Verdict::Fail));
-                own = own.max(weight_of_error(&sample.error));
+/// All that speaks against the parts of a run, folded into the worst for each part.
+#[derive(Default)]
+pub struct RollUp {
+    /// What counts against its subject and all that holds it.
+    counted: HashMap<Subject, Verdict>,
+    /// What stays with its subject, as an allowed failure does.
+    local: HashMap<Subject, Verdict>,
+}
+
+fn lower(verdicts: &mut HashMap<Subject, Verdict>, subject: Subject, verdict: Verdict) {
+    let worst = verdicts.entry(subject).or_insert(verdict);
+    *worst = verdict.max(*worst);
+}
+
+fn has_worked(case: &CaseResult) -> bool {
+    case.succeeded > 0 && !case.mostly_failed()
+}
+
+impl RollUp {
+    /// Steps and samples come with a verdict on what only they know: their tests, and the limits on each.
+    pub fn of(run: &RunResult) -> Self {
+        let mut roll_up = RollUp::default();
+        for finding in &run.findings {
+            roll_up.count(&finding.subject, finding.weight());
+        }
+        for check in &run.checks {
+            roll_up.count_check(check);
+        }
+        for step in &run.steps {
+            match &step.error {
+                Some(error) => roll_up.add_error(&Subject::step(&step.name), error),
+                None => roll_up.count(&Subject::step(&step.name), step.verdict),
             }
-            weight = weight.max(own).max(unless(case.completed || cut_short, Verdict::Inconclusive));
-            let outcome = if case.succeeded == 0 && case.failed > 0 {
-                Verdict::Fail
-            } else {
-                unless(case.completed && case.succeeded > 0, Verdict::Inconclusive)
-            };
-            case.verdict = own.max(outcome);
         }
-        let (succeeded, failed) =
-            variant.cases.iter().fold((0, 0), |(yes, no), case| (yes + case.succeeded, no + case.failed));
-        let outcome = if cut_short || (succeeded == 0 && failed > 0) {
-            Verdict::Fail
-        } else {
-            unless(succeeded > 0, Verdict::Inconclusive)
-        };
-        variant.verdict = weight.max(outcome);
-        run = run.max(weight);
+        for variant in &run.variants {
+            roll_up.add_variant(variant);
+        }
+        roll_up
     }
-    let something_worked = match result.variants.is_empty() {
-        true => result.steps.iter().any(|step| step.verdict == Verdict::Pass),
-        false => result.variants.iter().flat_map(|variant| &variant.cases).any(|case| case.succeeded > 0),
-    };
-    result.verdict = result.state.has_ended().then(|| run.max(unless(something_worked, Verdict::Inconclusive)));
+
+    fn count(&mut self, subject: &Subject, verdict: Verdict) {
+        if verdict != Verdict::Pass {
+            for holder in subject.with_holders() {
+                lower(&mut self.counted, holder, verdict);
+            }
+        }
+    }
+
+    /// A check names its worst sample, and is about the whole case.
+    pub fn count_check(&mut self, check: &Check) {
+        self.count(&check.subject.sample(None), check.outcome);
+    }
+
+    fn add_error(&mut self, subject: &Subject, error: &Error) {
+        lower(&mut self.local, subject.clone(), Verdict::Fail);
+        if !error.allowed {
+            self.count(&subject.sample(None), Verdict::Fail);
+        }
+    }
+
+    fn add_variant(&mut self, variant: &VariantResult) {
+        let subject = Subject::variant(&variant.name);
+        if let Some(error) = &variant.error {
+            self.add_error(&subject, error);
+        } else if !variant.completed || variant.cases.iter().any(|case| !case.completed) {
+            self.count(&subject, Verdict::Inconclusive);
+        }
+        if !variant.cases.iter().any(has_worked) {
+            let has_failures = variant.cases.iter().any(|case| case.failed > 0);
+            lower(&mut self.local, subject, if has_failures { Verdict::Fail } else { Verdict::Inconclusive });
+        }
+        for case in &variant.cases {
+            let subject = Subject::case(&variant.name, &case.name);
+            for sample in &case.samples {
+                if let Some(error) = &sample.error {
+                    self.add_error(&subject.sample(Some(sample.id)), error);
+                }
+            }
+            // The first few requests of a case that was cut short do not show what most would have done.
+            if case.mostly_failed() && (case.completed || case.succeeded == 0) {
+                lower(&mut self.local, subject, Verdict::Fail);
+            } else if !case.completed || case.succeeded == 0 {
+                lower(&mut self.local, subject, Verdict::Inconclusive);
+            }
+        }
+    }
+
+    fn counted(&self, subject: &Subject) -> Verdict {
+        self.counted.get(subject).copied().unwrap_or(Verdict::Pass)
+    }
+
+    fn verdict(&self, subject: &Subject) -> Verdict {
+        self.counted(subject).max(self.local.get(subject).copied().unwrap_or(Verdict::Pass))
+    }
+
+    /// Nothing for a run that has not ended.
+    pub fn of_the_run(&self, run: &RunResult) -> Option<Verdict> {
+        let something_worked = if run.variants.is_empty() {
+            run.steps.iter().any(|step| self.verdict(&Subject::step(&step.name)) == Verdict::Pass)
+        } else {
+            run.cases().any(|(_, case)| has_worked(case))
+        };
+        let at_best =
+            if run.state == State::Finished && something_worked { Verdict::Pass } else { Verdict::Inconclusive };
+        run.state.has_ended().then(|| self.counted(&Subject::default()).max(at_best))
+    }
+
+    pub fn give_to(&self, run: &mut RunResult) {
+        run.verdict = self.of_the_run(run);
+        for step in &mut run.steps {
+            step.verdict = self.verdict(&Subject::step(&step.name));
+        }
+        for variant in &mut run.variants {
+            variant.verdict = self.verdict(&Subject::variant(&variant.name));
+            for case in &mut variant.cases {
+                let subject = Subject::case(&variant.name, &case.name);
+                case.verdict = self.verdict(&subject);
+                for sample in &mut case.samples {
+                    sample.verdict = sample.verdict.max(self.verdict(&subject.sample(Some(sample.id))));
+                }
+            }
+        }
+        for comparison in &mut run.comparisons {
+            let subject = comparison.subject();
+            let diverged =
+                run.findings.iter().filter(|found| found.kind == FindingKind::Diverged && found.subject == subject);
+            let of_the_case = diverged.map(Finding::weight).max();
+            for pair in comparison.pairs.iter_mut().filter(|pair| pair.sample.is_some() && pair.verdict.is_some()) {
+                pair.verdict = pair.verdict.max(Some(self.counted(&pair.subject()))).max(of_the_case);
+            }
+        }
+    }
 }
 
 /// For a run whose journal has lost records. Any of them may have been a failure, so nothing counts as passed or done.
@@ -135,31 +195,13 @@ pub fn withhold_passes(result: &mut RunResult) {
     }
 }
 
-/// Lowers the verdicts of a run and its variants to those of the parts that later runs have not replaced.
+/// Raises the verdicts of a run and its variants to those of the parts that later runs have not replaced.
 pub fn of_what_is_left(run: &mut RunResult) {
-    let remarked = |variant: Option<&String>| {
-        let concerns = |subject: &Subject| variant.is_none() || subject.variant.as_ref() == variant;
-        let failing = run.findings.iter().filter(|found| found.fails() && concerns(&found.subject));
-        let checks = run.checks.iter().filter(|check| concerns(&check.subject)).map(|check| check.outcome);
-        failing.map(|_| Verdict::Fail).chain(checks).max().unwrap_or(Verdict::Pass)
-    };
-    let mut left = remarked(None);
-    for step in &run.steps {
-        left = left.max(if step.error.is_some() { weight_of_error(&step.error) } else { step.verdict });
-    }
+    let left = RollUp::of(run);
     for variant in &mut run.variants {
-        let cut_short = variant.error.is_some();
-        let mut own = remarked(Some(&variant.name)).max(unless(!cut_short, Verdict::Fail));
-        left = left.max(weight_of_error(&variant.error));
-        for case in &variant.cases {
-            own = own.max(case.verdict);
-            let error = case.first_error().or(variant.error.as_ref());
-            let is_allowed = case.succeeded == 0 && error.is_some_and(|error| error.allowed);
-            left = left
-                .max(unless(is_allowed, case.verdict))
-                .max(unless(case.completed || cut_short, Verdict::Inconclusive));
-        }
-        variant.verdict = variant.verdict.min(own);
+        let own = left.verdict(&Subject::variant(&variant.name));
+        let of_its_cases = variant.cases.iter().map(|case| case.verdict);
+        variant.verdict = variant.verdict.min(of_its_cases.fold(own, Verdict::max));
     }
-    run.verdict = run.verdict.min(Some(left));
+    run.verdict = run.verdict.min(Some(left.counted(&Subject::default())));
 }

@@ -5,13 +5,21 @@ use std::collections::HashMap;
 use valctl_proto::metric;
 
 use crate::model::{
-    CaseReason, CaseResult, Cause, Check, EARLIER_ROUNDS, Error, Finding, FindingKind, Pairing, RunResult, Standing,
-    State, StepResult, Subject, VariantResult, Verdict, distinct_findings,
+    CaseReason, CaseResult, Cause, Check, DoubtKind, EARLIER_ROUNDS, Error, Finding, FindingKind, Pairing, RunResult,
+    Standing, State, StepResult, Subject, VariantResult, Verdict, distinct_findings,
 };
 use crate::text::{brief, count};
 
 const MAX_FINDINGS_OF_A_CASE: usize = 20;
 const MAX_CHARS: usize = 600;
+/// The warnings that qualify a pass, the gravest first.
+const WARNINGS: [(FindingKind, &str); 5] = [
+    (FindingKind::NoAnswer, "passed, with replies cut off before any answer"),
+    (FindingKind::Degenerate, "passed, with a few degenerate replies"),
+    (FindingKind::Noise, "passed, with sound that may be noise"),
+    (FindingKind::VramLeaked, "passed, but left VRAM in use"),
+    (FindingKind::LimitExpired, "passed a limit whose loosening has expired"),
+];
 
 /// Gives the run and each of its steps, variants and cases the reason for its verdict.
 pub fn explain(run: &mut RunResult) {
@@ -45,7 +53,7 @@ fn doubt(step: &StepResult) -> Option<&'static str> {
     Some(match step.metrics.get(metric::PASSED) {
         Some(0.0) if step.metrics.get(metric::SKIPPED) > Some(0.0) => "skipped every test",
         Some(0.0) => "ran no test",
-        _ => "ran no test in one of its pytest sessions, or did not finish one",
+        _ => "ran no test in one of its sessions, or did not finish one",
     })
 }
 
@@ -80,7 +88,7 @@ fn of_a_run(run: &RunResult) -> Vec<String> {
     for step in &run.steps {
         doubts.extend(step.doubt.as_ref().map(|doubt| format!("step {} {doubt}", step.name)));
     }
-    for (found, _) in distinct_findings(&run.findings).into_iter().filter(|(found, _)| found.fails() || found.weighs())
+    for found in distinct_findings(&run.findings).iter().map(|distinct| distinct.finding).filter(|found| found.weighs())
     {
         let list = if found.fails() { &mut failures } else { &mut doubts };
         list.push(format!("{} {}: {}", found.subject.label(), found.kind, found.message));
@@ -92,86 +100,130 @@ fn of_a_run(run: &RunResult) -> Vec<String> {
     [failures, doubts, allowed].concat().iter().map(|reason| brief(reason, MAX_CHARS)).collect()
 }
 
+/// What the run says about one variant.
+struct About<'a> {
+    run: &'a RunResult,
+    variant: &'a VariantResult,
+}
+
 fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
-    let about = |subject: &Subject| subject.variant.as_ref() == Some(&variant.name);
-    let findings = || run.findings.iter().filter(|finding| about(&finding.subject));
-    let checks = |outcome| run.checks.iter().find(|check| about(&check.subject) && check.outcome == outcome);
-    let errors = || variant.cases.iter().flat_map(CaseResult::errors);
-    let failed = |error: &Error, text: String| {
-        if error.allowed { Standing::Cannot(text + ", which the plan allows") } else { Standing::Fails(text) }
-    };
-    let warned = |kind| findings().any(|finding| finding.kind == kind && finding.waived.is_none());
-    let (ran, succeeded) = (
-        variant.cases.len(),
-        variant
-            .cases
-            .iter()
-            .filter(|case| case.verdict == Verdict::Pass && (case.failed == 0 || case.search.is_some()))
-            .count(),
-    );
-    let pairs = || run.comparisons.iter().filter(|pair| pair.candidate == variant.name);
-    let compared = pairs().filter(|pair| pair.status == Pairing::Compared).count();
-    let commit = variant.revision.as_ref().map(|revision| &revision.commit);
-    if run.builds.iter().any(|build| build.error.is_some() && Some(&build.commit) == commit) {
-        Standing::Fails("did not build".into())
-    } else if let Some(finding) = findings().find(|finding| finding.fails()) {
-        Standing::Fails(format!("gave bad output ({})", finding.kind.words()))
-    } else if let Some(check) = checks(Verdict::Fail) {
-        Standing::Fails(match check.metric.as_str() {
-            EARLIER_ROUNDS => "failed before the run was resumed".into(),
-            metric => format!("missed the limit on `{metric}`"),
-        })
-    } else if let Some(error) = errors().find(|error| !error.allowed).filter(|_| variant.error.is_none()) {
-        Standing::Fails(error.phrase())
-    } else if let Some(error) = &variant.error {
-        failed(
-            error,
-            error.phrase()
-                + if variant.cases.iter().all(|case| case.samples.is_empty()) { " while starting" } else { " midway" },
-        )
-    } else if let Some(error) = errors().next().filter(|_| variant.cases.iter().all(|case| case.succeeded == 0)) {
-        failed(error, error.phrase() + " on every request")
-    } else if variant.verdict == Verdict::Inconclusive
-        || variant.cases.iter().any(|case| case.verdict == Verdict::Inconclusive)
-        || checks(Verdict::Inconclusive).is_some()
-    {
-        Standing::Unproven(match warned(FindingKind::Diverged) {
-            true => "diverged from the baseline, so quality is not established".into(),
-            false if !variant.started => "did not run".into(),
-            false => "gave no clear result".into(),
-        })
-    } else if variant.verdict == Verdict::Fail
-        || variant.cases.iter().any(|case| case.verdict == Verdict::Fail && case.first_error().is_none())
-    {
-        Standing::Fails("failed".into())
-    } else if warned(FindingKind::InertVariant) {
-        Standing::Partly("changed no output".into())
-    } else if let Some(error) = errors().next() {
-        Standing::Partly(match &variant.ceilings[..] {
-            [ceiling] => format!("reached a ceiling ({})", ceiling.statement),
-            _ => format!("passed {succeeded} of {} and {} beyond that", count(ran, "case"), error.phrase()),
-        })
-    } else if warned(FindingKind::Diverged) {
-        Standing::Partly("passed by its scores, with output unlike the baseline's".into())
-    } else if let Some(finding) =
-        findings().find(|found| found.waived.is_some() && found.kind.best_verdict() != Verdict::Pass)
-    {
-        Standing::Partly(format!("passed with a waiver ({})", finding.kind.words()))
-    } else if compared < pairs().count() {
-        Standing::Partly(format!("passed, with {compared} of {} compared", count(pairs().count(), "output")))
-    } else if variant.cases.iter().any(|case| case.underloaded) {
-        Standing::Partly("passed under less load than was asked for".into())
-    } else if variant.cases.iter().any(|case| case.shortened) {
-        Standing::Partly("passed on fewer tokens than were asked for".into())
-    } else if warned(FindingKind::NoAnswer) {
-        Standing::Partly("passed, with replies cut off before any answer".into())
-    } else if warned(FindingKind::Degenerate) {
-        Standing::Partly("passed, with a few degenerate replies".into())
-    } else if warned(FindingKind::Noise) {
-        Standing::Partly("passed, with sound that may be noise".into())
-    } else if warned(FindingKind::GpuUnused) {
-        Standing::Partly("passed without using the GPU".into())
-    } else {
-        Standing::Works
+    let about = About { run, variant };
+    if let Some(standing) = about.failure().or_else(|| about.doubt()) {
+        return standing;
+    }
+    match (about.qualification(), &variant.same_output) {
+        _ if variant.verdict == Verdict::Fail => Standing::Fails("failed".into()),
+        (Some(text), Some(result)) => Standing::Partly(format!("{text}, with {result}")),
+        (Some(text), None) => Standing::Partly(text),
+        (None, Some(result)) => Standing::Gains(format!("passed with {result}")),
+        (None, None) => Standing::Works,
+    }
+}
+
+impl About<'_> {
+    fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.run.findings.iter().filter(|found| found.subject.variant.as_ref() == Some(&self.variant.name))
+    }
+
+    fn has(&self, kind: FindingKind) -> bool {
+        self.findings().any(|found| found.kind == kind && found.waived.is_none())
+    }
+
+    fn check_that(&self, outcome: Verdict) -> Option<&Check> {
+        let mut checks = self.run.checks.iter();
+        checks.find(|check| check.subject.variant.as_ref() == Some(&self.variant.name) && check.outcome == outcome)
+    }
+
+    fn errors(&self) -> impl Iterator<Item = &Error> {
+        self.variant.cases.iter().flat_map(CaseResult::errors)
+    }
+
+    fn failure(&self) -> Option<Standing> {
+        let VariantResult { cases, revision, .. } = self.variant;
+        let failed = |error: &Error, when: &str| {
+            let text = format!("{} {when}", error.phrase());
+            if error.allowed { Standing::Cannot(text + ", which the plan allows") } else { Standing::Fails(text) }
+        };
+        let commit = revision.as_ref().map(|revision| &revision.commit);
+        if self.run.builds.iter().any(|build| build.error.is_some() && Some(&build.commit) == commit) {
+            Some(Standing::Fails("did not build".into()))
+        } else if let Some(finding) = self.findings().find(|finding| finding.fails()) {
+            Some(Standing::Fails(format!("gave bad output ({})", finding.kind.words())))
+        } else if let Some(check) = self.check_that(Verdict::Fail) {
+            Some(Standing::Fails(match check.metric.as_str() {
+                EARLIER_ROUNDS => "failed before the run was resumed".into(),
+                metric => format!("missed the limit on `{metric}`"),
+            }))
+        } else if let Some(error) = &self.variant.error {
+            let has_begun = cases.iter().any(|case| !case.samples.is_empty());
+            Some(failed(error, if has_begun { "midway" } else { "while starting" }))
+        } else if let Some(error) = self.errors().find(|error| !error.allowed) {
+            Some(Standing::Fails(error.phrase()))
+        } else if let Some(error) = self.errors().next()
+            && self.variant.verdict == Verdict::Fail
+        {
+            let all_failed = cases.iter().all(|case| case.succeeded == 0);
+            Some(failed(error, if all_failed { "on every request" } else { "on most requests" }))
+        } else {
+            None
+        }
+    }
+
+    fn doubt(&self) -> Option<Standing> {
+        let check = self.check_that(Verdict::Inconclusive);
+        let has_an_open_case = self.variant.cases.iter().any(|case| case.verdict == Verdict::Inconclusive);
+        if self.variant.verdict != Verdict::Inconclusive && !has_an_open_case && check.is_none() {
+            return None;
+        }
+        Some(Standing::Unproven(if self.has(FindingKind::Diverged) {
+            "diverged from the baseline, so quality is not established".into()
+        } else if !self.variant.started {
+            "did not run".into()
+        } else if self.has(FindingKind::GpuUnused) {
+            "did not use the GPU".into()
+        } else if let Some((check, doubt)) = check.and_then(|check| Some((check, check.doubt?))) {
+            format!("gave no clear result on `{}`, as {}", check.metric, doubt.cause())
+        } else {
+            "gave no clear result".into()
+        }))
+    }
+
+    /// What a reader has to know of a variant that passed.
+    fn qualification(&self) -> Option<String> {
+        let VariantResult { name, cases, ceilings, .. } = self.variant;
+        let pairs = || self.run.pairs().filter(|pair| pair.candidate == *name && pair.verdict.is_some());
+        let compared = pairs().filter(|pair| pair.status == Pairing::Compared).count();
+        let lifts_something = |kind: FindingKind| {
+            kind.best_verdict() != Verdict::Pass || DoubtKind::ALL.iter().any(|doubt| doubt.waiver() == Some(kind))
+        };
+        let waived = self.findings().find(|found| found.waived.is_some() && lifts_something(found.kind));
+        let doubted = cases.iter().flat_map(|case| &case.doubts).find_map(|doubt| doubt.kind.qualifier());
+        let warning = WARNINGS.iter().find(|(kind, _)| self.has(*kind));
+        if self.has(FindingKind::InertVariant) {
+            Some("changed no output".into())
+        } else if let Some(error) = self.errors().next() {
+            let passed = cases
+                .iter()
+                .filter(|case| case.verdict == Verdict::Pass && (case.failed == 0 || case.search.is_some()));
+            Some(match &ceilings[..] {
+                [ceiling] => format!("reached a ceiling ({})", ceiling.statement),
+                _ => format!(
+                    "passed {} of {} and {} beyond that",
+                    passed.count(),
+                    count(cases.len(), "case"),
+                    error.phrase()
+                ),
+            })
+        } else if self.has(FindingKind::Diverged) {
+            Some("passed by its scores, with output unlike the baseline's".into())
+        } else if let Some(finding) = waived {
+            Some(format!("passed with a waiver ({})", finding.kind.words()))
+        } else if compared < pairs().count() {
+            Some(format!("passed, with {compared} of {} compared", count(pairs().count(), "output")))
+        } else if let Some(qualifier) = doubted {
+            Some(format!("passed {qualifier}"))
+        } else {
+            warning.map(|(_, text)| (*text).to_owned())
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use valctl_proto::event::Medium;
 
-use crate::model::{CaseResult, Comparison, OutputResult, RunResult, SampleResult, Verdict};
+use crate::model::{CaseResult, OutputResult, Pair, RunResult, SampleResult, Verdict};
 use crate::text::count;
 
 const MAX_ITEMS: usize = 1000;
@@ -19,7 +19,7 @@ pub struct Item<'a> {
     pub sample: &'a SampleResult,
     pub output: &'a OutputResult,
     pub path: &'a Path,
-    pub pair: Option<&'a Comparison>,
+    pub pair: Option<&'a Pair>,
     /// How often the same request gave this same output.
     pub times: usize,
 }
@@ -62,8 +62,8 @@ fn unkept(case: &CaseResult) -> Vec<String> {
 
 /// Those that did not pass come first. With them comes a sentence for each lot that is left out.
 pub fn choose(run: &RunResult) -> (Vec<Item<'_>>, Vec<String>) {
-    let mut pairs: HashMap<_, Vec<&Comparison>> = HashMap::new();
-    for row in run.comparisons.iter().filter(|row| row.baseline_path.is_some()) {
+    let mut pairs: HashMap<_, Vec<&Pair>> = HashMap::new();
+    for row in run.pairs().filter(|row| row.baseline_path.is_some()) {
         pairs.entry((row.sample, row.output)).or_default().push(row);
     }
     let baselines: HashSet<_> = pairs.values().flatten().map(|row| (&row.baseline, &row.baseline_path)).collect();

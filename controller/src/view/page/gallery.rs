@@ -11,7 +11,7 @@ use valctl_proto::metric::{Level, Tag};
 
 use super::choice::{Item, choose};
 use crate::judge::comparisons::agreement::words;
-use crate::model::{Check, Finding, RunResult, Subject, Verdict};
+use crate::model::{Check, Finding, FindingKind, RunResult, Subject, Verdict};
 use crate::text::{brief, count, printable};
 use crate::view::report::waiver;
 use crate::view::tables::pair_cell;
@@ -160,19 +160,14 @@ fn missed(checks: &[&Check], item: &Item) -> Vec<Remark> {
             text: Check { value: Some(value), missed: None, ..(*check).clone() }.text(),
         })
     };
-    // A figure of the whole case is on each of its pairs, and says nothing of this one.
-    checks
-        .iter()
-        .filter(|check| !metric::is_limitable_at(&check.metric, Level::Comparison))
-        .filter_map(remark)
-        .collect()
+    checks.iter().filter_map(remark).collect()
 }
 
 /// A pair that no plan judges has not passed anything.
-fn badge(item: &Item, remarks: &[Remark]) -> String {
+fn badge(item: &Item, findings: &[&Finding]) -> String {
     match item.pair.map(|pair| (pair.verdict, pair.identical)) {
         Some((Some(verdict), _)) => verdict.max(item.sample.verdict).to_string(),
-        Some((None, _)) if remarks.iter().any(|remark| remark.text.starts_with("diverged")) => "diverged".into(),
+        Some((None, _)) if findings.iter().any(|found| found.kind == FindingKind::Diverged) => "diverged".into(),
         Some((None, identical)) if item.sample.verdict == Verdict::Pass => {
             if identical { "identical" } else { "differs" }.into()
         }
@@ -208,8 +203,8 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
         let Item { variant, case, sample, output, path, pair, times } = *item;
         let own = metric::tagged(Level::Sample, Tag::Card).map(|name| (name, sample.metrics.shown(name)));
         let scores = metric::tagged(Level::Pair, Tag::Column).filter_map(|name| Some((name, pair_cell(pair?, name))));
-        let mut remarks =
-            Vec::from_iter(findings.get(&Some(sample.id)).into_iter().flatten().map(|found| remark(found)));
+        let findings = findings.get(&Some(sample.id)).map_or(&[][..], Vec::as_slice);
+        let mut remarks = Vec::from_iter(findings.iter().map(|found| remark(found)));
         remarks.extend(missed(checks.get(&Subject::case(variant, case).label()).map_or(&[], Vec::as_slice), item));
         remarks.extend(
             pair.into_iter().flat_map(|pair| &pair.notes).map(|note| Remark { tone: "waived", text: note.clone() }),
@@ -221,7 +216,7 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
             title: format!("{}, {}, {}", variant.replace(',', ", "), case.replace(',', ", "), sample.label()),
             variant: variant.to_owned(),
             baseline: pair.map(|pair| pair.baseline.clone()),
-            verdict: badge(item, &remarks),
+            verdict: badge(item, findings),
             times,
             medium: output.medium,
             prompt: brief(sample.prompt.as_deref().unwrap_or_default(), 500),

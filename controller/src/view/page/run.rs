@@ -116,7 +116,7 @@ impl RunPage {
             grid: Grid::new(run),
             cards,
             outputs_left_out,
-            flips: replies::flips(&run.comparisons, usize::MAX),
+            flips: replies::flips(&run.comparisons),
             memory: charts::memory(run, &traces.curves).map(|chart| draw(chart, chart::WIDE)),
             charts: others.into_iter().map(|chart| draw(chart, chart::NARROW)).collect(),
             charts_left_out: surplus

@@ -5,7 +5,7 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric::{self, Level, Tag};
 
 use crate::judge::runs::combine::Group;
-use crate::model::{Comparison, Pairing, figure};
+use crate::model::{CaseComparison, Pair, Pairing, figure};
 use crate::text::{Table, brief, listing};
 use crate::view::{Block, replies, tables};
 
@@ -13,7 +13,8 @@ const TOKENS: &str = "Two greedy replies have the same context up to their first
 const WORDS: &str = "`word_agreement` counts the words up to and including each reply's first differing one.";
 
 /// "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
-fn spread(rows: &[Comparison], name: &str) -> Option<String> {
+fn spread(comparisons: &[&CaseComparison], name: &str) -> Option<String> {
+    let rows: Vec<&Pair> = comparisons.iter().flat_map(|comparison| &comparison.pairs).collect();
     let distinct: IndexMap<_, f64> = rows
         .iter()
         .filter_map(|row| Some(((&row.case, row.seed, row.output, &row.candidate_path), row.metrics.get(name)?)))
@@ -36,26 +37,26 @@ fn without_sides(mut table: Table) -> Block {
 }
 
 /// Each note once, with the candidates or cases that it is about.
-fn notes<'a>(rows: &'a [Comparison], place: impl Fn(&'a Comparison) -> String) -> Vec<String> {
+fn notes(comparisons: &[&CaseComparison], place: impl Fn(&CaseComparison) -> String) -> Vec<String> {
     let mut noted: IndexMap<String, IndexSet<String>> = IndexMap::new();
-    for (row, note) in rows.iter().flat_map(|row| row.notes.iter().map(move |note| (row, note))) {
-        noted.entry(brief(note, 300)).or_default().insert(place(row));
+    for comparison in comparisons {
+        for note in comparison.pairs.iter().flat_map(|pair| &pair.notes).chain(&comparison.notes) {
+            noted.entry(brief(note, 300)).or_default().insert(place(comparison));
+        }
     }
     noted.into_iter().map(|(note, places)| format!("{}: {note}", listing(&Vec::from_iter(places)))).collect()
 }
 
 /// Text has a few figures for each case, so all the candidates fit in one table.
-fn of_text(rows: &[Comparison]) -> Vec<Block> {
-    let has = |name: &str| rows.iter().any(|row| row.metrics.get(name).is_some());
+fn of_text(rows: &[&CaseComparison]) -> Vec<Block> {
+    let has = |name: &str| rows.iter().any(|row| row.figures.get(name).is_some());
     let by_words = rows.iter().any(|row| {
-        row.metrics.get(metric::WORD_AGREEMENT).is_some() && row.metrics.get(metric::TOKEN_AGREEMENT).is_none()
+        row.figures.get(metric::WORD_AGREEMENT).is_some() && row.figures.get(metric::TOKEN_AGREEMENT).is_none()
     });
     let tables = [replies::agreement(rows), replies::answers(rows), tables::pairs(rows), tables::ratios(rows)];
     let mut blocks = Vec::from(tables.map(|table| Block::Table(table.trimmed())));
     blocks.extend([replies::first_differences(rows), replies::first_flips(rows)]);
-    blocks.push(Block::Bullets(notes(rows, |row| {
-        format!("`{}` in {}", row.candidate, row.case.as_deref().unwrap_or_default())
-    })));
+    blocks.push(Block::Bullets(notes(rows, |row| format!("`{}` in {}", row.candidate(), row.case()))));
     let method = [
         (has(metric::TOKEN_AGREEMENT), TOKENS),
         (by_words, WORDS),
@@ -68,19 +69,20 @@ fn of_text(rows: &[Comparison]) -> Vec<Block> {
 
 pub fn comparisons(group: &Group) -> Vec<Block> {
     let all = || group.runs.iter().flat_map(|run| &run.comparisons);
-    let with_text: IndexSet<_> = all().filter(|row| row.medium == Some(Medium::Text)).map(|row| &row.case).collect();
-    let (texts, media): (Vec<_>, Vec<_>) = all().cloned().partition(|row| with_text.contains(&row.case));
+    let has_text = |comparison: &&CaseComparison| comparison.pairs.iter().any(|pair| pair.medium == Some(Medium::Text));
+    let with_text: IndexSet<&str> = all().filter(has_text).map(CaseComparison::case).collect();
+    let (texts, media): (Vec<_>, Vec<_>) = all().partition(|comparison| with_text.contains(comparison.case()));
     [of_media(&media), of_text(&texts)].concat()
 }
 
-fn of_media(rows: &[Comparison]) -> Vec<Block> {
-    let mut pairs: IndexMap<(&String, &String), Vec<Comparison>> = IndexMap::new();
-    for row in rows {
-        pairs.entry((&row.candidate, &row.baseline)).or_default().push(row.clone());
+fn of_media(comparisons: &[&CaseComparison]) -> Vec<Block> {
+    let mut pairs: IndexMap<(&str, &str), Vec<&CaseComparison>> = IndexMap::new();
+    for comparison in comparisons {
+        pairs.entry((comparison.candidate(), comparison.baseline())).or_default().push(comparison);
     }
     let mut blocks = Vec::new();
     for ((candidate, baseline), rows) in &pairs {
-        let notes = notes(rows, |row| row.case.clone().unwrap_or_default());
+        let notes = notes(rows, |row| row.case().to_owned());
         let spreads = metric::tagged(Level::Pair, Tag::Range).filter_map(|name| spread(rows, name));
         blocks.extend([
             Block::Paragraph(format!("`{candidate}` against `{baseline}`:")),
@@ -90,7 +92,7 @@ fn of_media(rows: &[Comparison]) -> Vec<Block> {
         ]);
     }
     let scored = |name: &str| {
-        pairs.values().flatten().any(|row| row.status == Pairing::Compared && row.metrics.get(name).is_some())
+        comparisons.iter().flat_map(|comparison| comparison.compared()).any(|pair| pair.metrics.get(name).is_some())
     };
     let lpips = if scored(metric::LPIPS_256) {
         "LPIPS is AlexNet's: `lpips` at native size, `lpips_256` at 256x256."

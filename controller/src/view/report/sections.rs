@@ -13,10 +13,10 @@ use super::environment::environment;
 use super::headline::standings;
 use crate::judge::runs::combine::{Group, ReportedRun};
 use crate::model::distinct_findings;
-use crate::model::{Comparison, FindingKind, RunResult, State, Verdict, figure};
+use crate::model::{CaseComparison, DistinctFinding, FindingKind, RunResult, State, Subject, Verdict, figure};
 use crate::plan::is_named;
 use crate::text::or_blank;
-use crate::text::{Table, brief};
+use crate::text::{Table, brief, count};
 use crate::view::Block;
 use crate::view::{speed, tables};
 
@@ -64,8 +64,9 @@ pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
         ("Comparisons", comparisons(group)),
     ];
     // Whoever asks for these wants to read them first.
-    let is_the_point =
-        |row: &Comparison| [metric::KL_MEAN, metric::FLIP_RATE].iter().any(|name| row.metrics.get(name).is_some());
+    let is_the_point = |whole: &CaseComparison| {
+        [metric::KL_MEAN, metric::FLIP_RATE].iter().any(|name| whole.figures.get(name).is_some())
+    };
     if group.runs.iter().flat_map(|run| &run.comparisons).any(is_the_point) {
         figures.rotate_right(1);
     }
@@ -121,12 +122,13 @@ fn our_figure(group: &Group, variant: Option<&str>, case: Option<&str>, name: &s
     for (run, ours) in group.variants().filter(|(_, ours)| wanted(&ours.name, variant)) {
         let mut cells: Vec<String> = Vec::new();
         for result in ours.cases.iter().filter(|result| wanted(&result.name, case)) {
-            let pairs = run
-                .comparisons
-                .iter()
-                .filter(|row| row.candidate == ours.name && row.case.as_ref() == Some(&result.name));
+            let subject = Subject::case(&ours.name, &result.name);
             let pair =
-                pairs.map(|row| (tables::pair_cell(row, name), &row.baseline)).find(|(cell, _)| !cell.is_empty());
+                run.comparisons.iter().filter(|comparison| comparison.subject() == subject).find_map(|comparison| {
+                    let of_pairs = comparison.pairs.iter().map(|pair| tables::pair_cell(pair, name));
+                    let mut cells = [tables::comparison_cell(comparison, name)].into_iter().chain(of_pairs);
+                    Some((cells.find(|cell| !cell.is_empty())?, comparison.baseline()))
+                });
             let median = result
                 .measured()
                 .filter(|sample| sample.completed)
@@ -196,14 +198,18 @@ fn ceilings(group: &Group) -> Block {
 fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String> {
     let chosen = distinct_findings(&run.findings)
         .into_iter()
-        .filter(move |(found, _)| found.fails() == failing && found.kind != FindingKind::PinDrift);
-    chosen.map(|(found, times)| {
+        .filter(move |distinct| distinct.finding.fails() == failing && distinct.finding.kind != FindingKind::PinDrift);
+    chosen.map(|DistinctFinding { finding: found, times, other_cases }| {
         let place = [found.subject.variant.as_ref().map(|variant| format!("`{variant}`")), found.subject.case.clone()]
             .into_iter()
             .flatten()
             .collect::<Vec<_>>()
             .join(", ");
-        let times = if times > 1 { format!(", {times} times") } else { String::new() };
+        let times = match other_cases {
+            0 if times > 1 => format!(", {times} times"),
+            0 => String::new(),
+            others => format!(", and in {}", count(others, "other case")),
+        };
         format!("{place} ({}{times}): {}{}.", found.kind, brief(&found.message, 600), waiver(&found.waived))
             .trim_start()
             .to_owned()

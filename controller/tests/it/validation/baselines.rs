@@ -138,7 +138,7 @@ fn compare_takes_two_runs_and_says_when_they_diverged() {
     assert!(findings(&close, "diverged").is_empty());
     let partly = compared("run:3").exits(Exit::Inconclusive).json();
     assert_eq!(partly["comparisons"].each("status"), ["compared", "missing_baseline"]);
-    assert_eq!(flagged(&compared("run:4").json(), "diverged"), ["old"]);
+    assert_eq!(flagged(&compared("run:4").exits(Exit::Inconclusive).json(), "diverged"), ["old"]);
     compared("run:9").exits(Exit::Usage);
 }
 

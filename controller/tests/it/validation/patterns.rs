@@ -37,15 +37,19 @@ fn repeats_that_differ_are_noticed_by_their_pixels_and_not_by_their_bytes() {
 
 #[test]
 #[ignore = "needs a test host"]
-fn a_variant_that_changes_no_pixel_is_inert_unless_that_was_the_hope() {
+fn a_variant_that_changes_no_pixel_is_inert_unless_that_was_the_hope_or_it_saves_memory() {
     let host = TestHost::new();
     let station = host.workstation();
-    let children = child("inert", "--compression 0 --vram 500") + &child("active", "--noise 1") + &child("hoped", "");
+    let children = child("inert", "--compression 0")
+        + &child("lean", "--vram 500")
+        + &child("active", "--noise 1")
+        + &child("hoped", "");
     let rest = children + &compare("base", "hoped") + "expect = 'same'" + &compare("base", "declared");
     let run = station.launch(&plan(&[("base", ""), ("declared", ""), ("unrelated", "")], &rest)).succeeds().run();
     assert_eq!(flagged(&run, "inert_variant"), ["declared", "inert"]);
-    findings(&run, "inert_variant")[1]["message"].mentions("the server's peak moved by -50%");
-    headline(&report(&station, &[])).mentions("`declared` and `inert` changed no output");
+    let headline = headline(&report(&station, &[]));
+    headline.mentions("`declared` and `inert` changed no output");
+    headline.mentions("`lean` passed with the same output as `base`, and takes 50% less VRAM");
 }
 
 #[test]
