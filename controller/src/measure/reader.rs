@@ -30,6 +30,11 @@ impl EvidenceReader {
         let mut so_far = unshared.unwrap_or_default();
         let evidence = Arc::get_mut(&mut so_far.evidence).expect("nobody else holds it");
         so_far.seq = store.each_event(run.id, so_far.seq, |t_us, event| evidence.add(t_us, event, plan)).await?;
+        for start in evidence.variants.values_mut().flatten() {
+            if start.to_us.is_some() && !start.gpus.is_empty() && start.highest_utilisation.is_none() {
+                start.highest_utilisation = store.highest_utilisation(run.id, start).await?;
+            }
+        }
         so_far.logs.catch_up(evidence, store, run, plan).await?;
         logs::explain_failures(evidence, store, run.id, plan).await?;
         Ok(self.so_far.insert(so_far).evidence.clone())

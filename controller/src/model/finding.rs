@@ -82,8 +82,8 @@ table! {
     /// All outputs equal those of the `from` parent or the baseline, which is the same program. Neither time nor memory
     /// moved, and no `expect = "same"` covers them.
     InertVariant => Pass,
-    /// A variant with `devices` held no VRAM, or its cards stayed idle through 3 s of requests. If it is meant to run on the
-    /// CPU, set `devices = []`.
+    /// A variant with `devices` held no VRAM, or its cards stayed at 0% through 3 s of requests. If it is meant to run on the
+    /// CPU, set `devices = []`. Work that takes under half a percent of a card reads 0% too, and needs a waiver.
     GpuUnused => Inconclusive,
     /// VRAM was not back 30 s after a stop.
     VramLeaked => Pass,

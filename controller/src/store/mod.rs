@@ -15,6 +15,7 @@ mod pins;
 mod proof;
 mod removal;
 mod runs;
+mod utilisation;
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};

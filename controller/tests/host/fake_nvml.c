@@ -10,6 +10,7 @@
  *   release_ms       how long a dead process's memory stays in use, counted from when a caller first notices
  *   pid_offset       added to every reported PID, as when NVML answers for another PID namespace
  *   hidden           MiB in use on card 0 that no listed process accounts for
+ *   idle             if 1, utilisation reads 0 although memory is in use
  *   throttle         the mask of reasons for lowered clocks (64: too hot)
  *   counted_watts    how fast the energy counter runs; without it there is none
  *   memory_absurd    if 1, the memory calls succeed with the largest number in every field
@@ -153,7 +154,7 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(void *d, unsigned *count, Process *
 int nvmlDeviceGetMPSComputeRunningProcesses_v3(void *d, unsigned *count, Process *out) { *count = 0; return OK; }
 #endif
 
-int nvmlDeviceGetUtilizationRates(void *d, unsigned rates[2]) { rates[0] = rates[1] = used(d) ? 90 : 0; return setting("sensor_error"); }
+int nvmlDeviceGetUtilizationRates(void *d, unsigned rates[2]) { rates[0] = rates[1] = used(d) && !setting("idle") ? 90 : 0; return setting("sensor_error"); }
 int nvmlDeviceGetPowerUsage(void *d, unsigned *milliwatts) { *milliwatts = used(d) ? 320000 : 25000; return setting("sensor_error"); }
 int nvmlDeviceGetTotalEnergyConsumption(void *d, u64 *millijoules) {
   struct timespec clock;

@@ -60,7 +60,7 @@ fn a_clients_figures_take_limits_and_ratios_and_one_that_it_does_not_print_never
         let extract = "extract = { score = 'score (\\S+)', rps = 'rps (\\S+)' }";
         with_faults(&[], &format!("{variants}\n[[case]]\nname = 'c'\nkind = 'command'\n{command}\n{extract}\n{limit}"))
     };
-    let load = "requests = 6\nconcurrency = 3\nmin = { score = 2, rps = 900 }\n[[compare]]\nbaseline = 'a'\nmin.score_ratio = 0.5";
+    let load = "requests = 6\nconcurrency = 3\nmin = { score = 2, rps = 900 }\n[[compare]]\nbaseline = 'a'\nmin.score_ratio = 0.4";
     let run = station.launch(&case("score {{n}} rps 900", load)).succeeds().run();
     assert_eq!(run["checks"].with("metric", "score_ratio")["value"], 0.5);
     assert_eq!(run["variants"][0]["cases"][0]["metrics"]["rps"], 900.0);

@@ -113,12 +113,12 @@ fn arguments_and_variables_reach_the_server_unchanged() {
         let words = ["$$", "${HOME}", "50%", "%H", "%%", "it's \"quoted\"", "", "a\\\\b", "two\nlines", ";", "é中"];
         let env: String =
             words.iter().enumerate().map(|(index, word)| format!("V{index} = {}\n", json!(word))).collect();
-        let serve = format!("[serve]\ncommand = \"{SERVER} --record seen --ignore\"");
+        let serve = format!("[serve]\ncommand = \"{SERVER} --vram 1000 --record seen --ignore\"");
         let plan =
             format!("name = \"t\"\n[env]\n{env}{serve}\n[[variant]]\nname = \"v\"\nargs = {}{TEAPOT}", json!(words));
         host.workstation().launch(&plan).succeeds();
         let seen = &host.recorded("seen")[0];
-        assert_eq!(seen["argv"].items()[5..], words);
+        assert_eq!(seen["argv"].items()[7..], words);
         assert_eq!((0..words.len()).map(|index| seen["env"][format!("V{index}")].text()).collect::<Vec<_>>(), words);
     });
 }
@@ -127,7 +127,7 @@ fn arguments_and_variables_reach_the_server_unchanged() {
 #[ignore = "needs a test host"]
 fn a_program_in_the_venv_finds_its_siblings_and_starts_in_the_workdir() {
     let host = TestHost::new();
-    host.write("venv/bin/serve", "#!/bin/sh -e\nninja\nexec model_server.py \"$@\"");
+    host.write("venv/bin/serve", "#!/bin/sh -e\nninja\nexec model_server.py --vram 1000 \"$@\"");
     host.write("venv/bin/ninja", "#!/bin/sh\necho built >ninja-ran");
     host.write("clone/README", "");
     host.install("ninja", "#!/bin/sh\nexit 1");

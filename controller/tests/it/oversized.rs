@@ -27,7 +27,8 @@ fn a_huge_picture_is_the_wrong_size_by_its_header_and_stops_no_command() {
     let (station, picture) = (host.workstation(), host.write("huge.png", huge_png()));
     let script = format!("until [ -e go ]; do sleep 0.05; done; (cat {}; echo $1) >$0", picture.display());
     let run = format!("['sh', '-c', '{script}', '{{{{output}}}}', '{{{{seed}}}}']");
-    station.detach(&format!("[[variant]]\nname = 'script'\nrun = {run}\n{TEAPOT}seeds = [1, 2, 3, 4]"));
+    station
+        .detach(&format!("gpu.devices = []\n[[variant]]\nname = 'script'\nrun = {run}\n{TEAPOT}seeds = [1, 2, 3, 4]"));
     host.write("go", "");
     host.wait_until_idle();
     confined(&station, "host restore").succeeds();
@@ -55,7 +56,8 @@ http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 fn canned(host: &TestHost, reply: &str) -> String {
     host.install("canned", CANNED);
     host.write("reply", reply);
-    "[serve]\ncommand = 'canned {{port}}'\n[[case]]\nname = 'chat'\nkind = 'chat'\nprompts = ['x']\n".to_owned()
+    "gpu.devices = []\n[serve]\ncommand = 'canned {{port}}'\n[[case]]\nname = 'chat'\nkind = 'chat'\nprompts = ['x']\n"
+        .to_owned()
 }
 
 #[test]

@@ -119,6 +119,17 @@ fn a_server_that_answers_without_ever_holding_vram_is_inconclusive() {
 
 #[test]
 #[ignore = "needs a test host"]
+fn a_server_that_holds_vram_and_leaves_the_card_idle_is_inconclusive() {
+    let host = TestHost::new();
+    let station = host.workstation();
+    let plan = plan(&[("only", "--delay-s 4")], "");
+    station.launch(&plan).succeeds();
+    host.set_gpu("idle", 1);
+    station.launch(&plan).exits(Exit::Inconclusive).says("the GPU stayed at 0%");
+}
+
+#[test]
+#[ignore = "needs a test host"]
 fn vram_that_never_comes_back_is_flagged() {
     let host = TestHost::new();
     host.set_gpu("release_ms", 3_600_000);

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
-use valctl_proto::event::{Event, Exit, Failure, FailureKind, GpuSample, Identity, Process, Role, Sample, StartId};
+use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::job::Case;
 use valctl_proto::software::Software;
@@ -28,9 +28,6 @@ use diagnosis::Diagnosis;
 use samples::{Omitted, Unkept};
 use tally::Tally;
 use test_counts::TestCounts;
-
-/// NVML averages utilisation over up to a second, so an earlier reading may show the loading of the model.
-const UTILISATION_LAG_US: u64 = 1_200_000;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -111,7 +108,7 @@ pub struct StartFacts {
     pub unattributed: bool,
     pub card_peaks_mib: Vec<(u32, u64)>,
     pub last_sent_us: u64,
-    /// Of its cards, in percent, while its cases ran. Absent if the driver gave none.
+    /// Of its cards, in percent, while its cases ran. It is read from the GPU samples once the start has ended.
     pub highest_utilisation: Option<u32>,
     pub identity: Identity,
     sent: Sent,
@@ -122,13 +119,6 @@ pub struct StartFacts {
 impl StartFacts {
     pub fn until_us(&self) -> u64 {
         self.to_us.unwrap_or(u64::MAX)
-    }
-
-    fn note_utilisation(&mut self, t_us: u64, reading: &GpuSample) {
-        let is_past_loading = self.ready_us.is_none_or(|ready_us| t_us > ready_us + UTILISATION_LAG_US);
-        if self.to_us.is_none() && !self.cases.is_empty() && is_past_loading && self.gpus.contains(&reading.gpu) {
-            self.highest_utilisation = self.highest_utilisation.max(reading.util_pct);
-        }
     }
 }
 
@@ -373,12 +363,6 @@ impl Evidence {
                 facts.running.extend(running);
                 facts.waiting.extend(waiting);
             }
-            Event::Gpu(reading) => {
-                let current = self.last_variant.as_ref().and_then(|name| self.variants.get_mut(name)?.last_mut());
-                if let Some(start) = current {
-                    start.note_utilisation(t_us, &reading);
-                }
-            }
             Event::Disturbed { cause, from_us, only_times } => {
                 self.disturbances.push(Disturbance { cause, only_times, span_us: from_us..=u64::MAX })
             }
@@ -394,7 +378,8 @@ impl Evidence {
             | Event::Running {}
             | Event::NotReady { .. }
             | Event::Closing { .. }
-            | Event::Log { .. } => {}
+            | Event::Log { .. }
+            | Event::Gpu(_) => {}
         }
     }
 }

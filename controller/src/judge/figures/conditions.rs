@@ -12,16 +12,32 @@ use crate::judge::evidence::cache::CacheFacts;
 use crate::judge::evidence::tally::Tally;
 use crate::judge::parts::case::CaseContext;
 use crate::judge::{Judge, Remarks};
-use crate::model::{CaseResult, Doubt, DoubtKind, Finding, FindingKind, Subject, figure};
+use crate::model::{Cached, CaseResult, Doubt, DoubtKind, Finding, FindingKind, Subject, figure};
+use crate::plan::Bound;
 use crate::text::count;
 
 /// With a larger share of failed requests, the times of the others are those of a lighter workload.
 const MOST_FAILED: f64 = 0.1;
+/// A GPU reads a shorter prompt in about the time of one token, cached or not.
+const TOKENS_WORTH_CACHING: f64 = 64.0;
+const BYTES_OF_A_TOKEN: f64 = 4.0;
+/// A server's first request can take this much longer for other reasons.
+const JITTER_S: f64 = 0.1;
 
 /// Whether a sample has the figure only if its outputs were kept.
 pub fn needs_files(name: &str, case: &Case) -> bool {
     let is_read_from_a_file = metric::named(name).has(Tag::FromFile) || !metric::is_limitable_at(name, Level::Sample);
     is_read_from_a_file && case.kind != Kind::Command
+}
+
+/// Whether hits that the server does not own up to would matter: the prompts are long, or most requests were far quicker
+/// than the slowest.
+fn could_gain_from_a_cache(case: &Case, tally: &Tally, result: &CaseResult) -> bool {
+    let longest_bytes = case.prompts.iter().map(String::len).max().unwrap_or(0);
+    let tokens = result.metrics.get(metric::INPUT_TOKENS_MEAN).unwrap_or(longest_bytes as f64 / BYTES_OF_A_TOKEN);
+    let median_s = result.metrics.get(metric::LATENCY_P50_S).unwrap_or(0.0);
+    let slowest_s = tally.worst(metric::LATENCY_S, Bound::Max).map_or(0.0, |(_, slowest_s, _)| slowest_s);
+    tokens >= TOKENS_WORTH_CACHING || slowest_s > 4.0 * median_s + JITTER_S
 }
 
 /// Where the server's work was not what the plan asked for. `tally` is the total of the sendings.
@@ -53,7 +69,9 @@ pub fn of_the_work(
     }
     if let Some((cached, message)) = cache.finding(case, context.argv) {
         result.cached = Some(cached);
-        context.doubt(result, cached.doubt());
+        if cached == Cached::Yes || could_gain_from_a_cache(case, tally, result) {
+            context.doubt(result, cached.doubt());
+        }
         find(FindingKind::CacheHits, message);
     }
 

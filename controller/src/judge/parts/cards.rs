@@ -53,7 +53,7 @@ impl Judge<'_> {
             if is_elsewhere || held_nothing || is_zero(metric::VRAM_PEAK_MIB) {
                 return Some("its processes never held VRAM".into());
             } else if let Some(seconds) = idle_s(start) {
-                return Some(format!("the GPU stayed idle through {seconds:.0} s of requests"));
+                return Some(format!("the GPU stayed at 0% through {seconds:.0} s of requests"));
             }
         }
         None

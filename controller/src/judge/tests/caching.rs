@@ -41,6 +41,7 @@ impl Caching {
         for (sample, &(prompt, input, cached)) in samples.zip(requests) {
             sample.draw.prompt = prompt;
             sample.metrics.insert(metric::INPUT_TOKENS.into(), input);
+            sample.metrics.remove(metric::CACHED_TOKENS);
             sample.metrics.extend(cached.map(|cached| (metric::CACHED_TOKENS.into(), cached)));
         }
         let ready = Event::Ready {

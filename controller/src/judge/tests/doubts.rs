@@ -1,7 +1,5 @@
 //! What valctl knows to be doubtful does not pass, and the same run without that doubt does.
 
-use valctl_proto::event::GpuSample;
-
 use super::*;
 use crate::model::{DoubtKind, Standing};
 use crate::view::summary;
@@ -50,24 +48,25 @@ impl Story {
         })
     }
 
-    /// Each start holds this much of card 0, which is this busy during two requests of that length.
-    fn on_a_card(mut self, own_mib: f64, util_pct: Option<u32>, request_s: u64) -> Self {
-        for mut event in std::mem::take(&mut self.events) {
+    /// Judges it as if each start had held this much of card 0, which was this busy during two requests of that length.
+    fn on_a_card(&self, own_mib: f64, util_pct: Option<u32>, request_s: u64) -> RunResult {
+        let mut evidence = Evidence::default();
+        for mut event in self.events.clone() {
             match &mut event {
                 Event::VariantStarted { gpus, .. } => gpus.push(0),
-                Event::Sample(sample) => {
-                    sample.done_us = request_s * 1_000_000;
-                    self.events.push(Event::Gpu(GpuSample { util_pct, ..GpuSample::default() }));
-                }
+                Event::Sample(sample) => sample.done_us = request_s * 1_000_000,
                 Event::VariantEnded { metrics, .. } => {
                     metrics
                         .extend([metric::VRAM_PEAK_MIB, metric::VRAM_OWN_PEAK_MIB].map(|name| (name.into(), own_mib)));
                 }
                 _ => {}
             }
-            self.events.push(event);
+            evidence.add(0, event, &self.plan);
         }
-        self
+        for start in evidence.variants.values_mut().flatten() {
+            start.highest_utilisation = util_pct;
+        }
+        self.judged_on(1, &evidence)
     }
 }
 
@@ -79,6 +78,21 @@ fn a_time_that_a_cache_flattered_can_fail_but_not_pass_unless_hits_are_asked_for
     assert_eq!([ratio("", 0.1, "b"), ratio("", 2.0, "b")], [open(DoubtKind::Cached), FAIL]);
     assert_eq!([ratio("", 0.1, "a"), ratio("", 2.0, "a")], [open(DoubtKind::Cached); 2]);
     assert_eq!([ratio("cache = 'warm'", 0.1, "b"), ratio("", 0.1, "neither")], [PASS; 2]);
+}
+
+#[test]
+fn repeats_to_a_server_that_does_not_say_are_a_doubt_where_a_cache_could_matter() {
+    let silent = |tokens: f64, later_s: f64| {
+        let case = "[[case]]\nname = 'one'\nkind = 'chat'\nprompts = ['Hi']\nseeds = [0, 1, 2]\nmax.latency_p50_s = 2";
+        let replies = [PARIS, Ok(("Paris.", later_s)), Ok(("Paris.", later_s))];
+        let story = Story::new(&format!("[[variant]]\nname = 'a'\n{case}")).start("a", &[("one", &replies)], None);
+        outcome(&story.each_sample("a", |sample| {
+            sample.metrics.remove(metric::CACHED_TOKENS);
+            sample.metrics.insert(metric::INPUT_TOKENS.into(), tokens);
+        }))
+    };
+    assert_eq!([silent(500.0, 1.0), silent(20.0, 0.05)], [open(DoubtKind::MaybeCached); 2]);
+    assert_eq!(silent(20.0, 1.0), PASS);
 }
 
 #[test]
@@ -96,18 +110,17 @@ fn a_variant_that_held_no_vram_or_left_its_card_idle_is_inconclusive() {
         );
         Story::new(&plan).start("a", &[("one", &[PARIS; 2])], None).on_a_card(own_mib, util_pct, request_s)
     };
-    for unused in [on_a_card("", 0.0, Some(0), 1), on_a_card("", 612.0, Some(0), 2)] {
-        let run = unused.judged();
+    for run in [on_a_card("", 0.0, Some(0), 1), on_a_card("", 612.0, Some(0), 2)] {
         assert_eq!(
             (run.verdict, run.variants[0].standing.text()),
             (Some(Verdict::Inconclusive), "did not use the GPU")
         );
-        assert_eq!(outcome(&unused), open(DoubtKind::GpuUnused));
+        assert_eq!((run.checks[0].outcome, run.checks[0].doubt), open(DoubtKind::GpuUnused));
     }
     let waived = on_a_card("waive.gpu_unused = 'it only tokenizes'", 0.0, Some(0), 1);
     let too_short_to_tell = on_a_card("", 612.0, Some(0), 1);
     for sound in [on_a_card("", 612.0, Some(1), 2), on_a_card("", 612.0, None, 2), too_short_to_tell, waived] {
-        assert_eq!(sound.verdict(), Verdict::Pass);
+        assert_eq!(sound.verdict, Some(Verdict::Pass));
     }
 }
 

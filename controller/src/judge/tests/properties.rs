@@ -110,7 +110,9 @@ proptest! {
                 let latency_s = sample.metrics.get(metric::LATENCY_S).unwrap();
                 let misses = limits.iter().any(|limit| limit.is_missed_by(latency_s));
                 prop_assert!(!misses || sample.verdict == Verdict::Fail);
-                prop_assert!(sample.verdict <= case.verdict && case.verdict <= variant.verdict);
+                prop_assert!(sample.verdict <= case.verdict);
+                // A case whose requests mostly failed, as the plan allows, fails only where it is.
+                prop_assert!(case.verdict <= variant.verdict || case.mostly_failed());
                 prop_assert!(Some(sample.verdict) <= run.verdict);
             }
         }
