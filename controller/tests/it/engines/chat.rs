@@ -47,7 +47,7 @@ impl Engine {
 pub fn short_requests_never_fail_and_the_cache_is_owned_up_to(engine: Engine) {
     let requests = 200;
     let bench = Bench::new();
-    let load = format!("warmup = 1\nrequests = {requests}\nmatrix = {{ concurrency = [1, 4] }}");
+    let load = format!("cache = 'warm'\nwarmup = 1\nrequests = {requests}\nmatrix = {{ concurrency = [1, 4] }}");
     let plan = engine.plan(&bench, &[case("load", "Say hello to me.", "max_tokens = 2, temperature = 0", &load)]);
     let run = launch(&bench.host.workstation(), &plan).succeeds().run();
     for case in run["variants"].only()["cases"].items() {

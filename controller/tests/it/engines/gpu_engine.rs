@@ -43,7 +43,7 @@ impl GpuEngine {
 
     /// The shipped plan with these flags, and these cases in place of its own.
     fn plan(&self, bench: &Bench, flags: &str, cases: &[String]) -> String {
-        let shipped = self.shipped_plan();
+        let shipped = self.shipped_plan().replace("~/venv", &bench.path(self.name));
         let (server, _) = shipped.split_once("[[case]]").unwrap();
         format!("{server}{}{}", self.variant(bench, "cpu", flags), cases.concat())
     }
@@ -111,7 +111,7 @@ pub fn tokens_and_times_are_those_of_its_own_counters(engine: &GpuEngine) {
         ("ended", case("ended", "What is the capital of France?", "temperature = 0", "")),
         ("tool", engine.shipped_case("tool")),
         ("cached", case("cached", &long, short, "repeat = 2")),
-        ("load", case("load", &long, short, "requests = 4\nconcurrency = 2")),
+        ("load", case("load", "Describe the harbour of a small fishing town.", short, "requests = 4\nconcurrency = 2")),
     ];
     // The first request also compiles the chat template, before the engine's clock starts.
     let mut cases = vec![case("first", "Say hello.", short, "")];
@@ -157,11 +157,14 @@ pub fn reasoning_is_kept_apart_and_a_dead_engine_is_a_crash(engine: &GpuEngine) 
         ("What is 2 plus 3?", "<think>I add 2 and 3.</think>It is 5."),
         ("What is 4 plus 4?", "<think>I add 4 and 4.</think>It is 8."),
     ]);
-    let params = format!("max_tokens = 30, temperature = 0, {sums}");
+    let short = "max_tokens = 6, temperature = 0";
     let cases = [
-        case("reasoning", "What is 2 plus 2?", &params, ""),
+        // In a stream, vLLM's parser takes the examples' `</think>` for the end of the reasoning.
+        case("whole", "What is 2 plus 2?", &format!("stream = false, max_tokens = 30, temperature = 0, {sums}"), ""),
+        // To both parsers, all is reasoning until that tag comes.
+        case("cut", "What is the capital of France?", short, ""),
         save_counters("reasoned"),
-        case("load", "What is 2 plus 2?", &params, "duration = '10m'\nconcurrency = 2"),
+        case("load", "Count.", short, "duration = '10m'\nconcurrency = 2"),
     ];
     let station = bench.host.workstation();
     let flags = format!("--reasoning-parser {}", engine.reasoning_parser);
@@ -172,12 +175,16 @@ pub fn reasoning_is_kept_apart_and_a_dead_engine_is_a_crash(engine: &GpuEngine) 
     bench.host.as_user(&format!("kill -KILL {pid}"));
     let run = running.finish_within(SLOW).exits(Exit::Failed).run();
 
-    let reply = sample_of(&run, "reasoning")["outputs"].only();
+    let reply = sample_of(&run, "whole")["outputs"].only();
     assert_eq!(text_of(reply), "It is 4.");
     assert_eq!(std::fs::read_to_string(reply["reasoning_path"].text()).unwrap(), "I add 2 and 2.");
-    assert_eq!(case_of(&run, "reasoning")["verdict"], "pass");
+    assert_eq!(case_of(&run, "whole")["verdict"], "pass");
+    let cut = sample_of(&run, "cut");
+    let thought = std::fs::read_to_string(cut["outputs"].only()["reasoning_path"].text()).unwrap();
+    assert!(thought.starts_with("The capital of France"), "{thought}");
+    assert!(cut["metrics"]["ttft_s"].is_number() && cut["metrics"]["first_content_s"].is_null(), "{cut:#}");
+    assert_eq!(run["findings"].with("case", "cut")["kind"], "no_answer");
     let error = &run["variants"].only()["error"];
-    println!("{error:#}");
     assert_eq!(error["kind"], "crash", "{error:#}");
     assert!(!error["message"].text().contains("foreground"), "{error:#}");
     bench.host.assert_nothing_is_left();

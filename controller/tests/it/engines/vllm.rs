@@ -34,7 +34,6 @@ fn reasoning_is_kept_apart_and_a_dead_engine_is_a_crash() {
 #[ignore = "needs real engines"]
 fn a_start_with_too_small_a_cache_fails_with_the_engines_own_cause() {
     let error = gpu_engine::failed_start(&VLLM, "--kv-cache-memory-bytes 10M");
-    println!("{error:#}");
     assert_eq!(error["kind"], "oom", "{error:#}");
     error["message"].mentions("KV cache");
 }
