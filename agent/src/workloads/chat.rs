@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, StatusCode};
 use serde_json::{Map, Value, json};
-use valctl_proto::event::{Failure, Identity};
+use valctl_proto::event::{Failure, FailureKind, Identity};
 use valctl_proto::job::{Case, PromptAndSeed};
 use valctl_proto::unique::{made_up_prompt, opening};
 
-use super::client::Reply;
+use super::fallbacks::Fallback;
+use super::identity::opens_streams_with_first_token;
 use super::transcript::Transcript;
 use super::{Answer, Client, Inputs, SampleRequest, Workload, calibration, data_url, protocol, sse};
 
@@ -19,11 +20,27 @@ pub struct Chat {
     inputs: Inputs,
     /// The first that the server lists. The case's own `model` overrides it.
     model: Option<String>,
-    /// Fields that some servers need and stricter servers refuse. One that is refused by name is not sent again.
-    extras: RefCell<Vec<(&'static str, Value)>>,
+    /// Fields that some servers need and stricter servers refuse.
+    extras: Vec<(&'static str, Value)>,
+    /// Those that the server's refusals have called for so far.
+    fallbacks: RefCell<Vec<Fallback>>,
+    opens_with_first_token: bool,
     /// Of a made-up prompt.
     words: Option<usize>,
     output_tokens: Option<u32>,
+}
+
+/// Why a request has no reply.
+enum Unanswered {
+    /// The server would not begin it, so it may be sent again in another form.
+    Refused(Failure),
+    Failed(Failure),
+}
+
+impl From<Failure> for Unanswered {
+    fn from(failure: Failure) -> Self {
+        Unanswered::Failed(failure)
+    }
 }
 
 /// Puts `prefix` before the first text of a message.
@@ -62,7 +79,9 @@ impl Chat {
             case,
             inputs,
             model: identity.models.first().cloned(),
-            extras: extras.into(),
+            extras,
+            fallbacks: RefCell::default(),
+            opens_with_first_token: opens_streams_with_first_token(identity),
             words: None,
             output_tokens: case.output_tokens,
         }
@@ -111,11 +130,11 @@ impl Chat {
         messages
     }
 
-    fn body(&self, sample: SampleRequest, extras: &[(&'static str, Value)]) -> Value {
+    fn fields(&self, sample: SampleRequest, fallbacks: &[Fallback]) -> Map<String, Value> {
         let mut fields = Map::new();
         fields.extend(self.model.clone().map(|model| ("model".to_owned(), model.into())));
         fields.insert("stream".into(), true.into());
-        fields.extend(extras.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        fields.extend(self.extras.iter().map(|(name, value)| (name.to_string(), value.clone())));
         fields.extend(self.case.params.clone());
         fields.extend(self.output_tokens.map(|count| ("max_tokens".to_owned(), count.into())));
         fields.extend(self.case.seed(sample.draw).map(|seed| ("seed".to_owned(), seed.into())));
@@ -125,7 +144,10 @@ impl Chat {
         } else {
             fields.extend(messages.pop().map(|mut only| ("prompt".to_owned(), only["content"].take())));
         }
-        self.inputs.json(fields)
+        for fallback in fallbacks {
+            fallback.apply(&mut fields);
+        }
+        fields
     }
 
     /// The prompt that a completion with `echo` begins with. With no tokens to add, that is all that was asked for.
@@ -137,33 +159,49 @@ impl Chat {
         self.messages(sample).pop()?["content"].as_str().map(String::from)
     }
 
-    async fn open<'a>(&self, client: &'a Client, sample: SampleRequest) -> Result<Reply<'a>, Failure> {
-        let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
-        loop {
-            let extras = self.extras.borrow().clone();
-            let request = || client.request(Method::POST, route).json(&self.body(sample, &extras));
-            let reply = client.exchange(request).await?;
-            let status = reply.status();
-            if status.is_success() {
-                return Ok(reply);
-            }
-            let refusal = reply.refusal().await;
-            let named = |name: &str| {
-                matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
-                    && refusal.message.contains(name)
-            };
-            if !extras.iter().any(|(name, _)| named(name)) {
-                return Err(refusal);
-            }
-            self.extras.borrow_mut().retain(|(name, _)| !named(name));
-        }
+    /// Takes up the fallbacks that a refusal of these fields calls for, and says whether there are any.
+    fn fall_back(&self, refusal: &Failure, sent: &Map<String, Value>) -> bool {
+        let omissions = self.extras.iter().map(|(name, _)| Fallback::Omit(name));
+        let all = omissions.chain([Fallback::MaxCompletionTokens, Fallback::FewerLogprobs]);
+        let called_for: Vec<Fallback> = all.filter(|fallback| fallback.answers(&refusal.message, sent)).collect();
+        let mut taken = self.fallbacks.borrow_mut();
+        // A request that was sent beside this one may have been refused first.
+        taken.retain(|fallback| !called_for.contains(fallback));
+        taken.extend(&called_for);
+        !called_for.is_empty()
     }
 
     /// The whole reply, and the server's count of the prompt's tokens.
     async fn exchange(&self, client: &Client, sample: SampleRequest) -> Result<(Answer, Option<f64>), Failure> {
-        let mut reply = self.open(client, sample).await?;
+        loop {
+            let fallbacks = self.fallbacks.borrow().clone();
+            match self.attempt(client, sample, &fallbacks).await {
+                Ok(answered) => return Ok(answered),
+                Err(Unanswered::Refused(refusal)) if self.fall_back(&refusal, &self.fields(sample, &fallbacks)) => {}
+                Err(Unanswered::Refused(failure) | Unanswered::Failed(failure)) => return Err(failure),
+            }
+        }
+    }
+
+    async fn attempt(
+        &self,
+        client: &Client,
+        sample: SampleRequest,
+        fallbacks: &[Fallback],
+    ) -> Result<(Answer, Option<f64>), Unanswered> {
+        let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
+        let request = || client.request(Method::POST, route).json(&self.inputs.json(self.fields(sample, fallbacks)));
+        let mut reply = client.exchange(request).await?;
+        match reply.status() {
+            StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => {
+                return Err(Unanswered::Refused(reply.refusal().await));
+            }
+            status if !status.is_success() => return Err(reply.refusal().await.into()),
+            _ => {}
+        }
         let mut transcript = Transcript::new(self.case.params.get("audio").and_then(|audio| audio["format"].as_str()));
         transcript.reads_logprobs = self.case.has_logprobs();
+        transcript.opens_with_first_token = self.opens_with_first_token;
         let mut sound = reply.sink();
         let latency = if reply.is("application/json") {
             let (body, latency) = reply.body().await?;
@@ -177,7 +215,13 @@ impl Chat {
             loop {
                 let chunk = reply.chunk().await?;
                 let now = reply.sent.elapsed();
-                events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| transcript.event(data, now))?;
+                match events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| transcript.event(data, now)) {
+                    // vLLM and TGI check some fields only once they have opened the stream.
+                    Err(failure) if failure.kind == FailureKind::Http && transcript.is_empty() => {
+                        return Err(Unanswered::Refused(failure));
+                    }
+                    fed => fed?,
+                }
                 if chunk.is_none() || transcript.is_done() {
                     reply.drain().await;
                     break now;
@@ -186,9 +230,9 @@ impl Chat {
             }
         };
         if !transcript.is_complete() && reply.is("text/html") {
-            return Err(protocol("the reply is a web page, such as a login gives; check `url` and the key"));
+            return Err(protocol("the reply is a web page, such as a login gives; check `url` and the key").into());
         } else if !transcript.is_complete() {
-            return Err(protocol("the stream ended with neither a finish reason nor [DONE]"));
+            return Err(protocol("the stream ended with neither a finish reason nor [DONE]").into());
         }
         if let Some(prompt) = self.echo(sample) {
             transcript.drop_echo(&prompt);

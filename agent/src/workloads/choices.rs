@@ -107,6 +107,14 @@ impl Writing {
         self.answer.len() + self.reasoning.len()
     }
 
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        !self.reasoning.is_empty()
+    }
+
     pub fn has_text(&self) -> bool {
         !(self.answer.trim().is_empty() && self.reasoning.trim().is_empty() && self.calls.is_empty())
     }

@@ -12,13 +12,17 @@ const MAX_CHARS: usize = 1000;
 /// For all the questions about a version together. A server may never answer a route that it does not know.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+const LLAMA_CPP: &str = "llama.cpp";
+const VLLM: &str = "vLLM";
+const SGLANG: &str = "SGLang";
+
 /// A route, the key in it that holds the version, and the engine that has this route.
 const VERSIONS: [(&str, &str, &str); 5] = [
-    ("/props", "build_info", "llama.cpp"),
+    ("/props", "build_info", LLAMA_CPP),
     ("/api/version", "version", "Ollama"),
-    ("/version", "version", "vLLM"),
-    ("/server_info", "version", "SGLang"),
-    ("/get_server_info", "version", "SGLang"),
+    ("/version", "version", VLLM),
+    ("/server_info", "version", SGLANG),
+    ("/get_server_info", "version", SGLANG),
 ];
 
 async fn json(client: &Client, path: &str) -> Value {
@@ -45,4 +49,10 @@ pub async fn identify(client: &Client) -> Identity {
     let models = listed.as_array().into_iter().flatten().filter_map(|model| text(&model["id"]));
     let engine = tokio::time::timeout(PATIENCE, engine(client, &listed[0]["owned_by"])).await;
     Identity { engine: engine.ok().flatten(), models: models.take(MAX_MODELS).collect() }
+}
+
+/// Whether the first frame of its streams waits for the first token. Other servers may send it before they read the prompt.
+pub fn opens_streams_with_first_token(identity: &Identity) -> bool {
+    let name = identity.engine.as_deref().and_then(|engine| engine.split(' ').next());
+    matches!(name, Some(LLAMA_CPP | VLLM | SGLANG))
 }

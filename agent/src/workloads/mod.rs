@@ -6,6 +6,7 @@ mod chat;
 mod choices;
 mod client;
 mod embedding;
+mod fallbacks;
 mod identity;
 mod image;
 mod json;

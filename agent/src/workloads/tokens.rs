@@ -16,6 +16,8 @@ pub struct Tokens {
     timings_of: BTreeMap<u64, f64>,
     pub input: Option<f64>,
     pub cached: Option<f64>,
+    /// Some of the tokens were reasoning, whether or not its text was sent.
+    pub counts_reasoning: bool,
 }
 
 /// Zero beside real output means that the server does not count.
@@ -45,6 +47,7 @@ impl Tokens {
         if modality == "audio" {
             return;
         }
+        self.counts_reasoning |= positive(&usage["completion_tokens_details"]["reasoning_tokens"]).is_some();
         let written = positive(&usage["completion_tokens"]);
         raise(&mut self.usage, written);
         self.usage_of.extend(written.filter(|_| !has_choices).map(|count| (choice, count)));

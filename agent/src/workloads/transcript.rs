@@ -35,6 +35,10 @@ pub struct Transcript {
     figures: Value,
     done: bool,
     pub reads_logprobs: bool,
+    /// The server sends no frame before it has the first token, even where it holds that token's text back.
+    pub opens_with_first_token: bool,
+    first_frame: Option<Duration>,
+    finished: Option<Duration>,
 }
 
 impl Transcript {
@@ -47,6 +51,11 @@ impl Transcript {
 
     pub fn input_tokens(&self) -> Option<f64> {
         self.tokens.input
+    }
+
+    /// Whether no choice has begun, so that an error is a refusal of the request.
+    pub fn is_empty(&self) -> bool {
+        self.choices.is_empty()
     }
 
     pub fn is_done(&self) -> bool {
@@ -99,6 +108,10 @@ impl Transcript {
     fn frame(&mut self, frame: &Value, part: &str, at: Option<Duration>) -> Result<(), Failure> {
         error_in(frame).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
         let choices = frame["choices"].as_array().map_or(&[][..], Vec::as_slice);
+        // If it is asked to, llama.cpp also sends frames while it reads the prompt.
+        if !choices.is_empty() && frame["prompt_progress"].is_null() {
+            self.first_frame = self.first_frame.or(at);
+        }
         let mut last = self.last_finished;
         for (position, choice) in (0..).zip(choices) {
             last = choice["index"].as_u64().unwrap_or(position);
@@ -128,7 +141,11 @@ impl Transcript {
             Some(reason @ ("error" | "abort" | "cancelled" | "content_filter")) => {
                 return Err(hidden_error(&format!("the finish reason is `{reason}`")));
             }
-            Some(reason) => (writing.finish_reason, self.last_finished) = (Some(reason.to_owned()), index),
+            Some(reason) => {
+                writing.finish_reason = Some(reason.to_owned());
+                self.last_finished = index;
+                self.finished = self.finished.or(at);
+            }
         }
         let audio = said["content"].as_str().filter(|_| is_audio).or(said["audio"]["data"].as_str());
         if let Some(audio) = audio.filter(|audio| !audio.is_empty()) {
@@ -187,14 +204,36 @@ impl Transcript {
         self.tokens.output(self.texts().count())
     }
 
+    /// How long each choice took from its first token to its last, if the frames show that.
+    fn writing_times(&self) -> Option<Vec<Duration>> {
+        let has_calls = self.choices.values().any(Writing::has_calls);
+        // A reply in one frame shows nothing of the pace of its tokens. Some parsers always send a call that way.
+        if self.gaps_us.is_empty() && !has_calls {
+            return None;
+        }
+        // The finish reason waits for any sound, and on SGLang for the other choices.
+        let is_one_text = self.choices.len() == 1 && !self.choices.values().any(|choice| choice.has_media);
+        if self.opens_with_first_token
+            && is_one_text
+            && let Some((first, last)) = self.first_frame.zip(self.finished)
+        {
+            return Some(vec![last.saturating_sub(first)]);
+        }
+        // A call's markup and hidden reasoning are counted as tokens, but come before or after all the text.
+        let hides_reasoning = self.tokens.counts_reasoning && !self.choices.values().any(Writing::has_reasoning);
+        if has_calls || hides_reasoning {
+            return None;
+        }
+        Some(self.texts().filter_map(|choice| choice.span).map(|(from, to)| to - from).collect())
+    }
+
     /// Choices are written side by side, so each one's time is set against its own tokens.
     fn time_per_token(&self) -> Option<f64> {
-        let spans: Vec<Duration> = self.texts().filter_map(|choice| choice.span).map(|(from, to)| to - from).collect();
+        let times = self.writing_times()?;
+        let total: Duration = times.iter().sum();
         let (tokens, _) = self.output_tokens()?;
-        let later_tokens = tokens - spans.len() as f64;
-        // A reply in one frame shows nothing of the pace of its tokens.
-        (!self.gaps_us.is_empty() && later_tokens > 0.0)
-            .then(|| spans.iter().sum::<Duration>().as_secs_f64() / later_tokens)
+        let later_tokens = tokens - times.len() as f64;
+        (later_tokens > 0.0).then(|| total.as_secs_f64() / later_tokens)
     }
 
     pub fn read(mut self, sound: &[u8], facts: &mut ReplyFacts) -> Result<(), Failure> {
@@ -359,6 +398,38 @@ mod tests {
         let calls: Vec<String> = choice.tool_calls.iter().map(|call| call.name.clone() + &call.arguments).collect();
         assert_eq!(calls, ["first{\"x\":1}", "second{\"y\":2}", "first{}"]);
         assert_eq!((facts.outputs[0].bytes, choice.reasoning_bytes), (0, Some(4)));
+    }
+
+    /// Of a reply of 11 tokens, the first at 1 s and the last at 11 s, which has these frames between.
+    fn time_per_token(opens_with_first_token: bool, frames: &[(u64, Value)]) -> Option<f64> {
+        let mut transcript = Transcript { opens_with_first_token, ..Transcript::new(None) };
+        let role = (1, piece(0, json!({ "role": "assistant", "content": "" }), None));
+        let end = (11, json!({ "choices": [{ "finish_reason": "stop" }], "usage": { "completion_tokens": 11 } }));
+        for (seconds, frame) in [&role].into_iter().chain(frames).chain([&end]) {
+            transcript.event(frame.to_string().into_bytes(), Duration::from_secs(*seconds)).unwrap();
+        }
+        transcript.time_per_token()
+    }
+
+    #[test]
+    fn tokens_that_a_server_holds_back_are_timed_right_or_not_at_all() {
+        let call = |function: Value| piece(0, json!({ "tool_calls": [{ "index": 0, "function": function }] }), None);
+        let in_pieces = [(5, call(json!({ "name": "f" }))), (9, call(json!({ "arguments": "{}" })))];
+        let whole = [(10, call(json!({ "name": "f", "arguments": "{}" })))];
+        let thought = json!({ "usage": { "completion_tokens_details": { "reasoning_tokens": 8 } } });
+        let hidden_reasoning = [(9, text("It is")), (10, text(" 4.")), (10, thought)];
+        for frames in [&in_pieces[..], &whole, &hidden_reasoning] {
+            assert_eq!(time_per_token(true, frames), Some(1.0));
+            assert_eq!(time_per_token(false, frames), None);
+        }
+    }
+
+    #[test]
+    fn plain_text_is_timed_on_any_server_unless_it_came_in_one_frame() {
+        for opens_with_first_token in [true, false] {
+            assert_eq!(time_per_token(opens_with_first_token, &[(1, text("a")), (11, text("b"))]), Some(1.0));
+            assert_eq!(time_per_token(opens_with_first_token, &[(11, text("ab"))]), None);
+        }
     }
 
     #[test]

@@ -71,7 +71,7 @@ fn the_same_reply_in_3_or_150_chunks_gives_the_same_tokens_per_second() {
 #[test]
 fn the_first_token_is_the_first_reasoning_or_content_and_never_the_role() {
     let station = Workstation::local();
-    let plan = omni_plan("--delay-s 0.2 --reasoning-s 1", &[chat("thinks", "", "")]);
+    let plan = omni_plan("--like transformers --delay-s 0.2 --reasoning-s 1", &[chat("thinks", "", "")]);
     let run = station.launch(&plan).succeeds().run();
     let sample = sample_of(&run, "thinks");
     let [token, content] = ["ttft_s", "first_content_s"].map(|name| sample["metrics"][name].number());
@@ -149,4 +149,29 @@ fn a_reply_without_text_or_without_the_sound_that_was_asked_for_fails() {
     let run = station.launch(&omni_plan("", &cases)).exits(Exit::Failed).run();
     let found = ["empty", "spaces", "mute", "silent", "wordless"].map(|case| faults_of(&run, case));
     assert_eq!(found, [["blank"], ["blank"], ["missing_outputs"], ["blank"], ["missing_outputs"]]);
+}
+
+#[test]
+fn a_field_that_is_refused_by_name_is_sent_in_the_form_that_the_server_takes() {
+    let station = Workstation::local();
+    let ways = [
+        ("openai", "openai", "", json!({ "max_completion_tokens": 20, "top_logprobs": 20 })),
+        ("tgi", "tgi", "", json!({ "max_tokens": 20, "top_logprobs": 5 })),
+        ("tgi-whole", "tgi", ", stream = false", json!({ "max_tokens": 20, "top_logprobs": 5 })),
+        ("lenient", "sglang", "", json!({ "max_tokens": 20, "top_logprobs": 20 })),
+    ];
+    let cases = ways.each_ref().map(|(name, like, more, _)| {
+        let params = format!("user = '{name}', max_tokens = 20, behave.like = '{like}'{more}");
+        omni_case(name, "chat", &params, "logprobs = true\nrequests = 4\nconcurrency = 2")
+    });
+    station.launch(&omni_plan("--cache off", &cases)).succeeds();
+    let requests = station.recorded("requests");
+    for (name, .., expected) in ways {
+        let last = requests.iter().rfind(|request| request["fields"]["user"] == name).unwrap();
+        for field in ["max_tokens", "max_completion_tokens", "top_logprobs"] {
+            assert_eq!(last["fields"][field], expected[field], "{name}: {field}");
+        }
+    }
+    let own_choice = omni_case("ten", "chat", "top_logprobs = 10", "logprobs = true");
+    station.launch(&omni_plan("--like tgi", &[own_choice])).exits(Exit::Failed).says("must be >= 0 and <= 5");
 }
