@@ -262,8 +262,10 @@ fn headings_and_lists_follow_the_store_and_keep_what_the_reader_chose() {
     browser.open(&page("/compare"));
     launch("true").succeeds();
     browser.wait_for_text("Run 2 against run 1");
-    browser.click("select[name=b] option[value='1']");
-    browser.eval("$('select[name=b]').dispatchEvent(new Event('input', { bubbles: true }))");
+    // In one script, as the page may refresh its list between two.
+    browser.eval(
+        "($('select[name=b]').value = '1') && $('select[name=b]').dispatchEvent(new Event('input', { bubbles: true }))",
+    );
     launch("false").exits(Exit::Failed);
     browser.wait_until("$('select[name=b]').length == 3 && $('select[name=b]').value == '1'");
 

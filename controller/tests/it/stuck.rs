@@ -118,7 +118,9 @@ fn a_systemctl_that_hangs_at_the_end_does_not_keep_a_runs_processes() {
 fn leave_outputs(host: &TestHost, station: &Workstation, count: u32, megabytes: u32) {
     let write = format!("until [ -e go ]; do sleep 0.05; done; base64 /dev/urandom | head -c {megabytes}MB >$0");
     let case = format!("[[case]]\nname = 'text'\nkind = 'chat'\nprompts = ['x']\nrepeat = {count}");
-    station.detach(&format!("[[variant]]\nname = 'script'\nrun = ['sh', '-c', '{write}', '{{{{output}}}}']\n{case}"));
+    station.detach(&format!(
+        "gpu.devices = []\n[[variant]]\nname = 'script'\nrun = ['sh', '-c', '{write}', '{{{{output}}}}']\n{case}"
+    ));
     host.write("go", "");
     host.wait_until_idle();
 }

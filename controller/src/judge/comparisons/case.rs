@@ -116,10 +116,14 @@ impl Compared {
             }
         }
         comparison.notes.extend(in_doubt.iter().map(|(cause, names)| format!("doubt on {}: {cause}", listing(names))));
-        if theirs.saturated && !ours.saturated && comparison.figures.get(metric::VRAM_RATIO).is_some() {
-            let note =
-                "the baseline's peak is within 3% of the card, so `vram_ratio` shows the card's size and not the need";
-            comparison.notes.push(note.into());
+        if let Some(memory) = self.ratios.iter_mut().find(|ratio| ratio.name == metric::VRAM_RATIO) {
+            if ours.saturated {
+                memory.figure.doubt(DoubtKind::Saturated);
+            }
+            if ours.saturated || theirs.saturated {
+                let note = "a peak is within 3% of the card, so `vram_ratio` shows the card's size and not the need";
+                comparison.notes.push(note.into());
+            }
         }
     }
 }

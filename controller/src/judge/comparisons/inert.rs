@@ -224,7 +224,7 @@ impl Judge<'_> {
                 };
                 let pairs = count(pairs, "pair");
                 let message = format!(
-                    "its outputs equal those of {label} ({pairs}) and {steady}, so what sets it apart may have had no effect"
+                    "its outputs equal those of {label} ({pairs}), so what sets it apart may have had no effect; {steady}"
                 );
                 remarks.find(Subject::variant(&variant.name), FindingKind::InertVariant, message);
             }

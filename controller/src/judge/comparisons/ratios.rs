@@ -75,9 +75,6 @@ pub fn between(ours: &CaseResult, theirs: &CaseResult, starts: Starts) -> Vec<Ra
                 figure.interval = estimate.interval();
             }
         }
-        if ours.saturated && name == metric::VRAM_RATIO {
-            figure.doubt(DoubtKind::Saturated);
-        }
         let of = if metric::find(&of).is_some() { &of } else { of.trim_end_matches("_mean") }.to_owned();
         ratios.push(Ratio { name, of, figure, estimate, starts });
     }

@@ -105,7 +105,7 @@ fn an_edit_sends_its_references_in_order_to_a_server_and_to_an_uploaded_script()
     station.write("tools/draw.py", include_str!("../../host/render.py"));
     let images = ["a", "b", "c"].map(|name| shipped_plan(&format!("refs/{name}.png")));
     let plan = format!(
-        "upload = ['tools']\nenv = {{ PYTHONPATH = '/usr/local/bin' }}\n[serve]\ncommand = '{SERVER} --max-references 2'\n\
+        "gpu.devices = []\nupload = ['tools']\nenv = {{ PYTHONPATH = '/usr/local/bin' }}\n[serve]\ncommand = '{SERVER} --max-references 2'\n\
          [[variant]]\nname = 'served'\n[[variant]]\nname = 'script'\n\
          run = 'python3 {{{{upload}}}}/tools/draw.py {{{{output}}}} {{{{prompt}}}} {{{{seed}}}} {{{{images}}}}'\n\
          [[case]]\nname = 'join'\nkind = 'edit'\nparams = {{ prompt = 'Join them', size = '64x48' }}\nimages = {images:?}\n\
@@ -125,7 +125,7 @@ fn from_appends_args_and_merges_tables_while_a_matrix_multiplies_and_flags_narro
     let host = TestHost::new();
     let station = host.workstation();
     let plan = format!(
-        "vars = {{ word = 'unset' }}\n[serve]\ncommand = '{SERVER} --record ~/seen'\n\
+        "gpu.devices = []\nvars = {{ word = 'unset' }}\n[serve]\ncommand = '{SERVER} --record ~/seen'\n\
          [[variant]]\nname = 'base'\nargs = ['--say', '{{{{word}}}}']\nenv = {{ KEPT = 'base', REPLACED = 'base' }}\n\
          [[variant]]\nname = 'noisy'\nfrom = 'base'\nargs = ['--noise', '{{{{level}}}}']\nenv = {{ REPLACED = 'noisy' }}\n\
          matrix = {{ level = [1, 2] }}\n{TEAPOT}{}",

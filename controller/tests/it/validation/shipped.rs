@@ -29,7 +29,6 @@ fn steady(report: &str) -> String {
     let varying = [
         (r"\| (System|CPU|Python) \| .* \|", "| $1 | [varies] |"),
         (r"--port \d{5}", "--port [free]"),
-        (r"time (did not move|moved by [-+]\d+%)", "time [varies]"),
         (r"valctl \d+\.\d+\.\d+", "valctl [version]"),
     ];
     let blank = |text: String, (pattern, mask)| Regex::new(pattern).unwrap().replace_all(&text, mask).into_owned();
