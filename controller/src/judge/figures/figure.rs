@@ -95,7 +95,8 @@ impl Figure {
                     Effect::Understates => is_missed,
                 }
         };
-        match self.doubts.iter().find(leaves_it_open) {
+        let gravest = self.doubts.iter().filter(leaves_it_open).min_by_key(|(_, effect)| *effect != Effect::Voids);
+        match gravest {
             Some((doubt, _)) => (Verdict::Inconclusive, Some(doubt)),
             None if is_missed => (Verdict::Fail, None),
             None => (Verdict::Pass, None),

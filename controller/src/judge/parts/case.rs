@@ -129,8 +129,8 @@ impl Judge<'_> {
                 result.doubt(doubt);
             }
         }
-        conditions::of_the_work(context, &counted, &tally, &method, result, remarks);
         conditions::of_what_is_left_out(context, &tally, result, remarks);
+        conditions::of_the_work(context, &counted, &tally, &method, result, remarks);
         let listed = counted.iter().flat_map(|sending| &sending.facts.listed).filter(|listed| !listed.sample.warmup);
         let processes = listed.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
         for doubt in conditions::of_extracts(processes, &context.subject, remarks) {
