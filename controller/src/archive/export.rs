@@ -1,4 +1,4 @@
-//! Writes runs, and all that they cite, to an archive.
+//! Writes runs, and their baselines, to an archive.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
@@ -55,7 +55,8 @@ pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHos
     let Gathered { mut runs, identities, outputs } = gather(store, chosen, absent).await?;
     let beside = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = |error| usage(format!("cannot write {}: {error}; give -o the name of a file", path.display()));
-    let scratch = fs::create_dir_all(beside).and_then(|()| tempfile::tempdir_in(beside)).map_err(unwritable)?;
+    fs::create_dir_all(beside).map_err(unwritable)?;
+    let (scratch, _lock) = store.artifacts.scratch()?;
     let mask = Mask::for_archive(identities);
     let Outputs { mut files, changed, merged, missing } = Outputs::gather(store, &outputs, &mask, scratch.path())?;
     let mut exported = Exported {
@@ -83,8 +84,22 @@ pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHos
     let draft = scratch.path().join("archive");
     pack(uuids, &files, &draft)?;
     exported.bytes = draft.metadata()?.len();
-    fs::rename(draft, path).map_err(unwritable)?;
+    move_into_place(&draft, path).map_err(unwritable)?;
     Ok(exported)
+}
+
+/// The file gets its name only when it is whole. A copy to another disk that is cut short is replaced by the next one.
+fn move_into_place(draft: &Path, path: &Path) -> std::io::Result<()> {
+    match fs::rename(draft, path) {
+        Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => {}
+        renamed => return renamed,
+    }
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(".partial");
+    let moved = fs::copy(draft, &partial)
+        .and_then(|_| File::open(&partial)?.sync_all())
+        .and_then(|()| fs::rename(&partial, path));
+    moved.inspect_err(|_| drop(fs::remove_file(&partial)))
 }
 
 /// The text of an imported run's plan has its first sender's numbers, so those are passed on. A run that it has come to
@@ -101,6 +116,7 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
     for host in &absent {
         gathered.identities.add_target(&host.host);
     }
+    let travelling = store.with_cited(wanted.iter().map(|record| record.id).collect()).await?;
     while let Some(record) = wanted.pop() {
         let id = record.id;
         if gathered.runs.contains_key(&id) {
@@ -121,6 +137,10 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
         numbers.extend(result.pairs().filter_map(|pair| pair.baseline_run).chain(record.resumed_from));
         numbers.extend(imported.iter().flat_map(|imported| imported.cited.values()));
         numbers.remove(&id);
+        if !numbers.is_subset(&travelling) {
+            // With only some of its baselines, it might be judged against the wrong one.
+            numbers = BTreeSet::from_iter(record.resumed_from);
+        }
         let (renumbered, mut cited) = (|here| number_in_archive(imported.as_ref(), here), BTreeMap::new());
         for &number in &numbers {
             let other = store.run(number).await?;
@@ -131,6 +151,10 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
             match baseline {
                 BaselineSource::Run { run, variant } if *run == id => {
                     *baseline = BaselineSource::Variant(variant.clone())
+                }
+                // The comparison then awaits a baseline, so the run cannot pass without it, and can still serve as one.
+                BaselineSource::Run { run, variant } if !numbers.contains(run) => {
+                    *baseline = BaselineSource::Latest { passed: true, variant: variant.clone() }
                 }
                 BaselineSource::Run { run, .. } => *run = renumbered(*run),
                 _ => {}

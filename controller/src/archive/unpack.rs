@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -52,9 +52,19 @@ impl Unpacked {
     }
 }
 
+/// Some browsers take the gzip off a file as they download it.
+fn decompressed(archive: File) -> io::Result<Box<dyn Read>> {
+    const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+    let mut archive = BufReader::new(archive);
+    if archive.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        return Ok(Box::new(GzDecoder::new(archive)));
+    }
+    Ok(Box::new(archive))
+}
+
 fn extract(archive: File, into: &Path) -> Result<HashMap<String, PathBuf>> {
     const DAMAGED: &str = "it is cut short, damaged, or no archive of `valctl export`";
-    let mut archive = tar::Archive::new(GzDecoder::new(archive));
+    let mut archive = tar::Archive::new(decompressed(archive).context(DAMAGED)?);
     let disk = rustix::fs::statvfs(into)?;
     let (mut files, mut bytes, free) = (HashMap::new(), 0u64, disk.f_bavail.saturating_mul(disk.f_frsize));
     // Raw, so that no header can ask for memory by giving a long name.

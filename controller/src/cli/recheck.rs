@@ -1,5 +1,6 @@
 //! `recheck`: judges stored evidence again, and records what changed as a correction.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use crate::plan::workload::{self, WorkloadChanges};
 use crate::plan::{BaselineSource, CaseRules, Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
 use crate::run::results::{Judging, Results, results_of};
 use crate::run::{baselines, catch_up};
-use crate::store::{RunRecord, Selection};
+use crate::store::{RunRecord, Selection, Store};
 use crate::terminal::say;
 use crate::text::{brief, count, listing, now, or_blank};
 use crate::view::summary::text;
@@ -32,6 +33,9 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
     let earlier_verdict = earlier
         .verdict
         .ok_or_else(|| usage(format!("run {0} has not ended; follow it with `valctl attach {0}`", run.id)))?;
+    if edited.is_none() {
+        refuse_without_its_baseline(store, &earlier).await?;
+    }
     let mut stored = store.plan(run.id).await?;
     if let Some(path) = edited {
         let as_it_ran = stored.plan.rules.clone();
@@ -61,6 +65,20 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
     let results = Results { runs: vec![results_of(store, &store.run(run.id).await?).await?], absent: Vec::new() };
     app.show(&results, || text(&results.runs[0]))?;
     Ok(verdict.into())
+}
+
+/// Judging it without its baseline would withdraw a verdict that nothing has shown to be wrong.
+async fn refuse_without_its_baseline(store: &Store, run: &RunResult) -> Result<()> {
+    for baseline in BTreeSet::from_iter(run.pairs().filter_map(|pair| pair.baseline_run)) {
+        if !store.has_run(baseline).await? {
+            return Err(usage(format!(
+                "the baseline of run {}, run {baseline}, has been removed, so its verdict stays as it is; \
+                 to judge it against another, give --plan",
+                run.id
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn refuse_itself_as_baseline(rules: &Rules, run: i64) -> Result<()> {

@@ -51,6 +51,7 @@ pub async fn attend(
     joining: Joining<'_>,
 ) -> Result<Outcome> {
     let store = app.store().await?;
+    store.pin_run(&follower.run.uuid);
     let pool = if let Joining::AtTheStart { pool } = joining { pool } else { &[] };
     if attendance.detach {
         let has_state = &mut |entries: &[Entry]| {

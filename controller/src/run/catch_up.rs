@@ -21,7 +21,7 @@ const SEARCH_DAYS: i64 = 7;
 /// Collects these runs of one host. One that cannot be collected holds up no other.
 pub async fn collect(store: &Store, host: &Host, mut link: Link, runs: Vec<RunRecord>) -> Result<Link> {
     for run in runs.into_iter().filter(RunRecord::may_have_news) {
-        if is_being_submitted(store, &run)? {
+        if is_being_submitted(store, &run)? || !store.has_run(run.id).await? {
             continue;
         }
         let mut follower = Follower::new(store, host.clone(), run, Some(link)).await?;
@@ -84,7 +84,12 @@ pub async fn catch_up(app: &App, selection: &Selection) -> Result<()> {
     collect_everywhere(app, selection).await?;
     let store = app.store().await?;
     for run in awaiting_a_verdict(store, selection).await? {
-        results_of(store, &run).await?;
+        // Another command may have removed it meanwhile.
+        if let Err(error) = results_of(store, &run).await
+            && store.has_run(run.id).await?
+        {
+            return Err(error);
+        }
     }
     Ok(())
 }
@@ -92,7 +97,7 @@ pub async fn catch_up(app: &App, selection: &Selection) -> Result<()> {
 /// Judges each ended run in a process of its own, so that no output can stop a command that is about something else.
 pub async fn judge_apart(store: &Store, selection: &Selection) -> Result<()> {
     for RunRecord { id, .. } in awaiting_a_verdict(store, selection).await? {
-        if !can_be_judged_apart(id).await? {
+        if !can_be_judged_apart(id).await? && store.has_run(id).await? {
             say(&format!("warning: run {id} could not be judged; `valctl results {id}` says why"));
         }
     }

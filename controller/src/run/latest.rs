@@ -101,7 +101,7 @@ async fn candidates(store: &Store, run: &RunRecord) -> Result<Vec<RunRecord>> {
     match store.imported(run).await? {
         Some(imported) => {
             for &id in imported.cited.values() {
-                runs.push(store.run(id).await?);
+                runs.extend(store.runs(&Selection { id: Some(id), ..Selection::default() }).await?);
             }
         }
         None => {

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 use valctl_proto::event::is_sha256;
 
+use super::open_lock;
 use super::pins::Pins;
 use crate::home;
 
@@ -51,7 +52,7 @@ impl Artifacts {
 
     /// Removes what processes that were killed had begun to receive. It does nothing while another is receiving.
     pub(super) fn sweep(&self) {
-        let Some(_alone) = File::open(&self.dir).ok().filter(|dir| dir.try_lock().is_ok()) else { return };
+        let Some(_alone) = self.receiving_lock().ok().filter(|lock| lock.try_lock().is_ok()) else { return };
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
                 let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
@@ -65,10 +66,14 @@ impl Artifacts {
         self.dir.join(name.get(..2).unwrap_or_default()).join(&*name)
     }
 
+    fn receiving_lock(&self) -> io::Result<File> {
+        open_lock(&self.dir.with_file_name("locks").join("receiving"))
+    }
+
     fn keep_sweepers_away(&self) -> Result<File> {
         home::create_private(&self.dir)?;
-        let receiving = File::open(&self.dir)?;
-        // Where folders cannot be locked, nobody can sweep either.
+        let receiving = self.receiving_lock()?;
+        // Where files cannot be locked, nobody can sweep either.
         let _ = receiving.lock_shared();
         Ok(receiving)
     }

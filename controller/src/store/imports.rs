@@ -9,7 +9,7 @@ use valctl_proto::event::{Event, GpuSample};
 use valctl_proto::record::Record;
 
 use super::journal::insert_entries;
-use super::runs::insert_plan;
+use super::runs::{insert_plan, no_such_run};
 use super::{AbsentHost, Entry, RunRecord, Store, from_json, to_json};
 use crate::model::{Imported, SendersView};
 use crate::plan::StoredPlan;
@@ -125,7 +125,7 @@ impl Store {
             return Ok(None);
         }
         let select = sqlx::query_scalar("SELECT json FROM imports WHERE run = ?").bind(run.id);
-        let json: String = select.fetch_one(&self.pool).await?;
+        let json: String = select.fetch_optional(&self.pool).await?.ok_or_else(|| no_such_run(run.id))?;
         from_json(&json)
     }
 }

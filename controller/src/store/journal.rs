@@ -7,6 +7,7 @@ use valctl_proto::host::Holder;
 use valctl_proto::record::Record;
 
 use super::debts::add_debts;
+use super::runs::no_such_run;
 use super::{RunRecord, Store, from_json, open_runs, to_json};
 use crate::model::State;
 
@@ -83,8 +84,9 @@ impl Store {
         let mut transaction = self.write().await?;
         let stored: u64 = sqlx::query_scalar("SELECT cursor_seq FROM runs WHERE id = ?")
             .bind(run.id)
-            .fetch_one(&mut *transaction)
-            .await?;
+            .fetch_optional(&mut *transaction)
+            .await?
+            .ok_or_else(|| no_such_run(run.id))?;
         let new = &entries[entries.iter().take_while(|entry| entry.record.seq <= stored).count()..];
         let Some(last) = new.last() else { return Ok(()) };
         let before = [stored].into_iter().chain(new.iter().map(|entry| entry.record.seq));

@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 use sqlx::Row;
 use valctl_proto::job::Variant;
 
+use super::runs::no_such_run;
 use super::{RunRecord, Store, from_json, to_json};
 use crate::judge::runs::identity::RunIdentity;
 use crate::model::{Outline, Reasons, RunResult, ScorerFigures};
@@ -18,6 +19,10 @@ impl Store {
     pub async fn add_judgement(&self, result: &RunResult, edited: Option<&StoredPlan>) -> Result<()> {
         let mut transaction = self.write().await?;
         let verdict = result.verdict.map(|verdict| verdict.to_string());
+        let update = sqlx::query("UPDATE runs SET verdict = ? WHERE id = ?").bind(&verdict).bind(result.id);
+        if update.execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Err(no_such_run(result.id));
+        }
         let insert = sqlx::query(
             "INSERT INTO judgements (run, judged_at, verdict, result, reasons, scored) VALUES (?, ?, ?, ?, ?, ?)",
         );
@@ -28,11 +33,6 @@ impl Store {
             .bind(to_json(result))
             .bind(to_json(&Reasons::of(result)))
             .bind(to_json(&result.scored))
-            .execute(&mut *transaction)
-            .await?;
-        sqlx::query("UPDATE runs SET verdict = ? WHERE id = ?")
-            .bind(&verdict)
-            .bind(result.id)
             .execute(&mut *transaction)
             .await?;
         if let Some(edited) = edited {

@@ -2,10 +2,12 @@
 
 mod artifacts;
 mod batches;
+mod citations;
 mod curves;
 mod debts;
 mod imports;
 mod journal;
+mod journal_mode;
 mod judgements;
 mod logs;
 mod lost;
@@ -18,17 +20,17 @@ mod runs;
 mod utilisation;
 
 use std::fs::{File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteLockingMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteLockingMode, SqlitePoolOptions};
 use sqlx::{Sqlite, SqlitePool, Transaction};
 
 use crate::error::{TooNew, Unusable, message_of};
 use crate::home;
-use crate::terminal::say;
 pub use artifacts::{Artifacts, Incoming, digest_of, is_intact};
 pub use batches::{AbsentHost, Chosen};
 pub use curves::{Curve, CurvePoint};
@@ -41,6 +43,8 @@ pub use runs::{RunLinks, RunRecord, Selection};
 const DATABASE: &str = "valctl.db";
 /// Whoever holds a lock may be uploading a gigabyte, or running scorers.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3600);
+/// For another process to finish a transaction or a checkpoint.
+const BUSY_PATIENCE: Duration = Duration::from_secs(60);
 
 static MIGRATIONS: Migrator = sqlx::migrate!("./migrations");
 
@@ -59,27 +63,9 @@ fn latest_format() -> i64 {
     MIGRATIONS.iter().map(|migration| migration.version).max().unwrap_or(0)
 }
 
-/// By the numbers in Linux's `statfs(2)`, and Lustre's and GPFS's own.
-fn network_file_system(magic: u32) -> Option<&'static str> {
-    Some(match magic {
-        0x6969 => "NFS",
-        0x517b | 0xff53_4d42 | 0xfe53_4d42 => "SMB",
-        0x00c3_6400 => "CephFS",
-        0x0bd0_0bd0 => "Lustre",
-        0x4750_4653 => "GPFS",
-        _ => return None,
-    })
-}
-
-/// SQLite's write-ahead log needs memory that all its users share, which two machines cannot have.
-fn warn_if_shared(dir: &Path) {
-    let magic = rustix::fs::statfs(dir).ok().filter(|_| cfg!(target_os = "linux")).map(|disk| disk.f_type as u32);
-    if let Some(kind) = magic.and_then(network_file_system) {
-        say(&format!(
-            "warning: {} is on {kind}, where using it from two machines at once damages the database; set VALCTL_HOME to a folder on a local disk",
-            dir.display()
-        ));
-    }
+/// On NFS, a lock reaches other machines only if it is on a plain file, opened for the access that it claims.
+fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().read(true).append(true).create(true).open(path)
 }
 
 impl Store {
@@ -95,7 +81,7 @@ impl Store {
     }
 
     fn with(dir: PathBuf, options: SqliteConnectOptions) -> Self {
-        let options = options.filename(dir.join(DATABASE)).row_buffer_size(8).busy_timeout(Duration::from_secs(60));
+        let options = options.filename(dir.join(DATABASE)).row_buffer_size(8).busy_timeout(BUSY_PATIENCE);
         let pool = SqlitePoolOptions::new()
             .max_connections(4)
             .test_before_acquire(false)
@@ -106,15 +92,12 @@ impl Store {
 
     async fn open_for_writing(dir: PathBuf) -> Result<Self> {
         home::create_private(&dir.join("locks")).context(Unusable("valctl's store cannot be written".into()))?;
-        warn_if_shared(&dir);
-        // A commit that a power cut undoes takes its cursor along, and the host sends those records again.
         let options = SqliteConnectOptions::new()
             .create_if_missing(true)
             .page_size(16384)
             // A removed run's text does not linger in the pages that stay.
-            .pragma("secure_delete", "FAST")
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Normal);
+            .pragma("secure_delete", "FAST");
+        let options = journal_mode::choose(&dir, options);
         let (path, store) = (dir.join(DATABASE), Self::with(dir, options));
         store.artifacts.sweep();
         let _lock = store.lock("schema").await?;
@@ -126,10 +109,13 @@ impl Store {
 
     async fn open_for_reading(dir: PathBuf, cause: Unusable) -> Result<Self> {
         let options = SqliteConnectOptions::new().read_only(true);
-        // SQLite reads a write-ahead log without making its index file only in exclusive mode, here without locks.
-        let options = match dir.join(format!("{DATABASE}-wal")).metadata().is_ok_and(|log| log.len() > 0) {
-            true => options.vfs("unix-none").locking_mode(SqliteLockingMode::Exclusive),
-            false => options.immutable(true),
+        let has_content = |end: &str| dir.join(format!("{DATABASE}{end}")).metadata().is_ok_and(|file| file.len() > 0);
+        let options = if has_content("-wal") {
+            // SQLite reads a write-ahead log without making its index file only in exclusive mode, here without locks.
+            options.vfs("unix-none").locking_mode(SqliteLockingMode::Exclusive)
+        } else {
+            // Beside a rollback journal the database may be half written, which SQLite has to be left to find out.
+            options.immutable(!has_content("-journal"))
         };
         let store = Self::with(dir, options);
         let format = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations").fetch_one(&store.pool).await?;
@@ -152,14 +138,18 @@ impl Store {
 
     /// Waits until all that is stored would survive a power cut.
     pub async fn sync(&self) -> Result<()> {
-        let (busy, _, _): (i64, i64, i64) = sqlx::query_as("PRAGMA wal_checkpoint(FULL)").fetch_one(&self.pool).await?;
-        anyhow::ensure!(busy == 0, "the database is too busy to be synced; try again");
+        let since = Instant::now();
+        // SQLite does not wait for another process's checkpoint. With a rollback journal, there is nothing to do.
+        while sqlx::query_scalar::<_, bool>("PRAGMA wal_checkpoint(FULL)").fetch_one(&self.pool).await? {
+            anyhow::ensure!(since.elapsed() < BUSY_PATIENCE, "the database is too busy to be synced; try again");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
         Ok(())
     }
 
     fn lock_file(&self, name: &str) -> Result<File> {
         self.check_writable()?;
-        let opened = File::options().append(true).create(true).open(self.dir.join("locks").join(name));
+        let opened = open_lock(&self.dir.join("locks").join(name));
         opened.with_context(|| Unusable(format!("valctl's store in {} cannot be written", self.dir.display())))
     }
 
@@ -187,13 +177,4 @@ fn to_json(value: &impl serde::Serialize) -> String {
 
 fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).context("the database holds something that this valctl cannot read; upgrade it")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_file_systems_that_machines_share_are_warned_of() {
-        let (nfs, cifs, ext4, tmpfs) = (0x6969, 0xff53_4d42, 0xef53, 0x0102_1994);
-        assert_eq!([nfs, cifs, ext4, tmpfs].map(super::network_file_system), [Some("NFS"), Some("SMB"), None, None]);
-    }
 }

@@ -1,6 +1,7 @@
-//! Keeps an output from being deleted between its arrival and the commit that names it.
+//! Keeps an output from being deleted between its arrival and the commit that names it, and a run while a command
+//! waits for its results.
 //!
-//! Whoever adds outputs lists their digests in a file that it holds locked. Adding takes the folder's lock shared, and
+//! Each process lists those digests and UUIDs in a file that it holds locked. Adding takes the folder's lock shared, and
 //! deleting takes it alone.
 
 use std::collections::HashSet;
@@ -12,6 +13,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
+use super::open_lock;
 use crate::home;
 
 /// Its outputs are pinned for as long as it lives.
@@ -22,7 +24,7 @@ pub struct Pins {
 
 fn open(dir: &Path) -> Result<File> {
     home::create_private(dir)?;
-    Ok(File::open(dir)?)
+    Ok(open_lock(&dir.with_extension("lock"))?)
 }
 
 impl Pins {
@@ -34,7 +36,7 @@ impl Pins {
         Pins::new(self.dir.clone())
     }
 
-    pub fn add(&self, sha256: &str) -> Result<()> {
+    pub fn add(&self, name: &str) -> Result<()> {
         // Where nothing can be locked, nothing is deleted either.
         let folder = open(&self.dir)?;
         let _ = folder.lock_shared();
@@ -47,7 +49,7 @@ impl Pins {
                 list
             }
         };
-        Ok(list.write_all(format!("{sha256}\n").as_bytes())?)
+        Ok(list.write_all(format!("{name}\n").as_bytes())?)
     }
 
     /// All that is pinned, by any process. Nothing more can be until the lock is dropped.
@@ -57,7 +59,7 @@ impl Pins {
         for entry in fs::read_dir(&self.dir)? {
             let path = entry?.path();
             let Ok(list) = File::open(&path) else { continue };
-            match list.try_lock() {
+            match list.try_lock_shared() {
                 Ok(()) => drop(fs::remove_file(path)),
                 Err(_) => pinned.extend(std::io::read_to_string(list)?.lines().map(str::to_owned)),
             }
@@ -72,14 +74,15 @@ mod tests {
 
     #[test]
     fn an_output_is_pinned_until_whoever_added_it_is_done() {
-        let dir = tempfile::tempdir().unwrap();
-        let deleter = Pins::new(dir.path().into());
+        let locks = tempfile::tempdir().unwrap();
+        let dir = locks.path().join("pins");
+        let deleter = Pins::new(dir.clone());
         let adder = deleter.another();
         adder.add("abc").unwrap();
-        fs::write(dir.path().join("of a killed process"), "def\n").unwrap();
+        fs::write(dir.join("of a killed process"), "def\n").unwrap();
         assert_eq!(deleter.freeze().unwrap().0, HashSet::from(["abc".to_owned()]));
         drop(adder);
         assert!(deleter.freeze().unwrap().0.is_empty());
-        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(dir).unwrap().count(), 0);
     }
 }

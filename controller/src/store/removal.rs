@@ -3,7 +3,7 @@
 //! Rows go first, in one transaction, and then the files that no row names. So a kill leaves at most files that nothing
 //! uses, and the next removal deletes those.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
@@ -11,6 +11,7 @@ use futures_util::TryStreamExt;
 use regex::Regex;
 use sqlx::{Row, SqliteConnection};
 
+use super::citations::Citations;
 use super::{RunRecord, Store, to_json};
 
 static DIGEST: LazyLock<Regex> = LazyLock::new(|| Regex::new("[0-9a-f]{64}").expect("valid"));
@@ -22,25 +23,12 @@ pub struct Removal {
     pub kept: BTreeMap<i64, String>,
 }
 
-/// For each run, the runs that its verdict rests on. Until it is judged, `last-pass` may stand for any of its plan.
-async fn citations(connection: &mut SqliteConnection) -> Result<HashMap<i64, Vec<i64>>> {
-    let select = "SELECT id, resumed_from AS cited FROM runs WHERE cited IS NOT NULL \
-        UNION SELECT run, value ->> '$.baseline.run.run' AS cited FROM plans, json_each(resolved, '$.rules.compares') WHERE cited IS NOT NULL \
-        UNION SELECT run, value ->> 'baseline_run' AS cited FROM judgements, json_each(result, '$.comparisons') \
-            WHERE judgements.id IN (SELECT max(id) FROM judgements GROUP BY run) AND cited IS NOT NULL \
-        UNION SELECT open.id, earlier.id FROM runs AS open JOIN plans ON plans.run = open.id \
-            JOIN runs AS earlier ON earlier.name = open.name AND earlier.id < open.id AND earlier.sender IS NULL \
-            WHERE open.verdict IS NULL AND EXISTS \
-                (SELECT 1 FROM json_each(resolved, '$.rules.compares') WHERE value -> '$.baseline.latest' IS NOT NULL) \
-        UNION SELECT run, value FROM imports, json_each(imports.json, '$.cited')";
-    let mut cited: HashMap<i64, Vec<i64>> = HashMap::new();
-    for (run, other) in sqlx::query_as(select).fetch_all(connection).await? {
-        cited.entry(run).or_default().push(other);
-    }
-    Ok(cited)
-}
-
-async fn decide(connection: &mut SqliteConnection, wanted: &BTreeSet<i64>) -> Result<Removal> {
+/// `pinned` has the UUIDs of the runs that other commands are waiting for.
+async fn decide(
+    connection: &mut SqliteConnection,
+    wanted: &BTreeSet<i64>,
+    pinned: &HashSet<String>,
+) -> Result<Removal> {
     let rows = sqlx::query("SELECT * FROM runs ORDER BY id").fetch_all(&mut *connection).await?;
     let runs = rows.into_iter().map(RunRecord::of).collect::<Result<Vec<_>>>()?;
     let owed = "SELECT json ->> '$.cause.run' AS run FROM debts WHERE run IS NOT NULL";
@@ -51,17 +39,15 @@ async fn decide(connection: &mut SqliteConnection, wanted: &BTreeSet<i64>) -> Re
             kept.insert(run.id, format!("it has not ended; `valctl cancel {}` ends it", run.id));
         } else if owed.contains(&run.uuid) {
             kept.insert(run.id, "something is still stopped for it; see `valctl host restore`".to_owned());
+        } else if pinned.contains(&run.uuid) {
+            kept.insert(run.id, "another valctl command is still using it".to_owned());
         }
     }
-    let citations = citations(connection).await?;
-    let mut staying: Vec<i64> =
-        runs.iter().map(|run| run.id).filter(|id| !wanted.contains(id) || kept.contains_key(id)).collect();
-    while let Some(run) = staying.pop() {
-        for &cited in citations.get(&run).into_iter().flatten() {
-            if wanted.contains(&cited) && !kept.contains_key(&cited) {
-                kept.insert(cited, format!("run {run} cites it"));
-                staying.push(cited);
-            }
+    let staying = runs.iter().map(|run| run.id).filter(|id| !wanted.contains(id) || kept.contains_key(id));
+    let needed = Citations::read(connection).await?.needed_by(staying);
+    for (cited, run) in needed {
+        if wanted.contains(&cited) {
+            kept.entry(cited).or_insert_with(|| format!("run {run} cites it"));
         }
     }
     let removed = runs.into_iter().filter(|run| wanted.contains(&run.id) && !kept.contains_key(&run.id)).collect();
@@ -71,13 +57,21 @@ async fn decide(connection: &mut SqliteConnection, wanted: &BTreeSet<i64>) -> Re
 impl Store {
     /// What [`Store::remove`] would do.
     pub async fn plan_removal(&self, wanted: &BTreeSet<i64>) -> Result<Removal> {
-        decide(&mut *self.pool.acquire().await?, wanted).await
+        let (pinned, _) = self.artifacts.pins.freeze()?;
+        decide(&mut *self.pool.acquire().await?, wanted, &pinned).await
     }
 
-    /// Deletes those of the runs that have ended and that no remaining run cites.
+    /// Keeps the run from being removed for as long as this process lives.
+    pub fn pin_run(&self, uuid: &str) {
+        // Where nothing can be written, nothing is removed either.
+        let _ = self.artifacts.pins.add(uuid);
+    }
+
+    /// Deletes those of the runs that have ended and that are not needed to judge the others again.
     pub async fn remove(&self, wanted: &BTreeSet<i64>) -> Result<Removal> {
         let mut transaction = self.write().await?;
-        let removal = decide(&mut transaction, wanted).await?;
+        let (pinned, _) = self.artifacts.pins.freeze()?;
+        let removal = decide(&mut transaction, wanted, &pinned).await?;
         let ids = to_json(&Vec::from_iter(removal.removed.iter().map(|run| run.id)));
         for statement in [
             "INSERT OR REPLACE INTO removed_runs SELECT uuid, host, cursor_offset FROM runs WHERE id IN (SELECT value FROM json_each(?1)) AND NOT cleaned",

@@ -122,6 +122,11 @@ pub struct Selection {
     pub newest: Option<u32>,
 }
 
+/// Another command may remove a run at any time, so a row that is missing is no fault of the database.
+pub(super) fn no_such_run(id: i64) -> anyhow::Error {
+    usage(format!("there is no run {id}; `valctl status` lists the runs"))
+}
+
 pub(super) async fn insert_plan(connection: &mut SqliteConnection, run: i64, stored: &StoredPlan) -> Result<()> {
     let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
         .bind(run)
@@ -148,6 +153,7 @@ impl Store {
         stored: &StoredPlan,
         links: RunLinks<'_>,
     ) -> Result<RunRecord> {
+        self.pin_run(uuid);
         let mut transaction = self.write().await?;
         self.skip_numbers_of_open_runs(&mut transaction).await?;
         let insert = sqlx::query(
@@ -193,7 +199,12 @@ impl Store {
 
     pub async fn run(&self, id: i64) -> Result<RunRecord> {
         let found = self.runs(&Selection { id: Some(id), ..Selection::default() }).await?.pop();
-        found.ok_or_else(|| usage(format!("there is no run {id}; `valctl status` lists the runs")))
+        found.ok_or_else(|| no_such_run(id))
+    }
+
+    pub async fn has_run(&self, id: i64) -> Result<bool> {
+        let select = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM runs WHERE id = ?)").bind(id);
+        Ok(select.fetch_one(&self.pool).await?)
     }
 
     /// A run as the command line names it: by number, by UUID, or `last`.
@@ -212,7 +223,8 @@ impl Store {
     }
 
     pub async fn plan(&self, run: i64) -> Result<StoredPlan> {
-        let row = sqlx::query("SELECT * FROM plans WHERE run = ?").bind(run).fetch_one(&self.pool).await?;
+        let row = sqlx::query("SELECT * FROM plans WHERE run = ?").bind(run).fetch_optional(&self.pool).await?;
+        let row = row.ok_or_else(|| no_such_run(run))?;
         let (plan, overrides, baselines) =
             (from_json(row.get("resolved"))?, from_json(row.get("overrides"))?, from_json(row.get("baselines"))?);
         Ok(StoredPlan { plan, source: row.get("source"), overrides, baselines })
@@ -220,7 +232,7 @@ impl Store {
 
     pub async fn overrides(&self, run: i64) -> Result<Overrides> {
         let select = sqlx::query_scalar("SELECT overrides FROM plans WHERE run = ?").bind(run);
-        let json: String = select.fetch_one(&self.pool).await?;
+        let json: String = select.fetch_optional(&self.pool).await?.ok_or_else(|| no_such_run(run))?;
         from_json(&json)
     }
 

@@ -78,14 +78,19 @@ fn cited_runs_travel_along_and_keep_their_meaning_under_other_numbers() {
     let ran = sender.launch(&citing("'last-pass'")).succeeds().run();
     maintainer.launch(&demo("another", "")).succeeds();
     export(&sender, &["3"], &maintainer);
-    assert_eq!(maintainer.valctl(&["import", "e.tar.gz", "--json"]).succeeds().json()["runs"].each("id"), [2, 3, 4]);
-    let imported = maintainer.results("4");
-    assert_eq!((figures(&imported), &imported["comparisons"][0]["baseline_run"]), (figures(&ran), &json!(3)));
+    assert_eq!(maintainer.valctl(&["import", "e.tar.gz", "--json"]).succeeds().json()["runs"].each("id"), [2, 3]);
+    let imported = maintainer.results("3");
+    assert_eq!((figures(&imported), &imported["comparisons"][0]["baseline_run"]), (figures(&ran), &json!(2)));
+    // The baseline came without its own, so its comparison is open.
+    assert_eq!(maintainer.results("2")["verdict"], "inconclusive");
+    maintainer.valctl(&["remove", "2", "3"]).succeeds();
+    export(&sender, &["2"], &maintainer);
+    assert_eq!(maintainer.valctl(&["import", "e.tar.gz", "--json"]).succeeds().json()["runs"].each("id"), [4, 5]);
     maintainer.write("theirs.toml", citing("1"));
-    maintainer.valctl(&["recheck", "3", "--plan", "theirs.toml"]).succeeds().says("which is run 2 here");
-    maintainer.valctl(&["compare", "run:2", "run:4"]).succeeds().says("identical");
+    maintainer.valctl(&["recheck", "5", "--plan", "theirs.toml"]).succeeds().says("which is run 4 here");
+    maintainer.valctl(&["compare", "run:4", "run:5"]).succeeds().says("identical");
     let third = Workstation::new();
-    export(&maintainer, &["3"], &third);
+    export(&maintainer, &["5"], &third);
     third.valctl(&["import", "e.tar.gz"]).succeeds();
     third.write("theirs.toml", third.valctl(&["plan", "show", "2"]).stdout);
     let rechecked = third.valctl(&["recheck", "2", "--plan", "theirs.toml", "--json"]).succeeds().run();

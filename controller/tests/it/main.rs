@@ -53,6 +53,7 @@ mod queueing;
 mod release;
 mod replies;
 mod restoring;
+mod retention;
 mod revisions;
 mod rounds;
 mod sampling;
