@@ -81,11 +81,25 @@ pub struct Machine {
     pub slurm_job: Option<String>,
 }
 
+/// What becomes of a run when the account's last login on its host ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AtLogout {
+    #[default]
+    GoesOn,
+    /// logind kills whatever a login leaves behind.
+    Killed,
+    /// Lingering is off, and valctl has no session of logind's to keep open, or logind did not answer.
+    MayEnd,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostReport {
     pub machine: Machine,
     /// Whether the user's systemd outlives their last login. Absent without one.
     pub linger: Option<bool>,
+    #[serde(default)]
+    pub at_logout: AtLogout,
     pub disk_free_mib: Option<u64>,
     pub survey: Survey,
     pub debts: Vec<Debt>,

@@ -94,6 +94,8 @@ pub struct Submission {
     pub policy: Policy,
     pub approvals: Vec<Approval>,
     pub secrets: BTreeMap<String, String>,
+    /// The secrets that every step, server and client gets. Any other goes only where the job names it.
+    pub secret_env: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,6 +17,9 @@ pub struct Source {
     /// A folder on the host, or a URL.
     pub repo: Word,
     pub build: Option<Launch>,
+    /// The only secrets that a build gets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_env: Vec<String>,
     pub build_timeout_s: f64,
     /// Of all that goes into a build beside the commit. This and `commits` are set at launch.
     pub build_digest: String,

@@ -1,11 +1,13 @@
 //! Small JSON files that other processes read while they are being replaced.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::OFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,8 +20,28 @@ pub fn entries(dir: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Opens a file for reading. Anything but a plain file counts as not found, since opening a FIFO would wait for ever.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::NotFound, "it is no plain file"));
+    }
+    Ok(file)
+}
+
+pub fn read_plain(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_plain(path)?.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether something else, such as a FIFO, has taken a file's place.
+pub fn is_displaced(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|facts| !facts.is_file())
+}
+
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = read_plain(path).with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_slice(&bytes).with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -56,7 +78,7 @@ fn replace(path: &Path, value: &impl Serialize, synced: bool) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn sync_dir(dir: &Path) -> std::io::Result<()> {
+pub fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 

@@ -18,14 +18,20 @@ const PICKUP: Duration = Duration::from_secs(60);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ProcessSetup {
     pub env: Vec<(OsString, OsString)>,
+    /// All of the run's, so that each is masked in every log. A process gets only those that are put into `env`.
     pub secrets: BTreeMap<String, String>,
+    /// The names of the secrets that every step, server and client gets.
+    pub secret_env: Vec<String>,
     /// The login's own, for the files that the plan's commands make.
     pub umask: u32,
 }
 
 impl ProcessSetup {
     pub fn of_this_process(secrets: BTreeMap<String, String>, umask: u32) -> Self {
-        ProcessSetup { env: std::env::vars_os().collect(), secrets, umask }
+        // On the host `local`, the agent has inherited the very variables that the secrets were read from.
+        let is_a_secret = |name: &OsString| name.to_str().is_some_and(|name| secrets.contains_key(name));
+        let env = std::env::vars_os().filter(|(name, _)| !is_a_secret(name)).collect();
+        ProcessSetup { env, secrets, secret_env: Vec::new(), umask }
     }
 
     /// Gives it to the runner that `start` brings up.

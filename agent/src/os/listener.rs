@@ -91,6 +91,10 @@ pub fn sockets(port: u16) -> Vec<Socket> {
         .collect()
 }
 
+pub fn is_open_to_the_network(port: u16) -> bool {
+    sockets(port).iter().any(|socket| !socket.address.ip().to_canonical().is_loopback())
+}
+
 /// The `host:port` of a server's URL.
 pub fn address_of(url: &str) -> Option<String> {
     let url = Url::parse(url).ok()?;

@@ -65,11 +65,6 @@ pub fn supervisor(policy: &Policy) -> Supervisor {
     }
 }
 
-/// Read from logind's own record, which is there even where `loginctl` does not answer.
-pub fn lingers() -> bool {
-    Path::new("/var/lib/systemd/linger").join(user_name(uid())).exists()
-}
-
 /// Arm's kernel names no model, so there it is the number of threads alone.
 fn cpu() -> Option<String> {
     let threads = std::thread::available_parallelism().ok()?;

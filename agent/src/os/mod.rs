@@ -5,6 +5,7 @@ pub mod cpu;
 pub mod files;
 pub mod handoff;
 pub mod listener;
+pub mod logind;
 pub mod machine;
 pub mod mask;
 pub mod ours;

@@ -10,7 +10,7 @@ use signal_hook::consts::SIGUSR1;
 use super::{finalize, guardian};
 use crate::gpu;
 use crate::os::clock::Clock;
-use crate::os::files::{age, entries, read_json, write_json_synced};
+use crate::os::files::{age, entries, read_json};
 use crate::os::handoff::ProcessSetup;
 use crate::os::{machine, tool};
 use crate::state::layout::{Meta, RunDir};
@@ -40,7 +40,7 @@ fn take_over_run(run: &RunDir, umask: u32) -> Result<ProcessSetup> {
     let allotted: Vec<&str> = visible.split(',').filter(|name| !["", "NoDevFiles"].contains(name)).collect();
     let gpus = gpu::choose(&read_json(&run.job())?, Some(&allotted))?;
     let (machine, boot_id, clock) = (machine::key(), machine::boot_id(), Clock::reading(queued.as_micros() as u64));
-    write_json_synced(&run.file("meta.json"), &Meta { machine, boot_id, clock, gpus, ..meta })?;
+    run.write_meta(&Meta { machine, boot_id, clock, gpus, ..meta })?;
     let mut setup = ProcessSetup::of_this_process(Default::default(), umask);
     // Left unset, it would offer a job without GPUs every card of the node.
     setup.env.push(("CUDA_VISIBLE_DEVICES".into(), allotted.join(",").into()));

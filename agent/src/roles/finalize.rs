@@ -153,6 +153,9 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     // The holder is restored first, so that this does not depend on whether the journal can be written.
     let attempts = debts::settle_due(&state, Some(&run.id));
 
+    if files::is_displaced(&run.journal()) {
+        fs::rename(run.journal(), run.file("not-a-journal"))?;
+    }
     let mut past = Past::default();
     let journal = Journal::open(&run.journal(), same_boot.then_some(meta.clock), |record| past.recall(record))?;
     if past.ended {
@@ -160,7 +163,7 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     }
     for process in run.open_processes() {
         let dir = run.process(process);
-        if let Some(spool) = File::open(dir.join(layout::SPOOL)).ok().filter(|_| !disk_full) {
+        if let Some(spool) = files::open_plain(&dir.join(layout::SPOOL)).ok().filter(|_| !disk_full) {
             journal.copy_log(process, &spool, past.logged.entry(process).or_default())?;
         }
         if !past.exited.contains(&process) {

@@ -8,11 +8,13 @@
 //! | shim | Is the parent of one server or command |
 //! | finalize | Ends a run, whatever became of its runner. It is the runner's `ExecStopPost` |
 //! | guardian | Starts the runner and then finalizes, where there is no systemd |
+//! | keeper | Keeps the login's session, and so the account's systemd, alive where lingering is off |
 //! | batch | Is the guardian under Slurm |
 
 mod batch;
 mod finalize;
 mod guardian;
+mod keeper;
 mod runner;
 mod session;
 mod shim;
@@ -32,6 +34,7 @@ pub fn play(args: &[&str]) -> Result<()> {
         ["session", "--install-as", path] => session::serve(umask, Some(Path::new(path))),
         ["runner", dir] => runner::main(RunDir::at(dir)?),
         ["guardian", dir] => guardian::main(&RunDir::at(dir)?),
+        ["keeper", dir] => keeper::main(&RunDir::at(dir)?),
         ["watchdog", dir] => watchdog::main(&RunDir::at(dir)?),
         ["batch", dir, umask] => batch::main(&RunDir::at(dir)?, umask.parse()?),
         ["finalize", dir] => finalize::main(&RunDir::at(dir)?),

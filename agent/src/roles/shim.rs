@@ -90,7 +90,7 @@ fn spawn(spec: &Spec, setup: &ProcessSetup) -> Result<(u32, PipeReader)> {
     let (reader, writer) = std::io::pipe()?;
     rustix::io::ioctl_fionbio(&reader, true)?;
     let mut command = Command::new(program);
-    command.args(args).current_dir(&spec.workdir).env_clear().envs(setup.env.iter().cloned()).envs(&setup.secrets);
+    command.args(args).current_dir(&spec.workdir).env_clear().envs(setup.env.iter().cloned());
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     let child =
         command.spawn().with_context(|| format!("could not start `{program}` (check the command and `venv`)"))?;

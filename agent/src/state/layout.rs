@@ -11,7 +11,7 @@ use valctl_proto::JOURNAL_FORMAT;
 use valctl_proto::host::{Policy, Supervisor};
 
 use crate::os::clock::{Clock, wait_until};
-use crate::os::files::entries;
+use crate::os::files::{entries, is_displaced, read_plain, write_json, write_json_synced};
 use crate::os::machine;
 
 /// Longer than it takes to stop a server, wait for its VRAM and start a holder.
@@ -21,6 +21,9 @@ pub const LOCK_PATIENCE: Duration = Duration::from_secs(300);
 pub const RUNNER_ID: &str = "runner.json";
 pub const GUARDIAN_ID: &str = "guardian.json";
 pub const AGENT_LOG: &str = "agent.log";
+
+/// A copy of `meta.json`. Without one, damage to that file would leave no way to tell a live run from a dead one.
+const SPARE_META: &str = "meta.spare";
 
 /// These five are in the folder of one server or command.
 pub const SPEC: &str = "spec.json";
@@ -159,17 +162,30 @@ impl RunDir {
 
     /// Whether someone has deleted what the run cannot do without.
     pub fn lacks_its_files(&self) -> bool {
-        [self.file("meta.json"), self.journal()].iter().any(|path| matches!(path.try_exists(), Ok(false)))
+        let is_missing = |path: PathBuf| matches!(path.try_exists(), Ok(false));
+        is_missing(self.file("meta.json")) || is_missing(self.journal()) || is_displaced(&self.journal())
+    }
+
+    pub fn write_meta(&self, meta: &Meta) -> Result<()> {
+        write_json(&self.file(SPARE_META), meta)?;
+        write_json_synced(&self.file("meta.json"), meta)
     }
 
     pub fn meta(&self) -> Result<Meta> {
         self.intact_meta()?.with_context(|| format!("meta.json in {} is missing or damaged", self.path.display()))
     }
 
-    /// Nothing if the file is missing or damaged.
+    /// Nothing if the file is missing, or if it and its copy are damaged.
     pub fn intact_meta(&self) -> Result<Option<Meta>> {
-        let path = self.file("meta.json");
-        let bytes = match fs::read(&path) {
+        match self.read_meta("meta.json")? {
+            None if self.is_submitted() => self.read_meta(SPARE_META),
+            read => Ok(read),
+        }
+    }
+
+    fn read_meta(&self, name: &str) -> Result<Option<Meta>> {
+        let path = self.file(name);
+        let bytes = match read_plain(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };

@@ -19,7 +19,7 @@ pub fn spawn(run: &RunDir, role: &str, path: &Path) -> Result<std::process::Chil
     command.spawn().with_context(|| format!("cannot start the {role}"))
 }
 
-fn spawn_and_reap(run: &RunDir, role: &str, path: &Path) -> Result<()> {
+pub(super) fn spawn_and_reap(run: &RunDir, role: &str, path: &Path) -> Result<()> {
     let mut child = spawn(run, role, path)?;
     std::thread::spawn(move || child.wait());
     Ok(())

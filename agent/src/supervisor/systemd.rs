@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{GRACE, Supervise, agent_path, strays};
+use super::{GRACE, Supervise, agent_path, guardian, strays};
 use crate::os::handoff::ProcessSetup;
-use crate::os::tool;
+use crate::os::{logind, tool};
 use crate::state::layout::{self, Meta, RunDir, is_run_id};
 
 /// Finalize runs under this limit, so it must cover stopping the server, waiting for VRAM and restoring holders.
-const FINALIZE_LIMIT: &str = "15min";
+pub const FINALIZE_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// A shim has been stopped by then, so systemd has only to kill.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -20,6 +20,16 @@ pub struct Systemd;
 /// A dash would nest the slice in a parent that outlives the run.
 fn slice(run: &RunDir) -> String {
     format!("valctl_{}.slice", run.id)
+}
+
+fn runner_unit(run: &RunDir) -> String {
+    format!("valctl-{}.service", run.id)
+}
+
+/// Whether the runner, or the finalize that follows it, is still at work.
+pub fn is_runner_unit_busy(run: &RunDir) -> bool {
+    let shown = tool::run(&["systemctl", "--user", "show", "--property=ActiveState", &runner_unit(run)], tool::QUICK);
+    shown.is_ok_and(|shown| !["ActiveState=inactive", "ActiveState=failed"].contains(&shown.trim()))
 }
 
 pub fn is_run_slice(unit: &str) -> bool {
@@ -52,9 +62,12 @@ impl Supervise for Systemd {
             // The second does the work if the first is killed.
             format!("--property=ExecStopPost=-{finalize}"),
             format!("--property=ExecStopPost={finalize}"),
-            format!("--property=TimeoutStopSec={FINALIZE_LIMIT}"),
+            format!("--property=TimeoutStopSec={}", FINALIZE_LIMIT.as_secs()),
         ];
-        setup.hand_to_runner(&run.path, || start(&format!("valctl-{}.service", run.id), &options, "runner", &run.path))
+        if !logind::lingers() && logind::is_in_a_session() {
+            guardian::spawn_and_reap(run, "keeper", &run.path)?;
+        }
+        setup.hand_to_runner(&run.path, || start(&runner_unit(run), &options, "runner", &run.path))
     }
 
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {

@@ -7,8 +7,10 @@ mod command;
 mod compares;
 mod container;
 mod grade;
+mod headers;
 mod inputs;
 mod lineage;
+mod listening;
 mod load;
 pub mod manifest;
 mod pins;
@@ -322,7 +324,8 @@ impl Plan {
     pub fn secret_names(&self) -> BTreeSet<&String> {
         let servers = self.job.variants.iter().filter_map(|variant| variant.server.as_ref());
         let keys = servers.flat_map(|server| &server.headers).filter_map(|header| header.secret.as_ref());
-        self.secret_env.iter().chain(keys).collect()
+        let of_builds = self.job.source.iter().flat_map(|source| &source.secret_env);
+        self.secret_env.iter().chain(keys).chain(of_builds).collect()
     }
 
     /// A variant's limits on its own figures, and those that hold for each of its cases.

@@ -100,6 +100,9 @@ pub struct Source {
     pub repo: String,
     /// Runs once in each checkout, without a GPU.
     pub build: Option<Command>,
+    /// Variables of the workstation that the build needs. It gets no other secret.
+    #[serde(default)]
+    pub secret_env: Vec<String>,
     /// For one build. Default: 2h.
     pub timeout: Option<Scalar>,
 }

@@ -104,7 +104,8 @@ pub fn resolve(raw: &RawPlan, document: &Document, overrides: &Overrides, purpos
 
 fn secret_names(raw: &RawPlan) -> BTreeSet<String> {
     let keys = raw.variant.iter().map(|variant| &variant.api_key_env).chain([&raw.serve.api_key_env]).flatten();
-    raw.secret_env.iter().chain(keys).map(|name| name.trim().to_owned()).collect()
+    let of_builds = raw.source.iter().flat_map(|source| &source.secret_env);
+    raw.secret_env.iter().chain(keys).chain(of_builds).map(|name| name.trim().to_owned()).collect()
 }
 
 impl Resolver<'_> {

@@ -1,5 +1,6 @@
 //! Resolves a variant's server from `[serve]` and its own keys: how it is started or where it is, and how to be let in.
 
+use regex::Captures;
 use valctl_proto::job::{Header, Launch, Server, ServerKind};
 use valctl_proto::word::{Slot, Word};
 
@@ -70,6 +71,9 @@ impl<'a> Resolver<'a> {
         let scope = scope.clone().with(&[("port", Slot::Port)]);
         let mut launch = self.launch(lineage, &scope, command, at);
         self.put_in_the_container(&mut launch, &scope);
+        if launch.container().is_none() {
+            self.keep_on_loopback(&mut launch);
+        }
         let named = setting(lineage, "port", |own| &own.port, &self.raw.serve.port);
         if let Some((0, at)) = &named {
             self.problem(at, "leave `port` out to get a free one");
@@ -127,10 +131,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn headers(&mut self, lineage: &Lineage<'a>, scope: &Scope) -> Vec<Header> {
-        let serve = &self.raw.serve;
-        let own = lineage.0.iter().map(|(variant, at)| (&variant.headers, at.at("headers")));
+        let tables = self.header_keys(lineage, scope);
         let mut headers: Vec<Header> = Vec::new();
-        for (table, at) in [(&serve.headers, At::root("serve").at("headers"))].into_iter().chain(own) {
+        for (table, at) in tables.iter().map(|keys| (keys.headers, keys.at.at("headers"))) {
             if table.len() > MAX_HEADERS {
                 self.problem(&at, format!("give at most {MAX_HEADERS} headers"));
                 continue;
@@ -141,7 +144,7 @@ impl<'a> Resolver<'a> {
                 headers.push(header);
             }
         }
-        let key = setting(lineage, "api_key_env", |own| &own.api_key_env, &serve.api_key_env);
+        let key = tables.iter().rev().find_map(|keys| Some((keys.api_key_env?, keys.at.at("api_key_env"))));
         if let Some((name, at)) = key.map(|(name, at)| (name.trim(), at)).filter(|(name, _)| !name.is_empty()) {
             if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
                 self.problem(&at, "give the name of the variable that holds the key, such as \"OPENAI_API_KEY\"");
@@ -153,10 +156,16 @@ impl<'a> Resolver<'a> {
         headers
     }
 
+    /// The `{{NAME}}` of a secret that a header's value ends in.
+    pub(super) fn secret_at_the_end<'v>(&self, value: &'v str) -> Option<Captures<'v>> {
+        let value = value.trim_end();
+        let last = PLACEHOLDER.captures_iter(value).last().filter(|found| found.get_match().end() == value.len());
+        last.filter(|found| self.secrets.contains(&found[1]))
+    }
+
     fn header(&mut self, scope: &Scope, name: &str, value: &str, at: &At) -> Header {
         let (name, value) = (name.trim().to_lowercase(), value.trim());
-        let last = PLACEHOLDER.captures_iter(value).last().filter(|found| found.get_match().end() == value.len());
-        let secret = last.filter(|found| self.secrets.contains(&found[1]));
+        let secret = self.secret_at_the_end(value);
         let text = self
             .word(scope, &value[..secret.as_ref().map_or(value.len(), |found| found.get_match().start())], at)
             .shown();

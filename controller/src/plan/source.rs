@@ -61,7 +61,18 @@ impl Resolver<'_> {
             self.check_container(build, &at.at("build"));
         }
         let build_timeout_s = self.seconds(&raw.timeout, &at.at("timeout")).unwrap_or(BUILD_TIMEOUT_S);
-        Some(Source { repo, build, build_timeout_s, build_digest: String::new(), commits: Default::default() })
+        let secret_env = raw.secret_env.clone();
+        for (index, name) in secret_env.iter().enumerate() {
+            self.check_env_name(name, &at.at("secret_env").at(index));
+        }
+        Some(Source {
+            repo,
+            build,
+            secret_env,
+            build_timeout_s,
+            build_digest: String::new(),
+            commits: Default::default(),
+        })
     }
 
     /// Gives a command its revision. `rev` is its variant's, with the place where that is written.

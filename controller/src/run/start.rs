@@ -5,7 +5,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use valctl_proto::frame::CHUNK;
-use valctl_proto::host::Approval;
+use valctl_proto::host::{Approval, AtLogout};
 use valctl_proto::message::{Reply, Request, Submission};
 
 use super::attend::{self, Attendance, Outcome};
@@ -38,7 +38,8 @@ pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
             "{name} is under {MIN_SECRET} characters, too short to mask; if it is no secret, put it in `env`"
         ))),
         Err(_) => {
-            let key = if plan.secret_env.contains(name) { "secret_env" } else { "api_key_env" };
+            let is_for_builds = plan.job.source.as_ref().is_some_and(|source| source.secret_env.contains(name));
+            let key = if is_for_builds || plan.secret_env.contains(name) { "secret_env" } else { "api_key_env" };
             Err(usage(format!("the plan's `{key}` names {name}, which is not set here; export it first")))
         }
     };
@@ -74,6 +75,10 @@ pub struct LaunchRequest<'a> {
 /// The plan as it will run on that host, and the owner's yes to whatever has to be stopped for it.
 async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<(StoredPlan, Vec<Approval>)> {
     let (Candidate { host, link, holders, report, .. }, mut stored) = (chosen, request.stored.clone());
+    if request.attendance.detach && report.at_logout == AtLogout::Killed {
+        let cause = linger_warning(report).unwrap_or_default();
+        return Err(usage(format!("host {}: nothing was started; leave out --detach. There, {cause}", host.name)));
+    }
     stored.plan.job.release_devices_for(&report.elsewhere);
     // Whatever can still go wrong with the plan does so before anyone is asked for anything.
     gather(app, link, &mut stored).await?;
@@ -123,8 +128,10 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
             format!("Run {id} was being handed to {name}. To learn whether it started: valctl status {id}"),
         );
         let (run, job) = (uuid.clone(), stored.plan.job.clone());
-        link.call(Request::Submit(Box::new(Submission { run, job, policy, approvals, secrets }))).await?;
-        let caution = if report.linger == Some(false) { ", but only while you stay logged in there" } else { "" };
+        let secret_env = stored.plan.secret_env.clone();
+        link.call(Request::Submit(Box::new(Submission { run, job, policy, approvals, secrets, secret_env }))).await?;
+        let caution =
+            if report.at_logout == AtLogout::GoesOn { "" } else { ", but only while you stay logged in there" };
         let commands = format!("  Follow it: valctl attach {id}\n  Cancel it: valctl cancel {id}");
         on_interrupt(id, format!("Detached. Run {id} goes on on {name}{caution}.\n{commands}"));
         anyhow::Ok(())

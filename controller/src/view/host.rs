@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use valctl_proto::host::{
-    Debt, DebtCause, Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Machine, Supervisor, Watched,
+    AtLogout, Debt, DebtCause, Driver, Forecast, Gpu, Holder, HolderKind, HostReport, Machine, Supervisor, Watched,
 };
 
 use crate::config::Host;
@@ -70,9 +70,19 @@ pub fn driver_text(driver: &str, cuda: &Option<String>) -> String {
 
 pub fn linger_warning(report: &HostReport) -> Option<String> {
     let user = valctl_proto::shell_line(&[&report.machine.user]);
-    (report.linger == Some(false)).then(|| {
-        format!("lingering is off, so a run is interrupted about 10 s after your last login there ends, as when this link drops. To mend it, run on the host: sudo loginctl enable-linger {user}")
-    })
+    let mend = format!("To mend it, run on the host: sudo loginctl enable-linger {user}");
+    match report.at_logout {
+        AtLogout::GoesOn => None,
+        AtLogout::Killed if report.machine.supervisor == Supervisor::Process => Some(format!(
+            "logind kills what a login leaves behind (KillUserProcesses), so a run is interrupted when this link ends. {mend}"
+        )),
+        AtLogout::Killed => Some(format!(
+            "lingering is off and logind kills what a login leaves behind (KillUserProcesses), so a run is interrupted about 10 s after your last login there ends. {mend}"
+        )),
+        AtLogout::MayEnd => Some(format!(
+            "lingering is off and valctl cannot keep this login open, so a run may be interrupted about 10 s after your last login there ends. {mend}"
+        )),
+    }
 }
 
 impl Checked {

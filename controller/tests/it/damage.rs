@@ -267,6 +267,60 @@ fn a_session_with_another_state_folder_or_a_copy_leaves_a_live_run_alone() {
     station.valctl(&["attach", "1"]).succeeds();
 }
 
+/// Runs shell commands in the folder of the one run on `local`.
+fn in_the_runs_folder(station: &Workstation, commands: &str) {
+    station.run("sh", &["-ec", &format!("cd state/valctl/runs/*; {commands}")]).succeeds();
+}
+
+#[test]
+fn a_live_run_goes_on_when_its_meta_file_is_damaged() {
+    for harm in ["echo junk >meta.json", "mkfifo pipe; mv pipe meta.json"] {
+        let station = Workstation::new();
+        gated_local_run(&station, "1");
+        in_the_runs_folder(&station, harm);
+        assert_eq!(station.valctl(&["status", "--json"]).succeeds().run()["state"], "running", "{harm}");
+        station.write("go", "");
+        station.valctl(&["attach", "1"]).succeeds();
+    }
+}
+
+#[test]
+fn a_fifo_in_the_place_of_a_journal_interrupts_the_run_and_holds_up_nothing() {
+    for has_ended in [false, true] {
+        let station = Workstation::new();
+        gated_local_run(&station, "1");
+        if has_ended {
+            station.write("go", "");
+            in_the_runs_folder(&station, "until [ -e ended ]; do sleep 0.05; done");
+        }
+        in_the_runs_folder(&station, "mkfifo pipe; mv pipe journal");
+        let run = station.valctl(&["attach", "1", "--json"]).exits(Exit::Inconclusive).run();
+        assert_eq!(run["state"], "interrupted");
+        run["reason"].mentions("journal");
+    }
+}
+
+#[test]
+fn a_store_that_machines_share_leaves_the_write_ahead_log_and_keeps_its_runs() {
+    let station = Workstation::local();
+    // Byte 18 of SQLite's header is 2 with a write-ahead log, and 1 with a rollback journal.
+    let journal_mode = || fs::read(station.path("valctl/valctl.db")).unwrap()[18];
+    let plan = plan(&[("only", "")], "");
+    station.launch(&plan).succeeds();
+    assert_eq!(journal_mode(), 2);
+
+    station.write("valctl/shared", "");
+    station.write_plan("plan.toml", &plan);
+    let launches = [(); 3].map(|()| station.start(&["launch", "plan.toml"]));
+    station.valctl(&["remove", "1"]).succeeds().says("Removed 1 run");
+    for launch in launches {
+        launch.finish().succeeds();
+    }
+    assert_eq!(journal_mode(), 1);
+    assert_eq!(station.valctl(&["status", "--json"]).succeeds().json()["runs"].each("verdict"), ["pass"; 3]);
+    assert!(!station.path("valctl/valctl.db-wal").exists());
+}
+
 #[test]
 fn a_run_can_be_cancelled_by_its_number_after_the_database_was_deleted() {
     let station = Workstation::new();

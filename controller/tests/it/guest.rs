@@ -48,21 +48,34 @@ fn without_a_sudo_rule_the_unit_is_untouched_and_the_run_waits_for_its_owner() {
 
 #[test]
 #[ignore = "needs the emulated host"]
-fn with_lingering_off_the_mend_is_printed_and_a_run_that_logout_ends_is_interrupted() {
+fn with_lingering_off_a_detached_run_outlives_the_logout_unless_logind_would_kill_it() {
     let guest = Guest::new();
     let station = guest.workstation().owning();
     guest.allow_sudo();
     guest.as_root("loginctl disable-linger tester");
-    station.write("plan.toml", endless());
-    let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
-    let launch = launch.expect("lingering is off").expect("sudo loginctl enable-linger tester").expect("run 1:");
-    let launch = launch.until("a sample", || has_a_sample(&station.stored_records(1)));
-    launch.press("\x03").finish().exits(Exit::Interrupted).says("only while you stay logged in");
+    let step = "[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'until [ -e go ]; do sleep 1; done; rm go']\n";
+    station.write("plan.toml", demo(step));
+    station.agree(&["launch", "plan.toml", "--detach"]).succeeds().never_says("lingering");
 
-    wait_until("logind to end the run", || guest.leftovers().is_empty());
+    // Without the run, logind would stop the account's systemd 10 s after the logout.
+    let of_logind = |property: &str| guest.as_root(&format!("loginctl show-user -P {property} tester || true"));
+    wait_until("the logout", || of_logind("State") == "closing");
+    guest.as_root("sleep 20; systemctl is-active user@4242.service; touch /home/tester/go");
+    wait_until("the session to end with the run", || of_logind("State").is_empty());
+    assert_eq!(guest.leftovers(), "");
     assert_eq!(guest.resident("ActiveState"), "active");
-    station.valctl(&["attach", "1", "--json"]).exits(Exit::Inconclusive).run()["reason"].mentions("lingering");
+    assert_eq!(station.valctl(&["attach", "1", "--json"]).succeeds().run()["state"], "finished");
     assert_eq!(station.check().exits(Exit::Held).json()["linger"], false);
+
+    let set_killing = |value: &str| {
+        let setting = format!("printf '[Login]\\nKillUserProcesses={value}\\n' >/etc/systemd/logind.conf");
+        guest.as_root(&format!("{setting}; systemctl restart systemd-logind"));
+    };
+    set_killing("yes");
+    let refused = station.valctl(&["launch", "plan.toml", "--detach", "--wait"]);
+    set_killing("no");
+    refused.exits(Exit::Usage).says("KillUserProcesses").says("sudo loginctl enable-linger tester");
+    assert!(station.stored_run(2).is_none());
 }
 
 /// Cuts the power under an endless run a `delay` after it is `ripe`, and leaves it to the same `launch` to find out.

@@ -81,3 +81,59 @@ fn a_secret_that_is_also_typed_into_the_plan_is_warned_of_and_masked_in_the_repo
     station.launch(&plan("true -p Qx7vT2mN8wLp")).succeeds().says("the value of PW is also in the plan");
     station.valctl(&["report", "2"]).succeeds().says("-p ***").never_says("Qx7vT2mN8wLp");
 }
+
+/// A command that notes which of the secrets it has in the file `name`, and then runs `rest`.
+fn telling(name: &str, rest: &str) -> String {
+    format!("['sh', '-c', 'echo ${{KEY:+key}} ${{SHARED:+shared}} ${{INDEX:+index}} >~/{name}; {rest}']")
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_key_reaches_its_server_and_clients_alone_and_a_build_gets_only_what_source_names() {
+    let mut station = Workstation::local();
+    for name in ["KEY", "SHARED", "INDEX"] {
+        station.set_env(name, format!("the-value-of-{name}"));
+    }
+    Repository::new(&station, [""]);
+    let build = telling("build", "true");
+    let step = telling("step", "ls {{source}}");
+    let server = telling("server-{{who}}", "exec route_server.py {{port}}");
+    let client = telling("client-{{who}}", "echo {{url}}");
+    let plan = format!(
+        "secret_env = ['SHARED']\n[source]\nrepo = '~/repo'\nbuild = {build}\nsecret_env = ['INDEX']\n\
+         [[step]]\nname = 's'\ncommand = {step}\n[serve]\ncommand = {server}\napi_key_env = 'KEY'\n\
+         [[variant]]\nname = 'a'\nvars.who = 'a'\n[[variant]]\nname = 'b'\nvars.who = 'b'\napi_key_env = ''\n\
+         [[case]]\nname = 'c'\nkind = 'command'\ncommand = {client}\n"
+    );
+    station.launch(&plan).succeeds();
+    let seen = ["build", "step", "server-a", "client-a", "server-b", "client-b"].map(|name| station.read(name));
+    assert_eq!(seen, ["index\n", "shared\n", "key shared\n", "key shared\n", "shared\n", "shared\n"]);
+}
+
+#[test]
+fn a_variant_with_another_url_is_sent_neither_the_key_nor_the_headers() {
+    let mut station = Workstation::local();
+    station.set_env("KEY", KEY);
+    let port = free_port();
+    let _other = Running::start(station.program("sh", &["-c", &format!("exec route_server.py {port} >other.log")]));
+    wait_until("the other server", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let plan = format!(
+        "[serve]\ncommand = 'route_server.py {{{{port}}}}'\napi_key_env = 'KEY'\nheaders.X-Team = 'ours'\n\
+         [[variant]]\nname = 'own'\n[[variant]]\nname = 'other'\nurl = 'http://127.0.0.1:{port}'\n\
+         [[case]]\nname = 'e'\nkind = 'embedding'\nprompts = ['a']\n"
+    );
+    station.launch(&plan).succeeds();
+    station.valctl(&["logs", "1"]).says("'Bearer ***'").says("'x-team': 'ours'");
+    station.run("cat", &["other.log"]).says("/v1/embeddings").never_says("Bearer").never_says("x-team");
+}
+
+#[test]
+fn a_started_server_that_listens_beyond_loopback_is_reported() {
+    let station = Workstation::local();
+    station.install("open_server.py", &station.read("bin/route_server.py").replace("127.0.0.1", "0.0.0.0"));
+    let plan = |program: &str| {
+        format!("serve.command = '{program} {{{{port}}}}'\n[[case]]\nname = 'e'\nkind = 'embedding'\nprompts = ['a']")
+    };
+    station.launch(&plan("route_server.py")).succeeds().never_says("beyond loopback");
+    station.launch(&plan("open_server.py")).succeeds().run()["caveats"].only().mentions("listened beyond loopback");
+}

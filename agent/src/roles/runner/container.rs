@@ -85,7 +85,7 @@ impl Runner {
         slots: &Slots,
     ) -> Vec<(String, String)> {
         narrow::drop_what_valctl_manages(line);
-        let values = self.pass_variables(line, launch, slots);
+        let values = self.pass_variables(line, launch, role, slots);
         let is_a_client = matches!(role, Role::Client { .. });
         if is_a_client && line.network().is_none() {
             line.add("network", "host");
@@ -110,10 +110,10 @@ impl Runner {
     }
 
     /// The plan's `env` and the secrets go in by name, so that no value is on a command line.
-    fn pass_variables(&self, line: &mut RunLine, launch: &Launch, slots: &Slots) -> Vec<(String, String)> {
+    fn pass_variables(&self, line: &mut RunLine, launch: &Launch, role: &Role, slots: &Slots) -> Vec<(String, String)> {
         let mut own = BTreeMap::from([("PYTHONUNBUFFERED".to_owned(), "1".to_owned())]);
         own.extend(launch.env.iter().map(|(name, word)| (name.clone(), self.fill(word, slots))));
-        own.extend(self.setup.secrets.clone());
+        own.extend(self.secrets_for(role));
         let value_of = |name: &str| own.get(name).cloned().or_else(|| self.login_variable(name));
         let named = line.values("env").filter(|setting| !setting.contains('='));
         let source = |name: &str| value_of(launch.passed_env.get(name).map_or(name, String::as_str));

@@ -11,6 +11,7 @@ mod process;
 mod repeats;
 mod script;
 mod search;
+mod secrets;
 mod server;
 mod turn;
 

@@ -160,6 +160,7 @@ pub async fn start(
         };
         slots.workdir.clone_from(&workdir);
         let (mut setup, env) = run.environment(launch, venv.as_ref(), devices, &slots);
+        setup.env.extend(run.secrets_for(&role).into_iter().map(|(name, value)| (name.into(), value.into())));
         let mut argv: Vec<String> = launch.argv.iter().map(|word| run.fill(word, &slots)).collect();
         let (number, mut container) = (run.processes.fetch_add(1, Ordering::Relaxed), None);
         if let Some(mut line) = RunLine::parse(&argv).and_then(Result::ok) {

@@ -229,6 +229,7 @@ impl Serving {
         self.was_ready = true;
         let ready_s = self.process.as_ref().map(|process| process.at.elapsed().as_secs_f64());
         self.prove_ours().await?;
+        self.report_an_open_port(run, start).await;
         let identity = workloads::identify(&self.client).await;
         let masked = Identity {
             engine: identity.engine.as_ref().map(|engine| run.masker.text(engine)),
@@ -244,6 +245,18 @@ impl Serving {
         });
         self.identity = identity;
         Ok(())
+    }
+
+    /// Whatever its command says, the sockets show whether other machines can reach a server that valctl started.
+    async fn report_an_open_port(&self, run: &'static Runner, start: Start) {
+        let port = self.port;
+        if self.is_ours() && blocking(move || listener::is_open_to_the_network(port)).await {
+            let message = format!(
+                "The server of {} listened beyond loopback, where other machines can reach it. Give it the address 127.0.0.1.",
+                start.variant.name
+            );
+            run.journal.push(Event::Notice { message });
+        }
     }
 
     async fn send_cases(&self, run: &'static Runner, start: Start, progress: &mut Progress) -> Result<Leaving> {

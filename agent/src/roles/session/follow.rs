@@ -1,7 +1,7 @@
 //! Sends a run's journal as it grows. It polls, which also works where the home is on NFS.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::io::{ErrorKind, Seek, SeekFrom};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use valctl_proto::record;
 use super::job_watch::JobWatch;
 use super::{Session, submit};
 use crate::os::clock::wait_until;
+use crate::os::files::open_plain;
 use crate::roles::{finalize, watchdog};
 use crate::state::journal::Reader;
 use crate::state::layout::RunDir;
@@ -46,7 +47,7 @@ fn is_stuck_behind_damage(run: &RunDir, read_to: u64) -> bool {
 /// The next records, once a power cut would leave them.
 fn read_durably(run: &RunDir, reader: &mut Reader) -> Result<Vec<u8>> {
     // Opened anew each time, since NFS promises fresh data only then.
-    let file = match File::open(run.journal()) {
+    let file = match open_plain(&run.journal()) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         opened => opened.context("cannot read the run's journal")?,
     };
@@ -141,7 +142,7 @@ impl Session {
 
     /// The workstation reports an output that someone has deleted here.
     pub(super) fn send_output(&mut self, run: &RunDir, sha256: &str, from: u64) -> Result<()> {
-        let opened = is_sha256(sha256).then(|| File::open(run.artifact(sha256)));
+        let opened = is_sha256(sha256).then(|| open_plain(&run.artifact(sha256)));
         let Some(Ok(mut file)) = opened else { return Ok(()) };
         if from <= file.metadata()?.len() {
             file.seek(SeekFrom::Start(from))?;

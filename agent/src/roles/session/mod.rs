@@ -18,7 +18,7 @@ use valctl_proto::host::{Debt, HostReport, Policy, Supervisor, Survey};
 use valctl_proto::message::{PROTOCOL, Reply, Request};
 
 use super::finalize;
-use crate::os::{files, listener, machine};
+use crate::os::{files, listener, logind, machine};
 use crate::source::Repository;
 use crate::state::layout::State;
 use crate::state::{artifact, queue};
@@ -133,7 +133,8 @@ impl Session {
         let mut engines = policy.engines.iter().filter(|_| policy.slurm.is_none());
         Ok(HostReport {
             machine: machine::describe(supervisor),
-            linger: (supervisor == Supervisor::Systemd).then(machine::lingers),
+            linger: (supervisor == Supervisor::Systemd).then(logind::lingers),
+            at_logout: logind::at_logout(supervisor),
             disk_free_mib: files::free_bytes(self.state.path()).map(|bytes| bytes >> 20),
             survey: if policy.slurm.is_some() { Survey::default() } else { holders::survey(&self.state, policy) },
             forecast: policy.slurm.as_ref().map(slurm::forecast),

@@ -12,7 +12,7 @@ use valctl_proto::host::{Approval, Ticket};
 use valctl_proto::message::Submission;
 
 use crate::os::clock::{Clock, wait_until};
-use crate::os::files::{self, write_json, write_json_synced};
+use crate::os::files::{self, write_json};
 use crate::os::handoff::ProcessSetup;
 use crate::os::{machine, tool};
 use crate::roles::finalize::{self, RESERVE_BYTES};
@@ -34,7 +34,7 @@ pub fn put(run: &RunDir, path: &str, executable: bool, bytes: &[u8]) -> Result<(
 }
 
 pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
-    let Submission { run, job, policy, approvals, secrets } = submission;
+    let Submission { run, job, policy, approvals, secrets, secret_env } = submission;
     let run = state.run(&run)?;
     for folder in ["artifacts", "processes", "approvals", "scratch", "upload"] {
         fs::create_dir_all(run.file(folder))
@@ -56,10 +56,11 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
     File::create(run.journal())?;
     write_json(&run.job(), &job)?;
     approve(&run, &approvals)?;
-    write_json_synced(&run.file("meta.json"), &meta)?;
+    run.write_meta(&meta)?;
     files::sync_dir(run.path.parent().context("no folder")?)?;
 
-    let started = start(state, &run, &meta, &ProcessSetup::of_this_process(secrets, umask));
+    let setup = ProcessSetup { secret_env, ..ProcessSetup::of_this_process(secrets, umask) };
+    let started = start(state, &run, &meta, &setup);
     drop(life);
     match &started {
         Ok(()) => {}

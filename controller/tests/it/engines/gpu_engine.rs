@@ -66,6 +66,12 @@ fn save_counters(name: &str) -> String {
     format!("[[case]]\nname = '{name}'\nkind = 'command'\ncommand = {command:?}\n")
 }
 
+/// A case that saves, under this name, the kernel's line for each socket that listens on the server's port.
+fn save_listeners(name: &str) -> String {
+    let script = format!("grep -h \":$(printf %04X $0) [0:]* 0A \" /proc/net/tcp /proc/net/tcp6 >{name}; true");
+    format!("[[case]]\nname = '{name}'\nkind = 'command'\ncommand = {:?}\n", ["sh", "-c", &script, "{{port}}"])
+}
+
 /// Summed over its labels.
 fn counter(bench: &Bench, page: &str, name: &str) -> f64 {
     let page = std::fs::read_to_string(bench.host.path(page)).unwrap();
@@ -84,7 +90,9 @@ pub fn examples(turns: &[(&str, &str)]) -> String {
 pub fn the_shipped_plan_passes_with_no_finding(engine: &GpuEngine, reported_as: &str) {
     let bench = Bench::new();
     let station = bench.host.workstation();
-    let plan = engine.shipped_plan() + &engine.variant(&bench, "cpu", "");
+    // The line names no address, as a pasted one seldom does.
+    let mut plan = engine.shipped_plan().replace(" --host 127.0.0.1", "") + &engine.variant(&bench, "cpu", "");
+    plan += &save_listeners("listeners");
     let run = start(&station, &plan).finish_within(SLOW).succeeds().run();
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
 
@@ -99,7 +107,13 @@ pub fn the_shipped_plan_passes_with_no_finding(engine: &GpuEngine, reported_as: 
         assert_eq!(figures["output_tokens_mean"], 16);
         assert!(figures["cached_fraction"].number() < 0.2, "{figures:#}");
     }
-    station.valctl(&["report"]).succeeds().says(&format!("| Engine | {reported_as}"));
+    let listeners = std::fs::read_to_string(bench.host.path("listeners")).unwrap();
+    let is_on_loopback = |line: &str| line.contains(": 0100007F:");
+    assert!(!listeners.is_empty() && listeners.lines().all(is_on_loopback), "{listeners}");
+    let draft = station.valctl(&["report"]).succeeds().says(&format!("| Engine | {reported_as}"));
+    // SGLang chooses loopback by itself.
+    assert_eq!(draft.stdout.contains("--host 127.0.0.1"), engine.name == "vllm", "{draft}");
+    draft.never_says("beyond loopback");
     bench.host.assert_nothing_is_left();
 }
 

@@ -14,7 +14,7 @@ pub const VLLM: GpuEngine = GpuEngine {
 
 #[test]
 #[ignore = "needs real engines"]
-fn the_shipped_plan_passes_with_no_finding() {
+fn the_shipped_plan_passes_with_no_finding_and_on_loopback_without_its_host_flag() {
     gpu_engine::the_shipped_plan_passes_with_no_finding(&VLLM, "vLLM 0.32.0");
 }
 
