@@ -7,9 +7,10 @@ use crate::support::*;
 
 const STOP: &str = "sudo systemctl stop resident.service";
 
-/// The agent's own server starts far sooner than Python does under emulation.
+/// The agent's own server starts far sooner than Python does under emulation. It holds VRAM, as a pass needs.
 fn demo(rest: &str) -> String {
-    format!("name = \"test\"\n[serve]\ncommand = \"{{{{agent}}}} demo-server --port {{{{port}}}}\"\n{TEAPOT}{rest}")
+    let command = "sh -c 'echo 1000 >/run/fake-gpu/$$; exec $0 demo-server --port $1' {{agent}} {{port}}";
+    format!("name = \"test\"\n[serve]\ncommand = {command:?}\n{TEAPOT}{rest}")
 }
 
 fn endless() -> String {

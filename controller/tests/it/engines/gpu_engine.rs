@@ -91,8 +91,8 @@ pub fn the_shipped_plan_passes_with_no_finding(engine: &GpuEngine, reported_as: 
     let bench = Bench::new();
     let station = bench.host.workstation();
     // The line names no address, as a pasted one seldom does.
-    let mut plan = engine.shipped_plan().replace(" --host 127.0.0.1", "") + &engine.variant(&bench, "cpu", "");
-    plan += &save_listeners("listeners");
+    let shipped = engine.shipped_plan().replace(" --host 127.0.0.1", "").replace("~/venv", &bench.path(engine.name));
+    let plan = shipped + &engine.variant(&bench, "cpu", "") + &save_listeners("listeners");
     let run = start(&station, &plan).finish_within(SLOW).succeeds().run();
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
 
