@@ -14,6 +14,7 @@ pub mod message;
 pub mod metric;
 pub mod record;
 pub mod search;
+pub mod secret;
 pub mod software;
 pub mod source;
 pub mod unique;

@@ -13,6 +13,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use valctl_proto::frame;
 
+use super::typed_secrets::TypedSecrets;
+
 const PICKUP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,16 +24,19 @@ pub struct ProcessSetup {
     pub secrets: BTreeMap<String, String>,
     /// The names of the secrets that every step, server and client gets.
     pub secret_env: Vec<String>,
+    /// No process has these in its environment, unless the plan puts them there.
+    pub typed: TypedSecrets,
     /// The login's own, for the files that the plan's commands make.
     pub umask: u32,
 }
 
 impl ProcessSetup {
-    pub fn of_this_process(secrets: BTreeMap<String, String>, umask: u32) -> Self {
+    pub fn of_this_process(mut secrets: BTreeMap<String, String>, umask: u32) -> Self {
+        let typed = TypedSecrets::take_from(&mut secrets);
         // On the host `local`, the agent has inherited the very variables that the secrets were read from.
         let is_a_secret = |name: &OsString| name.to_str().is_some_and(|name| secrets.contains_key(name));
         let env = std::env::vars_os().filter(|(name, _)| !is_a_secret(name)).collect();
-        ProcessSetup { env, secrets, secret_env: Vec::new(), umask }
+        ProcessSetup { env, secrets, secret_env: Vec::new(), typed, umask }
     }
 
     /// Gives it to the runner that `start` brings up.

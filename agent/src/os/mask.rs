@@ -1,10 +1,7 @@
 //! Replaces secrets in a stream, wherever its chunks happen to end.
 
 use memchr::memmem;
-
-const MASK: &[u8] = b"***";
-/// Shorter lines of a secret with several, such as the braces of a JSON key file, are masked only within the whole.
-const LEAST_LINE: usize = 8;
+use valctl_proto::secret::{MASK, spellings};
 
 #[derive(Clone, Default)]
 pub struct Masker {
@@ -15,21 +12,7 @@ pub struct Masker {
 
 impl Masker {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a String>) -> Self {
-        let mut secrets = Vec::new();
-        for value in values {
-            // Servers strip what they read, a terminal changes the ends of lines, and a shell joins words with a space.
-            let joined = value.split_whitespace().collect::<Vec<_>>().join(" ");
-            let lines = value.lines().map(str::trim).filter(|line| line.len() >= LEAST_LINE);
-            for part in [value.trim(), &joined].into_iter().chain(lines).filter(|part| !part.is_empty()) {
-                let json = serde_json::Value::from(part).to_string();
-                secrets.extend([part.as_bytes().to_vec(), json.as_bytes()[1..json.len() - 1].to_vec()]);
-                // As in a URL. Keys in base64 have these, and encoders differ on the slash.
-                let in_a_path = part.replace('+', "%2B").replace('=', "%3D");
-                secrets.extend([in_a_path.replace('/', "%2F").into_bytes(), in_a_path.into_bytes()]);
-            }
-        }
-        secrets.sort();
-        secrets.dedup();
+        let secrets = values.into_iter().flat_map(|value| spellings(value)).map(String::into_bytes).collect();
         Masker { secrets, held: Vec::new() }
     }
 
@@ -78,7 +61,7 @@ impl Masker {
         for &(start, end) in spans.iter().filter(|span| span.0 < safe) {
             if start >= copied {
                 out.extend(&held[copied..start]);
-                out.extend(MASK);
+                out.extend(MASK.as_bytes());
             }
             copied = copied.max(end);
         }

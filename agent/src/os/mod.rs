@@ -12,3 +12,4 @@ pub mod ours;
 mod sock_diag;
 pub mod tool;
 pub mod tree;
+pub mod typed_secrets;

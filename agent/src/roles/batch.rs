@@ -12,9 +12,10 @@ use crate::gpu;
 use crate::os::clock::Clock;
 use crate::os::files::{age, entries, read_json};
 use crate::os::handoff::ProcessSetup;
+use crate::os::typed_secrets::TypedSecrets;
 use crate::os::{machine, tool};
 use crate::state::layout::{Meta, RunDir};
-use crate::supervisor::slurm::{TIME_LIMIT, ending_in_log, log};
+use crate::supervisor::slurm::{PAD_VARIABLE, SEALED, TIME_LIMIT, ending_in_log, log};
 
 pub fn main(run: &RunDir, umask: u32) -> Result<()> {
     if run.has_ended() {
@@ -42,6 +43,10 @@ fn take_over_run(run: &RunDir, umask: u32) -> Result<ProcessSetup> {
     let (machine, boot_id, clock) = (machine::key(), machine::boot_id(), Clock::reading(queued.as_micros() as u64));
     run.write_meta(&Meta { machine, boot_id, clock, gpus, ..meta })?;
     let mut setup = ProcessSetup::of_this_process(Default::default(), umask);
+    if let Ok(pad) = std::env::var(PAD_VARIABLE) {
+        setup.typed = TypedSecrets::unseal(&run.file(SEALED), &pad)?;
+        setup.env.retain(|(name, _)| name != PAD_VARIABLE);
+    }
     // Left unset, it would offer a job without GPUs every card of the node.
     setup.env.push(("CUDA_VISIBLE_DEVICES".into(), allotted.join(",").into()));
     Ok(setup)

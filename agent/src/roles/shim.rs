@@ -64,7 +64,7 @@ pub fn main(spec_path: &Path) -> Result<()> {
     let file = File::options().append(true).open(dir.join(SPOOL))?;
     let mut spool = Spool {
         file,
-        masker: Masker::new(setup.secrets.values()),
+        masker: Masker::new(setup.secrets.values().chain(setup.typed.masked_in_logs())),
         runner,
         limit: spec.log_limit,
         size: 0,
@@ -89,8 +89,9 @@ fn spawn(spec: &Spec, setup: &ProcessSetup) -> Result<(u32, PipeReader)> {
     let (program, args) = spec.argv.split_first().context("has no command")?;
     let (reader, writer) = std::io::pipe()?;
     rustix::io::ioctl_fionbio(&reader, true)?;
-    let mut command = Command::new(program);
-    command.args(args).current_dir(&spec.workdir).env_clear().envs(setup.env.iter().cloned());
+    let mut command = Command::new(setup.typed.put_back(program));
+    command.args(args.iter().map(|word| setup.typed.put_back(word)));
+    command.current_dir(&spec.workdir).env_clear().envs(setup.env.iter().cloned());
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     let child =
         command.spawn().with_context(|| format!("could not start `{program}` (check the command and `venv`)"))?;

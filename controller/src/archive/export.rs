@@ -12,8 +12,9 @@ use valctl_proto::event::Event;
 
 use super::journal::JournalWriter;
 use super::masking::Masking;
-use super::outputs::{Outputs, Wanted};
+use super::outputs::Outputs;
 use super::{FORMAT, MANIFEST, MAX_BYTES, MAX_FILES, Manifest, RunFile, paths_of};
+use crate::app::label_in;
 use crate::error::usage;
 use crate::model::{Imported, SendersView};
 use crate::plan::{BaselineSource, Compare, Scorer};
@@ -28,8 +29,10 @@ pub struct Exported {
     /// Also those that are only cited.
     pub runs: Vec<i64>,
     pub outputs: usize,
-    /// Text outputs that had a name or a secret in them.
+    /// Outputs that went without their metadata.
     pub masked_outputs: usize,
+    /// The outputs that hold a secret, in words.
+    pub left_out: Vec<String>,
     /// Outputs that the store has lost.
     pub missing_outputs: usize,
     pub bytes: u64,
@@ -48,7 +51,8 @@ struct Leaving {
 struct Gathered {
     runs: BTreeMap<i64, Leaving>,
     identities: Identities,
-    outputs: Wanted,
+    /// For each digest, whose output it is.
+    outputs: BTreeMap<String, String>,
 }
 
 pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHost>, path: &Path) -> Result<Exported> {
@@ -58,11 +62,12 @@ pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHos
     fs::create_dir_all(beside).map_err(unwritable)?;
     let (scratch, _lock) = store.artifacts.scratch()?;
     let mask = Mask::for_archive(identities);
-    let Outputs { mut files, changed, merged, missing } = Outputs::gather(store, &outputs, &mask, scratch.path())?;
+    let Outputs { mut files, changed, left_out, missing } = Outputs::gather(store, &outputs, &mask, scratch.path())?;
     let mut exported = Exported {
         runs: runs.keys().copied().collect(),
         outputs: files.len(),
         masked_outputs: changed.len(),
+        left_out,
         missing_outputs: missing,
         bytes: 0,
     };
@@ -70,14 +75,9 @@ pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHos
     for Leaving { record, description, source, .. } in runs.values_mut() {
         let paths = paths_of(&record.uuid);
         let [run, plan, journal] = paths.clone().map(|path| scratch.path().join(path.replace('/', "-")));
-        let altered =
-            JournalWriter::new(&journal, &masking, &description.plan.rules, &merged)?.write(store, record).await?;
-        for what in &altered {
-            say(&format!("warning: masking changes {what}, so nothing of run {} will pass when imported", record.id));
-        }
-        description.sender.altered.extend(altered);
+        JournalWriter::new(&journal, &masking, &description.plan.rules)?.write(store, record).await?;
         fs::write(&run, serde_json::to_vec_pretty(&masking.of(description)?)?)?;
-        fs::write(&plan, super::plan_text::masked(source, &masking.mask))?;
+        fs::write(&plan, masking.plan_text(source))?;
         files.extend(paths.into_iter().zip([run, plan, journal]));
     }
     let uuids = in_order_of_citing(&runs);
@@ -160,8 +160,13 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
                 _ => {}
             }
         }
-        let altered = imported.as_ref().map(|imported| imported.sender.altered.clone()).unwrap_or_default();
-        gathered.identities.add_plan(&stored);
+        let hosts = stored.plan.hosts.iter().flat_map(|list| list.split(','));
+        for host in hosts.filter(|host| label_in(host).is_none()) {
+            gathered.identities.add_target(host.trim());
+        }
+        for (url, _) in stored.plan.job.running_servers() {
+            gathered.identities.add_url(url);
+        }
         stored.plan.rules.scorers.iter_mut().for_each(Scorer::forget_command);
         let sources = stored.plan.rules.compares.iter().map(|compare| &compare.baseline);
         let description = RunFile {
@@ -180,11 +185,15 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
                 .collect(),
             plan: stored.plan,
             notes: result.notes.clone(),
-            sender: SendersView { altered, ..SendersView::of(&result, scored.unwrap_or_default()) },
+            sender: SendersView::of(&result, scored.unwrap_or_default()),
         };
-        gathered.outputs.all.extend(description.baseline_digests().cloned());
+        let baselines = description.baseline_digests();
+        gathered.outputs.extend(baselines.map(|sha256| (sha256.clone(), format!("a baseline of run {id}"))));
         let note = |_, event| match event {
-            Event::Sample(sample) => gathered.outputs.add(&sample),
+            Event::Sample(sample) => {
+                let whose = format!("run {id}, {}, {}, request {}", sample.variant, sample.case, sample.index + 1);
+                gathered.outputs.extend(sample.digests().map(|sha256| (sha256.clone(), whose.clone())));
+            }
             other => gathered.identities.add_event(&other),
         };
         store.each_event(id, 0, note).await?;

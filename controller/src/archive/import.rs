@@ -11,7 +11,7 @@ use valctl_proto::event::Event;
 use super::unpack::Unpacked;
 use super::{MAX_LINE_BYTES, RunFile, paths_of};
 use crate::error::usage;
-use crate::model::Verdict;
+use crate::model::{SendersView, Verdict};
 use crate::plan::{MAX_ROUNDS, Overrides, Scorer, StoredPlan};
 use crate::run::catch_up::can_be_judged_apart;
 use crate::store::{ArrivingRun, JournalLine, RunRecord, Store};
@@ -42,7 +42,11 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<Arrival>> {
     for file in check(&unpacked).map_err(refused)? {
         artifacts.import(file)?;
     }
-    let arriving = |uuid: &String| Ok((describe(&unpacked, uuid)?.0, journal(&unpacked, uuid)?));
+    let arriving = |uuid: &String| {
+        let run = describe(&unpacked, uuid)?.0;
+        let lines = losses(&run.sender).into_iter().map(Ok).chain(journal(&unpacked, uuid)?);
+        Ok((run, lines))
+    };
     let numbers = store.add_imported(unpacked.manifest.runs.iter().map(arriving)).await?;
     drop(artifacts);
     let new: BTreeSet<i64> = numbers.iter().filter(|(_, is_new)| *is_new).map(|(id, _)| *id).collect();
@@ -64,6 +68,14 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<Arrival>> {
         arrivals.push(Arrival { run, is_new, senders_verdict: theirs.sender.verdict, is_outdated });
     }
     Ok(arrivals)
+}
+
+/// Evidence that the sender's version destroyed counts as lost records.
+fn losses(sender: &SendersView) -> Vec<JournalLine<String>> {
+    let notice =
+        |what| Event::Notice { message: format!("The sender's valctl changed {what} when it masked the run.") };
+    let events = sender.lost.iter().flat_map(|what| [Event::Gap { records: 1 }, notice(what)]);
+    events.map(|event| JournalLine { t_us: 0, event, printed: None }).collect()
 }
 
 /// Reads every run, and gives the files of the outputs that they use.

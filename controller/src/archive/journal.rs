@@ -1,12 +1,12 @@
-//! Writes a run's journal masked, and notices where masking changes what a verdict rests on.
+//! Writes a run's journal masked.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use valctl_proto::event::{Event, Role};
+use valctl_proto::event::Event;
 
 use super::masking::{Masking, whole_lines};
 use crate::measure::{Extracted, Extractor};
@@ -14,46 +14,20 @@ use crate::plan::Rules;
 use crate::store::{JournalLine, RunRecord, Store};
 use crate::text::Lines;
 
-/// What `extract` reads from each log of one role, as it was printed and as it is masked.
-struct Readings {
-    extractors: [Extractor; 2],
-    by_process: HashMap<u32, [Extracted; 2]>,
-}
-
-impl Readings {
-    fn read(&mut self, process: u32, texts: [&str; 2]) {
-        let figures = self.by_process.entry(process).or_default();
-        for ((extractor, text), figures) in self.extractors.iter().zip(texts).zip(figures) {
-            for line in Lines::of(text.as_bytes()) {
-                extractor.read(&line, figures);
-            }
-        }
-    }
-
-    fn changed_figures(&self) -> impl Iterator<Item = &String> {
-        self.by_process.values().flat_map(|[before, after]| before.differences(after))
-    }
-}
-
 pub struct JournalWriter<'a> {
     file: BufWriter<File>,
     masking: &'a Masking,
     rules: &'a Rules,
-    /// The digests of different outputs that masking has made equal.
-    merged: &'a HashSet<String>,
-    has_merged_outputs: bool,
-    roles: HashMap<u32, Role>,
-    readings: HashMap<Role, Readings>,
+    /// For each process whose log the plan reads figures from.
+    extractors: HashMap<u32, Extractor>,
 }
 
 impl<'a> JournalWriter<'a> {
-    pub fn new(path: &Path, masking: &'a Masking, rules: &'a Rules, merged: &'a HashSet<String>) -> Result<Self> {
-        let (file, roles, readings) = (BufWriter::new(File::create(path)?), HashMap::new(), HashMap::new());
-        Ok(JournalWriter { file, masking, rules, merged, has_merged_outputs: false, roles, readings })
+    pub fn new(path: &Path, masking: &'a Masking, rules: &'a Rules) -> Result<Self> {
+        Ok(JournalWriter { file: BufWriter::new(File::create(path)?), masking, rules, extractors: HashMap::new() })
     }
 
-    /// Gives what masking has changed of the run's evidence, in words.
-    pub async fn write(mut self, store: &Store, run: &RunRecord) -> Result<BTreeSet<String>> {
+    pub async fn write(mut self, store: &Store, run: &RunRecord) -> Result<()> {
         // For each process, its unfinished line and the record that last added to it.
         let mut held: BTreeMap<u32, (Vec<u8>, u64, Event)> = BTreeMap::new();
         let visit = |JournalLine { t_us, mut event, printed }: JournalLine<Vec<u8>>| {
@@ -67,12 +41,12 @@ impl<'a> JournalWriter<'a> {
                 // What else runs on the host is its owner's business, and no evidence.
                 Event::Waiting { .. } => return Ok(()),
                 Event::Ended { debts, .. } => debts.clear(),
-                Event::ProcessStarted(started) => drop(self.roles.insert(started.process, started.role.clone())),
-                Event::ProcessEnded { process, .. } => {
-                    held.remove(process).map_or(Ok(()), |rest| self.write_log(*process, rest))?
+                Event::ProcessStarted(started) => {
+                    self.extractors.insert(started.process, Extractor::of(&started.role, self.rules));
                 }
-                Event::Sample(sample) => {
-                    self.has_merged_outputs |= sample.digests().any(|sha256| self.merged.contains(sha256))
+                Event::ProcessEnded { process, .. } => {
+                    held.remove(process).map_or(Ok(()), |rest| self.write_log(*process, rest))?;
+                    self.extractors.remove(process);
                 }
                 _ => {}
             }
@@ -80,30 +54,32 @@ impl<'a> JournalWriter<'a> {
         };
         store.each_record(run, visit).await?;
         held.into_iter().try_for_each(|(process, rest)| self.write_log(process, rest))?;
-        self.file.flush()?;
-        let mut changes = BTreeSet::from_iter(self.has_merged_outputs.then(|| "which replies are equal".to_owned()));
-        for (role, readings) in &self.readings {
-            changes.extend(readings.changed_figures().map(|name| format!("`{name}` of {}", role.name())));
-        }
-        Ok(changes)
+        Ok(self.file.flush()?)
     }
 
     fn write_log(&mut self, process: u32, (bytes, t_us, event): (Vec<u8>, u64, Event)) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (text, mask) = (String::from_utf8_lossy(&bytes), &self.masking.mask);
-        let masked = mask.apply(&text);
-        if let Some(role) = self.roles.get(&process) {
-            let readings = self.readings.entry(role.clone()).or_insert_with(|| {
-                let as_masked = Extractor::rewritten(role, self.rules, |pattern| mask.apply_to_content(pattern));
-                Readings { extractors: [Extractor::of(role, self.rules), as_masked], by_process: HashMap::new() }
-            });
-            if !readings.extractors[0].is_empty() {
-                readings.read(process, [&*text, &*masked]);
-            }
-        }
+        let text = String::from_utf8_lossy(&bytes);
+        let masked = match self.extractors.get(&process).filter(|extractor| !extractor.is_empty()) {
+            Some(extractor) => text.split_inclusive(['\n', '\r']).map(|line| self.line(line, extractor)).collect(),
+            None => self.masking.mask.apply(&text),
+        };
         self.write_line(&JournalLine { t_us, event, printed: Some(masked) })
+    }
+
+    /// A line that would give other figures once it is masked is evidence, so it loses only its secrets.
+    fn line(&self, line: &str, extractor: &Extractor) -> String {
+        let figures = |text: &str| {
+            let mut figures = Extracted::default();
+            for line in Lines::of(text.as_bytes()) {
+                extractor.read(&line, &mut figures);
+            }
+            figures
+        };
+        let masked = self.masking.mask.apply(line);
+        if masked == line || figures(&masked) == figures(line) { masked } else { self.masking.mask.evidence(line) }
     }
 
     fn write_line(&mut self, line: &impl serde::Serialize) -> Result<()> {

@@ -5,21 +5,19 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde::Serialize;
 use serde_content::{Data, Value};
-use valctl_proto::event::is_sha256;
 use valctl_proto::metric;
 
+use crate::plan::text::{self, Content, Entry};
 use crate::view::report::Mask;
 
-/// Fields that name a variant of an enum, or hold a time.
-const STRUCTURAL: [&str; 4] = ["type", "state", "created_at", "at"];
-/// Fields that hold what a model was asked or answered, or should answer, and the patterns that read figures.
-pub const CONTENT: [&str; 7] = ["prompt", "prompts", "params", "answer", "answers", "tool_calls", "extract"];
+/// Fields that name a variant of an enum or a metric, or hold a time.
+const STRUCTURAL: [&str; 5] = ["type", "state", "metric", "created_at", "at"];
 /// A line that is longer is masked in pieces.
 const MAX_HELD_BYTES: usize = 1 << 20;
 
 pub struct Masking {
     pub mask: Mask,
-    /// The new digest of each text output that masking has changed.
+    /// The new digest of each output that has lost its metadata.
     pub digests: HashMap<String, String>,
 }
 
@@ -27,36 +25,43 @@ impl Masking {
     /// It serializes as `value` does, masked.
     pub fn of(&self, value: &impl Serialize) -> Result<Value<'static>> {
         let mut value = serde_content::Serializer::new().human_readable().serialize(value)?;
-        self.value(&mut value, false);
+        self.value(&mut value, Content::Setup);
         Ok(value)
     }
 
-    fn text(&self, text: &str, is_content: bool) -> Option<String> {
-        match text {
-            _ if is_sha256(text) => self.digests.get(text).cloned(),
-            _ if metric::find(text).is_some() => None,
-            _ if is_content => Some(self.mask.apply_to_content(text)),
-            _ => Some(self.mask.apply(text)),
+    /// The plan as it was written, masked so that it stays a plan.
+    pub fn plan_text(&self, source: &str) -> String {
+        let masked = |entry: &Entry| entry.pieces.iter().map(|piece| self.text(&piece.text, entry.content)).collect();
+        self.mask.evidence(&text::rewritten(source, masked))
+    }
+
+    fn text(&self, text: &str, content: Content) -> String {
+        let is_a_path = text.starts_with('/') || text.starts_with("file:");
+        match content {
+            _ if self.digests.contains_key(text) => self.digests[text].clone(),
+            _ if metric::find(text).is_some() => text.to_owned(),
+            Content::Evidence => self.mask.evidence(text),
+            Content::Param if !is_a_path && !self.mask.is_a_secret(text) => self.mask.evidence(text),
+            Content::Param | Content::Setup => self.mask.apply(text),
         }
     }
 
-    fn value(&self, value: &mut Value, is_content: bool) {
+    fn value(&self, value: &mut Value, content: Content) {
         match value {
-            Value::String(text) => {
-                if let Some(masked) = self.text(text, is_content) {
-                    *text = masked.into();
-                }
-            }
-            Value::Seq(items) | Value::Tuple(items) => items.iter_mut().for_each(|item| self.value(item, is_content)),
+            Value::String(text) => *text = self.text(text, content).into(),
+            Value::Seq(items) | Value::Tuple(items) => items.iter_mut().for_each(|item| self.value(item, content)),
             Value::Map(entries) => {
                 for (key, item) in entries {
-                    self.value(key, is_content);
-                    self.value(item, is_content);
+                    // The plan's text keeps the names of vars and figures, so they are kept here too.
+                    let is_a_name = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                    let is_kept = matches!(key, Value::String(key) if is_a_name(key));
+                    self.value(key, if is_kept { Content::Evidence } else { content });
+                    self.value(item, content);
                 }
             }
-            Value::Option(Some(inner)) => self.value(inner, is_content),
-            Value::Struct(inner) => self.data(&mut inner.data, is_content),
-            Value::Enum(inner) => self.data(&mut inner.data, is_content),
+            Value::Option(Some(inner)) => self.value(inner, content),
+            Value::Struct(inner) => self.data(&mut inner.data, content),
+            Value::Enum(inner) => self.data(&mut inner.data, content),
             Value::Unit
             | Value::Bool(_)
             | Value::Number(_)
@@ -66,14 +71,14 @@ impl Masking {
         }
     }
 
-    fn data(&self, data: &mut Data, is_content: bool) {
+    fn data(&self, data: &mut Data, content: Content) {
         match data {
             Data::Unit => {}
-            Data::NewType { value } => self.value(value, is_content),
-            Data::Tuple { values } => values.iter_mut().for_each(|value| self.value(value, is_content)),
+            Data::NewType { value } => self.value(value, content),
+            Data::Tuple { values } => values.iter_mut().for_each(|value| self.value(value, content)),
             Data::Struct { fields } => {
                 for (name, value) in fields.iter_mut().filter(|(name, _)| !STRUCTURAL.contains(&&**name)) {
-                    self.value(value, is_content || CONTENT.contains(&&**name));
+                    self.value(value, content.of_field(name));
                 }
             }
         }

@@ -5,7 +5,6 @@ mod import;
 mod journal;
 mod masking;
 mod outputs;
-mod plan_text;
 mod unpack;
 
 use std::collections::BTreeMap;

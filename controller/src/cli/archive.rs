@@ -31,17 +31,17 @@ pub async fn export(app: &App, which: &Which, path: &Path) -> Result<Exit> {
 }
 
 fn exported_text(exported: &Exported, asked_for: usize, path: &Path) -> String {
-    let Exported { runs, outputs, masked_outputs, missing_outputs, bytes } = exported;
+    let Exported { runs, outputs, masked_outputs, left_out, missing_outputs, bytes } = exported;
     let cited =
         if runs.len() > asked_for { format!(", {} that it cites", runs.len() - asked_for) } else { String::new() };
     let (size, outputs) = (bytesize::ByteSize(*bytes), count(*outputs, "output"));
     let mut lines =
         vec![format!("Wrote {} ({size}): {}{cited} and {outputs}.", path.display(), count(asked_for, "run"))];
     if *masked_outputs > 0 {
-        lines.push(format!(
-            "Masking changed {}, whose figures may differ when imported.",
-            count(*masked_outputs, "text output")
-        ));
+        lines.push(format!("It has {} without the metadata.", count(*masked_outputs, "output")));
+    }
+    if !left_out.is_empty() {
+        lines.push(format!("Left out for holding a secret, so not judged on import:\n  {}", left_out.join("\n  ")));
     }
     if *missing_outputs > 0 {
         lines.push(format!(

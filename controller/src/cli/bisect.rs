@@ -13,7 +13,7 @@ use crate::config::Host;
 use crate::error::{Exit, held, usage};
 use crate::judge::runs::bisection::{Bisection, Mark};
 use crate::model::{RunResult, State};
-use crate::plan::{BaselineSource, Plan, Purpose, StoredPlan};
+use crate::plan::{BaselineSource, Purpose, StoredPlan};
 use crate::run::attend::Attendance;
 use crate::run::catch_up::visit;
 use crate::run::results::results_of;
@@ -67,9 +67,9 @@ pub async fn bisect(app: &App, options: Bisect) -> Result<Exit> {
 }
 
 fn load(app: &App, options: &Bisect) -> Result<(Host, StoredPlan)> {
-    let overrides = options.plan.overrides();
-    let (mut plan, document) = Plan::load(&options.plan.plan, &overrides, Purpose::Run)?;
-    super::plan::warn(&plan);
+    let mut stored = StoredPlan::load(&options.plan.plan, options.plan.overrides(), Purpose::Run)?;
+    let plan = &mut stored.plan;
+    super::plan::warn(plan);
     if let Some(rev) = [&options.good, &options.bad].into_iter().find(|rev| !is_rev(rev)) {
         return Err(usage(format!("{rev:?} is not one revision; give a branch, a tag or a hash")));
     }
@@ -93,7 +93,7 @@ fn load(app: &App, options: &Bisect) -> Result<(Host, StoredPlan)> {
     let [host] = &app.hosts(if options.host.is_some() { options.host.as_slice() } else { &plan.hosts })?[..] else {
         return Err(usage("a bisection stays on one host, so that its runs compare; name it with --host"));
     };
-    Ok((host.clone(), StoredPlan { plan, source: document.text, overrides, baselines: Default::default() }))
+    Ok((host.clone(), stored))
 }
 
 /// The two ends and the history between them. It also fixes all else that could move while the bisection goes on.

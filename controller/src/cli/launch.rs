@@ -17,12 +17,11 @@ use crate::store::{RunLinks, Selection};
 use crate::terminal::say;
 
 pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
-    let overrides = launch.plan.overrides();
-    let (mut plan, document) = Plan::load(&launch.plan.plan, &overrides, Purpose::Run)?;
-    super::plan::warn(&plan);
-    plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue);
+    let mut stored = StoredPlan::load(&launch.plan.plan, launch.plan.overrides(), Purpose::Run)?;
+    let plan = &mut stored.plan;
+    super::plan::warn(plan);
+    plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue.take());
     let hosts = app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?;
-    let stored = StoredPlan { plan, source: document.text, overrides, baselines: Default::default() };
     let request = LaunchRequest { stored: &stored, links: RunLinks::default(), attendance: launch.attendance };
     if launch.each { each(app, &hosts, request).await } else { one(app, &hosts, request).await }
 }

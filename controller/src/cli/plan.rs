@@ -13,7 +13,7 @@ use valctl_proto::source::UNPINNED;
 use super::args::PlanArgs;
 use crate::app::App;
 use crate::error::{Exit, usage};
-use crate::plan::{Bound, Overrides, Plan, Purpose};
+use crate::plan::{Bound, Overrides, Plan, Purpose, StoredPlan};
 use crate::terminal::say;
 use crate::text::count;
 
@@ -84,7 +84,7 @@ pub async fn show(app: &App, name: &str) -> Result<Exit> {
 }
 
 pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
-    let (plan, _) = Plan::load(&args.plan, &args.overrides(), Purpose::Run)?;
+    let plan = StoredPlan::load(&args.plan, args.overrides(), Purpose::Run)?.plan;
     warn(&plan);
     let job = &plan.job;
     let steps: Vec<_> =

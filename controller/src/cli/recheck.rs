@@ -11,6 +11,7 @@ use crate::document::Document;
 use crate::error::{Exit, usage};
 use crate::measure::Measurer;
 use crate::model::{Check, Correction, Figures, Imported, RunResult, Verdict, figure};
+use crate::plan::secrets::Concealed;
 use crate::plan::workload::{self, WorkloadChanges};
 use crate::plan::{BaselineSource, CaseRules, Overrides, Plan, Purpose, Rules, Scorer, StoredPlan};
 use crate::run::results::{Judging, Results, results_of};
@@ -140,9 +141,11 @@ fn read_as_the_senders(edited: &mut Rules, theirs: &Rules, run_scorers: bool) {
 fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<()> {
     let overrides =
         Overrides { vars: stored.overrides.vars.clone(), rounds: stored.overrides.rounds, ..Overrides::default() };
-    let (mut edited, _) = Plan::load(path, &overrides, Purpose::Judge)?;
+    let mut edited = StoredPlan::load(path, overrides.clone(), Purpose::Judge)?.plan;
     // The run's own text is read as if it lay where the edited plan does, so that their paths mean the same.
-    let original = Plan::of(&Document { path: path.into(), text: stored.source.clone() }, &overrides, Purpose::Judge);
+    let Concealed { source, vars, .. } = Concealed::new(&stored.source, &overrides.vars);
+    let overrides = Overrides { vars, ..overrides };
+    let original = Plan::of(&Document { path: path.into(), text: source }, &overrides, Purpose::Judge);
     let WorkloadChanges { changes, left_out } =
         workload::compare(&stored.plan, original.as_ref().unwrap_or(&stored.plan), &edited);
     if !changes.is_empty() {

@@ -55,7 +55,13 @@ pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path
 async fn html(store: &Store, draft: &Draft) -> Result<String> {
     let mut runs = Vec::new();
     for (group, run) in draft.groups.iter().flat_map(|group| group.runs.iter().map(move |run| (group, run))) {
-        runs.push(RunPage::new(run, &group.rules, Traces::load(store, run).await?, &Embedded, Some(&draft.mask)));
+        runs.push(RunPage::new(
+            run,
+            &group.rules,
+            Traces::load(store, run).await?,
+            &Embedded(&draft.mask),
+            Some(&draft.mask),
+        ));
     }
     page::render("report.html", json!({ "prose": Prose::new(draft.blocks.clone()), "runs": runs }))
 }

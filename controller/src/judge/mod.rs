@@ -48,10 +48,6 @@ pub struct Inputs {
     /// For `~` in a scorer's command.
     pub home: String,
     pub senders_verdict: Option<Verdict>,
-    /// See [`crate::model::Imported::is_contradicted`].
-    pub is_contradicted: bool,
-    /// See [`crate::model::SendersView::altered`].
-    pub altered: Vec<String>,
     /// What an imported run's scorers printed for its sender.
     pub given_scores: HashMap<ScorerQuestion, Vec<(String, f64, f64)>>,
 }
@@ -152,7 +148,7 @@ impl Judge<'_> {
             still_stopped: evidence.debts.clone(),
             ..self.inputs.head.clone()
         };
-        if evidence.lost_records > 0 || self.inputs.is_contradicted || !self.inputs.altered.is_empty() {
+        if evidence.lost_records > 0 {
             verdicts::withhold_passes(&mut result);
         }
         let mut roll_up = RollUp::of(&result);
@@ -196,13 +192,7 @@ impl Judge<'_> {
             remarks.caveat(format!("The run's journal on the host is damaged: it has lost {lost}, so nothing passes."));
         }
         if let Some(theirs) = self.inputs.senders_verdict {
-            remarks.caveat(format!("This run was imported, and is judged here from its sender's masked evidence. The sender's verdict was {theirs}."));
-        }
-        if self.inputs.is_contradicted {
-            remarks.caveat("Some of it did better here than for its sender. Masking may have changed its evidence, so nothing passes.");
-        }
-        for what in &self.inputs.altered {
-            remarks.caveat(format!("Masking has changed {what}, so nothing passes."));
+            remarks.caveat(format!("This run was imported, and is judged here from its sender's evidence. The sender's verdict was {theirs}."));
         }
         for notice in &evidence.notices {
             remarks.caveat(notice);

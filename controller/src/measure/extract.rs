@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Match, Regex};
 use valctl_proto::event::Role;
+use valctl_proto::secret::MASK;
 
 use crate::model::Figures;
 use crate::plan::Rules;
@@ -12,8 +13,6 @@ use crate::plan::Rules;
 /// A number as programs print it, without its sign: 12, .5, 1,234.5, 1.234,5 or 9.5e-05.
 const DIGITS: &str =
     r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+|[0-9]+(?:,[0-9]+)*(?:\.[0-9]+)*|\B\.[0-9]+)(?:\.?[eE][+-]?[0-9]+)?";
-/// What a masked secret looks like. It may have taken the place of some digits.
-const MASK: &str = "***";
 
 /// A hyphen that follows a letter or a digit, as in "3-5" or "gpu-0", is no sign.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!(r"(?:\B-|−)?{DIGITS}")).expect("valid"));
@@ -73,11 +72,6 @@ impl Extracted {
         };
         self.0.iter().filter_map(range).collect()
     }
-
-    /// The names of the figures that the two logs do not give alike.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
-        self.0.keys().chain(other.0.keys()).filter(|name| self.0.get(*name) != other.0.get(*name))
-    }
 }
 
 /// The group's value, unless it took only a part of a number: "-812" is not 812, and "1,234" is not 1.
@@ -86,6 +80,7 @@ fn whole_number(line: &str, group: Match) -> Option<f64> {
         let overlaps = number.start() < group.end() && group.start() < number.end();
         overlaps && (number.start() < group.start() || group.end() < number.end())
     };
+    // A masked secret may have taken the place of some digits.
     let touches_a_mask = line[..group.start()].ends_with(MASK) || line[group.end()..].starts_with(MASK);
     if touches_a_mask || NUMBER.find_iter(line).any(is_cut) {
         return None;
@@ -107,18 +102,13 @@ pub struct Extractor(BTreeMap<String, Regex>);
 impl Extractor {
     /// For the log of a process with this role.
     pub fn of(role: &Role, rules: &Rules) -> Self {
-        Extractor::rewritten(role, rules, str::to_owned)
-    }
-
-    /// As [`Extractor::of`], with each pattern changed first.
-    pub fn rewritten(role: &Role, rules: &Rules, change: impl Fn(&str) -> String) -> Self {
         let extract = match role {
             Role::Step(step) => rules.steps.get(step).map(|rules| &rules.extract),
             Role::Variant(variant) => rules.variants.get(variant).map(|rules| &rules.extract),
             Role::Client { case, .. } => rules.cases.get(case).map(|rules| &rules.extract),
             Role::Build(_) | Role::Pull(_) => None,
         };
-        let compile = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(&change(pattern)).ok()?));
+        let compile = |(name, pattern): (&String, &String)| Some((name.clone(), Regex::new(pattern).ok()?));
         Extractor(extract.into_iter().flatten().filter_map(compile).collect())
     }
 

@@ -131,7 +131,12 @@ fn of_text(path: &Path) -> Result<Inspection, Error> {
 pub fn shared_tokens(baseline: &Path, candidate: &Path) -> Option<SharedTokens> {
     let read = |path| serde_json::from_slice::<Vec<Position>>(&std::fs::read(path).ok()?).ok();
     let (theirs, ours) = (read(baseline)?, read(candidate)?);
-    (tokens::disguise_of(&theirs) == tokens::disguise_of(&ours)).then(|| tokens::shared(&theirs, &ours))
+    (salt_of(&theirs) == salt_of(&ours)).then(|| tokens::shared(&theirs, &ours))
+}
+
+/// An archive of 0.2.0 may have salted digests for tokens, which begin with the salt's mark and a `§`.
+fn salt_of(list: &[Position]) -> Option<&str> {
+    list.first()?.token.split_once('§').map(|(mark, _)| mark)
 }
 
 fn set_error(score: &mut Score, mse: f64) {

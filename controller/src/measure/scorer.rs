@@ -11,6 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::judge::measured::{Printed, ScorerCall};
+use crate::plan::secrets;
 use crate::text::{brief, count};
 
 /// For one output.
@@ -31,14 +32,15 @@ pub async fn run_all(calls: impl IntoIterator<Item = ScorerCall>) -> Vec<(Scorer
     let mut all = Vec::new();
     for ((argv, dir, _), calls) in by_command {
         let lines: Vec<&str> = calls.iter().filter_map(|call| call.line.as_deref()).collect();
-        let printed = match lines[..] {
-            [] => vec![run_one(&argv, &dir).await],
-            _ => match run_batch(&argv, &dir, &lines).await {
+        let printed = match secrets::put_back(&argv) {
+            Err(cause) => vec![Err(cause); calls.len()],
+            Ok(argv) if lines.is_empty() => vec![run_one(&argv, &dir).await],
+            Ok(argv) => match run_batch(&argv, &dir, &lines).await {
                 Ok(objects) => objects.into_iter().map(Ok).collect(),
                 Err(cause) => vec![Err(cause); lines.len()],
             },
         };
-        all.extend(calls.into_iter().zip(printed));
+        all.extend(calls.into_iter().zip(printed.into_iter().map(|printed| printed.map_err(secrets::taken_out))));
     }
     all
 }

@@ -12,7 +12,6 @@ use super::command::{self, Scope};
 use super::raw::{Command, Scalar};
 use super::resolver::Resolver;
 use crate::document::At;
-use crate::text::credentials;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valid")
@@ -77,11 +76,6 @@ fn pass_by_environment(words: &mut [String]) -> BTreeMap<String, String> {
         }
     }
     passed
-}
-
-fn looks_confidential(name: &str, value: &str) -> bool {
-    let last_word = name.rsplit('_').next().unwrap_or_default();
-    credentials::is_credential(name, value) || last_word.eq_ignore_ascii_case("key")
 }
 
 /// The port that a server in this container takes, where the plan does not use `{{port}}`. The inner value is absent
@@ -172,17 +166,10 @@ impl Resolver<'_> {
         for name in launch.passed_env.values().filter(|name| !is_given(name)).collect::<Vec<_>>() {
             self.warn(format!("`${name}` is taken from the host's login; to send yours, add it to `secret_env`"));
         }
-        for (name, value) in line.values("env").filter_map(|setting| setting.split_once('=')) {
+        for (name, _) in line.values("env").filter_map(|setting| setting.split_once('=')) {
             if ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"].contains(&name) {
                 self.warn(format!("the container line's {name} is replaced by the plan's `devices`"));
-            } else if looks_confidential(name, value) {
-                self.warn(format!(
-                    "the container line's {name} is stored with the plan; remove it, and name it in `secret_env`"
-                ));
             }
-        }
-        if !credentials::find(&line.args.join(" ")).is_empty() {
-            self.warn("a key in the container line's arguments is stored with the plan; give it through `secret_env` or `api_key_env`".into());
         }
         let published = line.published();
         let is_published = |port: &str| {

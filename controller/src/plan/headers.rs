@@ -1,5 +1,7 @@
 //! Which `headers` and `api_key_env` are meant for a variant's server. A key never follows a variant to another server.
 
+use valctl_proto::secret::MARKER_START;
+
 use super::command::Scope;
 use super::lineage::Lineage;
 use super::raw::{self, Command, Scalar, Table};
@@ -68,8 +70,11 @@ impl<'a> Resolver<'a> {
     fn check_that_one_server_inherits_the_key(&mut self, scope: &Scope) {
         let plan = self.raw;
         let has_a_key = plan.serve.api_key_env.as_ref().is_some_and(|name| !name.trim().is_empty());
-        let has_a_secret_header =
-            plan.serve.headers.values().any(|value| self.secret_at_the_end(&value.to_string()).is_some());
+        let is_secret = |value: &Scalar| {
+            let value = value.to_string();
+            self.secret_at_the_end(&value).is_some() || value.contains(MARKER_START)
+        };
+        let has_a_secret_header = plan.serve.headers.values().any(is_secret);
         let inherits = |variant: &&raw::Variant| {
             variant.from.is_none() && (has_a_secret_header || (has_a_key && variant.api_key_env.is_none()))
         };

@@ -20,10 +20,12 @@ mod reply_form;
 mod resolver;
 mod scorers;
 mod scripts;
+pub mod secrets;
 mod select;
 mod server;
 mod source;
 mod steps;
+pub mod text;
 mod variants;
 mod weight;
 pub mod workload;
@@ -49,6 +51,7 @@ pub use grade::{Grade, Grader};
 pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
 pub use raw::{Expect, Fields, PackagePin, Report};
 pub use reply_form::ReplyForm;
+use secrets::Concealed;
 
 pub const MAX_ROUNDS: u32 = 100;
 
@@ -308,12 +311,19 @@ pub enum Purpose {
     Judge,
 }
 
-impl Plan {
-    pub fn load(path: &Path, overrides: &Overrides, purpose: Purpose) -> Result<(Self, Document)> {
-        let document = Document::read(path)?;
-        Ok((Plan::of(&document, overrides, purpose)?, document))
+impl StoredPlan {
+    /// Its secrets are taken out first, so nothing that is made of it has one.
+    pub fn load(path: &Path, overrides: Overrides, purpose: Purpose) -> Result<Self> {
+        let concealed = Concealed::new(&Document::read(path)?.text, &overrides.vars);
+        concealed.remember();
+        let document = Document { path: path.to_owned(), text: concealed.source };
+        let overrides = Overrides { vars: concealed.vars, ..overrides };
+        let plan = Plan::of(&document, &overrides, purpose)?;
+        Ok(StoredPlan { plan, source: document.text, overrides, baselines: Baselines::default() })
     }
+}
 
+impl Plan {
     pub fn of(document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Self> {
         let mut plan = resolver::resolve(&document.parse()?, document, overrides, purpose)?;
         plan.select(overrides)?;

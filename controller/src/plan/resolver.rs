@@ -165,11 +165,6 @@ impl Resolver<'_> {
         for (index, name) in raw.secret_env.iter().enumerate() {
             self.check_env_name(name, &At::root("secret_env").at(index));
         }
-        for name in self.scope([]).vars.keys().filter(|name| self.secrets.contains(*name)).collect::<Vec<_>>() {
-            self.warn(format!(
-                "the var {name} is stored with the plan, unlike the secret of that name; remove the var"
-            ));
-        }
         self.uploads();
         let steps = self.steps();
         self.scorer_names();

@@ -169,17 +169,12 @@ impl<'a> Resolver<'a> {
         let text = self
             .word(scope, &value[..secret.as_ref().map_or(value.len(), |found| found.get_match().start())], at)
             .shown();
-        let is_a_credential = ["auth", "key", "token", "secret", "cookie"].iter().any(|part| name.contains(part));
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
             self.problem(at, "a header's name has only letters, digits and marks such as `-`, and no colon or space");
         } else if OWN_HEADERS.contains(&name.as_str()) {
             self.problem(at, "valctl sets this header itself; remove it");
         } else if text.contains(char::is_control) {
             self.problem(at, "a header's value is one line, without control characters");
-        } else if is_a_credential && secret.is_none() {
-            self.warn(format!(
-                "the header `{name}` is stored with the plan; if it is a secret, end it in {{{{NAME}}}} of a `secret_env`"
-            ));
         }
         Header { name, text, secret: secret.map(|found| found[1].to_owned()) }
     }

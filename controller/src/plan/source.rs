@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use valctl_proto::job::{Job, Launch, Place};
+use valctl_proto::secret::MARKER_START;
 use valctl_proto::source::{Source, UNPINNED, is_rev, is_url};
 use valctl_proto::word::{Part, Slot, Word};
 
@@ -58,6 +59,8 @@ impl Resolver<'_> {
             ..words
         });
         if let Some(build) = &mut build {
+            // The code that is built may be a stranger's.
+            build.env.retain(|_, value| !value.shown().contains(MARKER_START));
             self.check_container(build, &at.at("build"));
         }
         let build_timeout_s = self.seconds(&raw.timeout, &at.at("timeout")).unwrap_or(BUILD_TIMEOUT_S);

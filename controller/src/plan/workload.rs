@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use valctl_proto::job::{Job, Variant};
+use valctl_proto::secret::MASK;
 
 use super::Plan;
 use crate::text::brief;
+use crate::text::credentials::MARKER;
 
 const MAX_SHOWN_CHARS: usize = 80;
 
@@ -89,7 +91,9 @@ fn parts(plan: &Plan) -> IndexMap<String, Value> {
 
 /// `place` is the path to the two values, with a separator at its end.
 fn differences(place: &str, was: &Value, now: &Value, found: &mut Vec<String>) {
-    if was == now {
+    // Secrets are not stored, so one is as good as another.
+    let without_markers = |value: &Value| MARKER.replace_all(&value.to_string(), MASK).into_owned();
+    if was == now || without_markers(was) == without_markers(now) {
         return;
     }
     let (Some(before), Some(after)) = (was.as_object(), now.as_object()) else {

@@ -9,6 +9,7 @@ use crate::error::usage;
 use crate::judge::runs::combine::{ReportedRun, Standings};
 use crate::judge::runs::identity::RunIdentity;
 use crate::model::RunResult;
+use crate::plan::secrets::Concealed;
 use crate::plan::{Plan, StoredPlan};
 use crate::store::{Chosen, RunRecord, Store};
 
@@ -19,12 +20,13 @@ const PAGE: usize = 32;
 pub async fn reported(store: &Store, record: &RunRecord, run: RunResult) -> Result<ReportedRun> {
     let StoredPlan { plan, source, overrides, .. } = store.plan(run.id).await?;
     let identity = RunIdentity::new(&source, &overrides.vars, &plan.job.variants).with_models_of(&run);
-    let secret_names = plan.secret_names().into_iter().cloned().collect();
+    let secrets =
+        Concealed::new(&source, &overrides.vars).values.into_values().filter(|value| !value.is_empty()).collect();
     let Plan { job, rules, .. } = plan;
     let own_env = job.launches().flat_map(|launch| launch.env.keys().cloned()).collect();
     let build = job.source.as_ref().and_then(|source| source.build.as_ref());
     let build = build.map(|build| build.argv.iter().map(|word| word.shown()).collect()).unwrap_or_default();
-    Ok(ReportedRun { identity, own_env, secret_names, build, rules, target: record.address.target.clone(), run })
+    Ok(ReportedRun { identity, own_env, secrets, build, rules, target: record.address.target.clone(), run })
 }
 
 /// Oldest first. Of a run that newer ones replace wholly, only an outline is kept.

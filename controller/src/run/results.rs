@@ -10,7 +10,7 @@ use valctl_proto::host::DebtCause;
 use super::latest;
 use crate::judge::{self, Earlier, Inputs};
 use crate::measure::{EvidenceReader, Measurer};
-use crate::model::{Imported, RunResult};
+use crate::model::RunResult;
 use crate::plan::{BaselineSource, Plan, StoredPlan};
 use crate::store::{AbsentHost, RunRecord, Selection, Store};
 
@@ -40,12 +40,9 @@ impl Judging {
         let evidence = self.reader.catch_up(store, run, &stored.plan).await?;
         self.measurer.find_files(evidence.digests().cloned().collect()).await?;
         latest::pin(store, run, &evidence, &mut stored).await?;
-        let Imported { sender, is_contradicted, .. } = store.imported(run).await?.unwrap_or_default();
+        let sender = store.imported(run).await?.unwrap_or_default().sender;
         let inputs = Inputs {
             senders_verdict: run.is_imported().then_some(sender.verdict),
-            // Earlier versions also set this where the sender had only been unable to tell.
-            is_contradicted: is_contradicted && sender.has_a_failure(),
-            altered: sender.altered.into_iter().collect(),
             given_scores: sender.scored.into_iter().map(|given| (given.question, given.figures)).collect(),
             head: run.head(),
             named_runs: named_runs(store, &stored.plan).await?,
@@ -70,13 +67,7 @@ impl Judging {
         let mut result = match store.judgement(run.id).await? {
             Some(result) => result,
             None => {
-                let mut result = self.judge(store, run, store.plan(run.id).await?).await?;
-                if let Some(imported) =
-                    store.imported(run).await?.filter(|imported| imported.sender.is_contradicted_by(&result))
-                {
-                    store.update_imported(run.id, &Imported { is_contradicted: true, ..imported }).await?;
-                    result = self.judge(store, run, store.plan(run.id).await?).await?;
-                }
+                let result = self.judge(store, run, store.plan(run.id).await?).await?;
                 if result.verdict.is_some() && store.read_only.is_none() {
                     store.add_judgement(&result, None).await?;
                 }

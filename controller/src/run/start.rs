@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use valctl_proto::frame::CHUNK;
 use valctl_proto::host::{Approval, AtLogout};
 use valctl_proto::message::{Reply, Request, Submission};
+use valctl_proto::secret::MIN_MASKED_BYTES;
 
 use super::attend::{self, Attendance, Outcome};
 use super::placement::{self, Candidate};
@@ -22,20 +23,18 @@ use crate::store::{RunLinks, RunRecord, Selection, Store};
 use crate::terminal::{on_interrupt, say};
 use crate::view::host::linger_warning;
 
-/// Masking a shorter value would shred the logs.
-const MIN_SECRET: usize = 4;
 const UNMISTAKABLE_SECRET: usize = 8;
 
 pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
     let read = |name: &String| match std::env::var(name) {
-        Ok(value) if value.trim().len() >= MIN_SECRET => {
+        Ok(value) if value.trim().len() >= MIN_MASKED_BYTES => {
             if value.trim().len() < UNMISTAKABLE_SECRET {
                 say(&format!("warning: {name} is so short that masking it may hide words and figures in the logs"));
             }
             Ok((name.clone(), value))
         }
         Ok(_) => Err(usage(format!(
-            "{name} is under {MIN_SECRET} characters, too short to mask; if it is no secret, put it in `env`"
+            "{name} is under {MIN_MASKED_BYTES} characters, too short to mask; if it is no secret, put it in `env`"
         ))),
         Err(_) => {
             let is_for_builds = plan.job.source.as_ref().is_some_and(|source| source.secret_env.contains(name));
@@ -44,24 +43,6 @@ pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
         }
     };
     plan.secret_names().into_iter().map(read).collect()
-}
-
-/// A secret is not stored, so later commands can mask it in a plan only while its variable is set.
-fn warn_of_typed_secrets(stored: &StoredPlan, secrets: &BTreeMap<String, String>) -> Result<()> {
-    if secrets.is_empty() {
-        return Ok(());
-    }
-    let resolved = serde_json::to_string(&stored.plan)?;
-    for (name, value) in secrets {
-        let value = value.trim();
-        if value.len() >= UNMISTAKABLE_SECRET && (stored.source.contains(value) || resolved.contains(value)) {
-            say(&format!(
-                "warning: the value of {name} is also in the plan or its prompts, which are stored; \
-                 take it out, or keep {name} set for `report` and `export` to mask it"
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// What the runs of one command have in common.
@@ -82,6 +63,7 @@ async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) 
     stored.plan.job.release_devices_for(&report.elsewhere);
     // Whatever can still go wrong with the plan does so before anyone is asked for anything.
     gather(app, link, &mut stored).await?;
+    stored.conceal()?;
     latest::freeze(app.store().await?, &mut stored).await?;
     if holders.is_empty() || request.attendance.wait {
         return Ok((stored, Vec::new()));
@@ -98,9 +80,10 @@ async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) 
 
 /// Starts one run on the best of `hosts`, and stays with it.
 pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Outcome> {
-    let (store, secrets) = (app.store().await?, secrets(&request.stored.plan)?);
+    let store = app.store().await?;
+    let mut secrets = secrets(&request.stored.plan)?;
+    secrets.extend(request.stored.typed_secrets()?);
     store.check_writable()?;
-    warn_of_typed_secrets(request.stored, &secrets)?;
     let mut chosen = placement::choose(app, hosts, &request.stored.plan).await?;
     let mut prepared = prepare(app, &mut chosen, request).await?;
     // The owner may have taken a long time to answer, and another host may be free by now.
@@ -116,6 +99,8 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
         say(&format!("warning: {warning}"));
     }
 
+    // Files of prompts have been read since.
+    secrets.extend(stored.typed_secrets()?);
     let uuid = uuid::Uuid::new_v4().simple().to_string();
     let lock = store.lock(&RunRecord::lock_name(&uuid)).await?;
     let run = store.create_run(&uuid, &host, &stored, request.links).await?;

@@ -115,11 +115,6 @@ impl Store {
         Ok(sqlx::query_scalar("SELECT name FROM identity").fetch_one(&self.pool).await?)
     }
 
-    pub async fn update_imported(&self, run: i64, imported: &Imported) -> Result<()> {
-        let update = sqlx::query("UPDATE imports SET json = ? WHERE run = ?").bind(to_json(imported)).bind(run);
-        Ok(update.execute(&self.pool).await.map(drop)?)
-    }
-
     pub async fn imported(&self, run: &RunRecord) -> Result<Option<Imported>> {
         if !run.is_imported() {
             return Ok(None);
@@ -175,7 +170,7 @@ async fn insert_run(connection: &mut SqliteConnection, mut run: ArrivingRun) -> 
             .bind(&record.issue);
         insert.bind(id - 1).bind(to_json(&host.error)).bind(&record.sender).execute(&mut *connection).await?;
     }
-    let imported = to_json(&Imported { sender: run.sender, cited, is_contradicted: false });
+    let imported = to_json(&Imported { sender: run.sender, cited });
     sqlx::query("INSERT INTO imports VALUES (?, ?)").bind(id).bind(imported).execute(connection).await?;
     Ok(id)
 }

@@ -8,7 +8,7 @@ use super::tables::{by_sides, comparison_cell};
 use crate::model::{CaseComparison, Pair, Pairing};
 use crate::text::{Table, or_blank};
 
-const KEYS: [&str; 3] = ["candidate", "baseline", "case"];
+pub const KEYS: [&str; 3] = ["candidate", "baseline", "case"];
 
 /// Whether this pair is shown here, with its case's others, and not in a row of its own.
 pub fn is_of_replies(pair: &Pair) -> bool {

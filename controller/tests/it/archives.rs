@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::*;
+use crate::text_quality::two_servers;
 
 const DEMO: &str =
     "name = 'p'\nhost = 'local'\n[gpu]\ndevices = []\n[serve]\ncommand = '{{agent}} demo-server --port {{port}}'\n";
@@ -45,10 +46,10 @@ fn an_imported_run_has_the_same_figures_and_its_archive_names_nobody() {
     let mut station = host.workstation();
     station.set_env("HF_TOKEN", "a-secret-value");
     let args = "--say 'tester@testhost typed-key-1 a-secret-value'";
-    let rest = "[[compare]]\nbaseline = 'testhost'\ncandidate = 'fp8'\nmin.psnr_db = 20\n";
+    let rest = "[[compare]]\nbaseline = 'bf16'\ncandidate = 'fp8'\nmin.psnr_db = 20\n";
     let plan = format!(
         "secret_env = ['HF_TOKEN']\nvars.api_key = 'typed-key-1'\n{}",
-        plan(&[("testhost", args), ("fp8", "--noise 3")], rest)
+        plan(&[("bf16", args), ("fp8", "--noise 3")], rest)
     );
     let ran = station.launch(&plan).succeeds().run();
     station.valctl(&["note", "1", "Ask tester"]).succeeds();
@@ -234,19 +235,20 @@ fn steps(command: &str) -> String {
 }
 
 #[test]
-fn a_failure_that_masking_hides_does_not_become_a_pass() {
+fn masking_hides_no_failure_and_what_an_older_version_hid_does_not_pass() {
     let (sender, maintainer) = (Workstation::new(), Workstation::new());
-    let plan = steps("echo errors 0; echo 10.1.2.3 errors 7") + "extract.n = '^[0-9. ]*errors (.)'\nmax.n = 0";
-    sender.launch(&plan).exits(Exit::Failed);
+    let printing = steps("echo errors 0; echo 10.1.2.$((1+2)) errors 7; echo peer 10.1.2.4");
+    sender.launch(&(printing + "extract.n = '^[0-9. ]*errors (.)'\nmax.n = 0")).exits(Exit::Failed);
     export(&sender, &[], &maintainer);
-    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("inconclusive. Its sender's verdict was fail");
-    maintainer.write("plan.toml", maintainer.valctl(&["plan", "show", "1"]).stdout);
-    maintainer.valctl(&["recheck", "1", "--plan", "plan.toml"]).exits(Exit::Inconclusive).says("changed `n` of s");
-    // Where the export did not notice, the sender's verdict still tells.
-    tamper(&maintainer, "sed -i '/`n` of s/d' runs/*/run.json", true);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("imported: fail.");
+    maintainer.valctl(&["logs", "1"]).says("10.1.2.3 errors 7").says("peer masked-address");
+    // This is how 0.2.0 wrote it.
+    let script = r#"sed -i 's/10.1.2.3/masked-address/' runs/*/journal.jsonl
+        sed -i 's/"scored":/"altered": ["`n` of s"], "failed": [], &/' runs/*/run.json"#;
+    tamper(&maintainer, script, true);
     maintainer.valctl(&["remove", "1"]).succeeds();
     maintainer.valctl(&["import", "bad.tar.gz"]).succeeds().says("imported: inconclusive");
-    maintainer.valctl(&["results", "2"]).says("Masking may have");
+    maintainer.valctl(&["results", "2"]).says("changed `n` of s");
     maintainer.valctl(&["note", "2", "Mine"]).succeeds();
     sender.valctl(&["note", "1", "Later"]).succeeds();
     export(&sender, &[], &maintainer);
@@ -308,26 +310,25 @@ fn a_recheck_takes_no_other_run_for_the_baseline_and_says_what_never_ran() {
 }
 
 #[test]
-fn nothing_passes_on_a_figure_or_an_equality_that_masking_has_made() {
-    let hidden_figure = steps("echo peak 900; echo peak 4096").replace("']", "', '--password', '4096']")
-        + "extract.peak = 'peak ([0-9]+)'\nmax.peak = 5000";
-    let variant = |name: &str| {
-        format!(
-            "[[variant]]\nname = '{name}'\nrun = ['sh', '-c', 'echo It is hf_0123456789abcdef{name} >$0', '{{{{output}}}}']\n"
-        )
-    };
-    let merged_replies = format!(
-        "host = 'local'\n[gpu]\ndevices = []\n{}{}[[case]]\nname = 'c'\nkind = 'chat'\nprompts = ['Where?']\n",
-        variant("a"),
-        variant("b")
-    );
-    for (plan, what) in [(hidden_figure, "`peak` of s"), (merged_replies, "which replies are equal")] {
-        let (sender, maintainer) = (Workstation::new(), Workstation::new());
-        sender.launch(&plan).succeeds();
-        sender.valctl(&["export", "-o", maintainer.path("e.tar.gz").to_str().unwrap()]).succeeds().says(what);
-        maintainer.valctl(&["import", "e.tar.gz"]).succeeds().says("inconclusive. Its sender's verdict was pass");
-        maintainer.valctl(&["results", "1"]).says(what);
-    }
+fn replies_that_look_like_identities_stay_and_give_the_senders_figures() {
+    let mut sender = Workstation::local();
+    let maintainer = Workstation::new();
+    sender.set_env("USER", "ada");
+    let shared = "The square root is in self.local, says ada@lab.example";
+    let rest = "prompts = ['p0', 'p1']\nlogprobs = true\n[[compare]]\nbaseline = 'a'\nmin.token_agreement = 0.99";
+    let plan = two_servers(&sender, &[shared, "Use 8.8.8.8 now"], &[shared, "Use 1.1.1.1 now"], rest);
+    let ran = sender.launch(&plan).exits(Exit::Failed).run();
+    assert!(ran["comparisons"][0]["metrics"]["token_agreement"].number() < 0.99);
+    sender.valctl(&["note", "1", "The root cause, says ada"]).succeeds();
+    sender.valctl(&["report", "1"]).says("8.8.8.8").says("1.1.1.1").says("The root cause").never_says("says ada");
+    let page = sender.valctl(&["report", "1", "--format", "html"]).succeeds();
+    page.says(shared).says("8.8.8.8").says("1.1.1.1");
+
+    export(&sender, &[], &maintainer);
+    maintainer.valctl(&["import", "e.tar.gz"]).succeeds();
+    assert_eq!(figures(&maintainer.results("1")), figures(&ran));
+    let outputs = |station: &Workstation| station.run("sh", &["-c", "cat valctl/artifacts/??/*"]).succeeds().stdout;
+    assert_eq!(outputs(&maintainer), outputs(&sender));
 }
 
 #[test]

@@ -199,7 +199,6 @@ fn what_a_shell_would_fill_into_a_pasted_line_is_filled_in_or_refused() {
         ("sh -c 'docker run i {{port}}'", "not valctl's to stop"),
         ("nerdctl run -d i {{port}}", "not valctl's to stop"),
         ("docker run -p 80:80 i --port 90", "`-p` publishes another"),
-        ("docker run -p 80:80 i --api-key abc", "stored with the plan"),
     ] {
         check(line).succeeds().says(warning);
     }

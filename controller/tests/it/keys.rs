@@ -69,17 +69,17 @@ fn no_mend_puts_a_secret_into_the_plan() {
         station.valctl(&["plan", "check", "plan.toml"])
     };
     check("").exits(Exit::Usage).says("KEY is a secret").never_says("`vars`");
-    check("vars.KEY = 'typed'").succeeds().says("the var KEY is stored with the plan");
+    check("vars.KEY = 'typed'").succeeds().never_says("typed");
 }
 
 #[test]
-fn a_secret_that_is_also_typed_into_the_plan_is_warned_of_and_masked_in_the_report() {
+fn a_secret_that_is_also_typed_into_the_plan_is_not_stored() {
     let mut station = Workstation::local();
     station.set_env("PW", "Qx7vT2mN8wLp");
-    let plan = |command: &str| format!("secret_env = ['PW']\n[[step]]\nname = 's'\ncommand = '{command}'");
-    station.launch(&plan("true")).succeeds().never_says("also in the plan");
-    station.launch(&plan("true -p Qx7vT2mN8wLp")).succeeds().says("the value of PW is also in the plan");
-    station.valctl(&["report", "2"]).succeeds().says("-p ***").never_says("Qx7vT2mN8wLp");
+    station.launch("secret_env = ['PW']\n[[step]]\nname = 's'\ncommand = 'true -p Qx7vT2mN8wLp'").succeeds();
+    station.run("grep", &["-r", "-D", "skip", "Qx7vT2mN8wLp", "valctl", "state"]).exits(Exit::Failed);
+    station.set_env("PW", "");
+    station.valctl(&["report", "1"]).succeeds().says("-p ***").never_says("Qx7vT2mN8wLp");
 }
 
 /// A command that notes which of the secrets it has in the file `name`, and then runs `rest`.

@@ -135,7 +135,7 @@ fn two_runs_and_their_history_show_findings_steps_and_own_figures() {
 
 #[test]
 #[ignore = "needs a test host"]
-fn ten_long_names_are_told_apart_with_their_peaks_and_the_host_is_masked_everywhere() {
+fn ten_long_names_are_told_apart_with_their_peaks_and_stay_though_they_name_the_host() {
     let (host, browser) = (TestHost::new(), Browser::new());
     host.set_gpu("cards", 2);
     let station = host.workstation();
@@ -150,7 +150,7 @@ fn ten_long_names_are_told_apart_with_their_peaks_and_the_host_is_masked_everywh
     let variants: Vec<(&str, &str)> = variants.iter().map(|(name, flags)| (&**name, &**flags)).collect();
     station.launch(&plan(&variants, "[gpu]\ndevices = [0, 1]")).exits(Exit::Failed);
     open_report(&browser, &station);
-    assert!(!station.read("report.html").contains("testhost"));
+    assert!(station.read("report.html").contains(variants[0].0));
     let distinct = |expression: &str| browser.eval(&format!("new Set({expression}).size"));
     assert_eq!(distinct("$$('text.name').map((name) => name.textContent)"), 10);
     assert_eq!(distinct("$$('text.name').map((name) => getComputedStyle(name).fill)"), 10);

@@ -7,7 +7,7 @@ use crate::support::*;
 const CASE: &str = "[[case]]\nname = 'text'\nkind = 'chat'\n";
 
 /// Variants `a` and `b` give these replies to the prompts `p0`, `p1` and so on. `rest` starts within the case.
-fn two_servers(station: &Workstation, a: &[&str], b: &[&str], rest: &str) -> String {
+pub fn two_servers(station: &Workstation, a: &[&str], b: &[&str], rest: &str) -> String {
     let variants = [("a", a, 0.1), ("b", b, 0.2)].map(|(name, replies, doubt)| {
         let script = Value::from_iter(replies.iter().enumerate().map(|(index, reply)| (format!("p{index}"), *reply)));
         station.write(&format!("{name}.json"), script.to_string());

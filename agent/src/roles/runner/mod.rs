@@ -85,7 +85,9 @@ pub fn main(dir: RunDir) -> Result<()> {
     write_json(&dir.file(RUNNER_ID), &ProcessId::own())?;
     let (setup, _) = handoff::collect(&dir.path)?;
     let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
-    let (job, masker) = (read_json(&dir.job())?, Masker::new(setup.secrets.values()));
+    let mut job = read_json(&dir.job())?;
+    setup.typed.put_into_requests(&mut job)?;
+    let masker = Masker::new(setup.secrets.values().chain(setup.typed.masked_in_replies()));
     let run = Runner {
         watchdog: Watchdog::start(&dir)?,
         owed: Mutex::default(),

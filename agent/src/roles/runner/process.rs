@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use valctl_proto::container::RunLine;
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Process, Role};
 use valctl_proto::job::Launch;
+use valctl_proto::secret::{MASK, is_credential};
 use valctl_proto::word::{Slot, Word};
 
 use super::busy_host::Membership;
@@ -34,7 +35,6 @@ use crate::supervisor::{self, strays};
 /// Variables of the login that change what a model server does, and so belong in the evidence.
 const STEERING: [&str; 11] =
     ["CUDA_", "HIP_", "HSA_", "HF_", "PYTORCH_", "TORCH", "NCCL_", "VLLM_", "TRANSFORMERS_", "DIFFUSERS_", "OMP_"];
-const CONFIDENTIAL: [&str; 6] = ["TOKEN", "KEY", "SECRET", "PASSWORD", "PASS", "CREDENTIALS"];
 
 /// The values of the slots that change from one process to the next.
 #[derive(Clone, Default)]
@@ -96,7 +96,7 @@ impl Runner {
         own.extend(cards.iter().flat_map(|cards| gpu::selection(cards)).map(|(name, value)| (name.to_owned(), value)));
         let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
         env.extend(self.setup.env.iter().cloned());
-        env.extend(own.iter().map(|(name, value)| (name.into(), value.into())));
+        env.extend(own.iter().map(|(name, value)| (name.into(), self.setup.typed.put_back(value).into())));
         env.insert(strays::RUN_VARIABLE.into(), self.dir.id.clone().into());
         if let Some(venv) = venv {
             let path = env.entry("PATH".into()).or_insert_with(|| "/usr/bin:/bin".into());
@@ -113,8 +113,9 @@ impl Runner {
         let is_plain = launch.container().is_none();
         let steering = login.filter(|(name, _)| is_plain && STEERING.iter().any(|prefix| name.starts_with(prefix)));
         let recorded = steering.chain(own).map(|(name, value)| {
-            let confidential = name.split('_').any(|part| CONFIDENTIAL.contains(&part.to_uppercase().as_str()));
-            (name, if confidential { "***".to_owned() } else { self.masker.text(&value) })
+            let shown = if is_credential(&name, &value) { MASK } else { &value };
+            let shown = self.masker.text(&self.setup.typed.masked(shown));
+            (name, shown)
         });
         (ProcessSetup { env: env.into_iter().collect(), ..self.setup.clone() }, recorded.collect())
     }
@@ -133,7 +134,9 @@ fn not_started(cause: impl std::fmt::Display) -> Failure {
 
 /// The working folder and the virtual environment, if the host has them.
 fn folders(run: &Runner, launch: &Launch, slots: &Slots) -> Result<(PathBuf, Option<PathBuf>), Failure> {
-    let folder = |word: &Option<Word>, base: &PathBuf| word.as_ref().map(|word| base.join(run.fill(word, slots)));
+    let folder = |word: &Option<Word>, base: &PathBuf| {
+        word.as_ref().map(|word| base.join(run.setup.typed.put_back(&run.fill(word, slots))))
+    };
     let workdir = folder(&launch.place.workdir, &machine::home()).unwrap_or_else(machine::home);
     let venv = folder(&launch.place.venv, &workdir);
     for (key, dir) in [("workdir", Some(workdir.clone())), ("venv", venv.as_ref().map(|venv| venv.join("bin")))] {
@@ -164,9 +167,10 @@ pub async fn start(
         let mut argv: Vec<String> = launch.argv.iter().map(|word| run.fill(word, &slots)).collect();
         let (number, mut container) = (run.processes.fetch_add(1, Ordering::Relaxed), None);
         if let Some(mut line) = RunLine::parse(&argv).and_then(Result::ok) {
-            let values = run.fit_container(&mut line, launch, &role, devices, &slots);
+            let mut values = run.fit_container(&mut line, launch, &role, devices, &slots);
             argv = line.words("run");
             run.mount_what_is_named(&mut line, launch, &slots);
+            run.setup.typed.put_into_container(&mut line, &mut values);
             match containers::create(&run.dir, number, &line, &workdir, &values)? {
                 Ok(created) => container = Some(Arc::new(created)),
                 Err(refusal) => return Ok(Err(not_started(refusal))),
@@ -203,7 +207,9 @@ fn start_shim(
     write_json(&dir.join(layout::SPEC), &spec)?;
     let offer = Offer::open(&dir)?;
     let unit = supervisor::of(run.meta.supervisor).start_shim(&run.dir, number)?;
-    run.journal.push(Event::ProcessStarted(Process { unit: unit.clone(), ..process }));
+    let argv = process.argv.iter().map(|word| setup.typed.masked(word)).collect();
+    let workdir = setup.typed.masked(&process.workdir);
+    run.journal.push(Event::ProcessStarted(Process { unit: unit.clone(), argv, workdir, ..process }));
     let link = offer.accept().context("a shim did not come up")?;
     let shim = read_json(&dir.join(layout::SHIM_ID))?;
     let mut ours = vec![Ours::Tree(shim)];

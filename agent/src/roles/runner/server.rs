@@ -235,7 +235,7 @@ impl Serving {
             engine: identity.engine.as_ref().map(|engine| run.masker.text(engine)),
             models: identity.models.iter().map(|model| run.masker.text(model)).collect(),
         };
-        let url = self.client.base.clone();
+        let url = run.setup.typed.masked(&self.client.base);
         run.journal.push(Event::Ready {
             variant: start.variant.name.clone(),
             start: start.id,

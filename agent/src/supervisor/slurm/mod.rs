@@ -15,6 +15,9 @@ pub use commands::{Job, PATIENCE, forecast};
 
 /// Written once `sbatch` has answered. Until then, a job that Slurm does not know may still appear.
 pub const ACCEPTED: &str = "accepted";
+/// The keys that were typed into the plan, under a one-time pad. A run that never begins loses them with its scratch.
+pub const SEALED: &str = "scratch/sealed";
+pub const PAD_VARIABLE: &str = "VALCTL_PAD";
 pub const TIME_LIMIT: &str = "the Slurm job reached its time limit; raise `slurm.time`, or resume the run";
 
 pub struct Slurm;
@@ -23,7 +26,10 @@ impl Supervise for Slurm {
     fn start_runner(&self, run: &RunDir, meta: &Meta, setup: &ProcessSetup) -> Result<()> {
         let wanted = meta.policy.slurm.as_ref().context("the host has no Slurm settings")?;
         let (agent, umask) = (agent_path()?, setup.umask.to_string());
-        let script = shell_line(&["exec", &agent.to_string_lossy(), "batch", &run.path.to_string_lossy(), &umask]);
+        let mut script = shell_line(&["exec", &agent.to_string_lossy(), "batch", &run.path.to_string_lossy(), &umask]);
+        if !setup.typed.is_empty() {
+            script = format!("export {PAD_VARIABLE}={}; {script}", setup.typed.seal(&run.file(SEALED))?);
+        }
         commands::submit(run, wanted, &script, AGENT_LOG)?;
         File::create(run.file(ACCEPTED))?;
         Ok(())

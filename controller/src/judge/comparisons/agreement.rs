@@ -156,7 +156,7 @@ impl Agreement {
             .any(|pair| pair.baseline.logprobs_path.is_some() || pair.candidate.logprobs_path.is_some())
         {
             pooled.notes.push(format!(
-                "not measured: `token_agreement` and `kl_mean` lack a side's log-probabilities in {without_tokens} of {} pairs; the server gave none, or masking hid them",
+                "not measured: `token_agreement` and `kl_mean` lack a side's log-probabilities in {without_tokens} of {} pairs; the server gave none, or they spelled a secret",
                 pairs.len()
             ));
         }

@@ -34,14 +34,6 @@ pub struct Parting {
     pub kl: Option<f64>,
 }
 
-/// In a token that an archive has disguised, this follows the mark of its salt. Other tokens are escaped to ASCII.
-pub const DISGUISED: char = '§';
-
-/// Only lists with the same disguise, or none, can be compared.
-pub fn disguise_of(list: &[Position]) -> Option<&str> {
-    list.first()?.token.split_once(DISGUISED).map(|(mark, _)| mark)
-}
-
 /// A token's bytes, as far as its server gave them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Name(Vec<u8>);

@@ -19,8 +19,8 @@ pub struct ReportedRun {
     pub identity: RunIdentity,
     /// The names of the variables that its plan sets.
     pub own_env: BTreeSet<String>,
-    /// The names of the variables that hold its secrets.
-    pub secret_names: Vec<String>,
+    /// The secrets that a plan of 0.2.0 was stored with, and those whose variables happen to be set.
+    pub secrets: Vec<String>,
     /// The command that builds each commit.
     pub build: Vec<String>,
     /// What `ssh` was given for its host.

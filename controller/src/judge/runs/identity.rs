@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 use valctl_proto::job::{Launch, Variant};
+use valctl_proto::secret::MASK;
 
 use crate::model::RunResult;
+use crate::text::credentials;
 
 /// The flags by which the usual engines are given their model.
 const MODEL_FLAGS: [&str; 5] = ["--model", "--model-path", "--model-id", "--hf-repo", "-hf"];
@@ -36,6 +38,11 @@ impl RunIdentity {
             identity.vars.insert(name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         }
         identity.vars.extend(given.clone());
+        // Another key makes no other run, whether the plan was stored with the key or with a marker.
+        for (name, value) in &mut identity.vars {
+            let masked = credentials::replace(value, &credentials::find_in_value(name, value), |_| MASK.to_owned());
+            *value = credentials::MARKER.replace_all(&masked, MASK).into_owned();
+        }
         for variant in variants {
             if let Some(model) = variant.launches().next().and_then(model_in_command) {
                 identity.models.insert(ModelPlace { variant: variant.name.clone(), case: None }, model);

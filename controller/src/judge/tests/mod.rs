@@ -114,8 +114,6 @@ impl Story {
             home: "/home/me".into(),
             given_scores: Default::default(),
             senders_verdict: None,
-            is_contradicted: false,
-            altered: Vec::new(),
         };
         let mut known = Measurements::default();
         loop {

@@ -10,6 +10,7 @@ use valctl_proto::event::Medium;
 
 use super::gallery::{CardFiles, Links, Media};
 use super::pictures;
+use crate::view::report::Mask;
 
 /// Cards that keep every pixel. The gallery puts those that did not pass first.
 const IN_FULL: usize = 8;
@@ -18,9 +19,10 @@ const FULL_SIDE: u32 = 2048;
 const CLIP_BYTES: u64 = 64 << 20;
 
 pub const UNREADABLE: &str = "The picture cannot be shown, as its file is missing, damaged or too large.";
+pub const HOLDS_A_SECRET: &str = "This output holds a secret, and is left out.";
 const UNKNOWN: &str = "application/octet-stream";
 
-pub struct Embedded;
+pub struct Embedded<'a>(pub &'a Mask);
 
 fn data_url(media_type: &str, bytes: &[u8]) -> String {
     format!("data:{media_type};base64,{}", base64::prelude::BASE64_STANDARD.encode(bytes))
@@ -60,15 +62,19 @@ pub fn clips(files: &CardFiles, source: impl Fn(&Path) -> Option<String>) -> Lin
     Links { candidate, baseline, note, ..Links::default() }
 }
 
-impl Media for Embedded {
+impl Media for Embedded<'_> {
     fn room_for_clips(&self) -> u64 {
         CLIP_BYTES
     }
 
     fn sources(&self, files: &CardFiles) -> Links {
         if files.medium != Medium::Image {
-            let clip = |path: &Path| Some(data_url(media_type(path), &std::fs::read(path).ok()?));
+            let clip = |path: &Path| Some(data_url(media_type(path), &self.0.output(path).ok()??));
+            let has_a_secret = |path| matches!(self.0.output(path), Ok(None));
             return match files.has_room {
+                true if files.baseline.into_iter().chain([files.candidate]).any(has_a_secret) => {
+                    Links { note: Some(HOLDS_A_SECRET.into()), ..Links::default() }
+                }
                 true => clips(files, clip),
                 false => Links {
                     note: Some("Too large for this file. The daemon's page plays it.".into()),

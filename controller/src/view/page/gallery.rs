@@ -10,10 +10,11 @@ use valctl_proto::metric;
 use valctl_proto::metric::{Level, Tag};
 
 use super::choice::{Item, choose};
+use super::embed::HOLDS_A_SECRET;
 use crate::judge::comparisons::agreement::words;
 use crate::model::{Check, Finding, FindingKind, RunResult, Subject, Verdict};
 use crate::text::{brief, count, printable};
-use crate::view::report::waiver;
+use crate::view::report::{Mask, waiver};
 use crate::view::tables::pair_cell;
 
 const TEXT_SHOWN: usize = 20_000;
@@ -72,19 +73,18 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        [
-            &mut self.title,
-            &mut self.variant,
-            &mut self.prompt,
-            &mut self.text,
-            &mut self.reasoning,
-            &mut self.tool_calls,
-        ]
-        .into_iter()
-        .chain(&mut self.baseline)
-        .chain(&mut self.baseline_text)
-        .chain(self.remarks.iter_mut().map(|remark| &mut remark.text))
+    pub fn mask(&mut self, mask: &Mask) {
+        let remarks = self.remarks.iter_mut().map(|remark| &mut remark.text);
+        for text in [&mut self.title, &mut self.variant].into_iter().chain(&mut self.baseline).chain(remarks) {
+            *text = mask.apply(text);
+        }
+        self.prompt = mask.evidence(&self.prompt);
+        let replies = [&mut self.text, &mut self.reasoning, &mut self.tool_calls];
+        for reply in replies.into_iter().chain(&mut self.baseline_text) {
+            if mask.finds_a_secret(reply.as_bytes()) {
+                *reply = HOLDS_A_SECRET.to_owned();
+            }
+        }
     }
 }
 

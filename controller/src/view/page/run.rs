@@ -126,14 +126,25 @@ impl RunPage {
             tails_left_out: traces.tails_left_out,
         };
         page.texts_mut().for_each(hide);
+        if let Some(mask) = mask {
+            for card in &mut page.cards {
+                card.mask(mask);
+            }
+            for row in &mut page.flips.rows {
+                let (names, evidence) = row.split_at_mut(replies::KEYS.len());
+                names.iter_mut().for_each(hide);
+                for text in evidence {
+                    *text = mask.evidence(text);
+                }
+            }
+        }
         page
     }
 
-    /// All but those of the charts, which are masked before they are laid out.
+    /// All but the prompts and replies, and those of the charts, which are masked before they are laid out.
     fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let logs = self.causes.iter_mut().chain(&mut self.tails).flat_map(|(name, text)| [name, text]);
         let left_out = self.outputs_left_out.iter_mut().chain(&mut self.charts_left_out);
-        let cards = self.cards.iter_mut().flat_map(Card::texts_mut);
-        cards.chain(logs).chain(left_out).chain(self.grid.texts_mut()).chain(self.flips.rows.iter_mut().flatten())
+        logs.chain(left_out).chain(self.grid.texts_mut())
     }
 }

@@ -5,6 +5,7 @@ mod environment;
 mod headline;
 mod identities;
 mod mask;
+mod metadata;
 mod renders;
 mod sections;
 

@@ -16,15 +16,15 @@ pub struct Render {
     pub name: String,
     pub caption: String,
     pub source: PathBuf,
+    /// The file without its metadata.
+    bytes: Vec<u8>,
     pub flawed: bool,
 }
 
 impl Render {
     pub fn write(&self, dir: &Path) -> Result<()> {
         let path = dir.join(&self.name);
-        let copied = std::fs::File::open(&self.source)
-            .and_then(|mut source| std::io::copy(&mut source, &mut std::fs::File::create(&path)?));
-        copied.map(drop).with_context(|| format!("cannot write {}", path.display()))
+        std::fs::write(&path, &self.bytes).with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -46,13 +46,18 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
             let Some((sample, source)) = kept.min_by_key(|(sample, _)| std::cmp::Reverse(sample.verdict)) else {
                 continue;
             };
-            if !crate::store::is_intact(&source) {
-                let what = format!("the output of {}, {} in run {}", variant.name, case.name, run.id);
-                say(&format!(
-                    "warning: {what} is missing or damaged in this workstation's artifact store, and is left out"
-                ));
-                continue;
-            }
+            let bytes = match mask.output(&source) {
+                Ok(Some(bytes)) if crate::store::is_intact(&source) => bytes,
+                other => {
+                    let what = format!("the output of {}, {} in run {}", variant.name, case.name, run.id);
+                    let why = match other {
+                        Ok(None) => "holds a secret",
+                        _ => "is missing or damaged in this workstation's artifact store",
+                    };
+                    say(&format!("warning: {what} {why}, and is left out"));
+                    continue;
+                }
+            };
             let words =
                 mask.apply(&format!("{} {} {}", variant.name, case.name, sample.seed.unwrap_or(sample.id as i64)));
             let words: Vec<&str> =
@@ -73,13 +78,15 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
                     name,
                     caption: format!("{}, {}, {}{flaw}", variant.name, case.name, sample.label()),
                     source,
+                    bytes,
                     flawed: sample.verdict != Verdict::Pass,
                 },
             ));
+            if found.len() > MAX_RENDERS {
+                found.sort_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));
+                found.truncate(MAX_RENDERS);
+            }
         }
     }
-    if found.len() > MAX_RENDERS {
-        found.sort_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));
-    }
-    found.into_iter().take(MAX_RENDERS).map(|(_, render)| render).collect()
+    found.into_iter().map(|(_, render)| render).collect()
 }

@@ -323,7 +323,8 @@ fn commands(group: &Group) -> Vec<Block> {
             requests.row([format!("{name}{whose}"), kind.clone(), brief(request, 400)]);
         }
     }
-    vec![Block::Code(lines.join("\n")), Block::Table(requests)]
+    // A mask is no word of the command, so it needs no quotes.
+    vec![Block::Code(lines.join("\n").replace("'***'", "***")), Block::Table(requests)]
 }
 
 /// One column for each GPU model, where a plan ran on several.
