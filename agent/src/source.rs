@@ -16,8 +16,11 @@ use crate::state::layout::State;
 const FETCH: Duration = Duration::from_secs(9 * 60);
 /// What forges call changes that are not merged yet. A clone does not have them, so they come from its `origin`.
 const PROPOSALS: [&str; 2] = ["pull/", "merge-requests/"];
-/// A clone gives out a commit that no branch ends in only when it is asked like this.
-const ANY_COMMIT: &str = "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true upload-pack";
+/// A clone gives out a commit that no branch ends in, or one without its files, only when it is asked like this.
+const ANY_COMMIT: &str =
+    "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true -c uploadpack.allowFilter=true upload-pack";
+/// The script that makes a checkout from the copy.
+pub const CHECK_OUT: &str = include_str!("check_out.sh");
 
 pub struct Repository {
     /// The user's clone, or the URL.
@@ -35,6 +38,19 @@ fn git(dir: &Path, args: &[&str], limit: Duration) -> Result<String> {
 
 fn hash_in(dir: &Path, rev: &str) -> Option<String> {
     git(dir, &["rev-parse", "--quiet", "--verify", &format!("{rev}^{{commit}}")], tool::QUICK).ok()
+}
+
+/// The filters of a partial clone, such as `blob:none`.
+fn filters_of(clone: &Path) -> Option<String> {
+    git(clone, &["config", "--get-regexp", r"^remote\..*\.partialclonefilter$"], tool::QUICK).ok()
+}
+
+/// The URL or path of the clone's `origin`, or else of its first remote.
+fn upstream_of(clone: &Path) -> Option<String> {
+    let remotes = git(clone, &["remote"], tool::QUICK).ok()?;
+    let remote = remotes.lines().find(|name| *name == "origin").or(remotes.lines().next())?;
+    let url = git(clone, &["remote", "get-url", remote], tool::QUICK).ok()?;
+    Some(if is_url(&url) { url } else { clone.join(url).to_string_lossy().into_owned() })
 }
 
 /// Of how a checkout's tracked files differ from its commit.
@@ -65,7 +81,30 @@ impl Repository {
         let _lock = state.lock("sources")?;
         fs::create_dir_all(self.copy())?;
         git(&self.copy(), &["init", "--quiet", "--bare"], tool::QUICK).context("`[source]` needs git on the host")?;
+        self.note_the_origin()?;
         revs.iter().map(|rev| self.commit(rev)).collect()
+    }
+
+    /// Writes into the copy's settings where a checkout finds what the copy lacks.
+    fn note_the_origin(&self) -> Result<()> {
+        let set = |key: &str, value: &str| git(&self.copy(), &["config", key, value], tool::QUICK).map(drop);
+        let mut upstream = self.origin.clone();
+        if !is_url(&self.origin) {
+            let clone = Path::new(&self.origin);
+            let objects = git(clone, &["rev-parse", "--git-path", "objects"], tool::QUICK).with_context(|| {
+                format!("{} on the host is no git repository; check `repo` under [source]", self.origin)
+            })?;
+            set("valctl.objects", &clone.join(objects).to_string_lossy())?;
+            if filters_of(clone).is_some() {
+                set("valctl.partial", "true")?;
+            }
+            upstream = upstream_of(clone).unwrap_or(upstream);
+        }
+        // The build of anyone's pull request can read this. An SSH address needs its user, and holds no key.
+        if upstream.starts_with("http") {
+            upstream = crate::software::without_credentials(&upstream);
+        }
+        set("remote.origin.url", &upstream)
     }
 
     fn commit(&self, rev: &str) -> Result<Commit> {
@@ -83,26 +122,45 @@ impl Repository {
         Ok(commit)
     }
 
-    fn fetch(&self, args: &[&str]) -> Result<()> {
+    fn fetch(&self, url: &str, options: &[&str], refspec: &str) -> Result<()> {
+        let copy = self.copy();
         // Otherwise a fetch may leave git tidying up in the background, beside the requests being timed.
-        let fetch =
-            ["-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--force", "--update-shallow"];
-        git(&self.copy(), &[&fetch, args].concat(), FETCH).map(drop)
+        let mut args = vec!["-c", "gc.auto=0", "-c", "maintenance.auto=false"];
+        let is_partial = git(&copy, &["config", "valctl.partial"], tool::QUICK).is_ok();
+        // Git stores the name of a remote that leaves files out, and a URL may hold a key.
+        let named = format!("remote.partial.url={url}");
+        if is_partial {
+            args.extend(["-c", &named, "fetch", "--filter=blob:none"]);
+        } else {
+            args.push("fetch");
+        }
+        args.extend(["--quiet", "--force", "--update-shallow"]);
+        args.extend(options);
+        args.extend(["--", if is_partial { "partial" } else { url }, refspec]);
+        git(&copy, &args, FETCH).map(drop)
     }
 
     fn fetch_from_clone(&self, rev: &str) -> Result<String> {
-        let (origin, clone) = (&self.origin, Path::new(&self.origin));
-        let root = git(clone, &["rev-parse", "--absolute-git-dir"], tool::QUICK)
-            .with_context(|| format!("{origin} on the host is no git repository; check `repo` under [source]"))?;
+        let origin = &self.origin;
+        let clone = Path::new(origin);
         if let Some(hash) = hash_in(clone, rev) {
+            // A clone without its trees can give out no history.
+            if filters_of(clone).is_some_and(|filters| filters.contains("tree:"))
+                && let Some(url) = upstream_of(clone)
+            {
+                let fix = "push it, or clone with `--filter=blob:none`";
+                return self
+                    .fetch_from_url(&url, &hash)
+                    .with_context(|| format!("{origin} has no trees, and its origin does not give `{rev}`; {fix}"));
+            }
+            let root = git(clone, &["rev-parse", "--absolute-git-dir"], tool::QUICK)?;
             // With a destination, the tags of its history come too. Builds take their version from them.
-            self.fetch(&[ANY_COMMIT, "--", &root, &format!("{hash}:refs/fetched")])?;
+            self.fetch(&root, &[ANY_COMMIT], &format!("{hash}:refs/fetched"))?;
             return Ok(hash);
         }
         let is_a_proposal = PROPOSALS.iter().any(|kind| rev.trim_start_matches("refs/").starts_with(kind));
-        match git(clone, &["remote", "get-url", "origin"], tool::QUICK) {
-            Ok(url) if is_a_proposal && is_url(&url) => self.fetch_from_url(&url, rev),
-            Ok(path) if is_a_proposal => self.fetch_from_url(&clone.join(path).to_string_lossy(), rev),
+        match upstream_of(clone) {
+            Some(url) if is_a_proposal => self.fetch_from_url(&url, rev),
             _ => hash_in(&self.copy(), rev).filter(|hash| hash == rev).with_context(|| {
                 format!("{origin} on the host has no revision `{rev}`; check its spelling, or run `git fetch` there")
             }),
@@ -117,11 +175,11 @@ impl Repository {
         let (name, steps_back) = rev.split_at(rev.find(['~', '^']).unwrap_or(rev.len()));
         let (shown, is_a_hash) =
             (crate::software::without_credentials(url), name.bytes().all(|c| c.is_ascii_hexdigit()));
-        let found = match self.fetch(&["--", url, &format!("{name}:refs/fetched")]) {
+        let found = match self.fetch(url, &[], &format!("{name}:refs/fetched")) {
             Ok(()) => hash_in(&copy, &format!("refs/fetched{steps_back}")),
             // The start of a hash cannot be asked for. It is found among all that the branches hold.
             Err(_) if is_a_hash => {
-                let all = self.fetch(&["--tags", "--", url, "refs/heads/*:refs/remotes/origin/*"]);
+                let all = self.fetch(url, &["--tags"], "refs/heads/*:refs/remotes/origin/*");
                 all.with_context(|| format!("the host cannot fetch from {shown}"))?;
                 hash_in(&copy, rev)
             }

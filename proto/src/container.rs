@@ -64,6 +64,11 @@ impl Published {
         self.container.split_once('/').is_none_or(|(_, protocol)| protocol.eq_ignore_ascii_case("tcp"))
     }
 
+    /// Absent for a range.
+    pub fn port_inside(&self) -> Option<u16> {
+        self.container.split('/').next()?.parse().ok()
+    }
+
     /// Whether this port of the host is its own, or is in its range.
     pub fn covers(&self, port: u16) -> bool {
         let (low, high) = self.host.split_once('-').unwrap_or((&self.host, &self.host));
@@ -142,10 +147,6 @@ impl RunLine {
         })
     }
 
-    pub fn is_podman(&self) -> bool {
-        self.engine.ends_with("podman")
-    }
-
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.options.iter().filter(move |(own, _)| own == name).filter_map(|(_, value)| value.as_deref())
     }
@@ -170,6 +171,12 @@ impl RunLine {
     /// The ports that it publishes. On the host's own network the engines ignore them.
     pub fn published(&self) -> Vec<Published> {
         self.values("publish").filter(|_| !self.shares_the_hosts_network()).map(Published::parse).collect()
+    }
+
+    /// The container's side of each TCP port that the line names, on any network.
+    pub fn ports_inside(&self) -> Vec<u16> {
+        let named = self.values("publish").map(Published::parse).filter(Published::is_tcp);
+        named.filter_map(|published| published.port_inside()).collect()
     }
 
     /// The value of an argument of the program inside, such as `--port`.

@@ -276,6 +276,9 @@ pub struct Server {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub other_ready_path: Option<String>,
     pub ready_timeout_s: f64,
+    /// Whether an address where nothing listens fails at once. It is set for a `url` with no `ready_timeout`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gives_up_when_refused: bool,
     /// Sent with every request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<Header>,

@@ -22,10 +22,12 @@ pub enum Slot {
     Source,
     /// For a `command` case, the server's address.
     Url,
-    /// These three are what a shell would put into a pasted container line.
+    /// These and the rest are what a shell would put into a pasted container line.
     Workdir,
     UserId,
     GroupId,
+    RenderGroupId,
+    VideoGroupId,
 }
 
 impl Slot {
@@ -45,6 +47,8 @@ impl Slot {
             Slot::Workdir => "$PWD",
             Slot::UserId => "$(id -u)",
             Slot::GroupId => "$(id -g)",
+            Slot::RenderGroupId => "$(getent group render | cut -d: -f3)",
+            Slot::VideoGroupId => "$(getent group video | cut -d: -f3)",
         }
     }
 }

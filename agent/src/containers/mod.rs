@@ -1,6 +1,7 @@
 //! The containers that runs start. They are the engine's children, so no unit or signal of ours ends them. Each is
 //! written down before it is created, and removed by its label.
 
+mod cdi;
 mod inspected;
 pub mod narrow;
 pub mod notes;
@@ -42,6 +43,22 @@ pub fn check(engine: &str) -> Result<()> {
     } else {
         anyhow!("{engine} does not answer; see that its service runs: {error:#}")
     })
+}
+
+/// A program named `docker` may be Podman, or may speak to Podman's socket.
+fn is_podman(engine: &str) -> bool {
+    let says_so =
+        |question| tool::run(&[engine, question], PATIENCE).is_ok_and(|text| text.to_lowercase().contains("podman"));
+    engine.ends_with("podman") || says_so("--version") || says_so("version")
+}
+
+/// Finds out how this line can be given NVIDIA's cards here.
+pub fn nvidia_host(line: &RunLine) -> narrow::NvidiaHost {
+    narrow::NvidiaHost {
+        needs_cdi: line.values("gpus").next().is_some() && is_podman(&line.engine),
+        is_wsl: Path::new("/dev/dxg").exists(),
+        cdi_names: cdi::device_names(),
+    }
 }
 
 fn inspect_image(engine: &str, image: &str) -> Result<Value> {

@@ -6,12 +6,27 @@ use valctl_proto::container::{Published, RunLine};
 const DROPPED: &str = "attach cidfile detach detach-keys interactive name publish-all pull quiet replace restart rm rmi \
     sig-proxy tty";
 const CDI: &str = "nvidia.com/gpu=";
+const AMD_CDI: &str = "amd.com/gpu=";
+const KFD: &str = "/dev/kfd";
 
 /// One of the cards that the container is to have.
 pub struct Card {
     pub uuid: String,
     /// What CUDA calls it on the host.
     pub name_on_host: String,
+    /// An AMD card's files in `/dev/dri`.
+    pub nodes: Vec<String>,
+}
+
+/// What decides how a container gets NVIDIA's cards.
+#[derive(Default)]
+pub struct NvidiaHost {
+    /// Podman 5 turns `--gpus` into CDI devices, and older ones refuse or ignore it.
+    pub needs_cdi: bool,
+    /// WSL2 gives a container every card or none.
+    pub is_wsl: bool,
+    /// Older specs name no card by its UUID. This is empty if no spec was found.
+    pub cdi_names: Vec<String>,
 }
 
 pub fn drop_what_valctl_manages(line: &mut RunLine) {
@@ -47,25 +62,41 @@ fn capabilities(value: &str) -> Option<String> {
     Some(format!(",\"capabilities={listed}\""))
 }
 
-/// A container gets AMD's cards as plain devices. With all of them it counts as the host does, so the host's variables fit.
-pub fn amd_gpus(line: &mut RunLine, selection: &[(&str, String)]) {
-    let is_a_card = |(name, value): &mut (String, Option<String>)| {
+/// Gives the container these AMD cards as plain devices, in place of any that the line asks for.
+/// The result is what ROCm calls them inside.
+pub fn amd_gpus(line: &mut RunLine, cards: &[Card]) -> Vec<String> {
+    let asks_the_toolkit = |(name, value): &mut (String, Option<String>)| {
+        let value = value.as_deref().unwrap_or_default();
+        match name.as_str() {
+            "gpus" => true,
+            "runtime" => value == "amd",
+            "device" => value.starts_with(AMD_CDI),
+            "env" => value.split('=').next() == Some("AMD_VISIBLE_DEVICES"),
+            _ => false,
+        }
+    };
+    let names_a_node = |(name, value): &mut (String, Option<String>)| {
         name == "device" && value.as_ref().is_some_and(|device| device.starts_with("/dev/dri"))
     };
-    if line.options.extract_if(.., is_a_card).count() > 0 {
-        line.add("device", "/dev/dri");
+    let asked_the_toolkit = line.options.extract_if(.., asks_the_toolkit).count() > 0;
+    let named_a_node = line.options.extract_if(.., names_a_node).count() > 0;
+    let has_kfd = line.values("device").any(|device| device.starts_with(KFD));
+    if asked_the_toolkit && !has_kfd && !cards.is_empty() {
+        line.add("device", KFD);
     }
-    for (name, value) in selection {
-        line.add("env", format!("{name}={value}"));
+    let is_narrowed = asked_the_toolkit || named_a_node;
+    if is_narrowed {
+        for node in cards.iter().flat_map(|card| &card.nodes) {
+            line.add("device", node);
+        }
     }
+    if is_narrowed && !line.has("privileged") { numbers_among(cards) } else { names_on_host(cards) }
 }
 
 /// Gives the container these NVIDIA cards in place of any that the line asks for.
-pub fn gpus(line: &mut RunLine, cards: &[Card]) {
-    let uuids = cards.iter().map(|card| card.uuid.as_str()).collect::<Vec<_>>().join(",");
+pub fn gpus(line: &mut RunLine, cards: &[Card], host: &NvidiaHost) {
     let asked = line.values("gpus").last().map(str::to_owned);
-    // Podman 5 turns `--gpus` into CDI devices, and older ones refuse or ignore it.
-    let uses_cdi = line.values("device").any(|device| device.starts_with(CDI)) || (asked.is_some() && line.is_podman());
+    let uses_cdi = host.needs_cdi || line.values("device").any(|device| device.starts_with(CDI));
     line.options.retain(|(name, value)| match (name.as_str(), value.as_deref().unwrap_or_default()) {
         ("gpus", _) => false,
         ("device", device) => !device.starts_with(CDI),
@@ -75,28 +106,44 @@ pub fn gpus(line: &mut RunLine, cards: &[Card]) {
         ),
         _ => true,
     });
-    for card in cards.iter().filter(|_| uses_cdi) {
-        line.add("device", format!("{CDI}{}", card.uuid));
+    let spec_lacks_a_card = !host.cdi_names.is_empty() && cards.iter().any(|card| !host.cdi_names.contains(&card.uuid));
+    // Such a container has every card, and CUDA's variable picks ours as it does for a plain process.
+    let gets_all = !cards.is_empty() && (host.is_wsl || (uses_cdi && spec_lacks_a_card));
+    let given: Vec<&str> = if gets_all { vec!["all"] } else { cards.iter().map(|card| card.uuid.as_str()).collect() };
+    let listed = given.join(",");
+    if uses_cdi {
+        for name in &given {
+            line.add("device", format!("{CDI}{name}"));
+        }
+    } else if let Some(asked) = asked
+        && !cards.is_empty()
+    {
+        let which = if gets_all { listed.clone() } else { format!("\"device={listed}\"") };
+        line.add("gpus", format!("{which}{}", capabilities(&asked).unwrap_or_default()));
     }
-    if let Some(asked) = asked.filter(|_| !cards.is_empty() && !uses_cdi) {
-        line.add("gpus", format!("\"device={uuids}\"{}", capabilities(&asked).unwrap_or_default()));
-    }
+    let inside = if gets_all || line.has("privileged") {
+        names_on_host(cards)
+    } else if line.values("device").any(|device| device.starts_with("/dev/nvidia")) {
+        cards.iter().map(|card| card.uuid.clone()).collect()
+    } else {
+        numbers_among(cards)
+    };
     // NVIDIA's images set this to `all`, and `--runtime nvidia` goes by it.
-    line.add("env", format!("NVIDIA_VISIBLE_DEVICES={}", if cards.is_empty() { "void" } else { &uuids }));
-    line.add("env", format!("CUDA_VISIBLE_DEVICES={}", names_inside(line, cards).join(",")));
+    line.add("env", format!("NVIDIA_VISIBLE_DEVICES={}", if cards.is_empty() { "void" } else { &listed }));
+    line.add("env", format!("CUDA_VISIBLE_DEVICES={}", inside.join(",")));
     line.add("env", "CUDA_DEVICE_ORDER=PCI_BUS_ID");
 }
 
-/// CUDA counts only the cards that a container has.
-fn names_inside(line: &RunLine, cards: &[Card]) -> Vec<String> {
-    let picks_its_own = line.values("device").any(|device| device.starts_with("/dev/nvidia"));
+pub fn names_on_host(cards: &[Card]) -> Vec<String> {
+    cards.iter().map(|card| card.name_on_host.clone()).collect()
+}
+
+/// CUDA and ROCm count only the cards that a container has. A name that is no number holds anywhere.
+fn numbers_among(cards: &[Card]) -> Vec<String> {
+    let numbers: Vec<u32> = cards.iter().filter_map(|card| card.name_on_host.parse().ok()).collect();
     let name = |card: &Card| match card.name_on_host.parse::<u32>() {
-        _ if line.has("privileged") => card.name_on_host.clone(),
-        Ok(number) if !picks_its_own => {
-            let is_before = |other: &&Card| other.name_on_host.parse().is_ok_and(|theirs: u32| theirs < number);
-            cards.iter().filter(is_before).count().to_string()
-        }
-        _ => card.uuid.clone(),
+        Ok(own) => numbers.iter().filter(|&&other| other < own).count().to_string(),
+        Err(_) => card.name_on_host.clone(),
     };
     cards.iter().map(name).collect()
 }
@@ -109,6 +156,54 @@ mod tests {
         let mut line = RunLine::parse(&shlex::split(line).unwrap()).unwrap().unwrap();
         change(&mut line);
         line.words("run")[2..].join(" ")
+    }
+
+    fn cards() -> [Card; 2] {
+        [("B", "3"), ("A", "1")].map(|(uuid, name)| Card {
+            uuid: uuid.into(),
+            name_on_host: name.into(),
+            nodes: vec![format!("/dev/dri/renderD13{name}")],
+        })
+    }
+
+    #[test]
+    fn a_container_that_can_only_have_every_card_is_told_the_hosts_numbers() {
+        let names = |names: &str| names.split(' ').map(String::from).collect();
+        let wsl = NvidiaHost { is_wsl: true, cdi_names: names("all"), ..NvidiaHost::default() };
+        let old_spec = NvidiaHost { cdi_names: names("0 1 2 3 all"), ..NvidiaHost::default() };
+        let new_spec = NvidiaHost { cdi_names: names("1 3 A B all"), ..NvidiaHost::default() };
+        let cdi = "--device nvidia.com/gpu=all";
+        for (host, asked, given, visible, inside) in [
+            (&wsl, "--gpus device=3", "--gpus all", "all", "3"),
+            (&wsl, "--runtime nvidia", "--runtime nvidia", "all", "3"),
+            (&wsl, cdi, cdi, "all", "3"),
+            (&old_spec, "--device nvidia.com/gpu=0", cdi, "all", "3"),
+            (&old_spec, "--gpus all", "--gpus \"device=B\"", "B", "0"),
+            (&new_spec, cdi, "--device nvidia.com/gpu=B", "B", "0"),
+        ] {
+            let line = changed(&format!("docker run {asked} i"), |line| gpus(line, &cards()[..1], host));
+            let expected =
+                format!("{given} --env NVIDIA_VISIBLE_DEVICES={visible} --env CUDA_VISIBLE_DEVICES={inside} ");
+            assert!(line.starts_with(&expected), "{line}");
+        }
+    }
+
+    #[test]
+    fn each_way_of_asking_for_amds_cards_gets_the_plans_nodes_alone() {
+        let nodes = "--device /dev/kfd --device /dev/dri/renderD133 --device /dev/dri/renderD131 i";
+        for asked in [
+            "--device /dev/kfd --device /dev/dri",
+            "--device /dev/kfd --device=/dev/dri/renderD128",
+            "--runtime amd -e AMD_VISIBLE_DEVICES=1",
+            "--device amd.com/gpu=all",
+            "--gpus all",
+        ] {
+            let line =
+                changed(&format!("docker run {asked} i"), |line| assert_eq!(amd_gpus(line, &cards()), ["1", "0"]));
+            assert_eq!(line, nodes);
+        }
+        changed("docker run --privileged --device /dev/dri i", |line| assert_eq!(amd_gpus(line, &cards()), ["3", "1"]));
+        assert_eq!(changed("docker run --device /dev/dri i", |line| assert!(amd_gpus(line, &[]).is_empty())), "i");
     }
 
     #[test]
@@ -126,7 +221,7 @@ mod tests {
 
     #[test]
     fn each_way_of_asking_for_cards_gets_the_plans_in_the_plans_order() {
-        let cards = [("B", "3"), ("A", "1")].map(|(uuid, name)| Card { uuid: uuid.into(), name_on_host: name.into() });
+        let cards = cards();
         for (line, options, inside) in [
             ("docker run --gpus all", "--gpus \"device=B,A\" ", "1,0"),
             (
@@ -143,9 +238,10 @@ mod tests {
             let env = format!(
                 "--env NVIDIA_VISIBLE_DEVICES=B,A --env CUDA_VISIBLE_DEVICES={inside} --env CUDA_DEVICE_ORDER=PCI_BUS_ID"
             );
-            assert_eq!(changed(&format!("{line} i"), |line| gpus(line, &cards)), format!("{options}{env} i"));
+            let host = NvidiaHost { needs_cdi: line.starts_with("podman"), ..NvidiaHost::default() };
+            assert_eq!(changed(&format!("{line} i"), |line| gpus(line, &cards, &host)), format!("{options}{env} i"));
         }
-        let none = changed("docker run --gpus all i", |line| gpus(line, &[]));
+        let none = changed("docker run --gpus all i", |line| gpus(line, &[], &NvidiaHost::default()));
         assert!(none.starts_with("--env NVIDIA_VISIBLE_DEVICES=void --env CUDA_VISIBLE_DEVICES= "), "{none}");
     }
 }

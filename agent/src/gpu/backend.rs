@@ -37,6 +37,11 @@ pub trait Device: Send + Sync {
     fn energy_j(&self) -> Option<f64>;
 
     fn sensors(&self) -> Sensors;
+
+    /// The files that give a container this card, where no toolkit has to.
+    fn nodes(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// A process as the driver lists it. The pid may belong to another namespace.

@@ -46,6 +46,10 @@ impl Card {
         self.ask(|device| device.energy_j()).ok()?
     }
 
+    pub fn nodes(&self) -> Vec<String> {
+        self.ask(|device| device.nodes()).unwrap_or_default()
+    }
+
     pub(super) fn sensors(&self) -> Sensors {
         self.ask(|device| device.sensors()).unwrap_or_default()
     }

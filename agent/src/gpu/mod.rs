@@ -25,7 +25,11 @@ pub use backend::Client;
 pub use card::Card;
 use deadline::ask;
 pub use deadline::{Silent, is_silent};
-pub use desktop::{UNEXPLAINED_MIB, is_desktop};
+use desktop::UNEXPLAINED_MIB;
+pub use desktop::{idle_mib, is_desktop};
+
+/// Ollama finds through Vulkan the cards that [`selection`] hides from it, unless it has this variable.
+pub const NO_VULKAN: (&str, &str) = ("OLLAMA_VULKAN", "0");
 
 /// The first whose driver is there. So beside an NVIDIA card, a processor's own graphics are left alone.
 static BACKENDS: [&dyn Backend; 2] = [&nvidia::Nvidia, &amd::Amd];
@@ -64,7 +68,11 @@ pub fn choose(job: &Job, allotted: Option<&[&str]>) -> Result<BTreeMap<u32, Stri
         Driver::Absent { reason } | Driver::Unknown { reason } => bail!("{reason}"),
         Driver::Loaded { .. } => cards()?,
     };
-    let uuids: Vec<String> = cards.into_iter().map(|card| card.uuid).collect();
+    let mut uuids: Vec<String> = cards.into_iter().map(|card| card.uuid).collect();
+    if allotted.is_some() {
+        // Slurm's numbers are meant for the runtime, and ROCm does not count in the order of the bus.
+        uuids.sort_by_cached_key(|uuid| runtime_name(uuid).ok().and_then(|name| name.parse().ok()).unwrap_or(u32::MAX));
+    }
     let names: Vec<String> = match allotted {
         None => devices.iter().map(u32::to_string).collect(),
         Some(names) if names.len() < devices.len() => {
@@ -82,13 +90,20 @@ pub fn choose(job: &Job, allotted: Option<&[&str]>) -> Result<BTreeMap<u32, Stri
     devices.into_iter().zip(names).map(usable).collect()
 }
 
+fn runtime_name(uuid: &str) -> Result<String> {
+    let backend = backend()?;
+    let uuid = uuid.to_owned();
+    ask(move || backend.name_for_runtime(&uuid))?
+}
+
 /// What the vendor's runtime calls each chosen card.
 pub fn runtime_names(chosen: &BTreeMap<u32, String>) -> Result<BTreeMap<u32, String>> {
-    let name = |(&device, uuid): (&u32, &String)| {
-        let (backend, uuid) = (backend()?, uuid.clone());
-        Ok((device, ask(move || backend.name_for_runtime(&uuid))??))
-    };
-    chosen.iter().map(name).collect()
+    chosen.iter().map(|(&device, uuid)| Ok((device, runtime_name(uuid)?))).collect()
+}
+
+/// Whether the host may have cards beside the so many that a process is given.
+pub fn has_more_than(given: usize) -> bool {
+    given == 0 || cards().map_or(true, |cards| cards.len() > given)
 }
 
 /// The variables that leave a process the cards with these names, or none.

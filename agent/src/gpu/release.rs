@@ -51,8 +51,11 @@ pub fn wait(run: &RunDir) -> Option<u64> {
 
 /// As [`wait`] where the note is lost: until no more is in use than living processes explain.
 pub fn wait_without_note(uuids: Vec<String>) {
-    let idle = |uuid| Before { uuid, pids: Vec::new(), residue_mib: super::UNEXPLAINED_MIB };
-    wait_for(&uuids.into_iter().map(idle).collect::<Vec<_>>());
+    let idle = |uuid: String| {
+        let gpu = super::card(&uuid).ok()?.describe(0).ok()?;
+        Some(Before { uuid, pids: Vec::new(), residue_mib: super::idle_mib(&gpu) })
+    };
+    wait_for(&uuids.into_iter().filter_map(idle).collect::<Vec<_>>());
 }
 
 fn wait_for(noted: &[Before]) -> Option<u64> {

@@ -10,7 +10,7 @@ pub mod unit;
 use valctl_proto::host::{Driver, Gpu, Holder, HolderKind, Manager, Policy, Survey, Target, Watched};
 
 use crate::containers::Container;
-use crate::gpu::{self, Card, Client, UNEXPLAINED_MIB, is_desktop};
+use crate::gpu::{self, Card, Client, is_desktop};
 use crate::state::layout::State;
 pub use identify::owner_uid;
 use unit::Unit;
@@ -64,7 +64,7 @@ fn look_at(index: u32, card: &Card, policy: &Policy) -> anyhow::Result<Gpu> {
     gpu.holders = clients.iter().map(|client| Holder { used_mib: client.used_mib, ..holder(client, policy) }).collect();
     let unexplained = used.saturating_sub(clients.iter().filter_map(|client| client.used_mib).sum());
     let unsized_holder = gpu.holders.iter().any(|holder| holder.blocking && holder.used_mib.is_none());
-    if unexplained > UNEXPLAINED_MIB && !unsized_holder {
+    if unexplained > gpu::idle_mib(&gpu) && !unsized_holder {
         let blocking = policy.idle_vram_mib.is_none_or(|idle| unexplained > idle);
         let note = if blocking {
             "a process in another container or namespace, or memory that the driver has not freed. If the card always \

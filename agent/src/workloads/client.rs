@@ -1,10 +1,11 @@
 //! HTTP to the server under test, with a bound on every reply.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -32,7 +33,7 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Why a request got no status.
 #[derive(Debug, PartialEq)]
 pub enum NoStatus {
-    /// Nothing listens on the port. The text is the system's.
+    /// Nothing listens on the port, or there is no such machine. The text is the system's.
     Refused(String),
     /// The connection failed or was closed.
     Lost(String),
@@ -44,7 +45,12 @@ pub enum NoStatus {
 impl NoStatus {
     fn of(error: &(dyn std::error::Error + 'static)) -> Self {
         let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
-        if kind == Some(std::io::ErrorKind::ConnectionRefused) {
+        let is_unreached = matches!(
+            kind,
+            Some(ErrorKind::ConnectionRefused | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable)
+        );
+        // The standard library has no kind for a name that does not resolve.
+        if is_unreached || error.to_string().starts_with("failed to lookup address") {
             NoStatus::Refused(cause(error))
         } else {
             NoStatus::Lost(cause(error))
@@ -84,6 +90,8 @@ impl Access {
 #[derive(Clone)]
 pub struct Client {
     pub base: String,
+    /// Whether `base` has a version of its own, such as `/v3`, which takes the place of the routes' `/v1`.
+    has_own_version: Arc<AtomicBool>,
     /// Of every request. The pool reaches one origin, so they go to no other.
     headers: HeaderMap,
     /// Whether the plan gives any, a key included.
@@ -102,6 +110,7 @@ impl Client {
         headers.entry(HOST).or_insert(Url::parse(&base)?.authority().parse()?);
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Ok(Client {
+            has_own_version: Arc::new(ends_in_a_version(Url::parse(&base)?.path()).into()),
             base,
             headers,
             has_own_headers,
@@ -113,7 +122,24 @@ impl Client {
     }
 
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let path = match path.strip_prefix("/v1") {
+            Some(route) if route.starts_with('/') && self.has_own_version.load(Ordering::Relaxed) => route,
+            _ => path,
+        };
         self.builder.request(method, format!("{}{path}", self.base))
+    }
+
+    /// Below a path, the routes may begin with `/v1` or not. The server's list of models shows which, if it has one.
+    pub async fn find_routes(&self, limit: Duration) {
+        let has_a_path = Url::parse(&self.base).is_ok_and(|url| url.path() != "/");
+        if !has_a_path || self.status(Method::GET, "/v1/models", limit).await != Ok(StatusCode::NOT_FOUND) {
+            return;
+        }
+        let guess = self.has_own_version.load(Ordering::Relaxed);
+        let other = Client { has_own_version: Arc::new((!guess).into()), ..self.clone() };
+        if other.status(Method::GET, "/v1/models", limit).await.is_ok_and(|status| status.is_success()) {
+            self.has_own_version.store(!guess, Ordering::Relaxed);
+        }
     }
 
     /// The status that a request without a body gets, or why it gets none.
@@ -192,6 +218,12 @@ impl Client {
         let reply = self.exchange(build).await?;
         if reply.status().is_success() { Ok(reply) } else { Err(reply.refusal().await) }
     }
+}
+
+/// As OpenVINO's `/v3` and Gemini's `/v1beta/openai` do.
+fn ends_in_a_version(path: &str) -> bool {
+    let last = path.trim_end_matches("/openai").rsplit('/').next().unwrap_or_default();
+    last.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn cause(mut error: &dyn std::error::Error) -> String {

@@ -17,11 +17,21 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valid")
 }
 
-/// What a shell would expand, or else a piece in which it would not.
+/// What a shell would expand or act on, or else a piece in which it would not.
 static EXPANSION: LazyLock<Regex> = LazyLock::new(|| {
-    regex(
-        r#"(?s)\\.|(?m:^)[ \t]*#[^\n]*|["']|\$\{(?<braced>\w+)(?::?-(?<default>[^}$"']*))?\}|\$(?<bare>[A-Za-z_]\w*)|\$\((?<run>pwd|id -u|id -g)\)|`(?<old>pwd)`"#,
-    )
+    let choices = [
+        r"(?s:\\.)",
+        r"(?m:^)[ \t]*#[^\n]*",
+        r#"["']"#,
+        r#"\$\{(?<braced>\w+)(?::?[-=](?<default>(?:[^{}"']|\$\{[^{}"']*\})*))?\}"#,
+        r"\$(?<bare>[A-Za-z_]\w*)",
+        r"\$\((?<run>pwd|id -u|id -g)\)",
+        r"`(?<old>pwd)`",
+        r#"\$\(getent group (?<group>render|video) *\| *cut -d *['"]?:['"]? -f *3\)"#,
+        r#"(?<unknown>\$\([^)\n"']*\)|\$\{[^}\n"']*\}|\$\(?|`)"#,
+        r"(?<operator>[|&;<>()])",
+    ];
+    regex(&choices.join("|"))
 });
 /// A variable that only the host can have a value for.
 static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| regex(r"\{\{shell\.variable\.(\w+)\}\}"));
@@ -30,38 +40,75 @@ static PASSED_ON: LazyLock<Regex> = LazyLock::new(|| regex(r"^(--env=|-e=?)?(\w+
 static SECOND_COMMAND: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^\s*[^#\s].*[^\\\s]\s*\n(sudo )?(docker|podman) "));
 
-const SHELL_SLOTS: [(&str, Slot); 4] = [
+const SHELL_SLOTS: [(&str, Slot); 6] = [
     ("shell.home", Slot::Home),
     ("shell.pwd", Slot::Workdir),
     ("shell.uid", Slot::UserId),
     ("shell.gid", Slot::GroupId),
+    ("shell.group.render", Slot::RenderGroupId),
+    ("shell.group.video", Slot::VideoGroupId),
 ];
 
-/// Turns what a shell would expand into placeholders.
-fn with_placeholders(line: &str, scope: &Scope) -> String {
+/// A line with placeholders for what a shell would expand.
+struct Expanded {
+    line: String,
+    /// What to say of the first piece that only a shell could act on.
+    objection: Option<String>,
+}
+
+/// The placeholder or the default that stands for a variable or a command.
+fn value_of(name: &str, default: Option<&str>, scope: &Scope) -> String {
+    match (name, default) {
+        _ if scope.vars.contains_key(name) => format!("{{{{{name}}}}}"),
+        ("HOME", _) => "{{shell.home}}".into(),
+        ("PWD" | "pwd", _) => "{{shell.pwd}}".into(),
+        ("UID" | "id -u", _) => "{{shell.uid}}".into(),
+        ("id -g", _) => "{{shell.gid}}".into(),
+        (_, Some(default)) if !scope.secrets.contains(name) => match default.strip_prefix("~/") {
+            Some(rest) => expand(&format!("$HOME/{rest}"), scope).line,
+            None => expand(default, scope).line,
+        },
+        _ => format!("{{{{shell.variable.{name}}}}}"),
+    }
+}
+
+fn expand(line: &str, scope: &Scope) -> Expanded {
     let mut open_quote = None;
+    let mut objection = None;
     let replace = |found: &Captures| {
-        let name =
-            ["braced", "bare", "run", "old"].iter().find_map(|group| found.name(group)).map(|name| name.as_str());
-        match (&found[0], open_quote.as_deref()) {
-            (quote @ ("'" | "\""), None) => open_quote = Some(quote.to_owned()),
+        let piece = &found[0];
+        let group = |name: &str| found.name(name).map(|text| text.as_str());
+        match (piece, open_quote.as_deref()) {
+            ("'" | "\"", None) => open_quote = Some(piece.to_owned()),
             (quote, Some(open)) if quote == open => open_quote = None,
-            _ => {}
+            (_, Some("'")) => {}
+            _ if group("unknown").is_some() => {
+                objection.get_or_insert(format!("`{piece}` is not expanded; write its value here, or in `vars`"));
+            }
+            (_, None) if group("operator").is_some() => {
+                objection.get_or_insert(format!(
+                    "`{piece}` does nothing; remove it (output is logged anyway), or quote it if it is for the container"
+                ));
+            }
+            _ => {
+                if let Some(name) = group("group") {
+                    return format!("{{{{shell.group.{name}}}}}");
+                }
+                if let Some(name) = ["braced", "bare", "run", "old"].into_iter().find_map(group) {
+                    return value_of(name, group("default"), scope);
+                }
+            }
         }
-        match name.filter(|_| open_quote.as_deref() != Some("'")) {
-            None => found[0].to_owned(),
-            Some(name) if scope.vars.contains_key(name) => format!("{{{{{name}}}}}"),
-            Some("HOME") => "{{shell.home}}".into(),
-            Some("PWD" | "pwd") => "{{shell.pwd}}".into(),
-            Some("UID" | "id -u") => "{{shell.uid}}".into(),
-            Some("id -g") => "{{shell.gid}}".into(),
-            Some(name) => match found.name("default").filter(|_| !scope.secrets.contains(name)) {
-                Some(default) => default.as_str().into(),
-                None => format!("{{{{shell.variable.{name}}}}}"),
-            },
-        }
+        piece.to_owned()
     };
-    EXPANSION.replace_all(line, replace).into_owned()
+    let line = EXPANSION.replace_all(line, replace).into_owned();
+    Expanded { line, objection }
+}
+
+/// Another command would be advised a shell, but a container that a shell starts is not valctl's to stop.
+fn split(line: &str, scope: &Scope) -> Result<Vec<String>, String> {
+    let Expanded { line, objection } = expand(line, scope);
+    command::split(&line).map_err(|cause| objection.map_or(cause, |objection| format!("no shell runs, so {objection}")))
 }
 
 /// Makes each `-e NAME=$OTHER` a plain `-e NAME`, and gives those pairs. So no value is ever on a command line.
@@ -76,22 +123,6 @@ fn pass_by_environment(words: &mut [String]) -> BTreeMap<String, String> {
         }
     }
     passed
-}
-
-/// The port that a server in this container takes, where the plan does not use `{{port}}`. The inner value is absent
-/// where the line leaves the host's port to the engine.
-pub fn pasted_port(line: &RunLine, named: Option<u16>) -> Option<Option<u16>> {
-    let mut published = line.published();
-    published.retain(|published| published.is_tcp());
-    if named.is_some_and(|port| published.iter().any(|published| published.covers(port))) {
-        return Some(named);
-    }
-    let inside = line.argument("--port");
-    match published.iter().find(|published| published.container.split('/').next() == inside).or(published.first()) {
-        Some(published) if published.host.is_empty() => Some(named),
-        Some(published) => published.host.split('-').next()?.parse().ok().map(Some),
-        None => inside.and_then(|port| port.parse().ok()).or(named).map(Some),
-    }
 }
 
 impl Resolver<'_> {
@@ -109,7 +140,7 @@ impl Resolver<'_> {
         let of_sudo = if first.first()? == "sudo" { 1 + usize::from(first.get(1)? == "-E") } else { 0 };
         let _ = RunLine::parse(&Vec::from_iter(first[of_sudo..].iter().map(filled)))?;
         let mut words = match command {
-            Command::Line(line) => self.or_problem(at, command::split(&with_placeholders(line, scope))),
+            Command::Line(line) => self.or_problem(at, split(line, scope)),
             Command::Words(words) => words.iter().map(Scalar::to_string).collect(),
         };
         if matches!(command, Command::Line(line) if SECOND_COMMAND.is_match(line)) {

@@ -1,11 +1,14 @@
 //! Plans: parsed once, resolved once, and stored with each run as JSON. Stored types only ever gain fields with
 //! defaults.
 
+mod arguments;
 mod baseline;
+mod cards;
 mod cases;
 mod command;
 mod compares;
 mod container;
+mod container_server;
 mod grade;
 mod headers;
 mod inputs;

@@ -5,7 +5,7 @@ use valctl_proto::job::{Header, Launch, Server, ServerKind};
 use valctl_proto::word::{Slot, Word};
 
 use super::command::{PLACEHOLDER, Scope};
-use super::container::pasted_port;
+use super::container_server::pasted_port;
 use super::lineage::Lineage;
 use super::raw::{self, Command};
 use super::resolver::Resolver;
@@ -42,6 +42,7 @@ impl<'a> Resolver<'a> {
         let timeout = setting(lineage, "ready_timeout", |own| &own.ready_timeout, &serve.ready_timeout);
         let ca_file = setting(lineage, "ca_file", |own| &own.ca_file, &serve.ca_file);
         Server {
+            gives_up_when_refused: timeout.is_none() && matches!(origin, ServerKind::Url { .. }),
             origin,
             ready_path: format!("/{}", ready_path.map_or("health", |path| path.trim().trim_start_matches('/'))),
             other_ready_path: ready_path.is_none().then(|| "/v1/models".to_owned()),
@@ -81,7 +82,7 @@ impl<'a> Resolver<'a> {
         let (named, line) = (named.map(|(port, _)| *port), launch.container());
         let port = match &line {
             _ if launch.uses(Slot::Port) || launch.argv.is_empty() => Some(named),
-            Some(line) => pasted_port(line, named),
+            Some(line) => pasted_port(&launch, line, named),
             None => named.map(Some),
         };
         if port.is_none() {

@@ -24,10 +24,12 @@ impl Resolver<'_> {
             let mut launch = self.placed_command(&scope, &step.command, &at.at("command"));
             self.check_container(&mut launch, &at.at("command"));
             self.set_rev(&mut launch, &scope, None);
+            let devices = self.devices(None);
+            self.check_cards_of_a_step(&launch, &devices, &at.at("command"));
             steps.push(Step {
                 name: step.name.clone(),
                 launch,
-                devices: self.devices(None),
+                devices,
                 timeout_s: self.seconds(&step.timeout, &at.at("timeout")).unwrap_or(3600.0),
             });
         }

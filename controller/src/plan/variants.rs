@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use valctl_proto::job::{Amount, Case, Launch, Task, Variant, param_text};
+use valctl_proto::job::{Amount, Case, Launch, Server, ServerKind, Task, Variant, param_text};
 use valctl_proto::metric;
 use valctl_proto::metric::Level;
 
@@ -181,14 +181,17 @@ impl<'a> Resolver<'a> {
         });
         let tasks = tasks.collect();
         let server = founder.run.is_none().then(|| self.server(lineage, scope));
-        let devices = lineage.last("devices", |variant| &variant.devices);
-        Variant {
-            name: cell.name(),
-            devices: self.devices(devices.as_ref().map(|(devices, at)| (*devices, at))),
-            server,
-            tasks,
-            params: lineage.params(),
+        let own_devices = lineage.last("devices", |variant| &variant.devices);
+        let devices = self.devices(own_devices.as_ref().map(|(devices, at)| (*devices, at)));
+        let mut variant = Variant { name: cell.name(), devices, server, tasks, params: lineage.params() };
+        let at = if self.raw.variant.is_empty() { At::root("serve").at("command") } else { lineage.own().1.clone() };
+        if let Some(Server { origin: ServerKind::Command { launch, port }, .. }) = &mut variant.server {
+            self.place_the_container_server(launch, *port, &at);
         }
+        for launch in variant.launches() {
+            self.check_cards(launch, &variant.devices, own_devices.is_some(), &at);
+        }
+        variant
     }
 
     fn repeat(&mut self, lineage: &Lineage, case: &Case) -> u32 {

@@ -28,3 +28,17 @@ fn a_card_is_named_held_and_chosen_by_the_number_that_rocm_gives_it() {
     assert_eq!(station.valctl(&["logs", "1", "--raw"]).stdout, "1 0\n");
     station.valctl(&["report", "1"]).says("Stand-in AMD GPU 24GB, 24576 MiB").says("amdgpu ").never_says("CUDA");
 }
+
+#[test]
+#[ignore = "needs a test host"]
+fn what_an_idle_mi300x_holds_is_nobodys() {
+    let host = TestHost::new();
+    host.set_gpu("hidden", 284);
+    host.use_amd();
+    let station = host.workstation();
+    let step = "[[step]]\nname = 'a'\ncommand = 'true'\n";
+    station.launch(step).succeeds();
+    host.set_gpu("hidden", 900);
+    wait_until("the card to fill", || station.check().json()["gpus"][0]["used_mib"] == 900);
+    station.launch(step).exits(Exit::Held);
+}

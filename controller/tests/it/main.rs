@@ -60,6 +60,7 @@ mod sampling;
 mod scorers;
 mod secrets;
 mod servers;
+mod setups;
 mod slurm;
 mod speech;
 mod ssh;

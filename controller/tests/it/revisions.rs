@@ -106,3 +106,79 @@ fn builds_come_before_a_holder_is_stopped_and_a_failed_one_spares_it() {
     assert_eq!(resident.starts().len(), 2);
     host.assert_nothing_is_left();
 }
+
+/// A plan that builds each of these revisions of `~/clone`, and starts a server that needs nothing of it.
+fn building(build: &str, revs: &[&str]) -> String {
+    let variants: String = revs.iter().map(|rev| format!("[[variant]]\nname = '{rev}'\nrev = '{rev}'\n")).collect();
+    let source = format!("[source]\nrepo = '~/clone'\nbuild = ['sh', '-exc', {build:?}]\n");
+    format!("workdir = '{{{{source}}}}'\n{source}[serve]\ncommand = '{SERVER}'\n{variants}{TEAPOT}")
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_partial_clone_builds_with_what_it_lacks_and_what_only_it_has() {
+    for options in ["--filter=blob:none", "--filter=blob:none --depth 2"] {
+        let station = Workstation::local();
+        let repository = Repository::new(&station, ["zero", "one", "two", "proposed"]);
+        repository.shell(&format!(
+            "git update-ref refs/pull/7/head HEAD; git reset -q --hard HEAD~; git config uploadpack.allowFilter true
+             git clone -q {options} file://$PWD ../clone; cd ../clone; echo own >flags; git commit -qam Own"
+        ));
+        let digests = || repository.shell("find ../clone -type f | sort | xargs sha256sum");
+        let before = digests();
+        let build = "echo $(git show HEAD:flags) $(cat flags) >>~/built";
+        station.launch(&building(build, &["main~2", "main", "pull/7/head"])).succeeds();
+        assert_eq!(station.read("built"), "one one\nown own\nproposed proposed\n", "{options}");
+        assert_eq!(digests(), before);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_clone_without_trees_builds_what_its_origin_has_with_its_tags() {
+    let station = Workstation::local();
+    let repository = Repository::new(&station, ["zero", "one"]);
+    repository.shell(
+        "git config uploadpack.allowFilter true; git tag -am v1 v1 HEAD~
+         git clone -q --filter=tree:0 file://$PWD ../clone; git -C ../clone commit -q --allow-empty -m Own",
+    );
+    station.launch(&building("echo $(git describe) $(cat flags) >~/built", &["main~2"])).succeeds();
+    assert_eq!(station.read("built"), "v1 zero\n");
+    station.launch(&building("true", &["main"])).exits(Exit::Usage).says("push it");
+}
+
+#[test]
+#[ignore = "needs git and git-lfs"]
+fn lfs_files_come_from_the_clone_or_else_from_its_origin() {
+    needs_programs(&["git-lfs"]);
+    let station = Workstation::local();
+    let repository = Repository::new(&station, [""]);
+    repository.shell(
+        "git lfs install; git lfs track weights
+         for text in old new; do echo $text >weights; git add .; git commit -qm $text; done
+         git clone -q file://$PWD ../clone; cd ../clone; echo own >weights; git commit -qam Own",
+    );
+    station.launch(&building("cat weights >>~/built", &["main~2", "main"])).succeeds();
+    assert_eq!(station.read("built"), "old\nown\n");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_checkout_finds_a_relative_submodule_and_needs_no_folder_but_its_own() {
+    let station = Workstation::local();
+    let repository = Repository::new(&station, ["of the library"]);
+    repository.shell(
+        "git config --global protocol.file.allow always; git clone -q . ../library
+         git submodule -q add ../library; git commit -qm Library; git tag -am v1 v1; git clone -q . ../clone",
+    );
+    let build = "git submodule update --init; cat library/flags >~/built; cp -R . ~/moved";
+    station.launch(&building(build, &["main"])).succeeds();
+    assert_eq!(station.read("built"), "of the library");
+    // A container sees no more than this.
+    station.valctl(&["host", "clean"]).succeeds();
+    assert_eq!(repository.shell("git -C ../moved describe"), "v1");
+
+    repository.shell("git -C ../clone remote set-url origin https://me:a-password@localhost/repo");
+    station.launch(&building("git remote get-url origin >~/built", &["main"])).succeeds();
+    assert_eq!(station.read("built"), "https://localhost/repo\n");
+}

@@ -226,3 +226,36 @@ fn secrets_and_settings_that_slurm_would_mishandle_are_refused_before_any_contac
     station.configure("[hosts.cluster]\nslurm = { partition = \"gpu\" }\n");
     station.valctl(&["host", "list"]).exits(Exit::Usage).says("would be on the login node");
 }
+
+#[test]
+#[ignore = "needs a test host with Slurm"]
+fn a_share_of_a_card_and_a_partition_without_cards_are_taken() {
+    let (host, station) = cluster();
+    configure(&station, "args = ['--gres=shard:1']");
+    let run = station.launch(&plan(&[("only", "")], "")).succeeds().run();
+    assert_eq!(run["variants"].only()["metrics"]["vram_peak_mib"], 1000.0);
+
+    // The node of `cpu` is down, so a job that Slurm takes stays pending.
+    let is_taken = |slurm: &str| {
+        configure(&station, slurm);
+        station.detach(&plan(&[("only", "")], ""));
+        let job = our_jobs(&host, "%P %b");
+        station.valctl(&["cancel", "last"]).succeeds();
+        assert!(job.starts_with("cpu") && !job.contains("gpu"), "{slurm}: {job}");
+    };
+    is_taken("partition = 'cpu'");
+    is_taken("args = ['-p', 'cpu']");
+    host.as_root("scontrol update partition=cpu default=yes");
+    is_taken("");
+}
+
+#[test]
+#[ignore = "needs a test host with Slurm"]
+fn an_allotted_amd_card_is_the_one_that_rocm_gives_that_number() {
+    let (host, station) = cluster();
+    host.use_amd();
+    let step = "[[step]]\nname = 'a'\ncommand = ['sh', '-c', 'echo $ROCR_VISIBLE_DEVICES']\n";
+    // The stand-in's first card in KFD's order is its second on the bus.
+    station.launch(step).succeeds().run()["environment"]["gpus"].only()["uuid"].mentions("0000:04:00.0");
+    assert_eq!(station.valctl(&["logs", "1", "--raw"]).stdout, "0\n");
+}

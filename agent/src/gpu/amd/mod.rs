@@ -18,6 +18,8 @@ const DRM: &str = "/sys/class/drm";
 /// libdrm's list of the names that cards are sold under.
 const NAMES: &str = "/usr/share/libdrm/amdgpu.ids";
 
+const MI300A: &str = "0x74a0";
+
 pub struct Amd;
 
 fn text(path: impl AsRef<Path>) -> Option<String> {
@@ -45,12 +47,20 @@ struct Card {
     gpu_id: Option<u64>,
 }
 
+/// Only an APU has a voltage of the northbridge. The MI300A is one without that, and with no VRAM of its own.
+fn is_integrated(dir: &Path, hwmon: &Path) -> bool {
+    hwmon.join("in1_input").exists() || text(dir.join("device")).as_deref() == Some(MI300A)
+}
+
 /// In the order of the bus, as amd-smi numbers them.
 fn cards() -> Vec<Card> {
     let nodes = kfd::nodes();
     let open = |entry: PathBuf| {
         file_name(&entry).strip_prefix("card")?.parse::<u32>().ok()?;
-        let dir = entry.join("device").canonicalize().ok().filter(|dir| dir.join("mem_info_vram_total").exists())?;
+        let dir = entry.join("device").canonicalize().ok()?;
+        if !dir.join("mem_info_vram_total").exists() && !dir.join("mem_info_gtt_total").exists() {
+            return None;
+        }
         let render_nodes = entries(&dir.join("drm"));
         let minor = render_nodes.iter().find_map(|node| file_name(node).strip_prefix("renderD")?.parse::<u64>().ok());
         // A container or a job sees every card here, and only its own in /dev.
@@ -60,8 +70,7 @@ fn cards() -> Vec<Card> {
         let (address, hwmon) = (file_name(&dir).to_owned(), entries(&dir.join("hwmon")).pop().unwrap_or(dir.clone()));
         Some(Card {
             uuid: format!("AMD-{}-{address}", text(dir.join("unique_id")).unwrap_or_else(|| "0".into())),
-            // Only an APU has a voltage of the northbridge.
-            is_integrated: hwmon.join("in1_input").exists(),
+            is_integrated: is_integrated(&dir, &hwmon),
             gpu_id: nodes.iter().find(|node| Some(node.render_minor) == minor).map(|node| node.gpu_id),
             address,
             dir,
@@ -113,8 +122,12 @@ impl Backend for Amd {
 impl Card {
     /// `what` is `total` or `used`.
     fn memory_mib(&self, what: &str) -> Option<u64> {
-        let pool = |name: &str| number(self.dir.join(format!("mem_info_{name}_{what}")));
-        mib(pool("vram")? + if self.is_integrated { pool("gtt")? } else { 0 })
+        let vram = self.dir.join(format!("mem_info_vram_{what}"));
+        if !self.is_integrated {
+            return mib(number(vram)?);
+        }
+        let vram_bytes = if vram.exists() { number(vram)? } else { 0 };
+        mib(vram_bytes + number(self.dir.join(format!("mem_info_gtt_{what}")))?)
     }
 
     fn name(&self) -> String {
@@ -175,8 +188,21 @@ impl Device for Card {
         self.used_mib().context("the driver's files cannot be read").map(|_| clients)
     }
 
+    /// amdgpu's hwmon folder has no counter of energy.
     fn energy_j(&self) -> Option<f64> {
-        Some(self.sensor("energy1_input")? as f64 / 1e6)
+        None
+    }
+
+    fn nodes(&self) -> Vec<String> {
+        let mut nodes = Vec::new();
+        for entry in entries(&self.dir.join("drm")) {
+            let name = file_name(&entry);
+            let node = format!("/dev/dri/{name}");
+            if name.starts_with("renderD") || (name.starts_with("card") && Path::new(&node).exists()) {
+                nodes.push(node);
+            }
+        }
+        nodes
     }
 
     /// hwmon counts in microwatts, millidegrees and hertz.
@@ -201,5 +227,37 @@ impl Device for Card {
             ..GpuSample::default()
         };
         Sensors { sample, throttled: (1..=3).any(is_too_hot).then_some(FOR_HEAT) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn card_in(dir: &Path, files: &[(&str, &str)]) -> Card {
+        for (name, text) in files {
+            fs::write(dir.join(name), text).unwrap();
+        }
+        Card {
+            uuid: String::new(),
+            address: String::new(),
+            dir: dir.into(),
+            hwmon: dir.into(),
+            is_integrated: is_integrated(dir, dir),
+            gpu_id: None,
+        }
+    }
+
+    #[test]
+    fn an_mi300a_is_unified_and_an_mi300x_is_not_and_neither_counts_energy() {
+        let dir = tempfile::tempdir().unwrap();
+        let memory = |files: &[(&str, &str)]| {
+            let card = card_in(dir.path(), files);
+            assert_eq!(card.energy_j(), None);
+            (card.describe().unified, card.used_mib())
+        };
+        assert_eq!(memory(&[("device", "0x74a0\n"), ("mem_info_gtt_used", "2097152")]), (true, Some(2)));
+        assert_eq!(memory(&[("mem_info_vram_used", "0")]), (true, Some(2)));
+        assert_eq!(memory(&[("device", "0x74a1\n"), ("mem_info_vram_used", "297771008")]), (false, Some(284)));
     }
 }

@@ -14,12 +14,8 @@ use valctl_proto::word::{Slot, Word};
 use super::process::{self, Slots};
 use super::{Runner, blocking};
 use crate::software;
-use crate::source::{Repository, digest_of_changes};
+use crate::source::{CHECK_OUT, Repository, digest_of_changes};
 use crate::state::layout::lock_file;
-
-/// Its arguments are valctl's copy of the repository, the folder to make, and the commit.
-const CHECK_OUT: &str = r#"unset $(git rev-parse --local-env-vars)
-git clone --quiet --shared --no-checkout "$0" "$1" && git -C "$1" checkout --quiet --detach "$2""#;
 
 impl Runner {
     /// The folder that `{{source}}` stands for in this command.

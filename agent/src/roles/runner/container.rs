@@ -16,7 +16,7 @@ use super::process::{self, Slots};
 use super::{Runner, blocking};
 use crate::containers::{self, narrow, notes};
 use crate::gpu;
-use crate::os::tool;
+use crate::os::{machine, tool};
 use crate::state::layout::SPOOL;
 
 const PULL_TIMEOUT_S: f64 = 2.0 * 3600.0;
@@ -94,19 +94,39 @@ impl Runner {
         with_values.args.extend(launch.env.values().map(|word| self.fill(word, slots)));
         narrow::ports(&mut with_values, Some(slots.port).filter(|&port| port != 0 && !is_a_client));
         line.options = with_values.options;
+        self.give_cards(line, devices);
+        values
+    }
+
+    fn give_cards(&self, line: &mut RunLine, devices: &[u32]) {
         let card = |device| {
             let name_on_host = self.runtime_names.get()?.get(device)?.clone();
-            Some(narrow::Card { uuid: self.meta.gpus.get(device)?.clone(), name_on_host })
+            let uuid = self.meta.gpus.get(device)?.clone();
+            let nodes = gpu::card(&uuid).map(|card| card.nodes()).unwrap_or_default();
+            Some(narrow::Card { uuid, name_on_host, nodes })
         };
         let cards: Vec<narrow::Card> = devices.iter().filter_map(card).collect();
-        let selection = gpu::selection(&Vec::from_iter(cards.iter().map(|card| card.name_on_host.as_str())));
-        if selection.iter().any(|(name, _)| *name == "ROCR_VISIBLE_DEVICES") {
-            narrow::amd_gpus(line, &selection);
+        let selection = |names: &[String]| gpu::selection(&Vec::from_iter(names.iter().map(String::as_str)));
+        let on_host = selection(&narrow::names_on_host(&cards));
+        let is_read = |variable| on_host.iter().any(|(name, _)| *name == variable);
+        // Devices without cards are on a host whose driver valctl does not know, such as Intel's. Its nodes stay.
+        let knows_the_cards = cards.len() == devices.len();
+        if knows_the_cards && is_read("ROCR_VISIBLE_DEVICES") {
+            for (name, value) in selection(&narrow::amd_gpus(line, &cards)) {
+                line.add("env", format!("{name}={value}"));
+            }
         }
-        if selection.iter().any(|(name, _)| *name == "CUDA_DEVICE_ORDER") || cards.is_empty() {
-            narrow::gpus(line, &cards);
+        if cards.is_empty() {
+            narrow::gpus(line, &cards, &narrow::NvidiaHost::default());
+        } else if is_read("CUDA_DEVICE_ORDER") {
+            let host = containers::nvidia_host(line);
+            narrow::gpus(line, &cards, &host);
         }
-        values
+        let (name, value) = gpu::NO_VULKAN;
+        let is_chosen = line.values("env").any(|setting| setting.split('=').next() == Some(name));
+        if knows_the_cards && !is_chosen && gpu::has_more_than(cards.len()) {
+            line.add("env", format!("{name}={value}"));
+        }
     }
 
     /// The plan's `env` and the secrets go in by name, so that no value is on a command line.
@@ -134,6 +154,10 @@ impl Runner {
 
     /// valctl's own files have the same paths inside as outside.
     pub(super) fn mount_what_is_named(&self, line: &mut RunLine, launch: &Launch, slots: &Slots) {
+        if launch.uses(Slot::Source) {
+            // As root, git refuses another account's checkout unless this variable names that account.
+            line.add("env", format!("SUDO_UID={}", machine::uid()));
+        }
         for slot in [Slot::Agent, Slot::Upload, Slot::Inputs, Slot::Output, Slot::Source] {
             if !launch.argv.iter().chain(launch.env.values()).any(|word| word.uses(slot)) {
                 continue;

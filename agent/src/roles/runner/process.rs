@@ -60,6 +60,11 @@ pub struct Started {
     _membership: Membership,
 }
 
+/// If the host has no such group, the engine gets its name and looks in the image.
+fn group_id(name: &str) -> String {
+    uzers::get_group_by_name(name).map_or_else(|| name.to_owned(), |group| group.gid().to_string())
+}
+
 impl Runner {
     pub(super) fn fill(&self, word: &Word, slots: &Slots) -> String {
         let text = |path: PathBuf| path.to_string_lossy().into_owned();
@@ -78,6 +83,8 @@ impl Runner {
             Slot::Workdir => text(slots.workdir.clone()),
             Slot::UserId => machine::uid().to_string(),
             Slot::GroupId => rustix::process::getgid().as_raw().to_string(),
+            Slot::RenderGroupId => group_id("render"),
+            Slot::VideoGroupId => group_id("video"),
         })
     }
 
@@ -96,6 +103,9 @@ impl Runner {
         own.extend(cards.iter().flat_map(|cards| gpu::selection(cards)).map(|(name, value)| (name.to_owned(), value)));
         let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
         env.extend(self.setup.env.iter().cloned());
+        if cards.is_some_and(|cards| gpu::has_more_than(cards.len())) {
+            env.insert(gpu::NO_VULKAN.0.into(), gpu::NO_VULKAN.1.into());
+        }
         env.extend(own.iter().map(|(name, value)| (name.into(), self.setup.typed.put_back(value).into())));
         env.insert(strays::RUN_VARIABLE.into(), self.dir.id.clone().into());
         if let Some(venv) = venv {

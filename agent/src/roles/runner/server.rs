@@ -24,6 +24,8 @@ use crate::workloads::{self, Access, Client, NoStatus, tls};
 /// How long a server has to be healthy again after a request failed.
 const RECOVERY: Duration = Duration::from_secs(10);
 const PROBE: Duration = Duration::from_secs(5);
+/// How long a `url` may refuse connections, as while a proxy before it reloads.
+const REFUSAL: Duration = Duration::from_secs(3);
 /// A server that is ready sooner needs no word about the wait.
 const QUIET: Duration = Duration::from_secs(2);
 const MAX_ANSWERS_TOLD: usize = 20;
@@ -67,15 +69,18 @@ enum Leaving {
 /// Gives the failure that ended the variant early, if any.
 pub(super) async fn serve(run: &'static Runner, start: Start, server: &'static Server) -> Result<Option<Failure>> {
     let mut progress = Progress::default();
+    let mut gives_up_when_refused = server.gives_up_when_refused;
     while progress.tasks_done < start.variant.tasks.len() {
         let mut serving = match Serving::start(run, start, server).await? {
             Ok(serving) => serving,
             Err(failure) => return Ok(Some(failure)),
         };
-        let leaving = match serving.get_ready(run, start).await {
+        let leaving = match serving.get_ready(run, start, gives_up_when_refused).await {
             Ok(()) => serving.send_cases(run, start, &mut progress).await?,
             Err(failure) => Leaving::Failed(failure),
         };
+        // A server that a search has brought down may be started again by its owner.
+        gives_up_when_refused = false;
         if let Some(failure) = serving.stop(run, leaving).await? {
             return Ok(Some(failure));
         }
@@ -110,6 +115,8 @@ fn access(run: &Runner, server: &Server) -> Result<Access> {
 /// Why a server is not healthy.
 enum Unhealthy {
     ForNow(String),
+    /// Nothing listens at its address.
+    Refused(String),
     /// Waiting would not help.
     ForGood(Failure),
 }
@@ -209,7 +216,12 @@ impl Serving {
         Ok(trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure))
     }
 
-    async fn get_ready(&mut self, run: &'static Runner, start: Start) -> Result<(), Failure> {
+    async fn get_ready(
+        &mut self,
+        run: &'static Runner,
+        start: Start,
+        gives_up_when_refused: bool,
+    ) -> Result<(), Failure> {
         let timeout_s = self.server.ready_timeout_s;
         let not_ready = |last| {
             Failure::new(
@@ -225,7 +237,7 @@ impl Serving {
                 run.journal.push(Event::NotReady { variant: start.variant.name.clone(), answer });
             }
         };
-        self.healthy_within(Duration::from_secs_f64(timeout_s), tell, not_ready).await?;
+        self.healthy_within(Duration::from_secs_f64(timeout_s), gives_up_when_refused, tell, not_ready).await?;
         self.was_ready = true;
         let ready_s = self.process.as_ref().map(|process| process.at.elapsed().as_secs_f64());
         self.prove_ours().await?;
@@ -298,14 +310,17 @@ impl Serving {
     /// A request's failure may have taken the server with it, or left it alive and useless.
     pub async fn recover(&self) -> Result<(), Failure> {
         let lost = |last| Failure::new(FailureKind::Crash, format!("stopped answering its health check ({last})"));
-        self.healthy_within(RECOVERY, |_| {}, lost).await
+        self.healthy_within(RECOVERY, false, |_| {}, lost).await
     }
 
     /// Says what the server answers instead of being healthy.
     async fn probe(&self) -> Result<(), Unhealthy> {
+        self.client.find_routes(PROBE).await;
         let mut path = &self.server.ready_path;
         let mut status = self.client.status(Method::GET, path, PROBE).await;
-        if let (Ok(StatusCode::NOT_FOUND), Some(other)) = (&status, &self.server.other_ready_path) {
+        if let (Ok(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST), Some(other)) =
+            (&status, &self.server.other_ready_path)
+        {
             path = other;
             status = self.client.status(Method::GET, path, PROBE).await;
         }
@@ -322,6 +337,7 @@ impl Serving {
             Ok(status) => Err(Unhealthy::ForNow(format!("{path}: HTTP {}", status.as_u16()))),
             Err(NoStatus::Failed(failure)) => Err(Unhealthy::ForGood(failure)),
             Err(NoStatus::Lost(cause)) => Err(Unhealthy::ForNow(format!("{path}: {cause}{}", self.hint_of_https()))),
+            Err(NoStatus::Refused(cause)) => Err(Unhealthy::Refused(format!("{path}: {cause}"))),
             Err(other) => Err(Unhealthy::ForNow(format!("{path}: {}", other.cause()))),
         }
     }
@@ -335,6 +351,7 @@ impl Serving {
     async fn healthy_within(
         &self,
         limit: Duration,
+        gives_up_when_refused: bool,
         mut tell: impl FnMut(&str),
         failure: impl FnOnce(String) -> Failure,
     ) -> Result<(), Failure> {
@@ -344,7 +361,11 @@ impl Serving {
                 let answer = match self.probe().await {
                     Ok(()) => return Ok(()),
                     Err(Unhealthy::ForGood(failure)) => return Err(failure),
-                    Err(Unhealthy::ForNow(answer)) => answer,
+                    Err(Unhealthy::Refused(answer)) if gives_up_when_refused && start.elapsed() > REFUSAL => {
+                        let fix = "check `url`, or set `ready_timeout` to wait for a server that is still starting";
+                        return Err(Failure::new(FailureKind::Timeout, format!("cannot be reached ({answer}); {fix}")));
+                    }
+                    Err(Unhealthy::ForNow(answer) | Unhealthy::Refused(answer)) => answer,
                 };
                 tell(&answer);
                 last = answer;

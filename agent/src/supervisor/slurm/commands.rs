@@ -15,6 +15,8 @@ use crate::state::layout::RunDir;
 pub const PATIENCE: Duration = Duration::from_secs(120);
 /// The job gets this signal 30 to 90 s before its time limit, so that finalize has time whatever `KillWait` is.
 const WARNING: &str = "--signal=B:USR1@30";
+/// With these, `sbatch` only says whether it would take the job, and when.
+const TRIAL: [&str; 2] = ["--test-only", "--wrap=true"];
 /// A start within this many seconds counts as now.
 const PROMPT_S: u64 = 10;
 const ENDED: [&str; 11] = [
@@ -46,40 +48,73 @@ fn command(program: &str) -> Command {
     command
 }
 
+/// The value of the last of these options. That of a short one may be attached, as in `-pcpu`.
+fn value<'a>(args: &'a [String], options: &[&str]) -> Option<&'a str> {
+    for (index, arg) in args.iter().enumerate().rev() {
+        for option in options {
+            match arg.strip_prefix(option) {
+                Some("") => return args.get(index + 1).map(String::as_str),
+                Some(rest) if !option.starts_with("--") => return Some(rest),
+                Some(rest) if rest.starts_with('=') => return Some(&rest[1..]),
+                _ => {}
+            }
+        }
+    }
+    None
+}
+
+/// Whether a list such as `tmp:1G,gres/gpu:l4:1` has a card, or a share of one. Slurm refuses a job that asks for both.
+fn names_a_gpu(resources: &str) -> bool {
+    resources.split([',', ':', '/', '=']).any(|word| ["gpu", "shard", "mps"].contains(&word))
+}
+
 /// The `--gres` that adds the GPUs to whatever else `args` ask for; none if they ask for GPUs themselves.
 fn gres(args: &[String], gpus: usize) -> Option<String> {
-    let value = |option: &str| {
-        let of = |(index, arg): (usize, &String)| match arg.strip_prefix(option)? {
-            "" => args.get(index + 1).cloned(),
-            rest => rest.strip_prefix('=').map(str::to_owned),
-        };
-        args.iter().enumerate().rev().find_map(of)
-    };
     let asked = args.iter().any(|arg| arg.starts_with("--gpus") || arg.starts_with("-G"))
-        || ["--gres", "--tres-per-task"].iter().filter_map(|option| value(option)).any(|list| list.contains("gpu"));
-    let others = value("--gres").filter(|list| !list.eq_ignore_ascii_case("none")).map(|list| list + ",");
+        || ["--gres", "--tres-per-task"].iter().filter_map(|option| value(args, &[option])).any(names_a_gpu);
+    let others =
+        value(args, &["--gres"]).filter(|list| !list.eq_ignore_ascii_case("none")).map(|list| format!("{list},"));
     (gpus > 0 && !asked).then(|| format!("--gres={}gpu:{gpus}", others.unwrap_or_default()))
 }
 
-/// Whether the partition, or without one the cluster, has GPUs for Slurm to allot.
-fn has_gpus(partition: Option<&String>) -> Result<bool> {
+/// Whether Slurm has GPUs to allot where the job goes.
+fn has_gpus(wanted: &Sbatch, gres: &str) -> Result<bool> {
+    let partition = value(&wanted.args, &["--partition", "-p"]).map(str::to_owned);
+    let partition = partition.or(wanted.partition.clone()).or(std::env::var("SBATCH_PARTITION").ok());
     let mut sinfo = command("sinfo");
-    sinfo
-        .args(["--noheader", "--format=%G"])
-        .arg(partition.map_or("--all".into(), |name| format!("--partition={name}")));
-    Ok(tool::output(sinfo, PATIENCE)?.contains("gpu"))
+    sinfo.args(["--noheader", "--format=%P %G"]);
+    sinfo.arg(partition.as_ref().map_or("--all".into(), |name| format!("--partition={name}")));
+    let listed = tool::output(sinfo, PATIENCE)?;
+    let rows = listed.lines().filter_map(|row| row.split_once(' '));
+    let with_gpus: Vec<&str> = rows.filter(|(_, resources)| names_a_gpu(resources)).map(|(name, _)| name).collect();
+    if with_gpus.is_empty() {
+        return Ok(false);
+    }
+    // A star marks the default partition.
+    if partition.is_some() || with_gpus.iter().any(|name| name.ends_with('*')) {
+        return Ok(true);
+    }
+    // The default has none, but some clusters send a job that asks for a GPU to another partition.
+    let mut trial = sbatch_without_gpus(wanted, &TRIAL);
+    trial.arg(gres);
+    Ok(tool::succeed(trial, PATIENCE).is_ok())
 }
 
 /// `mode` goes first, where an option of the user's that lacks its value cannot swallow it.
-fn sbatch(wanted: &Sbatch, mode: &[&str]) -> Result<Command> {
+fn sbatch_without_gpus(wanted: &Sbatch, mode: &[&str]) -> Command {
     let mut sbatch = command("sbatch");
     sbatch.args(mode);
     for (option, value) in [("partition", &wanted.partition), ("account", &wanted.account), ("time", &wanted.time)] {
         sbatch.args(value.as_ref().map(|value| format!("--{option}={value}")));
     }
     sbatch.args(&wanted.args).arg("--nodes=1");
+    sbatch
+}
+
+fn sbatch(wanted: &Sbatch, mode: &[&str]) -> Result<Command> {
+    let mut sbatch = sbatch_without_gpus(wanted, mode);
     if let Some(gres) = gres(&wanted.args, wanted.gpus)
-        && (wanted.gpus_required || has_gpus(wanted.partition.as_ref())?)
+        && (wanted.gpus_required || has_gpus(wanted, &gres)?)
     {
         sbatch.arg(gres);
     }
@@ -95,7 +130,7 @@ fn explained(error: anyhow::Error) -> anyhow::Error {
 
 pub fn forecast(wanted: &Sbatch) -> Forecast {
     let ask = || {
-        let mut sbatch = sbatch(wanted, &["--test-only", "--wrap=true"])?;
+        let mut sbatch = sbatch(wanted, &TRIAL)?;
         sbatch.env("SLURM_TIME_FORMAT", "%s");
         Ok(String::from_utf8_lossy(&tool::succeed(sbatch, PATIENCE)?.stderr).into_owned())
     };
@@ -166,6 +201,8 @@ mod tests {
         for args in ["--gres=none", "--gres-flags=enforce-binding", "--tres-per-task=cpu=4", "-p gpu"] {
             assert_eq!(gres(args).unwrap(), "--gres=gpu:2", "{args}");
         }
+        assert_eq!([gres("--gres=shard:1"), gres("--gres mps:50")], [None, None]);
+        assert_eq!(gres("--gres=gpumem:20G").unwrap(), "--gres=gpumem:20G,gpu:2");
         assert_eq!(gres("--gres tmp:100G").unwrap(), "--gres=tmp:100G,gpu:2");
     }
 }
