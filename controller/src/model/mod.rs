@@ -2,6 +2,7 @@
 
 mod answers;
 pub mod availability;
+mod case;
 mod check;
 mod comparison;
 mod doubt;
@@ -17,6 +18,7 @@ mod speed;
 mod verdict;
 
 pub use answers::{Difference, Flip, Graded, GradedRow};
+pub use case::{Cached, CaseResult, OutputResult, SampleResult, TextReplies};
 pub use check::{Check, EARLIER_ROUNDS, IDENTICAL, Subject};
 pub use comparison::{CaseComparison, Pair, Pairing};
 pub use doubt::{Doubt, DoubtKind, Effect};

@@ -98,6 +98,9 @@ pub struct Reasons {
     steps: Vec<Option<String>>,
     variants: Vec<Standing>,
     cases: Vec<CaseReason>,
+    /// The cases list their doubts, which those of 0.2.0 do not.
+    #[serde(default)]
+    lists_doubts: bool,
 }
 
 impl Reasons {
@@ -107,10 +110,14 @@ impl Reasons {
             steps: run.steps.iter().map(|step| step.doubt.clone()).collect(),
             variants: run.variants.iter().map(|variant| variant.standing.clone()).collect(),
             cases: run.cases().map(|(_, case)| case.why.clone()).collect(),
+            lists_doubts: true,
         }
     }
 
     pub fn give_to(self, run: &mut RunResult) {
+        if !self.lists_doubts {
+            run.take_doubts_from_flags();
+        }
         run.why = self.run;
         for (step, doubt) in run.steps.iter_mut().zip(self.steps) {
             step.doubt = doubt;

@@ -65,13 +65,13 @@ impl Store {
         for path in result.paths_mut() {
             *path = self.artifacts.relocate(path);
         }
-        for case in result.variants.iter_mut().flat_map(|variant| &mut variant.cases) {
-            case.take_doubts_from_flags();
-        }
         match row.try_get("reasons") {
             Ok(Some(reasons)) => from_json::<Reasons>(reasons)?.give_to(&mut result),
             // Before format 4, a verdict was stored without its reasons.
-            _ => crate::judge::explain(&mut result),
+            _ => {
+                result.take_doubts_from_flags();
+                crate::judge::explain(&mut result);
+            }
         }
         Ok(Some(result))
     }

@@ -1,7 +1,7 @@
 //! What valctl knows to be doubtful does not pass, and the same run without that doubt does.
 
 use super::*;
-use crate::model::{DoubtKind, Standing};
+use crate::model::{DoubtKind, Reasons, Standing};
 use crate::view::summary;
 
 const RATIO: &str = "[[compare]]\nbaseline = 'a'\nmax.latency_ratio = 1.5";
@@ -269,6 +269,20 @@ fn expect_same_covers_the_replies_that_a_load_test_did_not_keep() {
         outcome(&story.each_sample("a", unkept).each_sample("b", unkept))
     };
     assert_eq!([with_a_last_reply("Paris."), with_a_last_reply("Rome.")], [PASS, FAIL]);
+}
+
+#[test]
+fn a_stored_case_gets_its_doubts_from_its_flags_only_if_an_earlier_release_judged_it() {
+    let waived = story("waive.cache_hits = 'known'").replies(&[PARIS; 2], &[PARIS; 2]).with_a_cache("a").judged();
+    let doubts_when_read = |reasons: &serde_json::Value| {
+        let mut read = waived.clone();
+        serde_json::from_value::<Reasons>(reasons.clone()).unwrap().give_to(&mut read);
+        read.variants[0].cases[0].doubts.len()
+    };
+    let mut reasons = serde_json::json!(Reasons::of(&waived));
+    assert_eq!(doubts_when_read(&reasons), 0);
+    reasons.as_object_mut().unwrap().remove("lists_doubts");
+    assert_eq!(doubts_when_read(&reasons), 1);
 }
 
 #[test]
