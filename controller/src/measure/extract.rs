@@ -10,9 +10,9 @@ use valctl_proto::secret::MASK;
 use crate::model::Figures;
 use crate::plan::Rules;
 
-/// A number as programs print it, without its sign: 12, .5, 1,234.5, 1.234,5 or 9.5e-05.
+/// A number as programs print it, without its sign: 12, .5, 1,234.5, 1_234, 1.234,5, 9.5e-05, or a time such as 2m35.
 const DIGITS: &str =
-    r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+|[0-9]+(?:,[0-9]+)*(?:\.[0-9]+)*|\B\.[0-9]+)(?:\.?[eE][+-]?[0-9]+)?";
+    r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+|[0-9]+(?:[,_hm][0-9]+)*(?:\.[0-9]+)*|\B\.[0-9]+)(?:\.?[eE][+-]?[0-9]+)?";
 
 /// A hyphen that follows a letter or a digit, as in "3-5" or "gpu-0", is no sign.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!(r"(?:\B-|−)?{DIGITS}")).expect("valid"));
@@ -170,6 +170,8 @@ mod tests {
             ("x: -([0-9.]+)", "x: -0.5"),
             ("([0-9.]+) dB", "level −0.5 dB"),
             ("x: ([0-9.]+)", "x: 9.5e-05"),
+            ("real ([0-9.]+)", "real 2m35.1s"),
+            ("x: ([0-9.]+)", "x: 1_234"),
             ("([0-9.]+) ms", "1.5e+05 ms"),
             ("(-?[0-9.]+) s", "1.5e-05 s"),
             ("time.*([0-9.]+) ms", "time = 1234.56 ms"),

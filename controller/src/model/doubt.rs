@@ -127,6 +127,8 @@ table! {
         passed "on prompts that the server had cached", waiver CacheHits;
     MaybeCached: [Flatters TIMES], "prompts may have come from the server's cache",
         fix "set `cache = \"cold\"`, or `cache = \"warm\"` if hits are meant", waiver CacheHits;
+    UnequalCaching: [Voids TIMES], "one side had much more of its prompts from a cache",
+        fix "set `cache = \"cold\"`, or `cache = \"warm\"` if the caches are what you compare", waiver CacheHits;
     UnequalWork: [Voids Metrics::All], "the two sides did different amounts of work", waiver UnequalWork;
     UnprovenParam: [Voids Metrics::Named(&[metric::CAPACITY])], "nothing shows that the server reads the searched key",
         fix "check its name, or widen the `search` until a probe misses";

@@ -105,7 +105,8 @@ impl Resolver<'_> {
             _ => raw.params.get(key).is_some_and(|value| !value.is_number()),
         };
         let is_near = |setting: &&&str| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), setting) >= 0.75;
-        let meant = SETTINGS.iter().find(is_near).filter(|meant| **meant != key && !raw.params.contains_key(key));
+        let is_known = SETTINGS.contains(&key) || raw.params.contains_key(key);
+        let meant = if is_known { None } else { SETTINGS.iter().find(is_near) };
         if let Some(meant) = meant {
             self.problem(at, format!("did you mean `{meant}`? To search over a param `{key}`, put it in `params` too"));
         } else if !(low > 0.0 && low < high && high <= MAX_SEARCHED) {

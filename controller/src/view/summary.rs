@@ -6,7 +6,8 @@ use valctl_proto::metric::Level;
 use super::host::debt_lines;
 use super::{Block, replies, speed, tables, terminal};
 use crate::model::{
-    CaseComparison, Check, DistinctFinding, Finding, RunResult, Standing, VariantResult, Verdict, distinct_findings,
+    CaseComparison, Check, DistinctFinding, Finding, RunResult, Standing, State, VariantResult, Verdict,
+    distinct_findings,
 };
 use crate::text::{Table, brief, count, listing};
 
@@ -42,11 +43,11 @@ fn headline(run: &RunResult) -> Block {
     Block::Paragraph([line].into_iter().chain(qualifications(run)).collect::<Vec<_>>().join("; "))
 }
 
-/// People read the first line alone, so a pass says there what it did not show, and what was gained.
+/// People read the first line alone, so it says what went wrong, what a pass did not show, and what was gained.
 fn qualifications(run: &RunResult) -> impl Iterator<Item = String> {
     let mut alike: IndexMap<&Standing, Vec<&str>> = IndexMap::new();
     for variant in &run.variants {
-        if run.verdict == Some(Verdict::Pass) && variant.standing != Standing::Works {
+        if run.state == State::Finished && run.verdict.is_some() && variant.standing != Standing::Works {
             alike.entry(&variant.standing).or_default().push(&variant.name);
         }
     }

@@ -115,9 +115,10 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 fn leaked_token(prose: &str) -> Option<ControlToken> {
-    let strikes_out = prose.contains("</s>")
-        && prose.matches("<s>").count() == prose.matches("</s>").count()
-        && !prose.contains("</s><s>");
+    let opened = prose.matches("<s>").count();
+    let named = prose.matches(" <s> ").count();
+    let closed = prose.matches("</s>").count();
+    let strikes_out = closed > 0 && (opened - named..=opened).contains(&closed) && !prose.contains("</s><s>");
     let tokens = TOKEN.find_iter(prose).count();
     let is_full_of_them = tokens >= 4
         && 5 * tokens >= 2 * prose.split_whitespace().count()

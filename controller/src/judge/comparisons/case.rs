@@ -47,8 +47,8 @@ fn agreement(measured: &Lookup, replies: Vec<(usize, Replies)>, pairs: &mut [Pai
 }
 
 impl Compared {
-    /// With `equal_work`, the plan takes the two sides to have done the same work, whatever their lengths say.
-    pub fn of(measured: &Lookup, sides: Sides, starts: Starts, equal_work: bool) -> Self {
+    /// `accepted` are the differences between the sides that the plan takes as they are.
+    pub fn of(measured: &Lookup, sides: Sides, starts: Starts, accepted: &[DoubtKind]) -> Self {
         let Pairs { mut pairs, replies, had_other_prompts } = sides.pair();
         let mut compared = Compared {
             findings: pairs.iter_mut().filter_map(|pair| pairs::score(measured, pair, sides.channels)).collect(),
@@ -68,12 +68,16 @@ impl Compared {
         }
         if sides.ours.measured().any(is_unkept) {
             compared.output_doubts.push(DoubtKind::NotKept.into());
+            compared.comparison.notes.push("the pairs are only those whose outputs the load test kept".into());
+        }
+        if sides.ours.mostly_failed() {
+            compared.output_doubts.push(DoubtKind::Incomplete.because("most of the candidate's requests failed"));
         }
         if let Some(theirs) = sides.theirs()
             && compared.has_a_counterpart
         {
             compared.add_answers(sides.ours, theirs);
-            compared.add_ratios(sides.ours, theirs, starts, equal_work);
+            compared.add_ratios(sides.ours, theirs, starts, accepted);
         }
         compared
     }
@@ -96,15 +100,24 @@ impl Compared {
         self.add_pooled(answers);
     }
 
-    fn add_ratios(&mut self, ours: &CaseResult, theirs: &CaseResult, starts: Starts, equal_work: bool) {
+    fn add_ratios(&mut self, ours: &CaseResult, theirs: &CaseResult, starts: Starts, accepted: &[DoubtKind]) {
         self.ratios = ratios::between(ours, theirs, starts);
         let comparison = &mut self.comparison;
         let has_times =
             self.ratios.iter().any(|ratio| [metric::LATENCY_RATIO, metric::RPS_RATIO].contains(&&*ratio.name));
         if has_times && let Some(unequal) = work::unequal(ours, theirs, comparison.baseline()) {
             self.findings.push(Finding::new(comparison.subject(), FindingKind::UnequalWork, unequal.message));
-            for ratio in self.ratios.iter_mut().filter(|ratio| !equal_work && unequal.ratios.contains(&&*ratio.name)) {
+            for ratio in self
+                .ratios
+                .iter_mut()
+                .filter(|ratio| !accepted.contains(&DoubtKind::UnequalWork) && unequal.ratios.contains(&&*ratio.name))
+            {
                 ratio.figure.doubt(DoubtKind::UnequalWork);
+            }
+        }
+        if let Some(doubt) = work::unequal_caching(ours, theirs).filter(|doubt| !accepted.contains(&doubt.kind)) {
+            for ratio in &mut self.ratios {
+                ratio.figure.doubt(doubt.clone());
             }
         }
         let mut in_doubt: IndexMap<&str, Vec<String>> = IndexMap::new();

@@ -5,22 +5,14 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use valctl_proto::job::{Job, Launch, Variant};
-use valctl_proto::metric;
 
-use super::ratios::{self, DRIFT};
-use crate::judge::figures::Figure;
+use super::movement::Movement;
 use crate::judge::outputs::patterns::content;
 use crate::judge::{Judge, Remarks};
-use crate::model::{CaseResult, FindingKind, Subject, VariantResult};
+use crate::model::{FindingKind, Subject, VariantResult};
 use crate::plan::{BaselineSource, Expect};
 use crate::text::{count, listing};
 
-/// A smaller change in memory, or in a time that rounds have measured, is not called a change.
-const LEAST_CHANGE: f64 = 0.03;
-/// Without rounds, a time has to move by twice the drift between starts.
-const LEAST_CHANGE_IN_TIME: f64 = 2.0 * DRIFT;
-/// The scheduler alone can delay one request by this much. A median of many is steadier.
-const JITTER_S: f64 = 0.04;
 /// Programs that run the one which their first argument names.
 const INTERPRETERS: [&str; 8] = ["python", "sh", "bash", "env", "uv", "run", "node", "torchrun"];
 
@@ -60,57 +52,6 @@ fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(
     (pairs > 0).then_some((pairs, cases))
 }
 
-/// One figure of two variants, summed over the cases in which both have it.
-#[derive(Default)]
-struct Totals {
-    ours: f64,
-    theirs: f64,
-    samples: u64,
-    is_in_doubt: bool,
-}
-
-impl Totals {
-    fn of(name: &str, cases: &[(&CaseResult, &CaseResult)]) -> Option<Self> {
-        let mut totals = Totals::default();
-        for (ours, theirs) in cases {
-            totals.samples += ours.succeeded.min(theirs.succeeded);
-            let [ours, theirs] = [ours, theirs].map(|case| Figure::of_case(case, name));
-            if let Some((our_value, their_value)) = ours.value.zip(theirs.value) {
-                totals.ours += our_value;
-                totals.theirs += their_value;
-                totals.is_in_doubt |= ours.first_doubt().or(theirs.first_doubt()).is_some();
-            }
-        }
-        (totals.theirs > 0.0).then_some(totals)
-    }
-
-    fn change(&self) -> f64 {
-        self.ours / self.theirs - 1.0
-    }
-
-    /// For a time.
-    fn is_beyond_drift(&self) -> bool {
-        let jitter_s = JITTER_S / (self.samples as f64).sqrt();
-        self.change().abs() > LEAST_CHANGE_IN_TIME && (self.ours - self.theirs).abs() > jitter_s
-    }
-
-    /// "47% less time".
-    fn text(&self, what: &str) -> String {
-        let direction = if self.change() < 0.0 { "less" } else { "more" };
-        format!("{:.0}% {direction} {what}", 100.0 * self.change().abs())
-    }
-}
-
-/// What sets two variants apart beside their outputs.
-#[derive(Default)]
-struct Movement {
-    /// What was measured on both and stayed as it was.
-    steady: Vec<&'static str>,
-    has_moved: bool,
-    /// The changes that can be trusted, in words.
-    changes: Vec<String>,
-}
-
 impl Judge<'_> {
     /// Whether the baseline is the candidate's program, so that only a setting sets them apart. Files from elsewhere
     /// have no known program, and an earlier run of the same command is meant to be equal.
@@ -134,43 +75,6 @@ impl Judge<'_> {
             }
             BaselineSource::Latest { .. } | BaselineSource::Folder { .. } | BaselineSource::Manifest { .. } => false,
         }
-    }
-
-    fn movement(&self, ours: &VariantResult, theirs: &VariantResult, baseline: &BaselineSource) -> Movement {
-        let cases: Vec<_> = ours.cases.iter().filter_map(|case| Some((case, theirs.case(&case.name)?))).collect();
-        let all_ratios = cases.iter().flat_map(|(ours, theirs)| ratios::between(ours, theirs, self.starts(baseline)));
-        let mut intervals =
-            all_ratios.filter(|ratio| ratio.name == metric::LATENCY_RATIO).map(|ratio| ratio.figure.interval);
-        let rounds_show_a_change =
-            intervals.any(|interval| interval.is_some_and(|[low, high]| low > 1.0 || high < 1.0));
-
-        let mut movement = Movement::default();
-        if let Some(time) = Totals::of(metric::LATENCY_P50_S, &cases).or(Totals::of(metric::WALL_P50_S, &cases)) {
-            let rounds_show_it = rounds_show_a_change && time.change().abs() > LEAST_CHANGE;
-            // The server's own clock leaves out the host's noise, and a setting that reached the model shows there.
-            let server_denies_it =
-                Totals::of(metric::SERVER_GEN_P50_S, &cases).is_some_and(|own| !own.is_beyond_drift());
-            if server_denies_it && !rounds_show_it {
-                movement.steady.push("the server's own time");
-            } else if time.is_beyond_drift() || rounds_show_it {
-                let pace = if time.change() < 0.0 { "faster" } else { "slower" };
-                movement.has_moved = true;
-                movement.changes.extend((!time.is_in_doubt).then(|| format!("is {pace} ({})", time.text("time"))));
-            } else {
-                movement.steady.push("time");
-            }
-        }
-        for (name, what) in [(metric::VRAM_PEAK_MIB, "VRAM"), (metric::SERVER_PEAK_MIB, "memory by the server's count")]
-        {
-            let Some(memory) = Totals::of(name, &cases) else { continue };
-            if memory.change().abs() > LEAST_CHANGE {
-                movement.has_moved = true;
-                movement.changes.extend((!memory.is_in_doubt).then(|| format!("takes {}", memory.text(what))));
-            } else {
-                movement.steady.push(what);
-            }
-        }
-        movement
     }
 
     /// Whether a `[[compare]]` of the two, either way round, expects the same outputs in this case.
@@ -212,7 +116,7 @@ impl Judge<'_> {
             };
             let Some(theirs) = theirs else { continue };
             let Some((pairs, cases)) = equal_pairs(theirs, variant) else { continue };
-            let movement = self.movement(variant, theirs, baseline);
+            let movement = Movement::between(variant, theirs, self.starts(baseline));
             if !movement.changes.is_empty() {
                 result.get_or_insert(format!("the same output as `{label}`, and {}", listing(&movement.changes)));
             }

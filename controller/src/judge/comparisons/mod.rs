@@ -6,6 +6,7 @@ mod collected;
 pub mod files;
 mod inert;
 mod limits;
+mod movement;
 mod pairs;
 mod ratios;
 mod rounds;
@@ -16,7 +17,7 @@ mod work;
 use std::collections::HashMap;
 
 use valctl_proto::event::Medium;
-use valctl_proto::job::Amount;
+use valctl_proto::job::{Amount, CacheUse};
 use valctl_proto::metric;
 
 use self::case::Compared;
@@ -173,8 +174,12 @@ impl Judge<'_> {
             channels: self.plan().rules.channels(compare, name),
             is_open_ended: self.plan().job.case(name).is_some_and(|case| matches!(case.amount, Amount::Seconds(_))),
         };
-        let equal_work = self.waives(name, FindingKind::UnequalWork);
-        let mut compared = Compared::of(self.measured, sides, self.starts(&compare.baseline), equal_work);
+        let is_waived = |doubt: &DoubtKind| doubt.waiver().is_some_and(|finding| self.waives(name, finding));
+        let mut accepted = Vec::from_iter(DoubtKind::ALL.iter().copied().filter(is_waived));
+        if self.plan().job.case(name).is_some_and(|case| case.cache == CacheUse::Wanted) {
+            accepted.push(DoubtKind::UnequalCaching);
+        }
+        let mut compared = Compared::of(self.measured, sides, self.starts(&compare.baseline), &accepted);
         if origins.is_own && origins.baseline_is_own {
             compared.unkept_are_equal = self.compare_unkept(&candidate.name, &template.baseline, name);
         }

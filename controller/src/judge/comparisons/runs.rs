@@ -45,7 +45,7 @@ impl RunComparison {
     }
 
     fn add_case(&mut self, measured: &Lookup, sides: Sides) {
-        let Compared { comparison, findings, divergence, .. } = Compared::of(measured, sides, Starts::One, false);
+        let Compared { comparison, findings, divergence, .. } = Compared::of(measured, sides, Starts::One, &[]);
         let is_sound = |case: &CaseResult| case.verdict != Verdict::Fail;
         if let Some(theirs) = sides.theirs()
             && is_sound(theirs)

@@ -5,11 +5,13 @@ use valctl_proto::metric;
 use valctl_proto::metric::Unit;
 
 use crate::model::figure_in;
-use crate::model::{CaseResult, SampleResult, Series};
+use crate::model::{CaseResult, Doubt, DoubtKind, SampleResult, Series};
 
 const TOLERANCE: f64 = 0.2;
 /// Engines wrap a prompt in chat templates of different lengths.
 const TEMPLATE_TOKENS: f64 = 100.0;
+/// Servers cache in blocks, so two may differ by this many tokens on the same prompt.
+const CACHE_BLOCK_TOKENS: f64 = 16.0;
 
 /// The ratios that the difference spoils, and the difference in words.
 pub struct Unequal {
@@ -55,4 +57,22 @@ pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option
         differences.join(", and ")
     );
     (!differences.is_empty()).then_some(Unequal { ratios, message })
+}
+
+/// Whether one side had much more of its prompts from a cache, as when only one caches a shared system prompt, or when
+/// one filled the cache of a server that both use.
+pub fn unequal_caching(ours: &CaseResult, theirs: &CaseResult) -> Option<Doubt> {
+    let tokens = ours.metrics.get(metric::INPUT_TOKENS_MEAN)?.min(theirs.metrics.get(metric::INPUT_TOKENS_MEAN)?);
+    let [ours, theirs] = [ours, theirs].map(|case| case.metrics.get(metric::CACHED_FRACTION).unwrap_or(0.0));
+    let difference = (ours - theirs).abs() * tokens;
+    let least_read = (1.0 - ours.max(theirs)) * tokens;
+    let is_only_a_template = ours.max(theirs) * tokens <= TEMPLATE_TOKENS;
+    if is_only_a_template || difference <= CACHE_BLOCK_TOKENS.max(TOLERANCE * least_read) {
+        return None;
+    }
+    let [ours, theirs] = [ours, theirs].map(|share| 100.0 * share);
+    let detail = format!(
+        "the server says that {ours:.0}% of its prompts' tokens were cached, against {theirs:.0}% for the baseline"
+    );
+    Some(DoubtKind::UnequalCaching.because(detail))
 }

@@ -65,7 +65,10 @@ impl ReplyForm {
         // With tools to call, a prompt that speaks of calls is asking for one.
         let may_be_the_topic = is_of_reasoning || !self.may_call();
         let is_named = prompt.contains(&tag.to_lowercase()) || prompt.contains("chat template");
-        if is_named || (may_be_the_topic && topics.iter().any(|topic| prompt.contains(topic))) {
+        // Real reasoning opens its reply. Prose about the tag sets it in a sentence, like a word.
+        let is_in_a_sentence =
+            is_of_reasoning && answer.contains(" <think> ") && !answer.trim_start().starts_with("<think>");
+        if is_named || is_in_a_sentence || (may_be_the_topic && topics.iter().any(|topic| prompt.contains(topic))) {
             return None;
         }
         let parser = if is_of_reasoning { "reasoning" } else { "tool-call" };

@@ -19,6 +19,8 @@ const STRETCHES: [Stretch; 3] = [
     Stretch { replies: 200, one_in: 4 },
     Stretch { replies: 1000, one_in: ONE_IN },
 ];
+/// Chance never gives so many flawed replies with no sound one between them.
+const UNBROKEN: usize = 16;
 /// How far a candidate has to be above its baseline: in replies, and in standard deviations of chance.
 const MIN_REPLIES_OVER_A_BASELINE: f64 = 5.0;
 const MIN_DEVIATIONS: f64 = 2.5;
@@ -67,6 +69,10 @@ fn excess_in_a_probe(readings: &[Reading]) -> Option<String> {
 /// The stretches slide by one reply, so it does not matter where a bad spell begins.
 fn excess_in_a_stretch(readings: &[Reading], repeats: usize) -> Option<String> {
     let read: Vec<Reading> = readings.iter().copied().filter(|reading| *reading != Reading::Unread).collect();
+    let spells = read.chunk_by(|a, b| is_flawed(*a) == is_flawed(*b)).filter(|spell| is_flawed(spell[0]));
+    if let Some(length) = spells.map(<[_]>::len).max().filter(|length| *length >= UNBROKEN.saturating_mul(repeats)) {
+        return Some(format!("{length} replies in a row are degenerate"));
+    }
     for stretch in &STRETCHES {
         let length = stretch.replies.saturating_mul(repeats);
         let mut flawed = 0;

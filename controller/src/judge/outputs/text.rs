@@ -198,7 +198,9 @@ fn is_stuck(found: &Loop) -> bool {
     }
     let is_marks = !piece.trim().is_empty() && piece.trim().chars().all(|c| c.is_ascii_punctuation());
     let is_a_fragment = piece.chars().all(|c| c.is_ascii_alphabetic() || c.is_ascii_punctuation());
-    found.looks != Looks::Layout && (is_marks || (is_a_fragment && found.start <= EARLY_BYTES))
+    // In some vocabularies the token that NaN gives is a letter.
+    let is_a_letter = is_a_fragment && piece.len() == 1;
+    found.looks != Looks::Layout && (is_marks || is_a_letter || (is_a_fragment && found.start <= EARLY_BYTES))
 }
 
 fn no_characters(found: &BrokenCharacter) -> String {
@@ -218,13 +220,24 @@ fn looping(text: &str, found: &Loop) -> String {
 
 /// `part` is what the text is, such as "the reply". `request` is called only if there is something to weigh.
 pub fn flaw(part: &str, text: &str, signs: &Signs, request: impl FnOnce() -> Request) -> Option<Flaw> {
-    if *signs == Signs::default() || text.trim().is_empty() {
+    let is_only_bangs = text.bytes().all(|byte| byte == b'!');
+    if (*signs == Signs::default() && !is_only_bangs) || text.trim().is_empty() {
         return None;
     }
     let request = request();
     let finding = |seen: String| Finding::of(FindingKind::Degenerate, format!("{part} {seen}"));
     if let Some(seen) = request.sure_sign(signs) {
         return Some(Flaw { reading: Reading::Broken, finding: finding(seen) });
+    }
+    // With a token or two to write, this is all that NaN shows. A plain prompt may well go on with one.
+    let could_go_on_so = request.is_a_completion && !request.prompt.is_empty();
+    if is_only_bangs
+        && request.was_cut == Some(true)
+        && !could_go_on_so
+        && !request.prompt.contains("exclamation")
+        && !request.asks_for("!")
+    {
+        return Some(Flaw { reading: Reading::Flawed, finding: finding(format!("is nothing but {}", quoted(text))) });
     }
     if let Some(found) = request.broken_character(signs) {
         return Some(Flaw { reading: Reading::Flawed, finding: finding(no_characters(found)) });

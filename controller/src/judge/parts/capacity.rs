@@ -66,10 +66,12 @@ pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Metho
 /// Servers pass over a param that they do not know, and then no value of it is too high.
 fn shows_an_effect(searched: &Searched) -> bool {
     let by_value = |a: &&Probe, b: &&Probe| a.value.total_cmp(&b.value);
-    let ends = searched.probes.iter().min_by(by_value).zip(searched.probes.iter().max_by(by_value));
-    let Some((lowest, highest)) = ends else { return false };
+    let Some(highest) = searched.probes.iter().max_by(by_value) else { return false };
+    // An effect that ends early shows nothing of the values above it, so the highest probe is held against a near one.
+    let well_below = searched.probes.iter().filter(|probe| 2.0 * probe.value <= highest.value).max_by(by_value);
+    let lower = well_below.or(searched.probes.iter().min_by(by_value)).unwrap_or(highest);
     let has_grown = |&(name, factor, least): &(&str, f64, f64)| {
-        let sides = lowest.metrics.get(name).zip(highest.metrics.get(name));
+        let sides = lower.metrics.get(name).zip(highest.metrics.get(name));
         sides.is_some_and(|(before, after)| after > factor * before && after - before > least)
     };
     searched.bracket.missed.is_some() || GROWTH.iter().any(has_grown)
@@ -85,7 +87,7 @@ fn falling_behind(searched: &Searched, tally: &Tally, result: &CaseResult) -> Op
     let unhurried_s = unhurried_s.or(tally.worst(metric::LATENCY_S, Bound::Min).map(|(_, fastest, _)| fastest))?;
     let rounds = searched.probes.iter().filter(|probe| probe.value == capacity).count() as f64;
     let working_s = tally.succeeded as f64 / served - rounds * unhurried_s;
-    let arriving_s = tally.sent() as f64 / sent;
+    let arriving_s = (tally.sent() as f64 - rounds) / sent;
     if served >= LEAST_SERVED * sent && working_s <= MOST_OVERRUN * arriving_s {
         return None;
     }
@@ -100,7 +102,10 @@ pub fn add_doubts(search: &Search, tally: &Tally, result: &mut CaseResult) {
     let doubt = if [INPUT_TOKENS, OUTPUT_TOKENS].contains(&key) && tally.succeeded > 0 && tally.total(key).is_none() {
         Some(DoubtKind::UnprovenParam.because(format!("the server does not count `{key}`")))
     } else if result.completed && !SETTINGS.contains(&key) && !shows_an_effect(searched) {
-        Some(DoubtKind::UnprovenParam.because(format!("`{key}` changed no figure, so the server may not read it")))
+        Some(
+            DoubtKind::UnprovenParam
+                .because(format!("`{key}` changed no figure at the top of its range, so the server may not read it")),
+        )
     } else {
         falling_behind(searched, tally, result)
     };

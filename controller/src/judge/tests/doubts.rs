@@ -193,6 +193,53 @@ fn equal_output_in_less_time_is_the_headline_and_a_variant_is_inert_only_if_noth
 }
 
 #[test]
+fn a_gain_is_claimed_only_if_nothing_moved_the_other_way_and_any_figure_that_moves_ends_inertness() {
+    let case = |name: &str| format!("[[case]]\nname = '{name}'\nkind = 'chat'\nprompts = ['{name}']\nseeds = [0, 1]\n");
+    let two_cases = Story::new(&format!(
+        "[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\nfrom = 'a'\n{}{}",
+        case("one"),
+        case("two")
+    ));
+    let standing = |one: f64, two: f64, ttft_s: f64| {
+        let story = two_cases.clone().start("a", &[("one", &taking(1.0)), ("two", &taking(1.0))], None);
+        let story = story.start("b", &[("one", &taking(one)), ("two", &taking(two))], None);
+        let with_ttft =
+            |seconds: f64| move |sample: &mut Sample| sample.metrics.extend([(metric::TTFT_S.into(), seconds)]);
+        story.each_sample("a", with_ttft(0.2)).each_sample("b", with_ttft(ttft_s)).judged().variants[1]
+            .standing
+            .text()
+            .to_owned()
+    };
+    assert!(standing(0.2, 1.8, 0.2).ends_with("is faster by some figures and slower by others"));
+    assert!(standing(0.5, 1.0, 0.2).ends_with("is faster in some cases (50% less time)"));
+    assert!(standing(1.0, 1.0, 0.02).ends_with("is faster (90% less time to the first token)"));
+    assert_eq!(standing(1.0, 1.0, 0.2), "changed no output");
+}
+
+#[test]
+fn a_shared_start_that_only_one_side_caches_voids_a_ratio_and_a_gain() {
+    let judged = |keys: &str, baseline_cached: f64| {
+        let case = format!("[[case]]\nname = 'one'\nkind = 'chat'\nprompts = ['Hi']\n{keys}\n{RATIO}");
+        let cached = |tokens: f64| {
+            move |sample: &mut Sample| {
+                sample.metrics.extend([(metric::INPUT_TOKENS.into(), 440.0), (metric::CACHED_TOKENS.into(), tokens)]);
+            }
+        };
+        let story = Story::new(&format!("[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\n{case}"));
+        story
+            .replies(&[PARIS], &taking(0.1)[..1])
+            .each_sample("a", cached(baseline_cached))
+            .each_sample("b", cached(400.0))
+    };
+    assert_eq!(outcome(&judged("", 0.0)), open(DoubtKind::UnequalCaching));
+    assert_eq!([outcome(&judged("", 392.0)), outcome(&judged("cache = 'warm'", 0.0))], [PASS; 2]);
+    assert!(
+        first_line(&judged("", 392.0)).contains("faster")
+            && !first_line(&judged("cache = 'warm'", 0.0)).contains("faster")
+    );
+}
+
+#[test]
 fn a_gauge_that_never_showed_a_request_is_not_a_measurement() {
     let with_a_gauge_of = |running: f64| {
         let mut story = story("min.running_peak = 2").replies(&[PARIS; 2], &[PARIS; 2]);

@@ -123,6 +123,22 @@ fn fault(run: &RunResult) -> Option<FindingKind> {
 }
 
 #[test]
+fn nan_shows_in_replies_of_one_token_and_as_a_letter_in_forced_text() {
+    let one_token = "input_tokens = 512\noutput_tokens = 1";
+    assert_eq!(fault(&one(one_token, counted(1.0, cut("!")))), Some(Degenerate));
+    assert_eq!(fault(&one(one_token, counted(1.0, cut("The")))), None);
+    assert_eq!(fault(&one("kind = 'completion'\nparams.max_tokens = 1", counted(1.0, cut("!")))), None);
+    let letters = format!("{SOUND} {SOUND} {}", "G".repeat(200));
+    assert_eq!(fault(&one("output_tokens = 220", cut(&letters))), Some(Degenerate));
+}
+
+#[test]
+fn an_unbroken_spell_of_loops_fails_although_its_share_is_small() {
+    assert_eq!(fault(&load_test(with_bad(100, LOOP, 82..100))), Some(Degenerate));
+    assert_eq!(fault(&load_test(load(100, Stored::Inline, |index| if index % 6 == 0 { LOOP } else { SOUND }))), None);
+}
+
+#[test]
 fn a_load_test_that_goes_bad_late_fails_and_a_sound_one_passes() {
     for bad in [BANGS, SALAD] {
         assert_eq!(fault(&load_test(with_bad(5000, bad, 2000..5000))), Some(Degenerate));
@@ -329,6 +345,8 @@ fn markup_in_an_answer_is_malformed_unless_the_prompt_is_about_it() {
         ("prompts = ['What does <think> do?']", "It opens what </think> closes."),
         ("prompts = ['How does Qwen write a tool call?']", "It begins with <tool_call>."),
         ("", "Strip `</think>` from it."),
+        ("", "It puts its reasoning between <think> and </think> tags."),
+        ("", "Use the <s> element: <s>old price</s> is crossed out."),
         ("kind = 'completion'", "Hmm.</think>Yeast."),
         ("params.reasoning_format = 'none'", "<think>Hmm.</think>Yeast."),
         (TOOLS, "{\"name\": \"Rome\"}"),

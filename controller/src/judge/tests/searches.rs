@@ -62,6 +62,7 @@ fn doubt(story: &Story) -> Option<DoubtKind> {
 fn a_search_over_a_param_needs_a_sign_that_the_server_reads_it() {
     let keys = "search.steps = [1, 64]";
     assert_eq!(doubt(&searched(keys, |_, _| Some(0.1))), Some(DoubtKind::UnprovenParam));
+    assert_eq!(doubt(&searched(keys, |steps, _| Some(0.1 * steps.min(8.0)))), Some(DoubtKind::UnprovenParam));
     assert_eq!(doubt(&searched(keys, |steps, _| Some(0.1 * steps))), None);
     assert_eq!(doubt(&searched(keys, |steps, _| (steps < 20.0).then_some(0.1))), None);
 }
@@ -73,6 +74,17 @@ fn a_rate_that_the_server_worked_off_only_afterwards_is_no_capacity() {
     assert_eq!(doubt(&searched("search.rate = [1, 14]", shared)), Some(DoubtKind::FallingBehind));
     assert_eq!(doubt(&searched("search.rate = [1, 10]", shared)), None);
     assert_eq!(doubt(&searched("search.rate = [1, 14]", |_, _| Some(3.0))), None);
+}
+
+#[test]
+fn each_length_can_be_searched_as_a_setting() {
+    for key in ["input_tokens", "output_tokens"] {
+        let prompts = if key == "input_tokens" { "" } else { "prompts = ['Hi']" };
+        let plan = format!(
+            "[[variant]]\nname = 'a'\n[[case]]\nname = 'one'\nkind = 'chat'\n{prompts}\nsearch.{key} = [8, 64]"
+        );
+        assert_eq!(Story::new(&plan).plan.job.cases[0].search.as_ref().unwrap().key, key);
+    }
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use valctl_proto::metric;
 
 use crate::model::{
-    CaseReason, CaseResult, Cause, Check, DoubtKind, EARLIER_ROUNDS, Error, Finding, FindingKind, Pairing, RunResult,
-    Standing, State, StepResult, Subject, VariantResult, Verdict, distinct_findings,
+    CaseReason, CaseResult, Cause, Check, DoubtKind, EARLIER_ROUNDS, Error, Finding, FindingKind, IDENTICAL, Pairing,
+    RunResult, Standing, State, StepResult, Subject, VariantResult, Verdict, distinct_findings,
 };
 use crate::text::{brief, count};
 
@@ -152,6 +152,7 @@ impl About<'_> {
         } else if let Some(check) = self.check_that(Verdict::Fail) {
             Some(Standing::Fails(match check.metric.as_str() {
                 EARLIER_ROUNDS => "failed before the run was resumed".into(),
+                IDENTICAL => "missed its `expect`".into(),
                 metric => format!("missed the limit on `{metric}`"),
             }))
         } else if let Some(error) = &self.variant.error {
@@ -183,6 +184,8 @@ impl About<'_> {
             "did not use the GPU".into()
         } else if let Some((check, doubt)) = check.and_then(|check| Some((check, check.doubt?))) {
             format!("gave no clear result on `{}`, as {}", check.metric, doubt.cause())
+        } else if check.is_some_and(|check| check.baseline.is_some() && check.value.is_none()) {
+            "gave no clear result against its baseline".into()
         } else {
             "gave no clear result".into()
         }))
@@ -207,6 +210,10 @@ impl About<'_> {
                 .filter(|case| case.verdict == Verdict::Pass && (case.failed == 0 || case.search.is_some()));
             Some(match &ceilings[..] {
                 [ceiling] => format!("reached a ceiling ({})", ceiling.statement),
+                _ if cases.iter().all(|case| case.verdict == Verdict::Pass) => {
+                    let failed: u64 = cases.iter().map(|case| case.failed).sum();
+                    format!("passed, with {} failing as the plan allows", count(failed as usize, "request"))
+                }
                 _ => format!(
                     "passed {} of {} and {} beyond that",
                     passed.count(),

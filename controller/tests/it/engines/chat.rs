@@ -53,7 +53,9 @@ pub fn short_requests_never_fail_and_the_cache_is_owned_up_to(engine: Engine) {
     for case in run["variants"].only()["cases"].items() {
         assert_eq!((&case["succeeded"], &case["failed"]), (&json!(requests), &json!(0)), "{engine:?}");
         assert_eq!(case["metrics"]["output_tokens_mean"], 2, "{engine:?}");
-        assert_eq!(case["cached"], if engine == Engine::LlamaCpp { "yes" } else { "maybe" }, "{engine:?}");
+        // Of these engines, only llama.cpp says what it had cached.
+        let cached = case["metrics"]["cached_fraction"].as_f64();
+        assert_eq!(cached.is_some_and(|share| share > 0.9), engine == Engine::LlamaCpp, "{engine:?}: {cached:?}");
     }
 }
 

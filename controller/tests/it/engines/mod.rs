@@ -52,9 +52,14 @@ impl Bench {
     }
 }
 
+/// The engines here hold none of the stand-in card's VRAM, so their plans have to ask for no card.
+fn on_the_cpu(plan: &str) -> String {
+    if plan.contains("devices = []") { plan.to_owned() } else { format!("{plan}\n[gpu]\ndevices = []\n") }
+}
+
 #[track_caller]
 fn launch(station: &Workstation, plan: &str) -> Outcome {
-    station.start_launch(plan).finish_within(SLOW)
+    station.start_launch(&on_the_cpu(plan)).finish_within(SLOW)
 }
 
 fn copy_shipped_plans(station: &Workstation) {
@@ -69,12 +74,13 @@ fn shipped(station: &Workstation, name: &str, change: impl Fn(String) -> String)
 
 /// Launches a shipped plan whose `server` is llama.cpp.
 fn launch_shipped(bench: &Bench, plan: &str, vars: &[(&str, String)], more: &[&str]) -> Outcome {
-    let (station, plan) = (bench.host.workstation(), shipped_plan(plan));
+    let station = bench.host.workstation();
+    station.write(plan, on_the_cpu(&shipped(&station, plan, |text| text)));
     bench.host.reach_at(&station, bench.host.start_sshd("SetEnv HF_HUB_OFFLINE=1"));
     let server = [("server", bench.path("llama.cpp/bin/llama-server"))];
     let vars: Vec<String> = server.iter().chain(vars).map(|(name, value)| format!("--var={name}={value}")).collect();
     let args =
-        ["launch", &plan, "--json"].into_iter().chain(vars.iter().map(String::as_str)).chain(more.iter().copied());
+        ["launch", plan, "--json"].into_iter().chain(vars.iter().map(String::as_str)).chain(more.iter().copied());
     station.start(&Vec::from_iter(args)).finish_within(SLOW)
 }
 

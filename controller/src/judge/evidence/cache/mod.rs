@@ -24,7 +24,7 @@ const NEGLIGIBLE: f64 = 0.05;
 /// A shorter prompt may share most of its tokens with another by chance.
 const TELLING_TOKENS: f64 = 16.0;
 /// A prompt this long takes time to read, so it matters whether an earlier launch has left it in the cache.
-const LONG_TOKENS: f64 = 256.0;
+const LONG_TOKENS: f64 = 64.0;
 
 /// What one server has been sent, in any case.
 #[derive(Default)]

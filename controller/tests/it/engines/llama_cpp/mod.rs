@@ -14,9 +14,8 @@ fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named() {
     bench.host.install("llama-server", &format!("#!/bin/sh\nexec {server} \"$@\" --threads 1\n"));
     bench.host.as_user(&format!("mkdir models; ln -s {model} models"));
     let station = bench.host.workstation();
-    let run =
-        station.start(&["launch", &shipped_plan("llama-cpp.toml"), "--json"]).finish_within(SLOW).succeeds().run();
-    assert_eq!(run["findings"].each("kind"), ["gpu_unused"], "{:#}", run["findings"]);
+    let run = launch(&station, &shipped(&station, "llama-cpp.toml", |text| text)).succeeds().run();
+    assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
     let report = station.valctl(&["report"]).succeeds();
     report.says("| Engine | llama.cpp b").says("| Model | SmolLM2-135M-Instruct-Q8_0.gguf |").says("| CPU | ");
 }

@@ -47,7 +47,7 @@ fn a_llama_server_with_a_key_passes_behind_tls_and_each_refusal_is_named_at_once
     // A refusal that waited for the default `ready_timeout` would outlast the test's patience.
     let ask = |address: String, keys: &str| {
         let case = "name = 'c'\nkind = 'chat'\nprompts = ['Say hello.', 'Name a fruit.']\nparams = { max_tokens = 8, temperature = 0 }";
-        station.launch(&format!("[serve]\nurl = 'https://{address}/v1'\n{keys}\n[[case]]\n{case}"))
+        station.launch(&format!("gpu.devices = []\n[serve]\nurl = 'https://{address}/v1'\n{keys}\n[[case]]\n{case}"))
     };
     let (at, both) = (|port: u16| format!("127.0.0.1:{port}"), "api_key_env = 'RIGHT'\nca_file = 'ca.pem'");
     let run = ask(at(good), both).succeeds().run();
