@@ -60,6 +60,12 @@ pub fn is_path(value: &str) -> bool {
         || is_among(extension, "crt csv gguf json jsonl key pem pub py toml txt yaml")
 }
 
+/// Such as `models/llama3-8b`: words between slashes, of which none looks random.
+fn is_a_relative_path(value: &str) -> bool {
+    let is_plain = |word: &str| word.chars().all(char::is_alphanumeric) && (word.len() < 7 || !is_mixed(word));
+    value.contains('/') && value.split(['-', '_', '/', '.']).all(is_plain)
+}
+
 /// The one rule: whether the flag, variable, header or field of this name holds a credential.
 pub fn is_credential(name: &str, value: &str) -> bool {
     let is_a_reference = value.starts_with(['$', '<', '[', '{', '`'])
@@ -80,12 +86,13 @@ pub fn is_credential(name: &str, value: &str) -> bool {
         _ if SURE_ENDINGS.split(' ').any(|ending| last.ends_with(ending)) => true,
         "key" | "keys" if is_among(before, "access account api auth license master private secret") => true,
         "pwd" | "hft" => true,
-        _ if is_among(before, OF_A_MODEL) || is_among(last, DESCRIPTIONS) => false,
+        _ if is_among(before, OF_A_MODEL) || is_among(last, DESCRIPTIONS) || is_a_relative_path(value) => false,
         "pass" => name.ends_with("_PASS") || is_among(before, "admin db proxy redis smtp user") || is_mixed(value),
         "token" => !is_a_number || is_distinctive(value),
         "key" if name.ends_with("KEY") => is_distinctive(value),
         "key" | "keys" | "tokens" | "signature" => is_random(value),
-        "sig" | "auth" | "credential" | "credentials" => is_distinctive(value),
+        "sig" | "pat" | "auth" | "credential" | "credentials" => is_distinctive(value),
+        _ if last.ends_with("token") || last.ends_with("key") => is_random(value),
         _ => has("auth key password secret token") && value.split(['-', '_', '/', '.']).any(is_random),
     }
 }

@@ -36,6 +36,8 @@ pub struct Concealed {
     taken: BTreeSet<String>,
     /// Each var with a name that it is the value of, as `k` is in `--api-key {{k}}`.
     aliases: BTreeSet<(String, String)>,
+    /// Of variants, cases, steps and models. Every report shows these, so one that also serves as a key is no secret.
+    names: BTreeSet<String>,
 }
 
 impl Concealed {
@@ -60,9 +62,12 @@ impl Concealed {
         Concealed { source, vars, ..concealed }
     }
 
-    /// Notes the declared secrets, and the vars that stand where a credential would.
+    /// Notes the names, the declared secrets, and the vars that stand where a credential would.
     fn learn_from(&mut self, entry: &Entry) {
         let words = Vec::from_iter(entry.pieces.iter().map(|piece| piece.text.trim()));
+        if ["name", "model"].contains(&entry.key.as_str()) {
+            self.names.extend(words.iter().map(|name| name.to_string()));
+        }
         if ["secret_env", "api_key_env"].contains(&entry.key.as_str()) {
             for name in words.iter().filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_')) {
                 // A var of a secret's name is a secret, whatever the name is.
@@ -109,6 +114,9 @@ impl Concealed {
     fn marker_for(&mut self, value: &str) -> String {
         if let Some((variable, _)) = self.values.iter().find(|(_, known)| *known == value) {
             return secret::marker(variable);
+        }
+        if self.names.contains(value) {
+            return value.to_owned();
         }
         let is_free = |variable: &String| !self.taken.contains(variable) && !self.values.contains_key(variable);
         let variable = (1..).map(|number| format!("VALCTL_KEY_{number}")).find(is_free).expect("there is no end");
@@ -221,6 +229,12 @@ extract.ms = 'token=([0-9]+)'
         let values = concealed.values.iter().map(|(name, value)| (secret::marker(name), value.clone())).collect();
         assert_eq!(secret::replaced(&concealed.source, &values), typed);
         assert_eq!(Concealed::new(&concealed.source, &BTreeMap::new()).source, concealed.source);
+    }
+
+    #[test]
+    fn a_models_name_that_serves_as_a_key_stays() {
+        let source = "env.OPENAI_API_KEY = 'llama-3.1-8b'\n[[variant]]\nname = 'llama-3.1-8b'";
+        assert_eq!(Concealed::new(source, &BTreeMap::new()).source, source);
     }
 
     #[test]

@@ -17,9 +17,9 @@ fn compiled(pattern: &str) -> Regex {
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     compiled(
         r#"(?xi-u)
-        (?<name> [\w-]* (?:key|token|secret|pass|pwd|auth|credential|cookie|sig|hft|webhook) [\w-]* )
-        (?<sign> = | :- | \\?["']\ ?:\ ? | \ ?[:=]\ | \ + (?:\\\n\ *)? )
-        (?: \[? \\? (?<quote> ["'] ) )? (?: (?:bearer|basic|token)\ )?"#,
+        (?<name> [\w-]* (?:key|token|secret|pass|pwd|auth|credential|cookie|sig|hft|_pat|webhook) [\w-]* )
+        (?<sign> = | :- | \\?["'] (?: \ ?: | \]\ ?= ) \ ? | \ ?[:=]\ | : | \ + (?:\\\n\ *)? )
+        (?: (?: ["']? \[ )? \\? (?<quote> ["'] ) )? (?: (?:bearer|basic|token)\ )?"#,
     )
 });
 static SCHEME: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?i)^\s*(?:(?:bearer|basic|token) +)?"));
@@ -30,11 +30,14 @@ pub static KEY: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
         | AKIA[A-Z0-9]{16} | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,} )";
     regex::bytes::Regex::new(pattern).expect("valid")
 });
-/// A bearer token, curl's login, a URL's password, and the path of a webhook.
-static UNNAMED: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+/// A bearer token, the password or the token of a login or in a URL, and the path of a webhook.
+static UNNAMED: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     let patterns = [
         r"(?i)(?-u:\b)bearer ([\w.~+/=-]{8,})",
-        r#"(?-u:\b)curl [^\n]*?(?:-u|--user)[= ]['"]?[\w.-]+:([^\s'"]+)"#,
+        r#"(?x) (?-u:\b) (?: curl\ [^\n]*?(?:-u|--user)[=\ ]['"]?[\w.-]+: | login\ (?:[^\n;|&]*?\ )?-p[=\ ]['"]? )
+            ( [^\s'"]* [^\s'";,)] )"#,
+        r#"(?x) (?: \ login\ | \ (?:-u|--user)[=\ ]['"]?[\w.-]+: ) ( [A-Za-z0-9]{16,} ) (?: [\s'";] | $ )"#,
+        r"https?://([A-Za-z0-9]{16,})@",
         r"://[^/\s:@]*:([^/\s@]+)@",
         r#"(?x) https?:// (?: hooks\.[\w.-]+/\w+/ | [^\s'"]*?/(?:web)?hooks?\w*/ | api\.telegram\.org/ )
             ( [\w/:@-]{3,} \d [\w/:@-]{3,} )"#,
@@ -72,8 +75,11 @@ pub fn settings(text: &str) -> Vec<(&str, Range<usize>)> {
         };
         let rest = &text[start..text.floor_char_boundary(start + MAX_BYTES)];
         let mut end = start + length_of_value(rest, found.name("quote").map(|quote| quote.as_str()), other_ends);
+        let is_a_header = text[..name.start()].trim_end_matches([' ', '\'', '"']).ends_with("-H");
         let name = name.as_str();
         let is_given = match sign {
+            // An image's tag and a host's port follow a bare colon too.
+            ":" if &found["sign"] == ":" => is_a_header,
             "" => name.starts_with('-'),
             // Prose has these too, as in "invalid token: expired".
             ":" | " :" | " =" => is_distinctive(&text[start..end]) || rest.starts_with("{{"),
@@ -180,9 +186,12 @@ mod tests {
             "https://hooks.slack.com/services/# https://discord.com/api/webhooks/# redis://:#@db",
             "curl -H 'X-API-Key: #' -H 'Authorization: Basic #' -H 'X: Bearer #' -u joe:#",
             r##"{"api_key": "#", "inner": "{\"hf_token\":\"#\"}"}"##,
+            "GH_PAT=# HFTOKEN=# serve --api-keys '[\"#\"]' -H Subscription-Key:# -u joe:#",
+            "curl --user joe:#; docker login -u joe -p #; wandb login #; git clone https://#@git.example/r",
+            r##"os.environ["HF_TOKEN"]="#"; os.environ['API_KEY'] = '#'"##,
             "Namespace(api_key=['#'], hf_token='#')",
         ] {
-            assert_eq!(masked(&form.replace('#', "abcdef123456")), form.replace('#', "***"));
+            assert_eq!(masked(&form.replace('#', "abcdef1234567890")), form.replace('#', "***"));
         }
         assert_eq!(masked("--password 'two words' REDIS_PASS=abc"), "--password '***' REDIS_PASS=***");
         assert_eq!(masked("\x1b[32mhf_abcdefghijklmnopqrst\x1b[0m"), "\x1b[32m***\x1b[0m");
@@ -197,6 +206,7 @@ mod tests {
             "--tokenizer org/llama-3-8b-instruct --key-column prompt --ssl-key /etc/keys/server1.pem",
             "--api-key-file keys2024/of-the-team --ssl-keyfile server1.key HF_TOKEN_PATH=cache/token12345",
             "--token --verbose, \"HF_TOKEN=\" \"next\" --api-key EMPTY --api-key $KEY --api-key %secret.KEY%",
+            "--s3-key models/llama3-8b S3_KEY=Qwen/Qwen2.5-7B-Instruct --model_path a1b2c3d4e5f6 org/auth:0123456789abcdef",
             "docker run --user joe:staff org/sk-telecom-model-7b-instruct",
             &format!("image@sha256:{digest} --revision {0} CACHE_KEY={0}", &digest[..40]),
         ] {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use valctl_proto::metric;
+use valctl_proto::secret::MASK;
 
 use crate::model::Figures;
 
@@ -21,6 +22,8 @@ pub struct TestCounts {
     /// Sessions that began, less those that came to a summary.
     unfinished: i64,
     was_broken_off: bool,
+    /// A secret's mask has taken the place of a count, a time or an outcome.
+    has_an_unreadable_summary: bool,
     pub not_passed: Vec<String>,
     /// The count in unittest's "Ran 3 tests", until the line with their outcomes follows.
     unittest_ran: Option<f64>,
@@ -36,8 +39,22 @@ fn captures<'a>(pattern: &Regex, line: &'a str) -> Option<Captures<'a>> {
 impl TestCounts {
     /// A key that is the word `test` is masked in the runners' own lines too, so their patterns allow for that.
     pub fn read(&mut self, line: &str) {
+        self.read_as_it_is(line);
+        if line.contains(MASK) && !Self::is_a_summary(line) {
+            self.has_an_unreadable_summary |=
+                ["1", "failed"].iter().any(|hidden| Self::is_a_summary(&line.replace(MASK, hidden)));
+        }
+    }
+
+    fn read_as_it_is(&mut self, line: &str) {
         self.read_pytest(line);
         self.read_unittest(line);
+    }
+
+    fn is_a_summary(line: &str) -> bool {
+        let mut alone = TestCounts::default();
+        alone.read_as_it_is(line);
+        !alone.counts.is_empty() || alone.unittest_ran.is_some()
     }
 
     fn read_pytest(&mut self, line: &str) {
@@ -119,7 +136,7 @@ impl TestCounts {
     /// Whether every session ran a test and came to its end. A pipe or a `;` hides the runner's own exit code.
     pub fn is_conclusive(&self) -> bool {
         let was_cut_short = self.unfinished > 0 || self.was_broken_off || self.unittest_ran.is_some();
-        !self.has_an_empty_session && !was_cut_short && self.not_passed.is_empty()
+        !self.has_an_empty_session && !self.has_an_unreadable_summary && !was_cut_short && self.not_passed.is_empty()
     }
 
     fn add_session(&mut self, summary: &str) {
@@ -194,6 +211,20 @@ mod tests {
         ] {
             assert!(!read(&log).is_conclusive(), "{log}");
         }
+    }
+
+    #[test]
+    fn a_mask_in_a_summary_hides_no_failure() {
+        for log in [
+            "=== 2 failed, *** passed in 1.20s ===",
+            "=== 2 failed, 30 passed in 12.***s ===",
+            "*** failed in 1.20s",
+            "=== 2 ***, 30 passed in 1.20s ===",
+            "Ran *** tests in 0.100s\n\nFAILED (failures=***)",
+        ] {
+            assert!(!read(log).is_conclusive(), "{log}");
+        }
+        assert!(read("=== *** session starts ===\nkey *** taken in 2s\n=== 2 passed in 0.1s ===").is_conclusive());
     }
 
     #[test]
