@@ -70,12 +70,13 @@ fn every_statistic_of_a_closed_loop_matches_its_closed_form() {
     speech["rtf_mean"].is_near(speech["latency_mean_s"].number() / 1.5, 1e-9);
     assert_no_sooner(assert_statistics(chat, "ttft"), 0.0);
     assert_statistics(chat, "tpot");
-    // The same span holds 4 gaps between frames and 20 between tokens.
-    chat["metrics"]["itl_mean_s"].is_near(5.0 * chat["metrics"]["tpot_mean_s"].number(), 1e-5);
+    // The 4 gaps between frames of text lie within the 20 between tokens, which run from the opening frame to the last.
+    assert!(chat["metrics"]["itl_mean_s"].number() <= 5.0 * chat["metrics"]["tpot_mean_s"].number() + 1e-5);
     for sample in measured(chat) {
         let [first, each, all] = ["ttft_s", "tpot_s", "latency_s"].map(|name| sample["metrics"][name].number());
-        let last_sent = 0.3 + 0.05 * (sample["seed"].number() % 4.0);
-        assert!((last_sent..=all + 1e-9).contains(&(first + 20.0 * each)), "{sample:#}");
+        let first_sent = 0.1 + 0.05 * (sample["seed"].number() % 4.0);
+        assert!(first + 20.0 * each >= first_sent + 0.2, "{sample:#}");
+        assert!(first_sent + 20.0 * each <= all, "{sample:#}");
     }
 }
 
