@@ -173,8 +173,8 @@ impl Repository {
             return Ok(hash);
         }
         let (name, steps_back) = rev.split_at(rev.find(['~', '^']).unwrap_or(rev.len()));
-        let (shown, is_a_hash) =
-            (crate::software::without_credentials(url), name.bytes().all(|c| c.is_ascii_hexdigit()));
+        let shown = crate::software::without_credentials(url);
+        let is_a_hash = name.bytes().all(|c| c.is_ascii_hexdigit());
         let found = match self.fetch(url, &[], &format!("{name}:refs/fetched")) {
             Ok(()) => hash_in(&copy, &format!("refs/fetched{steps_back}")),
             // The start of a hash cannot be asked for. It is found among all that the branches hold.
@@ -210,7 +210,8 @@ impl Repository {
         let commit = |line: &str| {
             let (hashes, subject) = line.split_once('\t').unwrap_or((line, ""));
             let mut hashes = hashes.split_whitespace().map(String::from);
-            let (hash, subject) = (hashes.next()?, subject.chars().take(200).collect());
+            let hash = hashes.next()?;
+            let subject = subject.chars().take(200).collect();
             Some(Commit { hash, subject, parents: hashes.collect(), lacks_changes: false })
         };
         Ok(text.lines().filter_map(commit).collect())

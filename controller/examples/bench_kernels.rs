@@ -24,7 +24,8 @@ fn median_s<T>(rounds: usize, work: impl Fn() -> T) -> f64 {
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let [kernel, a, b, rest @ ..] = &args[..] else { bail!("usage: bench_kernels ssim|lpips A B [WEIGHTS]") };
-    let (a, b) = (Picture::open(Path::new(a))?, Picture::open(Path::new(b))?);
+    let a = Picture::open(Path::new(a))?;
+    let b = Picture::open(Path::new(b))?;
     let seconds = match (kernel.as_str(), rest) {
         ("ssim", []) => median_s(21, || ssim::ssim(&a, &b, Channels::Rgb)),
         ("lpips", [weights]) => {

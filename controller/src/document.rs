@@ -108,7 +108,8 @@ impl Document {
     fn pointing(&self, span: Range<usize>, message: &str) -> String {
         let before = &self.text[..self.text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |at| at + 1);
-        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count() + 1);
+        let line = before.matches('\n').count() + 1;
+        let column = before[start..].chars().count() + 1;
         let source = self.text[start..].lines().next().unwrap_or_default();
         let within = |offset: usize| source.floor_char_boundary(offset.saturating_sub(start));
         let marked = AnnotationKind::Primary.span(within(span.start)..within(span.end));

@@ -120,7 +120,8 @@ impl RunLine {
     }
 
     fn from_words(engine: &str, words: &[&str]) -> Result<Self, String> {
-        let (mut words, mut options) = (words.iter().copied().peekable(), Vec::new());
+        let mut words = words.iter().copied().peekable();
+        let mut options = Vec::new();
         while let Some(word) = words.next_if(|word| word.len() > 1 && word.starts_with('-')) {
             match word.strip_prefix("--").map(|long| (long, long.split_once('='))) {
                 Some(("", _)) => break,

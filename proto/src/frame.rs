@@ -44,7 +44,8 @@ pub fn read<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<(T, Vec<u8>
     let mut prefix = [0; PREFIX];
     from.read_exact(&mut prefix)?;
     let (message_len, body_len) = lengths(prefix)?;
-    let (mut message, mut body) = (vec![0; message_len], vec![0; body_len]);
+    let mut message = vec![0; message_len];
+    let mut body = vec![0; body_len];
     from.read_exact(&mut message)?;
     from.read_exact(&mut body)?;
     Ok((serde_json::from_slice(&message)?, body))

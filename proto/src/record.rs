@@ -64,7 +64,8 @@ impl<'a> Record<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Flaw> {
         let header = bytes.get(..HEADER).ok_or(Flaw::Short { needs: HEADER })?;
         let number = |at: usize, len: usize| header[at..at + len].iter().rfold(0, |n, &byte| n << 8 | u64::from(byte));
-        let (json_len, body_len) = (number(4, 4) as usize, number(8, 4) as usize);
+        let json_len = number(4, 4) as usize;
+        let body_len = number(8, 4) as usize;
         let size = HEADER + json_len + body_len;
         if size > MAX_RECORD {
             return Err(Flaw::Corrupt);
@@ -98,7 +99,8 @@ mod tests {
     /// A journal, and where each of its records ends.
     fn any_journal() -> impl Strategy<Value = (Vec<u8>, Vec<usize>)> {
         vec((any::<u64>(), vec(any::<u8>(), 0..60)), 1..8).prop_map(|logs| {
-            let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+            let mut bytes = Vec::new();
+            let mut ends = Vec::new();
             for (seq, (t_us, body)) in (1..).zip(logs) {
                 let json = serde_json::to_vec(&Event::Log { process: 1, offset: seq }).unwrap();
                 Record { seq, t_us, json: &json, body: &body }.append_to(&mut bytes);

@@ -172,7 +172,8 @@ mod tests {
 
     /// Of 100 requests, ten a second, to a server that takes them one at a time.
     fn backlog(service_s: impl Fn(u32) -> f64) -> Backlog {
-        let (mut backlog, mut free_at) = (Backlog::default(), 0.0f64);
+        let mut backlog = Backlog::default();
+        let mut free_at = 0.0f64;
         for index in 0..100 {
             let arrival = f64::from(index) / 10.0;
             free_at = free_at.max(arrival) + service_s(index);

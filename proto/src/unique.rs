@@ -14,7 +14,8 @@ pub const SENDING_STRIDE: u64 = (1 << 34) + 101;
 
 /// The number in words, lowest digit first. So prompts with nearby numbers differ in their very first token.
 fn digits(mut number: u64) -> Vec<&'static str> {
-    let (mut words, base) = (Vec::new(), WORDS.len() as u64);
+    let mut words = Vec::new();
+    let base = WORDS.len() as u64;
     while number > 0 || words.is_empty() {
         words.push(WORDS[(number % base) as usize]);
         number /= base;

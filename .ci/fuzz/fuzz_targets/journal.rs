@@ -26,7 +26,8 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Piece>, u8, u16)| {
     let mut file = File::from(memfd_create("journal", MemfdFlags::empty()).unwrap());
     file.write_all(&journal).unwrap();
 
-    let (mut reader, mut last) = (Reader::after(Cursor { seq: seq.into(), offset: offset.into() }), u64::from(seq));
+    let mut reader = Reader::after(Cursor { seq: seq.into(), offset: offset.into() });
+    let mut last = u64::from(seq);
     while let bytes @ [_, ..] = &reader.read(&file).unwrap()[..] {
         assert_eq!(record::records(bytes).map(|record| record.size()).sum::<usize>(), bytes.len());
         assert!(journal[..reader.cursor.offset as usize].ends_with(bytes));

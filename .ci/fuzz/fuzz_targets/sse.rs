@@ -6,7 +6,8 @@ use std::time::Duration;
 use valctl_agent::parsers::{sse, transcript::Transcript};
 
 fn events(stream: &[u8], chunk: usize) -> (Vec<Vec<u8>>, bool) {
-    let (mut parser, mut events) = (sse::Events::default(), Vec::new());
+    let mut parser = sse::Events::default();
+    let mut events = Vec::new();
     let fed = stream.chunks(chunk).chain([sse::FLUSH]).try_for_each(|chunk| {
         parser.feed(chunk, |event| {
             events.push(event);

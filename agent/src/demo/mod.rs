@@ -20,7 +20,9 @@ const MAX_SIDE: u32 = 2048;
 const USAGE: &str = "usage: demo-server --port PORT [--host ADDRESS] [--precision fp32|bf16|fp8]";
 
 pub fn main(options: &[&str]) -> Result<()> {
-    let (mut host, mut port, mut precision) = ("127.0.0.1", None, Precision::Fp32);
+    let mut host = "127.0.0.1";
+    let mut port = None;
+    let mut precision = Precision::Fp32;
     for pair in options.chunks(2) {
         match pair {
             ["--port", number] => port = number.parse::<u16>().ok(),
@@ -74,7 +76,8 @@ async fn generate(request: Request<Incoming>, precision: Precision) -> Result<Va
     let side = |text: &str| text.parse::<u32>().ok().filter(|side| (1..=MAX_SIDE).contains(side));
     let sides = size.split_once('x').and_then(|(width, height)| side(width).zip(side(height)));
     let (width, height) = sides.with_context(|| format!("`size` must be like 256x256, at most {MAX_SIDE} a side"))?;
-    let (seed, count) = (fields["seed"].as_i64().unwrap_or(0), fields["n"].as_i64().unwrap_or(1));
+    let seed = fields["seed"].as_i64().unwrap_or(0);
+    let count = fields["n"].as_i64().unwrap_or(1);
     ensure!((1..=10).contains(&count), "`n` must be from 1 to 10");
 
     let start = Instant::now();

@@ -50,9 +50,11 @@ pub fn picture(
 
     let mut pixels = Vec::with_capacity((width * height * 3) as usize);
     for (row, column) in (0..height).flat_map(|row| (0..width).map(move |column| (row, column))) {
-        let (x, y) = (column as f32 / width as f32, row as f32 / height as f32);
+        let x = column as f32 / width as f32;
+        let y = row as f32 / height as f32;
         let lit = |ball: &Ball| {
-            let (nx, ny) = (precision.round((x - ball.x) / ball.radius), precision.round((y - ball.y) / ball.radius));
+            let nx = precision.round((x - ball.x) / ball.radius);
+            let ny = precision.round((y - ball.y) / ball.radius);
             let depth = 1.0 - nx * nx - ny * ny;
             (depth > 0.0).then(|| {
                 (ball.colour, 0.2 + 0.8 * (0.7 * precision.round(depth.sqrt()) - 0.5 * nx - 0.5 * ny).max(0.0))

@@ -213,7 +213,8 @@ impl Card {
             } else {
                 &library.nvmlDeviceGetGraphicsRunningProcesses
             };
-            let (call, mut count) = (nvml_sym(call.as_ref())?, MAX_PROCESSES);
+            let call = nvml_sym(call.as_ref())?;
+            let mut count = MAX_PROCESSES;
             // SAFETY: the handle lives as long as NVML, and the call fills in at most `count` structs of two integers.
             #[allow(unsafe_code)]
             unsafe {
@@ -297,7 +298,8 @@ impl Device for Card {
     }
 
     fn sensors(&self) -> Sensors {
-        let (device, reasons) = (&self.device, self.device.current_throttle_reasons().ok());
+        let device = &self.device;
+        let reasons = self.device.current_throttle_reasons().ok();
         let sample = GpuSample {
             util_pct: device.utilization_rates().ok().map(|rates| rates.gpu),
             power_w: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),

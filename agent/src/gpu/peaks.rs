@@ -89,7 +89,8 @@ mod tests {
     #[test]
     fn the_peak_since_any_time_equals_a_plain_search() {
         let mut rng = fastrand::Rng::with_seed(5);
-        let (mut peaks, mut all) = (Peaks::default(), Vec::new());
+        let mut peaks = Peaks::default();
+        let mut all = Vec::new();
         for t in 0..500 {
             all.push(rng.u64(..50));
             peaks.add(t, all[t as usize]);
@@ -102,7 +103,8 @@ mod tests {
 
     #[test]
     fn a_span_with_a_gap_in_it_has_no_peak() {
-        let (mut peaks, later) = (Peaks::starting_at(10), 2 * GAP_US);
+        let mut peaks = Peaks::starting_at(10);
+        let later = 2 * GAP_US;
         peaks.add(20, 500);
         assert_eq!([peaks.between(0, 30), peaks.between(0, later)], [Some(500), None]);
         peaks.add(later, 300);

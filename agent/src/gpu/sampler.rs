@@ -111,10 +111,13 @@ impl Sampler {
         };
         let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
         let all_cards = if gpus.is_empty() { Vec::new() } else { super::cards()? };
-        let (focus, disturbances, card) = (Focus::default(), BTreeSet::new(), CardPeaks::default());
+        let focus = Focus::default();
+        let disturbances = BTreeSet::new();
+        let card = CardPeaks::default();
         let inner = Inner { journal: journal.clone(), cards, all_cards, focus, disturbances, card: card.clone() };
         let sampler = Sampler { inner: Arc::new(Mutex::new(inner)), card, clock: journal.clock };
-        let (ticking, tick) = (sampler.clone(), if gpus.is_empty() { 20 * TICK } else { TICK });
+        let ticking = sampler.clone();
+        let tick = if gpus.is_empty() { 20 * TICK } else { TICK };
         std::thread::spawn(move || ticking.tick_forever(&journal, tick));
         Ok(sampler)
     }
@@ -124,7 +127,10 @@ impl Sampler {
     }
 
     fn tick_forever(&self, journal: &Journal, tick: Duration) {
-        let (mut due, mut last_us, mut flushed_us, mut looked_us) = (Instant::now(), journal.clock.now_us(), 0, 0);
+        let mut due = Instant::now();
+        let mut last_us = journal.clock.now_us();
+        let mut flushed_us = 0;
+        let mut looked_us = 0;
         let cards: Vec<Card> = self.inner().cards.iter().map(|watched| watched.card.clone()).collect();
         loop {
             // Without the lock, as it may never return.
@@ -328,7 +334,9 @@ impl Inner {
     }
 
     fn attribute(&mut self, now_us: u64) {
-        let (mut causes, mut own_total, devices) = (BTreeMap::new(), None, self.focus.devices.clone());
+        let mut causes = BTreeMap::new();
+        let mut own_total = None;
+        let devices = self.focus.devices.clone();
         for watched in self.cards.iter_mut().filter(|watched| devices.contains(&watched.device)) {
             let mut own = watched.clients.as_ref().map(|_| 0);
             for client in watched.clients.iter().flatten() {

@@ -34,7 +34,8 @@ fn container(path: &str, part: &str) -> Option<Home> {
 }
 
 pub fn home(path: &str) -> Home {
-    let (mut home, mut user) = (Home::Loose, None);
+    let mut home = Home::Loose;
+    let mut user = None;
     for part in path.split('/') {
         if is_run_slice(part) {
             return Home::ValctlRun;

@@ -63,7 +63,8 @@ fn is_accounted_for(state: &State, debt: &Debt) -> bool {
 
 /// Those of `remembered` that are still stopped, although this host has neither a record nor a mark of them.
 pub fn lost(state: &State, remembered: &[Debt]) -> Result<Vec<Debt>> {
-    let (recorded, marks) = (all(state)?, state.local("settled")?);
+    let recorded = all(state)?;
+    let marks = state.local("settled")?;
     let mut lost: Vec<Debt> = Vec::new();
     for debt in remembered {
         let is_known = recorded.iter().chain(&lost).any(|known| known.name == debt.name);

@@ -32,7 +32,8 @@ pub fn is_among_the_unseen(gpus: &[Gpu], urls: &[String]) -> bool {
     if urls.is_empty() || holders.peek().is_none() || !holders.all(is_unseen) || !tree::is_in_a_container() {
         return false;
     }
-    let (table, sockets) = (Table::read(), urls.iter().filter_map(|url| listener::behind(url)).flatten());
+    let table = Table::read();
+    let sockets = urls.iter().filter_map(|url| listener::behind(url)).flatten();
     let servers: Vec<ProcessId> =
         sockets.flat_map(|socket| socket.owners()).flat_map(|owner| table.family(owner)).collect();
     // valctl has the device open for its own questions.

@@ -72,7 +72,8 @@ fn look_at(index: u32, card: &Card, policy: &Policy) -> anyhow::Result<Gpu> {
         } else {
             "within the host's `idle_vram`"
         };
-        let (kind, note) = (HolderKind::Unexplained, Some(note.into()));
+        let kind = HolderKind::Unexplained;
+        let note = Some(note.into());
         gpu.holders.push(Holder { kind, used_mib: Some(unexplained), blocking, note, ..Holder::default() });
     }
     Ok(gpu)

@@ -99,7 +99,9 @@ impl Unit {
 
     /// The active units that a stop would take along, or nothing if they are too many to show.
     pub fn followers(&self, manager: &Manager, name: &str) -> Option<Vec<(String, Unit)>> {
-        let (mut asked, mut found, mut pending) = (vec![name.to_owned()], Vec::new(), vec![self.clone()]);
+        let mut asked = vec![name.to_owned()];
+        let mut found = Vec::new();
+        let mut pending = vec![self.clone()];
         while let Some(unit) = pending.pop() {
             for follower in FOLLOWERS.iter().flat_map(|key| unit.list(key)) {
                 if asked.contains(&follower) {

@@ -62,7 +62,8 @@ pub struct TaskResult<T> {
 
 impl<T: Send + 'static> TaskResult<T> {
     pub fn of(work: impl FnOnce() -> T + Send + 'static) -> (Self, Task) {
-        let (value, (finished, done)) = (Arc::new(Mutex::new(None)), mpsc::channel());
+        let value = Arc::new(Mutex::new(None));
+        let (finished, done) = mpsc::channel();
         let slot = value.clone();
         let task = move || {
             let result = work();

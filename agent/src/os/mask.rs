@@ -33,7 +33,8 @@ impl Masker {
     }
 
     pub fn text(&self, text: &str) -> String {
-        let (mut masker, mut out) = (Masker { held: text.into(), ..self.clone() }, Vec::new());
+        let mut masker = Masker { held: text.into(), ..self.clone() };
+        let mut out = Vec::new();
         masker.finish(&mut out);
         String::from_utf8_lossy(&out).into_owned()
     }
@@ -82,7 +83,8 @@ mod tests {
         #[test]
         fn the_masked_stream_is_the_same_at_any_split_and_holds_no_secret(chunks in prop::collection::vec("[abc\"]{1,7}", 0..15)) {
             let secrets = ["abca", "abcabb", "cc\"b"].map(String::from);
-            let (mut masker, mut out) = (Masker::new(&secrets), Vec::new());
+            let mut masker = Masker::new(&secrets);
+            let mut out = Vec::new();
             for chunk in &chunks {
                 masker.feed(chunk.as_bytes(), &mut out);
             }
@@ -106,7 +108,8 @@ mod tests {
 
     #[test]
     fn text_that_cannot_begin_a_secret_is_not_delayed() {
-        let (mut masker, mut out) = (Masker::new(&["hf_token".to_owned()]), Vec::new());
+        let mut masker = Masker::new(&["hf_token".to_owned()]);
+        let mut out = Vec::new();
         masker.feed(b"loading 40%\rkey hf_to", &mut out);
         assert_eq!(out, b"loading 40%\rkey ");
         masker.feed(b"ken\n", &mut out);

@@ -52,7 +52,8 @@ pub fn listening(family: AddressFamily) -> io::Result<Vec<Socket>> {
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
     net::send(&socket, &request(family), SendFlags::empty())?;
-    let (mut found, mut buffer) = (Vec::new(), [0; 32 << 10]);
+    let mut found = Vec::new();
+    let mut buffer = [0; 32 << 10];
     loop {
         let (size, _) = net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT)?;
         let mut messages = &buffer[..size];

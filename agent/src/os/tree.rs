@@ -103,7 +103,8 @@ impl Table {
     /// `root` and everything below it; nothing if it has gone.
     pub fn family(&self, root: ProcessId) -> Vec<ProcessId> {
         let mut found: Vec<ProcessId> = self.all().filter(|&id| id == root).collect();
-        let (mut next, most) = (0, self.all().count());
+        let mut next = 0;
+        let most = self.all().count();
         while next < found.len().min(most) {
             found.extend(self.children.get(&found[next].pid).into_iter().flatten());
             next += 1;

@@ -53,7 +53,8 @@ fn take_over_run(run: &RunDir, umask: u32) -> Result<ProcessSetup> {
 }
 
 fn guard(run: &RunDir, setup: ProcessSetup) -> Result<()> {
-    let (dir, (open, opened)) = (run.path.clone(), std::sync::mpsc::channel());
+    let dir = run.path.clone();
+    let (open, opened) = std::sync::mpsc::channel();
     let handing = std::thread::spawn(move || setup.hand_to_runner(&dir, || Ok(open.send(())?)));
     match opened.recv() {
         Ok(()) => guardian::guard(run),

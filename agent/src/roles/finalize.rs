@@ -107,7 +107,8 @@ pub fn finalize_blindly(run: &RunDir) -> Result<()> {
         return Ok(());
     }
     supervisor::evict_runner(run, RUNNER_GRACE);
-    let (state, _turn) = (run.state(), turn_to_end(run));
+    let state = run.state();
+    let _turn = turn_to_end(run);
     let removed = notes::sweep_blindly(run);
     let shims = strays::roles(run).into_iter().filter(|(role, _)| role == "shim");
     for (_, shim) in shims {
@@ -136,7 +137,8 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     let state = run.state();
     let same_boot = meta.boot_id == machine::boot_id();
     // A container outlasts a reboot too, stopped.
-    let (mut swept, mut leaked_mib) = (notes::sweep(run), None);
+    let mut swept = notes::sweep(run);
+    let mut leaked_mib = None;
     if same_boot {
         for process in run.open_processes() {
             supervisor::stop_process(run, process);

@@ -49,7 +49,8 @@ pub fn main(spec_path: &Path) -> Result<()> {
     strays::set_mark(spec.mark);
     let _ = rustix::process::setsid();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let (stop, (alarm, bell)) = (Arc::new(AtomicBool::new(false)), UnixStream::pair()?);
+    let stop = Arc::new(AtomicBool::new(false));
+    let (alarm, bell) = UnixStream::pair()?;
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, stop.clone())?;
     }
@@ -108,7 +109,9 @@ fn watch(
     stop: &AtomicBool,
     spool: &mut Spool,
 ) -> Exit {
-    let (mut output, mut exit, mut kill_at) = (Some(output), Exit::default(), None::<Instant>);
+    let mut output = Some(output);
+    let mut exit = Exit::default();
+    let mut kill_at = None::<Instant>;
     let mut buffer = vec![0; 64 << 10];
     loop {
         let mut waits = vec![PollFd::new(&alarm, PollFlags::IN)];

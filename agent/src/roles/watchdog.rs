@@ -39,7 +39,8 @@ pub fn main(run: &RunDir) -> Result<()> {
     let runner = ProcessId::of(std::os::unix::process::parent_id()).context("the runner is gone")?;
     let (sender, allowances) = mpsc::channel();
     std::thread::spawn(move || io::stdin().lock().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-    let (mut frozen_s, mut left_s) = (0, u64::MAX);
+    let mut frozen_s = 0;
+    let mut left_s = u64::MAX;
     let cause = loop {
         match allowances.recv_timeout(SECOND) {
             Ok(seconds) => left_s = seconds.parse::<u64>()? + MOST_OVERDUE_S,

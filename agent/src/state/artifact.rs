@@ -10,7 +10,8 @@ use crate::os::files::sync_dir;
 
 /// Reads `content` to its end and digests it, passing it on to `copy`.
 pub fn digest<D: Digest>(mut hasher: D, content: impl Read, mut copy: impl Write) -> io::Result<(String, u64)> {
-    let (mut content, mut size) = (BufReader::with_capacity(256 << 10, content), 0);
+    let mut content = BufReader::with_capacity(256 << 10, content);
+    let mut size = 0;
     loop {
         let piece = io::BufRead::fill_buf(&mut content)?;
         if piece.is_empty() {

@@ -30,7 +30,8 @@ struct Heard {
 
 impl Workload for Audio {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
-        let (case, speech) = (self.case, self.case.kind == Kind::Speech);
+        let case = self.case;
+        let speech = self.case.kind == Kind::Speech;
         let path = if speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
         let request = move || client.request(Method::POST, path).json(&self.inputs.json(sample.fields(case, &[])));
         Box::pin(async move {
@@ -77,10 +78,14 @@ impl Workload for Audio {
 
 /// The deltas join into what the raw stream would be. There is no `[DONE]`, so only `speech.audio.done` ends it well.
 async fn events(reply: &mut Reply<'_>, heard: &mut Heard) -> Result<(Body, Duration), Failure> {
-    let (mut events, mut sink, mut done, mut over) = (sse::Events::default(), reply.sink(), None, false);
+    let mut events = sse::Events::default();
+    let mut sink = reply.sink();
+    let mut done = None;
+    let mut over = false;
     while !over && done.is_none() {
         let chunk = reply.chunk().await?;
-        let (now, mut sound) = (reply.sent.elapsed(), Vec::new());
+        let now = reply.sent.elapsed();
+        let mut sound = Vec::new();
         over = chunk.is_none();
         events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| {
             let event = if data.trim_ascii() == b"[DONE]" { return Ok(()) } else { sse::json(&data)? };

@@ -252,7 +252,8 @@ impl Workload for Chat {
     fn calibrate<'a>(&'a mut self, client: &'a Client, first_unique: u64) -> LocalBoxFuture<'a, ()> {
         Box::pin(async move {
             let Some(tokens) = self.case.input_tokens else { return };
-            let (patience, mut numbers) = (Duration::from_secs_f64(self.case.timeout_s), first_unique..);
+            let patience = Duration::from_secs_f64(self.case.timeout_s);
+            let mut numbers = first_unique..;
             self.output_tokens = Some(1);
             let count = async |words| {
                 self.words = Some(words);

@@ -45,7 +45,8 @@ impl Writing {
         let Some(answer) = self.answer.strip_prefix(prompt).filter(|_| !prompt.is_empty()) else { return };
         self.answer = answer.to_owned();
         // They may begin with one that the prompt's text lacks, such as `<s>`.
-        let (prompt, mut spelled) = (prompt.as_bytes().escape_ascii().to_string(), String::new());
+        let prompt = prompt.as_bytes().escape_ascii().to_string();
+        let mut spelled = String::new();
         let last = self.positions.iter().position(|position| {
             spelled.push_str(&position.token);
             spelled.ends_with(&prompt)
@@ -72,9 +73,10 @@ impl Writing {
     /// A piece goes on from the last call with its index, unless it has another id. Without an index, a name begins
     /// one.
     fn add_to_call(&mut self, piece: &Value) -> Result<usize, Failure> {
-        let (index, id) = (piece["index"].as_u64(), piece["id"].as_str().unwrap_or_default());
-        let (name, arguments) =
-            (piece["function"]["name"].as_str().unwrap_or_default(), &piece["function"]["arguments"]);
+        let index = piece["index"].as_u64();
+        let id = piece["id"].as_str().unwrap_or_default();
+        let name = piece["function"]["name"].as_str().unwrap_or_default();
+        let arguments = &piece["function"]["arguments"];
         let goes_on = |call: &Call| {
             let another_id = !id.is_empty() && !call.id.is_empty() && call.id != id;
             name.is_empty() || (index.is_some() && !another_id)

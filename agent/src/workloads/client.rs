@@ -105,7 +105,8 @@ pub struct Client {
 
 impl Client {
     pub fn new(base: String, access: Access, scratch: PathBuf, reply_limit: u64) -> anyhow::Result<Self> {
-        let (address, mut headers) = (address_of(&base).context("the server's URL has no host")?, access.headers);
+        let address = address_of(&base).context("the server's URL has no host")?;
+        let mut headers = access.headers;
         let has_own_headers = !headers.is_empty();
         headers.entry(HOST).or_insert(Url::parse(&base)?.authority().parse()?);
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
@@ -185,12 +186,15 @@ impl Client {
     }
 
     async fn ask(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, NoStatus> {
-        let (mut resent, mut redirects, mut first_sent) = (false, Vec::new(), None);
+        let mut resent = false;
+        let mut redirects = Vec::new();
+        let mut first_sent = None;
         loop {
             let request = self.for_the_wire(build(), redirects.last());
             let request = request.map_err(|error| NoStatus::Failed(protocol(error.root_cause().to_string())))?;
-            let (sent, is_a_get, path) =
-                (first_sent.unwrap_or_else(Instant::now), request.method() == Method::GET, request.uri().clone());
+            let sent = first_sent.unwrap_or_else(Instant::now);
+            let is_a_get = request.method() == Method::GET;
+            let path = request.uri().clone();
             match self.pool.send(request).await {
                 Ok((response, connection)) => {
                     let connection = Some(connection);
@@ -328,7 +332,8 @@ impl Reply<'_> {
 
     /// For one whose status is no success.
     pub async fn refusal(self) -> Failure {
-        let (status, had_no_key) = (self.status(), !self.client.has_own_headers);
+        let status = self.status();
+        let had_no_key = !self.client.has_own_headers;
         let mut failure = refusal(status, &self.text().await.unwrap_or_default());
         if status == StatusCode::UNAUTHORIZED && had_no_key {
             failure.message += " (valctl sends a key only with `api_key_env`)";
@@ -386,7 +391,8 @@ impl Sink {
         self.held.extend(bytes);
         if self.held.len() >= IN_MEMORY {
             let (sender, _) = self.spool.get_or_insert_with(|| {
-                let ((sender, mut receiver), scratch) = (mpsc::channel::<Vec<u8>>(2), self.scratch.clone());
+                let (sender, mut receiver) = mpsc::channel::<Vec<u8>>(2);
+                let scratch = self.scratch.clone();
                 let writing = tokio::task::spawn_blocking(move || {
                     let mut file = tempfile::tempfile_in(scratch)?;
                     std::iter::from_fn(|| receiver.blocking_recv())

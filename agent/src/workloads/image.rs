@@ -43,7 +43,8 @@ impl Workload for Image {
             ("return_stage_metrics", true.into()),
         ];
         let request = move || {
-            let (post, fields) = (|path| client.request(Method::POST, path), sample.fields(self.case, &defaults));
+            let post = |path| client.request(Method::POST, path);
+            let fields = sample.fields(self.case, &defaults);
             match self.case.kind {
                 Kind::Edit => post("/v1/images/edits").multipart(self.inputs.form(fields, &["image"])),
                 _ => post("/v1/images/generations").json(&self.inputs.json(fields)),

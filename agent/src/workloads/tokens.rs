@@ -32,7 +32,9 @@ fn raise(known: &mut Option<f64>, count: Option<f64>) {
 impl Tokens {
     /// `choice` is the frame's own or, if it has none, the last to finish.
     pub fn note(&mut self, frame: &Value, choice: u64, has_choices: bool) {
-        let (metrics, usage, timings) = (&frame["metrics"], &frame["usage"], &frame["timings"]);
+        let metrics = &frame["metrics"];
+        let usage = &frame["usage"];
+        let timings = &frame["timings"];
         if metrics.is_null() && usage.is_null() && timings.is_null() {
             return;
         }

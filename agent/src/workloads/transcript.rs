@@ -281,7 +281,8 @@ mod tests {
     use super::*;
 
     fn parse<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<Transcript, Failure> {
-        let (mut events, mut transcript) = (sse::Events::default(), Transcript::new(None));
+        let mut events = sse::Events::default();
+        let mut transcript = Transcript::new(None);
         for chunk in chunks.into_iter().chain([sse::FLUSH]) {
             events.feed(chunk, |data| transcript.event(data, Duration::ZERO))?;
         }
@@ -350,7 +351,8 @@ mod tests {
     fn interleaved_choices_come_apart_and_their_tokens_add_up_however_they_are_counted() {
         let mut rng = fastrand::Rng::with_seed(13);
         for round in 0..200 {
-            let (choices, counts_each) = (rng.u64(1..5), round % 2 == 0);
+            let choices = rng.u64(1..5);
+            let counts_each = round % 2 == 0;
             let mut pieces: Vec<u64> = (0..choices).flat_map(|index| vec![index; rng.usize(1..6)]).collect();
             rng.shuffle(&mut pieces);
             let length = |index: u64| pieces.iter().filter(|&&own| own == index).count();

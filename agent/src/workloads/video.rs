@@ -104,7 +104,8 @@ async fn blocking(reply: Reply<'_>) -> Result<Answer, Failure> {
 
 /// A failed job comes with an error status and the job as its body, so the body is read first.
 async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
-    let (status, text) = (reply.status(), reply.text().await?);
+    let status = reply.status();
+    let text = reply.text().await?;
     let job = super::json::parse(text.as_bytes()).unwrap_or_default();
     match job["status"].as_str() {
         Some("queued" | "in_progress" | "completed") if status.is_success() => Ok(job),
@@ -120,7 +121,8 @@ async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
 }
 
 async fn job(client: &Client, reply: Reply<'_>, deletions: &RefCell<JoinSet<()>>) -> Result<Answer, Failure> {
-    let (sent, resent) = (reply.sent, reply.resent);
+    let sent = reply.sent;
+    let resent = reply.resent;
     let mut job = state(reply).await?;
     let id = job["id"].as_str().filter(|id| {
         id.starts_with(char::is_alphanumeric) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))

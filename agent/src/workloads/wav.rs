@@ -50,7 +50,8 @@ impl Format {
 
 /// The format and the samples. A streamed header cannot know its sizes, so the bytes received count.
 pub fn split(file: &[u8]) -> Option<(Format, &[u8])> {
-    let (mut rest, mut format) = (file.strip_prefix(b"RIFF")?.get(4..)?.strip_prefix(b"WAVE")?, None);
+    let mut rest = file.strip_prefix(b"RIFF")?.get(4..)?.strip_prefix(b"WAVE")?;
+    let mut format = None;
     loop {
         let (header, body) = rest.split_at_checked(8)?;
         let size = u32::from_le_bytes(header[4..].try_into().ok()?) as usize;

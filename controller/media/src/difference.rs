@@ -27,11 +27,17 @@ struct Sums {
 
 #[inline(always)]
 fn block(a: &[[u8; 4]], b: &[[u8; 4]], with_alpha: u32) -> Sums {
-    let (mut squared, mut largest, mut alpha) = (0u32, 0u32, 0u32);
+    let mut squared = 0u32;
+    let mut largest = 0u32;
+    let mut alpha = 0u32;
     for (a, b) in a.iter().zip(b) {
-        let (a, b) = (u32::from_le_bytes(*a), u32::from_le_bytes(*b));
+        let a = u32::from_le_bytes(*a);
+        let b = u32::from_le_bytes(*b);
         let gap = |shift: u32| (a >> shift & 255).abs_diff(b >> shift & 255);
-        let (red, green, blue, fourth) = (gap(0), gap(8), gap(16), gap(24) * with_alpha);
+        let red = gap(0);
+        let green = gap(8);
+        let blue = gap(16);
+        let fourth = gap(24) * with_alpha;
         squared += red * red + green * green + blue * blue + fourth * fourth;
         largest = largest.max(red.max(green).max(blue.max(fourth)));
         alpha += gap(24);
@@ -41,7 +47,8 @@ fn block(a: &[[u8; 4]], b: &[[u8; 4]], with_alpha: u32) -> Sums {
 
 pub fn difference(a: &Picture, b: &Picture, channels: Channels) -> Difference {
     assert_eq!(a.size(), b.size(), "the caller refuses pictures of different sizes");
-    let (level, with_alpha) = (Level::new(), u32::from(channels == Channels::Rgba));
+    let level = Level::new();
+    let with_alpha = u32::from(channels == Channels::Rgba);
     let blocks = a.rgba().par_chunks(BLOCK).zip(b.rgba().par_chunks(BLOCK));
     let sums = blocks.map(|(a, b)| dispatch!(level, _simd => block(a, b, with_alpha))).reduce(Sums::default, |x, y| {
         Sums { squared: x.squared + y.squared, largest: x.largest.max(y.largest), alpha: x.alpha + y.alpha }

@@ -80,7 +80,8 @@ fn watch(mut child: Child, waiting: &mpsc::Receiver<()>, time: Duration) -> Resu
         let _ = io::copy(&mut log, &mut io::sink());
         first
     });
-    let (start, mut ending) = (Instant::now(), waiting.recv_timeout(time));
+    let start = Instant::now();
+    let mut ending = waiting.recv_timeout(time);
     // It may close its output and still not exit.
     while ending.is_ok() && matches!(child.try_wait(), Ok(None)) {
         ending = ending.and(if start.elapsed() < time { Ok(()) } else { Err(RecvTimeoutError::Timeout) });

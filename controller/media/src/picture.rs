@@ -86,10 +86,13 @@ pub fn size_if_huge(path: &Path) -> Option<(u32, u32)> {
 impl Picture {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let (mut decoder, format) = decoder(path)?;
-        let ((width, height), colour) = (decoder.dimensions(), decoder.color_type());
+        let (width, height) = decoder.dimensions();
+        let colour = decoder.color_type();
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-        let (count, decoded) = (width as usize * height as usize, decoder.total_bytes() as usize);
-        let (mut bytes, needed) = (Vec::new(), decoded.max(4 * count));
+        let count = width as usize * height as usize;
+        let decoded = decoder.total_bytes() as usize;
+        let mut bytes = Vec::new();
+        let needed = decoded.max(4 * count);
         let short =
             |_| Error::NotMeasured(format!("there is not enough memory here to decode {width}x{height} pixels"));
         bytes.try_reserve_exact(needed).map_err(short)?;
@@ -127,7 +130,8 @@ impl Picture {
 
     /// What is transparent counts as black, since a cut-out may have anything behind it.
     pub fn flaw(&self) -> Option<Flaw> {
-        let (pixels, width) = (self.rgba(), self.pixels.width() as usize);
+        let pixels = self.rgba();
+        let width = self.pixels.width() as usize;
         texture::flaw(width, self.pixels.height() as usize, |x, y| match pixels[y * width + x] {
             [.., alpha] if usize::from(alpha) <= CLEAR_UP_TO => [0; 3],
             [red, green, blue, _] => [red, green, blue],

@@ -47,8 +47,10 @@ pub fn ssim(a: &Picture, b: &Picture, channels: Channels) -> f64 {
 /// As [`ssim`], with the instruction set chosen by the caller.
 pub fn ssim_at(level: Level, a: &Picture, b: &Picture, channels: Channels) -> f64 {
     assert_eq!(a.size(), b.size(), "the caller refuses pictures of different sizes");
-    let (width, height) = (a.size().0 as usize, a.size().1 as usize);
-    let (a, b) = (a.rgba(), b.rgba());
+    let width = a.size().0 as usize;
+    let height = a.size().1 as usize;
+    let a = a.rgba();
+    let b = b.rgba();
     let corners =
         (0..height).step_by(TILE_HEIGHT).flat_map(|top| (0..width).step_by(TILE_WIDTH).map(move |left| (left, top)));
     let each_channel =
@@ -87,10 +89,13 @@ impl Tile<'_> {
 
     /// Whole numbers near the tile's mean sum and difference, from a sparse grid of its pixels.
     fn centres(&self) -> (i32, i32) {
-        let (mut sum, mut difference, mut count) = (0, 0, 0);
+        let mut sum = 0;
+        let mut difference = 0;
+        let mut count = 0;
         for row in (self.top..self.top + self.rows()).step_by(16) {
             for at in (row * self.width + self.left..).take(self.columns()).step_by(16) {
-                let (x, y) = (i32::from(self.a[at][self.channel]), i32::from(self.b[at][self.channel]));
+                let x = i32::from(self.a[at][self.channel]);
+                let y = i32::from(self.b[at][self.channel]);
                 (sum, difference, count) = (sum + x + y, difference + x - y, count + 1);
             }
         }
@@ -100,13 +105,16 @@ impl Tile<'_> {
     /// Fills s, d, s² and d² for one row of the tile with its margins.
     #[inline(always)]
     fn load(&self, row: usize, (sum, difference): (i32, i32), planes: &mut [Row<PADDED>; 4]) {
-        let (a, b) = (&self.a[row * self.width..][..self.width], &self.b[row * self.width..][..self.width]);
-        let (mut copy_a, mut copy_b) = ([[0; 4]; PADDED], [[0; 4]; PADDED]);
+        let a = &self.a[row * self.width..][..self.width];
+        let b = &self.b[row * self.width..][..self.width];
+        let mut copy_a = [[0; 4]; PADDED];
+        let mut copy_b = [[0; 4]; PADDED];
         let inside = |line: &'_ [[u8; 4]]| self.left >= RADIUS && self.left - RADIUS + PADDED <= line.len();
         let (a, b) = if inside(a) {
             (&a[self.left - RADIUS..][..PADDED], &b[self.left - RADIUS..][..PADDED])
         } else {
-            let (own, wanted) = (RADIUS..RADIUS + self.columns(), self.columns() + 2 * RADIUS);
+            let own = RADIUS..RADIUS + self.columns();
+            let wanted = self.columns() + 2 * RADIUS;
             copy_a[own.clone()].copy_from_slice(&a[self.left..][..self.columns()]);
             copy_b[own.clone()].copy_from_slice(&b[self.left..][..self.columns()]);
             for at in (0..own.start).chain(own.end..wanted) {
@@ -117,9 +125,10 @@ impl Tile<'_> {
         };
         let shift = 8 * self.channel as u32;
         for at in 0..PADDED {
-            let (x, y) =
-                ((u32::from_le_bytes(a[at]) >> shift & 255) as i32, (u32::from_le_bytes(b[at]) >> shift & 255) as i32);
-            let (s, d) = ((x + y - sum) as f32, (x - y - difference) as f32);
+            let x = (u32::from_le_bytes(a[at]) >> shift & 255) as i32;
+            let y = (u32::from_le_bytes(b[at]) >> shift & 255) as i32;
+            let s = (x + y - sum) as f32;
+            let d = (x - y - difference) as f32;
             (planes[0].0[at], planes[1].0[at], planes[2].0[at], planes[3].0[at]) = (s, d, s * s, d * d);
         }
     }
@@ -129,7 +138,8 @@ impl Tile<'_> {
     fn loss<S: Simd>(&self, simd: S, weights: &[f32; RADIUS + 1]) -> f64 {
         let lanes = S::f32s::LEN;
         let splat = |value: f32| S::f32s::splat(simd, value);
-        let (weights, centres) = (weights.map(splat), self.centres());
+        let weights = weights.map(splat);
+        let centres = self.centres();
         let mut planes = [Row([0.0; PADDED]); 4];
         let mut ring = [[Row([0.0; TILE_WIDTH]); 4]; WINDOW];
         let mut losses = Row([0.0; TILE_WIDTH]);
@@ -161,10 +171,13 @@ impl Tile<'_> {
                     );
                 }
                 let [s, d, ss, dd] = means;
-                let (var_s, var_d) = ((-s).mul_add(s, ss).max(splat(0.0)), (-d).mul_add(d, dd).max(splat(0.0)));
-                let (mean_s, mean_d) = (s + splat(centres.0 as f32), d + splat(centres.1 as f32));
-                let (light, shade, spread) =
-                    (mean_s.mul_add(mean_s, splat(TWICE_C1)), mean_d * mean_d, var_s + splat(TWICE_C2));
+                let var_s = (-s).mul_add(s, ss).max(splat(0.0));
+                let var_d = (-d).mul_add(d, dd).max(splat(0.0));
+                let mean_s = s + splat(centres.0 as f32);
+                let mean_d = d + splat(centres.1 as f32);
+                let light = mean_s.mul_add(mean_s, splat(TWICE_C1));
+                let shade = mean_d * mean_d;
+                let spread = var_s + splat(TWICE_C2);
                 let loss = splat(2.0) * light.mul_add(var_d, shade * spread) / ((light + shade) * (spread + var_d));
                 let total = &mut losses.0[at..at + lanes];
                 (S::f32s::from_slice(simd, total) + loss).store_slice(total);

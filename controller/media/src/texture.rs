@@ -112,7 +112,8 @@ impl Sums {
 
 /// Where to read within one cell along a side. The last pixel is left out, as it has no neighbour.
 fn places(cell: usize, cells: usize, side: usize) -> impl Iterator<Item = usize> + Clone {
-    let (from, to) = (cell * (side - 1) / cells, (cell + 1) * (side - 1) / cells);
+    let from = cell * (side - 1) / cells;
+    let to = (cell + 1) * (side - 1) / cells;
     let count = READ.min(to - from);
     (0..count).map(move |index| from + index * (to - from) / count)
 }
@@ -151,7 +152,8 @@ impl Coarse {
         let along = |step: &Colour, direction: Colour| (0..3).map(|axis| step[axis] * direction[axis]).sum::<f32>();
         [(); 2].map(|()| {
             // Power iteration.
-            let (mut direction, mut squares) = ([0.7, 0.5, 0.4], 0.0);
+            let mut direction = [0.7, 0.5, 0.4];
+            let mut squares = 0.0;
             for _ in 0..8 {
                 let next = [0, 1, 2].map(|axis| steps.iter().map(|step| step[axis] * along(step, direction)).sum());
                 squares = squared_length(next).sqrt();
@@ -178,11 +180,15 @@ impl Texture {
         if width.min(height) < 24 {
             return None;
         }
-        let (across, down) = (GRID.min(width - 1), GRID.min(height - 1));
-        let (mut cells, mut parts, mut whole) = (Vec::new(), [Sums::default(); PARTS * PARTS], Sums::default());
+        let across = GRID.min(width - 1);
+        let down = GRID.min(height - 1);
+        let mut cells = Vec::new();
+        let mut parts = [Sums::default(); PARTS * PARTS];
+        let mut whole = Sums::default();
         for row in 0..down {
             for column in 0..across {
-                let (mut cell, xs) = (Sums::default(), places(column, across, width));
+                let mut cell = Sums::default();
+                let xs = places(column, across, width);
                 for y in places(row, down, height) {
                     for x in xs.clone() {
                         cell.add_pixel(pixel(x, y), [pixel(x + 1, y), pixel(x, y + 1)]);
@@ -203,7 +209,8 @@ impl Texture {
 
     pub fn noise(&self) -> Option<String> {
         let Texture { whole, parts, coarse } = self;
-        let (near, far) = (whole.correlation(), coarse.correlation(&[0, 1, 2]));
+        let near = whole.correlation();
+        let far = coarse.correlation(&[0, 1, 2]);
         if whole.is_static(15.0, 0.25) && far < 0.12 {
             return Some(format!("static: neighbouring pixels correlate by {near:.2}, and there are no larger shapes"));
         }
@@ -234,7 +241,8 @@ impl Texture {
     /// Compression spoils the fine figures of a video's frame, but noise also has nothing in common with the frame
     /// before it. A fast pan over grass has neither, but it has only one hue.
     pub fn flicker(&self, before: &Texture) -> Option<String> {
-        let (now, then) = (&self.coarse.cells, &before.coarse.cells);
+        let now = &self.coarse.cells;
+        let then = &before.coarse.cells;
         let changes: Vec<Colour> = now.iter().zip(then).map(|(now, then)| minus(*now, *then)).collect();
         let spread = |colours: &[Colour]| variance(colours, &[0, 1, 2]);
         let likeness = 1.0 - spread(&changes) / (spread(now) + spread(then));
@@ -271,7 +279,8 @@ fn repeated_tile(width: usize, height: usize, pixel: &impl Pixels) -> Option<usi
         error / (points.len() as f32) < 0.4 * contrast
     };
     let repeats_every = |&side: &usize| {
-        let (right, down) = (width / 2 / side * side, height / 2 / side * side);
+        let right = width / 2 / side * side;
+        let down = height / 2 / side * side;
         // The far corner shows that it goes on, and half a tile that it is no gradient or stripe.
         [(side, 0), (0, side), (right, 0), (0, down), (right, down)].into_iter().all(repeats_at)
             && !repeats_at((side / 2, 0))

@@ -84,7 +84,8 @@ fn any_piece_over_and_over_is_found_wherever_it_is_cut() {
     let letters = Vec::from_iter("abcé日🙂 \n.".chars());
     for _ in 0..500 {
         let mut random = |most| String::from_iter((0..rng.usize(..most)).map(|_| letters[rng.usize(..letters.len())]));
-        let (before, piece) = (random(50), format!("x{}", random(30)));
+        let before = random(50);
+        let piece = format!("x{}", random(30));
         let text = before + &String::from_iter(piece.chars().cycle().take(rng.usize(100..400)));
         let found = Signs::of(&text).looping.unwrap_or_else(|| panic!("{text:?}"));
         assert!(text[found.start..].contains(&found.piece), "{text:?}");

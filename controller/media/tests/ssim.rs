@@ -34,7 +34,9 @@ fn by_definition(a: &RgbaImage, b: &RgbaImage, channels: Channels) -> f64 {
         let across: Vec<[f64; 5]> = places().map(|(x, y)| blur(x, width, &|x| moments(x, y))).collect();
         for (x, y) in places() {
             let [mx, my, xx, yy, xy] = blur(y, height, &|y| across[(y * width + x) as usize]);
-            let (vx, vy, c) = ((xx - mx * mx).max(0.0), (yy - my * my).max(0.0), xy - mx * my);
+            let vx = (xx - mx * mx).max(0.0);
+            let vy = (yy - my * my).max(0.0);
+            let c = xy - mx * my;
             total += (2.0 * mx * my + 1e-4) * (2.0 * c + 9e-4) / ((mx * mx + my * my + 1e-4) * (vx + vy + 9e-4));
         }
     }
@@ -47,7 +49,8 @@ fn noise(rng: &mut Rng, (width, height): (u32, u32)) -> RgbaImage {
 
 /// Flat patches, which are far from their tile's mean: the worst case for `f32`.
 fn patches(rng: &mut Rng, (width, height): (u32, u32), levels: &[u8]) -> RgbaImage {
-    let (across, down) = (rng.u32(0..=width), rng.u32(0..=height));
+    let across = rng.u32(0..=width);
+    let down = rng.u32(0..=height);
     let colours: [[u8; 4]; 4] = [(); 4].map(|()| [(); 4].map(|()| levels[rng.usize(..levels.len())]));
     RgbaImage::from_fn(width, height, |x, y| Rgba(colours[usize::from(x < across) + 2 * usize::from(y < down)]))
 }
@@ -62,7 +65,8 @@ fn grainy(rng: &mut Rng, picture: &RgbaImage, reach: i8) -> RgbaImage {
 fn agrees(seeds: u64, pair: impl Fn(&mut Rng) -> (RgbaImage, RgbaImage)) {
     for seed in 0..seeds {
         let (a, b) = pair(&mut Rng::with_seed(seed));
-        let (size, channels) = (a.dimensions(), [Channels::Rgb, Channels::Rgba][seed as usize % 2]);
+        let size = a.dimensions();
+        let channels = [Channels::Rgb, Channels::Rgba][seed as usize % 2];
         let expected = by_definition(&a, &b, channels);
         let got = ssim(&a.into(), &b.into(), channels);
         assert!((got - expected).abs() <= TOLERANCE, "seed {seed}, {size:?}: {got} is not {expected}");
@@ -80,7 +84,8 @@ fn pictures_smaller_than_the_window_agree() {
 #[test]
 fn odd_sizes_around_the_edges_of_tiles_agree() {
     agrees(40, |rng| {
-        let (long, short) = (128 * rng.u32(1..=2) + rng.u32(0..=14) - 7, rng.u32(1..=40));
+        let long = 128 * rng.u32(1..=2) + rng.u32(0..=14) - 7;
+        let short = rng.u32(1..=40);
         let size = if rng.bool() { (long, short) } else { (short, long) };
         let a = noise(rng, size);
         (grainy(rng, &a, 30), a)

@@ -55,11 +55,14 @@ fn values(rng: &mut Rng, count: usize) -> Vec<f64> {
 fn equal_samples_read_the_same_in_every_encoding_and_among_any_chunks() {
     for seed in 0..300 {
         let rng = &mut Rng::with_seed(seed);
-        let (channels, rate) = (rng.u16(1..=6), rng.u32(8000..=96000));
+        let channels = rng.u16(1..=6);
+        let rate = rng.u32(8000..=96000);
         let frames = if seed < 6 { 30_000 } else { rng.usize(..50) };
-        let (values, encoding) = (values(rng, frames * usize::from(channels)), ENCODINGS[seed as usize % 6]);
+        let values = values(rng, frames * usize::from(channels));
+        let encoding = ENCODINGS[seed as usize % 6];
         let [first, second, last] = [(); 3].map(|()| chunk(b"LIST", &vec![0x55; rng.usize(..9)]));
-        let (format, data) = (format(encoding, channels, rate, rng.bool()), samples(encoding, &values));
+        let format = format(encoding, channels, rate, rng.bool());
+        let data = samples(encoding, &values);
         let sound = read(&riff(&[&first, &format, &second, &chunk(b"data", &data), &last]));
         assert_eq!(sound, read(&plain(DOUBLES, channels, rate, &values)), "seed {seed}");
         assert_eq!(sound.seconds(), frames as f64 / f64::from(rate), "seed {seed}");

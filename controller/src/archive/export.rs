@@ -122,7 +122,8 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
         if gathered.runs.contains_key(&id) {
             continue;
         }
-        let (result, mut stored) = (results_of(store, &record).await?, store.plan(id).await?);
+        let result = results_of(store, &record).await?;
+        let mut stored = store.plan(id).await?;
         if result.verdict.is_none() {
             return Err(usage(format!("run {id} has not ended; wait with `valctl attach {id}`, or cancel it")));
         }
@@ -141,7 +142,8 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
             // With only some of its baselines, it might be judged against the wrong one.
             numbers = BTreeSet::from_iter(record.resumed_from);
         }
-        let (renumbered, mut cited) = (|here| number_in_archive(imported.as_ref(), here), BTreeMap::new());
+        let renumbered = |here| number_in_archive(imported.as_ref(), here);
+        let mut cited = BTreeMap::new();
         for &number in &numbers {
             let other = store.run(number).await?;
             cited.insert(renumbered(number), other.uuid.clone());
@@ -205,7 +207,8 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
 
 /// By number, except that a recheck may have given a run a later one as its baseline.
 fn in_order_of_citing(runs: &BTreeMap<i64, Leaving>) -> Vec<String> {
-    let (mut ordered, mut entered) = (Vec::new(), HashSet::new());
+    let mut ordered = Vec::new();
+    let mut entered = HashSet::new();
     let mut stack: Vec<(i64, bool)> = runs.keys().rev().map(|&id| (id, false)).collect();
     while let Some((id, is_ready)) = stack.pop() {
         let Leaving { record, cited, .. } = &runs[&id];
@@ -222,7 +225,8 @@ fn in_order_of_citing(runs: &BTreeMap<i64, Leaving>) -> Vec<String> {
 fn pack(runs: Vec<String>, files: &BTreeMap<String, PathBuf>, path: &Path) -> Result<()> {
     let bytes: u64 = files.values().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     if bytes > MAX_BYTES || files.len() >= MAX_FILES {
-        let (size, limit) = (bytesize::ByteSize(bytes), bytesize::ByteSize(MAX_BYTES));
+        let size = bytesize::ByteSize(bytes);
+        let limit = bytesize::ByteSize(MAX_BYTES);
         return Err(usage(format!(
             "that is {size} in {} files, and an archive holds {limit} in {MAX_FILES}; export fewer runs",
             files.len()

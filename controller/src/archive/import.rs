@@ -59,8 +59,10 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<Arrival>> {
     }
     let mut arrivals = Vec::new();
     for ((id, is_new), uuid) in numbers.into_iter().zip(&unpacked.manifest.runs) {
-        let (run, theirs) = (store.run(id).await?, describe(&unpacked, uuid)?.0);
-        let (known, notes) = (store.imported(&run).await?, store.notes(id).await?);
+        let run = store.run(id).await?;
+        let theirs = describe(&unpacked, uuid)?.0;
+        let known = store.imported(&run).await?;
+        let notes = store.notes(id).await?;
         let is_outdated = known.is_some_and(|known| {
             known.sender.corrections.len() < theirs.sender.corrections.len()
                 || theirs.notes.iter().any(|note| !notes.contains(note))
@@ -80,7 +82,8 @@ fn losses(sender: &SendersView) -> Vec<JournalLine<String>> {
 
 /// Reads every run, and gives the files of the outputs that they use.
 fn check(unpacked: &Unpacked) -> Result<Vec<&Path>> {
-    let (mut earlier, mut digests) = (HashSet::new(), BTreeSet::new());
+    let mut earlier = HashSet::new();
+    let mut digests = BTreeSet::new();
     ensure!(!unpacked.manifest.runs.is_empty(), "it has no run");
     for uuid in &unpacked.manifest.runs {
         let (run, baselines) = describe(unpacked, uuid)?;

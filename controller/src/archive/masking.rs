@@ -104,7 +104,8 @@ mod tests {
 
         #[test]
         fn a_log_is_passed_on_whole_and_never_cut_inside_a_line(pieces in prop::collection::vec("[ab\n]{0,9}", 0..9)) {
-            let (mut held, mut passed) = (Vec::new(), Vec::new());
+            let mut held = Vec::new();
+            let mut passed = Vec::new();
             for piece in &pieces {
                 passed.extend(whole_lines(&mut held, piece.as_bytes()));
                 prop_assert!(passed.last().is_none_or(|last| *last == b'\n') && !held.contains(&b'\n'));

@@ -66,11 +66,14 @@ fn extract(archive: File, into: &Path) -> Result<HashMap<String, PathBuf>> {
     const DAMAGED: &str = "it is cut short, damaged, or no archive of `valctl export`";
     let mut archive = tar::Archive::new(decompressed(archive).context(DAMAGED)?);
     let disk = rustix::fs::statvfs(into)?;
-    let (mut files, mut bytes, free) = (HashMap::new(), 0u64, disk.f_bavail.saturating_mul(disk.f_frsize));
+    let mut files = HashMap::new();
+    let mut bytes = 0u64;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     // Raw, so that no header can ask for memory by giving a long name.
     for (index, entry) in archive.entries()?.raw(true).enumerate() {
         let mut entry = entry.context(DAMAGED)?;
-        let (name, kind) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.header().entry_type());
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let kind = entry.header().entry_type();
         bytes = bytes.saturating_add(entry.size());
         ensure!(index < MAX_FILES, "it has more than the limit of {MAX_FILES} files");
         ensure!(bytes <= MAX_BYTES, "it unpacks to more than the limit of {}", ByteSize(MAX_BYTES));

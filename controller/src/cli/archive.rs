@@ -34,7 +34,8 @@ fn exported_text(exported: &Exported, asked_for: usize, path: &Path) -> String {
     let Exported { runs, outputs, masked_outputs, left_out, missing_outputs, bytes } = exported;
     let cited =
         if runs.len() > asked_for { format!(", {} that it cites", runs.len() - asked_for) } else { String::new() };
-    let (size, outputs) = (bytesize::ByteSize(*bytes), count(*outputs, "output"));
+    let size = bytesize::ByteSize(*bytes);
+    let outputs = count(*outputs, "output");
     let mut lines =
         vec![format!("Wrote {} ({size}): {}{cited} and {outputs}.", path.display(), count(asked_for, "run"))];
     if *masked_outputs > 0 {
@@ -58,9 +59,11 @@ fn exported_text(exported: &Exported, asked_for: usize, path: &Path) -> String {
 
 pub async fn import(app: &App, path: &Path) -> Result<Exit> {
     let store = app.store().await?;
-    let (mut listed, mut lines) = (Vec::new(), Vec::new());
+    let mut listed = Vec::new();
+    let mut lines = Vec::new();
     for Arrival { run, is_new, senders_verdict, is_outdated } in archive::import(store, path).await? {
-        let (mut entry, id) = (summary(&run), run.id);
+        let mut entry = summary(&run);
+        let id = run.id;
         (entry["new"], entry["senders_verdict"], entry["outdated"]) =
             (json!(is_new), json!(senders_verdict), json!(is_outdated));
         listed.push(entry);

@@ -64,8 +64,9 @@ pub async fn baseline(app: &App, name: String, margin: f64) -> Result<Exit> {
     let run = super::results::of_run(app, &name).await?;
     let rules = app.store().await?.plan(run.id).await?.plan.rules;
     let base = |cell: Option<&MatrixCell>, name: &String| cell.map_or(name, |cell| &cell.base).clone();
-    let (mut variants, mut cases, mut skipped) =
-        (IndexMap::<String, Limits>::new(), IndexMap::<String, Limits>::new(), Vec::new());
+    let mut variants = IndexMap::<String, Limits>::new();
+    let mut cases = IndexMap::<String, Limits>::new();
+    let mut skipped = Vec::new();
     for variant in &run.variants {
         let mut sound = variant.completed;
         for case in &variant.cases {

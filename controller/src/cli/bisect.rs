@@ -55,8 +55,8 @@ pub async fn bisect(app: &App, options: Bisect) -> Result<Exit> {
         }
     }
     while let Some(commit) = bisection.next().filter(|_| ends_hold).cloned() {
-        let (left, runs) =
-            (count(bisection.candidates().len(), "commit"), count(bisection.runs_left() as usize, "more run"));
+        let left = count(bisection.candidates().len(), "commit");
+        let runs = count(bisection.runs_left() as usize, "more run");
         say(&format!("bisect: {left} left, about {runs}"));
         bisection.mark(&commit.hash, bisector.test(&commit, None).await?);
     }
@@ -106,7 +106,8 @@ async fn find_commits(
     start::secrets(&stored.plan)?;
     let (mut link, _) = visit(app, host, host.policy()).await?;
     let source = stored.plan.job.source.as_mut().expect("a plan with revisions has a source");
-    let (repo, revs) = (source.repo.clone(), vec![options.good.clone(), options.bad.clone()]);
+    let repo = source.repo.clone();
+    let revs = vec![options.good.clone(), options.bad.clone()];
     let ends = revisions::ask(&mut link, Request::Revisions { repo: repo.clone(), revs }).await?;
     let Ok([good, bad]) = <[Commit; 2]>::try_from(ends) else { anyhow::bail!("the agent did not give both ends") };
     if good.hash == bad.hash {
@@ -120,7 +121,8 @@ async fn find_commits(
 }
 
 async fn earlier_runs(app: &App, stored: &StoredPlan) -> Result<HashMap<String, RunRecord>> {
-    let (store, mut found) = (app.store().await?, HashMap::new());
+    let store = app.store().await?;
+    let mut found = HashMap::new();
     for run in store.runs(&Selection { name: Some(stored.plan.name.clone()), ..Selection::default() }).await? {
         if store.overrides(run.id).await?.bisection == stored.overrides.bisection
             && let Some(commit) =

@@ -36,7 +36,8 @@ async fn find(app: &App, name: &str) -> Result<(RunRecord, bool)> {
 
 pub async fn cancel(app: &App, name: &str) -> Result<Exit> {
     let (run, is_stored) = find(app, name).await?;
-    let (id, was_open) = (run.id, !run.state.has_ended());
+    let id = run.id;
+    let was_open = !run.state.has_ended();
     let mut contact = Contact::new(app.host_of(&run), id, None);
     if run.may_have_news() {
         // The request to cancel goes first, however much log there is still to fetch.
@@ -78,7 +79,8 @@ async fn collect(app: &App, run: RunRecord, contact: Contact) -> Result<()> {
 
 /// Tells what the host has answered, where the run's own journal cannot be stored to say more.
 fn uncollected(app: &App, mut run: RunRecord, reply: Reply, cause: &str) -> Result<Exit> {
-    let (id, host) = (run.id, run.host.clone());
+    let id = run.id;
+    let host = run.host.clone();
     say(&format!("warning: the evidence of run {id} waits on {host}: {cause}"));
     match reply {
         Reply::Settled(settled) => {

@@ -15,7 +15,8 @@ use crate::store::{RunRecord, Selection, Store};
 use crate::text::count;
 
 pub async fn clean(app: &App, name: Option<&str>, keep_builds: bool) -> Result<Exit> {
-    let (host, store) = (app.host(name)?, app.store().await?);
+    let host = app.host(name)?;
+    let store = app.store().await?;
     store.check_writable()?;
     let (mut link, _) = visit(app, &host, host.policy()).await?;
     let mut runs = store.runs(&Selection { host: Some(host.name.clone()), ..Selection::default() }).await?;
@@ -72,7 +73,8 @@ async fn doubt(store: &Store, link: &mut Link, run: &RunRecord) -> Result<Option
         other => return Err(unexpected(&other)),
     }
     let limit = store.plan(run.id).await?.plan.job.limits.reply_bytes;
-    let (mut downloads, mut doubt) = (Downloads::new(store.artifacts.clone(), run.id, limit), None);
+    let mut downloads = Downloads::new(store.artifacts.clone(), run.id, limit);
+    let mut doubt = None;
     for sha256 in digests.into_iter().filter(|sha256| store.artifacts.find_intact(sha256).is_none()) {
         link.send(&Request::Fetch { run: run.uuid.clone(), sha256: sha256.clone() }, &[]).await?;
         while let (Reply::Artifact { sha256, last }, piece) = link.receive().await? {

@@ -105,7 +105,8 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) 
         files.iter().map(inspect).collect::<Vec<_>>()
     };
     let mut table = Table::new(["file", "format", "size"].into_iter().chain(INSPECTED).chain(["notes"]));
-    let (mut listed, mut findings) = (Vec::new(), Vec::new());
+    let mut listed = Vec::new();
+    let mut findings = Vec::new();
     for (path, medium, inspection, found) in Measurer::new(None).settle(inspect_all).await? {
         let Inspection { format, size, metrics, notes, .. } = inspection;
         let sides = size.map(|(width, height)| format!("{width}x{height}")).unwrap_or_default();
@@ -127,7 +128,8 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) 
 }
 
 fn paired(path: &Path, baseline: Option<&Path>) -> Result<Candidate> {
-    let (theirs, medium) = (baseline.map(medium).transpose()?, medium(path)?);
+    let theirs = baseline.map(medium).transpose()?;
+    let medium = medium(path)?;
     if let Some(baseline) = baseline.filter(|_| theirs != Some(medium)) {
         return Err(usage(format!("{} and {} are different kinds of file", baseline.display(), path.display())));
     }
@@ -169,17 +171,21 @@ pub async fn compare(
         None if cut_out => Channels::Rgba,
         Some(args::Channels::Rgb) | None => Channels::Rgb,
     };
-    let (a, b, mut single) = (Path::new(baseline), Path::new(candidate), false);
+    let a = Path::new(baseline);
+    let b = Path::new(candidate);
+    let mut single = false;
     let (comparisons, findings) = match (baseline.strip_prefix("run:"), candidate.strip_prefix("run:")) {
         (Some(earlier), Some(later)) => {
-            let (earlier, later) = (run_named(app, earlier).await?, run_named(app, later).await?);
+            let earlier = run_named(app, earlier).await?;
+            let later = run_named(app, later).await?;
             let compare = move |measured: &Lookup| RunComparison::of(measured, &earlier, &later, channels);
             let whole = Measurer::new(None).settle(compare).await?;
             let findings = whole.all_findings();
             (whole.comparisons, findings)
         }
         (None, None) if a.is_dir() && b.is_dir() => {
-            let (theirs, mut candidates) = (files_in(a)?, Vec::new());
+            let theirs = files_in(a)?;
+            let mut candidates = Vec::new();
             for (name, path) in files_in(b)? {
                 candidates.push(paired(&path, theirs.get(&name).map(PathBuf::as_path))?);
             }

@@ -38,9 +38,11 @@ pub async fn daemon(app: &App, listen: Option<std::net::SocketAddr>) -> Result<E
         crate::terminal::print(&url)?;
     }
     say("valctl daemon: following every open run, and serving its page at the address above");
-    let (mut followed, mut following, mut notifying) =
-        (HashSet::new(), FuturesUnordered::new(), FuturesUnordered::new());
-    let (mut tick, mut terminate) = (tokio::time::interval(LOOK_EVERY), signal(SignalKind::terminate())?);
+    let mut followed = HashSet::new();
+    let mut following = FuturesUnordered::new();
+    let mut notifying = FuturesUnordered::new();
+    let mut tick = tokio::time::interval(LOOK_EVERY);
+    let mut terminate = signal(SignalKind::terminate())?;
     let (sender, mut looks) = tokio::sync::mpsc::channel(1);
     // Its own future, so that the followers go on while it waits for the database.
     let looking = async {
@@ -78,7 +80,8 @@ async fn follow_and_judge(app: &App, run: RunRecord, outages: &Outages) -> i64 {
     let id = run.id;
     let attempt = async {
         // Hosts may have been added or changed since the daemon started.
-        let (store, host) = (app.store().await?, app.reloaded()?.host_of(&run));
+        let store = app.store().await?;
+        let host = app.reloaded()?.host_of(&run);
         if !run.state.has_ended() && follow::is_being_submitted(store, &run)? {
             return Ok(());
         }

@@ -81,9 +81,11 @@ pub fn add(app: &App, add: HostAdd) -> Result<Exit> {
 
 pub fn list(app: &App) -> Result<Exit> {
     let default = app.host(None).ok().map(|host| host.name);
-    let (mut table, mut hosts) = (Table::new(["host", "ssh", "role", "labels", "watch", "protected"]), Vec::new());
+    let mut table = Table::new(["host", "ssh", "role", "labels", "watch", "protected"]);
+    let mut hosts = Vec::new();
     for (name, settings) in &app.config.hosts {
-        let (ssh, is_default) = (settings.ssh.clone().unwrap_or_else(|| name.clone()), default.as_ref() == Some(name));
+        let ssh = settings.ssh.clone().unwrap_or_else(|| name.clone());
+        let is_default = default.as_ref() == Some(name);
         let role = settings.scheduler.map_or(if settings.owner { "owner" } else { "guest" }, |_| "slurm");
         let shown = if is_default { format!("{name} (default)") } else { name.clone() };
         table.row([

@@ -35,7 +35,8 @@ async fn each(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<E
     secrets(&request.stored.plan)?;
     hosts.iter().try_for_each(|host| placement::check_secrets(host, &request.stored.plan))?;
     let batch = uuid::Uuid::new_v4().simple().to_string();
-    let (store, names) = (app.store().await?, hosts.iter().map(|host| host.name.as_str()).collect::<Vec<_>>());
+    let store = app.store().await?;
+    let names = hosts.iter().map(|host| host.name.as_str()).collect::<Vec<_>>();
     store.begin_batch(&batch, &request.stored.plan, &names).await?;
     let request = LaunchRequest { links: RunLinks { batch: Some(&batch), ..request.links }, ..request };
     let attempt = async |host: &Host| {
@@ -48,7 +49,8 @@ async fn each(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<E
         say(&format!("valctl: {}", failed.error.message));
         Err(failed)
     };
-    let (mut outcomes, mut errors) = (Vec::<Outcome>::new(), Vec::<HostError>::new());
+    let mut outcomes = Vec::<Outcome>::new();
+    let mut errors = Vec::<HostError>::new();
     for attempt in futures_util::future::join_all(hosts.iter().map(attempt)).await {
         attempt.map_or_else(|error| errors.push(error), |outcome| outcomes.push(outcome));
     }
@@ -78,7 +80,8 @@ pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attenda
     if !earlier.state.has_ended() {
         return Err(usage(format!("run {id} has not ended; follow it with `valctl attach {id}`")));
     }
-    let (result, mut stored) = (results_of(store, &earlier).await?, store.plan(id).await?);
+    let result = results_of(store, &earlier).await?;
+    let mut stored = store.plan(id).await?;
     stored.plan.job.steps.retain(|step| {
         !result.steps.iter().any(|done| done.name == step.name && (done.completed || done.error.is_some()))
     });

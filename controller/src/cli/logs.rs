@@ -56,7 +56,8 @@ pub async fn logs(app: &App, options: Logs) -> Result<Exit> {
     };
     if options.follow {
         printer.print_new().await?;
-        let (mut follower, news) = (follower(app, &run.to_string()).await?, Notify::new());
+        let mut follower = follower(app, &run.to_string()).await?;
+        let news = Notify::new();
         let open = !follower.run.state.has_ended();
         let ended = std::cell::Cell::new(false);
         let following = async {
@@ -129,7 +130,8 @@ impl Printer<'_> {
     }
 
     fn print(&mut self, produce: impl FnOnce(&mut Lines, &mut dyn FnMut(&str)), raw: &[u8]) -> Result<()> {
-        let (json, redraws) = (self.json, self.redraws());
+        let json = self.json;
+        let redraws = self.redraws();
         let Some(source) = &self.source else { return Ok(()) };
         let out = &mut self.unwritten;
         if self.options.raw {

@@ -49,7 +49,8 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
         baselines::collect(&mut stored.baselines, &stored.plan, store, None).await?;
     }
     let mut result = Judging::new(Measurer::new(Some(store))).judge(store, &run, stored.clone()).await?;
-    let (verdict, changes) = (result.verdict.unwrap_or_default(), changes(&earlier, &result));
+    let verdict = result.verdict.unwrap_or_default();
+    let changes = changes(&earlier, &result);
     result.corrections = earlier.corrections;
     if changes.is_empty() {
         say(&format!("Nothing changed in run {}.", run.id));
@@ -251,9 +252,11 @@ fn figures(run: &RunResult) -> IndexMap<String, String> {
 
 fn changes(earlier: &RunResult, later: &RunResult) -> Vec<String> {
     const MOST: usize = 30;
-    let (mut before, mut after) = (claims(earlier), claims(later));
+    let mut before = claims(earlier);
+    let mut after = claims(later);
     // A figure that is new corrects nothing.
-    let (old, new) = (figures(earlier), figures(later));
+    let old = figures(earlier);
+    let new = figures(later);
     after.extend(new.into_iter().filter(|(topic, _)| old.contains_key(topic)));
     before.extend(old);
     let changed = after.iter().filter_map(|(topic, now)| match before.get(topic) {

@@ -66,8 +66,8 @@ fn text(Removal { removed, kept }: &Removal, files: usize, bytes: u64, dry_run: 
     let numbers = Vec::from_iter(removed.iter().map(|run| run.id.to_string()));
     let which =
         if (1..=MAX_LISTED).contains(&numbers.len()) { format!(" ({})", listing(&numbers)) } else { String::new() };
-    let (what, size) =
-        (format!("{}{which} and {}", count(removed.len(), "run"), count(files, "file")), ByteSize(bytes));
+    let what = format!("{}{which} and {}", count(removed.len(), "run"), count(files, "file"));
+    let size = ByteSize(bytes);
     let mut lines = vec![match dry_run {
         true => format!("Would remove {what}, freeing {size} and their part of the database. Nothing was changed."),
         false => format!("Removed {what}, freeing {size}."),

@@ -95,7 +95,8 @@ async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> 
 }
 
 pub async fn note(app: &App, name: &str, words: &[String]) -> Result<Exit> {
-    let (store, text) = (app.store().await?, words.join(" ").trim().to_owned());
+    let store = app.store().await?;
+    let text = words.join(" ").trim().to_owned();
     let run = store.find_run(name).await?;
     if text.is_empty() || text.chars().count() > MAX_NOTE {
         return Err(usage(format!("a note has from 1 to {MAX_NOTE} characters")));

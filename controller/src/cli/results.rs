@@ -27,7 +27,8 @@ pub async fn choose(app: &App, which: &Which) -> Result<Chosen> {
 }
 
 pub async fn gather(app: &App, which: &Which) -> Result<Results> {
-    let (store, chosen) = (app.store().await?, choose(app, which).await?);
+    let store = app.store().await?;
+    let chosen = choose(app, which).await?;
     let mut results = Results { runs: Vec::new(), absent: chosen.absent };
     if let Some(selection) = chosen.runs {
         for run in store.runs(&selection).await? {
@@ -94,7 +95,8 @@ pub fn conclude(app: &App, outcomes: Vec<Outcome>, errors: &[HostError], attenda
             .as_ref()
             .filter(|_| matches!(run.state, State::Queued | State::Interrupted))
             .map(|reason| format!(" ({reason})"));
-        let (state, why) = (run.state.to_string(), why.unwrap_or_default());
+        let state = run.state.to_string();
+        let why = why.unwrap_or_default();
         format!("Run {0} is {state} on {1}{why}. Follow it with: valctl attach {0}\n", run.id, run.host)
     };
     let missing = |failed: &HostError| no_result(&failed.host, &failed.error);

@@ -35,8 +35,8 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
     runs.sort_by_key(|run| run.id);
     runs.dedup_by_key(|run| run.id);
 
-    let (mut table, mut listed) =
-        (Table::new(["run", "plan", "issue", "host", "started", "state", "verdict", "note"]), Vec::new());
+    let mut table = Table::new(["run", "plan", "issue", "host", "started", "state", "verdict", "note"]);
+    let mut listed = Vec::new();
     for run in &runs {
         let disconnected = !run.state.has_ended() && unreachable.contains_key(&run.host);
         let started = chrono::DateTime::parse_from_rfc3339(&run.created_at)
@@ -120,7 +120,9 @@ pub async fn follow_to_its_end(app: &App, name: &str) -> Result<attend::Outcome>
 
 pub async fn approve(app: &App, name: &str) -> Result<Exit> {
     let mut follower = follower(app, name).await?;
-    let (host, id, uuid) = (follower.contact.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let host = follower.contact.host.clone();
+    let id = follower.run.id;
+    let uuid = follower.run.uuid.clone();
     let Some(Event::Waiting { holders: waited_for, .. }) = app.store().await?.state_event(&follower.run).await? else {
         return Err(usage(format!("run {id} is not waiting for anyone: it is {}", follower.run.state)));
     };

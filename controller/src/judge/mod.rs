@@ -114,7 +114,9 @@ impl Judge<'_> {
     }
 
     fn run(self) -> RunResult {
-        let (plan, evidence, mut remarks) = (self.plan(), self.evidence, Remarks::default());
+        let plan = self.plan();
+        let evidence = self.evidence;
+        let mut remarks = Remarks::default();
         let steps = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
         let mut variants: Vec<_> =
             plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
@@ -216,7 +218,8 @@ impl Judge<'_> {
             }
         }
         if let Some(earlier) = self.inputs.resumed.first() {
-            let (id, verdict) = (earlier.id, crate::text::or_blank(earlier.verdict));
+            let id = earlier.id;
+            let verdict = crate::text::or_blank(earlier.verdict);
             remarks.caveat(match self.plan().job.first_round {
                 0 | 1 => format!("This run holds only what run {id} did not finish. That run's verdict was {verdict}."),
                 round => format!(

@@ -45,10 +45,13 @@ impl EarlyMeasuring {
 }
 
 async fn work(measurer: Arc<Measurer>, rules: Rules, mut arrivals: mpsc::Receiver<Sample>) {
-    let (mut firsts, mut batch, mut seen) = (HashMap::new(), Vec::new(), 0);
+    let mut firsts = HashMap::new();
+    let mut batch = Vec::new();
+    let mut seen = 0;
     while seen < MAX_SAMPLES && arrivals.recv_many(&mut batch, QUEUE).await > 0 {
         seen += batch.len();
-        let (mut outputs, mut pairs) = (Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
+        let mut pairs = Vec::new();
         for sample in batch.drain(..) {
             let request = |variant: &String| (variant.clone(), sample.case.clone(), sample.draw);
             if !sample.warmup {

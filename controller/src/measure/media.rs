@@ -46,7 +46,8 @@ impl Lpips {
         };
         let native = lpips::lpips(weights, a, b);
         if native.is_none() {
-            let (least, most) = (lpips::MIN_SIDE, lpips::MAX_SIDE);
+            let least = lpips::MIN_SIDE;
+            let most = lpips::MAX_SIDE;
             score.notes.push(format!("not measured: `lpips` needs sides of {least} to {most} pixels"));
         }
         score.metrics.set(metric::LPIPS, native);
@@ -85,7 +86,8 @@ pub fn of_picture(picture: &Picture) -> Inspection {
 fn of_video(video: Video) -> Inspection {
     let mut metrics = Figures::default();
     metrics.set(metric::FRAMES, Some(video.frames as f64));
-    let (size, emptiness) = (Some(video.layout.size), video.emptiness());
+    let size = Some(video.layout.size);
+    let emptiness = video.emptiness();
     Inspection {
         content: video.digest,
         format: video.format.map(String::from),
@@ -117,7 +119,8 @@ fn of_embedding(embedding: Embedding) -> Inspection {
 }
 
 fn of_text(path: &Path) -> Result<Inspection, Error> {
-    let (file, mut bytes) = (std::fs::File::open(path), Vec::new());
+    let file = std::fs::File::open(path);
+    let mut bytes = Vec::new();
     let read = file.and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Error::NotMeasured(error.to_string()))? as u64 > MAX_TEXT {
         return Err(Error::NotMeasured(format!("it is over the limit of {} MiB for a text", MAX_TEXT >> 20)));
@@ -130,7 +133,8 @@ fn of_text(path: &Path) -> Result<Inspection, Error> {
 
 pub fn shared_tokens(baseline: &Path, candidate: &Path) -> Option<SharedTokens> {
     let read = |path| serde_json::from_slice::<Vec<Position>>(&std::fs::read(path).ok()?).ok();
-    let (theirs, ours) = (read(baseline)?, read(candidate)?);
+    let theirs = read(baseline)?;
+    let ours = read(candidate)?;
     (salt_of(&theirs) == salt_of(&ours)).then(|| tokens::shared(&theirs, &ours))
 }
 
@@ -152,7 +156,8 @@ fn size_mismatch(baseline: (u32, u32), candidate: (u32, u32)) -> Option<Score> {
 }
 
 pub fn score_embeddings(baseline: &Path, candidate: &Path) -> Result<Score, Error> {
-    let (theirs, ours) = (Embedding::open(baseline)?, Embedding::open(candidate)?);
+    let theirs = Embedding::open(baseline)?;
+    let ours = Embedding::open(candidate)?;
     if theirs.size() != ours.size() {
         let how = format!("it has {} dimensions, and its baseline has {}", ours.size(), theirs.size());
         return Ok(Score { mismatch: Some(how), ..Score::default() });
@@ -199,7 +204,9 @@ pub fn score_pictures(
         Ok(picture)
     };
     let (a, b): (Result<Picture, Error>, _) = rayon::join(|| open(baseline), || open(candidate));
-    let (a, b, mut score) = (a?, b?, Score::default());
+    let a = a?;
+    let b = b?;
+    let mut score = Score::default();
     for (side, picture) in [("baseline", &a), ("candidate", &b)] {
         score.notes.extend(picture.notes.iter().map(|note| format!("{side}: {note}")));
     }

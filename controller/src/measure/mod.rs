@@ -61,11 +61,13 @@ impl Measurer {
     ) -> Result<T> {
         let work = Arc::new(work);
         loop {
-            let (measurer, work) = (self.clone(), work.clone());
+            let measurer = self.clone();
+            let work = work.clone();
             let attempt = move || {
                 let known = measurer.known();
                 let lookup = Lookup::new(&known);
-                let (answer, lacking) = (work(&lookup), lookup.into_lacking());
+                let answer = work(&lookup);
+                let lacking = lookup.into_lacking();
                 if lacking.is_empty() { Ok(answer) } else { Err(Box::new(lacking)) }
             };
             match spawn_blocking(attempt).await? {

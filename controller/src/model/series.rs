@@ -77,7 +77,8 @@ impl Series {
         };
         Some(percents.map(|percent| {
             let rank = percent / 100.0 * last as f64;
-            let (below, above) = (at(rank.floor() as u64), at(rank.ceil() as u64));
+            let below = at(rank.floor() as u64);
+            let above = at(rank.ceil() as u64);
             below + (above - below) * rank.fract()
         }))
     }

@@ -81,7 +81,9 @@ impl Resolver<'_> {
     }
 
     pub(super) fn cases(&mut self) -> Vec<Case> {
-        let (raws, mut cases, mut prompt_bytes) = (&self.raw.case, Vec::new(), 0);
+        let raws = &self.raw.case;
+        let mut cases = Vec::new();
+        let mut prompt_bytes = 0;
         let mut written = WrittenPrompts::default();
         for (index, raw) in raws.iter().enumerate() {
             let at = At::root("case").at(index);

@@ -24,7 +24,9 @@ fn refuse_nul(text: &str) -> Result<(), String> {
 pub fn split(line: &str) -> Result<Vec<String>, String> {
     refuse_nul(line)?;
     let line = PLACEHOLDER.replace_all(line, "{{$1}}");
-    let (mut words, mut word, mut chars) = (Vec::new(), None::<String>, line.chars());
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut chars = line.chars();
     let unclosed =
         |quote: char| format!("a {quote} is never closed; close it, or write the command as a list of words");
     while let Some(c) = chars.next() {
@@ -161,7 +163,8 @@ impl Scope {
             rest = &template[1..];
         }
         while let Some(found) = PLACEHOLDER.captures(rest) {
-            let (whole, name) = (found.get_match(), &found[1]);
+            let whole = found.get_match();
+            let name = &found[1];
             parts.extend((whole.start() > 0).then(|| Part::Text(rest[..whole.start()].to_owned())));
             match (self.given.get(name), self.vars.get(name)) {
                 (Some(_), Some(_)) => {

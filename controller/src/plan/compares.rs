@@ -197,7 +197,8 @@ impl Resolver<'_> {
                         format!("there is no case `{name}`; {}", suggestion(name, &known)),
                     );
                 }
-                let (fields, cases) = (raw.fields.clone(), raw.cases.clone().into_iter().collect());
+                let fields = raw.fields.clone();
+                let cases = raw.cases.clone().into_iter().collect();
                 BaselineSource::Manifest { manifest: self.location(manifest, &at.at("manifest")), fields, cases }
             }
             _ => {

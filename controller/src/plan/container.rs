@@ -113,7 +113,8 @@ fn split(line: &str, scope: &Scope) -> Result<Vec<String>, String> {
 
 /// Makes each `-e NAME=$OTHER` a plain `-e NAME`, and gives those pairs. So no value is ever on a command line.
 fn pass_by_environment(words: &mut [String]) -> BTreeMap<String, String> {
-    let (mut passed, mut follows_env) = (BTreeMap::new(), false);
+    let mut passed = BTreeMap::new();
+    let mut follows_env = false;
     for word in words {
         let found = PASSED_ON.captures(word).filter(|found| follows_env || found.get(1).is_some());
         follows_env = word == "--env" || (word.starts_with('-') && !word.starts_with("--") && word.ends_with('e'));

@@ -49,7 +49,8 @@ fn last_number(text: &str) -> Option<String> {
         return None;
     }
     let part = |index: usize| found.get(index).map_or("", |part| part.as_str());
-    let (sign, digits) = (if part(1).is_empty() { "" } else { "-" }, part(2).replace(',', "") + part(3));
+    let sign = if part(1).is_empty() { "" } else { "-" };
+    let digits = part(2).replace(',', "") + part(3);
     let value = format!("{sign}{digits}").parse::<f64>().ok()? / part(4).parse().unwrap_or(1.0);
     // A float would round the last digits of a long whole number.
     let whole = format!("{sign}{digits}").parse::<i128>().ok().filter(|_| part(4).is_empty());
@@ -103,7 +104,8 @@ fn chosen_letter(reply: &str) -> Option<String> {
         LazyLock::new(|| Regex::new(r"^\)?\s*(?:or|and|/|,)\s*\(?[A-J]\b").expect("valid"));
     // "A" and "I" are words too.
     let is_an_option = |letter: &regex::Match| {
-        let (before, after) = (&reply[..letter.start()], &reply[letter.end()..]);
+        let before = &reply[..letter.start()];
+        let after = &reply[letter.end()..];
         let is_ruled_out = [" is wrong", " is incorrect", " is not"].iter().any(|words| after.starts_with(words));
         if is_ruled_out || before.ends_with("not ") || before.ends_with('°') {
             return false;

@@ -10,7 +10,9 @@ use crate::document::At;
 
 impl Resolver<'_> {
     pub(super) fn pins(&mut self) -> Probe {
-        let (raw, scope, at) = (&self.raw.pins, self.scope([]), At::root("pins"));
+        let raw = &self.raw.pins;
+        let scope = self.scope([]);
+        let at = At::root("pins");
         let places = self.own_place().as_ref().and_then(outside_the_source).into_iter().collect();
         let mut probe = Probe { places, ..Probe::default() };
         let mut pins = Pins { strict: raw.strict, ..Pins::default() };

@@ -263,7 +263,8 @@ impl Prompts {
                 how_to_name_it("prompt", field, &rows(b',').next().unwrap_or_default())
             ));
         };
-        let (mut prompts, mut rows) = (Prompts::default(), rows(separator).skip(at));
+        let mut prompts = Prompts::default();
+        let mut rows = rows(separator).skip(at);
         let header = rows.next().unwrap_or_default();
         for row in rows {
             let line = row.position().map_or(0, csv::Position::line);

@@ -315,7 +315,8 @@ impl Resolver<'_> {
 
     /// The plan's own place, if its vars are enough to say. A variant's vars may complete it instead.
     pub fn own_place(&mut self) -> Option<Place> {
-        let (scope, known) = (self.host_scope([]), self.problems.len());
+        let scope = self.host_scope([]);
+        let known = self.problems.len();
         let place = self.place(&scope);
         let complete = self.problems.len() == known;
         self.problems.truncate(known);
@@ -323,7 +324,8 @@ impl Resolver<'_> {
     }
 
     pub fn devices(&mut self, own: Option<(&Vec<u32>, &At)>) -> Vec<u32> {
-        let (shared, at) = (self.raw.gpu.as_ref().and_then(|gpu| gpu.devices.as_ref()), At::root("gpu").at("devices"));
+        let shared = self.raw.gpu.as_ref().and_then(|gpu| gpu.devices.as_ref());
+        let at = At::root("gpu").at("devices");
         let Some((devices, at)) = own.or(shared.zip(Some(&at))) else { return vec![0] };
         if devices.iter().collect::<BTreeSet<_>>().len() < devices.len() || devices.len() > 64 {
             self.problem(at, "name each device once, and at most 64");

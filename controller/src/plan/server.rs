@@ -79,7 +79,8 @@ impl<'a> Resolver<'a> {
         if let Some((0, at)) = &named {
             self.problem(at, "leave `port` out to get a free one");
         }
-        let (named, line) = (named.map(|(port, _)| *port), launch.container());
+        let named = named.map(|(port, _)| *port);
+        let line = launch.container();
         let port = match &line {
             _ if launch.uses(Slot::Port) || launch.argv.is_empty() => Some(named),
             Some(line) => pasted_port(&launch, line, named),
@@ -165,7 +166,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn header(&mut self, scope: &Scope, name: &str, value: &str, at: &At) -> Header {
-        let (name, value) = (name.trim().to_lowercase(), value.trim());
+        let name = name.trim().to_lowercase();
+        let value = value.trim();
         let secret = self.secret_at_the_end(value);
         let text = self
             .word(scope, &value[..secret.as_ref().map_or(value.len(), |found| found.get_match().start())], at)

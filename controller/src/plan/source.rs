@@ -35,8 +35,10 @@ pub fn outside_the_source(place: &Place) -> Option<Place> {
 
 impl Resolver<'_> {
     pub(super) fn repository(&mut self) -> Option<Source> {
-        let (raw, at) = (self.raw.source.as_ref()?, At::root("source"));
-        let (written, used_before) = (raw.repo.trim(), std::mem::take(&mut self.used_vars));
+        let raw = self.raw.source.as_ref()?;
+        let at = At::root("source");
+        let written = raw.repo.trim();
+        let used_before = std::mem::take(&mut self.used_vars);
         let repo = self.word(&self.scope([]), written.strip_prefix("host:").unwrap_or(written), &at.at("repo"));
         let has_credentials = |url: url::Url| {
             url.password().is_some() || (url.scheme().starts_with("http") && !url.username().is_empty())

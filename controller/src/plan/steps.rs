@@ -9,7 +9,8 @@ use crate::document::At;
 
 impl Resolver<'_> {
     pub(super) fn steps(&mut self) -> Vec<Step> {
-        let (raw, scope) = (self.raw, self.host_scope([]));
+        let raw = self.raw;
+        let scope = self.host_scope([]);
         let mut steps = Vec::new();
         for (index, step) in raw.step.iter().enumerate() {
             let at = At::root("step").at(index);

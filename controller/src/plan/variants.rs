@@ -48,7 +48,9 @@ impl<'a> Resolver<'a> {
             LazyLock::new(|| [raw::Variant { name: "default".into(), ..raw::Variant::default() }]);
         let serves = plan.serve.command.is_some() || plan.serve.url.is_some() || !cases.is_empty();
         let raws = if plan.variant.is_empty() && serves { &IMPLICIT[..] } else { &plan.variant };
-        let (mut lineages, mut variants, mut tasks) = (Vec::<Lineage>::new(), Vec::new(), 0);
+        let mut lineages = Vec::<Lineage>::new();
+        let mut variants = Vec::new();
+        let mut tasks = 0;
         for (index, raw) in raws.iter().enumerate().take(MAX_CELLS + 1) {
             let at = At::root("variant").at(index);
             self.check_name(&raw.name, &at, raws[..index].iter().any(|earlier| earlier.name == raw.name));

@@ -87,7 +87,9 @@ pub async fn attend(
         follower.fetch(&mut watcher).await?;
     }
     let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.contact.host.name)).unwrap_or_default();
-    let (mut progress, mut gave_up, mut answered) = (Progress::new(plan.job, prefix), false, 0);
+    let mut progress = Progress::new(plan.job, prefix);
+    let mut gave_up = false;
+    let mut answered = 0;
     while !follower.run.state.has_ended() {
         if std::mem::replace(&mut answered, follower.run.state_seq) != follower.run.state_seq && !gave_up {
             progress.clear();
@@ -116,7 +118,9 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool:
     let Some(Event::Waiting { holders, snag }) = app.store().await?.state_event(&follower.run).await? else {
         return Ok(true);
     };
-    let (host, id, run) = (follower.contact.host.clone(), follower.run.id, follower.run.uuid.clone());
+    let host = follower.contact.host.clone();
+    let id = follower.run.id;
+    let run = follower.run.uuid.clone();
     let plan = app.store().await?.plan(id).await?.plan;
     let free = async || Some(placement::free_instead(app, pool, &host, &plan).await?.host.name);
     let mut elsewhere = if patient { None } else { free().await };

@@ -50,7 +50,8 @@ pub async fn collect_everywhere(app: &App, selection: &Selection) -> Result<BTre
     let owed = store.hosts_with_debts().await?;
     for run in store.runs(&Selection { unsettled: owed.is_empty(), ..selection.clone() }).await? {
         let is_sought = run.is_lost() && (selection.id.is_some() || is_recent(&run));
-        let (host, open) = (app.host_of(&run), !run.state.has_ended() || is_sought);
+        let host = app.host_of(&run);
+        let open = !run.state.has_ended() || is_sought;
         match hosts.iter_mut().find(|(known, _)| *known == host) {
             Some((_, runs)) => runs.extend(open.then_some(run)),
             None if open || owed.contains(&host.name) => hosts.push((host, open.then_some(run).into_iter().collect())),

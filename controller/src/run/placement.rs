@@ -157,7 +157,8 @@ pub async fn choose(app: &App, hosts: &[Host], plan: &Plan) -> Result<Candidate>
     if let [only] = hosts {
         return Candidate::visit(app, only, None, plan).await;
     }
-    let (mut busy, mut unfit) = (Vec::new(), String::new());
+    let mut busy = Vec::new();
+    let mut unfit = String::new();
     for (host, dialling) in Dialling::all(hosts.iter()) {
         match Candidate::consider(app, host, dialling, plan).await {
             Ok(candidate) if candidate.is_free() => return Ok(candidate),

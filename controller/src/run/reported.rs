@@ -35,8 +35,8 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
         Some(selection) => store.runs(selection).await?,
         None => Vec::new(),
     };
-    let (mut standings, mut sources) =
-        (Standings::new(records.iter().map(|run| (run.id, run.batch.as_ref()))), Vec::new());
+    let mut standings = Standings::new(records.iter().map(|run| (run.id, run.batch.as_ref())));
+    let mut sources = Vec::new();
     let mut notes = store.all_notes().await?;
     for page in records.rchunks(PAGE) {
         let mut outlines: HashMap<i64, RunResult> = store.outlines(page).await?;

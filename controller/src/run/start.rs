@@ -55,7 +55,8 @@ pub struct LaunchRequest<'a> {
 
 /// The plan as it will run on that host, and the owner's yes to whatever has to be stopped for it.
 async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<(StoredPlan, Vec<Approval>)> {
-    let (Candidate { host, link, holders, report, .. }, mut stored) = (chosen, request.stored.clone());
+    let Candidate { host, link, holders, report, .. } = chosen;
+    let mut stored = request.stored.clone();
     if request.attendance.detach && report.at_logout == AtLogout::Killed {
         let cause = linger_warning(report).unwrap_or_default();
         return Err(usage(format!("host {}: nothing was started; leave out --detach. There, {cause}", host.name)));
@@ -94,7 +95,8 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
         chosen = free;
         prepared = prepare(app, &mut chosen, request).await?;
     }
-    let (Candidate { host, mut link, report, policy, claim, .. }, (stored, approvals)) = (chosen, prepared);
+    let Candidate { host, mut link, report, policy, claim, .. } = chosen;
+    let (stored, approvals) = prepared;
     if let Some(warning) = linger_warning(&report) {
         say(&format!("warning: {warning}"));
     }
@@ -104,7 +106,8 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
     let uuid = uuid::Uuid::new_v4().simple().to_string();
     let lock = store.lock(&RunRecord::lock_name(&uuid)).await?;
     let run = store.create_run(&uuid, &host, &stored, request.links).await?;
-    let (id, name) = (run.id, &host.name);
+    let id = run.id;
+    let name = &host.name;
     on_interrupt(id, format!("Run {id} was not started: its files were still on their way to {name}."));
     let submit = async {
         upload(store, &mut link, &stored.plan, &uuid).await?;
@@ -112,7 +115,8 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
             id,
             format!("Run {id} was being handed to {name}. To learn whether it started: valctl status {id}"),
         );
-        let (run, job) = (uuid.clone(), stored.plan.job.clone());
+        let run = uuid.clone();
+        let job = stored.plan.job.clone();
         let secret_env = stored.plan.secret_env.clone();
         link.call(Request::Submit(Box::new(Submission { run, job, policy, approvals, secrets, secret_env }))).await?;
         let caution =
@@ -138,7 +142,8 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
 
 /// Completes the plan with what has to be read from the host or copied into the store.
 pub async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<()> {
-    let (store, plan) = (app.store().await?, &mut stored.plan);
+    let store = app.store().await?;
+    let plan = &mut stored.plan;
     for (name, path) in std::mem::take(&mut plan.host_prompts) {
         let Some(case) = plan.job.cases.iter_mut().find(|case| case.name == name) else { continue };
         let text = baselines::host_text(link, &path, MAX_PROMPTS_BYTES).await?;

@@ -105,7 +105,8 @@ impl Artifacts {
 }
 
 pub fn digest_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher) = (io::BufReader::with_capacity(256 << 10, File::open(path)?), Sha256::new());
+    let mut file = io::BufReader::with_capacity(256 << 10, File::open(path)?);
+    let mut hasher = Sha256::new();
     while let piece @ [_, ..] = file.fill_buf()? {
         hasher.update(piece);
         let len = piece.len();

@@ -91,7 +91,8 @@ impl Store {
         &self,
         runs: impl Iterator<Item = Result<(ArrivingRun, Journal)>>,
     ) -> Result<Vec<(i64, bool)>> {
-        let (mut transaction, mut numbers) = (self.write().await?, Vec::new());
+        let mut transaction = self.write().await?;
+        let mut numbers = Vec::new();
         self.skip_numbers_of_open_runs(&mut transaction).await?;
         for arriving in runs {
             let (run, journal) = arriving?;
@@ -187,7 +188,8 @@ async fn insert_journal(
         if lines.is_empty() {
             return Ok(seq);
         }
-        let (texts, mut entries) = (Vec::from_iter(lines.iter().map(|line| to_json(&line.event))), Vec::new());
+        let texts = Vec::from_iter(lines.iter().map(|line| to_json(&line.event)));
+        let mut entries = Vec::new();
         for (line, json) in lines.iter().zip(&texts) {
             seq += 1;
             let body = line.printed.as_deref().unwrap_or_default().as_bytes();

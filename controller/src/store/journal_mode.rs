@@ -46,7 +46,10 @@ fn may_be_shared(magic: u32) -> bool {
 mod tests {
     #[test]
     fn only_file_systems_that_machines_share_go_without_the_write_ahead_log() {
-        let (nfs, cifs, ext4, tmpfs) = (0x6969, 0xff53_4d42, 0xef53, 0x0102_1994);
+        let nfs = 0x6969;
+        let cifs = 0xff53_4d42;
+        let ext4 = 0xef53;
+        let tmpfs = 0x0102_1994;
         assert_eq!([nfs, cifs, ext4, tmpfs].map(super::may_be_shared), [true, true, false, false]);
     }
 }

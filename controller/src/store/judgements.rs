@@ -81,7 +81,8 @@ impl Store {
         let select = "SELECT key, (SELECT result FROM judgements WHERE run = value ORDER BY id DESC LIMIT 1) AS result \
                       FROM json_each(?) WHERE result IS NOT NULL";
         let ids = to_json(&Vec::from_iter(runs.iter().map(|run| run.id)));
-        let (mut rows, mut outlines) = (sqlx::query(select).bind(ids).fetch(&self.pool), HashMap::new());
+        let mut rows = sqlx::query(select).bind(ids).fetch(&self.pool);
+        let mut outlines = HashMap::new();
         while let Some(row) = rows.try_next().await? {
             let run = &runs[row.get::<u32, _>("key") as usize];
             outlines.insert(run.id, from_json::<Outline>(row.get("result"))?.fill(run.head()));

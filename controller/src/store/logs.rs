@@ -114,7 +114,8 @@ impl Store {
         let bound = |t_us: &u64| i64::try_from(*t_us).unwrap_or(i64::MAX);
         let mut rows =
             query.bind(run).bind(process).bind(bound(span_us.start())).bind(bound(span_us.end())).fetch(&self.pool);
-        let (mut chunks, mut size) = (Vec::<Vec<u8>>::new(), 0);
+        let mut chunks = Vec::<Vec<u8>>::new();
+        let mut size = 0;
         while size < bytes
             && let Some(chunk) = rows.try_next().await?
         {

@@ -15,7 +15,8 @@ impl Store {
         if self.run(run.id).await?.state.has_ended() {
             return Ok(());
         }
-        let (debts, mut transaction) = (self.agreed_stops(run).await?, self.write().await?);
+        let debts = self.agreed_stops(run).await?;
+        let mut transaction = self.write().await?;
         let update = "UPDATE runs SET state = 'interrupted', reason = ?, state_seq = cursor_seq + 1 WHERE id = ? AND state IN ('queued', 'waiting', 'running')";
         sqlx::query(update).bind(reason).bind(run.id).execute(&mut *transaction).await?;
         add_debts(&mut transaction, &run.host, &debts).await?;

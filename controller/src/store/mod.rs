@@ -98,7 +98,8 @@ impl Store {
             // A removed run's text does not linger in the pages that stay.
             .pragma("secure_delete", "FAST");
         let options = journal_mode::choose(&dir, options);
-        let (path, store) = (dir.join(DATABASE), Self::with(dir, options));
+        let path = dir.join(DATABASE);
+        let store = Self::with(dir, options);
         store.artifacts.sweep();
         let _lock = store.lock("schema").await?;
         match MIGRATIONS.run(&store.pool).await {
@@ -155,7 +156,8 @@ impl Store {
 
     /// Waits for the lock of that name among the processes that share this store.
     pub async fn lock(&self, name: &str) -> Result<File> {
-        let (file, since) = (self.lock_file(name)?, Instant::now());
+        let file = self.lock_file(name)?;
+        let since = Instant::now();
         while let Err(error) = file.try_lock() {
             if !matches!(error, TryLockError::WouldBlock) || since.elapsed() > LOCK_PATIENCE {
                 return Err(Unusable(format!("another valctl here keeps the store locked ({error}); end it")).into());

@@ -54,7 +54,8 @@ impl Pins {
 
     /// All that is pinned, by any process. Nothing more can be until the lock is dropped.
     pub fn freeze(&self) -> Result<(HashSet<String>, File)> {
-        let (lock, mut pinned) = (open(&self.dir)?, HashSet::new());
+        let lock = open(&self.dir)?;
+        let mut pinned = HashSet::new();
         lock.lock()?;
         for entry in fs::read_dir(&self.dir)? {
             let path = entry?.path();

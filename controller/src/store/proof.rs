@@ -10,7 +10,10 @@ use super::{RunRecord, Store};
 impl Store {
     /// The digests of the run's outputs, or nothing unless every record of its journal is here, the last included.
     pub async fn outputs_of_whole_journal(&self, run: &RunRecord) -> Result<Option<BTreeSet<String>>> {
-        let (mut digests, mut events, mut has_a_gap, mut has_an_end) = (BTreeSet::new(), 0, false, false);
+        let mut digests = BTreeSet::new();
+        let mut events = 0;
+        let mut has_a_gap = false;
+        let mut has_an_end = false;
         let note = |_, event| {
             events += 1;
             match event {

@@ -100,7 +100,8 @@ impl Store {
         let select = "SELECT text FROM (SELECT run, json AS text FROM events WHERE kind = 'sample' \
                       UNION ALL SELECT run, resolved FROM plans UNION ALL SELECT run, baselines FROM plans) \
                       WHERE run NOT IN (SELECT value FROM json_each(?))";
-        let (mut rows, mut digests) = (sqlx::query(select).bind(to_json(&without)).fetch(&self.pool), HashSet::new());
+        let mut rows = sqlx::query(select).bind(to_json(&without)).fetch(&self.pool);
+        let mut digests = HashSet::new();
         while let Some(row) = rows.try_next().await? {
             digests.extend(DIGEST.find_iter(row.get(0)).map(|found| found.as_str().to_owned()));
         }

@@ -225,8 +225,9 @@ impl Store {
     pub async fn plan(&self, run: i64) -> Result<StoredPlan> {
         let row = sqlx::query("SELECT * FROM plans WHERE run = ?").bind(run).fetch_optional(&self.pool).await?;
         let row = row.ok_or_else(|| no_such_run(run))?;
-        let (plan, overrides, baselines) =
-            (from_json(row.get("resolved"))?, from_json(row.get("overrides"))?, from_json(row.get("baselines"))?);
+        let plan = from_json(row.get("resolved"))?;
+        let overrides = from_json(row.get("overrides"))?;
+        let baselines = from_json(row.get("baselines"))?;
         Ok(StoredPlan { plan, source: row.get("source"), overrides, baselines })
     }
 

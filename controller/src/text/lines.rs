@@ -46,7 +46,8 @@ impl Lines {
     }
 
     pub fn of(bytes: &[u8]) -> Vec<String> {
-        let (mut lines, mut all) = (Lines::default(), Vec::new());
+        let mut lines = Lines::default();
+        let mut all = Vec::new();
         lines.feed(bytes, |line| all.push(line.to_owned()));
         all.extend(lines.pending());
         all
@@ -69,7 +70,9 @@ mod tests {
             pieces in prop::collection::vec(prop::sample::select(&PIECES), 0..30),
             chunk_size in 1..6usize,
         ) {
-            let (log, mut lines, mut split) = (pieces.concat(), Lines::default(), Vec::new());
+            let log = pieces.concat();
+            let mut lines = Lines::default();
+            let mut split = Vec::new();
             for chunk in log.chunks(chunk_size) {
                 lines.feed(chunk, |line| split.push(line.to_owned()));
             }

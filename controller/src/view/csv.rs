@@ -86,7 +86,8 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
                 });
             }
             for probe in case.search.iter().flat_map(|searched| &searched.probes) {
-                let (round, metrics) = (probe.round, Some(&probe.metrics));
+                let round = probe.round;
+                let metrics = Some(&probe.metrics);
                 rows.push(Row { level: "probe", round, probe: Some(probe.value), metrics, ..base.clone() });
             }
             rows.extend(case.samples.iter().map(|sample| Row {

@@ -123,7 +123,8 @@ impl Checked {
             host.may_stop(),
             matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled) && folder_error.is_none(),
         );
-        let (gpus, watched) = (survey.gpus, survey.watched);
+        let gpus = survey.gpus;
+        let watched = survey.watched;
         Checked {
             host,
             ready,
@@ -172,7 +173,8 @@ impl Checked {
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
-        let (Machine { user, hostname, os, arch, kernel, supervisor, .. }, queued) = (&self.machine, self.queued_runs);
+        let Machine { user, hostname, os, arch, kernel, supervisor, .. } = &self.machine;
+        let queued = self.queued_runs;
         let linger = self.linger.map_or("", |on| if on { ", lingering on" } else { ", lingering off" });
         let mut facts = vec![
             ("login", format!("{user}@{hostname} ({})", if self.owner { "owner" } else { "guest" })),

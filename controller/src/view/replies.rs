@@ -89,8 +89,9 @@ pub fn first_flips(comparisons: &[&CaseComparison]) -> Block {
     let line = |([candidate, baseline, case], comparison): ([String; 3], &CaseComparison)| {
         let (flip, others) = comparison.flips.split_first()?;
         let answer = |given: &Option<String>| given.as_deref().map_or_else(|| "no answer".into(), crate::text::quoted);
-        let (now, ours, theirs) =
-            (if flip.lost { "wrong" } else { "right" }, answer(&flip.candidate), answer(&flip.baseline));
+        let now = if flip.lost { "wrong" } else { "right" };
+        let ours = answer(&flip.candidate);
+        let theirs = answer(&flip.baseline);
         let more = if others.is_empty() { String::new() } else { format!("; {} more flipped", others.len()) };
         Some(format!(
             "{candidate}, {case}, now has row {} {now}: {ours}, where {baseline} gave {theirs}{more}",

@@ -57,7 +57,8 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
                 format!("Figures are geometric means over {some}{}, with Student's t interval.", count(most, "round"))
             }
         };
-        let (before, after) = (side(baseline, rows[0].baseline_revision.as_ref()), side(candidate, revision));
+        let before = side(baseline, rows[0].baseline_revision.as_ref());
+        let after = side(candidate, revision);
         blocks.push(Block::Paragraph(format!("Before is {before}. After is {after}. {method}")));
         blocks.push(Block::Table(table.trimmed()));
     }

@@ -81,7 +81,8 @@ pub fn findings(findings: &[Finding]) -> Block {
 }
 
 fn errors(run: &RunResult) -> Vec<Block> {
-    let (mut blocks, mut lines) = (Vec::new(), Vec::new());
+    let mut blocks = Vec::new();
+    let mut lines = Vec::new();
     for (place, error) in run.errors() {
         let word = if error.allowed { "allowed" } else { "ERROR" };
         lines.push(format!("{word} {}: {place} {}", error.kind, brief(&error.message, 400)));

@@ -59,8 +59,8 @@ impl Site {
     }
 
     async fn memory_of_both(&self, runs: [&RunResult; 2]) -> Result<Option<Drawn>> {
-        let (mut both, mut curves) =
-            (RunResult { environment: runs[1].environment.clone(), ..RunResult::default() }, Vec::new());
+        let mut both = RunResult { environment: runs[1].environment.clone(), ..RunResult::default() };
+        let mut curves = Vec::new();
         for run in runs {
             for variant in &run.variants {
                 curves.push(self.store.curve(run.id, variant, POINTS).await?);
@@ -72,7 +72,8 @@ impl Site {
     }
 
     async fn side_by_side(&self, earlier: RunResult, later: RunResult) -> Result<Value> {
-        let (theirs, ours) = (self.store.plan(earlier.id).await?.plan, self.store.plan(later.id).await?.plan);
+        let theirs = self.store.plan(earlier.id).await?.plan;
+        let ours = self.store.plan(later.id).await?.plan;
         let mut differences = IndexSet::new();
         for VariantResult { name, .. } in
             later.variants.iter().filter(|variant| earlier.variant(&variant.name).is_some())
@@ -90,8 +91,10 @@ impl Site {
                 run.why.iter().chain(&run.caveats).chain(&run.notes).map(|line| format!("Run {}: {line}", run.id)),
             )
         };
-        let (remarks, memory) = (runs.map(said_of).concat(), self.memory_of_both(runs).await?);
-        let (measurer, token) = (self.measurer_for(later.id).await, self.token.clone());
+        let remarks = runs.map(said_of).concat();
+        let memory = self.memory_of_both(runs).await?;
+        let measurer = self.measurer_for(later.id).await;
+        let token = self.token.clone();
         let pair = move |measured: &Lookup| {
             let whole = RunComparison::of(measured, &earlier, &later, Channels::Rgb);
             let (grave, slight): (Vec<_>, Vec<_>) = whole.all_findings().into_iter().partition(Finding::weighs);

@@ -102,7 +102,8 @@ impl Exposition {
             pair.set_value(text.into());
             pair
         };
-        let (mut metric, mut gauge) = (Metric::from_label(labels.iter().map(pair).collect()), Gauge::default());
+        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+        let mut gauge = Gauge::default();
         gauge.set_value(value);
         metric.set_gauge(gauge);
         self.0.entry(name).or_default().push(metric);

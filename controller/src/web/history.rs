@@ -33,13 +33,15 @@ impl Judged {
 /// A line for each subject on each host, and one for each limit on it. Runs that were cut short measured other work.
 fn chart(runs: &[Judged], metric: &str) -> Chart {
     let hosts: IndexSet<&String> = runs.iter().map(|judged| &judged.run.host).collect();
-    let (mut lines, mut limits) = (IndexMap::<String, Line>::new(), IndexMap::<String, Line>::new());
+    let mut lines = IndexMap::<String, Line>::new();
+    let mut limits = IndexMap::<String, Line>::new();
     let mut finished = Vec::from_iter(runs.iter().filter(|judged| judged.run.state == State::Finished));
     finished.sort_by_key(|judged| judged.run.id);
     for judged in finished {
         for (subject, value, bounds) in judged.values(metric) {
             let name = if hosts.len() > 1 { format!("{subject} on {}", judged.run.host) } else { subject.clone() };
-            let (x, colour) = (judged.run.id as f64, lines.len());
+            let x = judged.run.id as f64;
+            let colour = lines.len();
             let line = lines.entry(name.clone()).or_insert(Line { name: name.clone(), colour, ..Line::default() });
             line.points.push([x, value]);
             for (bound, level) in bounds {

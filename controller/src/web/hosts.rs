@@ -38,7 +38,8 @@ impl Site {
                 .entry(name.clone())
                 .or_insert(HostStatus { at: None, shown: json!({ "host": name, "state": "checking" }) });
             if status.at.take_if(|at| at.elapsed() > FRESH).is_some() || unseen {
-                let (site, runtime) = (self.clone(), tokio::runtime::Handle::current());
+                let site = self.clone();
+                let runtime = tokio::runtime::Handle::current();
                 tokio::task::spawn_blocking(move || runtime.block_on(site.check(host)));
             }
             status.shown.clone()

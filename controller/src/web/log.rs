@@ -59,7 +59,8 @@ impl Site {
                     found.lines.drain(..found.lines.len().saturating_sub(search.lines));
                 }
             };
-            let (mut lines, wanted) = (Lines::default(), size.saturating_sub(to_skip));
+            let mut lines = Lines::default();
+            let wanted = size.saturating_sub(to_skip);
             if to_skip == 0 {
                 self.store
                     .each_log_chunk(run, process, LogPlace::default(), |chunk| lines.feed(chunk, &mut keep))
@@ -74,7 +75,8 @@ impl Site {
     }
 
     pub(super) async fn log(&self, name: &str, params: &Params) -> Result<Content> {
-        let (run, source) = (self.store.find_run(name).await?, param(params, "of"));
+        let run = self.store.find_run(name).await?;
+        let source = param(params, "of");
         let text: String = param(params, "q").unwrap_or_default().chars().take(200).collect();
         let until = param(params, "until").and_then(|number| number.parse().ok()).unwrap_or(usize::MAX);
         let found = self
@@ -91,7 +93,8 @@ impl Site {
             ("Later", last < found.matches, (last + PAGE_LINES).to_string()),
             ("Last", last < found.matches, String::new()),
         ];
-        let (path, of) = (format!("/runs/{}/log", run.id), source.unwrap_or_default());
+        let path = format!("/runs/{}/log", run.id);
+        let of = source.unwrap_or_default();
         let link = |(label, _, until): &(&'static str, bool, String)| {
             (*label, self.link(&path, &[("q", &text), ("of", of), ("until", until)]))
         };

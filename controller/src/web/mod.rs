@@ -63,7 +63,8 @@ pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> R
         None => TcpListener::bind(&[USUAL_PORT, 0].map(|port| SocketAddr::from(([127, 0, 0, 1], port)))[..]).await?,
     };
     let store = app.store().await?.clone();
-    let (token, measurer) = (token()?, Mutex::new((0, Measurer::new(Some(&store)))));
+    let token = token()?;
+    let measurer = Mutex::new((0, Measurer::new(Some(&store))));
     let url = format!("http://{}/?token={token}", listener.local_addr()?);
     let site = Site {
         app: app.reloaded()?,
@@ -89,8 +90,8 @@ fn token() -> Result<String> {
     {
         return Ok(known);
     }
-    let (token, mut file) =
-        (uuid::Uuid::new_v4().simple().to_string(), tempfile::NamedTempFile::new_in(crate::home::data())?);
+    let token = uuid::Uuid::new_v4().simple().to_string();
+    let mut file = tempfile::NamedTempFile::new_in(crate::home::data())?;
     writeln!(file, "{token}")?;
     file.persist(path)?;
     Ok(token)

@@ -105,7 +105,8 @@ impl Site {
             let shown = Vec::from_iter(runs.iter().take(most).map(|run| self.listed(run)));
             json!({ "draft": link("/draft"), "json": link("/api/results"), "all": link("/"), "name": issue, "runs": shown, "count": runs.len() })
         };
-        let (hosts, issues) = (self.hosts(&open)?, Vec::from_iter(issues.into_iter().enumerate().map(issue)));
+        let hosts = self.hosts(&open)?;
+        let issues = Vec::from_iter(issues.into_iter().enumerate().map(issue));
         let open = Vec::from_iter(open.iter().map(|run| self.listed(run)));
         self.page("overview.html", json!({ "hosts": hosts, "open": open, "issues": issues }))
     }
@@ -114,7 +115,9 @@ impl Site {
         let run = self.store.find_run(name).await?;
         let result = self.results(&run).await?;
         let source = reported(&self.store, &run, result.clone()).await?;
-        let (shown, traces, token) = (source.clone(), Traces::load(&self.store, &result).await?, self.token.clone());
+        let shown = source.clone();
+        let traces = Traces::load(&self.store, &result).await?;
+        let token = self.token.clone();
         let make = move |measured: &Lookup| {
             RunPage::new(&shown.run, &shown.rules, traces.clone(), &Linked { token: &token, measured }, None)
         };

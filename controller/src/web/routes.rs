@@ -51,7 +51,9 @@ fn page<F: Future<Output = Result<Content>> + 'static>(
                     Path(path): Path<Vec<String>>,
                     Query(params): Query<Params>,
                     headers: HeaderMap| {
-            let (_turn, own, runtime) = (site.turns.acquire().await, site.clone(), tokio::runtime::Handle::current());
+            let _turn = site.turns.acquire().await;
+            let own = site.clone();
+            let runtime = tokio::runtime::Handle::current();
             let made = tokio::task::spawn_blocking(move || runtime.block_on(make(own, path, params))).await;
             match made.unwrap_or_else(|panic| Err(panic.into())) {
                 Ok(content) => ([(header::CONTENT_TYPE, content.media_type)], content.bytes).into_response(),

@@ -6,7 +6,8 @@ use crate::vram::peaks;
 #[test]
 #[ignore = "needs a test host"]
 fn in_a_rented_container_a_running_server_is_measured_as_the_whole_card_unless_something_else_is_on_it() {
-    let (host, port) = (TestHost::new(), free_port());
+    let host = TestHost::new();
+    let port = free_port();
     host.add_control_device();
     host.set_gpu("pid_offset", 3_000_000);
     let station = host.workstation();
@@ -27,7 +28,8 @@ fn in_a_rented_container_a_running_server_is_measured_as_the_whole_card_unless_s
 fn memory_that_windows_uses_holds_the_card_until_idle_vram_allows_for_it() {
     let host = TestHost::new();
     host.set_gpu("hidden", 2880);
-    let (station, plan) = (host.workstation(), plan(&[("only", "")], ""));
+    let station = host.workstation();
+    let plan = plan(&[("only", "")], "");
     station.launch(&plan).exits(Exit::Held).says("`idle_vram`");
     station.valctl(&["host", "add", "testhost", "--idle-vram", "3 GiB"]).succeeds();
     assert_eq!(peaks(&station.launch(&plan).succeeds().run(), "only"), [Some(3880.0), Some(1000.0)]);
@@ -91,7 +93,8 @@ fn unified_memory_is_measured_as_our_processes_share_and_marked() {
 #[ignore = "needs a test host"]
 fn a_hardware_slowdown_and_the_power_brake_disturb_a_run_and_a_power_cap_does_not() {
     let host = TestHost::new();
-    let (station, plan) = (host.workstation(), plan(&[("only", "--delay-s 0.9")], "max.latency_s = 60"));
+    let station = host.workstation();
+    let plan = plan(&[("only", "--delay-s 0.9")], "max.latency_s = 60");
     for (reason, cause) in [(0x8, "hardware slowdown"), (0x80, "power brake")] {
         host.set_gpu("throttle", reason);
         station.launch(&plan).exits(Exit::Inconclusive).says(cause);
@@ -123,7 +126,8 @@ fn of_several_cards_the_fullest_has_a_figure_of_its_own_and_decides_saturation()
 fn a_folder_that_cannot_take_the_agent_is_named_with_another_place_that_works() {
     for (options, cause) in [("noexec", "mounted noexec"), ("ro", "read-only"), ("size=1m", "too little disk")] {
         let host = TestHost::new();
-        let (station, folder) = (host.workstation(), host.path(".local").display().to_string());
+        let station = host.workstation();
+        let folder = host.path(".local").display().to_string();
         host.as_root(&format!("mkdir {folder}; mount -t tmpfs -o uid=4242,{options} tmpfs {folder}"));
         let refused = station.check();
         let elsewhere = host.path("other place").display().to_string();
@@ -139,12 +143,14 @@ fn a_folder_that_cannot_take_the_agent_is_named_with_another_place_that_works() 
 #[ignore = "needs a test host"]
 fn a_disk_that_is_low_is_warned_of_and_one_that_is_full_or_read_only_is_not_ready() {
     let host = TestHost::new();
-    let (station, folder) = (host.workstation(), host.path(".local").display().to_string());
+    let station = host.workstation();
+    let folder = host.path(".local").display().to_string();
     host.as_root(&format!("mkdir {folder}; mount -t tmpfs -o uid=4242,size=100m tmpfs {folder}"));
     let low = station.check();
     host.wait_until_idle();
     host.as_root(&format!("cat /dev/zero >{folder}/filler || true"));
-    let (full, launched) = (station.check(), station.launch(&plan(&[("only", "")], "")));
+    let full = station.check();
+    let launched = station.launch(&plan(&[("only", "")], ""));
     host.wait_until_idle();
     host.as_root(&format!("rm {folder}/filler; mount -o remount,ro {folder}"));
     let read_only = station.check();
@@ -159,7 +165,8 @@ fn a_disk_that_is_low_is_warned_of_and_one_that_is_full_or_read_only_is_not_read
 #[ignore = "needs a test host"]
 fn a_pool_dials_all_of_its_hosts_before_the_first_has_answered() {
     let host = TestHost::new();
-    let (station, relays) = (host.workstation(), [Relay::to(host.port), Relay::to(host.port)]);
+    let station = host.workstation();
+    let relays = [Relay::to(host.port), Relay::to(host.port)];
     for (name, relay) in ["a", "b"].iter().zip(&relays) {
         relay.stall();
         station.configure_ssh(&format!("Host {name}\n Port {}\n ConnectTimeout 600", relay.port));
@@ -171,9 +178,11 @@ fn a_pool_dials_all_of_its_hosts_before_the_first_has_answered() {
 #[test]
 #[ignore = "needs a test host"]
 fn no_limit_passes_on_a_card_that_the_server_does_not_use_or_that_could_not_be_read() {
-    let (host, port) = (TestHost::new(), free_port());
+    let host = TestHost::new();
+    let port = free_port();
     host.set_gpu("cards", 2);
-    let (station, limit) = (host.workstation(), "max.vram_peak_mib = 2000");
+    let station = host.workstation();
+    let limit = "max.vram_peak_mib = 2000";
     let strays = plan(&[("only", "--vram 20000")], limit)
         .replace("model_server.py", "env CUDA_VISIBLE_DEVICES=1 model_server.py");
     station.launch(&strays).exits(Exit::Inconclusive).says("used GPU 1, which is not among its `devices`");
@@ -212,7 +221,8 @@ fn a_run_is_cancelled_in_its_own_folder_after_the_hosts_has_changed() {
 #[test]
 #[ignore = "needs a test host"]
 fn a_cards_figure_decides_nothing_for_a_running_server_that_is_elsewhere_or_shares_it() {
-    let (host, port) = (TestHost::new(), free_port());
+    let host = TestHost::new();
+    let port = free_port();
     let station = host.workstation();
     let start = |port: u16, mib: u32| {
         let pid = host.spawn(&format!("model_server.py --port {port} --vram {mib}"));

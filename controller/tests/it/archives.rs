@@ -42,7 +42,8 @@ fn stored_files(station: &Workstation) -> Vec<String> {
 #[test]
 #[ignore = "needs a test host"]
 fn an_imported_run_has_the_same_figures_and_its_archive_names_nobody() {
-    let (host, maintainer) = (TestHost::new(), Workstation::new());
+    let host = TestHost::new();
+    let maintainer = Workstation::new();
     let mut station = host.workstation();
     station.set_env("HF_TOKEN", "a-secret-value");
     let args = "--say 'tester@testhost typed-key-1 a-secret-value'";
@@ -72,7 +73,8 @@ fn an_imported_run_has_the_same_figures_and_its_archive_names_nobody() {
 
 #[test]
 fn cited_runs_travel_along_and_keep_their_meaning_under_other_numbers() {
-    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let sender = Workstation::new();
+    let maintainer = Workstation::new();
     let citing = |run: &str| demo("a", &format!("[[compare]]\nbaseline = {{ run = {run} }}\nexpect = 'same'\n"));
     sender.launch(&demo("a", "")).succeeds();
     sender.launch(&citing("1")).succeeds();
@@ -116,7 +118,8 @@ fn tamper(station: &Workstation, script: &str, is_forged: bool) {
 
 #[test]
 fn a_bad_archive_changes_nothing_and_a_claimed_verdict_counts_for_nothing() {
-    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let sender = Workstation::new();
+    let maintainer = Workstation::new();
     sender.launch(&demo("a", "max.latency_s = 0.000001")).exits(Exit::Failed);
     export(&sender, &[], &maintainer);
     let refuses = |cause: &str| {
@@ -151,7 +154,8 @@ fn a_bad_archive_changes_nothing_and_a_claimed_verdict_counts_for_nothing() {
 
 #[test]
 fn a_scorer_of_an_imported_run_is_run_only_on_request() {
-    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let sender = Workstation::new();
+    let maintainer = Workstation::new();
     let mark = maintainer.path("ran");
     let script = sender.write("score.sh", format!("touch {}; echo '{{\"clip\": 0.5}}'", mark.display()));
     let plan = demo(
@@ -236,7 +240,8 @@ fn steps(command: &str) -> String {
 
 #[test]
 fn masking_hides_no_failure_and_what_an_older_version_hid_does_not_pass() {
-    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let sender = Workstation::new();
+    let maintainer = Workstation::new();
     let printing = steps("echo errors 0; echo 10.1.2.$((1+2)) errors 7; echo peer 10.1.2.4");
     sender.launch(&(printing + "extract.n = '^[0-9. ]*errors (.)'\nmax.n = 0")).exits(Exit::Failed);
     export(&sender, &[], &maintainer);
@@ -274,7 +279,9 @@ fn a_video_that_its_sender_could_not_inspect_is_judged_here() {
 
 #[test]
 fn one_senders_pass_hides_neither_anothers_failure_nor_a_host_that_gave_no_run() {
-    let (first, second, maintainer) = (Workstation::new(), Workstation::new(), Workstation::new());
+    let first = Workstation::new();
+    let second = Workstation::new();
+    let maintainer = Workstation::new();
     let verdict = || maintainer.valctl(&["report", "--issue", "1", "--json"]).succeeds().json()["verdict"].clone();
     first.launch(&steps("false")).exits(Exit::Failed);
     second.write("plan.toml", steps("true"));
@@ -292,7 +299,8 @@ fn one_senders_pass_hides_neither_anothers_failure_nor_a_host_that_gave_no_run()
 
 #[test]
 fn a_recheck_takes_no_other_run_for_the_baseline_and_says_what_never_ran() {
-    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let sender = Workstation::new();
+    let maintainer = Workstation::new();
     let citing = demo("a", "[[compare]]\nbaseline = { run = 1 }\nexpect = 'same'\n");
     sender.launch(&demo("a", "")).succeeds();
     sender.launch(&citing).succeeds();
@@ -333,7 +341,8 @@ fn replies_that_look_like_identities_stay_and_give_the_senders_figures() {
 
 #[test]
 fn masking_leaves_figures_and_the_keys_of_a_plan_alone() {
-    let (mut sender, maintainer) = (Workstation::new(), Workstation::new());
+    let mut sender = Workstation::new();
+    let maintainer = Workstation::new();
     sender.set_env("USER", "max");
     let plan = steps("echo MS_PER_TOKEN=41.5 --max-token 4096") + "extract.ms = 'TOKEN=([0-9.]+)'\nmax.ms = 50";
     sender.launch(&plan).succeeds();
@@ -362,7 +371,8 @@ fn a_run_that_is_not_judged_yet_keeps_the_runs_that_last_pass_may_stand_for() {
 
 #[test]
 fn imported_runs_are_as_new_as_their_start_in_whatever_order_they_come() {
-    let (sender, maintainer) = (Workstation::new(), Workstation::new());
+    let sender = Workstation::new();
+    let maintainer = Workstation::new();
     let second = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     sender.launch(&steps("false")).exits(Exit::Failed);
     let before = second();

@@ -15,7 +15,8 @@ fn probes(run: &Value) -> Vec<f64> {
 #[ignore = "needs a test host"]
 fn a_capacity_of_eleven_is_found_while_the_link_is_down() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     let mut launch = station.start_launch(&plan(&[("only", ELEVEN)], SEARCH));
     launch.wait_until_it_says("concurrency 1 met");
@@ -99,11 +100,13 @@ fn a_slow_or_failed_request_misses_the_slo_which_is_no_limit() {
 #[ignore = "needs a test host"]
 fn energy_comes_from_the_cards_counter_and_is_not_measured_without_one() {
     let host = TestHost::new();
-    let (station, plan) = (host.workstation(), plan(&[("only", "--delay-s 1")], "repeat = 2\nmax.energy_j = 9000"));
+    let station = host.workstation();
+    let plan = plan(&[("only", "--delay-s 1")], "repeat = 2\nmax.energy_j = 9000");
     station.launch(&plan).exits(Exit::Inconclusive).says("not measured");
     host.set_gpu("counted_watts", 300);
     let run = station.launch(&plan).succeeds().run();
-    let (case, figures) = (case_of(&run, "teapot"), &case_of(&run, "teapot")["metrics"]);
+    let case = case_of(&run, "teapot");
+    let figures = &case_of(&run, "teapot")["metrics"];
     let span_s = case["samples"][1]["done_s"].number() - case["samples"][0]["sent_s"].number();
     assert!((span_s..span_s + 1.0).contains(&(figures["energy_j"].number() / 300.0)), "{figures}");
     figures["energy_per_request_j"].is_near(figures["energy_j"].number() / 2.0, 1e-6);

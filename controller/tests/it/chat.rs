@@ -60,7 +60,8 @@ fn the_same_reply_in_3_or_150_chunks_gives_the_same_tokens_per_second() {
     let cases = [3, 150].map(|chunks| chat(&format!("in-{chunks}"), &format!("chunks = {chunks}"), ""));
     let run = station.launch(&omni_plan("--tokens 150 --writing-s 1", &cases)).succeeds().run();
     let [few, many] = ["in-3", "in-150"].map(|name| {
-        let (rate, sample) = (&case_of(&run, name)["metrics"]["output_tokens_per_s"], sample_of(&run, name));
+        let rate = &case_of(&run, name)["metrics"]["output_tokens_per_s"];
+        let sample = sample_of(&run, name);
         rate.is_near(150.0 / (sample["done_s"].number() - sample["sent_s"].number()), 1e-6);
         assert!(rate.number() <= 150.0);
         rate.number()
@@ -89,7 +90,8 @@ fn characters_split_across_reads_arrive_whole() {
 #[test]
 #[ignore = "needs a test host"]
 fn a_stream_captured_from_transformers_serve_is_read_whole_or_byte_by_byte() {
-    let (vectors, host) = (vectors(), TestHost::omni());
+    let vectors = vectors();
+    let host = TestHost::omni();
     host.write("captured", std::fs::read(vectors.join("chat-stream.txt")).unwrap());
     let cases = [chat("whole", "", ""), chat("bytes", "bytewise = true", "")];
     let station = host.workstation();

@@ -28,7 +28,8 @@ fn assert_untouched(host: &TestHost, resident: &Resident) {
 #[ignore = "needs a test host"]
 fn a_guest_gets_a_request_to_send_and_is_not_asked_even_at_a_terminal() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), guest(&host));
+    let resident = Resident::unit(&host, "");
+    let station = guest(&host);
     for refused in [station.valctl(&LAUNCH), station.at_a_terminal(&LAUNCH).finish()] {
         refused.exits(Exit::Held).says("A request to send to its owner").says(STOP).never_says(QUESTION);
     }
@@ -42,7 +43,8 @@ fn a_guest_gets_a_request_to_send_and_is_not_asked_even_at_a_terminal() {
 #[ignore = "needs a test host"]
 fn a_typed_yes_stops_the_holder_as_shown_and_is_stored_with_the_run() {
     let host = TestHost::new();
-    let (resident, mut station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let mut station = owner(&host);
     station.set_env("USER", "ada");
     let invocation =
         host.as_user("systemctl --user -q enable resident; systemctl --user show -P InvocationID resident");
@@ -67,7 +69,8 @@ fn a_typed_yes_stops_the_holder_as_shown_and_is_stored_with_the_run() {
 #[ignore = "needs a test host"]
 fn no_enter_a_bare_y_the_end_of_input_and_ctrl_c_all_stop_nothing() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let station = owner(&host);
     let answer = |keys| station.at_a_terminal(&LAUNCH).expect(QUESTION).press(keys).finish();
     for keys in ["no\n", "\n", "y\n", "yes please\n", "\x04", "yes\x04\x04"] {
         answer(keys).exits(Exit::Held).says("nothing was stopped");
@@ -81,7 +84,8 @@ fn no_enter_a_bare_y_the_end_of_input_and_ctrl_c_all_stop_nothing() {
 #[ignore = "needs a test host"]
 fn nothing_stands_in_for_a_yes_typed_after_the_question() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let station = owner(&host);
     let mut piped = station.command(&LAUNCH);
     piped.stdin(File::open(station.write("answers", "yes\nyes\n")).unwrap());
     Running::start(piped).finish().exits(Exit::Held).says("terminal").says(STOP);
@@ -96,7 +100,8 @@ fn nothing_stands_in_for_a_yes_typed_after_the_question() {
 #[ignore = "needs a test host"]
 fn a_holder_that_restarts_between_question_and_answer_is_asked_about_anew() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let station = owner(&host);
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION);
     host.as_user("systemctl --user restart resident");
     let successor = resident.wait_until_back();
@@ -110,7 +115,8 @@ fn a_holder_that_restarts_between_question_and_answer_is_asked_about_anew() {
 #[ignore = "needs a test host"]
 fn a_yes_for_one_process_does_not_reach_the_one_that_replaced_it() {
     let host = TestHost::new();
-    let (first, station) = (host.hold_vram(host.spawn("sleep 1000"), "9000"), owner(&host));
+    let first = host.hold_vram(host.spawn("sleep 1000"), "9000");
+    let station = owner(&host);
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION);
     let second = host.hold_vram(host.spawn("sleep 1000"), "9000");
     host.kill(&[first]);
@@ -122,7 +128,8 @@ fn a_yes_for_one_process_does_not_reach_the_one_that_replaced_it() {
 #[ignore = "needs a test host"]
 fn one_no_among_two_holders_stops_neither() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let station = owner(&host);
     let other = host.hold_vram(host.spawn("sleep 1000"), "2000");
     let launch = station.at_a_terminal(&LAUNCH).expect(QUESTION).press("yes\n");
     launch.expect(QUESTION).press("no\n").finish().exits(Exit::Held);
@@ -134,7 +141,8 @@ fn one_no_among_two_holders_stops_neither() {
 #[ignore = "needs a test host"]
 fn wait_never_asks_and_approve_takes_an_owner_at_a_terminal() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), guest(&host));
+    let resident = Resident::unit(&host, "");
+    let station = guest(&host);
     let launch = station.at_a_terminal(&["launch", "plan.toml", "--wait"]).expect("Run 1 is waiting");
     station.at_a_terminal(&["approve", "1"]).finish().exits(Exit::Held).says("guest");
     let station = station.owning();
@@ -153,7 +161,8 @@ fn wait_never_asks_and_approve_takes_an_owner_at_a_terminal() {
 #[ignore = "needs a test host"]
 fn units_that_stop_with_the_holder_are_shown_first_and_restored_with_it() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let station = owner(&host);
     let web = host.start_unit("web.service", "ExecStart=sleep 1000\n[Unit]\nRequires=resident.service");
     host.start_unit("proxy.service", "ExecStart=sleep 1000\n[Unit]\nBindsTo=web.service");
     let launch = station.at_a_terminal(&LAUNCH).expect("also stops: proxy.service, web.service");
@@ -167,7 +176,8 @@ fn units_that_stop_with_the_holder_are_shown_first_and_restored_with_it() {
 #[ignore = "needs a test host"]
 fn a_transient_unit_and_a_container_that_deletes_itself_are_said_to_be_gone_for_good() {
     let host = TestHost::new();
-    let (_resident, station) = (Resident::container(&host), owner(&host));
+    let _resident = Resident::container(&host);
+    let station = owner(&host);
     host.write("container/rm", "");
     let pid =
         host.as_user("systemd-run --user -q -u once -p Type=exec sleep 1000; systemctl --user show -P MainPID once");
@@ -180,7 +190,8 @@ fn a_transient_unit_and_a_container_that_deletes_itself_are_said_to_be_gone_for_
 #[ignore = "needs a test host"]
 fn a_bare_process_is_said_to_be_beyond_restoring_and_only_it_is_stopped_not_the_sshd_above() {
     on_each_supervisor(|host| {
-        let (holder, sibling) = (host.hold_vram(host.spawn("sleep 1000"), "9000"), host.spawn("sleep 1000"));
+        let holder = host.hold_vram(host.spawn("sleep 1000"), "9000");
+        let sibling = host.spawn("sleep 1000");
         let station = owner(host);
         let launch = station.at_a_terminal(&LAUNCH).expect(&format!("kill {holder}")).expect("cannot be restored");
         launch.expect(QUESTION).press("yes\n").finish().succeeds().never_says("ssh.service");
@@ -207,7 +218,8 @@ fn a_login_session_a_user_manager_and_a_container_engine_are_never_what_is_offer
 #[ignore = "needs a test host"]
 fn a_holder_that_respawns_is_reported_and_not_fought() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), owner(&host));
+    let resident = Resident::unit(&host, "");
+    let station = owner(&host);
     host.set_gpu("release_ms", 20_000);
     let watchdog =
         "while sleep 0.1; do systemctl --user -q is-active resident || systemctl --user start resident; done";
@@ -223,7 +235,8 @@ fn a_holder_that_respawns_is_reported_and_not_fought() {
 #[ignore = "needs a test host"]
 fn a_protected_unit_is_never_offered_nor_is_one_that_would_take_it_down() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), guest(&host));
+    let resident = Resident::unit(&host, "");
+    let station = guest(&host);
     host.start_unit("web.service", "ExecStart=sleep 1000\n[Unit]\nRequires=resident.service");
     for (protected, why) in [("resident", "protected"), ("web", "would take down web.service")] {
         station.configure(&format!("[hosts.testhost]\nowner = true\nprotected = [{protected:?}]\n"));

@@ -59,8 +59,8 @@ fn containers(guest: &Guest, engine: &str) -> String {
 fn a_pasted_line_passes_with_its_vram_as_ours_and_its_digest_in_the_draft() {
     for engine in ENGINES {
         let guest = guest_with(engine);
-        let (station, id) =
-            (station_of(&guest), guest.as_user(&format!("{engine} image inspect -f '{{{{.Id}}}}' base")));
+        let station = station_of(&guest);
+        let id = guest.as_user(&format!("{engine} image inspect -f '{{{{.Id}}}}' base"));
         let run = station.launch(&pasted(engine, "base", "")).succeeds().run();
         let variant = run["variants"].only();
         assert_eq!(variant["metrics"]["vram_own_peak_mib"], 1500.0, "{engine}");

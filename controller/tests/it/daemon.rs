@@ -24,7 +24,8 @@ fn wait_until_told(station: &Workstation, text: &str) {
 #[ignore = "needs a test host"]
 fn the_daemon_tells_once_when_a_run_needs_its_owner_and_once_when_it_ends() {
     let host = TestHost::new();
-    let (_resident, station) = (Resident::unit(&host, ""), host.workstation());
+    let _resident = Resident::unit(&host, "");
+    let station = host.workstation();
     let daemon = start_daemon(&station);
     station.detach(&plan(&[("only", "--picture black")], ""));
     wait_until_told(&station, "1 waiting : run 1 (test on testhost) is waiting and needs the GPU's owner");
@@ -40,7 +41,8 @@ fn the_daemon_tells_once_when_a_run_needs_its_owner_and_once_when_it_ends() {
 #[ignore = "needs a test host"]
 fn a_host_that_is_off_does_not_keep_the_daemon_from_the_others() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     station.detach(&plan(&[("only", "--gate go")], "[gpu]\ndevices = []"));
     relay.stall();

@@ -52,7 +52,8 @@ fn clean_fetches_again_what_the_store_has_lost_and_keeps_what_it_cannot_verify()
         station.launch(&plan(&[("only", "")], &format!("seeds = [{seed}]"))).succeeds();
     }
     let output = |run| station.results(run)["variants"][0]["cases"][0]["samples"][0]["outputs"][0].clone();
-    let (first, whole) = (output("1"), content_of(&output("1")));
+    let first = output("1");
+    let whole = content_of(&output("1"));
     fs::write(first["path"].text(), "cut").unwrap();
     fs::remove_file(output("2")["path"].text()).unwrap();
     fs::write(host.folder_of(&station, 2).join("artifacts").join(output("2")["sha256"].text()), "cut").unwrap();
@@ -96,7 +97,8 @@ fn a_damaged_journal_gives_all_that_is_intact_passes_nothing_and_holds_up_no_oth
 #[ignore = "needs a test host"]
 fn a_waiting_run_whose_last_record_is_damaged_ends_instead_of_waiting_unheard() {
     let host = TestHost::new();
-    let (_resident, station) = (Resident::unit(&host, ""), host.workstation());
+    let _resident = Resident::unit(&host, "");
+    let station = host.workstation();
     station.detach(&plan(&[("only", "")], ""));
     host.as_user("truncate --size -10 .local/state/valctl/runs/*/journal");
     station.valctl(&["attach", "1", "--json"]).exits(Exit::Inconclusive).run()["reason"].mentions("is damaged");
@@ -200,7 +202,8 @@ fn a_stop_that_was_cut_short_is_not_given_again_to_a_later_life_of_the_unit() {
 #[ignore = "needs a test host"]
 fn a_damaged_output_in_the_store_is_blamed_on_the_store_and_mended_by_a_fresh_copy() {
     let host = TestHost::new();
-    let (station, plan) = (host.workstation(), plan(&[("only", "")], ""));
+    let station = host.workstation();
+    let plan = plan(&[("only", "")], "");
     station.launch(&plan).succeeds();
     let picture = station.artifacts().pop().unwrap();
     fs::write(&picture, &fs::read(&picture).unwrap()[..100]).unwrap();

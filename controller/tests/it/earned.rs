@@ -64,8 +64,8 @@ fn a_rate_is_sent_in_full_and_a_cap_that_binds_leaves_time_limits_inconclusive()
         station.launch(&omni_plan("--delay-s 2", &[case]))
     };
     let run = launch("").succeeds().run();
-    let (sent, done) =
-        (case_of(&run, "load")["samples"].each("sent_s"), case_of(&run, "load")["samples"].each("done_s"));
+    let sent = case_of(&run, "load")["samples"].each("sent_s");
+    let done = case_of(&run, "load")["samples"].each("done_s");
     assert!(
         sent.iter().all(|sent| done.iter().all(|done| sent.number() < done.number())),
         "a request waited for another"
@@ -193,7 +193,8 @@ fn empty_replies_beyond_all_that_are_listed_are_counted_and_found() {
 #[ignore = "needs a test host"]
 fn only_the_server_that_a_url_reaches_may_stay_on_the_gpu() {
     let host = TestHost::omni();
-    let (station, port) = (host.workstation(), free_port());
+    let station = host.workstation();
+    let port = free_port();
     host.as_root(&format!("setsid /usr/local/bin/omni_model_server.py --port {port} --vram 9000 >/dev/null 2>&1 &"));
     wait_until("the server to listen", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
     let case = omni_case("chat", "chat", "", "");

@@ -57,7 +57,8 @@ fn machine_of(host: &TestHost) -> String {
 
 fn record(folder: &Path) {
     let host = TestHost::new();
-    let (station, resident) = (host.workstation(), Resident::unit(&host, ""));
+    let station = host.workstation();
+    let resident = Resident::unit(&host, "");
     station.configure(CONFIG);
     station.write("plan.toml", plan(&[("base", "--say hello"), ("flawed", "--noise 40")], RULES));
     station.agree(&["launch", "plan.toml", "--issue", "7"]).exits(Exit::Failed);
@@ -103,13 +104,15 @@ fn assert_keeps(then: &Value, now: &Value, at: &str) {
 
 fn open(folder: &Path) {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation();
     host.as_user("systemctl --user stop resident.service");
     host.workstation().check().succeeds();
     station.run("tar", &["-xzf", folder.join("stored.tar.gz").to_str().unwrap()]).succeeds();
     station.configure(&fs::read_to_string(folder.join("config.toml")).unwrap());
     rename_machine(&station.path("host"), MACHINE, &machine_of(&host));
-    let (from, to) = (station.path("host/."), host.path(".local/state/valctl"));
+    let from = station.path("host/.");
+    let to = host.path(".local/state/valctl");
     host.as_root(&format!("cp -R {0} {1}; chown -R tester: {1}", from.display(), to.display()));
 
     assert_eq!(

@@ -19,7 +19,8 @@ fn fails(findings: &Value) -> bool {
 #[test]
 #[ignore = "needs ffmpeg and ../shared/corpus"]
 fn no_sound_item_of_the_corpus_fails_and_four_fifths_of_the_broken_ones_do() {
-    let (station, corpus) = (Workstation::local(), corpus());
+    let station = Workstation::local();
+    let corpus = corpus();
     let labels: Value = serde_json::from_slice(&std::fs::read(corpus.join("labels.json")).unwrap()).unwrap();
     let name = |item: &Value| item["file"].text().replace(['/', '.'], "-");
     let as_a_case = |item: &Value| {
@@ -28,7 +29,8 @@ fn no_sound_item_of_the_corpus_fails_and_four_fifths_of_the_broken_ones_do() {
     };
     let cases: Vec<String> = labels.items().iter().filter(|item| item["medium"] == "text").map(as_a_case).collect();
     let run = station.launch(&omni_plan("", &cases)).run();
-    let (mut broken, mut caught) = (0, 0);
+    let mut broken = 0;
+    let mut caught = 0;
     for item in labels.items() {
         let path = corpus.join(item["file"].text());
         let as_a_file =
@@ -44,7 +46,8 @@ fn no_sound_item_of_the_corpus_fails_and_four_fifths_of_the_broken_ones_do() {
 #[test]
 fn a_degenerate_reply_is_quoted_and_can_be_waived_or_asked_for() {
     let station = Workstation::local();
-    let (bangs, hellos) = ("!".repeat(64), "hello ".repeat(40));
+    let bangs = "!".repeat(64);
+    let hellos = "hello ".repeat(40);
     let cases = [
         saying("bangs", "Explain tides.", &bangs, "length", ""),
         saying("leak", "Hi", "Hello.<|im_end|>\n<|im_start|>user\nHi", "stop", ""),

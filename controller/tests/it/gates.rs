@@ -22,7 +22,8 @@ fn baseline_prints_limits_that_paste_in_and_lie_a_margin_beyond_the_sound_cases(
     let run = station.launch(&plan("")).exits(Exit::Failed).run();
     let printed = station.valctl(&["baseline", "1", "--margin", "25%"]).succeeds().says("Left out").stdout;
     let tables = serde_json::to_value(toml::from_str::<toml::Table>(&printed).unwrap()).unwrap();
-    let (limits, metrics) = (tables["case"].only(), &case_of(&run, "chat")["metrics"]);
+    let limits = tables["case"].only();
+    let metrics = &case_of(&run, "chat")["metrics"];
     for name in ["rps", "output_tokens_per_s"] {
         assert!((0.74..=0.75).contains(&(limits["min"][name].number() / metrics[name].number())), "{printed}");
     }

@@ -13,8 +13,8 @@ fn completions_the_man_page_and_the_schema_have_not_drifted() {
         ("plan.schema.json", "schema"),
     ] {
         let args: Vec<&str> = ["generate"].into_iter().chain(what.split(' ')).collect();
-        let (path, printed) =
-            (repository().join("controller/generated").join(name), station.valctl(&args).succeeds().stdout);
+        let path = repository().join("controller/generated").join(name);
+        let printed = station.valctl(&args).succeeds().stdout;
         if std::env::var_os("VALCTL_REGENERATE").is_some() {
             std::fs::write(&path, &printed).unwrap();
         }

@@ -22,7 +22,8 @@ fn endless() -> String {
 fn a_system_unit_is_stopped_through_sudo_after_a_yes_and_comes_back_still_enabled() {
     let guest = Guest::new();
     guest.allow_sudo();
-    let (station, before) = (guest.workstation().owning(), guest.resident("InvocationID"));
+    let station = guest.workstation().owning();
+    let before = guest.resident("InvocationID");
     station.write("plan.toml", demo(""));
     let asked = station.agree(&["launch", "plan.toml"]).succeeds().says(STOP).says("system unit");
     asked.says(", starts at boot").says("started resident.service again").never_says("STILL STOPPED");
@@ -34,7 +35,8 @@ fn a_system_unit_is_stopped_through_sudo_after_a_yes_and_comes_back_still_enable
 #[ignore = "needs the emulated host"]
 fn without_a_sudo_rule_the_unit_is_untouched_and_the_run_waits_for_its_owner() {
     let guest = Guest::new();
-    let (station, before) = (guest.workstation().owning(), guest.resident("InvocationID"));
+    let station = guest.workstation().owning();
+    let before = guest.resident("InvocationID");
     station.write("plan.toml", demo(""));
     let launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n");
     let launch = launch.expect("password is required").expect(STOP).expect("waits for the owner");
@@ -122,10 +124,12 @@ fn a_power_cut_interrupts_the_run_keeps_all_that_was_seen_and_the_next_contact_r
     // The long fault test goes on with cuts at random moments. Each takes a boot.
     guest.as_root("systemctl --quiet enable resident.service; sync");
     let seed = setting("VALCTL_TEST_SEED", 1);
-    let (mut rng, count) = (fastrand::Rng::with_seed(seed), setting("VALCTL_TEST_POWER_CUTS", 0));
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let count = setting("VALCTL_TEST_POWER_CUTS", 0);
     for round in 1..=count {
         // By the count of records, the moments spread over a run's phases however slow the emulator is.
-        let (records, delay) = (rng.usize(..20).saturating_sub(4), Duration::from_millis(rng.u64(..1500)));
+        let records = rng.usize(..20).saturating_sub(4);
+        let delay = Duration::from_millis(rng.u64(..1500));
         println!("--- seed {seed}, power cut {round}: {delay:?} after record {records}");
         survive_a_power_cut(&mut guest, &station, 1 + round as i64, |seen| seen.len() >= records, delay);
     }

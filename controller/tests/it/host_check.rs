@@ -37,7 +37,8 @@ fn a_user_unit_is_named_with_its_owner_its_boot_state_and_its_stop_command() {
     assert_eq!(holders(&station, Exit::Held).only()["starts_at_boot"], false);
 
     host.as_user("systemctl --user enable resident.service");
-    let (holders, stop) = (holders(&station, Exit::Held), "systemctl --user stop resident.service");
+    let holders = holders(&station, Exit::Held);
+    let stop = "systemctl --user stop resident.service";
     let holder = holders.with("pid", pid);
     assert_eq!(["unit", "process", "user"].map(|key| holder[key].clone()), ["resident.service", "sleep", "tester"]);
     assert_eq!(["blocking", "starts_at_boot"].map(|key| holder[key].clone()), [true, true]);

@@ -68,7 +68,8 @@ fn any_of_several_recorded_keys_may_match() {
 #[ignore = "needs a test host"]
 fn the_recorded_kind_of_key_is_asked_for_when_the_host_has_several() {
     let host = TestHost::new();
-    let (station, kinds) = (host.workstation(), ["ed25519", "ecdsa", "rsa"]);
+    let station = host.workstation();
+    let kinds = ["ed25519", "ecdsa", "rsa"];
     let keys = kinds.map(|kind| keygen(&station, kind, kind, ""));
     let port = host.start_sshd(&kinds.map(|kind| format!("HostKey {}\n", station.path(kind).display())).concat());
     host.reach_at(&station, port);

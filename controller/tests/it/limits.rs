@@ -17,7 +17,8 @@ fn assert_all_is_put_back(host: &TestHost, resident: &Resident) {
 #[ignore = "needs a test host"]
 fn a_server_that_floods_its_log_is_stopped_at_the_limit() {
     on_each_supervisor(|host| {
-        let (resident, station) = (Resident::on(host), host.workstation().owning());
+        let resident = Resident::on(host);
+        let station = host.workstation().owning();
         host.install("flood", "#!/bin/sh\nyes 'the same warning again' &\nexec model_server.py \"$@\"");
         let plan = plan(&[("only", "--gate never")], "[limits]\nlog = \"1 MiB\"");
         station.write("plan.toml", plan.replace("model_server.py", "flood"));
@@ -31,7 +32,8 @@ fn a_server_that_floods_its_log_is_stopped_at_the_limit() {
 #[ignore = "needs a test host"]
 fn an_oversized_reply_fails_its_sample_and_is_not_kept() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     let variants = [("large", "--size 256x256 --compression 0")];
     station.write("plan.toml", plan(&variants, "[limits]\nreply = \"64 KiB\""));
     station.agree(&LAUNCH).exits(Exit::Failed).says("65536 bytes").says("limits.reply");
@@ -43,7 +45,9 @@ fn an_oversized_reply_fails_its_sample_and_is_not_kept() {
 #[ignore = "needs a test host"]
 fn a_host_disk_that_fills_ends_the_run_and_says_so() {
     on_each_supervisor(|host| {
-        let (resident, station, disk) = (Resident::on(host), host.workstation().owning(), SmallDisk::on(host));
+        let resident = Resident::on(host);
+        let station = host.workstation().owning();
+        let disk = SmallDisk::on(host);
         station.agree_and_detach(&plan(&[("only", "--gate go")], "duration = \"10m\""));
         station.wait_for_log("1", "generation started");
         disk.fill();
@@ -60,7 +64,9 @@ fn a_host_disk_that_fills_ends_the_run_and_says_so() {
 #[ignore = "needs a test host"]
 fn on_a_host_whose_disk_is_already_full_nothing_is_stopped() {
     let host = TestHost::new();
-    let (resident, station, disk) = (Resident::unit(&host, ""), host.workstation().owning(), SmallDisk::on(&host));
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
+    let disk = SmallDisk::on(&host);
     station.check().exits(Exit::Held);
     disk.fill();
     station.write("plan.toml", plan(&[("only", "")], ""));
@@ -74,7 +80,8 @@ fn on_a_host_whose_disk_is_already_full_nothing_is_stopped() {
 #[ignore = "needs a test host"]
 fn a_workstation_disk_that_fills_is_said_and_the_evidence_waits_on_the_host() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation();
     let disk = SmallDisk::under(&station);
     station.configure("[hosts.testhost]\nowner = true\n");
     station.write("plan.toml", plan(&[("only", "--gate go")], "seeds = [1, 2, 3]"));

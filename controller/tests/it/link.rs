@@ -36,7 +36,8 @@ fn fifty_mebibytes_cross_each_way_intact_while_the_host_rekeys_after_every_one()
 #[ignore = "needs a test host"]
 fn a_large_transfer_streams_over_a_link_with_delay() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     relay.delay(Duration::from_millis(25));
     round_trip(&station, 100);
@@ -69,7 +70,8 @@ fn a_paused_reader_of_a_huge_log_costs_bounded_memory_and_does_not_hold_up_a_can
 #[ignore = "needs a test host"]
 fn a_link_that_goes_silent_is_noticed_and_no_line_is_lost_or_repeated() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     station.detach(&step("", "n=0; until [ -e go ]; do echo $((n += 1)); sleep 0.02; done; echo $n >count"));
     let mut logs = station.start(&["logs", "1", "-f"]);
@@ -87,7 +89,8 @@ fn a_link_that_goes_silent_is_noticed_and_no_line_is_lost_or_repeated() {
 #[ignore = "needs a test host"]
 fn a_healthy_link_outlasts_a_silence_longer_than_its_keepalives_allow_a_dead_one() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     station.launch(&step("[gpu]\ndevices = []", "sleep 15")).succeeds().never_says("disconnected");
     assert_eq!(relay.connections(), 1);

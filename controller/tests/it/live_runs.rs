@@ -45,7 +45,8 @@ fn ctrl_c_leaves_the_run_going_and_says_how_to_cancel() {
 #[ignore = "needs a test host"]
 fn a_run_outlives_its_link() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     let mut launch = station.start_launch(&plan(&[("only", "--gate go")], ""));
     launch.wait_until_it_says("ready");

@@ -30,7 +30,8 @@ fn most_in_flight(samples: &[&Value]) -> usize {
 fn assert_statistics(case: &Value, name: &str) -> Vec<f64> {
     let x = sorted(&measured(case), &format!("/metrics/{name}_s"));
     assert_eq!(x.len(), 8);
-    let (mean, tail) = (x.iter().sum::<f64>() / 8.0, |share: f64| x[6] + share * (x[7] - x[6]));
+    let mean = x.iter().sum::<f64>() / 8.0;
+    let tail = |share: f64| x[6] + share * (x[7] - x[6]);
     for (statistic, value) in [("mean", mean), ("p50", (x[3] + x[4]) / 2.0), ("p95", tail(0.65)), ("p99", tail(0.93))] {
         case["metrics"][format!("{name}_{statistic}_s")].is_near(value, 1e-9);
     }
@@ -58,7 +59,8 @@ fn every_statistic_of_a_closed_loop_matches_its_closed_form() {
         ("video", "videos_per_s", 1.0, 0.0),
     ] {
         let case = case_of(&run, kind);
-        let (samples, metrics) = (measured(case), &case["metrics"]);
+        let samples = measured(case);
+        let metrics = &case["metrics"];
         assert_no_sooner(assert_statistics(case, "latency"), streaming_s);
         metrics["rps"].is_near(8.0 / wall_s(&samples), 1e-6);
         metrics[rate].is_near(8.0 * each / wall_s(&samples), 1e-6);
@@ -66,7 +68,8 @@ fn every_statistic_of_a_closed_loop_matches_its_closed_form() {
     }
     assert_no_sooner(assert_statistics(case_of(&run, "speech"), "ttfb"), 0.0);
     assert_no_sooner(assert_statistics(case_of(&run, "image"), "server_gen"), 0.0);
-    let (chat, speech) = (case_of(&run, "chat"), &case_of(&run, "speech")["metrics"]);
+    let chat = case_of(&run, "chat");
+    let speech = &case_of(&run, "speech")["metrics"];
     speech["rtf_mean"].is_near(speech["latency_mean_s"].number() / 1.5, 1e-9);
     assert_no_sooner(assert_statistics(chat, "ttft"), 0.0);
     assert_statistics(chat, "tpot");
@@ -111,7 +114,8 @@ fn waiting_in_the_client_is_reported_beside_the_latency_and_named_as_the_bottlen
     ];
     let run = station.launch(&omni_plan("--delay-s 0.5 --cache off", &cases)).succeeds().run();
     let case = case_of(&run, "starved");
-    let (samples, metrics) = (measured(case), &case["metrics"]);
+    let samples = measured(case);
+    let metrics = &case["metrics"];
     for sample in &samples {
         let wait = sample["sent_s"].number() - sample["scheduled_s"].number();
         sample["metrics"]["client_wait_s"].is_near(wait, 1e-6);
@@ -203,7 +207,8 @@ fn start_server(host: &TestHost, flags: &str) -> (u32, String) {
 #[ignore = "needs a test host"]
 fn a_running_server_is_measured_without_being_stopped_and_only_its_own_vram_is_excused() {
     let host = TestHost::omni();
-    let (station, (server, head)) = (host.workstation(), start_server(&host, "--vram 20000 --cache off"));
+    let station = host.workstation();
+    let (server, head) = start_server(&host, "--vram 20000 --cache off");
     let plan = head + &omni_case("chat", "chat", "", "requests = 3");
     let run = station.launch(&plan).succeeds().run();
     let metrics = &run["variants"].only()["metrics"];

@@ -52,14 +52,16 @@ fn with_random_backbone(mut file: Vec<u8>) -> Vec<u8> {
 #[test]
 #[ignore = "needs the reference vectors"]
 fn every_reference_pair_scores_as_the_lpips_package_does() {
-    let (vectors, weights) = (vectors(), lpips_weights());
+    let vectors = vectors();
+    let weights = lpips_weights();
     agrees_with_every_pair(&fs::read(weights).unwrap(), &vectors, "lpips");
 }
 
 #[test]
 #[ignore = "needs the reference vectors"]
 fn every_reference_pair_agrees_on_a_random_backbone_too() {
-    let (vectors, weights) = (vectors(), lpips_weights());
+    let vectors = vectors();
+    let weights = lpips_weights();
     agrees_with_every_pair(&with_random_backbone(fs::read(weights).unwrap()), &vectors, "lpips_random");
 }
 
@@ -67,7 +69,8 @@ fn every_reference_pair_agrees_on_a_random_backbone_too() {
 #[test]
 #[ignore = "needs the reference vectors"]
 fn the_resized_score_is_torchvisions_whether_it_shrinks_or_enlarges() {
-    let (vectors, weights) = (vectors(), lpips_weights());
+    let vectors = vectors();
+    let weights = lpips_weights();
     let mut station = Workstation::new();
     station.set_env("VALCTL_LPIPS_WEIGHTS", weights);
     for (name, expected) in
@@ -105,7 +108,8 @@ fn without_weights_it_is_absent_and_unusable_weights_are_explained() {
 #[test]
 fn the_set_up_script_runs_no_code_from_a_checkpoint_and_leaves_no_file_when_it_fails() {
     needs_programs(&["python3"]);
-    let (station, script) = (Workstation::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/lpips_weights.py"));
+    let station = Workstation::new();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/lpips_weights.py");
     station.write("alex.pth", "cos\nmkdir\n(Vran\ntR.");
     let command = station.program("python3", &[script, "--heads", "alex.pth", "--backbone", "alex.pth"]);
     Running::start(command).finish().exits(Exit::Failed).says("cannot use alex.pth as the heads: it holds os.mkdir");

@@ -24,7 +24,8 @@ fn huge_png() -> Vec<u8> {
 #[ignore = "needs a test host"]
 fn a_huge_picture_is_the_wrong_size_by_its_header_and_stops_no_command() {
     let host = TestHost::new();
-    let (station, picture) = (host.workstation(), host.write("huge.png", huge_png()));
+    let station = host.workstation();
+    let picture = host.write("huge.png", huge_png());
     let script = format!("until [ -e go ]; do sleep 0.05; done; (cat {}; echo $1) >$0", picture.display());
     let run = format!("['sh', '-c', '{script}', '{{{{output}}}}', '{{{{seed}}}}']");
     station
@@ -64,7 +65,8 @@ fn canned(host: &TestHost, reply: &str) -> String {
 #[ignore = "needs a test host"]
 fn bulk_in_a_reply_is_skipped_or_refused_and_never_held_as_values() {
     let host = TestHost::new();
-    let (station, choices) = (host.workstation(), r#""choices":[{"message":{"content":"Hello."}}]"#);
+    let station = host.workstation();
+    let choices = r#""choices":[{"message":{"content":"Hello."}}]"#;
     station.launch(&canned(&host, &format!("{{{choices},\"ids\":[{}0]}}", "0,".repeat(2_000_000)))).succeeds();
     let nested = canned(&host, &format!("{{{choices},\"ids\":[{}0]}}", "[0],".repeat(1_000_000)));
     station.launch(&nested).exits(Exit::Failed).says("over the limit of 100000 values");
@@ -74,7 +76,8 @@ fn bulk_in_a_reply_is_skipped_or_refused_and_never_held_as_values() {
 #[ignore = "needs a test host"]
 fn odd_characters_leave_junit_well_formed_and_reach_json_only_escaped() {
     let host = TestHost::new();
-    let (station, odd) = (host.workstation(), ['\u{ffff}', '\u{9b}', '\u{202e}']);
+    let station = host.workstation();
+    let odd = ['\u{ffff}', '\u{9b}', '\u{202e}'];
     let step = format!("[[step]]\nname = 's'\ncommand = 'sh -c \"echo a{}b; exit 1\"'\n", String::from_iter(odd));
     let plan = canned(&host, r#"{"error":{"message":"c\uffff\u009b\u202ed"}}"#) + &step;
     let json = station.launch(&plan).exits(Exit::Failed).says(r"a\uffff\u009b\u202eb").says(r"c\uffff\u009b\u202ed");
@@ -87,7 +90,8 @@ fn odd_characters_leave_junit_well_formed_and_reach_json_only_escaped() {
 #[test]
 #[ignore = "slow"]
 fn a_small_plan_that_resolves_to_a_huge_one_is_refused() {
-    let (station, serve) = (Workstation::new(), "[serve]\ncommand = 'server {{port}}'\n");
+    let station = Workstation::new();
+    let serve = "[serve]\ncommand = 'server {{port}}'\n";
     let link = |n| format!("[[variant]]\nname = 'v{n}'\nfrom = 'v{}'\nargs = '{}'\n", n - 1, "a ".repeat(500));
     let chain = format!("{serve}[[variant]]\nname = 'v0'\n{}{TEAPOT}", (1..999).map(link).collect::<String>());
     let steps: Vec<u32> = (1..=1000).collect();

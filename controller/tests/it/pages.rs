@@ -15,7 +15,8 @@ fn with_markup(plan: String) -> String {
 #[test]
 #[ignore = "needs a test host"]
 fn the_report_shows_a_transparent_render_offline_and_its_sliders_move() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     station.launch(&with_markup(plan(&[("bf16", ""), ("fp8", "--alpha collapsed")], COMPARED))).exits(Exit::Failed);
     open_report(&browser, &station);
@@ -85,7 +86,8 @@ fn a_comment_comes_with_a_contact_sheet_and_a_vram_chart() {
 #[test]
 #[ignore = "needs a test host"]
 fn a_live_run_updates_without_a_reload_and_every_page_keeps_markup_as_text() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     let (_daemon, page) = daemon(&station);
     let plan = with_markup(plan(&[("bf16", ""), ("fp8", "--noise 3 --gate open")], COMPARED));

@@ -11,7 +11,8 @@ fn text(browser: &Browser, selector: &str) -> serde_json::Value {
 #[test]
 #[ignore = "needs a test host"]
 fn a_crash_is_on_the_first_screen_and_a_log_is_filtered_and_paged() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     station
         .launch(&plan(&[("crashes", "--say 'the kernel is missing' --start exit"), ("talks", "--burst 600")], ""))
@@ -41,8 +42,10 @@ fn a_crash_is_on_the_first_screen_and_a_log_is_filtered_and_paged() {
 #[test]
 #[ignore = "needs a test host"]
 fn pages_stay_current_under_the_focus_and_say_when_they_are_not() {
-    let (host, browser) = (TestHost::new(), Browser::new());
-    let (station, relay) = (host.workstation(), Relay::to(host.start_sshd("")));
+    let host = TestHost::new();
+    let browser = Browser::new();
+    let station = host.workstation();
+    let relay = Relay::to(host.start_sshd(""));
     host.reach_at(&station, relay.port);
     let launch = |flags: &str, more: &[&str]| {
         station.write("plan.toml", plan(&[("only", flags)], ""));
@@ -74,7 +77,8 @@ fn pages_stay_current_under_the_focus_and_say_when_they_are_not() {
 #[test]
 #[ignore = "needs a test host"]
 fn a_guest_sees_who_holds_the_gpu_and_is_not_told_to_approve() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     host.hold_vram(host.spawn("sleep 1000"), "9000");
     station.write("plan.toml", plan(&[("only", "")], ""));
@@ -92,7 +96,8 @@ fn a_guest_sees_who_holds_the_gpu_and_is_not_told_to_approve() {
 #[test]
 #[ignore = "needs a test host"]
 fn two_runs_and_their_history_show_findings_steps_and_own_figures() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     let with = |flags: &str| {
         let step = "[[step]]\nname = 'unit'\ncommand = 'echo score 0.97'\nextract.score = 'score (.*)'\n";
@@ -136,7 +141,8 @@ fn two_runs_and_their_history_show_findings_steps_and_own_figures() {
 #[test]
 #[ignore = "needs a test host"]
 fn ten_long_names_are_told_apart_with_their_peaks_and_stay_though_they_name_the_host() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     host.set_gpu("cards", 2);
     let station = host.workstation();
     let named = |index: usize| {
@@ -162,7 +168,8 @@ fn ten_long_names_are_told_apart_with_their_peaks_and_stay_though_they_name_the_
 #[test]
 #[ignore = "needs a test host"]
 fn a_missed_limit_and_a_waiver_are_beside_their_output_and_each_plans_problems_are_named() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     let limit = "[[compare]]\nbaseline = 'bf16'\nmin.psnr_db = 45\n";
     let first = plan(&[("bf16", ""), ("fp8", "--noise 9")], limit);
@@ -191,7 +198,8 @@ fn a_missed_limit_and_a_waiver_are_beside_their_output_and_each_plans_problems_a
 #[test]
 #[ignore = "needs a test host"]
 fn a_matrix_has_a_curve_for_each_setting_and_equal_outputs_each_have_a_card() {
-    let (host, browser) = (TestHost::new(), Browser::new());
+    let host = TestHost::new();
+    let browser = Browser::new();
     let station = host.workstation();
     let cases =
         "[[case]]\nname = 'three'\nkind = 'image'\nprompts = ['a', 'b', 'c']\nparams.size = '64x48'\nseeds = [1]
@@ -212,7 +220,8 @@ fn a_matrix_has_a_curve_for_each_setting_and_equal_outputs_each_have_a_card() {
 #[test]
 #[ignore = "needs Chromium"]
 fn an_issue_with_many_runs_hides_no_other() {
-    let (station, browser) = (Workstation::new(), Browser::new());
+    let station = Workstation::new();
+    let browser = Browser::new();
     for issue in ["old"].into_iter().chain(["busy"; 12]) {
         station
             .launch(&format!(
@@ -230,7 +239,8 @@ fn an_issue_with_many_runs_hides_no_other() {
 #[test]
 #[ignore = "needs Chromium"]
 fn a_clip_plays_beside_many_replies_and_what_is_cut_is_counted() {
-    let (station, browser) = (Workstation::new(), Browser::new());
+    let station = Workstation::new();
+    let browser = Browser::new();
     needs_programs(&["ffmpeg"]);
     station.run("ffmpeg", &["-f", "lavfi", "-i", "sine=d=60", "-b:a", "200k", "-f", "adts", "tone.aac"]).succeeds();
     let clip = "[[case]]\nname = 'clip'\nkind = 'audio'\nprompts = ['clip']";
@@ -253,7 +263,8 @@ fn a_clip_plays_beside_many_replies_and_what_is_cut_is_counted() {
 #[test]
 #[ignore = "needs a browser"]
 fn headings_and_lists_follow_the_store_and_keep_what_the_reader_chose() {
-    let (station, browser) = (Workstation::new(), Browser::new());
+    let station = Workstation::new();
+    let browser = Browser::new();
     let launch = |command: &str| {
         station.launch(&format!("host = 'local'\ngpu.devices = []\n[[step]]\nname = 's'\ncommand = '{command}'"))
     };

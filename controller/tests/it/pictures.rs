@@ -32,7 +32,8 @@ fn every_reference_pair_scores_as_torchmetrics_does() {
         for channels in ["rgb", "rgba"] {
             println!("{} in {channels}", pair["name"]);
             let scored = compare(&station, &a, &b, channels);
-            let (metrics, psnr) = (&scored["metrics"], pair[format!("psnr_{channels}")].as_f64());
+            let metrics = &scored["metrics"];
+            let psnr = pair[format!("psnr_{channels}")].as_f64();
             metrics["ssim"].is_near(pair[format!("ssim_{channels}_f64")].number(), 2e-5);
             metrics["max_abs_diff"].is_near(pair[format!("max_abs_diff_{channels}")].number(), 0.0);
             assert_eq!(scored["identical"], pair["psnr_rgba"] == "inf");
@@ -90,7 +91,8 @@ fn a_palette_is_looked_up_before_scoring() {
 
 #[test]
 fn exif_orientation_is_applied_and_mentioned() {
-    let (station, stored) = (Workstation::new(), pattern(30, 20));
+    let station = Workstation::new();
+    let stored = pattern(30, 20);
     let mut encoder = PngEncoder::new(std::fs::File::create(station.path("tagged.png")).unwrap());
     let orientation_6 = b"MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     encoder.set_exif_metadata(orientation_6.to_vec()).unwrap();

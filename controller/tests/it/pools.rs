@@ -14,7 +14,9 @@ struct Pool {
 }
 
 fn pool() -> Pool {
-    let (first, second, station) = (TestHost::new(), TestHost::without_systemd(), Workstation::new());
+    let first = TestHost::new();
+    let second = TestHost::without_systemd();
+    let station = Workstation::new();
     first.introduce(&station, "first");
     second.introduce(&station, "second");
     station.configure_ssh(&format!("Host off\n HostName 127.0.0.1\n Port {}", free_port()));
@@ -77,7 +79,8 @@ fn no_holder_is_stopped_while_another_host_is_free_or_only_has_a_queue() {
 #[ignore = "needs a test host"]
 fn with_every_host_held_the_owned_one_is_asked_about_and_spared_if_another_frees_meanwhile() {
     let Pool { first, second, station } = pool();
-    let (resident, other) = (Resident::unit(&first, ""), second.hold_vram(second.spawn("sleep 1000"), "9000"));
+    let resident = Resident::unit(&first, "");
+    let other = second.hold_vram(second.spawn("sleep 1000"), "9000");
     let args = ["launch", "plan.toml", "--host", "second,first"];
     station.valctl(&args).exits(Exit::Held).says("the run is for first").says("A request to send");
     station.agree(&args).succeeds().says("stopped resident.service");

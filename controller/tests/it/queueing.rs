@@ -30,7 +30,8 @@ fn runs_from_two_workstations_take_one_gpu_in_order() {
 #[ignore = "needs a test host"]
 fn another_valctl_run_is_waited_for_and_never_offered_for_stopping() {
     let host = TestHost::new();
-    let (first, second) = (host.workstation(), host.workstation().owning());
+    let first = host.workstation();
+    let second = host.workstation().owning();
     first.detach(&plan(&[("only", "--gate go")], ""));
     first.wait_for_log("1", "generation started");
     second.write("plan.toml", plan(&[("only", "")], ""));
@@ -63,7 +64,8 @@ fn runs_for_different_gpus_go_side_by_side_and_one_for_both_waits_for_both() {
 #[ignore = "needs a test host"]
 fn a_holder_is_restored_before_the_next_runs_turn_and_that_run_needs_a_yes_of_its_own() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     station.agree_and_detach(&plan(&[("only", "--gate go")], ""));
     station.wait_for_log("1", "generation started");
     let mut second = station.start_launch(&plan(&[("only", "--record seen")], ""));

@@ -61,8 +61,8 @@ fn of_the_agents_at_hand_the_one_for_the_hosts_processor_is_uploaded() {
     let host = TestHost::new();
     let station = host.workstation();
     let own = fs::read(env!("CARGO_BIN_EXE_valctl-agent")).unwrap();
-    let (mut foreign, other) =
-        (own.clone(), if cfg!(target_arch = "x86_64") { ("aarch64", 183) } else { ("x86_64", 62) });
+    let mut foreign = own.clone();
+    let other = if cfg!(target_arch = "x86_64") { ("aarch64", 183) } else { ("x86_64", 62) };
     foreign[18] = other.1;
     station.write(&format!("bin/valctl-agent-{}", other.0), &foreign);
     // A file that this process has had open for writing may be busy in a child that another test is starting.

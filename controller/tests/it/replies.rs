@@ -36,8 +36,8 @@ fn each_choice_is_an_output_of_its_own_and_all_their_tokens_count() {
 #[test]
 fn tool_calls_and_json_that_break_their_form_are_malformed() {
     let station = Workstation::local();
-    let (required, object) =
-        (format!("{SAVE}, tool_choice = 'required'"), "response_format = { type = 'json_object' }");
+    let required = format!("{SAVE}, tool_choice = 'required'");
+    let object = "response_format = { type = 'json_object' }";
     let schema = "response_format = { type = 'json_schema', json_schema = { schema = { required = ['a'] } } }";
     let says = |text: &str| format!("chunks = 1, word = '{text}'");
     let sound = [
@@ -181,7 +181,8 @@ fn the_rows_of_a_data_set_are_read_here_or_on_the_host() {
 fn an_answer_is_held_to_the_choice_or_regex_asked_for_and_a_grammar_is_said_to_be_unchecked() {
     let station = Workstation::local();
     let case = |name: &str, params: &str, word: &str| chat(name, params, &format!("chunks = 1, word = '{word}'"), "");
-    let (choice, regex) = ("structured_outputs = { choice = ['yes', 'no'] }", "regex = '[0-9]+'");
+    let choice = "structured_outputs = { choice = ['yes', 'no'] }";
+    let regex = "regex = '[0-9]+'";
     let cases = [
         case("listed", choice, "no"),
         case("unlisted", choice, "nope"),

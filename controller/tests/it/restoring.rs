@@ -56,7 +56,8 @@ fn the_holder_comes_back_with_the_workstation_gone_and_the_runner_killed() {
 #[ignore = "needs a test host"]
 fn a_holder_is_not_started_beside_its_own_unreturned_vram() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     host.set_gpu("release_ms", 3000);
     station.write("plan.toml", plan(&[("only", "--gate never")], ""));
     let _launch = station.at_a_terminal(&["launch", "plan.toml"]).expect(QUESTION).press("yes\n").expect("stopped res");
@@ -86,7 +87,8 @@ fn a_stop_that_outlives_the_runner_is_seen_through_before_the_holder_is_started(
 fn the_debt_is_on_the_host_before_the_stop() {
     let host = TestHost::new();
     let lines = "ExecStop=sh -c 'cat %h/.local/state/valctl/machines/*/debts/* >%h/owed'";
-    let (_resident, _station) = (Resident::unit(&host, lines), start_gated_run(&host));
+    let _resident = Resident::unit(&host, lines);
+    let _station = start_gated_run(&host);
     assert!(host.as_user("cat owed").contains("\"name\":\"resident.service\""));
 }
 
@@ -127,7 +129,8 @@ fn a_holder_that_will_not_start_is_named_until_host_restore_mends_it() {
 #[ignore = "needs a test host"]
 fn a_waiting_run_goes_on_when_the_owner_frees_the_gpu_and_their_unit_is_named_until_it_is_back() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation();
     station.detach(&plan(&[("only", "")], ""));
     station.wait_for_state("1", "waiting");
     host.as_user("systemctl --user stop resident");
@@ -143,7 +146,8 @@ fn a_waiting_run_goes_on_when_the_owner_frees_the_gpu_and_their_unit_is_named_un
 #[ignore = "needs a test host"]
 fn hold_asks_once_and_keeps_the_holder_stopped_across_runs_until_restore() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     station.valctl(&["host", "hold", "--issue", "7"]).exits(Exit::Held).says("terminal");
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
     for _ in 0..2 {
@@ -162,7 +166,8 @@ fn hold_asks_once_and_keeps_the_holder_stopped_across_runs_until_restore() {
 #[ignore = "needs a test host"]
 fn restore_during_a_run_takes_effect_when_that_run_ends() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
     station.detach(&plan(&[("only", "--gate go")], ""));
     station.valctl(&["host", "restore"]).says("when that run ends");
@@ -176,7 +181,8 @@ fn restore_during_a_run_takes_effect_when_that_run_ends() {
 #[ignore = "needs a test host"]
 fn a_dismissed_holder_is_neither_started_nor_named_again() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     station.agree(&["host", "hold", "--issue", "7"]).succeeds();
     station.launch(&plan(&[("only", "")], "")).succeeds();
     station.valctl(&["host", "restore", "--dismiss", "--only", "resident"]).succeeds().says("dismissed");

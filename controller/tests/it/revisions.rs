@@ -85,7 +85,8 @@ fn a_variant_cannot_set_what_the_build_uses_and_a_checkout_that_a_run_changed_is
 #[ignore = "needs a test host"]
 fn builds_come_before_a_holder_is_stopped_and_a_failed_one_spares_it() {
     let host = TestHost::new();
-    let (resident, station) = (Resident::unit(&host, ""), host.workstation().owning());
+    let resident = Resident::unit(&host, "");
+    let station = host.workstation().owning();
     host.as_user(
         "git init -q repo && git -C repo -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m One",
     );

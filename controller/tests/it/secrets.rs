@@ -76,7 +76,8 @@ fn a_secret_that_is_not_set_is_refused_before_any_host_is_reached() {
 #[ignore = "needs a test host"]
 fn everything_that_valctl_writes_on_a_host_is_private_to_the_account() {
     on_each_supervisor(|host| {
-        let (_resident, station) = (Resident::on(host), host.workstation().owning());
+        let _resident = Resident::on(host);
+        let station = host.workstation().owning();
         let open_to_others = || host.as_user("find .local/state/valctl -perm /077 2>/dev/null || true");
         station.write("notes.txt", "private");
         station.agree_and_detach(&format!("upload = [\"notes.txt\"]\n{}", plan(&[("only", "--gate go")], "")));

@@ -138,7 +138,8 @@ fn a_port_that_is_taken_is_refused_and_its_listener_gets_no_request() {
 #[ignore = "needs a test host"]
 fn a_stranger_that_takes_the_port_during_loading_does_not_pass_for_the_server() {
     let host = TestHost::new();
-    let (station, port) = (host.workstation(), free_port());
+    let station = host.workstation();
+    let port = free_port();
     let plan =
         plan(&[("only", "--say loading --start hang")], "").replace("[serve]", &format!("[serve]\nport = {port}"));
     let launch = station.start_launch(&plan);
@@ -153,7 +154,8 @@ fn a_stranger_that_takes_the_port_during_loading_does_not_pass_for_the_server() 
 #[ignore = "needs a test host"]
 fn a_stranger_that_shares_the_port_during_a_case_fails_the_variant() {
     let host = TestHost::new();
-    let (station, port) = (host.workstation(), free_port());
+    let station = host.workstation();
+    let port = free_port();
     let plan = plan(&[("only", "--reuse-port --gate go")], "").replace("[serve]", &format!("[serve]\nport = {port}"));
     let launch = station.start_launch(&plan);
     station.wait_for_log("1", "generation started");

@@ -62,7 +62,8 @@ fn a_run_is_a_job_that_uses_the_allotted_card_and_no_lock() {
     assert!(host.as_root(&format!("scontrol show job {job}")).contains("Requeue=0"));
     host.write("go", "");
     let run = launch.finish().succeeds().run();
-    let (environment, variant) = (&run["environment"], run["variants"].only());
+    let environment = &run["environment"];
+    let variant = run["variants"].only();
     assert!(environment["supervisor"] == "slurm" && environment["slurm_job"] == job, "{environment:#}");
     environment["gpus"].only()["uuid"].mentions("-000000000001");
     assert_eq!(variant["env"]["CUDA_VISIBLE_DEVICES"], "1");

@@ -58,9 +58,11 @@ fn jump_host(host: &TestHost, station: &Workstation) -> (Relay, String) {
 #[ignore = "needs a test host"]
 fn a_jump_host_is_used_and_both_host_keys_are_checked() {
     let host = TestHost::new();
-    let (station, target) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let target = Relay::to(host.port);
     host.reach_at(&station, target.port);
-    let ((jump, jump_key), target_key) = (jump_host(&host, &station), station.read("known_hosts"));
+    let (jump, jump_key) = jump_host(&host, &station);
+    let target_key = station.read("known_hosts");
     station.configure_ssh("Host testhost\n ProxyJump jump");
 
     station.check().exits(Exit::Trouble);
@@ -158,7 +160,8 @@ fn a_host_that_is_off_gets_a_plain_message() {
 #[ignore = "needs a test host"]
 fn a_host_that_never_answers_is_given_up_on() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     relay.stall();
     station.check().exits(Exit::Trouble).json()["error"]["message"].mentions("testhost");
@@ -168,7 +171,8 @@ fn a_host_that_never_answers_is_given_up_on() {
 #[ignore = "needs a test host"]
 fn a_run_works_over_a_slow_link() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     relay.delay(Duration::from_millis(25));
     assert_eq!(station.launch(&plan(&[("only", "")], "")).succeeds().run()["verdict"], "pass");

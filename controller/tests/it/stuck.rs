@@ -8,7 +8,8 @@ use crate::support::*;
 
 /// A run that has stopped the holder, and whose server waits for the file `go`.
 fn under_way<'a>(host: &'a TestHost, top: &str, rest: &str) -> (Resident<'a>, Workstation) {
-    let (resident, station) = (Resident::on(host), host.workstation().owning());
+    let resident = Resident::on(host);
+    let station = host.workstation().owning();
     station.agree_and_detach(&format!("{top}\n{}", plan(&[("only", "--gate go")], rest)));
     station.wait_for_log("1", "generation started");
     (resident, station)
@@ -126,7 +127,8 @@ fn leave_outputs(host: &TestHost, station: &Workstation, count: u32, megabytes: 
 }
 
 fn through_a_relay(host: &TestHost) -> (Relay, Workstation) {
-    let (relay, station) = (Relay::to(host.port), host.workstation());
+    let relay = Relay::to(host.port);
+    let station = host.workstation();
     host.reach_at(&station, relay.port);
     station.check().succeeds();
     (relay, station)

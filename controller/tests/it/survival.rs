@@ -13,7 +13,8 @@ fn a_detached_run_is_followed_by_attach_and_logs_at_once() {
         let station = host.workstation();
         station.write("plan.toml", plan(&[("only", "--gate go --alpha collapsed")], ""));
         station.valctl(&["launch", "plan.toml", "--detach"]).succeeds().says("valctl attach 1");
-        let (attach, mut logs) = (station.start(&["attach", "last"]), station.start(&["logs", "1", "-f"]));
+        let attach = station.start(&["attach", "last"]);
+        let mut logs = station.start(&["logs", "1", "-f"]);
         logs.wait_until_it_says("generation started");
         host.write("go", "");
         attach.finish().exits(Exit::Failed).says("transparent");
@@ -43,7 +44,8 @@ fn any_later_command_judges_what_finished_after_the_controller_was_killed() {
 #[ignore = "needs a test host"]
 fn a_host_that_is_silent_or_off_holds_no_command_up_and_is_called_disconnected() {
     let host = TestHost::new();
-    let (station, relay) = (host.workstation(), Relay::to(host.port));
+    let station = host.workstation();
+    let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);
     station.detach(&plan(&[("only", "--gate go")], ""));
     station.wait_for_log("1", "generation started");
@@ -83,7 +85,8 @@ fn resume_runs_only_what_an_interrupted_run_left_and_links_the_two() {
 #[ignore = "needs a test host"]
 fn clean_removes_only_what_this_workstation_has_collected() {
     let host = TestHost::new();
-    let (station, other) = (host.workstation(), host.workstation());
+    let station = host.workstation();
+    let other = host.workstation();
     other.detach(&plan(&[("only", "")], ""));
     station.launch(&plan(&[("only", "")], "")).succeeds();
     station.detach(&plan(&[("only", "--gate go")], ""));
@@ -101,7 +104,8 @@ fn clean_removes_only_what_this_workstation_has_collected() {
 #[ignore = "needs a test host"]
 fn lingering_off_is_said_with_its_mend_and_no_survival_is_promised() {
     let host = TestHost::new();
-    let (station, mend) = (host.workstation(), "sudo loginctl enable-linger tester");
+    let station = host.workstation();
+    let mend = "sudo loginctl enable-linger tester";
     station.valctl(&["host", "check"]).succeeds().never_says(mend);
     host.as_root("rm /var/lib/systemd/linger/tester");
     station.valctl(&["host", "check"]).succeeds().says("lingering off").says(mend);

@@ -29,7 +29,8 @@ fn tokens_are_scored_up_to_the_first_difference_against_a_variant_or_a_stored_ru
     assert_eq!(figures["token_positions"], 6);
     figures["token_agreement"].is_near(5.0 / 6.0, 1e-9);
     figures["word_agreement"].is_near(5.0 / 6.0, 1e-9);
-    let (agreeing, parting) = (0.9 * (0.9f64 / 0.8).ln() + 0.1 * 0.5f64.ln(), 0.9 * 4.5f64.ln() + 0.1 * 0.5f64.ln());
+    let agreeing = 0.9 * (0.9f64 / 0.8).ln() + 0.1 * 0.5f64.ln();
+    let parting = 0.9 * 4.5f64.ln() + 0.1 * 0.5f64.ln();
     figures["kl_mean"].is_near((5.0 * agreeing + parting) / 6.0, 1e-6);
     for command in ["results", "report"] {
         station.valctl(&[command, "1"]).succeeds().says("first differs").says("hen ran");

@@ -37,12 +37,14 @@ fn fails_as(station: &Workstation, name: &str, kind: &str, message: &str) {
 #[test]
 #[ignore = "needs the reference vectors"]
 fn every_reference_video_scores_as_ffmpegs_filters_do() {
-    let (vectors, station) = (vectors(), station_with(&[]));
+    let vectors = vectors();
+    let station = station_with(&[]);
     let expected: Value = serde_json::from_slice(&fs::read(vectors.join("expected.json")).unwrap()).unwrap();
     for (name, exit) in [("video_quality", Exit::Passed), ("video_black_frame", Exit::Failed)] {
         let pair = expected["videos"].named(name);
         let [a, b] = ["a", "b"].map(|side| vectors.join(pair[side]["file"].text()).display().to_string());
-        let (scored, seen) = (compare(&station, &a, &b, exit), inspect(&station, &a));
+        let scored = compare(&station, &a, &b, exit);
+        let seen = inspect(&station, &a);
         for (ours, theirs) in
             [("psnr_db", "psnr_average"), ("ssim", "ssim_all_no_simd"), ("worst_frame_psnr_db", "psnr_min")]
         {

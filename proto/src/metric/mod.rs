@@ -146,7 +146,8 @@ pub enum Tag {
 static ALL: LazyLock<Vec<Metric>> = LazyLock::new(|| {
     let mut all = table::ROWS.to_vec();
     for metric in table::ROWS.iter().filter(|metric| metric.has(Tag::Statistics)) {
-        let (of, stem) = (&*metric.name, metric.name.trim_end_matches("_s"));
+        let of = &*metric.name;
+        let stem = metric.name.trim_end_matches("_s");
         let percentiles = [50, 95, 99].map(|percent| (format!("p{percent}"), Aggregate::Percentile(of, percent)));
         for (statistic, aggregate) in [("mean".to_owned(), Aggregate::Mean(of))].into_iter().chain(percentiles) {
             let name = format!("{stem}_{statistic}_s").into();

@@ -46,7 +46,8 @@ fn bytes(amount: &str) -> Option<u64> {
 
 /// `infos` has the text of each descriptor with its pid. Several descriptors can be one client, which counts once.
 fn add_up(infos: impl Iterator<Item = (u32, String)>, address: &str, with_gtt: bool) -> Vec<Client> {
-    let (mut seen, mut processes) = (HashSet::new(), BTreeMap::<u32, (u64, bool)>::new());
+    let mut seen = HashSet::new();
+    let mut processes = BTreeMap::<u32, (u64, bool)>::new();
     for (pid, info) in infos {
         let value = |key: &str| info.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()));
         if value("drm-pdev") != Some(address) || !seen.insert(value("drm-client-id").map(str::to_owned)) {

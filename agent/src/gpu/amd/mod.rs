@@ -67,7 +67,8 @@ fn cards() -> Vec<Card> {
         if minor.is_some_and(kfd::is_withheld) {
             return None;
         }
-        let (address, hwmon) = (file_name(&dir).to_owned(), entries(&dir.join("hwmon")).pop().unwrap_or(dir.clone()));
+        let address = file_name(&dir).to_owned();
+        let hwmon = entries(&dir.join("hwmon")).pop().unwrap_or(dir.clone());
         Some(Card {
             uuid: format!("AMD-{}-{address}", text(dir.join("unique_id")).unwrap_or_else(|| "0".into())),
             is_integrated: is_integrated(&dir, &hwmon),
@@ -150,7 +151,8 @@ impl Device for Card {
     }
 
     fn describe(&self) -> Gpu {
-        let (total_mib, used_mib) = (self.memory_mib("total"), self.memory_mib("used"));
+        let total_mib = self.memory_mib("total");
+        let used_mib = self.memory_mib("used");
         let partition = text(self.dir.join("current_compute_partition")).filter(|mode| mode != "SPX");
         Gpu {
             vendor: Vendor::Amd,

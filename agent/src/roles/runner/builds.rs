@@ -31,7 +31,8 @@ impl Runner {
             let Some((source, commit)) = self.checkout_of(launch).zip(self.job.commit_of(launch)) else { continue };
             let venv = Some(format!("commit {}", short(&commit.hash)));
             if pythons.iter().all(|known| known.venv != venv) {
-                let (mut place, slots) = (launch.place.clone(), Slots { source, ..Slots::default() });
+                let mut place = launch.place.clone();
+                let slots = Slots { source, ..Slots::default() };
                 for word in place.workdir.iter_mut().chain(&mut place.venv) {
                     *word = Word::text(self.fill(word, &slots));
                 }
@@ -97,7 +98,8 @@ fn mark_as_built(folder: &Path, mark: &Path) -> std::io::Result<()> {
 /// Waits for another run that is building the same. A file system without locks is built on all the same.
 async fn lock(folder: &Path, timeout_s: f64) -> Result<File> {
     fs::create_dir_all(folder.parent().context("no folder")?)?;
-    let (file, since) = (lock_file(&folder.with_extension("lock"))?, Instant::now());
+    let file = lock_file(&folder.with_extension("lock"))?;
+    let since = Instant::now();
     while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
         ensure!(since.elapsed().as_secs_f64() < 2.0 * timeout_s, "another run's build of the same commit does not end");
         tokio::time::sleep(Duration::from_millis(100)).await;

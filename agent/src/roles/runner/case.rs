@@ -156,13 +156,15 @@ impl Sender<'_> {
     async fn measure(&self) -> Result<Result<(), Failure>> {
         let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
         let counters_before = PromptCounters::read(&self.serving.client, self.case).await;
-        let (meter, cpu_before) = (Meter::start(self.run).await, thread_cpu_s());
+        let meter = Meter::start(self.run).await;
+        let cpu_before = thread_cpu_s();
         let health = match self.check().await {
             Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
             Ok(()) => self.load(count).await?,
             lost => lost,
         };
-        let (complete, energy_j) = (health.is_ok(), meter.used_j().await);
+        let complete = health.is_ok();
+        let energy_j = meter.used_j().await;
         let health = if complete { self.check().await } else { health };
         let health = if health.is_ok() { self.serving.prove_ours().await } else { health };
         if complete {
@@ -213,7 +215,8 @@ impl Sender<'_> {
 
     /// The inner error says that the server did not last to the end.
     async fn load(&self, count: u32) -> Result<Result<(), Failure>> {
-        let (run, case) = (self.run, self.case);
+        let run = self.run;
+        let case = self.case;
         let slots = Semaphore::new(case.concurrency as usize);
         let mut flying = FuturesUnordered::new();
         let mut gaps_us = case.rate.into_iter().flat_map(|rate| arrivals::gaps_us(case, rate));
@@ -280,7 +283,8 @@ impl Sender<'_> {
         scheduled_us: Option<u64>,
         slot: Option<SemaphorePermit<'_>>,
     ) -> Result<()> {
-        let (run, case) = (self.run, self.case);
+        let run = self.run;
+        let case = self.case;
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
         let unique = self.numbering.next(index, warmup, draw);
         let mut sample = match &self.way {
@@ -306,7 +310,9 @@ impl Sender<'_> {
             self.count(sample.error.as_ref(), &sample.metrics, scheduled_us, done_us);
         }
         sample.error = run.confirmed(sample.error).await;
-        let (variant, start, case) = (self.start.variant.name.clone(), self.start.id, case.name.clone());
+        let variant = self.start.variant.name.clone();
+        let start = self.start.id;
+        let case = case.name.clone();
         run.journal.push(Event::Sample(Sample {
             variant,
             start,
@@ -338,7 +344,8 @@ impl Sender<'_> {
         keeps: bool,
         slot: Option<SemaphorePermit<'_>>,
     ) -> Result<Sample> {
-        let (run, timeout_s) = (self.run, self.case.timeout_s);
+        let run = self.run;
+        let timeout_s = self.case.timeout_s;
         let sent_us = run.now_us();
         let sending = workload.send(&self.serving.client, request);
         let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), sending).await;

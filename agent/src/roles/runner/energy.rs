@@ -21,7 +21,8 @@ impl Meter {
 
     /// Nothing for a counter that stood still or went back.
     pub async fn used_j(&self) -> Option<f64> {
-        let (run, first_j) = (self.run, self.first_j.filter(|_| self.since.elapsed() >= SHORTEST)?);
+        let run = self.run;
+        let first_j = self.first_j.filter(|_| self.since.elapsed() >= SHORTEST)?;
         Some(blocking(|| run.sampler().energy_j()).await? - first_j).filter(|&joules| joules > 0.0)
     }
 }

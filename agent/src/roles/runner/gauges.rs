@@ -86,11 +86,13 @@ fn gauge(page: &str, names: &[&'static str]) -> Option<(&'static str, f64)> {
 
 /// Samples the gauges until dropped. A server that turns out to have none is not asked again during the case.
 pub(super) async fn watch(run: &Runner, client: &Client, start: Start, case: &str) -> Infallible {
-    let (mut seen, mut misses) = (false, 0);
+    let mut seen = false;
+    let mut misses = 0;
     while seen || misses < MAX_MISSES {
         tokio::time::sleep(EVERY).await;
         let page = client.page("/metrics").await.unwrap_or_default();
-        let (running, waiting) = (gauge(&page, &RUNNING), gauge(&page, &WAITING));
+        let running = gauge(&page, &RUNNING);
+        let waiting = gauge(&page, &WAITING);
         // A gauge with labels is declared from the start, but has no value until it is first set.
         seen |= RUNNING.iter().chain(&WAITING).any(|name| page.contains(name));
         if let Some((name, _)) = running.or(waiting) {

@@ -125,7 +125,8 @@ impl Runner {
     fn restore_files_for_finalize(&self) {
         if self.dir.lacks_its_files() {
             std::thread::sleep(DELETING);
-            let (state, owed) = (self.dir.state(), self.owed.lock().expect("no panic under this lock"));
+            let state = self.dir.state();
+            let owed = self.owed.lock().expect("no panic under this lock");
             for debt in debts::lost(&state, &owed).unwrap_or_default() {
                 // Without a ticket, another run's end would start the holder beside this run's server.
                 let ticket = Ticket { run: self.dir.id.clone(), gpus: debt.gpus.clone() };

@@ -175,7 +175,8 @@ pub async fn start(
         let (mut setup, env) = run.environment(launch, venv.as_ref(), devices, &slots);
         setup.env.extend(run.secrets_for(&role).into_iter().map(|(name, value)| (name.into(), value.into())));
         let mut argv: Vec<String> = launch.argv.iter().map(|word| run.fill(word, &slots)).collect();
-        let (number, mut container) = (run.processes.fetch_add(1, Ordering::Relaxed), None);
+        let number = run.processes.fetch_add(1, Ordering::Relaxed);
+        let mut container = None;
         if let Some(mut line) = RunLine::parse(&argv).and_then(Result::ok) {
             let mut values = run.fit_container(&mut line, launch, &role, devices, &slots);
             argv = line.words("run");
@@ -190,8 +191,8 @@ pub async fn start(
             setup = run.engine_setup();
         }
         release::note(&run.dir, run.gpus(devices).values())?;
-        let (workdir, image) =
-            (workdir.to_string_lossy().into_owned(), container.as_ref().map(|own| own.image.clone().into()));
+        let workdir = workdir.to_string_lossy().into_owned();
+        let image = container.as_ref().map(|own| own.image.clone().into());
         let process = Process { process: number, role, argv, workdir, env, unit: None, image };
         start_shim(run, process, &setup, container).map(Ok)
     })
@@ -204,7 +205,8 @@ fn start_shim(
     setup: &ProcessSetup,
     container: Option<Arc<Created>>,
 ) -> Result<Started> {
-    let (number, is_alone) = (process.process, !matches!(process.role, Role::Client { .. }));
+    let number = process.process;
+    let is_alone = !matches!(process.role, Role::Client { .. });
     let dir = run.dir.process(number);
     fs::create_dir(&dir)?;
     File::create(dir.join(layout::SPOOL))?;
@@ -270,7 +272,10 @@ impl Started {
 
     /// Stops all of its processes, and waits for their VRAM.
     pub async fn stop(self, run: &'static Runner) -> Result<Exit> {
-        let (number, shim, is_alone, container) = (self.number, self.shim, self.is_alone, self.container.clone());
+        let number = self.number;
+        let shim = self.shim;
+        let is_alone = self.is_alone;
+        let container = self.container.clone();
         run.halt_if_stopped_from_outside().await;
         run.running().remove(&number);
         if self.exit().is_none() {

@@ -74,7 +74,8 @@ pub(super) async fn sample(
     let slots = Slots { seed: draw.seed, prompt, output: output.clone(), ..slots };
     let sent_us = run.now_us();
     let Ran { process, mut error, metrics } = command(run, role, launch, devices, slots, case.timeout_s).await?;
-    let (done_us, mut outputs) = (run.now_us(), Vec::new());
+    let done_us = run.now_us();
+    let mut outputs = Vec::new();
     if let Some(medium) = case.medium().filter(|_| error.is_none()) {
         match blocking(move || collect(run, &output, medium)).await? {
             Ok(collected) => outputs = collected,
@@ -93,9 +94,11 @@ pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
         let case = variant.adapt(case);
         let names = || (variant.name.clone(), case.name.clone());
         run.journal.push(Event::CaseStarted { variant: names().0, start: start.id, case: names().1, probe: None });
-        let (meter, from_us) = (Meter::start(run).await, run.now_us());
+        let meter = Meter::start(run).await;
+        let from_us = run.now_us();
         for index in 0..case.count(task.repeat).unwrap_or(1) as u32 {
-            let (role, draw) = (Role::Variant(names().0), case.draw(index, task.repeat));
+            let role = Role::Variant(names().0);
+            let draw = case.draw(index, task.repeat);
             let made = sample(run, role, (&case, launch), &variant.devices, draw, Slots::default()).await?;
             run.journal.push(Event::Sample(Sample {
                 variant: names().0,
@@ -123,7 +126,8 @@ fn collect(run: &Runner, output: &Path, medium: Medium) -> Result<Result<Vec<Out
     let mut paths = entries(output.parent().context("no folder")?);
     paths.retain(|path| path.is_file() && path.extension() == output.extension());
     paths.sort_by_key(|path| path.as_os_str().len());
-    let (limit, mut outputs) = (run.job.limits.reply_bytes, Vec::new());
+    let limit = run.job.limits.reply_bytes;
+    let mut outputs = Vec::new();
     for path in paths.iter().take(MAX_OUTPUTS) {
         let file = match File::open(path) {
             Ok(file) => file,

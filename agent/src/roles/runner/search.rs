@@ -49,7 +49,8 @@ impl Probes {
             None => Harm::None,
         };
         self.0.push((value, met));
-        let (variant, case) = (whole.start.variant.name.clone(), probe.name.clone());
+        let variant = whole.start.variant.name.clone();
+        let case = probe.name.clone();
         run.journal.push(Event::ProbeEnded { variant, start: whole.start.id, case, value, met, fell_behind, lost });
         Ok(harm)
     }

@@ -176,7 +176,8 @@ impl Serving {
                         return Ok(Err(Failure::new(FailureKind::Protocol, format!("was not started: {error}"))));
                     }
                 };
-                let (port, role) = (reservation.port, Role::Variant(start.variant.name.clone()));
+                let port = reservation.port;
+                let role = Role::Variant(start.variant.name.clone());
                 let slots = Slots { port, ..Slots::default() };
                 match process::start(run, role, launch, &start.variant.devices, slots).await? {
                     Ok(process) => (format!("http://127.0.0.1:{port}"), port, Some(process), Some(reservation)),
@@ -229,7 +230,8 @@ impl Serving {
                 format!("was not ready within its `ready_timeout` of {timeout_s} s ({last})"),
             )
         };
-        let (since, mut told) = (Instant::now(), Vec::new());
+        let since = Instant::now();
+        let mut told = Vec::new();
         let tell = |answer: &str| {
             let answer = run.masker.text(answer);
             if since.elapsed() > QUIET && told.last() != Some(&answer) && told.len() < MAX_ANSWERS_TOLD {
@@ -355,7 +357,8 @@ impl Serving {
         mut tell: impl FnMut(&str),
         failure: impl FnOnce(String) -> Failure,
     ) -> Result<(), Failure> {
-        let (start, mut last) = (Instant::now(), "no answer".to_owned());
+        let start = Instant::now();
+        let mut last = "no answer".to_owned();
         let polling = async {
             loop {
                 let answer = match self.probe().await {
@@ -389,7 +392,9 @@ impl Serving {
 
     pub async fn prove_ours(&self) -> Result<(), Failure> {
         let Some(process) = &self.process else { return Ok(()) };
-        let (port, ours, container) = (self.port, process.ours.clone(), process.container.clone());
+        let port = self.port;
+        let ours = process.ours.clone();
+        let container = process.container.clone();
         let proven = self.proven.take();
         let prove = move || match container {
             // The listener is then the engine's, which would not have started the container had the port been taken.

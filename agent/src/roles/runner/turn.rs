@@ -46,7 +46,8 @@ impl Turn {
             announced: None,
             cleared: Vec::new(),
         };
-        let (state, start) = (run.dir.state(), Instant::now());
+        let state = run.dir.state();
+        let start = Instant::now();
         let locks = loop {
             if run.meta.is_scheduled() {
                 break Vec::new();
@@ -71,7 +72,8 @@ impl Turn {
 
     /// Returns once these devices are free. Each step and variant asks again, as someone may have taken them.
     pub async fn check(&mut self, devices: &[u32]) -> Result<()> {
-        let (mut turn, devices) = (self.clone(), devices.to_vec());
+        let mut turn = self.clone();
+        let devices = devices.to_vec();
         *self = blocking(move || turn.clear(&devices).map(|()| turn)).await?;
         Ok(())
     }
@@ -90,7 +92,9 @@ impl Turn {
     }
 
     fn clear(&mut self, devices: &[u32]) -> Result<()> {
-        let (start, mut snag, mut last_seen) = (Instant::now(), None, Vec::<Holder>::new());
+        let start = Instant::now();
+        let mut snag = None;
+        let mut last_seen = Vec::<Holder>::new();
         let mut quiet_until = start + SETTLING;
         loop {
             let gpus = self.look(devices)?;
@@ -166,7 +170,8 @@ impl Turn {
 
     /// Uses each yes once, whatever comes of it.
     fn stop_all(&mut self, held: &[Holder], gpus: &[Gpu]) -> Result<Option<StopFailure>> {
-        let (run, mut snag) = (self.run, None);
+        let run = self.run;
+        let mut snag = None;
         run.journal.sync()?;
         // Should the run end right after the stop, finalize then waits for the holder's own VRAM before it restores.
         release::note(&run.dir, gpus.iter().map(|gpu| &gpu.uuid))?;
@@ -197,7 +202,8 @@ impl Turn {
 
     /// Writes down a unit or container that its owner stopped for this run, so that it is not forgotten.
     fn note_owners_stop(&self, holder: &Holder, gpus: &[Gpu]) -> Result<bool> {
-        let (state, name) = (self.run.dir.state(), holder.label());
+        let state = self.run.dir.state();
+        let name = holder.label();
         let stopped = |target: &Target| stop::is_running(target) == Some(false);
         if !holder.target.as_ref().is_some_and(stopped) {
             return Ok(false);

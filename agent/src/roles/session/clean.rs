@@ -21,7 +21,8 @@ fn remove(folder: &Path) -> Result<u64> {
 }
 
 pub fn runs(state: &State, journal_bytes: BTreeMap<String, u64>) -> Result<Reply> {
-    let (mut runs, mut bytes) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut bytes = 0;
     for (id, stored) in journal_bytes {
         let run = state.run(&id)?;
         // With its journal gone, nothing says which outputs the workstation lacks.

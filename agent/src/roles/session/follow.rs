@@ -72,9 +72,12 @@ impl Session {
         if let Some(job) = &mut job {
             self.report_job(run, job)?;
         }
-        let (known, mut reader) = (run.journal_bytes(), Reader::after(after));
+        let known = run.journal_bytes();
+        let mut reader = Reader::after(after);
         let mut delivered = Delivered { whole: HashSet::new(), begun: received };
-        let (mut checked, mut active, mut evicted) = (Instant::now(), Instant::now(), false);
+        let mut checked = Instant::now();
+        let mut active = Instant::now();
+        let mut evicted = false;
         loop {
             let over = run.has_ended();
             let bytes = read_durably(run, &mut reader)?;
@@ -122,7 +125,8 @@ impl Session {
 
     /// `end` is the offset that follows `bytes`.
     fn send_records(&mut self, run: &RunDir, bytes: &[u8], end: u64, delivered: &mut Delivered) -> Result<()> {
-        let (mut from, mut to) = (0, 0);
+        let mut from = 0;
+        let mut to = 0;
         for record in record::records(bytes) {
             let names_outputs = record.kind() == "sample" && memchr::memmem::find(record.json, b"\"sha256\"").is_some();
             if let Some(Ok(Event::Sample(sample))) = names_outputs.then(|| record.event()) {

@@ -77,7 +77,8 @@ fn end(run: &RunDir, job: Option<&Job>) -> Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Ok(()),
         claimed => drop(claimed?),
     }
-    let (log, state) = (slurm::log(run), job.map_or("is gone".into(), |job| format!("ended as {}", job.state)));
+    let log = slurm::log(run);
+    let state = job.map_or("is gone".into(), |job| format!("ended as {}", job.state));
     let detail = match log.lines().last() {
         Some(line) => format!("; its last words: {}", line.chars().take(300).collect::<String>()),
         None if job.is_some_and(|job| job.state == "FAILED") && run.journal_bytes() == 0 => {

@@ -27,7 +27,8 @@ impl Session {
     pub(super) fn hold(&self, issue: &str, approvals: &[Approval], policy: &Policy) -> Result<Settlement> {
         let mut outcome = Settlement::default();
         for approval in approvals {
-            let (name, gpus) = (approval.holder().label(), holders::survey(&self.state, policy).gpus);
+            let name = approval.holder().label();
+            let gpus = holders::survey(&self.state, policy).gpus;
             let cause = DebtCause::Hold { issue: issue.to_owned(), by: approval.by().to_owned() };
             match stop::stop(&self.state, policy, approval, stop::held_by(approval, &gpus), cause) {
                 Ok(stop::Outcome::Stopped(_)) => outcome.done.push(name),
@@ -41,7 +42,8 @@ impl Session {
     }
 
     pub(super) fn restore(&mut self, names: &[String], dismiss: bool) -> Result<Settlement> {
-        let (state, mut outcome) = (&self.state, Settlement::default());
+        let state = &self.state;
+        let mut outcome = Settlement::default();
         let named = |debt: &Debt| is_named(debt, names);
         let earlier = [debts::all(state)?, self.remembered.clone()].concat();
         ensure!(names.is_empty() || earlier.iter().any(named), "nothing of that name is recorded as stopped");
@@ -51,7 +53,8 @@ impl Session {
         outcome.problems = finalize::settle(state)?;
 
         let lock = state.lock("debts")?;
-        let (recorded, lost) = (debts::all(state)?, debts::lost(state, &self.remembered)?);
+        let recorded = debts::all(state)?;
+        let lost = debts::lost(state, &self.remembered)?;
         for debt in earlier.iter().filter(|debt| recorded.iter().all(|still| still.name != debt.name)) {
             if !outcome.back.contains(&debt.name) && stop::is_back(&debt.holder) {
                 outcome.back.push(debt.name.clone());

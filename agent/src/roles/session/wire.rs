@@ -51,8 +51,10 @@ pub struct Wire {
 
 impl Wire {
     pub fn open() -> io::Result<Self> {
-        let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-        let (input, mut output) = (File::from(input), File::from(output));
+        let input = io::stdin().as_fd().try_clone_to_owned()?;
+        let output = io::stdout().as_fd().try_clone_to_owned()?;
+        let input = File::from(input);
+        let mut output = File::from(output);
         write!(output, "\n{GREETING}\n")?;
         let output = Arc::new(Mutex::new(Output { file: output, busy_since: None }));
         let beating = output.clone();

@@ -47,7 +47,8 @@ impl Journal {
     pub fn open(path: &Path, clock: Option<Clock>, mut visit: impl FnMut(Record)) -> Result<Self> {
         let file = File::options().read(true).append(true).create(true).open(path);
         let file = file.with_context(|| format!("cannot open {}", path.display()))?;
-        let (mut reader, mut last_us) = (Reader::default(), 0);
+        let mut reader = Reader::default();
+        let mut last_us = 0;
         loop {
             let bytes = reader.read(&file)?;
             if bytes.is_empty() {

@@ -109,7 +109,9 @@ mod tests {
     use super::*;
 
     fn numbers(journal: &[u8], after: Cursor) -> Vec<u64> {
-        let (mut file, mut reader, mut numbers) = (tempfile::tempfile().unwrap(), Reader::after(after), Vec::new());
+        let mut file = tempfile::tempfile().unwrap();
+        let mut reader = Reader::after(after);
+        let mut numbers = Vec::new();
         file.write_all(journal).unwrap();
         while let bytes @ [_, ..] = &reader.read(&file).unwrap()[..] {
             numbers.extend(record::records(bytes).map(|record| record.seq));
@@ -121,14 +123,16 @@ mod tests {
     fn damage_costs_only_the_records_that_it_touches_wherever_the_reader_had_got_to() {
         let mut rng = fastrand::Rng::with_seed(12);
         for round in 0..600 {
-            let (mut bytes, mut ends) = (Vec::new(), vec![0]);
+            let mut bytes = Vec::new();
+            let mut ends = vec![0];
             for seq in 1..=8 {
                 let size = if round % 100 == 0 { rng.usize(..2 * CHUNK) } else { rng.usize(..60) };
                 let body: Vec<u8> = b"{\"a\":1}".iter().cycle().take(size).copied().collect();
                 Record { seq, t_us: 0, json: br#"{"log":{}}"#, body: &body }.append_to(&mut bytes);
                 ends.push(bytes.len());
             }
-            let (read, harmed) = (rng.usize(..8), rng.usize(1..=8));
+            let read = rng.usize(..8);
+            let harmed = rng.usize(1..=8);
             let at = rng.usize(ends[harmed - 1]..ends[harmed] - 10);
             match rng.u8(..3) {
                 0 => bytes[at] ^= 1 << rng.u8(..8),

@@ -25,7 +25,8 @@ pub struct Slurm;
 impl Supervise for Slurm {
     fn start_runner(&self, run: &RunDir, meta: &Meta, setup: &ProcessSetup) -> Result<()> {
         let wanted = meta.policy.slurm.as_ref().context("the host has no Slurm settings")?;
-        let (agent, umask) = (agent_path()?, setup.umask.to_string());
+        let agent = agent_path()?;
+        let umask = setup.umask.to_string();
         let mut script = shell_line(&["exec", &agent.to_string_lossy(), "batch", &run.path.to_string_lossy(), &umask]);
         if !setup.typed.is_empty() {
             script = format!("export {PAD_VARIABLE}={}; {script}", setup.typed.seal(&run.file(SEALED))?);

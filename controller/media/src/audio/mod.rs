@@ -61,7 +61,10 @@ impl Sound {
         let mut reader = reader.take(bytes.map_or(u64::MAX, u64::from));
         let mut digest = Sha256::new_with_prefix(rate.to_le_bytes()).chain_update(channels.to_le_bytes());
         let mut ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); channels.into()];
-        let (mut block, mut values, mut frames, mut non_finite) = (Vec::new(), Vec::new(), 0, 0);
+        let mut block = Vec::new();
+        let mut values = Vec::new();
+        let mut frames = 0;
+        let mut non_finite = 0;
         let mut listeners: Vec<Listener> = (0..channels.min(HEARD_CHANNELS)).map(|_| Listener::new(rate)).collect();
         loop {
             block.clear();

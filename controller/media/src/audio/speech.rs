@@ -69,7 +69,8 @@ impl Listener {
             let mean = |three: &[Frame]| three.iter().map(of).sum::<f32>() / 3.0;
             self.frames.windows(3).map(|three| 10.0 * (mean(three) + 1e-10).log10()).collect()
         };
-        let (level, treble) = (decibels(|frame| frame.power), decibels(|frame| frame.treble));
+        let level = decibels(|frame| frame.power);
+        let treble = decibels(|frame| frame.treble);
         if level.len() < MIN_FLAT {
             return None;
         }
@@ -114,7 +115,8 @@ impl Contour<'_> {
         let stretches = whole.clone().step_by(RATE / 2).map(|from| from..from + STEADY_STRETCH);
         let mut spans = [whole.clone()].into_iter().chain(stretches.filter(|span| span.end <= whole.end));
         let span = spans.find(|span| {
-            let (level, treble) = (range(&self.level[span.clone()]), range(&self.treble[span.clone()]));
+            let level = range(&self.level[span.clone()]);
+            let treble = range(&self.treble[span.clone()]);
             // A rumble wavers in its low tones alone.
             span.len() >= MIN_STEADY && self.is_loud(span) && (level < 5.0 || (level < 10.0 && treble < 3.0))
         })?;
@@ -141,7 +143,8 @@ impl Contour<'_> {
     fn clipped(&self) -> Option<Flaw> {
         let peaks: Vec<f32> = self.frames.iter().map(|frame| frame.peak).collect();
         let ceiling = 0.9 * percentile(&peaks, 1.0);
-        let (mut audible, mut clipped) = (0.0, 0.0);
+        let mut audible = 0.0;
+        let mut clipped = 0.0;
         for (frame, _) in self.frames.iter().zip(&self.level).filter(|(_, level)| **level > self.loud - 20.0) {
             audible += 1.0;
             clipped += if frame.peak >= ceiling { frame.clipped } else { 0.0 };
@@ -156,14 +159,16 @@ impl Contour<'_> {
             levels.windows(4).map(|four| four[3].max(top - 30.0) - four[0].max(top - 30.0)).collect()
         };
         let top_treble = percentile(&self.treble, 0.99);
-        let (low, high) = (changes(&self.level, self.loud), changes(&self.treble, top_treble));
+        let low = changes(&self.level, self.loud);
+        let high = changes(&self.treble, top_treble);
         for period in LOOP_PERIODS {
             let length = (MIN_REPEATS * period).max(2 * RATE);
             for from in (0..low.len().saturating_sub(length)).step_by(length / 8) {
                 let span = from..from + length;
                 let repeats = |changes: &[f32]| likeness(&changes[span.clone()], period) > 0.7;
                 if repeats(&low) && repeats(&high) && self.is_loud(&span) && range(&self.level[span]) > 6.0 {
-                    let (every, from) = (period * 1000 / RATE, seconds(from));
+                    let every = period * 1000 / RATE;
+                    let from = seconds(from);
                     let seen = format!("the same {every} ms come {MIN_REPEATS} times or more from {from}");
                     return Some(Flaw::Loop(format!("the sound loops: {seen}")));
                 }
@@ -182,7 +187,8 @@ impl Contour<'_> {
         let words_end = before_it.windows(RATE / 10).rposition(is_a_word)? + RATE / 10;
         let quiet = self.level.len() - words_end;
         (quiet >= MIN_QUIET_TAIL).then(|| {
-            let (quiet, words_end) = (seconds(quiet), seconds(words_end));
+            let quiet = seconds(quiet);
+            let words_end = seconds(words_end);
             Flaw::RunOn(format!("the last word ends at {words_end}, and {quiet} follow at {floor:.0} dBFS"))
         })
     }
@@ -190,7 +196,8 @@ impl Contour<'_> {
 
 /// The correlation of `values` with themselves, `period` later.
 fn likeness(values: &[f32], period: usize) -> f32 {
-    let (mut products, mut squares) = (0.0, 0.0);
+    let mut products = 0.0;
+    let mut squares = 0.0;
     for (a, b) in values.iter().zip(&values[period..]) {
         products += a * b;
         squares += (a * a + b * b) / 2.0;

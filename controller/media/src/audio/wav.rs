@@ -66,9 +66,11 @@ impl Header {
     /// Leaves the reader at the first sample.
     pub fn read(reader: &mut impl Read) -> Result<Self, &'static str> {
         let riff_size = u32::from_le_bytes(field(&next::<12>(reader)?, 4));
-        let (mut format, mut consumed) = (None, 4);
+        let mut format = None;
+        let mut consumed = 4;
         loop {
-            let (name, size) = (next::<4>(reader)?, u32::from_le_bytes(next(reader)?));
+            let name = next::<4>(reader)?;
+            let size = u32::from_le_bytes(next(reader)?);
             consumed += 8;
             if &name == b"data" {
                 // A size of 0 is a placeholder too, unless the file's own size says that other chunks follow.

@@ -57,7 +57,9 @@ impl<'a> Convolution<'a> {
     /// picture and channel.
     pub fn advance(&mut self, band: &mut Vec<f32>, last: bool) {
         let Shape { inputs, outputs, kernel, stride, padding, .. } = self.layer.shape;
-        let (line, held, band_line) = (self.line(), self.waiting.len(), 2 * self.width * inputs);
+        let line = self.line();
+        let held = self.waiting.len();
+        let band_line = 2 * self.width * inputs;
         self.waiting.resize(held + (band.len() / band_line + usize::from(last) * padding) * line, 0.0);
         self.waiting[held..].par_chunks_mut(line).zip(band.par_chunks(band_line)).for_each(|(row, values)| {
             for (picture, half) in row.chunks_mut(line / 2).enumerate() {
@@ -67,7 +69,8 @@ impl<'a> Convolution<'a> {
             }
         });
 
-        let (ready, together) = (windows(self.waiting.len() / line, kernel, stride), self.layer.scheme.rows);
+        let ready = windows(self.waiting.len() / line, kernel, stride);
+        let together = self.layer.scheme.rows;
         let rows = if last { ready } else { ready - ready % together };
         if last {
             // The last block may lack rows, whose results are not kept.
@@ -95,7 +98,8 @@ impl<'a> Convolution<'a> {
     #[inline(always)]
     fn carry_out<S: Simd>(&self, simd: S, task: &mut Task) -> f64 {
         let Shape { inputs, outputs, kernel, stride, .. } = self.layer.shape;
-        let (line, columns) = (self.line(), task.results[0].len() / (2 * outputs));
+        let line = self.line();
+        let columns = task.results[0].len() / (2 * outputs);
         let reach = ((columns - 1) * stride + kernel) * inputs;
         // A last tile that is short repeats its last result.
         let corners: [usize; 2 * SPAN] = std::array::from_fn(|index| {
@@ -105,7 +109,8 @@ impl<'a> Convolution<'a> {
         for result in task.results.iter_mut().flat_map(|row| row.chunks_exact_mut(outputs)) {
             result.copy_from_slice(&self.layer.bias);
         }
-        let (mut mixed, terms) = (vec![0.0; 2 * reach], &self.layer.scheme.terms);
+        let mut mixed = vec![0.0; 2 * reach];
+        let terms = &self.layer.scheme.terms;
         for (term, panels) in terms.iter().zip(self.layer.panels.chunks(self.layer.panels.len() / terms.len())) {
             mixed.fill(0.0);
             for (row, &factor) in term.inputs.iter().enumerate().filter(|(_, factor)| **factor != 0.0) {
@@ -140,10 +145,12 @@ impl<'a> Convolution<'a> {
         results: &mut [&mut [f32]],
     ) {
         let Shape { inputs, outputs, kernel, .. } = self.layer.shape;
-        let (lanes, run, count) = (S::f32s::LEN, kernel * inputs, results[0].len() / outputs);
+        let lanes = S::f32s::LEN;
+        let run = kernel * inputs;
+        let count = results[0].len() / outputs;
         for channel in (0..outputs).step_by(2 * lanes) {
-            let (left, right) =
-                (&panels[channel / PANEL * run..][..run], &panels[(channel + lanes) / PANEL * run..][..run]);
+            let left = &panels[channel / PANEL * run..][..run];
+            let right = &panels[(channel + lanes) / PANEL * run..][..run];
             for (first, corners) in (0..count).step_by(TILE).zip(corners.as_chunks::<TILE>().0) {
                 let sums = products(simd, mixed, corners, [left, right], channel);
                 for (row, &share) in results.iter_mut().zip(shares).filter(|(_, share)| **share != 0.0) {
@@ -172,7 +179,8 @@ fn products<S: Simd>(
     simd.vectorize(
         #[inline(always)]
         || {
-            let (lanes, run) = (S::f32s::LEN, left.len());
+            let lanes = S::f32s::LEN;
+            let run = left.len();
             // Each is a multiple of `lanes`; the mask tells the compiler that it stays inside a panel.
             let within = [channel & (PANEL - lanes), (channel + lanes) & (PANEL - lanes)];
             let right = &right[..run];

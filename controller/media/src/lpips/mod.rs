@@ -58,7 +58,9 @@ struct Pool {
 impl Pool {
     /// Takes the rows in `band`, and leaves there the pooled rows that they complete.
     fn advance(&mut self, band: &mut Vec<f32>) {
-        let (depth, line, pooled_line) = (self.depth, self.width * self.depth, windows(self.width, 3, 2) * self.depth);
+        let depth = self.depth;
+        let line = self.width * self.depth;
+        let pooled_line = windows(self.width, 3, 2) * self.depth;
         self.waiting.extend_from_slice(band);
         let rows = windows(self.waiting.len() / line, 3, 2);
         band.resize(rows * pooled_line, 0.0);
@@ -106,7 +108,8 @@ fn in_bands(level: Level, weights: &Weights, a: &Picture, b: &Picture, band_rows
     let scaled: [[f32; 256]; 3] = std::array::from_fn(|channel| {
         std::array::from_fn(|level| (level as f32 / 127.5 - 1.0 - SHIFT[channel]) / SCALE[channel])
     });
-    let (count, mut band) = (bands.len(), Vec::new());
+    let count = bands.len();
+    let mut band = Vec::new();
     for (index, (a, b)) in bands.enumerate() {
         band.resize(6 * a.len(), 0.0);
         band.as_chunks_mut().0.par_iter_mut().zip(a).zip(b).for_each(|((values, a), b)| {
@@ -135,9 +138,11 @@ mod tests {
 
     #[test]
     fn the_result_depends_on_neither_the_bands_nor_the_instruction_set() {
-        let (weights, mut rng) = (Weights::parse(&weights::tests::file(|_, _| {})).unwrap(), Rng::with_seed(1));
+        let weights = Weights::parse(&weights::tests::file(|_, _| {})).unwrap();
+        let mut rng = Rng::with_seed(1);
         for (width, height) in [(31, 31), (47, 130), (101, 66)] {
-            let (a, b) = (noise(&mut rng, width, height), noise(&mut rng, width, height));
+            let a = noise(&mut rng, width, height);
+            let b = noise(&mut rng, width, height);
             let whole = lpips(&weights, &a, &b).unwrap();
             assert!(whole > 0.01, "{whole}");
             for (level, rows) in [(Level::new(), 1), (Level::new(), 7), (Level::baseline(), 32)] {

@@ -19,8 +19,10 @@ struct Filter {
 impl Filter {
     fn new(index: usize, len: usize) -> Self {
         let scale = len as f64 / SIDE as f64;
-        let (centre, reach) = ((index as f64 + 0.5) * scale, scale.max(1.0));
-        let (first, end) = ((centre - reach + 0.5) as usize, len.min((centre + reach + 0.5) as usize));
+        let centre = (index as f64 + 0.5) * scale;
+        let reach = scale.max(1.0);
+        let first = (centre - reach + 0.5) as usize;
+        let end = len.min((centre + reach + 0.5) as usize);
         let heights = (first..end).map(|at| (1.0 - ((at as f64 - centre + 0.5) / reach).abs()).max(0.0));
         let total: f64 = heights.clone().sum();
         let weights = heights.map(|height| (height / total * f64::from(1 << FRACTION_BITS) + 0.5) as u32);
@@ -49,7 +51,8 @@ fn down(pixels: &[[u8; 4]], width: usize) -> Vec<[u8; 4]> {
 
 /// To 256x256, whatever the aspect. Each channel goes its own way, so alpha does not touch the colours.
 pub fn resized(picture: &Picture) -> Picture {
-    let (width, height) = (picture.size().0 as usize, picture.size().1 as usize);
+    let width = picture.size().0 as usize;
+    let height = picture.size().1 as usize;
     // The order shows in the rounding. Pillow goes down first if that sheds over twice as many rows as columns.
     let pixels = if height.saturating_sub(SIDE) > 2 * width.saturating_sub(SIDE) {
         across(&down(picture.rgba(), width), width)

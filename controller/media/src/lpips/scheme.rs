@@ -68,7 +68,8 @@ mod tests {
         for shape in super::super::ALEXNET {
             let scheme = Scheme::of(shape);
             let mut random = |len: usize| (0..len).map(|_| rng.f64()).collect::<Vec<_>>();
-            let (column, kernel) = (random(scheme.terms[0].inputs.len()), random(shape.kernel));
+            let column = random(scheme.terms[0].inputs.len());
+            let kernel = random(shape.kernel);
             let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
             for row in 0..scheme.rows {
                 let share = |term: &Term| {

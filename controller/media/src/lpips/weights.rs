@@ -44,11 +44,14 @@ impl Layer {
     fn read(file: &SafeTensors, index: usize, shape: Shape) -> Result<Self, String> {
         let Shape { inputs, outputs, kernel, .. } = shape;
         let weights = tensor(file, &format!("conv{index}.weight"), &[outputs, inputs, kernel, kernel])?;
-        let (scheme, run) = (Scheme::of(shape), kernel * inputs);
+        let scheme = Scheme::of(shape);
+        let run = kernel * inputs;
         let taps = outputs / PANEL * run;
         let tap = |at: usize| {
-            let (term, panel, column, input) =
-                (&scheme.terms[at / taps], at % taps / run, at % run / inputs, at % inputs);
+            let term = &scheme.terms[at / taps];
+            let panel = at % taps / run;
+            let column = at % run / inputs;
+            let input = at % inputs;
             Tap(std::array::from_fn(|lane| {
                 let top = ((panel * PANEL + lane) * inputs + input) * kernel * kernel + column;
                 let rows = weights[top..].iter().step_by(kernel).zip(&term.kernel_rows);
@@ -88,7 +91,8 @@ pub mod tests {
 
     /// Random weights, after `change` has seen each tensor's name and values.
     pub fn file(change: impl Fn(&mut String, &mut Vec<f32>)) -> Vec<u8> {
-        let (mut rng, mut tensors) = (fastrand::Rng::with_seed(1), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut tensors = Vec::new();
         for (index, Shape { inputs, outputs, kernel, .. }) in ALEXNET.into_iter().enumerate() {
             for (mut name, mut shape, least) in [
                 (format!("conv{index}.weight"), vec![outputs, inputs, kernel, kernel], -0.5),

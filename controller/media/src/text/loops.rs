@@ -40,7 +40,9 @@ pub enum Looks {
 
 /// For each shift, how many characters at the start of `chars` equal those that many places on.
 fn matching_lengths(chars: &[char]) -> Vec<usize> {
-    let (mut lengths, mut from, mut to) = (vec![0; chars.len()], 0, 0);
+    let mut lengths = vec![0; chars.len()];
+    let mut from = 0;
+    let mut to = 0;
     for shift in 1..chars.len() {
         let mut length = if shift < to { lengths[shift - from].min(to - shift) } else { 0 };
         while chars.get(shift + length) == Some(&chars[length]) {
@@ -77,7 +79,8 @@ fn exact(text: &str) -> Option<Loop> {
     let lengths = matching_lengths(&backwards);
     let repeating = (1..backwards.len()).filter(|&period| lengths[period] >= (MIN_REPEATS - 1) * period);
     let period = repeating.rev().max_by_key(|&period| period + lengths[period])?;
-    let (bytes, shift) = (text.as_bytes(), backwards[..period].iter().map(|c| c.len_utf8()).sum::<usize>());
+    let bytes = text.as_bytes();
+    let shift = backwards[..period].iter().map(|c| c.len_utf8()).sum::<usize>();
     let last_change = (0..bytes.len() - shift).rfind(|&at| bytes[at] != bytes[at + shift]);
     let mut start = text.ceil_char_boundary(last_change.map_or(0, |at| at + 1));
     // A loop of lines takes in the end of the line before it, where that ends the same.
@@ -85,7 +88,8 @@ fn exact(text: &str) -> Option<Loop> {
         start += line_end + 1;
     }
     let (before, looping) = text.split_at(start);
-    let (piece, repeats) = (&looping[..shift], looping.len().div_ceil(shift));
+    let piece = &looping[..shift];
+    let repeats = looping.len().div_ceil(shift);
     let is_one_token = before.trim().is_empty() && period <= MAX_TOKEN && repeats >= MIN_REPEATS_OF_A_TOKEN;
     let is_padding = piece.trim().is_empty() && looping.len() < 2 * MIN_CHARS;
     let is_a_fragment = (2..=MAX_TOKEN).contains(&period)
@@ -112,7 +116,8 @@ fn stale(text: &str) -> Option<Loop> {
     }
     words.pop();
     let plain: Vec<&str> = words.iter().map(|word| word.as_str()).collect();
-    let (mut seen, mut first_stale) = (HashMap::new(), 0);
+    let mut seen = HashMap::new();
+    let mut first_stale = 0;
     for (at, phrase) in plain.windows(4).enumerate() {
         if seen.insert(phrase, at).is_none() {
             first_stale = at + 1;
@@ -128,7 +133,8 @@ fn stale(text: &str) -> Option<Loop> {
         return None;
     }
     let (at, phrase) = tail.windows(4).enumerate().rev().max_by_key(|(_, phrase)| counts[phrase])?;
-    let (first, last) = (words[first_stale + at], words[first_stale + at + 3]);
+    let first = words[first_stale + at];
+    let last = words[first_stale + at + 3];
     let piece = &text[offset + first.start()..offset + last.end()];
     let ends_well = !text.trim_end().ends_with(|c: char| c.is_alphanumeric() || c == ',');
     let start = offset + words[first_stale].start();

@@ -125,7 +125,8 @@ fn leaked_token(prose: &str) -> Option<ControlToken> {
         && !strikes_out
         && !prose.contains([',', '\n']);
     let leaks = |found: &regex::Match| {
-        let (before, after) = (&prose[..found.start()], &prose[found.end()..]);
+        let before = &prose[..found.start()];
+        let after = &prose[found.end()..];
         // Prose about a token sets it apart like a word.
         let is_named = before.ends_with([' ', '"', '\'', '(', '*', '“'])
             && !after.starts_with(['<', '['])

@@ -34,7 +34,8 @@ impl Layout {
 
     /// The width and height of each.
     pub fn planes(&self) -> [(usize, usize); 3] {
-        let (width, height) = (self.size.0 as usize, self.size.1 as usize);
+        let width = self.size.0 as usize;
+        let height = self.size.1 as usize;
         let colour = match self.chroma {
             "4:2:0" => (width.div_ceil(2), height.div_ceil(2)),
             "4:2:2" => (width.div_ceil(2), height),

@@ -51,14 +51,17 @@ impl Video {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let format = file_format(path)?;
         let mut frames = Frames::open(path)?;
-        let (layout, mut stretches) = (frames.layout, Stretches::default());
+        let layout = frames.layout;
+        let mut stretches = Stretches::default();
         let Layout { size: (width, height), chroma, full_range } = layout;
         let mut digest = Sha256::new_with_prefix(format!("{width}x{height} {chroma} {full_range}\n"));
         while let Some(frame) = frames.next_frame() {
             digest.update(frame);
             stretches.add(&layout, frame);
         }
-        let (digest, black, flaw) = (hex::encode(digest.finalize()), stretches.black(), stretches.flaw());
+        let digest = hex::encode(digest.finalize());
+        let black = stretches.black();
+        let flaw = stretches.flaw();
         Ok(Video { format, layout, frames: frames.finish()?, digest, black, flaw })
     }
 
@@ -88,12 +91,17 @@ fn mismatch(baseline: &Layout, candidate: &Layout) -> Option<String> {
 
 pub fn compare(baseline: &Path, candidate: &Path) -> Result<Pair, Error> {
     file_format(baseline).and(file_format(candidate))?;
-    let (mut theirs, mut ours) = (Frames::open(baseline)?, Frames::open(candidate)?);
+    let mut theirs = Frames::open(baseline)?;
+    let mut ours = Frames::open(candidate)?;
     if let Some(how) = mismatch(&theirs.layout, &ours.layout) {
         return Ok(Pair::Mismatched(how));
     }
-    let (layout, ranges_differ) = (ours.layout, theirs.layout.full_range != ours.layout.full_range);
-    let (mut index, mut squared, mut ssim, mut worst) = (0, 0, Some(0.0), (0, 0));
+    let layout = ours.layout;
+    let ranges_differ = theirs.layout.full_range != ours.layout.full_range;
+    let mut index = 0;
+    let mut squared = 0;
+    let mut ssim = Some(0.0);
+    let mut worst = (0, 0);
     while let (Some(a), Some(b)) = (theirs.next_frame(), ours.next_frame()) {
         let error = planes::squared_error(a, b);
         squared += error;
@@ -101,7 +109,8 @@ pub fn compare(baseline: &Path, candidate: &Path) -> Result<Pair, Error> {
         ssim = ssim.and_then(|sum| Some(sum + planes::ssim(&layout, a, b)?));
         index += 1;
     }
-    let (expected, count) = (theirs.finish()?, ours.finish()?);
+    let expected = theirs.finish()?;
+    let count = ours.finish()?;
     if count != expected {
         return Ok(Pair::Mismatched(format!("its frame count is {count}, and its baseline's is {expected}")));
     }

@@ -17,7 +17,9 @@ pub fn squared_error(a: &[u8], b: &[u8]) -> u64 {
 
 /// Each plane counts by its number of samples. `None` if one is too small for a window.
 pub fn ssim(layout: &Layout, a: &[u8], b: &[u8]) -> Option<f64> {
-    let (level, mut start, mut total) = (Level::new(), 0, 0.0);
+    let level = Level::new();
+    let mut start = 0;
+    let mut total = 0.0;
     for (width, height) in layout.planes() {
         let plane = start..start + width * height;
         total +=
@@ -37,9 +39,11 @@ fn block_sums(a: &[u8], b: &[u8], width: usize, sums: &mut [Vec<i32>; 4]) {
     for (a, b) in a.chunks(width).zip(b.chunks(width)) {
         let blocks = xs.iter_mut().zip(ys.iter_mut()).zip(squares.iter_mut().zip(products.iter_mut()));
         for (((xs, ys), (squares, products)), (a, b)) in blocks.zip(a.as_chunks().0.iter().zip(b.as_chunks().0)) {
-            let (a, b) = (i32::from_le_bytes(*a), i32::from_le_bytes(*b));
+            let a = i32::from_le_bytes(*a);
+            let b = i32::from_le_bytes(*b);
             for shift in [0, 8, 16, 24] {
-                let (x, y) = (a >> shift & 255, b >> shift & 255);
+                let x = a >> shift & 255;
+                let y = b >> shift & 255;
                 (*xs, *ys, *squares, *products) = (*xs + x, *ys + y, *squares + x * x + y * y, *products + x * y);
             }
         }
@@ -49,7 +53,8 @@ fn block_sums(a: &[u8], b: &[u8], width: usize, sums: &mut [Vec<i32>; 4]) {
 /// The mean over 8x8 windows, 4 samples apart, each of which is four blocks.
 #[inline(always)]
 fn plane_ssim(a: &[u8], b: &[u8], width: usize) -> Option<f64> {
-    let (across, down) = ((width / 4).saturating_sub(1), (a.len() / width / 4).saturating_sub(1));
+    let across = (width / 4).saturating_sub(1);
+    let down = (a.len() / width / 4).saturating_sub(1);
     let [mut above, mut below] = [(); 2].map(|()| [(); 4].map(|()| vec![0; width / 4]));
     let mut total = 0.0;
     for (row, (a, b)) in a.chunks_exact(4 * width).zip(b.chunks_exact(4 * width)).enumerate() {
@@ -57,7 +62,10 @@ fn plane_ssim(a: &[u8], b: &[u8], width: usize) -> Option<f64> {
         block_sums(a, b, width, &mut below);
         for at in (0..across).filter(|_| row > 0) {
             let window = |sum: usize| above[sum][at] + above[sum][at + 1] + below[sum][at] + below[sum][at + 1];
-            let (x, y, squares, products) = (window(0), window(1), window(2), window(3));
+            let x = window(0);
+            let y = window(1);
+            let squares = window(2);
+            let products = window(3);
             total += f64::from(2 * x * y + C1) * f64::from(2 * (64 * products - x * y) + C2)
                 / (f64::from(x * x + y * y + C1) * f64::from(64 * squares - x * x - y * y + C2));
         }

@@ -48,12 +48,14 @@ fn texture(layout: &Layout, frame: &[u8]) -> Option<Texture> {
     let [(width, height), (chroma_width, chroma_height), _] = layout.planes();
     let (lumas, chroma) = frame.split_at(width * height);
     let (blues, reds) = chroma.split_at(chroma_width * chroma_height);
-    let (halve_x, halve_y) = (usize::from(chroma_width < width), usize::from(chroma_height < height));
+    let halve_x = usize::from(chroma_width < width);
+    let halve_y = usize::from(chroma_height < height);
     // BT.601 in limited range, in 256ths. The rules do not depend on the exact colours.
     Texture::of(width, height, |x, y| {
         let at = (y >> halve_y) * chroma_width + (x >> halve_x);
         let luma = 298 * (i32::from(lumas[y * width + x]) - 16);
-        let (blue, red) = (i32::from(blues[at]) - 128, i32::from(reds[at]) - 128);
+        let blue = i32::from(blues[at]) - 128;
+        let red = i32::from(reds[at]) - 128;
         [luma + 409 * red, luma - 100 * blue - 208 * red, luma + 516 * blue]
             .map(|level| (level >> 8).clamp(0, 255) as u8)
     })
@@ -98,15 +100,16 @@ impl Stretches {
         }
         let is_mostly_black = 2 * self.black.iter().map(length).sum::<u64>() > self.brightness.len() as u64;
         let is_faded = |run: &Run| {
-            let (before, after) =
-                (&self.brightness[..*run.start() as usize], &self.brightness[*run.end() as usize + 1..]);
+            let before = &self.brightness[..*run.start() as usize];
+            let after = &self.brightness[*run.end() as usize + 1..];
             !is_mostly_black && fades(before.iter().rev()) && fades(after.iter())
         };
         self.black.iter().filter(|run| !is_faded(run)).cloned().collect()
     }
 
     pub fn flaw(&self) -> Option<Flaw> {
-        let (frames, noisy) = (self.brightness.len() as u64, self.noisy.iter().map(length).sum::<u64>());
+        let frames = self.brightness.len() as u64;
+        let noisy = self.noisy.iter().map(length).sum::<u64>();
         let (first, seen) = self.noisy.first().zip(self.noise.as_ref())?;
         let is_a_stretch = self.noisy.iter().any(|run| length(run) >= MIN_NOISY_FRAMES) || 3 * noisy >= frames;
         is_a_stretch.then(|| {

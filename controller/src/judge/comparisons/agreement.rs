@@ -32,8 +32,8 @@ pub struct Written {
 impl Written {
     fn of(measured: &Lookup, output: &OutputResult) -> Option<Self> {
         let read = |path| measured.inspection(path, Medium::Text).ok()?.text.as_deref();
-        let (reasoning, answer) =
-            (output.reasoning_path.as_deref().map_or(Some(""), read), read(output.path.as_deref()?));
+        let reasoning = output.reasoning_path.as_deref().map_or(Some(""), read);
+        let answer = read(output.path.as_deref()?);
         let calls = output.tool_calls.iter().flat_map(|call| [call.name.as_str(), &call.arguments]);
         let parts: Vec<&str> = [reasoning?, answer?].into_iter().chain(calls).filter(|part| !part.is_empty()).collect();
         Some(Written { text: parts.join("\n"), was_cut: output.finish_reason.as_deref() == Some("length") })
@@ -56,7 +56,9 @@ pub fn words(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
 
 /// How many words two replies share at their start, and where they part if they do.
 pub fn shared_words(baseline: &Written, candidate: &Written) -> (u64, Option<Difference>) {
-    let (mut theirs, mut ours, mut agreed) = (words(&baseline.text), words(&candidate.text), 0);
+    let mut theirs = words(&baseline.text);
+    let mut ours = words(&candidate.text);
+    let mut agreed = 0;
     let (their_word, our_word) = loop {
         match (theirs.next(), ours.next()) {
             (Some(theirs), Some(ours)) if theirs.as_str() == ours.as_str() => agreed += 1,
@@ -102,7 +104,8 @@ pub struct Agreement {
 impl Agreement {
     /// Nothing is pooled unless every pair has it, as the rest could hide the worst.
     pub fn of(measured: &Lookup, pairs: &[Replies]) -> Self {
-        let (mut found, mut prompts) = (Agreement::default(), IndexMap::<_, OfAPrompt>::new());
+        let mut found = Agreement::default();
+        let mut prompts = IndexMap::<_, OfAPrompt>::new();
         let mut unread = 0;
         let mut without_tokens = 0;
         let mut without_lists = 0;
@@ -115,7 +118,8 @@ impl Agreement {
                 unread += 1;
                 continue;
             };
-            let (own, (agreed, difference)) = (prompts.entry(prompt).or_default(), shared_words(&theirs, &ours));
+            let own = prompts.entry(prompt).or_default();
+            let (agreed, difference) = shared_words(&theirs, &ours);
             own.words.add(agreed as f64, agreed + u64::from(difference.is_some()));
             let opening_tag = u64::from(ours.text.starts_with("<think>"));
             own.parts_at_once |= difference.is_some() && agreed <= opening_tag;
@@ -145,7 +149,9 @@ impl Agreement {
         }
         let parts = |of: fn(&OfAPrompt) -> Part| Vec::from_iter(prompts.values().map(of));
         let positions = |parts: &[Part]| Some(parts.iter().map(|part| part.count).sum());
-        let (pooled, words, tokens) = (&mut found.pooled, parts(|own| own.words), parts(|own| own.tokens));
+        let pooled = &mut found.pooled;
+        let words = parts(|own| own.words);
+        let tokens = parts(|own| own.tokens);
         pooled.set(metric::WORD_AGREEMENT, &words, Scale::Share);
         pooled.metrics.set(metric::WORD_POSITIONS, positions(&words));
         if without_tokens == 0 {

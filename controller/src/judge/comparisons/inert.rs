@@ -37,7 +37,8 @@ fn is_one_program(ours: &Variant, theirs: &Variant) -> bool {
 
 /// How many pairs there are, if all are equal, with the cases that they are in.
 fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(usize, Vec<&'a str>)> {
-    let (mut pairs, mut cases) = (0, Vec::new());
+    let mut pairs = 0;
+    let mut cases = Vec::new();
     for (ours, theirs) in child.cases.iter().filter_map(|case| Some((case, parent.case(&case.name)?))) {
         let known: HashMap<_, _> =
             theirs.measured().filter_map(|sample| Some(((&sample.prompt, sample.seed), content(sample)?))).collect();

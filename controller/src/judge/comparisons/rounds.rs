@@ -71,7 +71,8 @@ impl Estimate {
 
     /// With how many rounds the interval would leave the limit out, if the mean and the spread stayed as they are.
     fn rounds_to_settle(&self, limit: f64) -> Option<usize> {
-        let (distance, error) = ((limit / self.value()).ln().abs(), self.error?);
+        let distance = (limit / self.value()).ln().abs();
+        let error = self.error?;
         let half =
             |rounds: usize| students_t(rounds as f64 - 1.0) * error * (self.rounds as f64 / rounds as f64).sqrt();
         (self.rounds + 1..=MAX_ROUNDS as usize).find(|&rounds| half(rounds) < distance)

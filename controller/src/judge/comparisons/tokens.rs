@@ -366,7 +366,8 @@ mod tests {
             let list = |of: fn(&(f64, f64)) -> f64| -> Vec<f64> {
                 weights.iter().map(|pair| of(pair) / weights.iter().map(of).sum::<f64>()).collect()
             };
-            let (p, q) = (list(|pair| pair.0), list(|pair| pair.1));
+            let p = list(|pair| pair.0);
+            let q = list(|pair| pair.1);
             let listed = |list: &[f64]| {
                 [position(&Vec::from_iter(list.iter().enumerate().map(|(token, &p)| (token.to_string(), p))))]
             };

@@ -39,7 +39,8 @@ pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option
         (of(metric::AUDIO_S).map(|sides| (sides, "seconds of sound")), 0.0),
         (of(metric::INPUT_TOKENS).map(|sides| (sides, "input tokens")), TEMPLATE_TOKENS),
     ];
-    let (mut ratios, mut differences) = (vec![metric::LATENCY_RATIO, metric::RPS_RATIO], Vec::new());
+    let mut ratios = vec![metric::LATENCY_RATIO, metric::RPS_RATIO];
+    let mut differences = Vec::new();
     for (length, ignored) in lengths {
         let Some(((ours, theirs), unit)) = length else { continue };
         let differs = |(a, b): &(f64, f64)| (a - b).abs() > (TOLERANCE * b).max(ignored);

@@ -38,7 +38,8 @@ impl Diagnosis {
 
     /// For a request that failed because its server did.
     pub fn blame(&mut self, server: &Diagnosis) {
-        let (message, reported) = (format!("the server {}", server.message), self.reported.clone());
+        let message = format!("the server {}", server.message);
+        let reported = self.reported.clone();
         *self = Diagnosis { message, reported, ..server.clone() };
     }
 

@@ -244,7 +244,8 @@ impl Evidence {
     }
 
     fn start_case(&mut self, t_us: u64, variant: &str, start: StartId, name: &str, probe: Option<f64>, plan: &Plan) {
-        let (case, rules) = (plan.job.case_for(variant, name), plan.rules.cases.get(name));
+        let case = plan.job.case_for(variant, name);
+        let rules = plan.rules.cases.get(name);
         let probe = probe.zip(case.as_deref()).and_then(|(value, case)| {
             let case = case.search.as_ref()?.probe(case, value);
             Some(Box::new(ProbeFacts { value, case, met_on_host: None, fell_behind: false, lost: None }))

@@ -91,7 +91,8 @@ pub fn cause(lines: &[String], writer: Writer) -> Option<&str> {
         return None;
     }
     let was_raised = ["Error", "error", "FAILED"].iter().any(|word| lines[last].contains(word));
-    let (mut is_chained, mut ends_in_it) = (false, true);
+    let mut is_chained = false;
+    let mut ends_in_it = true;
     for whole in &lines[last + 1..] {
         let line = without_prefix(whole);
         is_chained |= CHAINED.is_match(line);

@@ -87,7 +87,8 @@ impl Evidence {
             sample.metrics.retain(|name, _| !rules.extract.contains_key(name));
         }
         if let Some(wait_us) = sample.scheduled_us.map(|scheduled| sample.sent_us.saturating_sub(scheduled)) {
-            let (wait_s, latency_s) = (wait_us as f64 / 1e6, sample.metrics.get(metric::LATENCY_S).copied());
+            let wait_s = wait_us as f64 / 1e6;
+            let latency_s = sample.metrics.get(metric::LATENCY_S).copied();
             sample.metrics.insert(metric::CLIENT_WAIT_S.into(), wait_s);
             sample.metrics.extend(latency_s.map(|latency_s| (metric::SCHEDULED_LATENCY_S.into(), wait_s + latency_s)));
         }

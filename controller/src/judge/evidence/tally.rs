@@ -184,7 +184,8 @@ impl Tally {
 
     /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
     pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
-        let (mut figures, sent) = (Figures::default(), self.sent());
+        let mut figures = Figures::default();
+        let sent = self.sent();
         let wall_s = wall_s.filter(|_| sent > 0);
         for metric in metric::at(Level::Case) {
             figures.set(&metric.name, self.aggregate(metric.aggregate, wall_s));

@@ -140,7 +140,8 @@ impl TestCounts {
     }
 
     fn add_session(&mut self, summary: &str) {
-        let (mut is_pytests, mut ran) = (summary.starts_with("no "), false);
+        let mut is_pytests = summary.starts_with("no ");
+        let mut ran = false;
         for (count, what) in summary.split(", ").filter_map(|part| part.split_once(' ')) {
             let outcome = match what {
                 "passed" => metric::PASSED,
@@ -198,7 +199,8 @@ mod tests {
 
     #[test]
     fn a_session_that_crashed_or_was_broken_off_is_not_conclusive() {
-        let (start, good) = ("=== test session starts ===", "=== 2 passed in 0.1s ===");
+        let start = "=== test session starts ===";
+        let good = "=== 2 passed in 0.1s ===";
         assert!(read(&format!("{good}\n{start}\n{start}\n{good}\n{good}")).is_conclusive());
         for log in [
             format!("{good}\n{start}\ntest_a.py ..Killed"),

@@ -42,7 +42,8 @@ impl Marks {
         };
         let choices = sample.outputs.iter().filter_map(|output| output.choice.as_ref());
         self.cut += choices.filter(|choice| choice.finish_reason.as_deref() == Some("length")).count() as u64;
-        let (row, mut right) = (self.rows.entry(sample.draw.prompt).or_default(), 0);
+        let row = self.rows.entry(sample.draw.prompt).or_default();
+        let mut right = 0;
         let answers = if answers.is_empty() { vec![""] } else { answers };
         for answer in &answers {
             let (given, is_right) = grader.mark(answer, expected);
@@ -82,7 +83,8 @@ impl Marks {
         let cut = (self.cut > 0).then(|| {
             format!("`max_tokens` cut {} of {replies} graded replies, which are graded as they stand", self.cut)
         });
-        let (sent, all) = (self.rows.len(), rules.answers.len());
+        let sent = self.rows.len();
+        let all = rules.answers.len();
         let partly = (1..all).contains(&sent).then(|| format!("only {sent} of the data set's {all} rows were graded"));
         cut.into_iter().chain(partly)
     }
@@ -130,7 +132,9 @@ pub fn compare(candidate: &CaseResult, baseline: &CaseResult) -> (Pooled, Vec<Fl
     for row in &theirs.rows {
         by_prompt.entry(&row.prompt_digest).or_default().push_back(row);
     }
-    let (mut changes, mut flips, mut pooled) = (Vec::new(), Vec::new(), Pooled::default());
+    let mut changes = Vec::new();
+    let mut flips = Vec::new();
+    let mut pooled = Pooled::default();
     for row in &ours.rows {
         let Some(twin) = by_prompt.get_mut(row.prompt_digest.as_str()).and_then(VecDeque::pop_front) else { continue };
         if twin.expected != row.expected {

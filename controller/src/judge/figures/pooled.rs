@@ -43,7 +43,8 @@ pub fn pool(parts: &[Part], scale: Scale) -> Option<(f64, Option<[f64; 2]>)> {
     let total = |of: fn(&Part) -> f64| parts.iter().map(of).sum::<f64>();
     let value = Some(total(|part| part.sum) / total(|part| part.count)).filter(|value| value.is_finite())?;
     let squares: f64 = parts.iter().map(|part| (part.sum - value * part.count).powi(2)).sum();
-    let (variance, prompts) = (squares / total(|part| part.count).powi(2), parts.len() as f64);
+    let variance = squares / total(|part| part.count).powi(2);
+    let prompts = parts.len() as f64;
     let interval = match scale {
         Scale::Share => {
             let distinct = total(|part| part.count / part.repeats);

@@ -143,7 +143,8 @@ impl Judge<'_> {
                 prompts.insert(sample.id, whole.get(shown).copied().unwrap_or(shown));
             }
         }
-        let (mut means, mut pairs) = (HashMap::<&str, WeightedMean>::new(), 0);
+        let mut means = HashMap::<&str, WeightedMean>::new();
+        let mut pairs = 0;
         for row in comparison.pairs.iter_mut().filter(|row| row.status == Pairing::Compared) {
             let Some((output, baseline)) = row.candidate_path.as_deref().zip(row.baseline_path.as_deref()) else {
                 continue;

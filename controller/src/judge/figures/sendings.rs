@@ -47,7 +47,8 @@ impl Method {
         let sum =
             |of: fn(&CaseFacts) -> Option<f64>| sendings.iter().map(|sending| of(sending.facts)).sum::<Option<f64>>();
         let mut figures = tally.figures(sum(|facts| facts.wall_s).filter(|_| self.is_served), &self.own_metrics);
-        let (mut waiting, mut running) = (Series::default(), Series::default());
+        let mut waiting = Series::default();
+        let mut running = Series::default();
         for sending in sendings {
             waiting.merge(&sending.facts.waiting);
             running.merge(&sending.facts.running);

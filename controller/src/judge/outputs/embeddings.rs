@@ -42,7 +42,8 @@ impl Judge<'_> {
 
     /// Holds each repeat of a request against its first answer. A command may embed something else each time.
     pub fn unsteady_embeddings(&self, context: &CaseContext, case: &CaseResult) -> Option<Finding> {
-        let (mut firsts, mut cosines) = (HashMap::new(), Vec::new());
+        let mut firsts = HashMap::new();
+        let mut cosines = Vec::new();
         for sample in
             case.measured().filter(|_| context.case.kind == Kind::Embedding && !context.case.searches_requests())
         {
@@ -77,7 +78,9 @@ impl Judge<'_> {
     /// Each input is held against the one before it, and against all earlier ones for equal numbers. A few may be
     /// alike because the model cut them or knows none of their words, so up to a fifth only warns.
     pub fn collapsed_embeddings(&self, context: &CaseContext, case: &CaseResult) -> Vec<Finding> {
-        let (mut inputs, mut by_content, mut findings) = (HashSet::new(), HashMap::new(), Vec::new());
+        let mut inputs = HashSet::new();
+        let mut by_content = HashMap::new();
+        let mut findings = Vec::new();
         let mut previous: Option<(String, &OutputResult)> = None;
         for sample in case.measured() {
             for (index, output) in sample.outputs.iter().enumerate() {

@@ -118,7 +118,8 @@ fn wrong_dimensions(inspection: &Inspection, asked: &Asked) -> Option<String> {
 }
 
 fn transparent(traits: &Traits, cut_out: bool) -> Option<String> {
-    let (opaque, clear) = (100.0 * traits.opaque_fraction, 100.0 * traits.clear_fraction);
+    let opaque = 100.0 * traits.opaque_fraction;
+    let clear = 100.0 * traits.clear_fraction;
     match cut_out {
         false if opaque < 90.0 => {
             Some(format!("{:.1}% of the picture is transparent, and only {opaque:.1}% opaque", 100.0 - opaque))

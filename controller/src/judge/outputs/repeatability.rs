@@ -32,7 +32,9 @@ impl Judge<'_> {
                 known.push((case, HashMap::new()));
                 known.len() - 1
             });
-            let (mut repeats, mut differing, mut first_cases) = (Vec::new(), Vec::new(), Vec::new());
+            let mut repeats = Vec::new();
+            let mut differing = Vec::new();
+            let mut first_cases = Vec::new();
             for (sample, reply) in result.measured().filter_map(|sample| Some((sample, first_text(sample)?))) {
                 let (first_case, first) = *known[place].1.entry(&sample.prompt).or_insert((&result.name, reply));
                 if !std::ptr::eq(first, reply) {

@@ -240,7 +240,8 @@ mod tests {
             let choice = Choice { tool_calls: names.iter().map(call).collect(), ..Choice::default() };
             form.fault(&choice, Some(answer)).is_some()
         };
-        let (any, only_f) = (Value::Null, json!({ "allowed_tools": { "mode": "required", "tools": [tool("f")] } }));
+        let any = Value::Null;
+        let only_f = json!({ "allowed_tools": { "mode": "required", "tools": [tool("f")] } });
         assert!(!objects(&any, false, &["f", "g"], "") && objects(&any, true, &["f", "g"], ""));
         assert!(!objects(&tool("f"), false, &["f"], "") && objects(&tool("f"), false, &["f", "g"], ""));
         assert!(!objects(&only_f, false, &["f"], "") && objects(&only_f, false, &["g"], ""));

@@ -186,13 +186,15 @@ impl Judge<'_> {
         for note in &inspection.notes {
             remarks.caveat(format!("{}: {note}.", context.subject.label()));
         }
-        let (mut figures, case) = (inspection.metrics.clone(), context.case);
+        let mut figures = inspection.metrics.clone();
+        let case = context.case;
         // The host gave these samples their header, and has measured them if the server named their channels.
         if case.kind == Kind::Audio && case.format() == "pcm" && sample.process.is_none() {
             figures = Figures::default();
         }
         if !sample.warmup {
-            let (prompt, seed) = (case.prompt(sample.draw).unwrap_or_default(), case.seed(sample.draw));
+            let prompt = case.prompt(sample.draw).unwrap_or_default();
+            let seed = case.seed(sample.draw);
             let what = ToScore {
                 case: &case.name,
                 sample: context.subject.sample,
@@ -238,7 +240,8 @@ fn of_each_output(figures: &[(Medium, Figures)], name: &str) -> Option<Vec<f64>>
 /// Of several outputs, a sample shows the one that misses a limit, or else comes closest to it.
 fn most_telling(context: &CaseContext, name: &str, values: &[f64]) -> Option<f64> {
     let limits = || context.limits.iter().filter(|limit| limit.metric == name);
-    let (lowest, highest) = (values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);
+    let lowest = values.iter().copied().reduce(f64::min)?;
+    let highest = values.iter().copied().reduce(f64::max)?;
     let is_too_low = limits().any(|limit| limit.bound == Bound::Min && limit.is_missed_by(lowest));
     Some(if !is_too_low && limits().any(|limit| limit.bound == Bound::Max) { highest } else { lowest })
 }

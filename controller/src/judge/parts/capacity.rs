@@ -41,8 +41,8 @@ fn trouble(sending: &Sending) -> Option<String> {
 /// The probes that came to an end, held against today's `slo`.
 pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Method, has_rounds: bool) -> Searched {
     let probe = |sending: &Sending| {
-        let (facts, tally) =
-            (sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?, &sending.tally);
+        let facts = sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?;
+        let tally = &sending.tally;
         let met = facts.lost.is_none()
             && !facts.fell_behind
             && sending.completed

@@ -95,7 +95,9 @@ impl Judge<'_> {
 
     /// Gives the case its figures, which are those of all its rounds or, with a search, of the probes at its capacity.
     fn sum_up(&self, context: &CaseContext, all: &[Sending], result: &mut CaseResult, remarks: &mut Remarks) -> Tally {
-        let (job, method, search) = (&self.plan().job, self.method(context), context.case.search.as_ref());
+        let job = &self.plan().job;
+        let method = self.method(context);
+        let search = context.case.search.as_ref();
         result.search =
             search.map(|search| capacity::searched(search, &context.rules.slo, all, &method, self.has_rounds()));
         result.completed = (job.first_round..=job.rounds).all(|round| match search {

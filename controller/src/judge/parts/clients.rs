@@ -24,7 +24,8 @@ impl Judge<'_> {
             }
         });
         if let Some((outcome, note)) = doubts.max() {
-            let (subject, metric) = (context.subject.clone(), "tests".into());
+            let subject = context.subject.clone();
+            let metric = "tests".into();
             remarks.checks.push(Check { subject, metric, outcome, note: Some(note), ..Check::default() });
         }
     }
@@ -49,7 +50,8 @@ fn check_what_was_extracted(context: &CaseContext, result: &CaseResult, remarks:
     for name in names() {
         let lacking = result.measured().filter(|sample| sample.completed && sample.metrics.get(name).is_none()).count();
         if lacking > 0 {
-            let (place, samples) = (context.subject.label(), count(lacking, "sample"));
+            let place = context.subject.label();
+            let samples = count(lacking, "sample");
             remarks.caveat(format!("{place}: `extract` found no `{name}` in what the client printed for {samples}."));
         }
     }

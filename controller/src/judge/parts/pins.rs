@@ -12,7 +12,8 @@ use crate::text::listing;
 
 /// As pip's `==` compares: a pin without a local part, such as `+cu129`, accepts any.
 fn is_version(found: &str, pinned: &str) -> bool {
-    let (found, pinned) = (found.to_lowercase(), pinned.trim().trim_start_matches(['=', 'v', ' ']).to_lowercase());
+    let found = found.to_lowercase();
+    let pinned = pinned.trim().trim_start_matches(['=', 'v', ' ']).to_lowercase();
     let public = if pinned.contains('+') { &found } else { found.split('+').next().unwrap_or_default() };
     let unpadded = |version: &str| version.trim_end_matches(".0").to_owned();
     pinned.strip_suffix('*').map_or_else(|| unpadded(public) == unpadded(&pinned), |prefix| public.starts_with(prefix))
@@ -55,8 +56,8 @@ pub fn drift(pins: &Pins, software: &Software) -> Vec<Finding> {
         }
     }
     for (path, pinned) in &pins.repos {
-        let (repo, name) =
-            (software.repos.get(path), if path == "." { "the working folder".to_owned() } else { path.clone() });
+        let repo = software.repos.get(path);
+        let name = if path == "." { "the working folder".to_owned() } else { path.clone() };
         messages.extend(match repo.and_then(|repo| repo.commit.as_ref()) {
             None => Some(format!(
                 "the commit of {name} is unknown: {}",

@@ -31,8 +31,8 @@ impl Judge<'_> {
         let of_samples = earlier.samples.iter().filter(counts).map(|sample| sample.verdict);
         let of_checks = run.checks.iter().filter(is_carried).map(|check| check.outcome);
         if let Some(outcome) = of_samples.chain(of_checks).max().filter(|worst| *worst != Verdict::Pass) {
-            let (subject, note) =
-                (context.subject.clone(), Some(format!("some of them did not pass; see run {}", run.id)));
+            let subject = context.subject.clone();
+            let note = Some(format!("some of them did not pass; see run {}", run.id));
             remarks.checks.push(Check { subject, metric: EARLIER_ROUNDS.into(), outcome, note, ..Check::default() });
         }
     }

@@ -26,12 +26,15 @@ fn worst_of(starts: &[Figures]) -> Figures {
 
 impl Judge<'_> {
     pub fn variant(&self, variant: &Variant, remarks: &mut Remarks) -> VariantResult {
-        let (plan, unseen, no_rules) = (self.plan(), StartFacts::default(), Default::default());
+        let plan = self.plan();
+        let unseen = StartFacts::default();
+        let no_rules = Default::default();
         let (no_variant_rules, no_case_rules): &(VariantRules, CaseRules) = &no_rules;
         let rules = plan.rules.variants.get(&variant.name).unwrap_or(no_variant_rules);
         let starts = self.evidence.starts(&variant.name);
         // A variant that fails is not started again, so only its last start can have an error.
-        let (first, last) = (starts.first().unwrap_or(&unseen), starts.last().unwrap_or(&unseen));
+        let first = starts.first().unwrap_or(&unseen);
+        let last = starts.last().unwrap_or(&unseen);
         let process = first.process.and_then(|number| self.evidence.processes.get(&number));
         let launch = variant.launches().next();
         let mut result = VariantResult {

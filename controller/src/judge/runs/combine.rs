@@ -253,8 +253,8 @@ fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
         }
         for variant in &run.variants {
             for case in &variant.cases {
-                let (part, finished) =
-                    ((Some(variant.name.clone()), case.name.clone()), case.completed || variant.error.is_some());
+                let part = (Some(variant.name.clone()), case.name.clone());
+                let finished = case.completed || variant.error.is_some();
                 claim(part, finished, case.verdict, worst_so_far(run, variant, case));
             }
         }
@@ -277,11 +277,13 @@ fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
     let owners: IndexMap<Part, i64> =
         claims(runs).into_iter().filter_map(|(part, claims)| Some((part, owner(&claims)?))).collect();
     for run in runs.iter_mut() {
-        let (id, size) = (run.id, extent(run));
+        let id = run.id;
+        let size = extent(run);
         let owner = |variant: Option<&String>, name: &String| owners.get(&(variant.cloned(), name.clone())).copied();
         run.steps.retain(|step| owner(None, &step.name) == Some(id));
         for variant in &mut run.variants {
-            let (name, count) = (variant.name.clone(), variant.cases.len());
+            let name = variant.name.clone();
+            let count = variant.cases.len();
             variant.cases.retain(|case| owner(Some(&name), &case.name) == Some(id));
             variant.ceilings.retain(|_| variant.cases.len() == count);
         }

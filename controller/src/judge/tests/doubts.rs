@@ -243,7 +243,8 @@ fn a_shared_start_that_only_one_side_caches_voids_a_ratio_and_a_gain() {
 fn a_gauge_that_never_showed_a_request_is_not_a_measurement() {
     let with_a_gauge_of = |running: f64| {
         let mut story = story("min.running_peak = 2").replies(&[PARIS; 2], &[PARIS; 2]);
-        let (variant, case) = ("a".to_owned(), "one".to_owned());
+        let variant = "a".to_owned();
+        let case = "one".to_owned();
         let gauges = Event::Gauges {
             variant,
             start: StartId(1),

@@ -62,10 +62,12 @@ impl Story {
         let is_a_start =
             |event: &&Event| matches!(event, Event::VariantStarted { variant: name, .. } if name == variant);
         let round = 1 + self.events.iter().filter(is_a_start).count() as u32;
-        let (variant, start) = (variant.to_owned(), StartId(self.starts));
+        let variant = variant.to_owned();
+        let start = StartId(self.starts);
         self.events.push(Event::VariantStarted { variant: variant.clone(), start, round, gpus: Vec::new() });
         for (case, replies) in cases {
-            let (variant, case) = (variant.clone(), case.to_string());
+            let variant = variant.clone();
+            let case = case.to_string();
             self.events.push(Event::CaseStarted { variant: variant.clone(), start, case: case.clone(), probe: None });
             for (seed, reply) in (0..).zip(*replies) {
                 let draw = PromptAndSeed { prompt: 0, seed };
@@ -118,7 +120,8 @@ impl Story {
         let mut known = Measurements::default();
         loop {
             let lookup = Lookup::new(&known);
-            let (result, lacking) = (judge(&inputs, evidence, &lookup), lookup.into_lacking());
+            let result = judge(&inputs, evidence, &lookup);
+            let lacking = lookup.into_lacking();
             if lacking.is_empty() {
                 return result;
             }
@@ -142,7 +145,8 @@ fn answered(mut sample: Sample, reply: Reply) -> Sample {
         Ok((text, latency_s)) => {
             sample.metrics = [(metric::LATENCY_S.into(), latency_s), (metric::OUTPUT_TOKENS.into(), 3.0)].into();
             sample.metrics.insert(metric::CACHED_TOKENS.into(), 0.0);
-            let (bytes, choice) = (text.len() as u64, Some(Box::new(Choice::default())));
+            let bytes = text.len() as u64;
+            let choice = Some(Box::new(Choice::default()));
             sample.outputs.push(Output { medium: Medium::Text, bytes, sha256: Some(text.into()), choice });
         }
     }

@@ -129,7 +129,9 @@ proptest! {
         at in any::<Index>(),
     ) {
         let [older, whole] = starts.map(|starts| played(plan.clone(), &starts));
-        let (older, cut, whole) = (older.judged_as(1), cancelled(&whole, at).judged_as(2), whole.judged_as(2));
+        let older = older.judged_as(1);
+        let cut = cancelled(&whole, at).judged_as(2);
+        let whole = whole.judged_as(2);
         let verdict = |newer: &RunResult| combine::verdict(&combine::groups(reported(&[older.clone(), newer.clone()])), false);
         prop_assert_eq!(Some(verdict(&whole)), whole.verdict);
         prop_assert!(cut.verdict != Some(Verdict::Fail) || verdict(&cut) == Verdict::Fail);
@@ -141,7 +143,9 @@ proptest! {
         cut in prop::option::weighted(0.25, any::<Index>()),
     ) {
         let runs = [cut.map_or(story.clone(), |at| cancelled(&story, at)).judged()];
-        let (verdict, draft, mut table) = (runs[0].verdict.unwrap(), draft(&runs), Vec::new());
+        let verdict = runs[0].verdict.unwrap();
+        let draft = draft(&runs);
+        let mut table = Vec::new();
         csv::write(&runs, &[], &mut table).unwrap();
         let prose = serde_json::json!({ "prose": Prose::new(draft.blocks.clone()), "runs": [] });
         for (view, expected) in [

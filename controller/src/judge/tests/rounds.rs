@@ -35,7 +35,8 @@ fn equal_variants_that_drift_rarely_fail_and_their_interval_covers_one() {
     for rounds in [2, 4] {
         let checks = simulated(rounds, 1.0);
         let covered = checks.iter().filter(|check| check.interval.is_some_and(|[low, high]| low <= 1.0 && 1.0 <= high));
-        let (failed, covered) = (failures(&checks), covered.count());
+        let failed = failures(&checks);
+        let covered = covered.count();
         println!("{rounds} rounds: {failed} failed, {covered} covered 1");
         assert!(failed <= 50 && covered >= 930);
     }

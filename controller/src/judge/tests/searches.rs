@@ -39,7 +39,8 @@ fn searched(keys: &str, serve: impl Fn(f64, f64) -> Option<f64>) -> Story {
             }
             events.push(event);
         }
-        let (variant, case) = ("a".to_owned(), "one".to_owned());
+        let variant = "a".to_owned();
+        let case = "one".to_owned();
         events.push(Event::ProbeEnded { variant, start: StartId(1), case, value, met, fell_behind: false, lost: None });
     }
     story = story.start("a", &[], None);

@@ -6,7 +6,8 @@ use crate::model::{Cause, Reasons, Standing};
 #[test]
 fn a_blank_reply_fails_its_sample_and_all_that_holds_it_and_nothing_else() {
     let run = story("").replies(&[PARIS; 2], &[PARIS, Ok(("", 1.0))]).judged();
-    let (sound, blank) = (&run.variants[0], &run.variants[1]);
+    let sound = &run.variants[0];
+    let blank = &run.variants[1];
     assert_eq!((run.verdict, sound.verdict, blank.verdict), (Some(Verdict::Fail), Verdict::Pass, Verdict::Fail));
     assert_eq!(
         Vec::from_iter(blank.cases[0].samples.iter().map(|sample| sample.verdict)),

@@ -76,7 +76,9 @@ fn of_a_case(case: &CaseResult, of_the_server: Option<&Error>, findings: &[&Find
 
 /// Failures, then doubts, then the errors that the plan allows.
 fn of_a_run(run: &RunResult) -> Vec<String> {
-    let (mut failures, mut doubts, mut allowed) = (Vec::new(), Vec::new(), Vec::new());
+    let mut failures = Vec::new();
+    let mut doubts = Vec::new();
+    let mut allowed = Vec::new();
     for (place, error) in run.errors() {
         let list = if error.allowed { &mut allowed } else { &mut failures };
         list.push(format!("{place} {}", error.message));

@@ -26,7 +26,9 @@ pub const MAX_NOISE: u64 = 1 << 20;
 /// `told` has the cause, a place that would do if there is one, and valctl's folder.
 fn unfit(host: &Host, told: &str) -> String {
     let mut parts = told.trim_start().splitn(3, ' ');
-    let (cause, other, folder) = (parts.next(), parts.next().filter(|path| !path.is_empty()), parts.next());
+    let cause = parts.next();
+    let other = parts.next().filter(|path| !path.is_empty());
+    let folder = parts.next();
     let cause = match cause {
         Some("noexec") => "is on a file system that is mounted noexec",
         Some("full") => "has too little disk for the agent; free some space",

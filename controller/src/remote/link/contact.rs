@@ -98,7 +98,9 @@ impl Contact {
         }
         self.link = None;
         self.outages.set(self.run, Some(&cause));
-        let (run, since, mut error) = (self.run, *self.failing_since.get_or_insert_with(Instant::now), cause);
+        let run = self.run;
+        let since = *self.failing_since.get_or_insert_with(Instant::now);
+        let mut error = cause;
         say(&format!("run {run}: disconnected from {}; reconnecting", self.host.name));
         while !error.is::<Denied>() && since.elapsed() < GIVE_UP {
             tracing::debug!("{error:#}");

@@ -213,7 +213,8 @@ impl Link {
         }
         let prefix = self.read(frame::PREFIX).await?;
         let (message_len, body_len) = frame::lengths(prefix[..].try_into()?)?;
-        let (message, body) = (self.read(message_len).await?, self.read(body_len).await?);
+        let message = self.read(message_len).await?;
+        let body = self.read(body_len).await?;
         self.unacknowledged += body_len;
         Ok((serde_json::from_slice(&message).context("the agent's reply makes no sense")?, body))
     }

@@ -131,7 +131,8 @@ impl Login<'_> {
         identities.retain(|identity| is_named(identity) || !self.hop.is_on("identitiesonly"));
         identities.sort_by_key(|identity| !is_named(identity));
         for identity in identities {
-            let (key, user) = (key_of(&identity), self.hop.user());
+            let key = key_of(&identity);
+            let user = self.hop.user();
             let hash = self.hash_for(&key).await?;
             let answer = match identity {
                 AgentIdentity::PublicKey { key, .. } => {

@@ -94,7 +94,8 @@ impl Hop {
     /// Fills in the `%` tokens and `${NAME}`s that `ssh -G` leaves.
     pub fn expand(&self, text: &str) -> String {
         let local = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let (mut out, mut chars) = (String::new(), text.chars());
+        let mut out = String::new();
+        let mut chars = text.chars();
         while let Some(c) = chars.next() {
             out += &match (c, (c == '%').then(|| chars.next()).flatten()) {
                 (_, Some('h')) => self.hostname().to_owned(),

@@ -106,8 +106,8 @@ impl Known {
         let key = bare_key(shown);
         let certificate =
             if let PublicKeyOrCertificate::Certificate(certificate) = shown { Some(certificate) } else { None };
-        let (name, fingerprint) =
-            (recorded_name(hop), format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256)));
+        let name = recorded_name(hop);
+        let fingerprint = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
         let deny = |message: String| Err(Denied(message).into());
         let signer = certificate.map(|certificate| PublicKey::from(certificate.signature_key().clone()));
         for key in std::iter::once(&key).chain(&signer) {

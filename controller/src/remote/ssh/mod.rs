@@ -106,7 +106,9 @@ async fn dial(hop: &Hop, through: Option<&Session>) -> Result<Box<dyn Transport>
         let (output, input) = child.stdout.take().zip(child.stdin.take()).context("no pipes")?;
         let (near, mut far) = tokio::io::duplex(256 << 10);
         tokio::spawn(async move {
-            let ((mut from_us, mut to_us), mut input, mut output) = (tokio::io::split(&mut far), input, output);
+            let (mut from_us, mut to_us) = tokio::io::split(&mut far);
+            let mut input = input;
+            let mut output = output;
             tokio::select! {
                 _ = tokio::io::copy(&mut from_us, &mut input) => {}
                 _ = tokio::io::copy(&mut output, &mut to_us) => {}
@@ -166,7 +168,9 @@ pub async fn execute(address: &Address, command: &str, mode: ConnectMode) -> Res
     let (mut channel, writer) = session.channel_open_session().await?.split();
     let round_trip = Arc::new(OnceLock::new());
     let ping = tokio::spawn({
-        let (session, round_trip, start) = (session.clone(), round_trip.clone(), Instant::now());
+        let session = session.clone();
+        let round_trip = round_trip.clone();
+        let start = Instant::now();
         async move { drop(session.send_ping().await.map(|()| round_trip.set(start.elapsed()))) }
     });
     writer.exec(false, command).await?;

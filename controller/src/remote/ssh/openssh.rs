@@ -86,7 +86,8 @@ async fn log_in(address: &Address, options: &[String], command: &str, floor: Opt
     let _ = rustix::pipe::fcntl_setpipe_size(&output, 1 << 20);
     // If `ssh` has already gone, its own words say why.
     let _ = input.write_all(format!("echo; echo {LOGGED_IN}\n").as_bytes()).await;
-    let (mut output, mut said) = (BufReader::new(output), Vec::new());
+    let mut output = BufReader::new(output);
+    let mut said = Vec::new();
     let answer = async {
         let mut lines = (&mut output).take(MAX_NOISE).split(b'\n');
         while let Ok(Some(line)) = lines.next_segment().await {
@@ -124,7 +125,9 @@ async fn log_in(address: &Address, options: &[String], command: &str, floor: Opt
     if !is_in {
         return Err(failure(&address.target, &String::from_utf8_lossy(&said), floor.is_some()));
     }
-    let (input, output, errors) = (Box::pin(input), Box::pin(output), Box::pin(errors));
+    let input = Box::pin(input);
+    let output = Box::pin(output);
+    let errors = Box::pin(errors);
     Ok(Pipes { input, output, errors, round_trip: Arc::default(), _alive: Box::new(child) })
 }
 

@@ -115,7 +115,8 @@ fn ticks(low: f64, high: f64, whole: bool) -> Vec<(f64, String)> {
     let magnitude = 10f64.powf(rough.log10().floor());
     let step =
         [1.0, 2.0, 5.0, 10.0].into_iter().map(|factor| factor * magnitude).find(|&step| step >= rough).unwrap_or(rough);
-    let (first, decimals) = ((low / step).floor() as i64, (-step.log10().floor()).max(0.0) as usize);
+    let first = (low / step).floor() as i64;
+    let decimals = (-step.log10().floor()).max(0.0) as usize;
     let values = (first..=((high / step).ceil() as i64).max(first + 1)).map(|count| count as f64 * step);
     values.map(|value| (value, format!("{value:.decimals$}"))).collect()
 }
@@ -126,7 +127,8 @@ fn shortened(name: &str) -> String {
     if letters.len() <= NAME_CHARS {
         return letters.into_iter().collect();
     }
-    let (start, end) = (&letters[..NAME_CHARS / 3], &letters[letters.len() - NAME_CHARS * 2 / 3..]);
+    let start = &letters[..NAME_CHARS / 3];
+    let end = &letters[letters.len() - NAME_CHARS * 2 / 3..];
     start.iter().chain(&['…']).chain(end).collect()
 }
 
@@ -147,19 +149,24 @@ impl Chart {
         let low_x = if self.x_from_zero { 0.0 } else { xs().reduce(f64::min).unwrap_or(0.0) };
         let start_y = if self.y_is_cropped { ys().next().unwrap_or(0.0) } else { 0.0 };
         let low_y = ys().fold(start_y, f64::min);
-        let (x_ticks, y_ticks) =
-            (ticks(low_x, xs().fold(low_x, f64::max), self.whole_x), ticks(low_y, ys().fold(start_y, f64::max), false));
+        let x_ticks = ticks(low_x, xs().fold(low_x, f64::max), self.whole_x);
+        let y_ticks = ticks(low_y, ys().fold(start_y, f64::max), false);
 
         let distinct: HashSet<String> = self.lines.iter().map(|line| shortened(&line.name)).collect();
         let number =
             |index: usize| if distinct.len() < self.lines.len() { format!("{}. ", index + 1) } else { String::new() };
         let laned = || self.lines.iter().filter(|line| !line.spans.is_empty());
-        let (left, right, top, bottom) = (64.0, width - 20.0, 14.0, if width == WIDE { 290.0 } else { 220.0 });
+        let left = 64.0;
+        let right = width - 20.0;
+        let top = 14.0;
+        let bottom = if width == WIDE { 290.0 } else { 220.0 };
         let scale = |ticks: &[(f64, String)], from: f64, to: f64| {
-            let (low, high) = (ticks[0].0, ticks[ticks.len() - 1].0);
+            let low = ticks[0].0;
+            let high = ticks[ticks.len() - 1].0;
             move |value: f64| (10.0 * (from + (to - from) * (value - low) / (high - low))).round() / 10.0
         };
-        let (x, y) = (scale(&x_ticks, left, right), scale(&y_ticks, bottom, top));
+        let x = scale(&x_ticks, left, right);
+        let y = scale(&y_ticks, bottom, top);
         let mut lanes = (0..).map(|lane| bottom + 60.0 + LANE * f64::from(lane));
         let line = |(index, line): (usize, &Line)| DrawnLine {
             name: number(index) + &line.name,

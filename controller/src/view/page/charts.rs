@@ -168,7 +168,8 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
             let counted = case.measured().filter(|sample| sample.probe == capacity);
             let mut values: Vec<f64> = counted.filter_map(|sample| sample.metrics.get(metric)).collect();
             values.sort_by(f64::total_cmp);
-            let (count, stride) = (values.len(), values.len().div_ceil(POINTS as usize / 2).max(1));
+            let count = values.len();
+            let stride = values.len().div_ceil(POINTS as usize / 2).max(1);
             let ranks = (0..count).filter(|rank| rank % stride == 0 || rank + 1 == count);
             let points = ranks
                 .flat_map(|rank| [rank, rank + 1].map(|below| [values[rank], 100.0 * below as f64 / count as f64]))

@@ -67,10 +67,12 @@ pub fn choose(run: &RunResult) -> (Vec<Item<'_>>, Vec<String>) {
         pairs.entry((row.sample, row.output)).or_default().push(row);
     }
     let baselines: HashSet<_> = pairs.values().flatten().map(|row| (&row.baseline, &row.baseline_path)).collect();
-    let (mut items, mut left_out) = (Vec::new(), Vec::new());
+    let mut items = Vec::new();
+    let mut left_out = Vec::new();
     for (variant, case) in run.cases() {
         // Replies that differ from their baselines are counted apart, so that equal ones cannot crowd them out.
-        let (mut texts, mut surplus) = ([0, 0], 0);
+        let mut texts = [0, 0];
+        let mut surplus = 0;
         for (index, item) in distinct(&variant.name, case) {
             let own = pairs.get(&(Some(item.sample.id), index)).map_or(&[][..], Vec::as_slice);
             let has_passed =

@@ -55,7 +55,8 @@ fn is_aac(path: &Path) -> bool {
 /// Players for the sounds or videos that a browser can play.
 pub fn clips(files: &CardFiles, source: impl Fn(&Path) -> Option<String>) -> Links {
     let playable = |path: &Path| (media_type(path) != UNKNOWN).then(|| source(path)).flatten();
-    let (candidate, baseline) = (playable(files.candidate), files.baseline.and_then(playable));
+    let candidate = playable(files.candidate);
+    let baseline = files.baseline.and_then(playable);
     let is_lacking = candidate.is_none() || baseline.is_some() != files.baseline.is_some();
     let note =
         is_lacking.then(|| "No browser plays this format. `valctl results --json` gives the file's path.".into());
@@ -82,7 +83,8 @@ impl Media for Embedded<'_> {
                 },
             };
         }
-        let (candidate, baseline) = (pictures::open(files.candidate), files.baseline.and_then(pictures::open));
+        let candidate = pictures::open(files.candidate);
+        let baseline = files.baseline.and_then(pictures::open);
         let side = if files.rank < IN_FULL {
             FULL_SIDE
         } else if files.count <= 100 {

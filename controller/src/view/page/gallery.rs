@@ -178,9 +178,11 @@ fn badge(item: &Item, findings: &[&Finding]) -> String {
 /// Each card's files. Sounds and videos get room in order, for as long as there is some.
 fn files<'a>(items: &[Item<'a>], mut room: u64) -> Vec<CardFiles<'a>> {
     let pictures = items.iter().filter(|item| item.output.medium == Medium::Image).count();
-    let (mut all, mut rank) = (Vec::new(), 0);
+    let mut all = Vec::new();
+    let mut rank = 0;
     for item in items {
-        let (medium, baseline) = (item.output.medium, item.pair.and_then(|pair| pair.baseline_path.as_deref()));
+        let medium = item.output.medium;
+        let baseline = item.pair.and_then(|pair| pair.baseline_path.as_deref());
         let clips = baseline.into_iter().chain([item.path]).filter(|_| matches!(medium, Medium::Audio | Medium::Video));
         let left = room.checked_sub(clips.filter_map(|path| Some(path.metadata().ok()?.len())).sum());
         all.push(CardFiles { medium, candidate: item.path, baseline, rank, count: pictures, has_room: left.is_some() });
@@ -192,7 +194,8 @@ fn files<'a>(items: &[Item<'a>], mut room: u64) -> Vec<CardFiles<'a>> {
 /// The cards, and what is left out.
 pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
     let (items, left_out) = choose(run);
-    let (mut findings, mut checks) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let mut findings = HashMap::<_, Vec<_>>::new();
+    let mut checks = HashMap::<_, Vec<_>>::new();
     for found in &run.findings {
         findings.entry(found.subject.sample).or_default().push(found);
     }

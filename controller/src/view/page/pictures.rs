@@ -43,7 +43,8 @@ pub fn shrunk(picture: DynamicImage, side: u32) -> DynamicImage {
 
 /// The media type and the bytes. JPEG is used only where loss is allowed and there is no alpha to lose.
 pub fn encode(picture: &DynamicImage, lossless: bool) -> (&'static str, Vec<u8>) {
-    let (mut bytes, is_see_through) = (Vec::new(), picture.as_rgba8().is_some_and(has_alpha));
+    let mut bytes = Vec::new();
+    let is_see_through = picture.as_rgba8().is_some_and(has_alpha);
     let flat = picture.as_rgba8().filter(|_| !is_see_through).map(|_| DynamicImage::from(picture.to_rgb8()));
     let picture = flat.as_ref().unwrap_or(picture);
     if !lossless && !is_see_through && picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 85)).is_ok()

@@ -17,9 +17,11 @@ pub struct Prose {
 
 impl Prose {
     pub fn new(blocks: Vec<Block>) -> Self {
-        let (mut title, mut parts) = (String::new(), [Vec::new(), Vec::new(), Vec::new()]);
+        let mut title = String::new();
+        let mut parts = [Vec::new(), Vec::new(), Vec::new()];
         // A report on several plans or GPUs has a heading for each, with sections of level 4 below it.
-        let (mut part, mut group) = (0, String::new());
+        let mut part = 0;
+        let mut group = String::new();
         for block in blocks {
             let Block::Heading { level, text } = block else {
                 parts[part].push(block);

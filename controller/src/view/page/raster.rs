@@ -161,11 +161,13 @@ pub fn contact_sheet(contacts: &[Contact]) -> Option<Vec<u8>> {
     };
     let shown: Vec<(&Contact, RgbaImage)> =
         contacts.par_iter().filter_map(|contact| Some((contact, thumbnail(contact)?))).collect();
-    let (columns, cell_width, cell_height) =
-        (Some(shown.len().min(4) as u32).filter(|&count| count > 0)?, THUMBNAIL + 12, THUMBNAIL + 54);
+    let columns = Some(shown.len().min(4) as u32).filter(|&count| count > 0)?;
+    let cell_width = THUMBNAIL + 12;
+    let cell_height = THUMBNAIL + 54;
     let mut canvas = Canvas::new(columns * cell_width + 12, (shown.len() as u32).div_ceil(columns) * cell_height + 12);
     for (index, ((_, caption, flawed), picture)) in (0..).zip(shown) {
-        let (x, y) = (12 + index % columns * cell_width, 12 + index / columns * cell_height);
+        let x = 12 + index % columns * cell_width;
+        let y = 12 + index / columns * cell_height;
         imageops::replace(
             &mut canvas.0,
             &pictures::on_checkerboard(&picture),

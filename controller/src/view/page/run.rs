@@ -39,7 +39,9 @@ impl Traces {
         let mut traces = Traces::default();
         for variant in &run.variants {
             traces.curves.push(store.curve(run.id, variant, chart::POINTS).await?);
-            let (started_s, ended_s, mut cards) = (variant.started_s, variant.ended_s, Vec::new());
+            let started_s = variant.started_s;
+            let ended_s = variant.ended_s;
+            let mut cards = Vec::new();
             for &gpu in variant.gpus.iter().filter(|_| variant.gpus.len() > 1) {
                 let alone = VariantResult { started_s, ended_s, gpus: vec![gpu], ..VariantResult::default() };
                 cards.push((gpu, store.curve(run.id, &alone, chart::POINTS).await?));

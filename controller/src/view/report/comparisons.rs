@@ -20,8 +20,9 @@ fn spread(comparisons: &[&CaseComparison], name: &str) -> Option<String> {
         .filter_map(|row| Some(((&row.case, row.seed, row.output, &row.candidate_path), row.metrics.get(name)?)))
         .collect();
     let values = || distinct.values().copied();
-    let (mean, low, high) =
-        (values().sum::<f64>() / distinct.len() as f64, values().reduce(f64::min)?, values().reduce(f64::max)?);
+    let mean = values().sum::<f64>() / distinct.len() as f64;
+    let low = values().reduce(f64::min)?;
+    let high = values().reduce(f64::max)?;
     let [mean, low, high] = [mean, low, high].map(|value| figure(name, value));
     let aside = if name == metric::PSNR_DB && rows.iter().any(|row| row.identical) { " that differ" } else { "" };
     (distinct.len() > 1 && !rows.iter().all(|row| row.identical || row.status != Pairing::Compared))

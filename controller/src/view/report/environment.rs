@@ -23,7 +23,8 @@ fn is_incidental(name: &str) -> bool {
 
 /// What the servers said of themselves, and what they got from the login without the plan asking.
 fn of_the_servers(run: &RunResult, group: &Group) -> Vec<(String, String)> {
-    let (mut engines, mut models) = (IndexMap::<&str, IndexSet<&str>>::new(), IndexMap::<&str, IndexSet<&str>>::new());
+    let mut engines = IndexMap::<&str, IndexSet<&str>>::new();
+    let mut models = IndexMap::<&str, IndexSet<&str>>::new();
     for variant in &run.variants {
         if let Some(engine) = &variant.engine {
             engines.entry(engine).or_default().insert(&variant.name);

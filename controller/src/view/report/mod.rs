@@ -57,7 +57,8 @@ impl Draft {
         let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
         let (judged, open): (Vec<ReportedRun>, Vec<ReportedRun>) =
             sources.into_iter().partition(|source| source.run.verdict.is_some());
-        let (corrections, notes) = (sections::corrections(&judged), sections::notes(&judged, &open));
+        let corrections = sections::corrections(&judged);
+        let notes = sections::notes(&judged, &open);
         let groups = combine::groups(judged);
         let verdict = combine::verdict(&groups, !open.is_empty() || !absent.is_empty());
         let renders = stem.map(|stem| renders::choose(&groups, stem, &mask)).unwrap_or_default();

@@ -61,14 +61,16 @@ pub fn short_requests_never_fail_and_the_cache_is_owned_up_to(engine: Engine) {
 
 pub fn tokens_and_text_are_what_the_engine_itself_reports(engine: Engine) {
     let bench = Bench::new();
-    let (port, prompt) = (free_port(), "Why is the sky blue?");
+    let port = free_port();
+    let prompt = "Why is the sky blue?";
     bench.host.spawn(&engine.command(&bench).replace("{{port}}", &port.to_string()));
     let one = case("one", prompt, "max_tokens = 12, temperature = 0", "");
     let station = bench.host.workstation();
     let plan = format!("[gpu]\ndevices = []\n[serve]\nurl = \"http://127.0.0.1:{port}/v1\"\n{one}");
     let run = launch(&station, &plan).succeeds().run();
 
-    let (model, messages) = (&case_of(&run, "one")["model"], json!([{ "role": "user", "content": prompt }]));
+    let model = &case_of(&run, "one")["model"];
+    let messages = json!([{ "role": "user", "content": prompt }]);
     let request = json!({ "model": model, "messages": messages, "max_tokens": 12, "temperature": 0 });
     let asking = async {
         let client = reqwest::Client::builder().no_proxy().build()?;
@@ -96,7 +98,9 @@ pub fn choices_tools_schemas_and_an_overflow_are_judged_by_what_each_engine_does
     ];
     let run = launch(&bench.host.workstation(), &engine.plan(&bench, &cases)).exits(Exit::Failed).run();
     let faults = ["choices", "tool", "cut-tool", "json", "cut-json"].map(|case| Value::from(faults_of(&run, case)));
-    let (none, malformed, missing) = (json!([]), json!(["malformed"]), json!(["missing_outputs"]));
+    let none = json!([]);
+    let malformed = json!(["malformed"]);
+    let missing = json!(["missing_outputs"]);
     let expected = match engine {
         Engine::LlamaCpp => [&none, &none, &malformed, &none, &malformed],
         // Both ignore `n` and `tool_choice`, and transformers also `response_format`.

@@ -146,7 +146,8 @@ pub fn tokens_and_times_are_those_of_its_own_counters(engine: &GpuEngine) {
         assert_eq!(ours("output_tokens"), theirs("generation_tokens_total"), "{name}");
         assert_eq!(ours("cached_tokens"), theirs(engine.cached_tokens_counter), "{name}");
         let agree = |metric: &str, counted: &str, slack_s: f64| {
-            let (ours, theirs) = (ours(metric), theirs(counted));
+            let ours = ours(metric);
+            let theirs = theirs(counted);
             println!("{} {name}: {metric} is {ours:.3}, and {theirs:.3} by its counter", engine.name);
             assert!((ours - theirs).abs() <= 0.2 * theirs + slack_s, "{name}: {metric} is {ours}, not {theirs}");
         };

@@ -43,7 +43,8 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        let (root, _turn) = (engines(), TURN.lock().unwrap_or_else(PoisonError::into_inner));
+        let root = engines();
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         Bench { host: TestHost::omni(), root, _turn }
     }
 

@@ -80,8 +80,8 @@ min = {{ psnr_db = 30, ssim = 0.97 }}
     let pair = run["comparisons"].only();
     assert!(pair["identical"] == true && pair["verdict"] == "pass", "{pair:#}");
     assert_eq!(served(&run, "two")["samples"].only()["outputs"].items().len(), 2);
-    let (alone, together) =
-        (&served(&run, "load[concurrency=1]")["metrics"], &served(&run, "load[concurrency=4]")["metrics"]);
+    let alone = &served(&run, "load[concurrency=1]")["metrics"];
+    let together = &served(&run, "load[concurrency=4]")["metrics"];
     assert!(alone["queue_peak"] == 0 && alone["running_peak"] == 1, "{alone:#}");
     assert!(together["queue_peak"].number() <= 3.0 && together["server_gen_p50_s"].is_number(), "{together:#}");
 

@@ -30,7 +30,9 @@ pub enum Harm {
 impl Scene<'_> {
     /// Says whether there was a victim.
     pub(super) fn inflict(&self, harm: Harm, id: i64, rng: &mut Rng) -> bool {
-        let (host, user, spell) = (self.host, &self.users[rng.usize(..2)], Duration::from_millis(rng.u64(50..600)));
+        let host = self.host;
+        let user = &self.users[rng.usize(..2)];
+        let spell = Duration::from_millis(rng.u64(50..600));
         let kill_one = |victims: Vec<u32>, rng: &mut Rng| rng.choice(victims).is_some_and(|pid| host.kill(&[pid]));
         let folder = || Some(host.state(&format!("runs/{}", user.run(id)?.uuid)));
         match harm {
@@ -103,7 +105,8 @@ impl Scene<'_> {
 fn damage(journal: &std::path::Path, rng: &mut Rng) -> Option<()> {
     use std::os::unix::fs::FileExt;
     let file = fs::File::options().read(true).write(true).open(journal).ok()?;
-    let (size, mut byte) = (Some(file.metadata().ok()?.len()).filter(|&size| size > 10)?, [0]);
+    let size = Some(file.metadata().ok()?.len()).filter(|&size| size > 10)?;
+    let mut byte = [0];
     let at = rng.u64(..size);
     let done = match rng.u8(..3) {
         0 => file.read_exact_at(&mut byte, at).and_then(|()| file.write_all_at(&[byte[0] ^ 1 << rng.u8(..8)], at)),

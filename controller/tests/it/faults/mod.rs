@@ -36,7 +36,9 @@ struct Scene<'a> {
 impl<'a> Scene<'a> {
     fn new(host: &'a TestHost) -> Self {
         let desktop = host.hold_vram(host.spawn("sleep infinity"), &format!("{DESKTOP_MIB} graphics"));
-        let (disk, resident, relay) = (SmallDisk::on(host), Resident::on(host), Relay::to(host.port));
+        let disk = SmallDisk::on(host);
+        let resident = Resident::on(host);
+        let relay = Relay::to(host.port);
         let users = [User::new(host, &relay), User::new(host, &relay)];
         Scene { host, disk, relay, users, resident, bystanders: [desktop, host.spawn("sleep infinity")] }
     }
@@ -46,7 +48,8 @@ impl<'a> Scene<'a> {
         self.host.set_gpu("release_ms", rng.u32(20..150));
         let mut moments: Vec<Duration> = harms.iter().map(|_| span.mul_f64(0.8 * rng.f64())).collect();
         moments.sort();
-        let (start, mut dealt) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut dealt = Vec::new();
         let runs = thread::scope(|scope| {
             let users = self.users.each_ref().map(|user| scope.spawn(move || user.see_through(id)));
             let is_over = || users.iter().all(|user| user.is_finished());
@@ -64,7 +67,8 @@ impl<'a> Scene<'a> {
         });
 
         for (user, run) in self.users.iter().zip(runs) {
-            let (journal, worst) = (self.host.journal(&run), dealt.iter().copied().max());
+            let journal = self.host.journal(&run);
+            let worst = dealt.iter().copied().max();
             if worst < Some(Harm::Journal) {
                 user.station.assert_holds_journal(id, &journal);
             }
@@ -120,8 +124,10 @@ fn assert_was_earned(station: &Workstation, id: i64) {
 }
 
 fn rounds(host: &TestHost) {
-    let (scene, seed) = (Scene::new(host), setting("VALCTL_TEST_SEED", 1));
-    let (mut span, mut tally) = (Duration::from_secs(2), BTreeMap::<Harm, u32>::new());
+    let scene = Scene::new(host);
+    let seed = setting("VALCTL_TEST_SEED", 1);
+    let mut span = Duration::from_secs(2);
+    let mut tally = BTreeMap::<Harm, u32>::new();
     let count = setting("VALCTL_TEST_ROUNDS", 2 * HARMS.len() as u64).div_ceil(2);
     for round in 1..=count {
         let mut rng = Rng::with_seed(seed << 32 | round << 1 | u64::from(host.supervisor == "systemd"));

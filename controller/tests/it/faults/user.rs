@@ -29,7 +29,8 @@ impl User {
 
     /// Does the next thing that run `id` needs, and gives the run once it is judged and its follower has gone.
     fn tend(&self, id: i64) -> Option<StoredRun> {
-        let (number, mut follower) = (id.to_string(), self.follower.lock().unwrap());
+        let number = id.to_string();
+        let mut follower = self.follower.lock().unwrap();
         if let Some(ended) = follower.take_if(|follower| follower.has_ended()) {
             println!("{}", ended.finish().never_says("panicked").stderr);
         }

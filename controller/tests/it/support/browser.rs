@@ -28,10 +28,12 @@ pub struct Browser {
 impl Browser {
     pub fn new() -> Self {
         needs_programs(&["chromium", "chromedriver"]);
-        let (port, profile) = (free_port(), TempDir::new().unwrap());
+        let port = free_port();
+        let profile = TempDir::new().unwrap();
         let mut command = Command::new("chromedriver");
         command.arg(format!("--port={port}"));
-        let (driver, base) = (Running::start(command), format!("http://127.0.0.1:{port}"));
+        let driver = Running::start(command);
+        let base = format!("http://127.0.0.1:{port}");
         wait_for("chromedriver", || fetch(|client| client.get(format!("{base}/status"))));
 
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";

@@ -58,7 +58,9 @@ impl Workstation {
     #[track_caller]
     pub fn assert_holds_journal(&self, run: i64, journal: &[u8]) {
         assert_eq!(record::records(journal).map(|record| record.size()).sum::<usize>(), journal.len(), "a torn tail");
-        let (mut logged, mut said, mut expected) = (HashMap::new(), HashSet::new(), Vec::new());
+        let mut logged = HashMap::new();
+        let mut said = HashSet::new();
+        let mut expected = Vec::new();
         let count = record::records(journal).count() as u64;
         for (record, due) in record::records(journal).zip(1..) {
             assert_eq!(record.seq, due);

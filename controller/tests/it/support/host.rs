@@ -195,7 +195,8 @@ impl TestHost {
 
     /// Starts another sshd with these options, which win over the usual ones, and gives its port.
     pub fn start_sshd(&self, options: &str) -> u16 {
-        let (port, usual) = (free_port(), fs::read_to_string(self.dir.join("sshd_config")).unwrap());
+        let port = free_port();
+        let usual = fs::read_to_string(self.dir.join("sshd_config")).unwrap();
         let own_keys = options.contains("HostKey ");
         let kept = |line: &&str| !(line.starts_with("ListenAddress") || own_keys && line.starts_with("HostKey "));
         let usual = usual.lines().filter(kept).collect::<Vec<_>>().join("\n");
@@ -297,8 +298,8 @@ impl TestHost {
 
     /// Turns its cards, as many as it has now, into AMD's.
     pub fn use_amd(&self) {
-        let (source, program) =
-            (SCRIPT.replace("testhost", "fake_amd.c"), self.dir.join("fake_amd").display().to_string());
+        let source = SCRIPT.replace("testhost", "fake_amd.c");
+        let program = self.dir.join("fake_amd").display().to_string();
         self.remove_nvml();
         self.as_root(&format!(
             "test -e {program} || cc -O1 -o {program} {source}; mount -t tmpfs tmpfs /sys/class; {program}"

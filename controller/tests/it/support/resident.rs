@@ -32,7 +32,8 @@ impl<'a> Resident<'a> {
         Self::new(host, "container resident", || {
             host.install("docker", include_str!("../../host/docker"));
             host.write("container/wanted", "");
-            let (home, id) = (host.path(""), "ab".repeat(32));
+            let home = host.path("");
+            let id = "ab".repeat(32);
             host.as_root(&format!(
                 "PATH=/usr/local/bin:$PATH; setsid docker engine {} {id} >/dev/null 2>&1 &",
                 home.display()

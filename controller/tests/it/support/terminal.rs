@@ -27,7 +27,8 @@ impl Terminal {
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
         tcsetwinsize(&master, Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK).unwrap();
-        let (name, flags) = (ptsname(&master, Vec::new()).unwrap(), OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC);
+        let name = ptsname(&master, Vec::new()).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let slave = || rustix::fs::open(&name, flags, Mode::empty()).unwrap();
         let child = command.env("TERM", "xterm").stdin(slave()).stdout(slave()).stderr(slave()).spawn().unwrap();
         Terminal { shown: shown(&command), child, master: master.into(), screen: Vec::new(), seen: 0 }

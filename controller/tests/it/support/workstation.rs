@@ -164,7 +164,8 @@ pub(super) fn shown(command: &Command) -> String {
 
 impl Running {
     pub fn start(mut command: Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let to = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
         let child = command.stdout(to(&stdout)).stderr(to(&stderr)).spawn().unwrap();
         Running { shown: shown(&command), child, stdout, stderr }
@@ -177,7 +178,8 @@ impl Running {
     #[track_caller]
     pub fn wait_until_it_says(&mut self, text: &str) {
         poll(|| {
-            let (ended, so_far) = (self.child.try_wait().unwrap(), self.outcome(None));
+            let ended = self.child.try_wait().unwrap();
+            let so_far = self.outcome(None);
             (ended.is_some() || so_far.stdout.contains(text) || so_far.stderr.contains(text)).then_some(())
         });
         self.outcome(None).says(text);

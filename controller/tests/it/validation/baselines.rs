@@ -60,7 +60,8 @@ fn a_folder_on_either_machine_is_a_baseline_and_a_missing_file_is_inconclusive()
     let [one, two] = first_run(&station);
     station.write("old/teapot-1.png", &one);
     host.write("old/1.png", &one);
-    let (here, there) = ("{ folder = 'old/' }", "{ folder = 'host:~/old', pattern = '{{seed}}.png' }");
+    let here = "{ folder = 'old/' }";
+    let there = "{ folder = 'host:~/old', pattern = '{{seed}}.png' }";
     for baseline in [here, there] {
         let run = station.launch(&against(baseline, "--noise 2")).exits(Exit::Inconclusive).run();
         assert_eq!(run["comparisons"].each("status"), ["compared", "missing_baseline"]);

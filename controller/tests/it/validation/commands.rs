@@ -14,7 +14,8 @@ fn steps_run_verbatim_with_their_logs_and_pytests_counts_and_a_failure_does_not_
     let script = "echo 'FAILED t/a.py::test_x[a b] - assert 0'; echo '== 1 failed, 90 passed in 2.5s =='; exit 1";
     let plan = step("tests", script) + &step("after", "echo score: 0.25") + "extract = { score = 'score: (.*)' }";
     let run = station.launch(&plan).exits(Exit::Failed).run();
-    let (tests, after) = (&run["steps"][0], &run["steps"][1]);
+    let tests = &run["steps"][0];
+    let after = &run["steps"][1];
     assert_eq!(tests["argv"].items(), ["sh", "-c", script]);
     assert_eq!((tests["metrics"]["passed"].number(), tests["metrics"]["failed"].number()), (90.0, 1.0));
     assert_eq!(tests["failed_tests"].items(), ["t/a.py::test_x[a b]"]);

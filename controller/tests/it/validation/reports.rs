@@ -83,7 +83,8 @@ fn homes_names_addresses_and_secrets_stay_out_of_the_comment() {
     let step = "[[step]]\nname = 'leak'\ncommand = ['sh', '-c', 'echo $HF_TOKEN $HOME; exit 1']";
     let flags = "--record ~/seen --ignore --api-key typed-in-plainly --peer 192.0.2.7:80";
     station.launch(&format!("secret_env = ['HF_TOKEN']\n{}", plan(&[("a", flags)], step))).exits(Exit::Failed);
-    let (home, own) = (host.path("").display().to_string(), station.path("").display().to_string());
+    let home = host.path("").display().to_string();
+    let own = station.path("").display().to_string();
     station.valctl(&["note", "1", &format!("tester on testhost copied {home}x to {own}y")]).succeeds();
     let report = report(&station, &[]).says("--record ~/seen").says("--api-key ***");
     let private = ["a-very-private-word", "typed-in-plainly", "192.0.2.7", "tester", "testhost", &home, &own];

@@ -10,7 +10,8 @@ use super::*;
 #[ignore = "needs real engines"]
 fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named() {
     let bench = Bench::new();
-    let (server, model) = (bench.path("llama.cpp/bin/llama-server"), bench.path(MODEL));
+    let server = bench.path("llama.cpp/bin/llama-server");
+    let model = bench.path(MODEL);
     bench.host.install("llama-server", &format!("#!/bin/sh\nexec {server} \"$@\" --threads 1\n"));
     bench.host.as_user(&format!("mkdir models; ln -s {model} models"));
     let station = bench.host.workstation();

@@ -36,11 +36,14 @@ fn tls_proxy(host: &TestHost, port: u16) -> [u16; 4] {
 #[test]
 #[ignore = "needs real engines"]
 fn a_llama_server_with_a_key_passes_behind_tls_and_each_refusal_is_named_at_once() {
-    let (bench, port) = (Bench::new(), free_port());
-    let (host, server) = (&bench.host, bench.path("llama.cpp/bin/llama-server"));
+    let bench = Bench::new();
+    let port = free_port();
+    let host = &bench.host;
+    let server = bench.path("llama.cpp/bin/llama-server");
     host.spawn(&format!("{server} --model {} --port {port} --threads 1 --api-key {KEY}", bench.path(MODEL)));
     wait_until("the server to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    let ([good, expired, self_signed, plain], mut station) = (tls_proxy(host, port), host.workstation());
+    let [good, expired, self_signed, plain] = tls_proxy(host, port);
+    let mut station = host.workstation();
     station.write("ca.pem", std::fs::read(host.path("ca.pem")).unwrap());
     station.set_env("RIGHT", KEY);
     station.set_env("WRONG", "another-key");
@@ -49,7 +52,8 @@ fn a_llama_server_with_a_key_passes_behind_tls_and_each_refusal_is_named_at_once
         let case = "name = 'c'\nkind = 'chat'\nprompts = ['Say hello.', 'Name a fruit.']\nparams = { max_tokens = 8, temperature = 0 }";
         station.launch(&format!("gpu.devices = []\n[serve]\nurl = 'https://{address}/v1'\n{keys}\n[[case]]\n{case}"))
     };
-    let (at, both) = (|port: u16| format!("127.0.0.1:{port}"), "api_key_env = 'RIGHT'\nca_file = 'ca.pem'");
+    let at = |port: u16| format!("127.0.0.1:{port}");
+    let both = "api_key_env = 'RIGHT'\nca_file = 'ca.pem'";
     let run = ask(at(good), both).succeeds().run();
     assert!(run["variants"].only()["cases"].only()["metrics"]["ttft_p50_s"].number() > 0.0);
     ask(at(self_signed), both).succeeds();

@@ -22,7 +22,8 @@ fn quantisations_rank_in_their_order_and_the_ruined_one_fails_with_no_limit() {
         ["q8_0", "q4_k_m", "q2_k", "tq1_0"]
             .map(|name| run["comparisons"].with("candidate", name)["metrics"][metric].number())
     };
-    let (agreement, kl) = (figures("token_agreement"), figures("kl_mean"));
+    let agreement = figures("token_agreement");
+    let kl = figures("kl_mean");
     assert!(agreement.is_sorted_by(|a, b| a > b) && kl.is_sorted_by(|a, b| a < b), "{agreement:?} {kl:?}");
     // llama-perplexity's figures, from docs/text.md.
     for (ours, theirs) in [(kl[1], 0.052), (kl[2], 0.31)] {
