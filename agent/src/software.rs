@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use sha2::Digest;
 use valctl_proto::job::Place;
-use valctl_proto::software::{Package, Probe, Python, Repo, Snapshot, Software, package_key};
+use valctl_proto::software::{Package, Python, Repo, Snapshot, Software, SoftwareQuery, package_key};
 
 use crate::os::files::entries;
 use crate::os::{machine, tool};
@@ -23,7 +23,7 @@ fn workdir(place: Option<&Place>) -> PathBuf {
     place.and_then(|place| place.workdir.as_ref()).map_or_else(machine::home, machine::path)
 }
 
-pub fn probe(state: &State, probe: &Probe) -> Software {
+pub fn probe(state: &State, probe: &SoftwareQuery) -> Software {
     let base = workdir(probe.places.first());
     let mut software = Software {
         pythons: probe.places.iter().map(python).collect(),

@@ -144,24 +144,23 @@ impl Drop for Floor {
 }
 
 async fn converse<T: Send + 'static>(talk: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
-    is_attended().then_some(())?;
+    if !is_attended() {
+        return None;
+    }
     let _floor = Floor::take().await;
     tokio::task::spawn_blocking(talk).await.ok()?
 }
 
-/// Shows a question, and lets `hear` read what is typed after that.
-pub async fn ask<T: Send + 'static>(question: String, hear: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
-    let talk = move || {
+/// True only if `yes` is typed at a terminal after the question was shown. No pipe or file can say so.
+pub async fn confirm(question: String) -> bool {
+    let read_answer = move || {
         rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok()?;
         write!(io::stderr(), "{} Type yes to agree: ", printable(&question)).ok()?;
-        hear()
+        let mut line = String::new();
+        io::stdin().read_line(&mut line).ok()?;
+        Some(line)
     };
-    converse(talk).await
-}
-
-/// True only if `yes` is typed at a terminal after the question was shown.
-pub async fn confirm(question: String) -> bool {
-    ask(question, || valctl_proto::host::hears_yes().then_some(())).await.is_some()
+    converse(read_answer).await.is_some_and(|line| line.ends_with('\n') && line.trim() == "yes")
 }
 
 pub async fn passphrase(prompt: String) -> Option<String> {

@@ -10,9 +10,6 @@ use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
 use crate::job::PromptAndSeed;
 use crate::software::Software;
 
-// The name that this type was released under.
-pub use self::StopFailure as Snag;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {

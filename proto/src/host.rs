@@ -1,7 +1,5 @@
 //! A host as the agent sees it: its GPUs, who holds them, and what is owed to their owners.
 
-use std::io::{self, IsTerminal};
-
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -22,8 +20,6 @@ pub struct Policy {
     /// Of the servers that are measured where they already run. They do not block.
     #[serde(default)]
     pub urls: Vec<String>,
-    /// The ports of `urls`. Another release's agent on the same host needs this key.
-    pub url_ports: Vec<u16>,
     /// Set when the host is a login node. Nothing is ever stopped there.
     #[serde(default)]
     pub slurm: Option<Sbatch>,
@@ -318,12 +314,7 @@ pub enum Target {
     Process { pid: u32, start_ticks: u64 },
 }
 
-/// An owner's yes to stopping `holder`, exactly as it was shown. Only [`Approval::hear`] makes a new one:
-///
-/// ```compile_fail,E0451
-/// use valctl_proto::host::{Approval, Holder};
-/// let _ = Approval { holder: Holder::default(), by: String::new(), at: String::new() };
-/// ```
+/// An owner's yes to stopping `holder`, exactly as it was shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     holder: Holder,
@@ -332,9 +323,9 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// Reads the answer to a question about `holder`, and gives nothing unless it is a `yes` from a terminal.
-    pub fn hear(holder: Holder, by: String, now: impl FnOnce() -> String) -> Option<Self> {
-        hears_yes().then(|| Approval { holder, by, at: now() })
+    /// Only the controller's `run::consent` calls this, after a yes at a terminal. A test enforces that.
+    pub fn given(holder: Holder, by: String, at: String) -> Self {
+        Approval { holder, by, at }
     }
 
     pub fn holder(&self) -> &Holder {
@@ -355,15 +346,6 @@ impl Approval {
             && now.restorable == self.holder.restorable
             && now.takes_down.iter().all(|unit| self.holder.takes_down.contains(unit))
     }
-}
-
-/// Reads a line from the terminal, and says whether it is `yes`. No pipe or file can say so.
-pub fn hears_yes() -> bool {
-    let mut line = String::new();
-    io::stdin().is_terminal()
-        && io::stdin().read_line(&mut line).is_ok()
-        && line.ends_with('\n')
-        && line.trim() == "yes"
 }
 
 /// A holder that was stopped for valctl's sake and is not back yet.

@@ -10,12 +10,9 @@ pub use crate::case::*;
 use crate::container::RunLine;
 use crate::host::Gpu;
 pub use crate::kind::Kind;
-use crate::software::Probe;
+use crate::software::SoftwareQuery;
 use crate::source::{Commit, Source};
 use crate::word::{Slot, Word};
-
-// The names that these types were released under.
-pub use self::{PromptAndSeed as Draw, ServerKind as Origin};
 
 fn one() -> u32 {
     1
@@ -27,7 +24,7 @@ pub struct Job {
     pub timeout_s: f64,
     pub gpu: GpuNeed,
     pub limits: SizeLimits,
-    pub probe: Probe,
+    pub probe: SoftwareQuery,
     pub steps: Vec<Step>,
     pub variants: Vec<Variant>,
     pub cases: Vec<Case>,
@@ -127,10 +124,6 @@ impl Job {
             ServerKind::Url { url, port } => Some((url, *port)),
             ServerKind::Command { .. } => None,
         })
-    }
-
-    pub fn url_ports(&self) -> Vec<u16> {
-        self.running_servers().map(|(_, port)| port).collect()
     }
 }
 

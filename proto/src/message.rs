@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{Approval, Debt, HostReport, Policy};
 use crate::job::Job;
-use crate::software::{Probe, Software};
+use crate::software::{Software, SoftwareQuery};
 use crate::source::Commit;
 use crate::word::Word;
 
@@ -30,7 +30,7 @@ pub enum Request {
     /// to be stopped, in case the host has lost its own record.
     Inspect { policy: Policy, remembered: Vec<Debt> },
     /// Answered by `Software`.
-    Probe { probe: Probe },
+    Software { query: SoftwareQuery },
     /// Fetches these revisions. Answered by `Commits`, one for each.
     Revisions { repo: Word, revs: Vec<String> },
     /// Answered by `Commits`: those after `good` up to `bad`, which are fetched hashes. Children come before parents.

@@ -9,7 +9,7 @@ use crate::word::Word;
 
 /// Where to look. Repositories and snapshots are keyed by the plan's spelling of their path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Probe {
+pub struct SoftwareQuery {
     /// The plan's own place first, then any other that a variant uses.
     pub places: Vec<Place>,
     pub repos: BTreeMap<String, Word>,

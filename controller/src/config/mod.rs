@@ -109,7 +109,6 @@ impl Host {
             watch,
             protected,
             urls: Vec::new(),
-            url_ports: Vec::new(),
             engines: Vec::new(),
             idle_vram_mib: self.settings.idle_vram.as_ref().and_then(|size| idle_vram_mib(size).ok()),
             max_other_cpu: self.settings.max_other_cpu,
@@ -122,7 +121,7 @@ impl Host {
         let slurm =
             policy.slurm.map(|any| Sbatch { gpus: job.devices().len(), gpus_required: job.gpu.required, ..any });
         let urls = job.running_servers().map(|(url, _)| url.clone()).collect();
-        Policy { urls, url_ports: job.url_ports(), engines: job.container_engines(), slurm, ..policy }
+        Policy { urls, engines: job.container_engines(), slurm, ..policy }
     }
 
     /// `other` is a place on the host that is known to do.

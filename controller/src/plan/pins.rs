@@ -1,6 +1,6 @@
 //! Resolves `[pins]`.
 
-use valctl_proto::software::{Probe, package_key};
+use valctl_proto::software::{SoftwareQuery, package_key};
 
 use super::raw::OrTable;
 use super::resolver::Resolver;
@@ -9,12 +9,12 @@ use super::{PackagePin, Pins};
 use crate::document::At;
 
 impl Resolver<'_> {
-    pub(super) fn pins(&mut self) -> Probe {
+    pub(super) fn pins(&mut self) -> SoftwareQuery {
         let raw = &self.raw.pins;
         let scope = self.scope([]);
         let at = At::root("pins");
         let places = self.own_place().as_ref().and_then(outside_the_source).into_iter().collect();
-        let mut probe = Probe { places, ..Probe::default() };
+        let mut probe = SoftwareQuery { places, ..SoftwareQuery::default() };
         let mut pins = Pins { strict: raw.strict, ..Pins::default() };
         let mut commits = Vec::new();
         for (name, pin) in &raw.packages {

@@ -65,9 +65,10 @@ pub async fn seek(host: &Host, holders: &[Holder], afterwards: &str, partly: boo
             holder_lines(holder, "  "),
             holder.label()
         );
-        let holder = holder.clone();
-        let approval = terminal::ask(question, || Approval::hear(holder, who(), now)).await;
-        approvals.push(approval.ok_or(Refusal::Declined)?);
+        if !terminal::confirm(question).await {
+            return Err(Refusal::Declined);
+        }
+        approvals.push(Approval::given(holder.clone(), who(), now()));
     }
     Ok(approvals)
 }

@@ -153,7 +153,7 @@ pub async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Resu
     }
     // What a build installs can be held against the pins only once it has run.
     if plan.rules.pins.strict && !plan.job.launches().any(|launch| launch.place.has_venv_in_source()) {
-        let reply = link.call(Request::Probe { probe: plan.job.probe.clone() }).await?;
+        let reply = link.call(Request::Software { query: plan.job.probe.clone() }).await?;
         let Reply::Software(software) = reply else { return Err(unexpected(&reply)) };
         let drift: String = pins::drift(&plan.rules.pins, &software)
             .iter()

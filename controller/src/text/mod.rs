@@ -12,6 +12,11 @@ use regex::Regex;
 pub use lines::Lines;
 pub use table::Table;
 
+/// Compiles a pattern that is written in valctl's own source, and so is known to be valid.
+pub fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("valctl's own patterns are valid")
+}
+
 /// A control character, a direction override, or one of the two that XML cannot hold.
 pub fn steers(c: char) -> bool {
     let overrides_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

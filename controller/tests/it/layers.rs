@@ -65,6 +65,16 @@ fn imports_are_found_however_they_are_written() {
 }
 
 #[test]
+fn only_the_consent_module_makes_an_approval() {
+    let mut makers = Vec::new();
+    for folder in ["controller/src", "agent/src"] {
+        let sources = sources(&repository().join(folder));
+        makers.extend(sources.into_iter().filter(|(_, code)| code.contains("Approval::")).map(|(path, _)| path));
+    }
+    assert_eq!(makers, ["run/consent.rs"]);
+}
+
+#[test]
 fn the_judge_reads_no_file_clock_or_environment() {
     let impure =
         Regex::new(r"std::(fs|process|env|time|net)|tokio|::now\(|::open\(|size_if_huge|\bhome::|terminal::").unwrap();

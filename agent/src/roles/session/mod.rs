@@ -75,7 +75,7 @@ impl Session {
                 self.remembered = remembered;
                 Reply::Host(Box::new(self.inspect(&policy)?))
             }
-            Request::Probe { probe } => Reply::Software(software::probe(&self.state, &probe)),
+            Request::Software { query } => Reply::Software(software::probe(&self.state, &query)),
             Request::Revisions { repo, revs } => {
                 Reply::Commits(Repository::new(&self.state, &repo).commits(&self.state, &revs)?)
             }
