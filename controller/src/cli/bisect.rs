@@ -22,7 +22,7 @@ use crate::run::start::{self, LaunchRequest};
 use crate::store::{RunLinks, RunRecord, Selection};
 use crate::terminal::{forget_interrupt, on_interrupt, say};
 use crate::text::{brief, count};
-use crate::view::bisection::{Outcome, Tested};
+use crate::view::bisection::{Conclusion, Tested};
 
 /// Ctrl-C says this beside what it says of the open run. No run has this number.
 const OF_THE_BISECTION: i64 = i64::MAX;
@@ -61,7 +61,7 @@ pub async fn bisect(app: &App, options: Bisect) -> Result<Exit> {
         bisection.mark(&commit.hash, bisector.test(&commit, None).await?);
     }
     let candidates = if ends_hold { bisection.candidates() } else { Vec::new() };
-    let outcome = Outcome { candidates, tested: &bisector.tested };
+    let outcome = Conclusion { candidates, tested: &bisector.tested };
     app.show(outcome.json(), || outcome.text())?;
     Ok(if outcome.first_bad().is_some() { Exit::Done } else { Exit::Inconclusive })
 }

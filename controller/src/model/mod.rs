@@ -15,6 +15,7 @@ mod outline;
 mod results;
 mod series;
 mod speed;
+pub mod upgrade;
 mod verdict;
 
 pub use answers::{Difference, Flip, Graded, GradedRow};

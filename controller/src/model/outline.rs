@@ -10,8 +10,8 @@ use super::{CaseResult, Correction, Environment, Error, RunResult, StepResult, V
 pub struct Outline {
     verdict: Option<Verdict>,
     environment: Place,
-    steps: Vec<Part>,
-    variants: Vec<Part>,
+    steps: Vec<Node>,
+    variants: Vec<Node>,
     corrections: Vec<Correction>,
     approvals: Vec<Approval>,
 }
@@ -28,14 +28,14 @@ struct Place {
 /// A step, a variant or a case.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Part {
+struct Node {
     name: String,
     completed: bool,
     verdict: Verdict,
     error: Option<Error>,
     url: Option<String>,
     model: Option<String>,
-    cases: Vec<Part>,
+    cases: Vec<Node>,
 }
 
 impl Outline {
@@ -49,21 +49,21 @@ impl Outline {
             approvals,
         } = self;
         let machine = hostname.map(|hostname| Machine { hostname, user, home, ..Machine::default() });
-        let step = |Part { name, completed, verdict, error, .. }| StepResult {
+        let step = |Node { name, completed, verdict, error, .. }| StepResult {
             name,
             completed,
             verdict,
             error,
             ..Default::default()
         };
-        let case = |Part { name, completed, verdict, model, .. }| CaseResult {
+        let case = |Node { name, completed, verdict, model, .. }| CaseResult {
             name,
             completed,
             verdict,
             model,
             ..Default::default()
         };
-        let variant = |Part { name, completed, verdict, error, url, cases, .. }| {
+        let variant = |Node { name, completed, verdict, error, url, cases, .. }| {
             let cases = cases.into_iter().map(case).collect();
             VariantResult { name, completed, verdict, error, url, cases, ..Default::default() }
         };

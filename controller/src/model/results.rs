@@ -10,8 +10,7 @@ use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::software::Software;
 
 use super::{
-    Build, Cached, CaseComparison, CaseResult, Check, Doubt, DoubtKind, Figures, Finding, Pair, Revision,
-    ScorerFigures, Standing, Verdict,
+    Build, CaseComparison, CaseResult, Check, Figures, Finding, Pair, Revision, ScorerFigures, Standing, Verdict,
 };
 use crate::text::count;
 
@@ -120,20 +119,6 @@ impl RunResult {
     /// Every output that was set against a baseline.
     pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
         self.comparisons.iter().flat_map(|comparison| &comparison.pairs)
-    }
-
-    /// In the results that 0.1.0 and 0.2.0 stored, a case has only flags.
-    pub fn take_doubts_from_flags(&mut self) {
-        for case in self.variants.iter_mut().flat_map(|variant| &mut variant.cases) {
-            let flagged = [
-                case.disturbed.then_some(DoubtKind::Disturbed),
-                case.underloaded.then_some(DoubtKind::TooLittleLoad),
-                case.shortened.then_some(DoubtKind::Shortened),
-                case.cached.map(Cached::doubt),
-                case.vram_doubt,
-            ];
-            case.doubts = flagged.into_iter().flatten().map(Doubt::from).collect();
-        }
     }
 
     pub fn has_failed_build(&self) -> bool {

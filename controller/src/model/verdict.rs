@@ -98,9 +98,9 @@ pub struct Reasons {
     steps: Vec<Option<String>>,
     variants: Vec<Standing>,
     cases: Vec<CaseReason>,
-    /// The cases list their doubts, which those of 0.2.0 do not.
+    /// Whether the stored cases list their doubts. Those of 0.2.0 do not.
     #[serde(default)]
-    lists_doubts: bool,
+    pub(super) lists_doubts: bool,
 }
 
 impl Reasons {
@@ -115,9 +115,6 @@ impl Reasons {
     }
 
     pub fn give_to(self, run: &mut RunResult) {
-        if !self.lists_doubts {
-            run.take_doubts_from_flags();
-        }
         run.why = self.run;
         for (step, doubt) in run.steps.iter_mut().zip(self.steps) {
             step.doubt = doubt;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::results::results_of;
 use crate::error::usage;
-use crate::judge::runs::combine::{ReportedRun, Standings};
+use crate::judge::runs::combine::{NewerRuns, ReportedRun};
 use crate::judge::runs::identity::RunIdentity;
 use crate::model::RunResult;
 use crate::plan::secrets::Concealed;
@@ -35,7 +35,7 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
         Some(selection) => store.runs(selection).await?,
         None => Vec::new(),
     };
-    let mut standings = Standings::new(records.iter().map(|run| (run.id, run.batch.as_ref())));
+    let mut newer = NewerRuns::new(records.iter().map(|run| (run.id, run.batch.as_ref())));
     let mut sources = Vec::new();
     let mut notes = store.all_notes().await?;
     for page in records.rchunks(PAGE) {
@@ -46,7 +46,7 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
                 let identity = identities.remove(&record.id).unwrap_or_default().with_models_of(&run);
                 ReportedRun { run, identity, target: record.address.target.clone(), ..ReportedRun::default() }
             });
-            let source = match outline.filter(|outline| standings.replace(outline)) {
+            let source = match outline.filter(|outline| newer.replace(outline)) {
                 Some(mut outline) => {
                     outline.run.notes = match record.batch {
                         Some(_) => store.notes_on(record).await?,
@@ -56,7 +56,7 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
                 }
                 None => {
                     let source = reported(store, record, results_of(store, record).await?).await?;
-                    standings.add(&source);
+                    newer.add(&source);
                     source
                 }
             };

@@ -65,13 +65,15 @@ impl Store {
         for path in result.paths_mut() {
             *path = self.artifacts.relocate(path);
         }
-        match row.try_get("reasons") {
-            Ok(Some(reasons)) => from_json::<Reasons>(reasons)?.give_to(&mut result),
+        let reasons: Option<Reasons> = match row.try_get("reasons") {
+            Ok(Some(reasons)) => Some(from_json(reasons)?),
+            _ => None,
+        };
+        crate::model::upgrade::stored_result(&mut result, reasons.as_ref());
+        match reasons {
+            Some(reasons) => reasons.give_to(&mut result),
             // Before format 4, a verdict was stored without its reasons.
-            _ => {
-                result.take_doubts_from_flags();
-                crate::judge::explain(&mut result);
-            }
+            None => crate::judge::explain(&mut result),
         }
         Ok(Some(result))
     }

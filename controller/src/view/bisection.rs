@@ -58,14 +58,15 @@ impl Tested {
     }
 }
 
-pub struct Outcome<'a> {
+/// Where a bisection ended.
+pub struct Conclusion<'a> {
     /// Newest first. There are none if an end was not what it was said to be.
     pub candidates: Vec<&'a Commit>,
     /// In order, so the good end is the first and the bad end the second.
     pub tested: &'a [Tested],
 }
 
-impl Outcome<'_> {
+impl Conclusion<'_> {
     pub fn first_bad(&self) -> Option<&Commit> {
         self.candidates.first().copied().filter(|_| self.candidates.len() == 1)
     }

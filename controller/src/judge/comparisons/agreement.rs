@@ -8,7 +8,7 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric;
 
 use crate::judge::Lookup;
-use crate::judge::figures::pooled::{Part, Pooled, Scale};
+use crate::judge::figures::pooled::{Contribution, Pooled, Scale};
 use crate::model::{Difference, OutputResult};
 
 const CHARS_BEFORE: usize = 40;
@@ -85,9 +85,9 @@ pub fn shared_words(baseline: &Written, candidate: &Written) -> (u64, Option<Dif
 
 #[derive(Default)]
 struct OfAPrompt {
-    words: Part,
-    tokens: Part,
-    kl: Part,
+    words: Contribution,
+    tokens: Contribution,
+    kl: Contribution,
     parts_at_once: bool,
 }
 
@@ -147,8 +147,8 @@ impl Agreement {
         if unread > 0 || pairs.is_empty() {
             return found;
         }
-        let parts = |of: fn(&OfAPrompt) -> Part| Vec::from_iter(prompts.values().map(of));
-        let positions = |parts: &[Part]| Some(parts.iter().map(|part| part.count).sum());
+        let parts = |of: fn(&OfAPrompt) -> Contribution| Vec::from_iter(prompts.values().map(of));
+        let positions = |parts: &[Contribution]| Some(parts.iter().map(|part| part.count).sum());
         let pooled = &mut found.pooled;
         let words = parts(|own| own.words);
         let tokens = parts(|own| own.tokens);

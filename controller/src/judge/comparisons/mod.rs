@@ -285,7 +285,8 @@ impl Judge<'_> {
     ) {
         let case = subject.case.as_deref().unwrap_or_default();
         let cut_out = self.plan().rules.cases.get(case).is_some_and(|rules| rules.transparent);
-        let twins: HashMap<u64, _> = theirs.iter().flat_map(|case| &case.samples).map(|twin| (twin.id, twin)).collect();
+        let counterparts: HashMap<u64, _> =
+            theirs.iter().flat_map(|case| &case.samples).map(|counterpart| (counterpart.id, counterpart)).collect();
         let earlier = match &compare.baseline {
             BaselineSource::Run { run, .. } => {
                 self.inputs.named_runs.get(run).map_or(&[][..], |earlier| &earlier.result.findings)
@@ -301,9 +302,11 @@ impl Judge<'_> {
             let Some((path, medium)) = row.baseline_path.as_ref().zip(row.medium) else { continue };
             let mut found =
                 outputs::findings(self.measured.inspection(path, medium), &Asked { cut_out, ..Asked::default() });
-            let twin = row.baseline_sample.and_then(|id| twins.get(&id)?.outputs.get(row.output));
+            let counterpart = row.baseline_sample.and_then(|id| counterparts.get(&id)?.outputs.get(row.output));
             if medium == Medium::Text
-                && twin.is_some_and(|twin| !twin.tool_calls.is_empty() || twin.reasoning_path.is_some())
+                && counterpart.is_some_and(|counterpart| {
+                    !counterpart.tool_calls.is_empty() || counterpart.reasoning_path.is_some()
+                })
             {
                 found.retain(|finding| finding.kind != FindingKind::Blank);
             }

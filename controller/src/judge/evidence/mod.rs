@@ -181,7 +181,7 @@ pub struct Listed {
     pub sample: Sample,
     pub failure: Option<Diagnosis>,
     pub unkept: Option<Unkept>,
-    /// Where its replies are in its sending's `readings`.
+    /// Where its replies are in its batch's `readings`.
     pub first_reading: usize,
 }
 
@@ -203,9 +203,9 @@ fn name_the_only_card(metrics: &mut Metrics, devices: &[u32]) {
 }
 
 /// A journal that has lost a case's first record still has the case.
-fn last_sending<'a>(cases: &'a mut IndexMap<String, Vec<CaseFacts>>, name: &str) -> &'a mut CaseFacts {
-    let sendings = cases.entry(name.to_owned()).or_insert_with(|| vec![CaseFacts::default()]);
-    sendings.last_mut().expect("a case has a sending")
+fn last_batch<'a>(cases: &'a mut IndexMap<String, Vec<CaseFacts>>, name: &str) -> &'a mut CaseFacts {
+    let batches = cases.entry(name.to_owned()).or_insert_with(|| vec![CaseFacts::default()]);
+    batches.last_mut().expect("a case has a batch")
 }
 
 impl Evidence {
@@ -240,7 +240,7 @@ impl Evidence {
     }
 
     fn case(&mut self, variant: &str, start: StartId, case: &str) -> &mut CaseFacts {
-        last_sending(&mut self.start(variant, start).cases, case)
+        last_batch(&mut self.start(variant, start).cases, case)
     }
 
     fn start_case(&mut self, t_us: u64, variant: &str, start: StartId, name: &str, probe: Option<f64>, plan: &Plan) {

@@ -6,7 +6,7 @@ use valctl_proto::event::{Medium, Sample};
 use valctl_proto::metric::{self, Tag};
 
 use super::diagnosis::Diagnosis;
-use super::{Evidence, Listed, UnkeptReply, last_sending, name_the_only_card};
+use super::{Evidence, Listed, UnkeptReply, last_batch, name_the_only_card};
 use crate::judge::figures::graded::Marks;
 use crate::judge::outputs;
 use crate::judge::outputs::review::Review;
@@ -96,7 +96,7 @@ impl Evidence {
         let variant = self.start(&sample.variant, sample.start);
         name_the_only_card(&mut sample.metrics, &variant.gpus);
         variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
-        let facts = last_sending(&mut variant.cases, &sample.case);
+        let facts = last_batch(&mut variant.cases, &sample.case);
         let most_listed = LISTED / plan.job.rounds as usize / if case.search.is_some() { USUAL_PROBES } else { 1 };
         let case = facts.probe.as_ref().map(|probe| &probe.case).or(facts.adapted.as_deref()).unwrap_or(case);
         facts.to_us = facts.to_us.max(sample.done_us);

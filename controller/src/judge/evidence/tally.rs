@@ -74,7 +74,7 @@ impl Tally {
         self.succeeded + self.failed
     }
 
-    /// Adds another sending of the same case.
+    /// Adds another batch of the same case.
     pub fn merge(&mut self, other: &Tally) {
         self.succeeded += other.succeeded;
         self.failed += other.failed;

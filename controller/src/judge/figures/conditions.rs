@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric::{self, Level, Tag};
 
+use super::batches::{Batch, Method};
 use super::load;
-use super::sendings::{Method, Sending};
 use crate::judge::evidence::ProcessFacts;
 use crate::judge::evidence::cache::CacheFacts;
 use crate::judge::evidence::tally::Tally;
@@ -40,21 +40,20 @@ fn could_gain_from_a_cache(case: &Case, tally: &Tally, result: &CaseResult) -> b
     tokens >= TOKENS_WORTH_CACHING || slowest_s > 4.0 * median_s + JITTER_S
 }
 
-/// Where the server's work was not what the plan asked for. `tally` is the total of the sendings.
+/// Where the server's work was not what the plan asked for. `tally` is the total of the batches.
 pub fn of_the_work(
     context: &CaseContext,
-    sendings: &[&Sending],
+    batches: &[&Batch],
     tally: &Tally,
     method: &Method,
     result: &mut CaseResult,
     remarks: &mut Remarks,
 ) {
-    let Some(case) = sendings.first().map(|sending| sending.case) else { return };
-    let all_facts = || sendings.iter().map(|sending| sending.facts);
+    let Some(case) = batches.first().map(|batch| batch.case) else { return };
+    let all_facts = || batches.iter().map(|batch| batch.facts);
     let mut find = |kind, message| remarks.find(context.subject.clone(), kind, message);
 
-    let shortfall =
-        sendings.iter().find_map(|sending| load::shortfall(case, sending.facts, &method.figures_of(sending)));
+    let shortfall = batches.iter().find_map(|batch| load::shortfall(case, batch.facts, &method.figures_of(batch)));
     if let Some(message) = shortfall {
         context.doubt(result, DoubtKind::TooLittleLoad);
         find(FindingKind::ClientBottleneck, message);

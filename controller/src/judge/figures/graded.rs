@@ -7,7 +7,7 @@ use valctl_proto::event::{Medium, Sample};
 use valctl_proto::job::Case;
 use valctl_proto::metric;
 
-use super::pooled::{Part, Pooled, Scale};
+use super::pooled::{Contribution, Pooled, Scale};
 use crate::model::{CaseResult, Flip, Graded, GradedRow};
 use crate::plan::{CaseRules, Grader};
 use crate::text::{brief, count, quoted};
@@ -101,7 +101,8 @@ impl Marks {
                 ..row.clone()
             }
         };
-        let part = |row: &GradedRow| Part { sum: row.right.into(), count: row.of.into(), repeats: row.of.into() };
+        let part =
+            |row: &GradedRow| Contribution { sum: row.right.into(), count: row.of.into(), repeats: row.of.into() };
         let mut pooled = Pooled::default();
         pooled.set(metric::ACCURACY, &Vec::from_iter(self.rows.values().map(part)), Scale::Share);
         result.metrics.merge(&pooled.metrics);
@@ -136,23 +137,29 @@ pub fn compare(candidate: &CaseResult, baseline: &CaseResult) -> (Pooled, Vec<Fl
     let mut flips = Vec::new();
     let mut pooled = Pooled::default();
     for row in &ours.rows {
-        let Some(twin) = by_prompt.get_mut(row.prompt_digest.as_str()).and_then(VecDeque::pop_front) else { continue };
-        if twin.expected != row.expected {
+        let Some(counterpart) = by_prompt.get_mut(row.prompt_digest.as_str()).and_then(VecDeque::pop_front) else {
+            continue;
+        };
+        if counterpart.expected != row.expected {
             return refusal(&format!("the baseline was graded against another answer for row {}", row.row));
         }
-        let change = row.share() - twin.share();
+        let change = row.share() - counterpart.share();
         changes.push(change);
         flips.extend((change != 0.0).then(|| Flip {
             row: row.row,
             prompt: row.prompt.clone(),
             expected: row.expected.clone(),
-            baseline: twin.given.clone(),
+            baseline: counterpart.given.clone(),
             candidate: row.given.clone(),
             lost: change < 0.0,
         }));
     }
-    pooled.set(metric::FLIP_RATE, &Vec::from_iter(changes.iter().map(|change| Part::of(change.abs()))), Scale::Share);
-    pooled.set(metric::ACCURACY_DELTA, &Vec::from_iter(changes.iter().copied().map(Part::of)), Scale::Change);
+    pooled.set(
+        metric::FLIP_RATE,
+        &Vec::from_iter(changes.iter().map(|change| Contribution::of(change.abs()))),
+        Scale::Share,
+    );
+    pooled.set(metric::ACCURACY_DELTA, &Vec::from_iter(changes.iter().copied().map(Contribution::of)), Scale::Change);
     pooled.metrics.set(metric::GRADED_ROWS, Some(changes.len() as f64));
     if changes.len() < ours.rows.len() {
         pooled.notes.push(format!(

@@ -12,19 +12,21 @@ const Z: f64 = 1.96;
 
 /// What one prompt adds to a figure, over all its repeats.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Part {
+pub struct Contribution {
     pub sum: f64,
     pub count: f64,
     pub repeats: f64,
 }
 
-impl Part {
+impl Contribution {
     pub fn add(&mut self, sum: f64, count: u64) {
-        *self = Part { sum: self.sum + sum, count: self.count + count as f64, repeats: self.repeats + 1.0 };
+        self.sum += sum;
+        self.count += count as f64;
+        self.repeats += 1.0;
     }
 
     pub fn of(value: f64) -> Self {
-        Part { sum: value, count: 1.0, repeats: 1.0 }
+        Contribution { sum: value, count: 1.0, repeats: 1.0 }
     }
 }
 
@@ -39,21 +41,21 @@ pub enum Scale {
     Change,
 }
 
-pub fn pool(parts: &[Part], scale: Scale) -> Option<(f64, Option<[f64; 2]>)> {
-    let total = |of: fn(&Part) -> f64| parts.iter().map(of).sum::<f64>();
-    let value = Some(total(|part| part.sum) / total(|part| part.count)).filter(|value| value.is_finite())?;
-    let squares: f64 = parts.iter().map(|part| (part.sum - value * part.count).powi(2)).sum();
-    let variance = squares / total(|part| part.count).powi(2);
-    let prompts = parts.len() as f64;
+pub fn pool(contributions: &[Contribution], scale: Scale) -> Option<(f64, Option<[f64; 2]>)> {
+    let total = |of: fn(&Contribution) -> f64| contributions.iter().map(of).sum::<f64>();
+    let value = Some(total(|each| each.sum) / total(|each| each.count)).filter(|value| value.is_finite())?;
+    let squares: f64 = contributions.iter().map(|each| (each.sum - value * each.count).powi(2)).sum();
+    let variance = squares / total(|each| each.count).powi(2);
+    let prompts = contributions.len() as f64;
     let interval = match scale {
         Scale::Share => {
-            let distinct = total(|part| part.count / part.repeats);
+            let distinct = total(|each| each.count / each.repeats);
             let trials = if variance > 0.0 { distinct.min(value * (1.0 - value) / variance) } else { distinct };
             let half = Z * (value * (1.0 - value) / trials + (Z / trials / 2.0).powi(2)).sqrt();
             let ends = [-half, half].map(|half| (value + Z * Z / trials / 2.0 + half) / (1.0 + Z * Z / trials));
             Some([if value == 0.0 { 0.0 } else { ends[0] }, if value == 1.0 { 1.0 } else { ends[1] }])
         }
-        Scale::Positive if parts.len() < 2 => None,
+        Scale::Positive if contributions.len() < 2 => None,
         Scale::Positive if value == 0.0 => Some([0.0; 2]),
         Scale::Positive => {
             let half = students_t(prompts - 1.0) * (variance * prompts / (prompts - 1.0)).sqrt() / value;
@@ -85,8 +87,8 @@ pub struct Pooled {
 }
 
 impl Pooled {
-    pub fn set(&mut self, name: &str, parts: &[Part], scale: Scale) {
-        let Some((value, interval)) = pool(parts, scale) else { return };
+    pub fn set(&mut self, name: &str, contributions: &[Contribution], scale: Scale) {
+        let Some((value, interval)) = pool(contributions, scale) else { return };
         self.metrics.set(name, Some(value));
         self.intervals.extend(interval.map(|interval| (name.to_owned(), interval)));
     }
@@ -109,8 +111,9 @@ mod tests {
     #[test]
     fn one_answer_a_row_gives_wilsons_interval_and_repeats_do_not_narrow_it() {
         for repeats in [1.0, 10.0] {
-            let part = |row| Part { sum: if row < 81 { repeats } else { 0.0 }, count: repeats, repeats };
-            let (_, interval) = pool(&Vec::from_iter((0..263).map(part)), Scale::Share).unwrap();
+            let contribution =
+                |row| Contribution { sum: if row < 81 { repeats } else { 0.0 }, count: repeats, repeats };
+            let (_, interval) = pool(&Vec::from_iter((0..263).map(contribution)), Scale::Share).unwrap();
             // Newcombe (1998), table 2.
             assert_eq!(interval.unwrap().map(|end| (end * 1e4).round()), [2553.0, 3662.0]);
         }
@@ -119,20 +122,22 @@ mod tests {
     #[test]
     fn intervals_cover_the_truth_about_as_often_as_they_claim() {
         let mut rng = fastrand::Rng::with_seed(15);
-        let mut coverage = |truth: f64, scale, part: &dyn Fn(&mut fastrand::Rng) -> Part| {
+        let mut coverage = |truth: f64, scale, contribution: &dyn Fn(&mut fastrand::Rng) -> Contribution| {
             let mut covers = || {
-                let [low, high] = pool(&Vec::from_iter((0..40).map(|_| part(&mut rng))), scale).unwrap().1.unwrap();
+                let [low, high] =
+                    pool(&Vec::from_iter((0..40).map(|_| contribution(&mut rng))), scale).unwrap().1.unwrap();
                 (low..=high).contains(&truth)
             };
             (0..1000).filter(|_| covers()).count()
         };
-        let until_they_part = |rng: &mut fastrand::Rng| {
+        let until_they_differ = |rng: &mut fastrand::Rng| {
             let agreed = (0..16).take_while(|_| rng.f64() < 0.9).count() as f64;
-            Part { sum: agreed, count: (agreed + 1.0).min(16.0), repeats: 1.0 }
+            Contribution { sum: agreed, count: (agreed + 1.0).min(16.0), repeats: 1.0 }
         };
-        assert!(coverage(0.9, Scale::Share, &until_they_part) >= 920);
-        assert!(coverage(1.0, Scale::Positive, &|rng| Part::of(-rng.f64().ln())) >= 920);
-        let flips = |rng: &mut fastrand::Rng| Part::of([-1.0, -1.0, 1.0].get(rng.usize(..20)).copied().unwrap_or(0.0));
+        assert!(coverage(0.9, Scale::Share, &until_they_differ) >= 920);
+        assert!(coverage(1.0, Scale::Positive, &|rng| Contribution::of(-rng.f64().ln())) >= 920);
+        let flips =
+            |rng: &mut fastrand::Rng| Contribution::of([-1.0, -1.0, 1.0].get(rng.usize(..20)).copied().unwrap_or(0.0));
         assert!(coverage(-0.05, Scale::Change, &flips) >= 920);
     }
 }

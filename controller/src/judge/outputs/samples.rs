@@ -8,7 +8,7 @@ use super::text::Reading;
 use crate::judge::evidence::CaseFacts;
 use crate::judge::evidence::samples::Omitted;
 use crate::judge::evidence::tally::Tally;
-use crate::judge::figures::sendings::Sending;
+use crate::judge::figures::batches::Batch;
 use crate::judge::parts::case::CaseContext;
 use crate::judge::{Judge, Remarks};
 use crate::model::{CaseResult, Finding, SampleResult};
@@ -35,12 +35,12 @@ impl TextOfAStart {
 
 impl Judge<'_> {
     /// Judges the samples of every round and probe, and lists them in `result`.
-    pub fn sendings<'a>(
+    pub fn batches<'a>(
         &self,
         whole: &CaseContext<'a>,
         result: &mut CaseResult,
         remarks: &mut Remarks,
-    ) -> Vec<Sending<'a>> {
+    ) -> Vec<Batch<'a>> {
         let repeat = whole.variant.task(&whole.case.name).map_or(1, |task| task.repeat);
         let seeds = whole.case.seeds.as_ref().map_or(1, Vec::len);
         let repeats_of_a_prompt = if whole.case.amount == Amount::Grid { seeds * repeat as usize } else { 1 };
@@ -61,7 +61,7 @@ impl Judge<'_> {
                 text.readings.push(readings);
                 remarks.findings.extend(facts.omitted_findings.iter().map(|omitted| not_listed(whole, omitted)));
                 let completed = facts.wall_s.is_some() && case.count(repeat).is_none_or(|due| tally.sent() >= due);
-                sendings.push(Sending { round: start.round, case, facts, tally, completed });
+                sendings.push(Batch { round: start.round, case, facts, tally, completed });
             }
             remarks.findings.extend(text.weigh(repeats_of_a_prompt.max(1)));
         }
@@ -101,7 +101,7 @@ fn not_listed(context: &CaseContext, Omitted { first, times }: &Omitted) -> Find
     Finding { subject: context.subject.clone(), message, ..first.clone() }
 }
 
-fn note_what_was_not_kept(context: &CaseContext, all: &[Sending], result: &CaseResult, remarks: &mut Remarks) {
+fn note_what_was_not_kept(context: &CaseContext, all: &[Batch], result: &CaseResult, remarks: &mut Remarks) {
     let sum = |of: fn(&Tally) -> u64| all.iter().map(|sending| of(&sending.tally)).sum::<u64>();
     let kept = sum(|tally| tally.kept);
     let succeeded = sum(|tally| tally.succeeded);

@@ -7,7 +7,7 @@ use valctl_proto::search::{Bracket, SETTINGS, Search, Slo, is_enough};
 
 use crate::judge::evidence::tally::Tally;
 use crate::judge::figures::Figure;
-use crate::judge::figures::sendings::{Method, Sending};
+use crate::judge::figures::batches::{Batch, Method};
 use crate::model::{CaseResult, Check, Doubt, DoubtKind, Probe, Searched, Subject};
 use crate::plan::{Bound, Limit};
 use crate::text::brief;
@@ -26,9 +26,9 @@ const GROWTH: [(&str, f64, f64); 6] = [
     (metric::WALL_P50_S, 1.5, 0.5),
 ];
 
-fn trouble(sending: &Sending) -> Option<String> {
-    let lost = sending.facts.probe.as_ref()?.lost.as_ref();
-    let failures = || sending.facts.listed.iter().filter_map(|listed| listed.failure.as_ref());
+fn trouble(batch: &Batch) -> Option<String> {
+    let lost = batch.facts.probe.as_ref()?.lost.as_ref();
+    let failures = || batch.facts.listed.iter().filter_map(|listed| listed.failure.as_ref());
     Some(if failures().chain(lost).any(|failure| failure.kind == FailureKind::Oom) {
         "ran out of memory".into()
     } else if let Some(lost) = lost {
@@ -39,27 +39,25 @@ fn trouble(sending: &Sending) -> Option<String> {
 }
 
 /// The probes that came to an end, held against today's `slo`.
-pub fn searched(search: &Search, slo: &Slo, sendings: &[Sending], method: &Method, has_rounds: bool) -> Searched {
-    let probe = |sending: &Sending| {
-        let facts = sending.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?;
-        let tally = &sending.tally;
-        let met = facts.lost.is_none()
-            && !facts.fell_behind
-            && sending.completed
-            && is_enough(tally.within_slo, tally.sent());
+pub fn searched(search: &Search, slo: &Slo, batches: &[Batch], method: &Method, has_rounds: bool) -> Searched {
+    let probe = |batch: &Batch| {
+        let facts = batch.facts.probe.as_ref().filter(|probe| probe.met_on_host.is_some())?;
+        let tally = &batch.tally;
+        let met =
+            facts.lost.is_none() && !facts.fell_behind && batch.completed && is_enough(tally.within_slo, tally.sent());
         let unknown = || (tally.unknown_to_slo > 0).then(|| "had replies without the figures that `slo` names".into());
         let behind = || facts.fell_behind.then(|| "built up a growing queue".into());
         Some(Probe {
             value: facts.value,
-            round: has_rounds.then_some(sending.round),
+            round: has_rounds.then_some(batch.round),
             met,
             succeeded: tally.succeeded,
             failed: tally.failed,
-            trouble: trouble(sending).or_else(unknown).or_else(behind).filter(|_| !met),
-            metrics: method.figures_of(sending),
+            trouble: trouble(batch).or_else(unknown).or_else(behind).filter(|_| !met),
+            metrics: method.figures_of(batch),
         })
     };
-    let probes: Vec<Probe> = sendings.iter().filter_map(probe).collect();
+    let probes: Vec<Probe> = batches.iter().filter_map(probe).collect();
     Searched { key: search.key.clone(), slo: slo.clone(), bracket: Probe::bracket(&probes), probes, doubt: None }
 }
 
@@ -119,9 +117,8 @@ pub fn add_doubts(search: &Search, tally: &Tally, result: &mut CaseResult) {
 }
 
 /// Whether the host had nothing left to try in that round.
-pub fn has_ended(search: &Search, sendings: &[Sending], round: u32) -> bool {
-    let probes =
-        sendings.iter().filter(|sending| sending.round == round).filter_map(|sending| sending.facts.probe.as_ref());
+pub fn has_ended(search: &Search, batches: &[Batch], round: u32) -> bool {
+    let probes = batches.iter().filter(|batch| batch.round == round).filter_map(|batch| batch.facts.probe.as_ref());
     let outcomes: Vec<(f64, bool)> = probes.filter_map(|probe| Some((probe.value, probe.met_on_host?))).collect();
     search.next(Bracket::of(&outcomes)).is_none()
 }

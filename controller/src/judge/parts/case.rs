@@ -8,7 +8,7 @@ use valctl_proto::metric::{self, Level, Sensitivity};
 use super::capacity;
 use crate::judge::evidence::StartFacts;
 use crate::judge::evidence::tally::Tally;
-use crate::judge::figures::sendings::{self, Method, Sending};
+use crate::judge::figures::batches::{self, Batch, Method};
 use crate::judge::figures::{Figure, conditions, graded, pooled};
 use crate::judge::{Judge, Remarks};
 use crate::model::{CaseResult, Doubt, DoubtKind, Round, Series, Subject, Verdict};
@@ -54,12 +54,12 @@ impl Judge<'_> {
         for doubt in context.doubts {
             result.doubt(doubt.clone());
         }
-        let sendings = self.sendings(context, &mut result, remarks);
-        if sendings.is_empty() && excused {
+        let batches = self.batches(context, &mut result, remarks);
+        if batches.is_empty() && excused {
             return result;
         }
         let tally =
-            if sendings.is_empty() { Tally::default() } else { self.sum_up(context, &sendings, &mut result, remarks) };
+            if batches.is_empty() { Tally::default() } else { self.sum_up(context, &batches, &mut result, remarks) };
         remarks.findings.extend(self.collapsed_embeddings(context, &result));
         remarks.findings.extend(self.ragged_embeddings(context, &result));
         remarks.findings.extend(self.unsteady_embeddings(context, &result));
@@ -94,7 +94,7 @@ impl Judge<'_> {
     }
 
     /// Gives the case its figures, which are those of all its rounds or, with a search, of the probes at its capacity.
-    fn sum_up(&self, context: &CaseContext, all: &[Sending], result: &mut CaseResult, remarks: &mut Remarks) -> Tally {
+    fn sum_up(&self, context: &CaseContext, all: &[Batch], result: &mut CaseResult, remarks: &mut Remarks) -> Tally {
         let job = &self.plan().job;
         let method = self.method(context);
         let search = context.case.search.as_ref();
@@ -102,38 +102,38 @@ impl Judge<'_> {
             search.map(|search| capacity::searched(search, &context.rules.slo, all, &method, self.has_rounds()));
         result.completed = (job.first_round..=job.rounds).all(|round| match search {
             Some(search) => capacity::has_ended(search, all, round),
-            None => all.iter().any(|sending| sending.round == round && sending.completed),
+            None => all.iter().any(|batch| batch.round == round && batch.completed),
         });
         let shown =
             result.search.as_ref().and_then(|searched| searched.bracket.met).or(search.map(|search| search.low));
-        let counted: Vec<&Sending> =
-            all.iter().filter(|sending| sending.facts.probe.as_ref().map(|probe| probe.value) == shown).collect();
-        let tally = sendings::total(&counted);
+        let counted: Vec<&Batch> =
+            all.iter().filter(|batch| batch.facts.probe.as_ref().map(|probe| probe.value) == shown).collect();
+        let tally = batches::total(&counted);
         result.metrics = method.figures(&counted, &tally);
         if let Some(searched) = result.search.as_ref().filter(|_| result.completed) {
             result.metrics.set(metric::CAPACITY, Some(searched.bracket.met.unwrap_or(0.0)));
         }
-        for sending in all.iter().filter(|sending| self.has_rounds() && search.is_none() && sending.completed) {
-            result.rounds.push(Round { round: sending.round, metrics: method.figures_of(sending) });
+        for batch in all.iter().filter(|batch| self.has_rounds() && search.is_none() && batch.completed) {
+            result.rounds.push(Round { round: batch.round, metrics: method.figures_of(batch) });
         }
         (result.succeeded, result.failed) = (tally.succeeded, tally.failed);
-        result.samples_omitted = all.iter().map(|sending| sending.facts.omitted).sum();
+        result.samples_omitted = all.iter().map(|batch| batch.facts.omitted).sum();
         tally.marks.give_to(result, context.case, context.rules);
         for caveat in tally.marks.caveats(context.rules) {
             remarks.caveat(format!("{}: {caveat}.", context.subject.label()));
         }
         result.model = model(context, remarks);
-        let mut samples = all.iter().flat_map(|sending| &sending.facts.listed).map(|listed| &listed.sample);
+        let mut samples = all.iter().flat_map(|batch| &batch.facts.listed).map(|listed| &listed.sample);
         result.own_prompts = context.variant.url().is_some() && samples.any(|sample| sample.unique.is_some());
 
-        for sending in all {
-            for doubt in self.doubts_on_the_host(sending.facts.from_us, sending.facts.to_us) {
+        for batch in all {
+            for doubt in self.doubts_on_the_host(batch.facts.from_us, batch.facts.to_us) {
                 result.doubt(doubt);
             }
         }
         conditions::of_what_is_left_out(context, &tally, result, remarks);
         conditions::of_the_work(context, &counted, &tally, &method, result, remarks);
-        let listed = counted.iter().flat_map(|sending| &sending.facts.listed).filter(|listed| !listed.sample.warmup);
+        let listed = counted.iter().flat_map(|batch| &batch.facts.listed).filter(|listed| !listed.sample.warmup);
         let processes = listed.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
         for doubt in conditions::of_extracts(processes, &context.subject, remarks) {
             result.doubt(doubt);

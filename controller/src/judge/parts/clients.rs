@@ -11,8 +11,8 @@ use crate::text::count;
 impl Judge<'_> {
     pub fn check_clients(&self, context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {
         check_what_was_extracted(context, result, remarks);
-        let sendings = context.starts.iter().filter_map(|start| start.cases.get(&context.case.name)).flatten();
-        let succeeded = sendings.flat_map(|facts| &facts.listed).filter(|listed| listed.failure.is_none());
+        let batches = context.starts.iter().filter_map(|start| start.cases.get(&context.case.name)).flatten();
+        let succeeded = batches.flat_map(|facts| &facts.listed).filter(|listed| listed.failure.is_none());
         let processes = succeeded.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
         let clients = processes.filter(|process| matches!(process.started.role, Role::Client { .. }));
         // As for a step, pytest's own counts go before the exit code.

@@ -1,5 +1,5 @@
 //! Several runs of one issue. For each plan, GPU model, [identity](RunIdentity), variant and case, the newest run that
-//! finished it stands, unless a still newer one that was cut short had already done worse.
+//! finished it counts, unless a still newer one that was cut short had already done worse.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -27,7 +27,7 @@ pub struct ReportedRun {
     pub target: String,
 }
 
-/// What stands of the runs of one plan and identity on one GPU model, oldest first.
+/// What counts of the runs of one plan and identity on one GPU model, oldest first.
 #[derive(Default)]
 pub struct Group {
     pub plan: String,
@@ -37,7 +37,7 @@ pub struct Group {
     pub identity: RunIdentity,
     /// The vars and models that tell it from the plan's other groups.
     pub distinction: Vec<String>,
-    /// Of the newest run.
+    /// The rules of the newest run.
     pub rules: Rules,
     /// The names of the variables that the plan sets.
     pub own_env: BTreeSet<String>,
@@ -47,8 +47,19 @@ pub struct Group {
     pub left_out: Vec<String>,
 }
 
-/// A step by its name, or a case by its variant's name and its own.
-type Part = (Option<String>, String);
+/// The smallest part of a run that a later run can replace.
+#[derive(PartialEq, Eq, Hash)]
+struct StepOrCase {
+    /// A step has no variant.
+    variant: Option<String>,
+    name: String,
+}
+
+impl StepOrCase {
+    fn new(variant: Option<&String>, name: &str) -> Self {
+        StepOrCase { variant: variant.cloned(), name: name.to_owned() }
+    }
+}
 
 /// What one run has to say about a part.
 #[derive(Clone, Copy)]
@@ -64,7 +75,7 @@ struct Claim {
 }
 
 /// What runs have to share for one to replace another.
-struct Kind {
+struct GroupKey {
     plan: String,
     gpu: Option<String>,
     sender: Option<String>,
@@ -72,39 +83,46 @@ struct Kind {
 }
 
 #[derive(Default)]
-struct Kinds(Vec<Kind>);
+struct GroupKeys {
+    known: Vec<GroupKey>,
+}
 
-impl Kinds {
-    /// The index of a run's kind. Runs have to come newest first, so that one whose model is not known joins the newest
+impl GroupKeys {
+    /// The index of a run's key. Runs have to come newest first, so that one whose model is not known joins the newest
     /// that it may be of.
     fn of(&mut self, ReportedRun { run, identity, .. }: &ReportedRun) -> usize {
         let gpu = run.environment.gpu_model();
-        for (index, kind) in self.0.iter_mut().enumerate() {
-            if kind.plan == run.plan && kind.gpu == gpu && kind.sender == run.sender && kind.identity.matches(identity)
-            {
-                kind.identity.merge(identity);
+        for (index, key) in self.known.iter_mut().enumerate() {
+            let is_same_setup = key.plan == run.plan && key.gpu == gpu && key.sender == run.sender;
+            if is_same_setup && key.identity.matches(identity) {
+                key.identity.merge(identity);
                 return index;
             }
         }
-        self.0.push(Kind { plan: run.plan.clone(), gpu, sender: run.sender.clone(), identity: identity.clone() });
-        self.0.len() - 1
+        self.known.push(GroupKey {
+            plan: run.plan.clone(),
+            gpu,
+            sender: run.sender.clone(),
+            identity: identity.clone(),
+        });
+        self.known.len() - 1
     }
 }
 
-/// Tells, from the newest run backwards, which runs will have nothing left that stands.
-pub struct Standings {
+/// Tells, from the newest run backwards, which runs will have nothing left that counts.
+pub struct NewerRuns {
     ages: HashMap<i64, i64>,
-    kinds: Kinds,
-    /// For each kind, the age of the newest run that finished each part.
-    finished: HashMap<usize, HashMap<Part, i64>>,
+    keys: GroupKeys,
+    /// For each key, the age of the newest run that finished each part.
+    finished: HashMap<usize, HashMap<StepOrCase, i64>>,
 }
 
-impl Standings {
-    /// From each run's number and batch, oldest first.
+impl NewerRuns {
+    /// Takes each run's number and batch, oldest first.
     pub fn new<'a>(runs: impl Iterator<Item = (i64, Option<&'a String>)>) -> Self {
         let mut first_of_batch = HashMap::new();
         let ages = runs.map(|(id, batch)| (id, batch.map_or(id, |batch| *first_of_batch.entry(batch).or_insert(id))));
-        Standings { ages: ages.collect(), kinds: Kinds::default(), finished: HashMap::new() }
+        NewerRuns { ages: ages.collect(), keys: GroupKeys::default(), finished: HashMap::new() }
     }
 
     pub fn add(&mut self, source: &ReportedRun) {
@@ -112,7 +130,7 @@ impl Standings {
         if run.verdict.is_none() {
             return;
         }
-        let finished = self.finished.entry(self.kinds.of(source)).or_default();
+        let finished = self.finished.entry(self.keys.of(source)).or_default();
         if run.environment.machine.is_none() || run.imported {
             return;
         }
@@ -125,7 +143,7 @@ impl Standings {
     /// Whether the runs that were added have finished every part of this one since.
     pub fn replace(&mut self, source: &ReportedRun) -> bool {
         let run = &source.run;
-        let Some(finished) = self.finished.get(&self.kinds.of(source)) else { return false };
+        let Some(finished) = self.finished.get(&self.keys.of(source)) else { return false };
         if run.environment.machine.is_none() || run.imported {
             return false;
         }
@@ -137,16 +155,17 @@ pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
     sources.sort_by_cached_key(|source| source.run.age());
     let ages: HashMap<i64, (i64, i64)> =
         sources.iter().map(|ReportedRun { run, .. }| (run.id, (run.age(), run.id))).collect();
-    let mut kinds = Kinds::default();
-    let kind_of: HashMap<i64, usize> = sources.iter().rev().map(|source| (source.run.id, kinds.of(source))).collect();
+    let mut keys = GroupKeys::default();
+    let key_of: HashMap<i64, usize> = sources.iter().rev().map(|source| (source.run.id, keys.of(source))).collect();
     let needless = needless_runs(&sources, &ages);
     let (mut unused, counted): (Vec<ReportedRun>, Vec<ReportedRun>) =
         sources.into_iter().partition(|source| needless.contains(&source.run.id));
 
     let mut groups: IndexMap<usize, Group> = IndexMap::new();
     for ReportedRun { run, rules, own_env, build, .. } in counted {
-        let group = groups.entry(kind_of[&run.id]).or_insert_with_key(|&kind| Group::of(&kinds.0[kind]));
-        (group.rules, group.build) = (rules, build);
+        let group = groups.entry(key_of[&run.id]).or_insert_with_key(|&key| Group::of(&keys.known[key]));
+        group.rules = rules;
+        group.build = build;
         group.own_env.extend(own_env);
         group.runs.push(run);
     }
@@ -167,10 +186,8 @@ pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
         }
         let newest = group.runs.iter().map(|run| ages[&run.id]).max().unwrap_or_default();
         let batches: HashSet<_> = group.runs.iter().filter_map(|run| run.batch.as_ref()).collect();
-        for run in dropped
-            .iter()
-            .filter(|run| ages[&run.id] > newest && run.batch.as_ref().is_none_or(|own| !batches.contains(own)))
-        {
+        let shares_a_batch = |run: &RunResult| run.batch.as_ref().is_some_and(|own| batches.contains(own));
+        for run in dropped.iter().filter(|run| ages[&run.id] > newest && !shares_a_batch(run)) {
             let state = run.state.to_string();
             group
                 .left_out
@@ -238,22 +255,23 @@ fn worst_so_far(run: &RunResult, variant: &VariantResult, case: &CaseResult) -> 
     if fails { Verdict::Fail } else { samples.max().unwrap_or(Verdict::Pass) }
 }
 
-fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
-    let mut claims: IndexMap<Part, Vec<Claim>> = IndexMap::new();
+fn claims(runs: &[RunResult]) -> IndexMap<StepOrCase, Vec<Claim>> {
+    let mut claims: IndexMap<StepOrCase, Vec<Claim>> = IndexMap::new();
     let mut first_of_batch = IndexMap::new();
     for run in runs {
         let own = run.age();
         let age = run.batch.as_ref().map_or(own, |batch| *first_of_batch.entry(batch).or_insert(own));
-        let mut claim = |part: Part, finished, verdict, so_far| {
+        let mut claim = |part: StepOrCase, finished, verdict, so_far| {
             let claim = Claim { run: run.id, age, finished, verdict, so_far, whole_run: run.verdict };
             claims.entry(part).or_default().push(claim);
         };
         for step in &run.steps {
-            claim((None, step.name.clone()), step.completed || step.error.is_some(), step.verdict, Verdict::Pass);
+            let finished = step.completed || step.error.is_some();
+            claim(StepOrCase::new(None, &step.name), finished, step.verdict, Verdict::Pass);
         }
         for variant in &run.variants {
             for case in &variant.cases {
-                let part = (Some(variant.name.clone()), case.name.clone());
+                let part = StepOrCase::new(Some(&variant.name), &case.name);
                 let finished = case.completed || variant.error.is_some();
                 claim(part, finished, case.verdict, worst_so_far(run, variant, case));
             }
@@ -262,7 +280,7 @@ fn claims(runs: &[RunResult]) -> IndexMap<Part, Vec<Claim>> {
     claims
 }
 
-/// The run that stands for a part. That is the newest that finished it, or a later one that had already done worse.
+/// The run that counts for a step or case. That is the newest that finished it, or a later one that had already done worse.
 fn owner(claims: &[Claim]) -> Option<i64> {
     let finished = claims.iter().filter(|claim| claim.finished).map(|claim| claim.age).max();
     let newest = finished.or(claims.iter().map(|claim| claim.age).max());
@@ -272,14 +290,14 @@ fn owner(claims: &[Claim]) -> Option<i64> {
     Some(claims.iter().filter(counts).max_by_key(rank)?.run)
 }
 
-/// Cuts each run down to the parts that it stands for, and gives the runs of which nothing is left.
+/// Cuts each run down to the parts that it counts for, and gives the runs of which nothing is left.
 fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
-    let owners: IndexMap<Part, i64> =
+    let owners: IndexMap<StepOrCase, i64> =
         claims(runs).into_iter().filter_map(|(part, claims)| Some((part, owner(&claims)?))).collect();
     for run in runs.iter_mut() {
         let id = run.id;
         let size = extent(run);
-        let owner = |variant: Option<&String>, name: &String| owners.get(&(variant.cloned(), name.clone())).copied();
+        let owner = |variant: Option<&String>, name: &String| owners.get(&StepOrCase::new(variant, name)).copied();
         run.steps.retain(|step| owner(None, &step.name) == Some(id));
         for variant in &mut run.variants {
             let name = variant.name.clone();
@@ -289,7 +307,7 @@ fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
         }
         run.variants.retain(|variant| !variant.cases.is_empty());
         let variants: HashSet<String> = run.variants.iter().map(|variant| variant.name.clone()).collect();
-        let stands = |subject: &Subject| match subject {
+        let counts = |subject: &Subject| match subject {
             Subject { step: Some(step), .. } => owner(None, step) == Some(id),
             Subject { variant: Some(variant), case: Some(case), .. } => {
                 // A resumed run compares what it ran with what the run before it did.
@@ -300,9 +318,9 @@ fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
             Subject { variant: Some(variant), .. } => variants.contains(variant),
             Subject { variant: None, .. } => true,
         };
-        run.checks.retain(|check| stands(&check.subject));
-        run.findings.retain(|finding| stands(&finding.subject));
-        run.comparisons.retain(|row| stands(&row.subject().sample(None)));
+        run.checks.retain(|check| counts(&check.subject));
+        run.findings.retain(|finding| counts(&finding.subject));
+        run.comparisons.retain(|row| counts(&row.subject().sample(None)));
         if extent(run) < size {
             of_what_is_left(run);
             explain(run);
@@ -316,12 +334,12 @@ fn extent(run: &RunResult) -> usize {
 }
 
 impl Group {
-    fn of(kind: &Kind) -> Self {
+    fn of(key: &GroupKey) -> Self {
         Group {
-            plan: kind.plan.clone(),
-            gpu: kind.gpu.clone(),
-            sender: kind.sender.clone(),
-            identity: kind.identity.clone(),
+            plan: key.plan.clone(),
+            gpu: key.gpu.clone(),
+            sender: key.sender.clone(),
+            identity: key.identity.clone(),
             ..Group::default()
         }
     }
@@ -329,12 +347,8 @@ impl Group {
     fn verdict(&self) -> Verdict {
         let tried = self.variants().next().is_none()
             || self.variants().any(|(_, variant)| variant.cases.iter().any(|case| case.succeeded > 0));
-        self.runs
-            .iter()
-            .filter_map(|run| run.verdict)
-            .chain((!tried).then_some(Verdict::Inconclusive))
-            .max()
-            .unwrap_or_default()
+        let worst = self.runs.iter().filter_map(|run| run.verdict).max().unwrap_or_default();
+        if tried { worst } else { worst.max(Verdict::Inconclusive) }
     }
 
     /// The plan's name, with what tells its runs from others of that plan: "serve (size=70b)".
@@ -360,7 +374,7 @@ impl Group {
     }
 }
 
-/// Of a whole report. It cannot pass while a run or a host is still `awaited`.
+/// The verdict of a whole report. It cannot pass while a run or a host is still `awaited`.
 pub fn verdict(groups: &[Group], awaited: bool) -> Verdict {
     let doubt = awaited.then_some(Verdict::Inconclusive);
     groups.iter().map(Group::verdict).chain(doubt).max().unwrap_or_default()

@@ -1,4 +1,4 @@
-//! What stands of several runs of one plan.
+//! What counts of several runs of one plan.
 
 use super::*;
 use crate::judge::runs::combine::{self, Group};
@@ -28,7 +28,7 @@ fn a_newer_run_replaces_only_what_it_ran_again_and_the_replaced_failure_is_named
 }
 
 #[test]
-fn a_newer_run_that_was_cut_short_stands_only_if_it_had_already_gone_wrong() {
+fn a_newer_run_that_was_cut_short_counts_only_if_it_had_already_gone_wrong() {
     let older = story("").replies(&[PARIS; 2], &[PARIS; 2]);
     let verdict =
         |first: Reply| combine::verdict(&[group(&[older.clone(), only_b(&[first, PARIS]).cancelled_after(4)])], false);

@@ -324,7 +324,9 @@ fn a_stored_case_gets_its_doubts_from_its_flags_only_if_an_earlier_release_judge
     let waived = story("waive.cache_hits = 'known'").replies(&[PARIS; 2], &[PARIS; 2]).with_a_cache("a").judged();
     let doubts_when_read = |reasons: &serde_json::Value| {
         let mut read = waived.clone();
-        serde_json::from_value::<Reasons>(reasons.clone()).unwrap().give_to(&mut read);
+        let reasons: Reasons = serde_json::from_value(reasons.clone()).unwrap();
+        crate::model::upgrade::stored_result(&mut read, Some(&reasons));
+        reasons.give_to(&mut read);
         read.variants[0].cases[0].doubts.len()
     };
     let mut reasons = serde_json::json!(Reasons::of(&waived));

@@ -80,10 +80,10 @@ proptest! {
     ) {
         let before = story.verdict();
         let mut later = story.events.iter().enumerate().skip(from.index(story.events.len()));
-        let Some((at, Event::Sample(twin))) = later.find(|(_, event)| matches!(event, Event::Sample(_))) else {
+        let Some((at, Event::Sample(counterpart))) = later.find(|(_, event)| matches!(event, Event::Sample(_))) else {
             return Ok(());
         };
-        let failed = answered(Sample { outputs: Vec::new(), ..twin.clone() }, Err(kind));
+        let failed = answered(Sample { outputs: Vec::new(), ..counterpart.clone() }, Err(kind));
         story.events.insert(at + from.index(2), Event::Sample(failed));
         let after = story.verdict();
         prop_assert!(after >= before && (kind == FailureKind::Http || after == Verdict::Fail));

@@ -1,4 +1,4 @@
-//! A case is sent once in each round, or once for each probe of its search. This adds those sendings up.
+//! A case is sent once in each round, or once for each probe of its search. This adds those batches up.
 
 use valctl_proto::job::Case;
 use valctl_proto::metric::{self, Level};
@@ -7,7 +7,8 @@ use crate::judge::evidence::CaseFacts;
 use crate::judge::evidence::tally::Tally;
 use crate::model::{Figures, Series};
 
-pub struct Sending<'a> {
+/// One pass over a case's requests: that of a round, or of a probe.
+pub struct Batch<'a> {
     pub round: u32,
     /// As it was sent.
     pub case: &'a Case,
@@ -28,30 +29,29 @@ pub struct Method {
     pub of_a_client: Vec<String>,
 }
 
-pub fn total(sendings: &[&Sending]) -> Tally {
-    let Some((first, rest)) = sendings.split_first() else { return Tally::default() };
+pub fn total(batches: &[&Batch]) -> Tally {
+    let Some((first, rest)) = batches.split_first() else { return Tally::default() };
     let mut tally = first.tally.clone();
-    for sending in rest {
-        tally.merge(&sending.tally);
+    for batch in rest {
+        tally.merge(&batch.tally);
     }
     tally
 }
 
 impl Method {
-    pub fn figures_of(&self, sending: &Sending) -> Figures {
-        self.figures(&[sending], &sending.tally)
+    pub fn figures_of(&self, batch: &Batch) -> Figures {
+        self.figures(&[batch], &batch.tally)
     }
 
-    /// `tally` is the total of the sendings.
-    pub fn figures(&self, sendings: &[&Sending], tally: &Tally) -> Figures {
-        let sum =
-            |of: fn(&CaseFacts) -> Option<f64>| sendings.iter().map(|sending| of(sending.facts)).sum::<Option<f64>>();
+    /// `tally` is the total of the batches.
+    pub fn figures(&self, batches: &[&Batch], tally: &Tally) -> Figures {
+        let sum = |of: fn(&CaseFacts) -> Option<f64>| batches.iter().map(|batch| of(batch.facts)).sum::<Option<f64>>();
         let mut figures = tally.figures(sum(|facts| facts.wall_s).filter(|_| self.is_served), &self.own_metrics);
         let mut waiting = Series::default();
         let mut running = Series::default();
-        for sending in sendings {
-            waiting.merge(&sending.facts.waiting);
-            running.merge(&sending.facts.running);
+        for batch in batches {
+            waiting.merge(&batch.facts.waiting);
+            running.merge(&batch.facts.running);
         }
         // A gauge that never showed a request is not keeping up, as SGLang's moves only every 40 steps.
         if running.max() != Some(0.0) || waiting.max() > Some(0.0) {
@@ -60,7 +60,7 @@ impl Method {
             figures.set(metric::RUNNING_PEAK, running.max().filter(|&peak| peak > 0.0));
         }
         if let Some(joules) = sum(|facts| facts.energy_j) {
-            figures.set(metric::ENERGY_J, Some(joules / sendings.len() as f64));
+            figures.set(metric::ENERGY_J, Some(joules / batches.len() as f64));
             figures.set(metric::ENERGY_PER_REQUEST_J, Some(joules / tally.succeeded as f64));
             figures.set(metric::OUTPUT_TOKENS_PER_J, tally.total(metric::OUTPUT_TOKENS).map(|tokens| tokens / joules));
         }
