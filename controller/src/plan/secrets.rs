@@ -65,7 +65,7 @@ impl Concealed {
     /// Notes the names, the declared secrets, and the vars that stand where a credential would.
     fn learn_from(&mut self, entry: &Entry) {
         let words = Vec::from_iter(entry.pieces.iter().map(|piece| piece.text.trim()));
-        if ["name", "model"].contains(&entry.key.as_str()) {
+        if is_a_public_name(entry) {
             self.names.extend(words.iter().map(|name| name.to_string()));
         }
         if ["secret_env", "api_key_env"].contains(&entry.key.as_str()) {
@@ -126,6 +126,16 @@ impl Concealed {
 
     pub fn remember(&self) {
         remembered().extend(self.values.clone());
+    }
+}
+
+/// Whether the entry is the name of a variant, a case or a step, or the `model` of some `params`.
+fn is_a_public_name(entry: &Entry) -> bool {
+    match (entry.table.as_str(), entry.key.as_str()) {
+        // A request's own fields may have tables of these names too.
+        ("variant" | "case" | "step", "name") => entry.content == Content::Setup,
+        ("params", "model") => true,
+        _ => false,
     }
 }
 
@@ -235,6 +245,24 @@ extract.ms = 'token=([0-9]+)'
     fn a_models_name_that_serves_as_a_key_stays() {
         let source = "env.OPENAI_API_KEY = 'llama-3.1-8b'\n[[variant]]\nname = 'llama-3.1-8b'";
         assert_eq!(Concealed::new(source, &BTreeMap::new()).source, source);
+    }
+
+    #[test]
+    fn only_the_names_that_reports_show_keep_an_equal_key_from_being_concealed() {
+        for (other, is_public) in [
+            ("[[case]]\nname = 'a1b2c3d4'", true),
+            ("[[step]]\nname = 'a1b2c3d4'", true),
+            ("[[case]]\nparams.model = 'a1b2c3d4'", true),
+            ("[[variant]]\nparams = { model = 'a1b2c3d4' }", true),
+            ("vars.name = 'a1b2c3d4'", false),
+            ("vars.model = 'a1b2c3d4'", false),
+            ("env.name = 'a1b2c3d4'", false),
+            ("[[variant]]\nenv.model = 'a1b2c3d4'", false),
+            ("[[case]]\nparams.step.name = 'a1b2c3d4'", false),
+        ] {
+            let source = Concealed::new(&format!("env.API_KEY = 'a1b2c3d4'\n{other}"), &BTreeMap::new()).source;
+            assert_eq!(source.contains("a1b2c3d4"), is_public, "{source}");
+        }
     }
 
     #[test]
