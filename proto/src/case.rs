@@ -7,7 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::event::Medium;
+use crate::file_type::Medium;
 use crate::kind::{Kind, KindSpec};
 use crate::search::Search;
 use crate::unique::CALIBRATIONS;

@@ -6,12 +6,14 @@
 mod case;
 pub mod container;
 pub mod event;
+pub mod file_type;
 pub mod frame;
 pub mod host;
 pub mod job;
 pub mod kind;
 pub mod message;
 pub mod metric;
+pub mod python_json;
 pub mod record;
 pub mod search;
 pub mod secret;
@@ -20,6 +22,7 @@ pub mod source;
 pub mod unique;
 mod upgrade;
 pub mod wait;
+pub mod wav;
 pub mod word;
 
 /// The version of the journal and of the files beside it.

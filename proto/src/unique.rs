@@ -9,8 +9,8 @@ static WORDS: std::sync::LazyLock<Vec<&str>> =
 pub const CALIBRATIONS: u32 = 5;
 /// Sets the numbers of two cases apart, however many requests they send.
 pub const CASE_STRIDE: u64 = 1 << 24;
-/// The same for two sendings of a case to one server. Its odd part makes them begin with different words.
-pub const SENDING_STRIDE: u64 = (1 << 34) + 101;
+/// Sets the numbers of two batches of a case to one server apart. Its odd part makes them begin with different words.
+pub const BATCH_STRIDE: u64 = (1 << 34) + 101;
 
 /// The number in words, lowest digit first. So prompts with nearby numbers differ in their very first token.
 fn digits(mut number: u64) -> Vec<&'static str> {

@@ -95,7 +95,7 @@ pub fn held_by(approval: &Approval, gpus: &[Gpu]) -> Vec<String> {
     gpus.iter().filter(|gpu| gpu.holders.iter().any(|now| approval.covers(now))).map(|gpu| gpu.uuid.clone()).collect()
 }
 
-pub enum Outcome {
+pub enum StopAttempt {
     Stopped(Box<Debt>),
     /// The holder is no longer the one that the yes was given for.
     Stale,
@@ -108,7 +108,7 @@ pub fn stop(
     approval: &Approval,
     gpus: Vec<String>,
     cause: DebtCause,
-) -> Result<Outcome> {
+) -> Result<StopAttempt> {
     ensure!(policy.slurm.is_none(), "valctl stops nothing on a cluster");
     let target = approval.holder().target.as_ref().context("valctl does not stop this kind of holder")?;
     let mut debt = debts::new(approval.holder(), gpus, cause);
@@ -118,7 +118,7 @@ pub fn stop(
     let survey = holders::survey(state, policy);
     if !survey.gpus.iter().flat_map(|gpu| &gpu.holders).any(|now| now.blocking && approval.covers(now)) {
         debts::forget(state, &debt)?;
-        return Ok(Outcome::Stale);
+        return Ok(StopAttempt::Stale);
     }
     let stopped = match *target {
         Target::Process { pid, start_ticks } => terminate(ProcessId { pid, start_ticks }),
@@ -132,7 +132,7 @@ pub fn stop(
     } else {
         debts::record(state, &debt)?
     }
-    stopped.map(|()| Outcome::Stopped(Box::new(debt)))
+    stopped.map(|()| StopAttempt::Stopped(Box::new(debt)))
 }
 
 /// Sends what `kill` sends and no more, since that is the command the owner agreed to.

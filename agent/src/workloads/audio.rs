@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use futures_util::future::LocalBoxFuture;
-use reqwest::Method;
+use serde_json::Value;
 use valctl_proto::event::Failure;
 use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric;
 
-use super::client::{Body, Reply, error_in, hidden_error};
+use super::client::{Reply, check_for_error, hidden_error};
+use super::request::Request;
+use super::sink::Body;
 use super::wav::{self, Format};
 use super::{Answer, BASE64, Client, Inputs, SampleRequest, Workload, protocol, sse};
 
@@ -20,7 +22,7 @@ pub struct Audio {
 
 /// What a reply says about its sound.
 #[derive(Default)]
-struct Heard {
+struct SoundFacts {
     raw: bool,
     rate: Option<u64>,
     channels: Option<u64>,
@@ -33,7 +35,7 @@ impl Workload for Audio {
         let case = self.case;
         let speech = self.case.kind == Kind::Speech;
         let path = if speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
-        let request = move || client.request(Method::POST, path).json(&self.inputs.json(sample.fields(case, &[])));
+        let request = move || Request::post_json(path, self.inputs.json(sample.fields(case, &[])));
         Box::pin(async move {
             let mut reply = client.send(request).await?;
             reply = reply.unless_json("audio").await?;
@@ -41,7 +43,7 @@ impl Workload for Audio {
                 return Err(protocol("the server says that it cut the audio short; raise `max_new_tokens`"));
             }
             let number = |name| reply.header(name).and_then(|value| value.trim().parse::<u64>().ok());
-            let mut heard = Heard {
+            let mut about = SoundFacts {
                 raw: reply.is("audio/pcm") || case.text_param("response_format") == Some("pcm"),
                 rate: number("x-audio-sample-rate"),
                 channels: number("x-audio-channels"),
@@ -49,22 +51,22 @@ impl Workload for Audio {
                 first: None,
             };
             let (body, latency) = if reply.is("text/event-stream") {
-                events(&mut reply, &mut heard).await?
+                events(&mut reply, &mut about).await?
             } else {
                 reply.body().await?
             };
-            let first = heard.first.or(reply.first_byte);
+            let first = about.first.or(reply.first_byte);
             // Releases before 0.32 do not name the rate of raw samples, and upstream's benchmark assumes these.
-            let rate = heard
+            let rate = about
                 .rate
                 .or(case.params.get("sample_rate").and_then(|rate| rate.as_u64()))
                 .unwrap_or(if speech { 24000 } else { 44100 });
-            let raw = heard.raw.then(|| Format::pcm16(rate as u32, heard.channels.unwrap_or(1) as u16));
+            let raw = about.raw.then(|| Format::pcm16(rate as u32, about.channels.unwrap_or(1) as u16));
             // Raw speech is mono unless it says otherwise, by OpenAI's definition. Other sound is often stereo.
-            let has_unknown_length = heard.raw && heard.channels.is_none() && !speech;
+            let has_unknown_length = about.raw && about.channels.is_none() && !speech;
             Ok(Answer::new(&reply, latency, move |facts| {
                 facts.note(metric::TTFB_S, first.map(|first| first.as_secs_f64()));
-                facts.note_tokens(heard.tokens);
+                facts.note_tokens(about.tokens);
                 facts.sound(&body, raw)?;
                 if has_unknown_length && wav::split(&body).is_none() {
                     facts.metrics.remove(metric::AUDIO_S);
@@ -76,8 +78,8 @@ impl Workload for Audio {
     }
 }
 
-/// The deltas join into what the raw stream would be. There is no `[DONE]`, so only `speech.audio.done` ends it well.
-async fn events(reply: &mut Reply<'_>, heard: &mut Heard) -> Result<(Body, Duration), Failure> {
+/// Reads a stream of events, and joins their pieces of sound. Only `speech.audio.done` ends such a stream well.
+async fn events(reply: &mut Reply<'_>, about: &mut SoundFacts) -> Result<(Body, Duration), Failure> {
     let mut events = sse::Events::default();
     let mut sink = reply.sink();
     let mut done = None;
@@ -88,26 +90,21 @@ async fn events(reply: &mut Reply<'_>, heard: &mut Heard) -> Result<(Body, Durat
         let mut sound = Vec::new();
         over = chunk.is_none();
         events.feed(chunk.as_deref().unwrap_or(sse::FLUSH), |data| {
-            let event = if data.trim_ascii() == b"[DONE]" { return Ok(()) } else { sse::json(&data)? };
+            if data.trim_ascii() == b"[DONE]" {
+                return Ok(());
+            }
+            let event = sse::json(&data)?;
             drop(data);
-            if let Some(message) =
-                error_in(&event).or((event["type"] == "speech.audio.error").then(|| event.to_string()))
-            {
-                return Err(hidden_error(&message));
-            } else if event["type"] == "speech.audio.done" {
-                done = Some(now);
-                heard.tokens = event["usage"]["output_tokens"]
-                    .as_f64()
-                    .map(|count| (count, "usage.output_tokens"))
-                    .or(heard.tokens);
-            } else if let Some(audio) = event["audio"].as_str().filter(|audio| !audio.is_empty()) {
-                BASE64
-                    .decode_vec(audio, &mut sound)
-                    .map_err(|error| protocol(format!("a piece of audio is not base64: {error}")))?;
-                heard.raw |= event["response_format"] == "pcm";
-                (heard.rate, heard.channels) =
-                    (event["sample_rate"].as_u64().or(heard.rate), event["channels"].as_u64().or(heard.channels));
-                heard.first.get_or_insert(now);
+            check_for_error(&event)?;
+            match event["type"].as_str() {
+                Some("speech.audio.error") => return Err(hidden_error(&event.to_string())),
+                Some("speech.audio.done") => {
+                    done = Some(now);
+                    if let Some(count) = event["usage"]["output_tokens"].as_f64() {
+                        about.tokens = Some((count, "usage.output_tokens"));
+                    }
+                }
+                _ => add_piece(&event, now, about, &mut sound)?,
             }
             Ok(())
         })?;
@@ -116,4 +113,14 @@ async fn events(reply: &mut Reply<'_>, heard: &mut Heard) -> Result<(Body, Durat
     let latency = done.ok_or_else(|| protocol("the stream ended before `speech.audio.done`"))?;
     reply.drain().await;
     Ok((sink.close().await?, latency))
+}
+
+fn add_piece(event: &Value, at: Duration, about: &mut SoundFacts, sound: &mut Vec<u8>) -> Result<(), Failure> {
+    let Some(audio) = event["audio"].as_str().filter(|audio| !audio.is_empty()) else { return Ok(()) };
+    BASE64.decode_vec(audio, sound).map_err(|error| protocol(format!("a piece of audio is not base64: {error}")))?;
+    about.raw |= event["response_format"] == "pcm";
+    about.rate = event["sample_rate"].as_u64().or(about.rate);
+    about.channels = event["channels"].as_u64().or(about.channels);
+    about.first.get_or_insert(at);
+    Ok(())
 }

@@ -7,7 +7,8 @@ const SHORT: [usize; 2] = [8, 40];
 /// A count that is further off than this comes from a server that cut the prompt, and more words would not help.
 const PLAUSIBLE: f64 = 0.1;
 
-/// `count` sends a prompt of so many words, and gives its tokens. A server that does not say gets a word for each token.
+/// How many words make a prompt of `tokens` tokens. `count` sends a prompt of so many words, and gives its tokens. A
+/// server that does not count them gets a word for each token.
 pub async fn words_for(tokens: u32, mut count: impl AsyncFnMut(usize) -> Option<f64>) -> usize {
     let wanted = f64::from(tokens);
     let Some(first) = count(SHORT[0]).await else { return tokens as usize };

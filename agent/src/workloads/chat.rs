@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use reqwest::{Method, StatusCode};
+use hyper::StatusCode;
 use serde_json::{Map, Value, json};
 use valctl_proto::event::{Failure, FailureKind, Identity};
 use valctl_proto::job::{Case, PromptAndSeed};
@@ -12,22 +12,29 @@ use valctl_proto::unique::{made_up_prompt, opening};
 
 use super::fallbacks::Fallback;
 use super::identity::opens_streams_with_first_token;
+use super::request::Request;
 use super::transcript::Transcript;
 use super::{Answer, Client, Inputs, SampleRequest, Workload, calibration, data_url, protocol, sse};
 
 pub struct Chat {
     case: &'static Case,
     inputs: Inputs,
-    /// The first that the server lists. The case's own `model` overrides it.
+    /// The first model that the server lists. The case's own `model` overrides it.
     model: Option<String>,
     /// Fields that some servers need and stricter servers refuse.
     extras: Vec<(&'static str, Value)>,
-    /// Those that the server's refusals have called for so far.
+    /// The fallbacks that the server's refusals have called for so far.
     fallbacks: RefCell<Vec<Fallback>>,
     opens_with_first_token: bool,
-    /// Of a made-up prompt.
+    /// The length of a made-up prompt.
     words: Option<usize>,
     output_tokens: Option<u32>,
+}
+
+struct Answered {
+    answer: Answer,
+    /// The server's count of the prompt's tokens.
+    input_tokens: Option<f64>,
 }
 
 /// Why a request has no reply.
@@ -66,15 +73,17 @@ fn open_with(opening: String, message: &mut Value) {
 
 impl Chat {
     pub fn new(case: &'static Case, inputs: Inputs, identity: &Identity) -> Self {
-        let mut extras = vec![("stream_options", json!({ "include_usage": true }))];
+        let mut extras = Vec::new();
+        if case.params.get("stream") != Some(&false.into()) {
+            extras.push(("stream_options", json!({ "include_usage": true })));
+        }
         if case.kind.spec().converses {
             extras.extend([("modalities", json!(["text"])), ("return_stage_metrics", true.into())]);
         }
-        extras.extend(case.output_tokens.map(|_| ("ignore_eos", true.into())));
-        extras.retain(|(name, _)| {
-            !case.params.contains_key(*name)
-                && (*name != "stream_options" || case.params.get("stream") != Some(&false.into()))
-        });
+        if case.output_tokens.is_some() {
+            extras.push(("ignore_eos", true.into()));
+        }
+        extras.retain(|(name, _)| !case.params.contains_key(*name));
         Chat {
             case,
             inputs,
@@ -101,7 +110,9 @@ impl Chat {
             }
         }
         let own_start = if messages.len() > shared { shared } else { 0 };
-        if let Some(prefix) = case.warmup_prefix.as_ref().filter(|_| sample.warmup && sample.unique.is_none())
+        if sample.warmup
+            && sample.unique.is_none()
+            && let Some(prefix) = &case.warmup_prefix
             && let Some(message) = messages.get_mut(own_start)
         {
             prepend(prefix, message);
@@ -171,8 +182,8 @@ impl Chat {
         !called_for.is_empty()
     }
 
-    /// The whole reply, and the server's count of the prompt's tokens.
-    async fn exchange(&self, client: &Client, sample: SampleRequest) -> Result<(Answer, Option<f64>), Failure> {
+    /// Sends a request, and again in another form for as long as its refusals call for a fallback.
+    async fn exchange(&self, client: &Client, sample: SampleRequest) -> Result<Answered, Failure> {
         loop {
             let fallbacks = self.fallbacks.borrow().clone();
             match self.attempt(client, sample, &fallbacks).await {
@@ -188,9 +199,9 @@ impl Chat {
         client: &Client,
         sample: SampleRequest,
         fallbacks: &[Fallback],
-    ) -> Result<(Answer, Option<f64>), Unanswered> {
+    ) -> Result<Answered, Unanswered> {
         let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
-        let request = || client.request(Method::POST, route).json(&self.inputs.json(self.fields(sample, fallbacks)));
+        let request = || Request::post_json(route, self.inputs.json(self.fields(sample, fallbacks)));
         let mut reply = client.exchange(request).await?;
         match reply.status() {
             StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => {
@@ -240,13 +251,14 @@ impl Chat {
         sound.add(&transcript.take_sound()).await;
         let sound = sound.close().await?;
         let input_tokens = transcript.input_tokens();
-        Ok((Answer::new(&reply, latency, move |facts| transcript.read(&sound, facts)), input_tokens))
+        let answer = Answer::new(&reply, latency, move |facts| transcript.read(&sound, facts));
+        Ok(Answered { answer, input_tokens })
     }
 }
 
 impl Workload for Chat {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
-        Box::pin(async move { Ok(self.exchange(client, sample).await?.0) })
+        Box::pin(async move { Ok(self.exchange(client, sample).await?.answer) })
     }
 
     fn calibrate<'a>(&'a mut self, client: &'a Client, first_unique: u64) -> LocalBoxFuture<'a, ()> {
@@ -259,10 +271,12 @@ impl Workload for Chat {
                 self.words = Some(words);
                 let draw = PromptAndSeed { prompt: 0, seed: valctl_proto::job::FIRST_SEED };
                 let request = SampleRequest { draw, warmup: true, unique: numbers.next() };
-                tokio::time::timeout(patience, self.exchange(client, request)).await.ok()?.ok()?.1
+                let in_time = tokio::time::timeout(patience, self.exchange(client, request)).await.ok()?;
+                in_time.ok()?.input_tokens
             };
             let words = calibration::words_for(tokens, count).await;
-            (self.words, self.output_tokens) = (Some(words), self.case.output_tokens);
+            self.words = Some(words);
+            self.output_tokens = self.case.output_tokens;
         })
     }
 }

@@ -12,16 +12,22 @@ const MAX_CALLS: usize = 1000;
 
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
-pub struct Writing {
+pub struct ChoiceDraft {
     pub answer: String,
     reasoning: String,
     calls: Vec<Call>,
     pub positions: Vec<Position>,
     pub finish_reason: Option<String>,
-    /// It has sound or a picture, so it is not empty for having no text.
+    /// The choice has sound or a picture, so it is not empty for having no text.
     pub has_media: bool,
     /// When its first and its last piece of text came.
-    pub span: Option<(Duration, Duration)>,
+    pub span: Option<TextSpan>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TextSpan {
+    pub first: Duration,
+    pub last: Duration,
 }
 
 #[derive(Default)]
@@ -33,7 +39,7 @@ struct Call {
     arguments: String,
 }
 
-impl Writing {
+impl ChoiceDraft {
     pub fn add_text(&mut self, text: &Value) -> usize {
         self.answer.extend(text.as_str());
         text.as_str().map_or(0, str::len)
@@ -42,9 +48,12 @@ impl Writing {
     /// Takes away an echoed prompt and its tokens, which are no part of the answer. If the tokens do not spell it, the
     /// answer's own cannot be told, so all go.
     pub fn drop_echo(&mut self, prompt: &str) {
-        let Some(answer) = self.answer.strip_prefix(prompt).filter(|_| !prompt.is_empty()) else { return };
+        if prompt.is_empty() {
+            return;
+        }
+        let Some(answer) = self.answer.strip_prefix(prompt) else { return };
         self.answer = answer.to_owned();
-        // They may begin with one that the prompt's text lacks, such as `<s>`.
+        // The tokens may begin with one that the prompt's text lacks, such as `<s>`.
         let prompt = prompt.as_bytes().escape_ascii().to_string();
         let mut spelled = String::new();
         let last = self.positions.iter().position(|position| {
@@ -70,8 +79,8 @@ impl Writing {
         Ok(added)
     }
 
-    /// A piece goes on from the last call with its index, unless it has another id. Without an index, a name begins
-    /// one.
+    /// Adds a piece of a tool call, and gives its bytes. It continues the last call with its index, unless it has a
+    /// name and either another id or no index.
     fn add_to_call(&mut self, piece: &Value) -> Result<usize, Failure> {
         let index = piece["index"].as_u64();
         let id = piece["id"].as_str().unwrap_or_default();
@@ -121,7 +130,7 @@ impl Writing {
         !(self.answer.trim().is_empty() && self.reasoning.trim().is_empty() && self.calls.is_empty())
     }
 
-    /// Makes it an output. With `inline`, its text goes into the journal.
+    /// Makes the choice an output. With `inline`, its text goes into the journal.
     pub fn store(self, inline: bool, facts: &mut ReplyFacts) -> Result<(), Failure> {
         let masker = facts.masker;
         let masked = |text: &str| masker.text(if text.trim().is_empty() { "" } else { text });
@@ -135,8 +144,9 @@ impl Writing {
         } else {
             facts.take(Medium::Text, &serde_json::to_vec(&self.positions).expect("they are plain data")[..])?
         };
-        let [answer, reasoning] = [self.answer, self.reasoning]
-            .map(|text| if text.trim().is_empty() { String::new() } else { masker.owned(text) });
+        let masked_whole = |text: String| if text.trim().is_empty() { String::new() } else { masker.owned(text) };
+        let answer = masked_whole(self.answer);
+        let reasoning = masked_whole(self.reasoning);
         let stored = if reasoning.is_empty() { None } else { facts.take(Medium::Text, reasoning.as_bytes())? };
         let Some(output) = facts.take(Medium::Text, answer.as_bytes())? else { return Ok(()) };
         let call = |call: &Call| ToolCall { name: masked(&call.name), arguments: masked(&call.arguments) };

@@ -1,8 +1,7 @@
 //! HTTP to the server under test, with a bound on every reply.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Write};
-use std::ops::Deref;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,23 +11,24 @@ use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, StatusCode, Uri};
+use reqwest::Url;
 use serde_json::Value;
-use tokio::sync::mpsc;
 use tokio_rustls::TlsConnector;
 use valctl_proto::event::{Failure, FailureKind};
 use valctl_proto::job::Header;
 
 use super::pool::{Connection, Pool, Trouble};
+use super::request::Request;
+use super::sink::{Body, Sink};
 use super::{json, protocol};
 use crate::os::listener::address_of;
 
-/// A larger reply goes to a file as it arrives.
-const IN_MEMORY: usize = 8 << 20;
-/// For error bodies, and for pages such as `/metrics`.
+/// The most that is read of an error's body, or of a page such as `/metrics`.
 const MAX_PAGE: usize = 4 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 5;
 
 /// Why a request got no status.
 #[derive(Debug, PartialEq)]
@@ -66,8 +66,6 @@ impl NoStatus {
     }
 }
 
-const MAX_REDIRECTS: usize = 5;
-
 /// What it takes to be let in by a server.
 pub struct Access {
     headers: HeaderMap,
@@ -92,12 +90,10 @@ pub struct Client {
     pub base: String,
     /// Whether `base` has a version of its own, such as `/v3`, which takes the place of the routes' `/v1`.
     has_own_version: Arc<AtomicBool>,
-    /// Of every request. The pool reaches one origin, so they go to no other.
+    /// The headers of every request. The pool reaches one origin, so they go to no other.
     headers: HeaderMap,
-    /// Whether the plan gives any, a key included.
+    /// Whether the plan gives any headers, a key included.
     has_own_headers: bool,
-    /// Only builds requests. The pool sends them.
-    builder: reqwest::Client,
     pool: Arc<Pool>,
     scratch: PathBuf,
     reply_limit: u64,
@@ -115,22 +111,21 @@ impl Client {
             base,
             headers,
             has_own_headers,
-            builder: reqwest::Client::builder().no_proxy().build()?,
             pool: Arc::new(Pool::new(address, access.tls)),
             scratch,
             reply_limit,
         })
     }
 
-    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    fn url_of(&self, path: &str) -> anyhow::Result<Url> {
         let path = match path.strip_prefix("/v1") {
             Some(route) if route.starts_with('/') && self.has_own_version.load(Ordering::Relaxed) => route,
             _ => path,
         };
-        self.builder.request(method, format!("{}{path}", self.base))
+        Ok(Url::parse(&format!("{}{path}", self.base))?)
     }
 
-    /// Below a path, the routes may begin with `/v1` or not. The server's list of models shows which, if it has one.
+    /// Finds out whether the routes below a URL's path begin with `/v1`, by asking for the list of models both ways.
     pub async fn find_routes(&self, limit: Duration) {
         let has_a_path = Url::parse(&self.base).is_ok_and(|url| url.path() != "/");
         if !has_a_path || self.status(Method::GET, "/v1/models", limit).await != Ok(StatusCode::NOT_FOUND) {
@@ -146,7 +141,7 @@ impl Client {
     /// The status that a request without a body gets, or why it gets none.
     pub async fn status(&self, method: Method, path: &str, limit: Duration) -> Result<StatusCode, NoStatus> {
         let asking = async {
-            let mut reply = self.ask(|| self.request(method.clone(), path)).await?;
+            let mut reply = self.ask(|| Request::without_body(method.clone(), path)).await?;
             reply.drain().await;
             Ok(reply.status())
         };
@@ -155,22 +150,19 @@ impl Client {
 
     /// The start of a page, if the server has it.
     pub async fn page(&self, path: &str) -> Option<String> {
-        let asking = async { self.send(|| self.request(Method::GET, path)).await?.text().await };
+        let asking = async { self.send(|| Request::get(path)).await?.text().await };
         tokio::time::timeout(PAGE_TIMEOUT, asking).await.ok()?.ok()
     }
 
-    /// `moved` is where a redirect has sent it.
-    fn for_the_wire(
-        &self,
-        request: RequestBuilder,
-        moved: Option<&Url>,
-    ) -> anyhow::Result<hyper::Request<reqwest::Body>> {
-        let mut request = request.build()?;
-        if let Some(moved) = moved {
-            request.url_mut().clone_from(moved);
-        }
-        let mut request = hyper::Request::try_from(request)?;
-        *request.uri_mut() = request.uri().path_and_query().context("the URL has no path")?.clone().into();
+    /// The request as it is sent. `moved` is where a redirect has sent it.
+    async fn encode(&self, request: Request, moved: Option<&Url>) -> anyhow::Result<hyper::Request<reqwest::Body>> {
+        let url = match moved {
+            Some(moved) => moved.clone(),
+            None => self.url_of(&request.path)?,
+        };
+        let uri: Uri = url.as_str().parse()?;
+        let target = uri.path_and_query().context("the URL has no path")?.clone();
+        let mut request = request.encode(target.into()).await?;
         for (name, value) in &self.headers {
             request.headers_mut().insert(name, value.clone());
         }
@@ -178,19 +170,19 @@ impl Client {
     }
 
     /// Starts the clock once the request is built, and returns when the reply's headers are in, whatever its status.
-    pub(super) async fn exchange(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+    pub(super) async fn exchange(&self, build: impl Fn() -> Request) -> Result<Reply<'_>, Failure> {
         self.ask(build).await.map_err(|no_status| match no_status {
             NoStatus::Failed(failure) => failure,
             other => Failure::new(FailureKind::Crash, format!("the server gave no reply: {}", other.cause())),
         })
     }
 
-    async fn ask(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, NoStatus> {
+    async fn ask(&self, build: impl Fn() -> Request) -> Result<Reply<'_>, NoStatus> {
         let mut resent = false;
         let mut redirects = Vec::new();
         let mut first_sent = None;
         loop {
-            let request = self.for_the_wire(build(), redirects.last());
+            let request = self.encode(build(), redirects.last()).await;
             let request = request.map_err(|error| NoStatus::Failed(protocol(error.root_cause().to_string())))?;
             let sent = first_sent.unwrap_or_else(Instant::now);
             let is_a_get = request.method() == Method::GET;
@@ -218,13 +210,13 @@ impl Client {
         }
     }
 
-    pub(super) async fn send(&self, build: impl Fn() -> RequestBuilder) -> Result<Reply<'_>, Failure> {
+    pub(super) async fn send(&self, build: impl Fn() -> Request) -> Result<Reply<'_>, Failure> {
         let reply = self.exchange(build).await?;
         if reply.status().is_success() { Ok(reply) } else { Err(reply.refusal().await) }
     }
 }
 
-/// As OpenVINO's `/v3` and Gemini's `/v1beta/openai` do.
+/// Whether a path ends in a version, as OpenVINO's `/v3` and Gemini's `/v1beta/openai` do.
 fn ends_in_a_version(path: &str) -> bool {
     let last = path.trim_end_matches("/openai").rsplit('/').next().unwrap_or_default();
     last.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
@@ -251,6 +243,14 @@ pub fn refusal(status: StatusCode, body: &str) -> Failure {
     Failure::http(status.as_u16(), &message)
 }
 
+/// Fails if the body of a 200 is an error.
+pub fn check_for_error(body: &Value) -> Result<(), Failure> {
+    match error_in(body) {
+        Some(message) => Err(hidden_error(&message)),
+        None => Ok(()),
+    }
+}
+
 /// An error that came with a 200.
 pub fn hidden_error(message: &str) -> Failure {
     Failure::new(FailureKind::Http, format!("HTTP 200 with an error: {message}"))
@@ -259,7 +259,7 @@ pub fn hidden_error(message: &str) -> Failure {
 pub struct Reply<'a> {
     client: &'a Client,
     response: hyper::Response<Incoming>,
-    /// Goes back to the pool at the body's end.
+    /// The connection goes back to the pool at the body's end.
     connection: Option<Connection>,
     pub sent: Instant,
     pub resent: bool,
@@ -279,9 +279,10 @@ impl Reply<'_> {
     /// Where to send the same request instead. Another origin is refused, as it would get the key and be measured.
     fn redirect(&self, path: &str, is_a_get: bool) -> Result<Option<Url>, Failure> {
         let status = self.status().as_u16();
-        let Some(location) = self.header("location").filter(|_| self.status().is_redirection()) else {
+        if !self.status().is_redirection() {
             return Ok(None);
-        };
+        }
+        let Some(location) = self.header("location") else { return Ok(None) };
         let Ok(asked) = Url::parse(&self.client.base).and_then(|base| base.join(path)) else { return Ok(None) };
         match asked.join(location) {
             Ok(moved) if moved.origin() != asked.origin() => {
@@ -330,7 +331,7 @@ impl Reply<'_> {
         let _ = tokio::time::timeout(Duration::from_millis(50), rest).await;
     }
 
-    /// For one whose status is no success.
+    /// The failure that a reply with an error status amounts to.
     pub async fn refusal(self) -> Failure {
         let status = self.status();
         let had_no_key = !self.client.has_own_headers;
@@ -341,14 +342,14 @@ impl Reply<'_> {
         failure
     }
 
-    /// Itself, unless it is JSON where `wanted` was asked for, as errors are that come with a 200.
+    /// Fails if the reply is JSON where `wanted` was asked for. Errors that come with a 200 look like that.
     pub async fn unless_json(self, wanted: &str) -> Result<Self, Failure> {
         if !self.is("application/json") {
             return Ok(self);
         }
-        let error = error_in(&json::parse(self.text().await?.as_bytes()).unwrap_or_default());
-        Err(error
-            .map_or_else(|| protocol(format!("the reply is JSON, not {wanted}")), |message| hidden_error(&message)))
+        let body = json::parse(self.text().await?.as_bytes()).unwrap_or_default();
+        check_for_error(&body)?;
+        Err(protocol(format!("the reply is JSON, not {wanted}")))
     }
 
     /// The start of the body, as text.
@@ -363,7 +364,7 @@ impl Reply<'_> {
     }
 
     pub fn sink(&self) -> Sink {
-        Sink { scratch: self.client.scratch.clone(), held: Vec::new(), spool: None }
+        Sink::new(self.client.scratch.clone())
     }
 
     /// The whole body, and the time from the request to its last byte.
@@ -374,62 +375,5 @@ impl Reply<'_> {
         }
         let latency = self.sent.elapsed();
         Ok((sink.close().await?, latency))
-    }
-}
-
-type Spool = (mpsc::Sender<Vec<u8>>, tokio::task::JoinHandle<std::io::Result<std::fs::File>>);
-
-/// Gathers a body. A large one is written out by another thread, so that the disk stays off the timed path.
-pub struct Sink {
-    scratch: PathBuf,
-    held: Vec<u8>,
-    spool: Option<Spool>,
-}
-
-impl Sink {
-    pub async fn add(&mut self, bytes: &[u8]) {
-        self.held.extend(bytes);
-        if self.held.len() >= IN_MEMORY {
-            let (sender, _) = self.spool.get_or_insert_with(|| {
-                let (sender, mut receiver) = mpsc::channel::<Vec<u8>>(2);
-                let scratch = self.scratch.clone();
-                let writing = tokio::task::spawn_blocking(move || {
-                    let mut file = tempfile::tempfile_in(scratch)?;
-                    std::iter::from_fn(|| receiver.blocking_recv())
-                        .try_for_each(|piece| file.write_all(&piece))
-                        .map(|()| file)
-                });
-                (sender, writing)
-            });
-            // A writer that has failed says why when the sink is closed.
-            let _ = sender.send(std::mem::take(&mut self.held)).await;
-        }
-    }
-
-    pub async fn close(self) -> Result<Body, Failure> {
-        let Some((sender, writing)) = self.spool else { return Ok(Body::Held(self.held)) };
-        let _ = sender.send(self.held).await;
-        drop(sender);
-        let file = writing.await.expect("writing a file does not panic");
-        // SAFETY: the file has no name and no other descriptor, so nothing can change it under the map.
-        #[allow(unsafe_code)]
-        let mapped = file.and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-        mapped.map(Body::Spooled).map_err(|error| protocol(format!("the host cannot spool the reply: {error}")))
-    }
-}
-
-pub enum Body {
-    Held(Vec<u8>),
-    Spooled(memmap2::Mmap),
-}
-
-impl Deref for Body {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Body::Held(bytes) => bytes,
-            Body::Spooled(map) => map,
-        }
     }
 }

@@ -2,23 +2,23 @@
 
 use base64::Engine;
 use futures_util::future::LocalBoxFuture;
-use reqwest::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use valctl_proto::event::{Failure, Medium};
 use valctl_proto::job::Case;
-use valctl_proto::metric;
+use valctl_proto::{metric, python_json};
 
-use super::client::{error_in, hidden_error};
+use super::client::check_for_error;
+use super::request::Request;
 use super::{Answer, BASE64, Client, Inputs, ReplyFacts, SampleRequest, Workload, json, protocol};
 
-/// Of one embedding as text. A million dimensions fit.
+/// The most bytes of one embedding as text. A million dimensions fit.
 const MAX_BYTES: usize = 32 << 20;
 
 pub struct Embedding {
     pub case: &'static Case,
     pub inputs: Inputs,
-    /// The first that the server lists. The case's own `model` overrides it.
+    /// The first model that the server lists. The case's own `model` overrides it.
     pub model: Option<String>,
 }
 
@@ -39,7 +39,7 @@ impl Workload for Embedding {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let request = move || {
             let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));
-            client.request(Method::POST, "/v1/embeddings").json(&self.inputs.json(sample.fields(self.case, &defaults)))
+            Request::post_json("/v1/embeddings", self.inputs.json(sample.fields(self.case, &defaults)))
         };
         Box::pin(async move {
             let mut reply = client.send(request).await?;
@@ -49,15 +49,7 @@ impl Workload for Embedding {
     }
 }
 
-/// Python writes these where llama.cpp writes `null`, although they are not JSON.
-fn with_nulls(body: &[u8]) -> Option<String> {
-    let words = ["NaN", "-Infinity", "Infinity"];
-    let has_one = words.iter().any(|word| memchr::memmem::find(body, word.as_bytes()).is_some());
-    has_one
-        .then(|| words.iter().fold(String::from_utf8_lossy(body).into_owned(), |text, word| text.replace(word, "null")))
-}
-
-/// A list of numbers, or the base64 of 32-bit floats.
+/// Reads a list of numbers, or the base64 of 32-bit floats.
 fn numbers(embedding: &str) -> Option<Vec<Option<f32>>> {
     let Ok(encoded) = serde_json::from_str::<String>(embedding) else { return serde_json::from_str(embedding).ok() };
     let bytes = BASE64.decode(encoded).ok()?;
@@ -73,7 +65,8 @@ fn embeddings(body: &[u8]) -> Result<Vec<Vec<u8>>, Failure> {
         return Err(protocol("the indices of the reply's embeddings do not count up from 0"));
     }
     let as_output = |Entry { embedding, .. }: &Entry| {
-        let numbers = Some(embedding.get()).filter(|text| text.len() <= MAX_BYTES).and_then(numbers);
+        let text = embedding.get();
+        let numbers = if text.len() <= MAX_BYTES { numbers(text) } else { None };
         let numbers = numbers.ok_or_else(|| protocol("an embedding is not one list of numbers within 32 MiB"))?;
         Ok(serde_json::to_vec(&numbers).expect("they are plain data"))
     };
@@ -85,10 +78,9 @@ fn unusable(error: serde_json::Error) -> Failure {
 }
 
 fn read(body: &[u8], facts: &mut ReplyFacts) -> Result<(), Failure> {
-    let mended = with_nulls(body);
-    let body = mended.as_ref().map_or(body, |text| text.as_bytes());
+    let body = &python_json::with_nulls(body);
     let rest = json::parse(body).map_err(unusable)?;
-    error_in(&rest).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
+    check_for_error(&rest)?;
     facts.note(metric::INPUT_TOKENS, rest["usage"]["prompt_tokens"].as_f64().filter(|&count| count > 0.0));
     embeddings(body)?.iter().try_for_each(|text| facts.output(Medium::Embedding, &text[..]))
 }
@@ -98,8 +90,8 @@ mod tests {
     use super::*;
 
     fn texts(body: &str) -> Result<Vec<String>, String> {
-        let body = with_nulls(body.as_bytes()).unwrap_or(body.into());
-        let found = embeddings(body.as_bytes()).map_err(|failure| failure.message)?;
+        let body = python_json::with_nulls(body.as_bytes());
+        let found = embeddings(&body).map_err(|failure| failure.message)?;
         Ok(found.into_iter().map(|text| String::from_utf8(text).unwrap()).collect())
     }
 

@@ -9,20 +9,27 @@ use super::Client;
 
 const MAX_MODELS: usize = 100;
 const MAX_CHARS: usize = 1000;
-/// For all the questions about a version together. A server may never answer a route that it does not know.
+/// The time for all the questions about a version together. A server may never answer a route that it does not know.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 const LLAMA_CPP: &str = "llama.cpp";
 const VLLM: &str = "vLLM";
 const SGLANG: &str = "SGLang";
 
-/// A route, the key in it that holds the version, and the engine that has this route.
-const VERSIONS: [(&str, &str, &str); 5] = [
-    ("/props", "build_info", LLAMA_CPP),
-    ("/api/version", "version", "Ollama"),
-    ("/version", "version", VLLM),
-    ("/server_info", "version", SGLANG),
-    ("/get_server_info", "version", SGLANG),
+/// A route at which an engine gives its version.
+struct VersionRoute {
+    path: &'static str,
+    /// The key of the reply that holds the version.
+    key: &'static str,
+    name: &'static str,
+}
+
+const VERSIONS: [VersionRoute; 5] = [
+    VersionRoute { path: "/props", key: "build_info", name: LLAMA_CPP },
+    VersionRoute { path: "/api/version", key: "version", name: "Ollama" },
+    VersionRoute { path: "/version", key: "version", name: VLLM },
+    VersionRoute { path: "/server_info", key: "version", name: SGLANG },
+    VersionRoute { path: "/get_server_info", key: "version", name: SGLANG },
 ];
 
 async fn json(client: &Client, path: &str) -> Value {
@@ -34,7 +41,7 @@ fn text(value: &Value) -> Option<String> {
 }
 
 async fn engine(client: &Client, owner: &Value) -> Option<String> {
-    for (path, key, name) in VERSIONS {
+    for VersionRoute { path, key, name } in VERSIONS {
         if let Some(version) = text(&json(client, path).await[key]) {
             // Any server may have a `/version`.
             let name = if path == "/version" && owner != "vllm" { "version" } else { name };

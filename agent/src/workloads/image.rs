@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use base64::read::DecoderReader;
 use futures_util::future::LocalBoxFuture;
-use reqwest::Method;
 use serde::Deserialize;
 use valctl_proto::event::{Failure, Medium};
 use valctl_proto::job::{Case, Kind};
 
-use super::client::{error_in, hidden_error};
+use super::client::check_for_error;
+use super::request::Request;
 use super::{Answer, BASE64, Client, Inputs, ReplyFacts, SampleRequest, Workload, json, protocol};
 
 pub struct Image {
@@ -30,7 +30,7 @@ struct Entry<'a> {
     url: Option<String>,
 }
 
-/// Borrowed from the reply, which may be larger than memory.
+/// A picture in base64. It is borrowed from the reply, which may be larger than memory.
 #[derive(Deserialize)]
 struct Encoded<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -43,11 +43,10 @@ impl Workload for Image {
             ("return_stage_metrics", true.into()),
         ];
         let request = move || {
-            let post = |path| client.request(Method::POST, path);
             let fields = sample.fields(self.case, &defaults);
             match self.case.kind {
-                Kind::Edit => post("/v1/images/edits").multipart(self.inputs.form(fields, &["image"])),
-                _ => post("/v1/images/generations").json(&self.inputs.json(fields)),
+                Kind::Edit => Request::post_form("/v1/images/edits", self.inputs.form(fields, &["image"])),
+                _ => Request::post_json("/v1/images/generations", self.inputs.json(fields)),
             }
         };
         Box::pin(async move {
@@ -64,7 +63,7 @@ impl Workload for Image {
 fn read(body: &[u8], facts: &mut ReplyFacts) -> Result<(), Failure> {
     let unusable = |error| protocol(format!("the reply is not the JSON of an image route: {error}"));
     let rest = json::parse(body).map_err(unusable)?;
-    error_in(&rest).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
+    check_for_error(&rest)?;
     facts.note_servers_figures(&rest);
     facts.note_servers_figures(&rest["metrics"]);
     let Images { data } = serde_json::from_slice(body).map_err(unusable)?;

@@ -10,7 +10,7 @@ const MAX_VALUES: usize = 100_000;
 /// Keys that can hold much, and that are not read from the parsed value.
 const SKIPPED: [&str; 4] = ["b64_json", "embedding", "logprobs", "prompt_logprobs"];
 
-/// Leaves out what [`SKIPPED`] names, and empties long lists of numbers, such as token ids.
+/// Parses `text`, but leaves out what [`SKIPPED`] names, and empties long lists of numbers, such as token ids.
 pub fn parse(text: &[u8]) -> serde_json::Result<Value> {
     let mut parser = serde_json::Deserializer::from_slice(text);
     let value = Budget(&Cell::new(MAX_VALUES)).deserialize(&mut parser)?;

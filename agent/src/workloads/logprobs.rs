@@ -57,7 +57,7 @@ impl Logprobs {
             }
             let name = |token: &str| token.as_bytes().escape_ascii().to_string();
             let mut top: Vec<_> = listed.iter().filter_map(|(other, &logprob)| Some((name(other), logprob?))).collect();
-            top.sort_by(|a, b| b.1.total_cmp(&a.1));
+            top.sort_by(|(_, a), (_, b)| b.total_cmp(a));
             top.truncate(MAX_LISTED);
             positions.push(Position { token: bytes_of(&token, text).escape_ascii().to_string(), top });
         }
@@ -69,13 +69,13 @@ impl Logprobs {
 struct Token {
     token: String,
     bytes: Option<Vec<u8>>,
-    /// Null where the model's numbers were NaN.
+    /// The server gives null where the model's numbers were NaN.
     logprob: Option<f64>,
     top_logprobs: Option<Vec<Token>>,
 }
 
 impl Token {
-    /// Tokens that are parts of a character can have the same text, and differ in their bytes.
+    /// The token's bytes, escaped. Its text will not do, as tokens that are parts of a character can share one.
     fn name(&self) -> String {
         let bytes = self.bytes.as_deref().filter(|bytes| !bytes.is_empty());
         bytes.unwrap_or(self.token.as_bytes()).escape_ascii().to_string()

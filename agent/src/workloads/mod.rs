@@ -12,6 +12,8 @@ mod image;
 mod json;
 mod logprobs;
 mod pool;
+mod request;
+mod sink;
 pub mod sse;
 pub mod tls;
 mod tokens;
@@ -31,10 +33,10 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Map, Value};
-use valctl_proto::Metrics;
 use valctl_proto::event::{Failure, FailureKind, Identity, Medium, Output};
 use valctl_proto::job::{Case, Kind, PromptAndSeed, param_text};
 use valctl_proto::word::Word;
+use valctl_proto::{Metrics, file_type, metric};
 
 use crate::os::mask::Masker;
 use crate::state::artifact;
@@ -42,7 +44,6 @@ use crate::state::layout::RunDir;
 use client::Reply;
 pub use client::{Access, Client, NoStatus};
 pub use identity::identify;
-use valctl_proto::metric;
 
 const MAX_INPUT: u64 = 256 << 20;
 const MAX_OUTPUTS: usize = 1000;
@@ -162,7 +163,7 @@ impl ReplyFacts {
         self.metrics.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), value)));
     }
 
-    /// Zero beside real output means that the server does not count.
+    /// Notes the output's tokens and the counter that gave them. A count of zero means that the server does not count.
     fn note_tokens(&mut self, counted: Option<(f64, &str)>) {
         let (count, source) = counted.filter(|(count, _)| *count > 0.0).unzip();
         self.note(metric::OUTPUT_TOKENS, count);
@@ -224,22 +225,17 @@ pub struct Input {
 
 impl Input {
     fn media_type(&self) -> &'static str {
-        match self.name.rsplit('.').next().unwrap_or_default().to_lowercase().as_str() {
-            "png" => "image/png",
-            "jpg" | "jpeg" => "image/jpeg",
-            "webp" => "image/webp",
-            "wav" => "audio/wav",
-            "mp3" => "audio/mpeg",
-            "flac" => "audio/flac",
-            "ogg" | "opus" => "audio/ogg",
-            "mp4" => "video/mp4",
-            _ => "application/octet-stream",
+        let extension = self.name.rsplit('.').next().unwrap_or_default();
+        match file_type::of(extension) {
+            // WebM holds sound as often as video, so the server is left to find out which.
+            Some(known) if known.extension != "webm" => known.media_type,
+            _ => file_type::UNKNOWN,
         }
     }
 
     fn part(&self) -> Part {
         let part = Part::stream_with_length(self.bytes.clone(), self.bytes.len() as u64).file_name(self.name.clone());
-        part.mime_str(self.media_type()).expect("the media types above are valid")
+        part.mime_str(self.media_type()).expect("the table's media types are valid")
     }
 }
 
@@ -272,11 +268,19 @@ impl Inputs {
 
     /// A multipart body: the fields as text, then each image under each of `image_fields`, then the other files.
     fn form(&self, fields: Map<String, Value>, image_fields: &[&'static str]) -> Form {
-        let mut form = fields.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, param_text(&value)));
-        for field in image_fields {
-            form = self.images.iter().fold(form, |form, image| form.part(*field, image.part()));
+        let mut form = Form::new();
+        for (name, value) in fields {
+            form = form.text(name, param_text(&value));
         }
-        self.files.iter().fold(form, |form, (field, file)| form.part(field.clone(), file.part()))
+        for field in image_fields {
+            for image in &self.images {
+                form = form.part(*field, image.part());
+            }
+        }
+        for (field, file) in &self.files {
+            form = form.part(field.clone(), file.part());
+        }
+        form
     }
 
     /// A JSON body: the fields, with each file as a `data:` URL.

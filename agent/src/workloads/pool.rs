@@ -16,13 +16,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-/// Under uvicorn's 5 s, so that no request is sent into a connection that is timing out.
+/// How long a connection is kept. It is under uvicorn's 5 s, so that no request meets one that is timing out.
 const MAX_IDLE: Duration = Duration::from_secs(2);
 /// A connection that the server was already closing ends at once. One that ends later had a request at work.
 const STALE_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Pool {
-    /// As `host:port`.
+    /// The server's `host:port`.
     address: String,
     tls: Option<TlsConnector>,
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -115,7 +115,7 @@ impl Pool {
     }
 }
 
-/// The kernel resets a connection that is closed with a request unread.
+/// Whether the server closed the connection with the request unread, which makes the kernel reset it.
 fn was_unread(error: &hyper::Error) -> bool {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| matches!(cause.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe))

@@ -34,7 +34,8 @@ impl Events {
                 return Err(protocol("one event of the stream is over the limit of 64 MiB"));
             }
             let Some(end) = end else { break };
-            (self.returned, chunk) = (chunk[end] == b'\r', &chunk[end + 1..]);
+            self.returned = chunk[end] == b'\r';
+            chunk = &chunk[end + 1..];
             if self.line.starts_with(b"data:") {
                 self.add_data();
                 continue;
@@ -55,7 +56,7 @@ impl Events {
         Ok(())
     }
 
-    /// An event is mostly one line, which may be large, so that is moved and not copied.
+    /// Adds the current line to the event's data. Most events are one line, which may be large, so it is not copied.
     fn add_data(&mut self) {
         let mut line = std::mem::take(&mut self.line);
         line.drain(.."data:".len());

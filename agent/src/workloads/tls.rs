@@ -1,7 +1,7 @@
 //! HTTPS: whom to trust, and what to say when a server's certificate is not trusted.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -13,11 +13,11 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
-/// Trusts the host's store and `ca_file`. The login's `SSL_CERT_FILE` and `SSL_CERT_DIR` name another store.
-pub fn connector(ca_file: Option<&Path>, [file, dir]: [Option<PathBuf>; 2]) -> Result<TlsConnector> {
-    let store = match (&file, &dir) {
+/// A connector that trusts `ca_file` and the host's store. `store_file` and `store_dir` take the place of that store.
+pub fn connector(ca_file: Option<&Path>, store_file: Option<&Path>, store_dir: Option<&Path>) -> Result<TlsConnector> {
+    let store = match (store_file, store_dir) {
         (None, None) => rustls_native_certs::load_native_certs(),
-        _ => rustls_native_certs::load_certs_from_paths(file.as_deref(), dir.as_deref()),
+        _ => rustls_native_certs::load_certs_from_paths(store_file, store_dir),
     };
     let own = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
     let mut roots = RootCertStore::empty();
@@ -45,7 +45,7 @@ fn is_its_own_authority(error: &CertificateError) -> bool {
     matches!(error, CertificateError::Other(other) if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity))
 }
 
-/// As rustls verifies, and it also accepts a self-signed certificate that is itself in `ca_file`, as curl does.
+/// Verifies as rustls does, but also accepts a self-signed certificate that is itself in `ca_file`, as curl does.
 #[derive(Debug)]
 struct Verifier {
     by_authority: Arc<WebPkiServerVerifier>,
@@ -93,7 +93,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// The cause and the mend, if a handshake failed in a way that trying again would not change.
+/// The cause and the fix, if a handshake failed in a way that trying again would not change.
 pub fn refusal(error: &io::Error) -> Option<String> {
     use CertificateError::*;
     const UNKNOWN: &str = "has a certificate from an unknown authority; name that authority's certificate in `ca_file`";

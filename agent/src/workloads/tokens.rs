@@ -10,7 +10,7 @@ pub struct Tokens {
     text_stage: Option<f64>,
     text_frames: Option<f64>,
     usage: Option<f64>,
-    /// From frames without a choice, by the choice that had just finished. llama.cpp sends one for each.
+    /// The counts of frames without a choice, by the choice that had just finished. llama.cpp sends one for each.
     usage_of: BTreeMap<u64, f64>,
     /// llama.cpp's `timings`, which are always one choice's.
     timings_of: BTreeMap<u64, f64>,
@@ -20,7 +20,7 @@ pub struct Tokens {
     pub counts_reasoning: bool,
 }
 
-/// Zero beside real output means that the server does not count.
+/// A count, unless it is zero, which means that the server does not count.
 fn positive(count: &Value) -> Option<f64> {
     count.as_f64().filter(|&count| count > 0.0)
 }
@@ -30,7 +30,7 @@ fn raise(known: &mut Option<f64>, count: Option<f64>) {
 }
 
 impl Tokens {
-    /// `choice` is the frame's own or, if it has none, the last to finish.
+    /// Takes the counts of a frame. `choice` is the frame's own or, if it has none, the last to finish.
     pub fn note(&mut self, frame: &Value, choice: u64, has_choices: bool) {
         let metrics = &frame["metrics"];
         let usage = &frame["usage"];
@@ -52,7 +52,9 @@ impl Tokens {
         self.counts_reasoning |= positive(&usage["completion_tokens_details"]["reasoning_tokens"]).is_some();
         let written = positive(&usage["completion_tokens"]);
         raise(&mut self.usage, written);
-        self.usage_of.extend(written.filter(|_| !has_choices).map(|count| (choice, count)));
+        if !has_choices && let Some(count) = written {
+            self.usage_of.insert(choice, count);
+        }
         self.timings_of.extend(positive(&timings["predicted_n"]).map(|count| (choice, count)));
 
         let timed_input = timings["prompt_n"].as_f64().map(|read| read + timings["cache_n"].as_f64().unwrap_or(0.0));
@@ -68,10 +70,11 @@ impl Tokens {
         let sum = |counts: &BTreeMap<u64, f64>| (counts.len() == choices.max(1)).then(|| counts.values().sum());
         // Without streaming, llama.cpp gives the first choice's count as the reply's.
         let covers_all = choices <= 1 || self.timings_of.is_empty();
+        let usage = if covers_all { self.usage } else { None };
         let counters = [
             (self.text_stage, "metrics.stage_metrics"),
             (self.text_frames, "metrics.num_tokens_out"),
-            (sum(&self.usage_of).or(self.usage.filter(|_| covers_all)), "usage.completion_tokens"),
+            (sum(&self.usage_of).or(usage), "usage.completion_tokens"),
             (sum(&self.timings_of), "timings.predicted_n"),
         ];
         counters.into_iter().find_map(|(count, source)| Some((count?, source)))

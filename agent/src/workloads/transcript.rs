@@ -8,8 +8,8 @@ use serde_json::Value;
 use valctl_proto::event::{Failure, MAX_INLINE_BYTES, Medium};
 use valctl_proto::metric;
 
-use super::choices::Writing;
-use super::client::{error_in, hidden_error};
+use super::choices::{ChoiceDraft, TextSpan};
+use super::client::{check_for_error, hidden_error};
 use super::tokens::Tokens;
 use super::wav::{self, Format};
 use super::{BASE64, MAX_OUTPUTS, ReplyFacts, logprobs, protocol, sse};
@@ -20,7 +20,7 @@ const MAX_GAPS: usize = 100_000;
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
 pub struct Transcript {
-    choices: BTreeMap<u64, Writing>,
+    choices: BTreeMap<u64, ChoiceDraft>,
     last_finished: u64,
     text_bytes: usize,
     pictures: Vec<String>,
@@ -62,9 +62,9 @@ impl Transcript {
         self.done
     }
 
-    /// `transformers serve` sends no `[DONE]`.
+    /// Whether the stream said `[DONE]` or finished every choice. `transformers serve` does only the latter.
     pub fn is_complete(&self) -> bool {
-        let finished = |choice: &Writing| choice.finish_reason.is_some();
+        let finished = |choice: &ChoiceDraft| choice.finish_reason.is_some();
         self.done || (!self.choices.is_empty() && self.choices.values().all(finished))
     }
 
@@ -99,14 +99,14 @@ impl Transcript {
         }
     }
 
-    /// A reply that was not streamed, and so has no first token.
+    /// Takes a reply that was not streamed, and so has no first token.
     pub fn whole(&mut self, reply: &Value) -> Result<(), Failure> {
         self.done = true;
         self.frame(reply, "message", None)
     }
 
     fn frame(&mut self, frame: &Value, part: &str, at: Option<Duration>) -> Result<(), Failure> {
-        error_in(frame).map_or(Ok(()), |message| Err(hidden_error(&message)))?;
+        check_for_error(frame)?;
         let choices = frame["choices"].as_array().map_or(&[][..], Vec::as_slice);
         // If it is asked to, llama.cpp also sends frames while it reads the prompt.
         if !choices.is_empty() && frame["prompt_progress"].is_null() {
@@ -135,51 +135,60 @@ impl Transcript {
         is_audio: bool,
         at: Option<Duration>,
     ) -> Result<(), Failure> {
-        let writing = self.choices.entry(index).or_default();
+        let draft = self.choices.entry(index).or_default();
         match choice["finish_reason"].as_str() {
             None | Some("") => {}
             Some(reason @ ("error" | "abort" | "cancelled" | "content_filter")) => {
                 return Err(hidden_error(&format!("the finish reason is `{reason}`")));
             }
             Some(reason) => {
-                writing.finish_reason = Some(reason.to_owned());
+                draft.finish_reason = Some(reason.to_owned());
                 self.last_finished = index;
                 self.finished = self.finished.or(at);
             }
         }
-        let audio = said["content"].as_str().filter(|_| is_audio).or(said["audio"]["data"].as_str());
+        let audio = match said["content"].as_str() {
+            Some(content) if is_audio => Some(content),
+            _ => said["audio"]["data"].as_str(),
+        };
         if let Some(audio) = audio.filter(|audio| !audio.is_empty()) {
-            writing.has_media = true;
+            draft.has_media = true;
             self.first_sound = self.first_sound.or(at);
-            return self.hear(audio, &choice["audio_metadata"]);
+            return self.add_sound(audio, &choice["audio_metadata"]);
         }
         for part in said["content"].as_array().into_iter().flatten() {
             if let Some((_, picture)) = part["image_url"]["url"].as_str().and_then(|url| url.split_once(";base64,")) {
-                writing.has_media = true;
+                draft.has_media = true;
                 self.pictures.push(picture.to_owned());
             }
         }
         // A plain completion has its text in the choice itself.
-        let added = if said.is_null() { writing.add_text(&choice["text"]) } else { writing.add(said)? };
+        let added = if said.is_null() { draft.add_text(&choice["text"]) } else { draft.add(said)? };
         self.text_bytes += added;
-        let Some(at) = at.filter(|_| added > 0) else { return Ok(()) };
-        if let Some((_, last)) = writing.span.filter(|_| self.gaps_us.len() < MAX_GAPS) {
-            self.gaps_us.push(u32::try_from((at - last).as_micros()).unwrap_or(u32::MAX));
+        let Some(at) = at else { return Ok(()) };
+        if added == 0 {
+            return Ok(());
         }
-        writing.span = Some((writing.span.map_or(at, |(first, _)| first), at));
-        self.first_content = self.first_content.or((!writing.answer.trim_start().is_empty()).then_some(at));
+        if let Some(span) = draft.span
+            && self.gaps_us.len() < MAX_GAPS
+        {
+            self.gaps_us.push(u32::try_from((at - span.last).as_micros()).unwrap_or(u32::MAX));
+        }
+        draft.span.get_or_insert(TextSpan { first: at, last: at }).last = at;
+        if !draft.answer.trim_start().is_empty() {
+            self.first_content.get_or_insert(at);
+        }
         Ok(())
     }
 
-    /// Each frame is encoded on its own, so a WAV's header is taken off before its samples are joined.
-    fn hear(&mut self, audio: &str, about: &Value) -> Result<(), Failure> {
+    /// Adds a piece of sound. Each is encoded on its own, so a WAV's header is taken off before the samples are joined.
+    fn add_sound(&mut self, audio: &str, about: &Value) -> Result<(), Failure> {
         let bytes =
             BASE64.decode(audio).map_err(|error| protocol(format!("a piece of audio is not base64: {error}")))?;
         let rate = about["sample_rate_hz"].as_u64();
-        let raw = self.sound_is_raw || about["format"].as_str().is_some_and(|format| format.starts_with("pcm"));
-        let raw = raw.then(|| {
-            (Format::pcm16(rate.unwrap_or(24000) as u32, about["channels"].as_u64().unwrap_or(1) as u16), &bytes[..])
-        });
+        let is_raw = self.sound_is_raw || about["format"].as_str().is_some_and(|format| format.starts_with("pcm"));
+        let channels = about["channels"].as_u64().unwrap_or(1);
+        let raw = is_raw.then(|| (Format::pcm16(rate.unwrap_or(24000) as u32, channels as u16), &bytes[..]));
         match wav::split(&bytes).or(raw) {
             Some((format, samples)) => {
                 self.sound.extend(samples);
@@ -196,7 +205,7 @@ impl Transcript {
         Ok(())
     }
 
-    fn texts(&self) -> impl Iterator<Item = &Writing> {
+    fn texts(&self) -> impl Iterator<Item = &ChoiceDraft> {
         self.choices.values().filter(|choice| choice.has_text() || !choice.has_media)
     }
 
@@ -206,7 +215,7 @@ impl Transcript {
 
     /// How long each choice took from its first token to its last, if the frames show that.
     fn writing_times(&self) -> Option<Vec<Duration>> {
-        let has_calls = self.choices.values().any(Writing::has_calls);
+        let has_calls = self.choices.values().any(ChoiceDraft::has_calls);
         // A reply in one frame shows nothing of the pace of its tokens. Some parsers always send a call that way.
         if self.gaps_us.is_empty() && !has_calls {
             return None;
@@ -220,14 +229,14 @@ impl Transcript {
             return Some(vec![last.saturating_sub(first)]);
         }
         // A call's markup and hidden reasoning are counted as tokens, but come before or after all the text.
-        let hides_reasoning = self.tokens.counts_reasoning && !self.choices.values().any(Writing::has_reasoning);
+        let hides_reasoning = self.tokens.counts_reasoning && !self.choices.values().any(ChoiceDraft::has_reasoning);
         if has_calls || hides_reasoning {
             return None;
         }
-        Some(self.texts().filter_map(|choice| choice.span).map(|(from, to)| to - from).collect())
+        Some(self.texts().filter_map(|choice| choice.span).map(|span| span.last - span.first).collect())
     }
 
-    /// Choices are written side by side, so each one's time is set against its own tokens.
+    /// The mean time of a token after the first. Choices are written side by side, so their times are added up.
     fn time_per_token(&self) -> Option<f64> {
         let times = self.writing_times()?;
         let total: Duration = times.iter().sum();
@@ -237,7 +246,7 @@ impl Transcript {
     }
 
     pub fn read(mut self, sound: &[u8], facts: &mut ReplyFacts) -> Result<(), Failure> {
-        let first_token = self.choices.values().filter_map(|choice| choice.span).map(|(first, _)| first).min();
+        let first_token = self.choices.values().filter_map(|choice| choice.span).map(|span| span.first).min();
         for (name, time) in [
             (metric::TTFT_S, first_token),
             (metric::FIRST_CONTENT_S, self.first_content),
@@ -252,14 +261,14 @@ impl Transcript {
         facts.note_servers_figures(&self.figures);
         facts.gaps_us = self.gaps_us;
 
-        let call_bytes: usize = self.choices.values().map(Writing::bytes_of_calls).sum();
+        let call_bytes: usize = self.choices.values().map(ChoiceDraft::bytes_of_calls).sum();
         if call_bytes > MAX_INLINE_BYTES {
             return Err(protocol("the reply has over 1 MiB of tool calls; lower `max_tokens`"));
         }
-        let text_bytes: usize = self.choices.values().map(Writing::bytes_of_text).sum();
+        let text_bytes: usize = self.choices.values().map(ChoiceDraft::bytes_of_text).sum();
         let inline = !facts.keeps() && call_bytes + text_bytes <= MAX_INLINE_BYTES;
         if self.choices.is_empty() {
-            self.choices.insert(0, Writing::default());
+            self.choices.insert(0, ChoiceDraft::default());
         }
         for choice in self.choices.into_values().filter(|choice| choice.has_text() || !choice.has_media) {
             choice.store(inline, facts)?;
@@ -402,7 +411,7 @@ mod tests {
         assert_eq!((facts.outputs[0].bytes, choice.reasoning_bytes), (0, Some(4)));
     }
 
-    /// Of a reply of 11 tokens, the first at 1 s and the last at 11 s, which has these frames between.
+    /// The time per token of a reply of 11 tokens, the first at 1 s and the last at 11 s, with these frames between.
     fn time_per_token(opens_with_first_token: bool, frames: &[(u64, Value)]) -> Option<f64> {
         let mut transcript = Transcript { opens_with_first_token, ..Transcript::new(None) };
         let role = (1, piece(0, json!({ "role": "assistant", "content": "" }), None));

@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use reqwest::{Method, StatusCode};
+use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use valctl_proto::event::{Failure, FailureKind, Medium};
 use valctl_proto::job::Case;
 
-use super::client::{Reply, error_in, hidden_error, refusal};
+use super::client::{Reply, check_for_error, error_in, refusal};
+use super::request::Request;
 use super::{Answer, Client, Inputs, SampleRequest, Workload, protocol};
 
 const DELETE_TRIES: usize = 100;
@@ -21,7 +22,7 @@ const SEVERAL_PICTURES: [&str; 2] = ["input_references", "reference_image_files"
 pub struct Video {
     case: &'static Case,
     inputs: Inputs,
-    /// Empty if the server has no field for that many pictures.
+    /// The fields that carry the pictures. It is empty if the server has none for that many.
     picture_fields: Vec<&'static str>,
     deletions: RefCell<JoinSet<()>>,
 }
@@ -70,7 +71,7 @@ impl Workload for Video {
         let request = move || {
             let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);
             let path = if self.case.sync { "/v1/videos/sync" } else { "/v1/videos" };
-            client.request(Method::POST, path).multipart(self.inputs.form(fields, &self.picture_fields))
+            Request::post_form(path, self.inputs.form(fields, &self.picture_fields))
         };
         Box::pin(async move {
             if self.picture_fields.is_empty() {
@@ -86,7 +87,7 @@ impl Workload for Video {
     }
 }
 
-/// `before` is the time that the sample had taken when this reply was asked for.
+/// Reads the video itself. `before` is the time that the sample had taken when this reply was asked for.
 async fn download(reply: Reply<'_>, before: Duration, figures: Value) -> Result<Answer, Failure> {
     let mut reply = reply.unless_json("a video").await?;
     let (body, took) = reply.body().await?;
@@ -98,11 +99,15 @@ async fn download(reply: Reply<'_>, before: Duration, figures: Value) -> Result<
 
 async fn blocking(reply: Reply<'_>) -> Result<Answer, Failure> {
     let header = |name| reply.header(name).and_then(|value| serde_json::from_str::<Value>(value).ok());
-    let figures = json!({ "inference_time_s": header("x-inference-time-s"), "stage_durations": header("x-stage-durations"), "peak_memory_mb": header("x-peak-memory-mb") });
+    let figures = json!({
+        "inference_time_s": header("x-inference-time-s"),
+        "stage_durations": header("x-stage-durations"),
+        "peak_memory_mb": header("x-peak-memory-mb"),
+    });
     download(reply, Duration::ZERO, figures).await
 }
 
-/// A failed job comes with an error status and the job as its body, so the body is read first.
+/// Reads the state of a job. A failed job comes with an error status and the job as its body, so the body is read first.
 async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
     let status = reply.status();
     let text = reply.text().await?;
@@ -113,10 +118,10 @@ async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
             Err(Failure::new(FailureKind::Http, format!("the job {other}: {}", error_in(&job).unwrap_or_default())))
         }
         _ if !status.is_success() => Err(refusal(status, &text)),
-        _ => Err(error_in(&job).map_or_else(
-            || protocol(format!("the reply is not a video job: {text}")),
-            |message| hidden_error(&message),
-        )),
+        _ => {
+            check_for_error(&job)?;
+            Err(protocol(format!("the reply is not a video job: {text}")))
+        }
     }
 }
 
@@ -132,9 +137,9 @@ async fn job(client: &Client, reply: Reply<'_>, deletions: &RefCell<JoinSet<()>>
     while job["status"] != "completed" {
         // The wait is at most 0.5% of the time so far, so it does not show in the latency.
         tokio::time::sleep((sent.elapsed() / 200).clamp(Duration::from_millis(2), Duration::from_millis(250))).await;
-        job = state(client.exchange(|| client.request(Method::GET, &path)).await?).await?;
+        job = state(client.exchange(|| Request::get(&path)).await?).await?;
     }
-    let content = client.send(|| client.request(Method::GET, &format!("{path}/content"))).await?;
+    let content = client.send(|| Request::get(&format!("{path}/content"))).await?;
     let before = content.sent - sent;
     Ok(Answer { resent, ..download(content, before, job).await? })
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use valctl_proto::event::{Failure, Medium};
-use valctl_proto::metric;
+use valctl_proto::{metric, wav};
 
 use super::ReplyFacts;
 
@@ -50,43 +50,46 @@ impl Format {
 
 /// The format and the samples. A streamed header cannot know its sizes, so the bytes received count.
 pub fn split(file: &[u8]) -> Option<(Format, &[u8])> {
-    let mut rest = file.strip_prefix(b"RIFF")?.get(4..)?.strip_prefix(b"WAVE")?;
-    let mut format = None;
-    loop {
-        let (header, body) = rest.split_at_checked(8)?;
-        let size = u32::from_le_bytes(header[4..].try_into().ok()?) as usize;
-        match &header[..4] {
-            b"data" => return Some((format?, body.get(..size).filter(|_| size > 0).unwrap_or(body))),
-            b"fmt " => format = Some(Format(body.get(..size)?.to_vec())),
-            _ => {}
-        }
-        rest = body.get(size + size % 2..)?;
+    if !wav::is_wav(file) {
+        return None;
     }
+    let mut samples = file;
+    let layout = wav::find_samples(&mut samples, |chunk| {
+        let mut body = Vec::new();
+        chunk.read_to_end(&mut body).map_err(|_| wav::UNREADABLE)?;
+        Ok(Format(body))
+    });
+    let wav::Layout { format, claimed_bytes, .. } = layout.ok()?;
+    if (1..samples.len()).contains(&(claimed_bytes as usize)) {
+        samples = &samples[..claimed_bytes as usize];
+    }
+    Some((format, samples))
 }
 
 impl ReplyFacts {
     /// Keeps a sound. `raw` is its format if it has no header of its own.
     pub(super) fn sound(&mut self, bytes: &[u8], raw: Option<Format>) -> Result<(), Failure> {
-        let header = raw
-            .as_ref()
-            .filter(|_| !bytes.is_empty() && split(bytes).is_none())
-            .map(|format| format.header(bytes.len()));
-        let seconds = split(bytes)
-            .or(raw.map(|format| (format, bytes)))
-            .and_then(|(format, samples)| format.seconds(samples.len()));
+        let mut header = Vec::new();
+        let mut seconds = None;
+        if let Some((format, samples)) = split(bytes) {
+            seconds = format.seconds(samples.len());
+        } else if let Some(format) = raw {
+            seconds = format.seconds(bytes.len());
+            if !bytes.is_empty() {
+                header = format.header(bytes.len());
+            }
+        }
         self.note(metric::AUDIO_S, seconds);
-        self.note(
-            metric::RTF,
-            self.metrics
-                .get(metric::LATENCY_S)
-                .zip(self.metrics.get(metric::AUDIO_S))
-                .map(|(latency, audio)| latency / audio),
-        );
+        if let (Some(latency_s), Some(audio_s)) =
+            (self.metrics.get(metric::LATENCY_S), self.metrics.get(metric::AUDIO_S))
+        {
+            self.note(metric::RTF, Some(latency_s / audio_s));
+        }
         if seconds == Some(0.0) {
             // A header alone would pass for an output in a sample that is not kept.
             return self.output(Medium::Audio, std::io::empty());
         }
-        self.output(Medium::Audio, header.unwrap_or_default().as_slice().chain(bytes))
+        self.output(Medium::Audio, header.as_slice().chain(bytes))
     }
 }
 

@@ -72,24 +72,22 @@ fn file_format(path: &Path) -> Result<Option<&'static str>, Error> {
     }
 }
 
-/// `None` for equal samples.
+/// The PSNR of 8-bit samples with this mean squared error. Equal samples have none.
 pub fn psnr_db(mse: f64) -> Option<f64> {
     (mse > 0.0).then(|| 10.0 * (255.0 * 255.0 / mse).log10())
 }
 
-/// Every answer of [`extension`].
-pub const EXTENSIONS: [&str; 11] = ["png", "txt", "wav", "mp4", "jpg", "webp", "webm", "flac", "mp3", "ogg", "bin"];
 /// How much of a file [`extension`] wants to see.
 pub const HEAD: usize = 64;
 
-/// The extension that goes with a file's first bytes.
+/// The extension that goes with a file's first bytes. It is one of [`valctl_proto::file_type::STORED`].
 pub fn extension(head: &[u8]) -> &'static str {
     let at = |offset: usize, magic: &[u8]| head.get(offset..offset + magic.len()) == Some(magic);
     match () {
         () if at(0, b"\x89PNG") => "png",
         () if at(0, b"\xff\xd8\xff") => "jpg",
         () if at(0, b"RIFF") && at(8, b"WEBP") => "webp",
-        () if at(0, b"RIFF") && at(8, b"WAVE") => "wav",
+        () if valctl_proto::wav::is_wav(head) => "wav",
         () if at(4, b"ftyp") => "mp4",
         () if at(0, b"\x1a\x45\xdf\xa3") => "webm",
         () if at(0, b"fLaC") => "flac",

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
-use valctl_proto::metric;
+use valctl_proto::{file_type, metric};
 
 use super::args;
 use crate::app::App;
@@ -27,12 +27,7 @@ const INSPECTED: [&str; 4] = [metric::OPAQUE_FRACTION, metric::ALPHA_MEAN, metri
 const MAX_FILES: usize = 100_000;
 
 fn medium_of(extension: &str) -> Option<Medium> {
-    match extension.to_lowercase().as_str() {
-        "png" | "jpg" | "jpeg" | "webp" => Some(Medium::Image),
-        "mp4" | "mkv" | "mov" | "webm" | "avi" => Some(Medium::Video),
-        "wav" | "flac" | "mp3" | "ogg" | "opus" => Some(Medium::Audio),
-        _ => None,
-    }
+    file_type::of(extension)?.medium
 }
 
 fn named_medium(path: &Path) -> Option<Medium> {
@@ -43,7 +38,7 @@ fn is_text(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt"))
 }
 
-/// A text goes by its name. Anything else goes by its content, or failing that by its name.
+/// What a file holds. A text is known by its name, and anything else by its content or, failing that, its name.
 fn medium(path: &Path) -> Result<Medium> {
     let mut head = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(valctl_media::HEAD as u64).read_to_end(&mut head));
@@ -84,6 +79,13 @@ fn files_in(dir: &Path) -> Result<BTreeMap<PathBuf, PathBuf>> {
     }
 }
 
+struct Inspected {
+    path: PathBuf,
+    medium: Medium,
+    inspection: Inspection,
+    findings: Vec<Finding>,
+}
+
 pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) -> Result<Exit> {
     let mut files = Vec::new();
     for path in paths {
@@ -93,21 +95,18 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) 
         }
     }
     let inspect_all = move |measured: &Lookup| {
-        let inspect = |(medium, path): &(Medium, PathBuf)| {
-            let inspection = measured.inspection(path, *medium).cloned().unwrap_or_default();
-            (
-                path.clone(),
-                *medium,
-                inspection,
-                files::inspect(measured, path, *medium, &Asked { cut_out, speech, ..Asked::default() }),
-            )
+        let inspect = |(medium, path): &(Medium, PathBuf)| Inspected {
+            path: path.clone(),
+            medium: *medium,
+            inspection: measured.inspection(path, *medium).cloned().unwrap_or_default(),
+            findings: files::inspect(measured, path, *medium, &Asked { cut_out, speech, ..Asked::default() }),
         };
         files.iter().map(inspect).collect::<Vec<_>>()
     };
     let mut table = Table::new(["file", "format", "size"].into_iter().chain(INSPECTED).chain(["notes"]));
     let mut listed = Vec::new();
     let mut findings = Vec::new();
-    for (path, medium, inspection, found) in Measurer::new(None).settle(inspect_all).await? {
+    for Inspected { path, medium, inspection, findings: found } in Measurer::new(None).settle(inspect_all).await? {
         let Inspection { format, size, metrics, notes, .. } = inspection;
         let sides = size.map(|(width, height)| format!("{width}x{height}")).unwrap_or_default();
         let head = [path.display().to_string(), format.clone().unwrap_or_default(), sides];
@@ -130,7 +129,9 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) 
 fn paired(path: &Path, baseline: Option<&Path>) -> Result<Candidate> {
     let theirs = baseline.map(medium).transpose()?;
     let medium = medium(path)?;
-    if let Some(baseline) = baseline.filter(|_| theirs != Some(medium)) {
+    if let Some(baseline) = baseline
+        && theirs != Some(medium)
+    {
         return Err(usage(format!("{} and {} are different kinds of file", baseline.display(), path.display())));
     }
     Ok(Candidate { path: path.to_owned(), medium, baseline: baseline.map(Path::to_owned) })
@@ -151,7 +152,7 @@ async fn compare_files(
     Measurer::new(None).settle(compare_all).await
 }
 
-/// `run:N`, or `run:N:VARIANT`.
+/// The results that `run:N` or `run:N:VARIANT` names. `name` lacks the `run:`.
 async fn run_named(app: &App, name: &str) -> Result<RunResult> {
     let (run, variant) = name.split_once(':').map_or((name, None), |(run, variant)| (run, Some(variant)));
     let mut result = super::results::of_run(app, run).await?;
@@ -173,6 +174,8 @@ pub async fn compare(
     };
     let a = Path::new(baseline);
     let b = Path::new(candidate);
+    let are_files = !a.is_dir() && !b.is_dir();
+    let one_is_missing = !a.exists() || !b.exists();
     let mut single = false;
     let (comparisons, findings) = match (baseline.strip_prefix("run:"), candidate.strip_prefix("run:")) {
         (Some(earlier), Some(later)) => {
@@ -191,7 +194,7 @@ pub async fn compare(
             }
             compare_files(candidates, baseline, channels, cut_out).await?
         }
-        (None, None) if (!a.is_dir() && !b.is_dir()) || !a.exists() || !b.exists() => {
+        (None, None) if are_files || one_is_missing => {
             single = true;
             for path in [a, b] {
                 path.metadata().map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;

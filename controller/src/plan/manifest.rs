@@ -1,9 +1,7 @@
 //! Reads a `samples.json` that another tool wrote, in whichever of the usual shapes.
 
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
-use serde_json::Value;
+use serde_json::{Map, Value};
+use valctl_proto::{file_type, python_json};
 
 use crate::plan::Fields;
 
@@ -26,12 +24,15 @@ const FILE: [&str; 12] = [
 ];
 const SHA256: [&str; 8] =
     ["sha256", "sha256sum", "filesha256", "outputsha256", "imagesha256", "digest", "hash", "checksum"];
-/// These count only with a unit after them. A bare `time` may be a date, and `duration` or `seconds` a clip's length.
+/// Keys for a latency, which count only with a unit after them. A bare `time` may be a date, and
+/// `duration` or `seconds` a clip's length.
 const TIME: [&str; 5] = ["latency", "elapsed", "gentime", "generationtime", "time"];
 /// Each unit with its length in seconds.
 const UNITS: [(&str, f64); 4] = [("s", 1.0), ("sec", 1.0), ("seconds", 1.0), ("ms", 0.001)];
 /// No request may take longer, so a larger time is a date.
 const MAX_TIME_S: f64 = 30.0 * 86400.0;
+/// Keys under which a sample may keep its request.
+const REQUEST: [&str; 4] = ["params", "parameters", "request", "settings"];
 /// Files under these keys went into a sample, not out of it.
 const INPUTS: [&str; 7] = ["input", "inputs", "inputimages", "reference", "references", "referenceimages", "refs"];
 
@@ -86,12 +87,18 @@ fn time_s(object: &Value, named: &Option<String>) -> Option<f64> {
 }
 
 fn is_output(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, end)| {
-        end.eq_ignore_ascii_case("jpeg") || valctl_media::EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(end))
-    })
+    let Some((_, end)) = name.rsplit_once('.') else { return false };
+    end.eq_ignore_ascii_case("jpeg") || file_type::STORED.iter().any(|known| known.extension.eq_ignore_ascii_case(end))
 }
 
-/// `above` holds what the enclosing objects said; `settled` is whether a proper field has named the case.
+/// A field of the request that an object keeps under `params` or a key like it.
+fn request_field(object: &Map<String, Value>, key: &str) -> Option<String> {
+    let mut requests = object.iter().filter(|(name, _)| REQUEST.contains(&plain(name).as_str()));
+    requests.find_map(|(_, request)| field(request, &None, &[key]))
+}
+
+/// Adds the entries in and below `value` to `found`. `above` holds what the enclosing objects said, and `settled` is
+/// whether a proper field has named the case.
 fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mut Vec<Entry>) {
     let mut entry = above.clone();
     let object = match value {
@@ -111,22 +118,16 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
     let settled = settled || case.is_some();
     match case {
         Some(case) => entry.names = vec![case.to_lowercase()],
-        None if !settled && fields.case.is_none() => entry
-            .names
-            .extend(VAGUE_CASE.iter().filter_map(|key| field(value, &None, &[key])).map(|name| name.to_lowercase())),
+        None if !settled && fields.case.is_none() => {
+            for key in VAGUE_CASE {
+                entry.names.extend(field(value, &None, &[key]).map(|name| name.to_lowercase()));
+            }
+        }
         None => {}
     }
-    let nested = |key: &str| {
-        object
-            .iter()
-            .filter(|(name, _)| ["params", "parameters", "request", "settings"].contains(&plain(name).as_str()))
-            .find_map(|(_, inner)| field(inner, &None, &[key]))
-    };
-    entry.seed = field(value, &fields.seed, &["seed"])
-        .or(nested("seed"))
-        .and_then(|seed| seed.trim_end_matches(".0").parse().ok())
-        .or(entry.seed);
-    entry.prompt = field(value, &None, &["prompt"]).or(nested("prompt")).or(entry.prompt);
+    let seed = field(value, &fields.seed, &["seed"]).or(request_field(object, "seed"));
+    entry.seed = seed.and_then(|seed| seed.trim_end_matches(".0").parse().ok()).or(entry.seed);
+    entry.prompt = field(value, &None, &["prompt"]).or(request_field(object, "prompt")).or(entry.prompt);
     let time_s = time_s(value, &fields.time);
     let sha256 = field(value, &fields.sha256, &SHA256)
         .map(|digest| digest.to_lowercase().trim_start_matches("sha256:").to_owned());
@@ -138,7 +139,8 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
     if let Some(file) = file {
         return found.push(Entry { file, sha256: sha256.or(entry.sha256.clone()), time_s, ..entry });
     }
-    entry.sha256 = sha256.filter(|_| settled && entry.seed.is_some());
+    let is_one_sample = settled && entry.seed.is_some();
+    entry.sha256 = if is_one_sample { sha256 } else { None };
     let first_below = found.len();
     for (key, inner) in object.iter().filter(|(key, _)| !INPUTS.contains(&plain(key).as_str())) {
         let mut below = entry.clone();
@@ -160,22 +162,13 @@ fn walk(value: &Value, fields: &Fields, above: &Entry, settled: bool, found: &mu
     }
 }
 
-/// Takes one JSON value, or one a line.
+/// Reads a manifest that is one JSON value, or has one on each line.
 pub fn parse(text: &str, fields: &Fields) -> Result<Vec<Entry>, String> {
-    // Python writes these for a figure that it does not have. Strings are matched so as to be skipped.
-    static NO_NUMBER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("valid"));
-    let text =
-        NO_NUMBER.replace_all(text, |found: &Captures| found.get(1).map_or("null", |text| text.as_str()).to_owned());
+    let text = python_json::with_nulls(text.as_bytes());
     let mut found = Vec::new();
-    for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
-        walk(
-            &value.map_err(|error| format!("it is not valid JSON: {error}"))?,
-            fields,
-            &Entry::default(),
-            false,
-            &mut found,
-        );
+    for value in serde_json::Deserializer::from_slice(&text).into_iter::<Value>() {
+        let value = value.map_err(|error| format!("it is not valid JSON: {error}"))?;
+        walk(&value, fields, &Entry::default(), false, &mut found);
     }
     if found.is_empty() {
         return Err(

@@ -42,7 +42,8 @@ impl Artifacts {
 
     pub fn find(&self, sha256: &str) -> Option<PathBuf> {
         let stem = is_sha256(sha256).then(|| self.dir.join(&sha256[..2]).join(sha256))?;
-        valctl_media::EXTENSIONS.iter().map(|extension| stem.with_extension(extension)).find(|path| path.exists())
+        let mut paths = valctl_proto::file_type::STORED.iter().map(|known| stem.with_extension(known.extension));
+        paths.find(|path| path.exists())
     }
 
     /// As [`Self::find`], unless the file no longer holds what its name says.

@@ -2,7 +2,7 @@
 
 use valctl_proto::job::{Amount, Case, FIRST_SEED};
 
-use super::case::MAX_SAMPLES;
+use super::batch::MAX_SAMPLES;
 
 /// The times between Poisson arrivals. A probe's are scaled to exactly its rate, which a few draws would miss by chance.
 pub fn gaps_us(case: &Case, rate: f64) -> impl Iterator<Item = u64> {

@@ -20,7 +20,8 @@ use crate::state::layout::lock_file;
 impl Runner {
     /// The folder that `{{source}}` stands for in this command.
     pub(super) fn checkout_of(&self, launch: &Launch) -> Option<PathBuf> {
-        let (source, commit) = self.job.source.as_ref().zip(self.job.commit_of(launch))?;
+        let source = self.job.source.as_ref()?;
+        let commit = self.job.commit_of(launch)?;
         Some(Repository::new(&self.dir.state(), &source.repo).checkout(&commit.hash, &source.build_digest))
     }
 
@@ -28,7 +29,8 @@ impl Runner {
     pub(super) fn built_pythons(&self) -> Vec<Python> {
         let mut pythons: Vec<Python> = Vec::new();
         for launch in self.job.launches().filter(|launch| launch.place.has_venv_in_source()) {
-            let Some((source, commit)) = self.checkout_of(launch).zip(self.job.commit_of(launch)) else { continue };
+            let Some(source) = self.checkout_of(launch) else { continue };
+            let Some(commit) = self.job.commit_of(launch) else { continue };
             let venv = Some(format!("commit {}", short(&commit.hash)));
             if pythons.iter().all(|known| known.venv != venv) {
                 let mut place = launch.place.clone();
@@ -43,7 +45,7 @@ impl Runner {
     }
 }
 
-/// Says whether all of them are built. It stops at the first that fails.
+/// Builds each commit of the run, and says whether all are built. It stops at the first build that fails.
 pub async fn build_all(run: &'static Runner) -> Result<bool> {
     let Some(source) = &run.job.source else { return Ok(true) };
     let repository = Repository::new(&run.dir.state(), &source.repo);
@@ -95,7 +97,7 @@ fn mark_as_built(folder: &Path, mark: &Path) -> std::io::Result<()> {
     fs::write(mark, digest_of_changes(folder).unwrap_or_default())
 }
 
-/// Waits for another run that is building the same. A file system without locks is built on all the same.
+/// Waits for any other run that is building in this folder. On a file system without locks, it does not wait.
 async fn lock(folder: &Path, timeout_s: f64) -> Result<File> {
     fs::create_dir_all(folder.parent().context("no folder")?)?;
     let file = lock_file(&folder.with_extension("lock"))?;
@@ -124,7 +126,7 @@ async fn build(
     for launch in [check_out].into_iter().chain(&source.build) {
         let slots = Slots { source: folder.to_owned(), ..Slots::default() };
         let failure = match process::start(run, Role::Build(build_name(&commit.hash)), launch, &[], slots).await? {
-            Ok(started) => started.finish(run, source.build_timeout_s).await?.1,
+            Ok(started) => started.finish(run, source.build_timeout_s).await?.failure,
             Err(failure) => Some(failure),
         };
         if failure.is_some() {

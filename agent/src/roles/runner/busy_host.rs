@@ -22,13 +22,13 @@ pub struct OwnWork(Mutex<Members>);
 
 #[derive(Clone, Default)]
 struct Members {
-    /// How often one has come or gone.
+    /// How often a server or command has come or gone.
     changes: u64,
-    /// The processes of each. A server whose processes cannot be found has none.
+    /// The processes of each server and command. A server whose processes cannot be found has none.
     processes: BTreeMap<u64, Vec<Ours>>,
 }
 
-/// Its processes count as the run's own until it is dropped.
+/// A guard that makes some processes count as the run's own until it is dropped.
 pub struct Membership {
     own_work: &'static OwnWork,
     key: u64,
@@ -39,7 +39,7 @@ impl OwnWork {
         self.0.lock().expect("no panic under this lock")
     }
 
-    /// With no processes, nobody can tell their time from that of other work, so nothing is reported meanwhile.
+    /// Counts these processes as the run's own. An empty list means that they are unknown, and pauses all reports.
     pub fn add(&'static self, processes: Vec<Ours>) -> Membership {
         let mut members = self.members();
         members.changes += 1;
@@ -73,7 +73,7 @@ struct OwnTime {
 }
 
 impl OwnTime {
-    /// Nothing if a server or command came or went meanwhile, since it took its time with it.
+    /// The CPU time used since `earlier`. It is unknown if a server or command came or went in between.
     fn since(self, earlier: OwnTime) -> Option<f64> {
         let used_s = self.used_s - earlier.used_s;
         if self.changes == earlier.changes && used_s >= 0.0 { Some(used_s) } else { None }
@@ -104,7 +104,7 @@ impl Streak {
     }
 }
 
-/// Watches from now until the runner exits.
+/// Watches the host's CPU from now until the runner exits.
 pub fn watch(run: &'static Runner) {
     let most = run.meta.policy.max_other_cpu.unwrap_or(DEFAULT_MAX_OTHER_CPU);
     if most < 1.0

@@ -1,6 +1,6 @@
-//! Sends one case to a server: warm-ups one at a time, then the samples in a closed loop or at their arrival times.
+//! Sends one batch to a server: warm-ups one at a time, then the samples in a closed loop or at their arrival times.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -8,12 +8,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use valctl_proto::Metrics;
 use valctl_proto::event::{Event, Failure, FailureKind, Role, Sample};
 use valctl_proto::job::{Amount, Case, Launch};
 use valctl_proto::metric;
 use valctl_proto::search::Backlog;
 
+use super::batch::{Batch, MAX_SAMPLES};
 use super::energy::Meter;
 use super::gauges::PromptCounters;
 use super::process::Slots;
@@ -24,7 +24,6 @@ use crate::os::clock::seconds;
 use crate::os::machine;
 use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
 
-pub(super) const MAX_SAMPLES: u64 = 10_000_000;
 /// Replies that may wait to be decoded and stored before new requests wait too.
 const MAX_UNSTORED: usize = 64;
 /// A reply under this size that is not kept costs less to read here than to hand to a thread.
@@ -37,17 +36,7 @@ fn is_kept(index: u32) -> bool {
     index % stretch == fastrand::Rng::with_seed((index - index % stretch).into()).u32(..stretch)
 }
 
-/// One case, or one probe of its search, for one start of a variant.
-#[derive(Clone, Copy)]
-pub(super) struct Sending {
-    pub start: Start,
-    pub case: &'static Case,
-    pub repeat: u32,
-    /// How many probes came before, and this one's value.
-    pub probe: Option<(u32, f64)>,
-}
-
-/// Of the measured requests.
+/// How the measured requests of a batch ended.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
     pub sent: u64,
@@ -58,8 +47,59 @@ pub(super) struct Counts {
     pub backlog: Backlog,
 }
 
-/// What makes a sample.
-enum Way {
+/// The times of a batch's measured requests.
+#[derive(Clone, Copy)]
+struct Span {
+    first_sent_us: u64,
+    last_done_us: u64,
+    /// The sum of the requests' own times.
+    busy_us: u64,
+}
+
+/// What the measured samples of a batch add up to so far.
+#[derive(Default)]
+struct Totals {
+    counts: Counts,
+    span: Option<Span>,
+}
+
+impl Totals {
+    fn add(&mut self, case: &Case, sample: &Sample, scheduled_us: Option<u64>) {
+        let span = self.span.get_or_insert(Span { first_sent_us: sample.sent_us, last_done_us: 0, busy_us: 0 });
+        span.first_sent_us = span.first_sent_us.min(sample.sent_us);
+        span.last_done_us = span.last_done_us.max(sample.done_us);
+        span.busy_us += sample.done_us - sample.sent_us;
+
+        let counts = &mut self.counts;
+        counts.sent += 1;
+        if let Some(error) = &sample.error {
+            counts.timed_out += u64::from(error.kind == FailureKind::Timeout);
+            counts.rejected += u64::from(error.is_rejection());
+            return;
+        }
+        counts.succeeded += 1;
+        if case.search.as_ref().is_some_and(|search| search.slo.is_met_by(&sample.metrics)) {
+            counts.within_slo += 1;
+        }
+        if let Some(scheduled_us) = scheduled_us {
+            counts.backlog.add(seconds(scheduled_us), seconds(sample.done_us.saturating_sub(scheduled_us)));
+        }
+    }
+}
+
+/// What failed requests have shown since the server was last checked.
+#[derive(Default)]
+struct Symptoms {
+    /// Some request failed.
+    failed: Cell<bool>,
+    /// A request got no reply at all, so the server may be gone.
+    unanswered: Cell<bool>,
+    /// The server has refused the plan's key, as it would every further request.
+    refused_key: Cell<Option<Failure>>,
+}
+
+/// What makes a sample: a request of valctl's own, or the command of a `command` case.
+enum SampleSource {
     Request(Box<dyn Workload>),
     Client(&'static Launch),
 }
@@ -70,44 +110,41 @@ struct Sender<'a> {
     start: Start,
     case: &'static Case,
     repeat: u32,
-    way: Way,
+    source: SampleSource,
     numbering: Numbering,
-    counts: Cell<Counts>,
-    failed: Cell<bool>,
-    /// A request got no reply at all, so the server may be gone.
-    unanswered: Cell<bool>,
-    /// The server has refused the plan's key, as it would every further request.
-    refused: Cell<Option<Failure>>,
-    /// The first request and the last reply so far, and the sum of the requests' times.
-    span_us: Cell<Option<(u64, u64, u64)>>,
+    totals: RefCell<Totals>,
+    symptoms: Symptoms,
 }
 
-/// The inner error says that the server is lost; the outer one ends the run.
-pub(super) async fn send(
-    run: &'static Runner,
-    serving: &Serving,
-    sending: Sending,
-) -> Result<(Counts, Result<(), Failure>)> {
-    let Sending { start, case, repeat, probe } = sending;
+/// How a batch went.
+pub(super) struct Sent {
+    pub counts: Counts,
+    /// Why the server can take no more batches, if it cannot.
+    pub lost: Option<Failure>,
+}
+
+/// Sends a batch. An error ends the run.
+pub(super) async fn send(run: &'static Runner, serving: &Serving, batch: Batch) -> Result<Sent> {
+    let Batch { start, case, repeat, probe } = batch;
     run.journal.push(Event::CaseStarted {
         variant: start.variant.name.clone(),
         start: start.id,
         case: case.name.clone(),
-        probe: probe.map(|(_, value)| value),
+        probe: probe.map(|probe| probe.value),
     });
-    let numbering = Numbering::new(&run.job, &run.dir.id, sending);
-    let way = match start.variant.task(&case.name).and_then(|task| task.client.as_ref()) {
-        Some(launch) => Way::Client(launch),
+    let numbering = Numbering::new(&run.job, &run.dir.id, batch);
+    let source = match start.variant.task(&case.name).and_then(|task| task.client.as_ref()) {
+        Some(launch) => SampleSource::Client(launch),
         None => match prepare(run, serving, case, numbering.offset).await {
-            Ok(workload) => Way::Request(workload),
+            Ok(workload) => SampleSource::Request(workload),
             Err(error) => {
-                return Ok((Counts::default(), Err(Failure::new(FailureKind::Protocol, format!("{error:#}")))));
+                let failure = Failure::new(FailureKind::Protocol, format!("{error:#}"));
+                return Ok(Sent { counts: Counts::default(), lost: Some(failure) });
             }
         },
     };
-    let (counts, failed, unanswered, refused, span_us) = Default::default();
-    let sender =
-        Sender { run, serving, start, case, repeat, way, numbering, counts, failed, unanswered, refused, span_us };
+    let totals = RefCell::default();
+    let sender = Sender { run, serving, start, case, repeat, source, numbering, totals, symptoms: Symptoms::default() };
     let mut health = sender.one_by_one(case.warmup, true).await?;
     if health.is_ok() {
         health = tokio::select! {
@@ -115,7 +152,7 @@ pub(super) async fn send(
             never = gauges::watch(run, &serving.client, start, &case.name) => match never {},
         };
     }
-    Ok((sender.counts.get(), health))
+    Ok(Sent { counts: sender.totals.into_inner().counts, lost: health.err() })
 }
 
 async fn prepare(
@@ -141,7 +178,7 @@ impl Sender<'_> {
         !self.case.is_load_test()
     }
 
-    /// Stops at a server that is lost with requests still to send.
+    /// Sends `count` samples in turn. The inner error says that the server was lost with some still to send.
     async fn one_by_one(&self, count: u32, warmup: bool) -> Result<Result<(), Failure>> {
         for index in 0..count {
             if let Err(failure) = self.check().await {
@@ -158,18 +195,21 @@ impl Sender<'_> {
         let counters_before = PromptCounters::read(&self.serving.client, self.case).await;
         let meter = Meter::start(self.run).await;
         let cpu_before = thread_cpu_s();
-        let health = match self.check().await {
+        let mut health = match self.check().await {
             Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
             Ok(()) => self.load(count).await?,
             lost => lost,
         };
         let complete = health.is_ok();
         let energy_j = meter.used_j().await;
-        let health = if complete { self.check().await } else { health };
-        let health = if health.is_ok() { self.serving.prove_ours().await } else { health };
         if complete {
-            let (first_us, last_us, busy_us) = self.span_us.get().unwrap_or_default();
-            let wall_s = seconds(if self.is_serial() { busy_us } else { last_us - first_us });
+            health = self.check().await;
+        }
+        if health.is_ok() {
+            health = self.serving.prove_ours().await;
+        }
+        if complete {
+            let wall_s = self.wall_s();
             let client_busy =
                 if self.is_serial() || wall_s == 0.0 { 0.0 } else { (thread_cpu_s() - cpu_before) / wall_s };
             self.run.journal.push(Event::CaseEnded {
@@ -189,6 +229,15 @@ impl Sender<'_> {
         Ok(health)
     }
 
+    /// How long the measured requests took. For a serial batch, that leaves out the pauses between them.
+    fn wall_s(&self) -> f64 {
+        match self.totals.borrow().span {
+            Some(span) if self.is_serial() => seconds(span.busy_us),
+            Some(span) => seconds(span.last_done_us - span.first_sent_us),
+            None => 0.0,
+        }
+    }
+
     async fn record_cache_use(&self, before: PromptCounters) {
         let after = PromptCounters::read(&self.serving.client, self.case).await;
         if let Some(PromptCounters { prompt_tokens, cached_tokens }) = after.and_then(|after| after.since(before)) {
@@ -203,22 +252,30 @@ impl Sender<'_> {
     }
 
     async fn settle(&self) {
-        if let Way::Request(workload) = &self.way {
+        if let SampleSource::Request(workload) = &self.source {
             workload.settle().await;
         }
     }
 
-    async fn check(&self) -> Result<(), Failure> {
-        self.refused.take().map_or(Ok(()), Err)?;
-        if self.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
+    fn check_key(&self) -> Result<(), Failure> {
+        match self.symptoms.refused_key.take() {
+            Some(refusal) => Err(refusal),
+            None => Ok(()),
+        }
     }
 
-    /// The inner error says that the server did not last to the end.
+    /// Makes sure that the server is still healthy, if there is reason to doubt it.
+    async fn check(&self) -> Result<(), Failure> {
+        self.check_key()?;
+        if self.symptoms.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
+    }
+
+    /// Sends the samples of a load test. The inner error says that the server did not last to the end.
     async fn load(&self, count: u32) -> Result<Result<(), Failure>> {
         let run = self.run;
         let case = self.case;
         let slots = Semaphore::new(case.concurrency as usize);
-        let mut flying = FuturesUnordered::new();
+        let mut in_flight = FuturesUnordered::new();
         let mut gaps_us = case.rate.into_iter().flat_map(|rate| arrivals::gaps_us(case, rate));
         let mut scheduled_us = case.rate.map(|_| run.now_us());
         let end_us =
@@ -234,8 +291,8 @@ impl Sender<'_> {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 let slot = slots.acquire().await.expect("the semaphore stays open");
-                self.refused.take().map_or(Ok(()), Err)?;
-                if self.unanswered.take() {
+                self.check_key()?;
+                if self.symptoms.unanswered.take() {
                     self.serving.recover().await?;
                 }
                 Ok(slot)
@@ -244,36 +301,28 @@ impl Sender<'_> {
             let slot = loop {
                 tokio::select! {
                     biased;
-                    slot = &mut next_slot, if flying.len() < case.concurrency as usize + MAX_UNSTORED => break slot,
-                    Some(done) = flying.next() => done?,
+                    slot = &mut next_slot, if in_flight.len() < case.concurrency as usize + MAX_UNSTORED => break slot,
+                    Some(done) = in_flight.next() => done?,
                 }
             };
-            let Ok(slot) = slot.map_err(|lost| health = Err(lost)) else { break };
+            let slot = match slot {
+                Ok(slot) => slot,
+                Err(lost) => {
+                    health = Err(lost);
+                    break;
+                }
+            };
             if run.now_us() >= end_us || self.serving.has_exited() {
                 break;
             }
-            flying.push(self.sample(index, false, scheduled_us, Some(slot)));
+            in_flight.push(self.sample(index, false, scheduled_us, Some(slot)));
             scheduled_us = scheduled_us.zip(gaps_us.next()).map(|(at, gap)| at + gap);
         }
-        while let Some(done) = flying.next().await {
+        while let Some(done) = in_flight.next().await {
             done?;
         }
         self.settle().await;
         Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
-    }
-
-    fn count(&self, error: Option<&Failure>, metrics: &Metrics, scheduled_us: Option<u64>, done_us: u64) {
-        let mut counts = self.counts.get();
-        if let Some(scheduled_us) = scheduled_us.filter(|_| error.is_none()) {
-            counts.backlog.add(seconds(scheduled_us), seconds(done_us.saturating_sub(scheduled_us)));
-        }
-        let is_within_slo = self.case.search.as_ref().is_some_and(|search| search.slo.is_met_by(metrics));
-        counts.sent += 1;
-        counts.succeeded += u64::from(error.is_none());
-        counts.timed_out += u64::from(error.is_some_and(|error| error.kind == FailureKind::Timeout));
-        counts.rejected += u64::from(error.is_some_and(Failure::is_rejection));
-        counts.within_slo += u64::from(error.is_none() && is_within_slo);
-        self.counts.set(counts);
     }
 
     async fn sample(
@@ -287,16 +336,18 @@ impl Sender<'_> {
         let case = self.case;
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
         let unique = self.numbering.next(index, warmup, draw);
-        let mut sample = match &self.way {
-            Way::Request(workload) => {
+        let mut sample = match &self.source {
+            SampleSource::Request(workload) => {
                 let keeps = case.amount == Amount::Grid || is_kept(index);
                 self.request(&**workload, SampleRequest { draw, warmup, unique }, keeps, slot).await?
             }
-            Way::Client(launch) => {
+            SampleSource::Client(launch) => {
                 let role = Role::Client { variant: self.start.variant.name.clone(), case: case.name.clone() };
-                let mut sample = script::sample(run, role, (case, launch), &[], draw, self.serving.slots()).await?;
+                let mut sample = script::sample(run, role, case, launch, &[], draw, self.serving.slots()).await?;
                 drop(slot);
-                sample.metrics.extend(sample.metrics.get(metric::WALL_S).map(|&s| (metric::LATENCY_S.to_owned(), s)));
+                if let Some(&wall_s) = sample.metrics.get(metric::WALL_S) {
+                    sample.metrics.insert(metric::LATENCY_S.to_owned(), wall_s);
+                }
                 sample
             }
         };
@@ -304,19 +355,13 @@ impl Sender<'_> {
             self.note_failure(error);
         }
         if !warmup {
-            let Sample { sent_us, done_us, .. } = sample;
-            let (first_us, last_us, busy_us) = self.span_us.get().unwrap_or((sent_us, 0, 0));
-            self.span_us.set(Some((first_us.min(sent_us), last_us.max(done_us), busy_us + done_us - sent_us)));
-            self.count(sample.error.as_ref(), &sample.metrics, scheduled_us, done_us);
+            self.totals.borrow_mut().add(case, &sample, scheduled_us);
         }
         sample.error = run.confirmed(sample.error).await;
-        let variant = self.start.variant.name.clone();
-        let start = self.start.id;
-        let case = case.name.clone();
         run.journal.push(Event::Sample(Sample {
-            variant,
-            start,
-            case,
+            variant: self.start.variant.name.clone(),
+            start: self.start.id,
+            case: case.name.clone(),
             index,
             warmup,
             draw,
@@ -328,11 +373,13 @@ impl Sender<'_> {
     }
 
     fn note_failure(&self, error: &Failure) {
-        self.failed.set(true);
+        self.symptoms.failed.set(true);
         self.serving.failed_at.set(Some(Instant::now()));
-        self.unanswered.set(self.unanswered.get() || error.kind == FailureKind::Crash);
+        if error.kind == FailureKind::Crash {
+            self.symptoms.unanswered.set(true);
+        }
         if let Some(refusal) = self.serving.refusal_of_the_key(error) {
-            self.refused.set(Some(refusal));
+            self.symptoms.refused_key.set(Some(refusal));
         }
     }
 
@@ -347,8 +394,8 @@ impl Sender<'_> {
         let run = self.run;
         let timeout_s = self.case.timeout_s;
         let sent_us = run.now_us();
-        let sending = workload.send(&self.serving.client, request);
-        let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), sending).await;
+        let exchange = workload.send(&self.serving.client, request);
+        let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), exchange).await;
         let done_us = run.now_us();
         if slot.is_none() {
             run.sampler().read_now();
@@ -369,7 +416,9 @@ impl Sender<'_> {
             Err(failure) => (facts, Some(failure)),
         };
         let ReplyFacts { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = facts;
-        disk_error.map_or(Ok(()), Err).context("the host cannot store an output")?;
+        if let Some(error) = disk_error {
+            return Err(error).context("the host cannot store an output");
+        }
         Ok(Sample { sent_us, done_us, error, metrics, gaps_us, tokens_source, outputs, resent, ..Sample::default() })
     }
 }

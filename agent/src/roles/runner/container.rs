@@ -49,9 +49,10 @@ async fn pull(run: &'static Runner, image: &str, argv: Vec<String>) -> Result<()
     let cause = match process::start(run, Role::Pull(image.to_owned()), launch, &[], Slots::default()).await? {
         Ok(started) => {
             let log = File::open(run.dir.process(started.number).join(SPOOL))?;
-            let (exit, failure) = started.finish(run, PULL_TIMEOUT_S).await?;
-            let Some(failure) = failure else { return Ok(()) };
-            last_line(log).filter(|_| exit.code.is_some()).unwrap_or(failure.message)
+            let finished = started.finish(run, PULL_TIMEOUT_S).await?;
+            let Some(failure) = finished.failure else { return Ok(()) };
+            let engines_words = if finished.exit.code.is_some() { last_line(log) } else { None };
+            engines_words.unwrap_or(failure.message)
         }
         Err(failure) => failure.message,
     };
@@ -65,7 +66,7 @@ fn last_line(mut log: File) -> Option<String> {
     String::from_utf8_lossy(&end).lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned)
 }
 
-/// An image's own user is neither this account nor always root. The folders above stay private.
+/// Lets an image's own user, which may be any, use the files below `path`. The folders above it stay private.
 fn open_to_any_user(path: &Path, writable: bool) {
     for entry in walkdir::WalkDir::new(path).into_iter().flatten().filter(|entry| !entry.path_is_symlink()) {
         let is_executable = entry.metadata().is_ok_and(|facts| facts.permissions().mode() & 0o100 != 0);
@@ -92,7 +93,8 @@ impl Runner {
         }
         let mut with_values = line.clone();
         with_values.args.extend(launch.env.values().map(|word| self.fill(word, slots)));
-        narrow::ports(&mut with_values, Some(slots.port).filter(|&port| port != 0 && !is_a_client));
+        let serves = slots.port != 0 && !is_a_client;
+        narrow::ports(&mut with_values, serves.then_some(slots.port));
         line.options = with_values.options;
         self.give_cards(line, devices);
         values
@@ -129,7 +131,7 @@ impl Runner {
         }
     }
 
-    /// The plan's `env` and the secrets go in by name, so that no value is on a command line.
+    /// Passes the plan's `env` and the secrets into the container by name, so that no value is on a command line.
     fn pass_variables(&self, line: &mut RunLine, launch: &Launch, role: &Role, slots: &Slots) -> Vec<(String, String)> {
         let mut own = BTreeMap::from([("PYTHONUNBUFFERED".to_owned(), "1".to_owned())]);
         own.extend(launch.env.iter().map(|(name, word)| (name.clone(), self.fill(word, slots))));
@@ -152,7 +154,7 @@ impl Runner {
         values.into_iter().collect()
     }
 
-    /// valctl's own files have the same paths inside as outside.
+    /// Mounts those of valctl's own files that the command names, at the same paths as on the host.
     pub(super) fn mount_what_is_named(&self, line: &mut RunLine, launch: &Launch, slots: &Slots) {
         if launch.uses(Slot::Source) {
             // As root, git refuses another account's checkout unless this variable names that account.

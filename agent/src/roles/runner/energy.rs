@@ -19,10 +19,14 @@ impl Meter {
         Meter { run, first_j, since: Instant::now() }
     }
 
-    /// Nothing for a counter that stood still or went back.
+    /// The joules used since the start. They are unknown if the counter stood still or went back.
     pub async fn used_j(&self) -> Option<f64> {
         let run = self.run;
-        let first_j = self.first_j.filter(|_| self.since.elapsed() >= SHORTEST)?;
-        Some(blocking(|| run.sampler().energy_j()).await? - first_j).filter(|&joules| joules > 0.0)
+        if self.since.elapsed() < SHORTEST {
+            return None;
+        }
+        let first_j = self.first_j?;
+        let used_j = blocking(|| run.sampler().energy_j()).await? - first_j;
+        (used_j > 0.0).then_some(used_j)
     }
 }

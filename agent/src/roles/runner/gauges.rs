@@ -6,13 +6,12 @@ use std::time::Duration;
 use valctl_proto::event::Event;
 use valctl_proto::job::Case;
 
-use super::Runner;
-use super::Start;
+use super::{Runner, Start};
 use crate::workloads::Client;
 
 const EVERY: Duration = Duration::from_millis(250);
 const MAX_MISSES: u32 = 3;
-/// As vLLM-Omni, vLLM, SGLang and llama.cpp name them. A server with several sets gives the first.
+/// The gauges' names in vLLM-Omni, vLLM, SGLang and llama.cpp. Of a server that has several, the first counts.
 const RUNNING: [&str; 4] = [
     "vllm_omni:num_requests_running",
     "vllm:num_requests_running",
@@ -39,12 +38,13 @@ pub struct PromptCounters {
 }
 
 impl PromptCounters {
-    /// Nothing for a kind of case whose prompts no server caches.
+    /// Asks the server for its counters, unless the case is of a kind whose prompts no server caches.
     pub async fn read(client: &Client, case: &Case) -> Option<Self> {
         if !case.may_be_cached() {
             return None;
         }
-        Self::on(&tokio::time::timeout(COUNTERS_TIMEOUT, client.page("/metrics")).await.ok()??)
+        let page = tokio::time::timeout(COUNTERS_TIMEOUT, client.page("/metrics")).await.ok()??;
+        Self::on(&page)
     }
 
     fn on(page: &str) -> Option<Self> {
@@ -61,7 +61,7 @@ impl PromptCounters {
         Some(PromptCounters { prompt_tokens: count(prompt), cached_tokens: count(cached) })
     }
 
-    /// Nothing for counters that stood still or went back.
+    /// The tokens counted since `earlier`. They are unknown if the counters stood still or went back.
     pub fn since(self, earlier: Self) -> Option<Self> {
         let prompt_tokens = self.prompt_tokens - earlier.prompt_tokens;
         let cached_tokens = self.cached_tokens - earlier.cached_tokens;
@@ -69,18 +69,22 @@ impl PromptCounters {
     }
 }
 
+/// The value on this line of a page, if the line is one of the gauge `name`.
+fn value_on(line: &str, name: &str) -> Option<f64> {
+    let rest = line.strip_prefix(name)?;
+    let (labels, rest) =
+        if rest.starts_with('{') { rest.rsplit_once('}')? } else { ("", rest.strip_prefix([' ', '\t'])?) };
+    // SGLang gives the total under an empty priority, and then again its share for each.
+    if labels.split(['{', ',']).any(|label| label.starts_with("priority=") && label != "priority=\"\"") {
+        return None;
+    }
+    let value: f64 = rest.split_whitespace().next()?.parse().ok()?;
+    value.is_finite().then_some(value)
+}
+
 /// The first of these gauges that the page has, summed over its labels.
 fn gauge(page: &str, names: &[&'static str]) -> Option<(&'static str, f64)> {
-    let value = |line: &str, name: &str| {
-        let rest = line.strip_prefix(name)?;
-        let (labels, rest) =
-            if rest.starts_with('{') { rest.rsplit_once('}')? } else { ("", rest.strip_prefix([' ', '\t'])?) };
-        // SGLang gives the total under an empty priority, and then again its share for each.
-        let is_a_share =
-            labels.split(['{', ',']).any(|label| label.starts_with("priority=") && label != "priority=\"\"");
-        rest.split_whitespace().next()?.parse::<f64>().ok().filter(|value| value.is_finite() && !is_a_share)
-    };
-    let sum = |name| page.lines().filter_map(|line| value(line, name)).reduce(|a, b| a + b);
+    let sum = |name| page.lines().filter_map(|line| value_on(line, name)).reduce(|a, b| a + b);
     names.iter().find_map(|&name| Some((name, sum(name)?)))
 }
 

@@ -1,6 +1,7 @@
 //! Carries out one run. It never cleans up after itself: finalize does, so that every ending takes the same path.
 
 mod arrivals;
+mod batch;
 mod builds;
 mod busy_host;
 mod case;
@@ -14,18 +15,18 @@ mod search;
 mod secrets;
 mod server;
 mod turn;
+mod variant;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use valctl_proto::event::{Ending, Event, Failure, FailureKind, StartId};
-use valctl_proto::host::Gpu;
-use valctl_proto::host::{Debt, Ticket};
+use valctl_proto::host::{Debt, Gpu, Ticket};
 use valctl_proto::job::{Job, Variant};
 
 use super::shim;
@@ -44,7 +45,7 @@ use crate::{gpu, software, supervisor};
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
-/// For whoever is deleting the state folder to get done.
+/// How long whoever is deleting the state folder is given to finish.
 const DELETING: Duration = Duration::from_millis(500);
 
 pub struct Runner {
@@ -58,7 +59,7 @@ pub struct Runner {
     /// The numbers of the processes that have been started, and that the runner has not begun to stop.
     running: Mutex<BTreeSet<u32>>,
     own_work: busy_host::OwnWork,
-    /// Started when the run has its turn, so that it never records another run's memory.
+    /// The sampler starts when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
     /// What the vendor's runtime calls each of the plan's devices.
     runtime_names: OnceLock<BTreeMap<u32, String>>,
@@ -141,7 +142,9 @@ impl Runner {
         let trouble = async {
             while !self.dir.is_cancelled() {
                 ensure!(!self.dir.lacks_its_files(), "the run's files on the host were deleted");
-                self.journal.failure().map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
+                if let Some(failure) = self.journal.failure() {
+                    bail!(failure);
+                }
                 tokio::time::sleep(CANCEL_POLL).await;
             }
             Ok(Ending::Cancelled)
@@ -160,7 +163,10 @@ impl Runner {
             () = self.suspended.notified() => Err(anyhow!("the Slurm job was suspended, and a `timeout` ran out meanwhile")),
             outcome = self.take_turn_and_work() => outcome.map(|()| Ending::Finished),
         };
-        outcome.map_or_else(|error| (Ending::Interrupted, Some(format!("{error:#}"))), |ending| (ending, None))
+        match outcome {
+            Ok(ending) => (ending, None),
+            Err(error) => (Ending::Interrupted, Some(format!("{error:#}"))),
+        }
     }
 
     async fn take_turn_and_work(&'static self) -> Result<()> {
@@ -225,7 +231,7 @@ impl Runner {
         self.journal.push(Event::Software { software });
     }
 
-    /// Says whether it ran to its end.
+    /// Runs one start of a variant, and says whether it ran to its end.
     async fn variant(&'static self, start: Start) -> Result<bool> {
         let variant = start.variant;
         let mut gpus: Vec<u32> = self.gpus(&variant.devices).into_keys().collect();
@@ -247,8 +253,11 @@ impl Runner {
             gpus,
         });
         let error = match &variant.server {
-            Some(server) => server::serve(self, start, server).await?,
-            None => script::samples(self, start).await.map(|()| None)?,
+            Some(server) => variant::serve(self, start, server).await?,
+            None => {
+                script::samples(self, start).await?;
+                None
+            }
         };
         let error = self.confirmed(error).await;
         let completed = error.is_none();
@@ -281,7 +290,8 @@ impl Runner {
     }
 
     fn login_variable(&self, name: &str) -> Option<String> {
-        self.setup.env.iter().find(|(own, _)| own == name)?.1.to_str().map(str::to_owned)
+        let (_, value) = self.setup.env.iter().find(|(own, _)| own == name)?;
+        value.to_str().map(str::to_owned)
     }
 
     fn now_us(&self) -> u64 {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -60,7 +60,13 @@ pub struct Started {
     _membership: Membership,
 }
 
-/// If the host has no such group, the engine gets its name and looks in the image.
+/// How a command ended.
+pub struct Finished {
+    pub exit: Exit,
+    pub failure: Option<Failure>,
+}
+
+/// The id of a group on the host. If the host has no such group, the engine gets its name and looks in the image.
 fn group_id(name: &str) -> String {
     uzers::get_group_by_name(name).map_or_else(|| name.to_owned(), |group| group.gid().to_string())
 }
@@ -104,7 +110,8 @@ impl Runner {
         let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
         env.extend(self.setup.env.iter().cloned());
         if cards.is_some_and(|cards| gpu::has_more_than(cards.len())) {
-            env.insert(gpu::NO_VULKAN.0.into(), gpu::NO_VULKAN.1.into());
+            let (name, value) = gpu::NO_VULKAN;
+            env.insert(name.into(), value.into());
         }
         env.extend(own.iter().map(|(name, value)| (name.into(), self.setup.typed.put_back(value).into())));
         env.insert(strays::RUN_VARIABLE.into(), self.dir.id.clone().into());
@@ -113,24 +120,31 @@ impl Runner {
             *path = [venv.join("bin").as_os_str(), path].join(":".as_ref());
             env.insert("VIRTUAL_ENV".into(), venv.into());
         }
-
-        let login = self
-            .setup
-            .env
-            .iter()
-            .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())));
-        // A container gets nothing of the login unasked.
-        let is_plain = launch.container().is_none();
-        let steering = login.filter(|(name, _)| is_plain && STEERING.iter().any(|prefix| name.starts_with(prefix)));
-        let recorded = steering.chain(own).map(|(name, value)| {
-            let shown = if is_credential(&name, &value) { MASK } else { &value };
-            let shown = self.masker.text(&self.setup.typed.masked(shown));
-            (name, shown)
-        });
-        (ProcessSetup { env: env.into_iter().collect(), ..self.setup.clone() }, recorded.collect())
+        (ProcessSetup { env: env.into_iter().collect(), ..self.setup.clone() }, self.recorded_variables(launch, own))
     }
 
-    /// For a container engine's own client. It has to find the daemon and store that the agent's other calls use.
+    /// The variables of a process that go into the evidence, masked: its own, and the login's that steer it.
+    fn recorded_variables(&self, launch: &Launch, own: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let mut recorded = BTreeMap::new();
+        // A container gets nothing of the login unasked.
+        if launch.container().is_none() {
+            for (name, value) in &self.setup.env {
+                if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
+                    && STEERING.iter().any(|prefix| name.starts_with(prefix))
+                {
+                    recorded.insert(name.to_owned(), value.to_owned());
+                }
+            }
+        }
+        recorded.extend(own);
+        for (name, value) in &mut recorded {
+            let shown = if is_credential(name, value) { MASK } else { value.as_str() };
+            *value = self.masker.text(&self.setup.typed.masked(shown));
+        }
+        recorded
+    }
+
+    /// The setup of a container engine's client, which must find the daemon and store that the agent's other calls use.
     fn engine_setup(&self) -> ProcessSetup {
         let mut setup = self.setup.clone();
         setup.env.extend(machine::manager_dir().map(|dir| ("XDG_RUNTIME_DIR".into(), dir.into())));
@@ -149,10 +163,15 @@ fn folders(run: &Runner, launch: &Launch, slots: &Slots) -> Result<(PathBuf, Opt
     };
     let workdir = folder(&launch.place.workdir, &machine::home()).unwrap_or_else(machine::home);
     let venv = folder(&launch.place.venv, &workdir);
-    for (key, dir) in [("workdir", Some(workdir.clone())), ("venv", venv.as_ref().map(|venv| venv.join("bin")))] {
-        if let Some(dir) = dir.filter(|dir| !dir.is_dir()) {
-            return Err(not_started(format!("the host has no folder {}; check `{key}`", dir.display())));
+    let require = |key: &str, dir: &Path| {
+        if dir.is_dir() {
+            return Ok(());
         }
+        Err(not_started(format!("the host has no folder {}; check `{key}`", dir.display())))
+    };
+    require("workdir", &workdir)?;
+    if let Some(venv) = &venv {
+        require("venv", &venv.join("bin"))?;
     }
     Ok((workdir, venv))
 }
@@ -228,7 +247,7 @@ fn start_shim(
     ours.extend(unit.map(Ours::Group));
     ours.extend(container.as_ref().map(|container| Ours::Container(container.id.clone())));
     // A build comes before the sampler.
-    if let Some(sampler) = run.sampler.get().filter(|_| is_alone) {
+    if is_alone && let Some(sampler) = run.sampler.get() {
         sampler.adopt(ours.clone());
     }
     let _membership = run.own_work.add(ours.clone());
@@ -248,7 +267,11 @@ fn relay(run: &Runner, process: u32, mut link: UnixStream) -> Exit {
         loop {
             let rung = link.read(&mut [0; 4096]);
             run.journal.copy_log(process, &spool, &mut offset)?;
-            if rung.map_or_else(|error| error.kind() != std::io::ErrorKind::Interrupted, |rings| rings == 0) {
+            let has_gone = match rung {
+                Ok(bytes) => bytes == 0,
+                Err(error) => error.kind() != std::io::ErrorKind::Interrupted,
+            };
+            if has_gone {
                 return Ok(());
             }
         }
@@ -282,7 +305,9 @@ impl Started {
             run.journal.push(Event::Stopping { process: number });
         }
         blocking(move || {
-            container.map_or(Ok(()), |container| container.remove())?;
+            if let Some(container) = container {
+                container.remove()?;
+            }
             supervisor::stop_shim(shim);
             if is_alone { supervisor::of(run.meta.supervisor).sweep(&run.dir) } else { Ok(shim.signal(Signal::KILL)?) }
         })
@@ -293,17 +318,18 @@ impl Started {
                 run.journal.push(Event::Leaked { mib });
             }
             run.journal.sync()?;
-            Ok(fs::remove_dir_all(run.dir.process(number)).map(|()| exit)?)
+            fs::remove_dir_all(run.dir.process(number))?;
+            Ok(exit)
         })
         .await
     }
 
     /// Lets a command run to its end, or stops it at `timeout_s`.
-    pub async fn finish(self, run: &'static Runner, timeout_s: f64) -> Result<(Exit, Option<Failure>)> {
+    pub async fn finish(self, run: &'static Runner, timeout_s: f64) -> Result<Finished> {
         let in_time = tokio::time::timeout(Duration::from_secs_f64(timeout_s), self.ended()).await.is_ok();
         let exit = self.stop(run).await?;
         let late = Failure::new(FailureKind::Timeout, format!("did not finish within its `timeout` of {timeout_s} s"));
         let failure = if in_time { exit.failure() } else { Some(late) };
-        Ok((exit, failure))
+        Ok(Finished { exit, failure })
     }
 }

@@ -8,20 +8,20 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use valctl_proto::job::{CacheUse, Case, Job, PromptAndSeed, Variant};
-use valctl_proto::unique::SENDING_STRIDE;
+use valctl_proto::unique::BATCH_STRIDE;
 
 use super::Start;
-use super::case::Sending;
+use super::batch::Batch;
 
-/// More than any search takes.
+/// No search takes this many probes.
 const MAX_PROBES: u64 = 64;
 /// A salt has this many bits, so that the numbers stay exact for any reader of JSON.
 const SALT_BITS: u32 = 52;
 
-/// Numbers the unique prompts of one case or probe.
+/// Numbers the unique prompts of one batch.
 pub struct Numbering {
     case: &'static Case,
-    /// It is added to each number, so that a server which gets the case again does not have its prompts cached.
+    /// The offset is added to each number, so that a server which gets the case again does not have its prompts cached.
     pub offset: u64,
     /// The digest of each of the case's prompts, if its repeats are made unique.
     digests: Vec<u64>,
@@ -30,15 +30,15 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    pub fn new(job: &Job, run_id: &str, sending: Sending) -> Self {
-        let Sending { start, case, .. } = sending;
-        let earlier_probes = sending.probe.map_or(0, |(before, _)| u64::from(before));
+    pub fn new(job: &Job, run_id: &str, batch: Batch) -> Self {
+        let Batch { start, case, probe, .. } = batch;
+        let earlier_probes = probe.map_or(0, |probe| u64::from(probe.index));
         let digests = if case.makes_repeats_unique() { case.prompt_digests() } else { Vec::new() };
         let mut sent = HashSet::new();
         if case.shares_prompts || earlier_probes > 0 || was_sent_to_its_url(job, start, case) {
             sent.extend(&digests);
         }
-        let offset = offset_of_start(run_id, start, case) + earlier_probes * SENDING_STRIDE;
+        let offset = offset_of_start(run_id, start, case) + earlier_probes * BATCH_STRIDE;
         Numbering { case, offset, digests, sent: sent.into() }
     }
 
@@ -57,13 +57,14 @@ impl Numbering {
     }
 }
 
-/// A server of our own is new at each start. One at a `url` remembers other rounds, variants and runs.
+/// Where the numbers of a start begin. A server of our own is new at each start, so it needs no offset. One at a `url`
+/// remembers other rounds, variants and runs.
 fn offset_of_start(run_id: &str, start: Start, case: &Case) -> u64 {
     if start.variant.url().is_none() {
         return 0;
     }
     if case.cache != CacheUse::Avoided {
-        return u64::from(start.round - 1) * MAX_PROBES * SENDING_STRIDE;
+        return u64::from(start.round - 1) * MAX_PROBES * BATCH_STRIDE;
     }
     let mut salt = DefaultHasher::new();
     (run_id, start.id).hash(&mut salt);

@@ -11,7 +11,7 @@ use valctl_proto::job::{Case, Launch, PromptAndSeed, Step};
 use valctl_proto::metric;
 
 use super::energy::Meter;
-use super::process::{self, Slots};
+use super::process::{self, Finished, Slots};
 use super::{Runner, Start, blocking};
 use crate::os::clock::seconds;
 use crate::os::files::entries;
@@ -41,10 +41,10 @@ async fn command(
         }
     };
     let process = Some(started.number);
-    let (exit, error) = started.finish(run, timeout_s).await?;
+    let Finished { exit, failure } = started.finish(run, timeout_s).await?;
     let mut metrics = run.sampler().peaks_since(from_us);
     metrics.extend(exit.wall_s.map(|wall_s| (metric::WALL_S.to_owned(), wall_s)));
-    Ok(Ran { process, error: run.confirmed(error).await, metrics })
+    Ok(Ran { process, error: run.confirmed(failure).await, metrics })
 }
 
 pub async fn step(run: &'static Runner, step: &'static Step) -> Result<()> {
@@ -61,7 +61,8 @@ pub async fn step(run: &'static Runner, step: &'static Step) -> Result<()> {
 pub(super) async fn sample(
     run: &'static Runner,
     role: Role,
-    (case, launch): (&Case, &'static Launch),
+    case: &Case,
+    launch: &'static Launch,
     devices: &'static [u32],
     draw: PromptAndSeed,
     slots: Slots,
@@ -76,7 +77,9 @@ pub(super) async fn sample(
     let Ran { process, mut error, metrics } = command(run, role, launch, devices, slots, case.timeout_s).await?;
     let done_us = run.now_us();
     let mut outputs = Vec::new();
-    if let Some(medium) = case.medium().filter(|_| error.is_none()) {
+    if error.is_none()
+        && let Some(medium) = case.medium()
+    {
         match blocking(move || collect(run, &output, medium)).await? {
             Ok(collected) => outputs = collected,
             Err(failure) => error = Some(failure),
@@ -90,29 +93,34 @@ pub(super) async fn sample(
 pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
     let variant = start.variant;
     for task in &variant.tasks {
-        let (case, launch) = run.job.case(&task.case).zip(task.launch.as_ref()).context("the job is inconsistent")?;
+        let case = run.job.case(&task.case).context("the job is inconsistent")?;
+        let launch = task.launch.as_ref().context("the job is inconsistent")?;
         let case = variant.adapt(case);
-        let names = || (variant.name.clone(), case.name.clone());
-        run.journal.push(Event::CaseStarted { variant: names().0, start: start.id, case: names().1, probe: None });
+        run.journal.push(Event::CaseStarted {
+            variant: variant.name.clone(),
+            start: start.id,
+            case: case.name.clone(),
+            probe: None,
+        });
         let meter = Meter::start(run).await;
         let from_us = run.now_us();
         for index in 0..case.count(task.repeat).unwrap_or(1) as u32 {
-            let role = Role::Variant(names().0);
+            let role = Role::Variant(variant.name.clone());
             let draw = case.draw(index, task.repeat);
-            let made = sample(run, role, (&case, launch), &variant.devices, draw, Slots::default()).await?;
+            let made = sample(run, role, &case, launch, &variant.devices, draw, Slots::default()).await?;
             run.journal.push(Event::Sample(Sample {
-                variant: names().0,
+                variant: variant.name.clone(),
                 start: start.id,
-                case: names().1,
+                case: case.name.clone(),
                 index,
                 ..made
             }));
         }
         let wall_s = seconds(run.now_us() - from_us);
         run.journal.push(Event::CaseEnded {
-            variant: names().0,
+            variant: variant.name.clone(),
             start: start.id,
-            case: names().1,
+            case: case.name.clone(),
             wall_s,
             client_busy: 0.0,
             energy_j: meter.used_j().await,

@@ -7,8 +7,8 @@ use valctl_proto::event::Role;
 use super::Runner;
 
 impl Runner {
-    /// A server's key goes to that server and its clients alone. A build may run a stranger's code, so it gets only what
-    /// `[source]` names.
+    /// The secrets that a process gets. A server's key goes to that server and its clients alone. A build may run a
+    /// stranger's code, so it gets only what `[source]` names.
     pub(super) fn secrets_for(&self, role: &Role) -> BTreeMap<String, String> {
         let shared = self.setup.secret_env.iter();
         let names: Vec<&String> = match role {

@@ -1,19 +1,16 @@
-//! A variant with a server: start it, see that it is ready and ours, send the cases, stop it.
+//! One server of a variant: starting it, seeing that it is healthy and ours, and stopping it.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use reqwest::{Method, StatusCode};
+use anyhow::Result;
+use hyper::{Method, StatusCode};
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
 use valctl_proto::job::{Server, ServerKind};
 
 use super::busy_host::Membership;
-use super::case::{self, Sending};
 use super::process::{self, Slots, Started};
-use super::search::{Harm, Probes};
 use super::{Runner, Start, blocking};
 use crate::os::listener::{self, Reservation};
 use crate::os::machine;
@@ -23,7 +20,7 @@ use crate::workloads::{self, Access, Client, NoStatus, tls};
 
 /// How long a server has to be healthy again after a request failed.
 const RECOVERY: Duration = Duration::from_secs(10);
-const PROBE: Duration = Duration::from_secs(5);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a `url` may refuse connections, as while a proxy before it reloads.
 const REFUSAL: Duration = Duration::from_secs(3);
 /// A server that is ready sooner needs no word about the wait.
@@ -42,50 +39,21 @@ pub struct Serving {
     port: u16,
     /// The sockets that are known to be its own.
     proven: Cell<Vec<u64>>,
-    /// Absent for a server that was already running.
+    /// The server's process, unless it was already running.
     process: Option<Started>,
     _reservation: Option<Reservation>,
-    /// Of a server that was already running on this host.
+    /// Counts the CPU time of a server that was already running on this host as the run's own.
     _membership: Option<Membership>,
     was_ready: bool,
     pub identity: Identity,
 }
 
-/// How far a start has got. A search may begin a new server in the middle of it.
-#[derive(Default)]
-struct Progress {
-    tasks_done: usize,
-    probes: Probes,
-}
-
 /// Why a server was left.
-enum Leaving {
+pub enum Leaving {
     Done,
-    /// A probe has harmed it.
+    /// A probe has left it unfit for the next.
     ForANewOne,
     Failed(Failure),
-}
-
-/// Gives the failure that ended the variant early, if any.
-pub(super) async fn serve(run: &'static Runner, start: Start, server: &'static Server) -> Result<Option<Failure>> {
-    let mut progress = Progress::default();
-    let mut gives_up_when_refused = server.gives_up_when_refused;
-    while progress.tasks_done < start.variant.tasks.len() {
-        let mut serving = match Serving::start(run, start, server).await? {
-            Ok(serving) => serving,
-            Err(failure) => return Ok(Some(failure)),
-        };
-        let leaving = match serving.get_ready(run, start, gives_up_when_refused).await {
-            Ok(()) => serving.send_cases(run, start, &mut progress).await?,
-            Err(failure) => Leaving::Failed(failure),
-        };
-        // A server that a search has brought down may be started again by its owner.
-        gives_up_when_refused = false;
-        if let Some(failure) = serving.stop(run, leaving).await? {
-            return Ok(Some(failure));
-        }
-    }
-    Ok(None)
 }
 
 /// The processes behind the address of a server that is already running, or nothing if it is on another machine.
@@ -106,8 +74,9 @@ fn access(run: &Runner, server: &Server) -> Result<Access> {
     let mut access = Access::with_headers(&server.headers, &run.setup.secrets)?;
     if matches!(&server.origin, ServerKind::Url { url, .. } if url.starts_with("https:")) {
         let ca_file = server.ca_file.as_ref().map(|word| machine::home().join(run.fill(word, &Slots::default())));
-        let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| run.login_variable(name).map(PathBuf::from));
-        access.tls = Some(tls::connector(ca_file.as_deref(), named)?);
+        let store_file = run.login_variable("SSL_CERT_FILE").map(PathBuf::from);
+        let store_dir = run.login_variable("SSL_CERT_DIR").map(PathBuf::from);
+        access.tls = Some(tls::connector(ca_file.as_deref(), store_file.as_deref(), store_dir.as_deref())?);
     }
     Ok(access)
 }
@@ -139,7 +108,7 @@ impl Serving {
         }
     }
 
-    fn mend_for_a_refusal(&self) -> String {
+    fn fix_for_a_refusal(&self) -> String {
         match self.server.headers.iter().find_map(|header| header.secret.as_ref()) {
             Some(name) => format!("refused the key; check {name} on the workstation"),
             None if self.server.headers.is_empty() => {
@@ -149,25 +118,44 @@ impl Serving {
         }
     }
 
-    /// Many servers answer their health check without a key, so a wrong one shows only at the first request.
+    /// This error with its fix, if it says that the key is wrong. Many servers answer their health check without a key,
+    /// so that shows only at the first request.
     pub fn refusal_of_the_key(&self, error: &Failure) -> Option<Failure> {
-        let is_refused = !self.server.headers.is_empty() && error.status == Some(StatusCode::UNAUTHORIZED.as_u16());
-        is_refused
-            .then(|| Failure { message: format!("{} ({})", self.mend_for_a_refusal(), error.message), ..error.clone() })
+        if self.server.headers.is_empty() || error.status != Some(StatusCode::UNAUTHORIZED.as_u16()) {
+            return None;
+        }
+        Some(Failure { message: format!("{} ({})", self.fix_for_a_refusal(), error.message), ..error.clone() })
     }
 
-    async fn start(run: &'static Runner, start: Start, server: &'static Server) -> Result<Result<Self, Failure>> {
+    pub(super) async fn start(
+        run: &'static Runner,
+        start: Start,
+        server: &'static Server,
+    ) -> Result<Result<Self, Failure>> {
         let access = match blocking(move || access(run, server)).await {
             Ok(access) => access,
             Err(error) => return Ok(Err(Failure::new(FailureKind::Protocol, format!("cannot be asked: {error:#}")))),
         };
-        let mut _membership = None;
-        let (url, port, process, _reservation) = match &server.origin {
+        let serving_at = |url: String, port: u16| -> Result<Serving> {
+            Ok(Serving {
+                client: Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?,
+                failed_at: Cell::default(),
+                server,
+                port,
+                proven: Cell::default(),
+                process: None,
+                _reservation: None,
+                _membership: None,
+                was_ready: false,
+                identity: Identity::default(),
+            })
+        };
+        match &server.origin {
             ServerKind::Url { url, port } => {
                 let listeners = blocking(|| whoever_serves(url)).await;
                 run.sampler().adopt(listeners.clone().unwrap_or_default());
-                _membership = listeners.map(|listeners| run.own_work.add(working_processes(listeners)));
-                (url.clone(), *port, None, None)
+                let _membership = listeners.map(|listeners| run.own_work.add(working_processes(listeners)));
+                Ok(Ok(Serving { _membership, ..serving_at(url.clone(), *port)? }))
             }
             ServerKind::Command { launch, port } => {
                 let reservation = match Reservation::new(*port) {
@@ -179,32 +167,22 @@ impl Serving {
                 let port = reservation.port;
                 let role = Role::Variant(start.variant.name.clone());
                 let slots = Slots { port, ..Slots::default() };
-                match process::start(run, role, launch, &start.variant.devices, slots).await? {
-                    Ok(process) => (format!("http://127.0.0.1:{port}"), port, Some(process), Some(reservation)),
+                let process = match process::start(run, role, launch, &start.variant.devices, slots).await? {
+                    Ok(process) => process,
                     Err(failure) => return Ok(Err(failure)),
-                }
+                };
+                let serving = serving_at(format!("http://127.0.0.1:{port}"), port)?;
+                Ok(Ok(Serving { process: Some(process), _reservation: Some(reservation), ..serving }))
             }
-        };
-        let client = Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?;
-        let (failed_at, identity, proven) = Default::default();
-        Ok(Ok(Serving {
-            client,
-            failed_at,
-            server,
-            port,
-            proven,
-            process,
-            _reservation,
-            _membership,
-            was_ready: false,
-            identity,
-        }))
+        }
     }
 
-    async fn stop(self, run: &'static Runner, leaving: Leaving) -> Result<Option<Failure>> {
+    pub async fn stop(self, run: &'static Runner, leaving: Leaving) -> Result<Option<Failure>> {
         run.sampler().read_now();
         run.sampler().look_at_other_cards();
-        if let Some(at) = self.failed_at.get().filter(|_| self.process.is_some()) {
+        if self.is_ours()
+            && let Some(at) = self.failed_at.get()
+        {
             tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
         }
         let failure = match leaving {
@@ -217,7 +195,7 @@ impl Serving {
         Ok(trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure))
     }
 
-    async fn get_ready(
+    pub(super) async fn get_ready(
         &mut self,
         run: &'static Runner,
         start: Start,
@@ -261,7 +239,7 @@ impl Serving {
         Ok(())
     }
 
-    /// Whatever its command says, the sockets show whether other machines can reach a server that valctl started.
+    /// Warns if other machines can reach a server that valctl started. It goes by the sockets, and not the command.
     async fn report_an_open_port(&self, run: &'static Runner, start: Start) {
         let port = self.port;
         if self.is_ours() && blocking(move || listener::is_open_to_the_network(port)).await {
@@ -273,33 +251,6 @@ impl Serving {
         }
     }
 
-    async fn send_cases(&self, run: &'static Runner, start: Start, progress: &mut Progress) -> Result<Leaving> {
-        while let Some(task) = start.variant.tasks.get(progress.tasks_done) {
-            let case = run.job.case(&task.case).context("the job is inconsistent")?;
-            let case = match start.variant.adapt(case) {
-                Cow::Borrowed(case) => case,
-                Cow::Owned(case) => Box::leak(Box::new(case)),
-            };
-            let sending = Sending { start, case, repeat: task.repeat, probe: None };
-            let Some(search) = &case.search else {
-                if let (_, Err(failure)) = case::send(run, self, sending).await? {
-                    return Ok(Leaving::Failed(failure));
-                }
-                progress.tasks_done += 1;
-                continue;
-            };
-            let harm = progress.probes.send_next(run, self, sending, search).await?;
-            if progress.probes.next(search).is_none() {
-                *progress = Progress { tasks_done: progress.tasks_done + 1, probes: Probes::default() };
-            }
-            // A server that is not ours is never stopped. It is waited for, in case something else starts it again.
-            if matches!(harm, Harm::Lost) || (matches!(harm, Harm::Doubtful) && self.is_ours()) {
-                return Ok(Leaving::ForANewOne);
-            }
-        }
-        Ok(Leaving::Done)
-    }
-
     /// Whether valctl started it.
     pub fn is_ours(&self) -> bool {
         self.process.is_some()
@@ -309,22 +260,22 @@ impl Serving {
         self.process.as_ref().is_some_and(|process| process.exit().is_some())
     }
 
-    /// A request's failure may have taken the server with it, or left it alive and useless.
+    /// Waits for the server to be healthy after a failed request, which may have killed it or left it useless.
     pub async fn recover(&self) -> Result<(), Failure> {
         let lost = |last| Failure::new(FailureKind::Crash, format!("stopped answering its health check ({last})"));
         self.healthy_within(RECOVERY, false, |_| {}, lost).await
     }
 
-    /// Says what the server answers instead of being healthy.
-    async fn probe(&self) -> Result<(), Unhealthy> {
-        self.client.find_routes(PROBE).await;
+    /// Asks the server once whether it is healthy.
+    async fn ask_health(&self) -> Result<(), Unhealthy> {
+        self.client.find_routes(HEALTH_TIMEOUT).await;
         let mut path = &self.server.ready_path;
-        let mut status = self.client.status(Method::GET, path, PROBE).await;
+        let mut status = self.client.status(Method::GET, path, HEALTH_TIMEOUT).await;
         if let (Ok(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST), Some(other)) =
             (&status, &self.server.other_ready_path)
         {
             path = other;
-            status = self.client.status(Method::GET, path, PROBE).await;
+            status = self.client.status(Method::GET, path, HEALTH_TIMEOUT).await;
         }
         match status {
             Ok(status) if status.is_success() => Ok(()),
@@ -332,7 +283,7 @@ impl Serving {
                 Err(Unhealthy::ForNow(format!("{path}: HTTP 404; set `ready_path` to a route that it has")))
             }
             Ok(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
-                let message = format!("{} ({path}: HTTP {})", self.mend_for_a_refusal(), status.as_u16());
+                let message = format!("{} ({path}: HTTP {})", self.fix_for_a_refusal(), status.as_u16());
                 Err(Unhealthy::ForGood(Failure { kind: FailureKind::Http, message, status: Some(status.as_u16()) }))
             }
             Ok(StatusCode::BAD_REQUEST) => Err(Unhealthy::ForNow(format!("{path}: HTTP 400{}", self.hint_of_https()))),
@@ -344,7 +295,7 @@ impl Serving {
         }
     }
 
-    /// Asked in plain HTTP, nginx and Go answer 400 on an HTTPS port, and most others hang up.
+    /// A hint for a `url` that may need HTTPS. To plain HTTP on such a port, nginx and Go answer 400 and others hang up.
     fn hint_of_https(&self) -> &'static str {
         let is_a_plain_url = !self.is_ours() && self.client.base.starts_with("http:");
         if is_a_plain_url { "; if it speaks HTTPS, begin `url` with https://" } else { "" }
@@ -361,7 +312,7 @@ impl Serving {
         let mut last = "no answer".to_owned();
         let polling = async {
             loop {
-                let answer = match self.probe().await {
+                let answer = match self.ask_health().await {
                     Ok(()) => return Ok(()),
                     Err(Unhealthy::ForGood(failure)) => return Err(failure),
                     Err(Unhealthy::Refused(answer)) if gives_up_when_refused && start.elapsed() > REFUSAL => {
@@ -401,7 +352,13 @@ impl Serving {
             Some(container) if container.publishes(port) => Ok(proven),
             _ => listener::prove_ours(port, &ours, proven),
         };
-        let Err(error) = blocking(prove).await.map(|proven| self.proven.set(proven)) else { return Ok(()) };
+        let error = match blocking(prove).await {
+            Ok(proven) => {
+                self.proven.set(proven);
+                return Ok(());
+            }
+            Err(error) => error,
+        };
         // A listener that has just gone is better explained by its server's exit.
         self.recover().await?;
         Err(Failure::new(FailureKind::Protocol, error.to_string()))

@@ -93,7 +93,7 @@ impl Turn {
 
     fn clear(&mut self, devices: &[u32]) -> Result<()> {
         let start = Instant::now();
-        let mut snag = None;
+        let mut stop_failure = None;
         let mut last_seen = Vec::<Holder>::new();
         let mut quiet_until = start + SETTLING;
         loop {
@@ -117,6 +117,7 @@ impl Turn {
             let other_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
             let draining = |holder: &Holder| holder.kind == HolderKind::Unexplained;
             let covered = |holder: &Holder| self.approvals.iter().any(|approval| approval.covers(holder));
+            let may_clear_by_itself = held.iter().all(|holder| draining(holder) || covered(holder));
             if held.is_empty() && !other_run {
                 self.announce(Event::Running {});
                 self.cleared = gpus;
@@ -125,14 +126,14 @@ impl Turn {
                 let reason = QueueReason::Waiting("another valctl run is using the GPU".into());
                 self.announce(Event::Queued { reason });
             } else if held.iter().all(covered) {
-                snag = self.stop_all(&held, &gpus)?;
+                stop_failure = self.stop_all(&held, &gpus)?;
                 last_seen.retain(|seen| self.stopped.iter().all(|stopped| stopped.target != seen.target));
                 quiet_until = Instant::now() + release::PATIENCE;
                 continue;
-            } else if !held.iter().all(|holder| draining(holder) || covered(holder)) || Instant::now() > quiet_until {
+            } else if !may_clear_by_itself || Instant::now() > quiet_until {
                 let holders: Vec<Holder> = held.iter().filter(|holder| !covered(holder)).cloned().collect();
-                let snag = snag.clone().or_else(|| self.respawned(&holders));
-                self.announce(Event::Waiting { holders, snag });
+                let stop_failure = stop_failure.clone().or_else(|| self.respawned(&holders));
+                self.announce(Event::Waiting { holders, snag: stop_failure });
             }
             pause(start, if held.iter().all(draining) { QUEUE_POLL / 5 } else { HOLDER_POLL })?;
         }
@@ -168,10 +169,10 @@ impl Turn {
         Ok(())
     }
 
-    /// Uses each yes once, whatever comes of it.
+    /// Stops the approved holders. Each approval is used once, whatever comes of it.
     fn stop_all(&mut self, held: &[Holder], gpus: &[Gpu]) -> Result<Option<StopFailure>> {
         let run = self.run;
-        let mut snag = None;
+        let mut stop_failure = None;
         run.journal.sync()?;
         // Should the run end right after the stop, finalize then waits for the holder's own VRAM before it restores.
         release::note(&run.dir, gpus.iter().map(|gpu| &gpu.uuid))?;
@@ -182,16 +183,16 @@ impl Turn {
             ensure!(!run.dir.is_cancelled(), "the run was cancelled");
             let cause = DebtCause::Run { run: run.dir.id.clone() };
             match stop::stop(&run.dir.state(), &run.meta.policy, &approval, stop::held_by(&approval, gpus), cause) {
-                Ok(stop::Outcome::Stopped(debt)) => {
+                Ok(stop::StopAttempt::Stopped(debt)) => {
                     run.owed.lock().expect("no panic under this lock").push(*debt);
                     run.journal.push(Event::HolderStopped { name: holder.label(), by_owner: false });
                     self.stopped.push(holder.clone());
                 }
-                Ok(stop::Outcome::Stale) => {}
-                Err(error) => snag = Some(StopFailure::Refused(format!("{error:#}"))),
+                Ok(stop::StopAttempt::Stale) => {}
+                Err(error) => stop_failure = Some(StopFailure::Refused(format!("{error:#}"))),
             }
         }
-        Ok(snag)
+        Ok(stop_failure)
     }
 
     fn respawned(&self, holders: &[Holder]) -> Option<StopFailure> {
@@ -228,7 +229,8 @@ fn without_figures(event: &Event) -> Event {
     let mut event = event.clone();
     if let Event::Waiting { holders, .. } = &mut event {
         for holder in holders {
-            (holder.used_mib, holder.since) = (None, None);
+            holder.used_mib = None;
+            holder.since = None;
         }
     }
     event

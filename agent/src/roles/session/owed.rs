@@ -31,8 +31,8 @@ impl Session {
             let gpus = holders::survey(&self.state, policy).gpus;
             let cause = DebtCause::Hold { issue: issue.to_owned(), by: approval.by().to_owned() };
             match stop::stop(&self.state, policy, approval, stop::held_by(approval, &gpus), cause) {
-                Ok(stop::Outcome::Stopped(_)) => outcome.done.push(name),
-                Ok(stop::Outcome::Stale) => {
+                Ok(stop::StopAttempt::Stopped(_)) => outcome.done.push(name),
+                Ok(stop::StopAttempt::Stale) => {
                     outcome.problems.push(format!("{name} has changed since it was shown, so it was left alone"))
                 }
                 Err(error) => outcome.problems.push(format!("{name} was not stopped: {error:#}")),

@@ -1,20 +1,20 @@
 //! The header of a WAV file, and the meaning of its samples.
 
-use std::io::{self, Read};
+use std::io::Read;
+
+use valctl_proto::wav;
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;
 const EXTENSIBLE: u16 = 0xfffe;
-/// A writer that cannot seek back claims a size at or just under the largest `i32` or `u32`.
-const PLACEHOLDER_FROM: u32 = 0x7fff_0000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Header {
     pub rate: u32,
     pub channels: u16,
-    /// `None` for a compressed encoding.
+    /// How a sample is written, unless the sound is compressed.
     pub encoding: Option<Encoding>,
-    /// Of the samples. `None` if they go on to the end of the file.
+    /// The size of the samples, unless they go on to the end of the file.
     pub bytes: Option<u32>,
 }
 
@@ -39,7 +39,7 @@ impl Encoding {
         }
     }
 
-    /// Full scale is 1.
+    /// The value of one sample, where full scale is 1.
     pub fn value(self, sample: &[u8]) -> f64 {
         match self {
             Encoding::U8 => f64::from(sample[0]) / 128.0 - 1.0,
@@ -56,44 +56,25 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     bytes[at..at + N].try_into().expect("N bytes")
 }
 
-fn next<const N: usize>(reader: &mut impl Read) -> Result<[u8; N], &'static str> {
+fn next<const N: usize>(chunk: &mut dyn Read) -> Result<[u8; N], &'static str> {
     let mut bytes = [0; N];
-    reader.read_exact(&mut bytes).map_err(|_| "it ends before its samples begin")?;
+    chunk.read_exact(&mut bytes).map_err(|_| "its format is cut short")?;
     Ok(bytes)
 }
 
 impl Header {
-    /// Leaves the reader at the first sample.
+    /// Reads the header, and leaves the reader at the first sample.
     pub fn read(reader: &mut impl Read) -> Result<Self, &'static str> {
-        let riff_size = u32::from_le_bytes(field(&next::<12>(reader)?, 4));
-        let mut format = None;
-        let mut consumed = 4;
-        loop {
-            let name = next::<4>(reader)?;
-            let size = u32::from_le_bytes(next(reader)?);
-            consumed += 8;
-            if &name == b"data" {
-                // A size of 0 is a placeholder too, unless the file's own size says that other chunks follow.
-                let chunks_follow = riff_size < PLACEHOLDER_FROM && u64::from(riff_size) > consumed;
-                let known = size < PLACEHOLDER_FROM && (size > 0 || chunks_follow);
-                return Ok(Header { bytes: known.then_some(size), ..format.ok_or("it does not give its format")? });
-            }
-            let mut chunk = reader.by_ref().take(u64::from(size).next_multiple_of(2));
-            consumed += chunk.limit();
-            if &name == b"fmt " {
-                format = Some(Header::of_format(&mut chunk)?);
-            }
-            io::copy(&mut chunk, &mut io::sink()).map_err(|_| "it cannot be read")?;
-        }
+        let layout = wav::find_samples(reader, Header::of_format)?;
+        let bytes = if layout.is_open_ended { None } else { Some(layout.claimed_bytes) };
+        Ok(Header { bytes, ..layout.format })
     }
 
-    fn of_format(chunk: &mut impl Read) -> Result<Self, &'static str> {
-        let short = |_| "its format is cut short";
-        let fields = next::<16>(chunk).map_err(short)?;
+    fn of_format(chunk: &mut dyn Read) -> Result<Self, &'static str> {
+        let fields = next::<16>(chunk)?;
         let [tag, channels, frame_bytes, bits] = [0, 2, 12, 14].map(|at| u16::from_le_bytes(field(&fields, at)));
         let rate = u32::from_le_bytes(field(&fields, 4));
-        let tag =
-            if tag == EXTENSIBLE { u16::from_le_bytes(field(&next::<10>(chunk).map_err(short)?, 8)) } else { tag };
+        let tag = if tag == EXTENSIBLE { u16::from_le_bytes(field(&next::<10>(chunk)?, 8)) } else { tag };
         let encoding = match (tag, bits.div_ceil(8)) {
             (PCM, 1) => Some(Encoding::U8),
             (PCM, 2) => Some(Encoding::I16),
