@@ -73,7 +73,7 @@ fn stage(host: &TestHost) -> Workstation {
     let vllm = "#!/bin/sh\nshift\nexec omni_model_server.py --vram 9000 --record requests --model \"$@\"\n";
     host.write("venv/bin/vllm", vllm);
     let station = host.workstation();
-    for input in ["prompts.txt", "questions.txt", "voice.wav"] {
+    for input in ["data/prompts.txt", "data/questions.txt", "data/voice.wav"] {
         station.write(input, fs::read(shipped_plan(input)).unwrap());
     }
     station
@@ -141,8 +141,8 @@ print("generated in 100.0 s")
 fn the_parity_plan_scores_a_served_image_and_video_against_their_references() {
     let host = TestHost::omni();
     let station = stage(&host);
-    station.write("bear.png", fs::read(shipped_plan("bear.png")).unwrap());
-    station.write("diffusers_reference.py", REFERENCE);
+    station.write("data/bear.png", fs::read(shipped_plan("data/bear.png")).unwrap());
+    station.write("servers/diffusers_reference.py", REFERENCE);
     let run = launch_shipped(&station, &fs::read_to_string(shipped_plan("parity.toml")).unwrap());
     assert_eq!(run["checks"].each("outcome"), ["pass"; 6]);
     assert_eq!(run["comparisons"].each("medium"), ["image", "video"]);

@@ -79,7 +79,7 @@ fn a_file_that_a_client_writes_is_inspected_like_any_other() {
         let command = format!("command = ['sh', '-c', '{script}', '{{{{output}}}}', '{{{{url}}}}']");
         with_faults(&[], &format!("[[case]]\nname = 'c'\nkind = 'command'\nmedium = 'image'\n{command}"))
     };
-    station.launch(&case(&format!("cp {} $0", shipped_plan("bear.png")))).succeeds();
+    station.launch(&case(&format!("cp {} $0", shipped_plan("data/bear.png")))).succeeds();
     station.launch(&case("echo oops >$0")).exits(Exit::Failed).says("undecodable");
     station.launch(&case("true")).exits(Exit::Failed).says("missing_outputs");
 }

@@ -50,7 +50,7 @@ fn raw_samples_are_timed_at_the_rate_that_the_server_names_or_else_the_one_asked
 fn a_reference_clip_reaches_the_server_as_a_data_url() {
     let host = TestHost::omni();
     let station = host.workstation();
-    let clip = std::fs::read(shipped_plan("voice.wav")).unwrap();
+    let clip = std::fs::read(shipped_plan("data/voice.wav")).unwrap();
     station.write("me.wav", &clip);
     let params = "task_type = \"Base\", ref_text = \"Mmm.\"";
     station.launch(&omni_plan("", &[omni_case("clone", "speech", params, "files.ref_audio = \"me.wav\"")])).succeeds();

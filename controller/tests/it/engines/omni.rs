@@ -24,7 +24,7 @@ command = "vllm serve {{{{model}}}} --omni --host 127.0.0.1 --port {{{{port}}}} 
 name = "served"
 {rest}"#,
         venv = bench.path("vllm-omni"),
-        reference = shipped_plan("diffusers_reference.py"),
+        reference = shipped_plan("servers/diffusers_reference.py"),
         model = bench.path(&format!("pipelines/{pipeline}")),
     )
 }

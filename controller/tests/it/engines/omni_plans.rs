@@ -9,7 +9,8 @@ const PLANS: [&str; 6] = ["serve", "qwen-image-2.1", "reference-capacity", "pari
 fn commands(station: &Workstation, plan: &str) -> Vec<Value> {
     let checked = station.valctl(&["plan", "check", plan, "--var", "venv=/elsewhere", "--json"]).succeeds().json();
     let served = checked["variants"].each("argv").into_iter().filter(|argv| argv[0] == "vllm");
-    let filled = |argv: Value| argv.to_string().replace("{{port}}", "8000").replace("{{upload}}/", &shipped_plan(""));
+    let filled =
+        |argv: Value| argv.to_string().replace("{{port}}", "8000").replace("{{upload}}/", &shipped_plan("data/"));
     served.map(|argv| serde_json::from_str(&filled(argv)).unwrap()).collect()
 }
 
