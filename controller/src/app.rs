@@ -13,7 +13,7 @@ use crate::error::usage;
 use crate::store::{RunRecord, Store};
 use crate::{home, terminal};
 
-/// Each takes a connection and a few open files, of which a process may have as few as 256.
+/// The most hosts in one command. Each takes a connection and a few open files, of which a process may have as few as 256.
 const MAX_HOSTS: usize = 64;
 
 pub fn label_in(name: &str) -> Option<&str> {
@@ -33,7 +33,7 @@ impl App {
         Ok(App { config: Config::load()?, json, ssh_config, store: OnceCell::new() })
     }
 
-    /// With the config as it is now.
+    /// A new `App` with the config as it is now.
     pub fn reloaded(&self) -> Result<Self> {
         App::new(self.json, self.ssh_config.clone())
     }
@@ -51,15 +51,15 @@ impl App {
     /// The host of that name or, without one, the default or only host.
     pub fn host(&self, name: Option<&str>) -> Result<Host> {
         let hosts = &self.config.hosts;
-        let only = hosts.keys().next().filter(|_| hosts.len() == 1);
+        let only = if hosts.len() == 1 { hosts.keys().next() } else { None };
         let Some(name) = name.or(self.config.default_host.as_deref()).or(only.map(String::as_str)) else {
-            let mend = if hosts.is_empty() {
+            let fix = if hosts.is_empty() {
                 "add one with `valctl host add NAME`".to_owned()
             } else {
                 let names: Vec<&str> = hosts.keys().map(String::as_str).collect();
                 format!("set `default_host` in config.toml, which has {}", names.join(", "))
             };
-            return Err(usage(format!("which host? Name one (`local` is this machine), or {mend}")));
+            return Err(usage(format!("which host? Name one (`local` is this machine), or {fix}")));
         };
         if label_in(name).is_some() || name.contains(',') {
             return Err(usage(format!("{name:?} can be several hosts, and this command takes one; name it")));
@@ -74,7 +74,7 @@ impl App {
         })
     }
 
-    /// The hosts that these names, lists with commas and `label:NAME`s stand for, in order and each once.
+    /// The hosts that these names, lists with commas and `label:NAME`s mean, in order and each once.
     pub fn hosts(&self, wanted: &[String]) -> Result<Vec<Host>> {
         let wanted = if wanted.is_empty() { self.config.default_host.as_slice() } else { wanted };
         if wanted.is_empty() {
@@ -98,8 +98,8 @@ impl App {
             hosts.iter().filter(|(_, host)| carries(&host.labels)).map(|(name, _)| &**name).collect();
         if names.is_empty() {
             let known: IndexSet<&String> = hosts.values().flat_map(|host| &host.labels).collect();
-            let mend = format!("give one with `valctl host add NAME --label {label}`");
-            return Err(usage(format!("no host has the label `{label}` ({}); {mend}", suggestion(label, known))));
+            let fix = format!("give one with `valctl host add NAME --label {label}`");
+            return Err(usage(format!("no host has the label `{label}` ({}); {fix}", suggestion(label, known))));
         }
         Ok(names)
     }

@@ -67,8 +67,8 @@ pub fn is_store_trouble(error: &anyhow::Error) -> bool {
 }
 
 /// The `kind` and the `message` of the error as JSON gives it.
-pub fn describe(error: &anyhow::Error) -> (&'static str, String) {
-    match code_of(error) {
+pub fn describe(error: &anyhow::Error) -> Described {
+    let (kind, message) = match code_of(error) {
         Exit::Usage => ("usage", format!("{error:#}")),
         Exit::Held => ("held", format!("{error:#}")),
         _ if is_disk_full(error) => {
@@ -79,11 +79,12 @@ pub fn describe(error: &anyhow::Error) -> (&'static str, String) {
         _ if error.is::<sqlx::Error>() => ("store", format!("valctl's database in {} failed: {}", home::data().display(), error.root_cause())),
         _ if is_store_trouble(error) => ("store", format!("{error}: {}", error.root_cause())),
         _ => ("host", format!("{error:#}")),
-    }
+    };
+    Described { kind: kind.into(), message }
 }
 
 pub fn message_of(error: &anyhow::Error) -> String {
-    describe(error).1
+    describe(error).message
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -110,8 +111,7 @@ pub struct HostError {
 
 impl HostError {
     pub fn new(host: &str, error: &anyhow::Error) -> Self {
-        let (kind, message) = describe(error);
-        HostError { host: host.to_owned(), error: Described { kind: kind.into(), message }, exit: code_of(error) }
+        HostError { host: host.to_owned(), error: describe(error), exit: code_of(error) }
     }
 
     pub fn cause(&self) -> &str {

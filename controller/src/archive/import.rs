@@ -43,7 +43,7 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<Arrival>> {
         artifacts.import(file)?;
     }
     let arriving = |uuid: &String| {
-        let run = describe(&unpacked, uuid)?.0;
+        let (run, _) = describe(&unpacked, uuid)?;
         let lines = losses(&run.sender).into_iter().map(Ok).chain(journal(&unpacked, uuid)?);
         Ok((run, lines))
     };
@@ -60,7 +60,7 @@ pub async fn import(store: &Store, path: &Path) -> Result<Vec<Arrival>> {
     let mut arrivals = Vec::new();
     for ((id, is_new), uuid) in numbers.into_iter().zip(&unpacked.manifest.runs) {
         let run = store.run(id).await?;
-        let theirs = describe(&unpacked, uuid)?.0;
+        let (theirs, _) = describe(&unpacked, uuid)?;
         let known = store.imported(&run).await?;
         let notes = store.notes(id).await?;
         let is_outdated = known.is_some_and(|known| {

@@ -14,6 +14,13 @@ use crate::plan::Rules;
 use crate::store::{JournalLine, RunRecord, Store};
 use crate::text::Lines;
 
+/// Some of a process's log, with the record that last added to it.
+struct LogPiece {
+    bytes: Vec<u8>,
+    t_us: u64,
+    event: Event,
+}
+
 pub struct JournalWriter<'a> {
     file: BufWriter<File>,
     masking: &'a Masking,
@@ -28,15 +35,15 @@ impl<'a> JournalWriter<'a> {
     }
 
     pub async fn write(mut self, store: &Store, run: &RunRecord) -> Result<()> {
-        // For each process, its unfinished line and the record that last added to it.
-        let mut held: BTreeMap<u32, (Vec<u8>, u64, Event)> = BTreeMap::new();
+        // This has the unfinished line of each process.
+        let mut held: BTreeMap<u32, LogPiece> = BTreeMap::new();
         let visit = |JournalLine { t_us, mut event, printed }: JournalLine<Vec<u8>>| {
             match &mut event {
                 &mut Event::Log { process, .. } => {
-                    let mut line = held.remove(&process).map(|(line, ..)| line).unwrap_or_default();
+                    let mut line = held.remove(&process).map(|piece| piece.bytes).unwrap_or_default();
                     let lines = whole_lines(&mut line, &printed.unwrap_or_default());
-                    held.insert(process, (line, t_us, event.clone()));
-                    return self.write_log(process, (lines, t_us, event));
+                    held.insert(process, LogPiece { bytes: line, t_us, event: event.clone() });
+                    return self.write_log(process, LogPiece { bytes: lines, t_us, event });
                 }
                 // What else runs on the host is its owner's business, and no evidence.
                 Event::Waiting { .. } => return Ok(()),
@@ -45,7 +52,9 @@ impl<'a> JournalWriter<'a> {
                     self.extractors.insert(started.process, Extractor::of(&started.role, self.rules));
                 }
                 Event::ProcessEnded { process, .. } => {
-                    held.remove(process).map_or(Ok(()), |rest| self.write_log(*process, rest))?;
+                    if let Some(rest) = held.remove(process) {
+                        self.write_log(*process, rest)?;
+                    }
                     self.extractors.remove(process);
                 }
                 _ => {}
@@ -57,7 +66,7 @@ impl<'a> JournalWriter<'a> {
         Ok(self.file.flush()?)
     }
 
-    fn write_log(&mut self, process: u32, (bytes, t_us, event): (Vec<u8>, u64, Event)) -> Result<()> {
+    fn write_log(&mut self, process: u32, LogPiece { bytes, t_us, event }: LogPiece) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }

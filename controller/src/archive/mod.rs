@@ -20,10 +20,10 @@ pub use import::{Arrival, import};
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 
-/// Of all files together, unpacked.
+/// The most that all files together may take, unpacked.
 const MAX_BYTES: u64 = 32 << 30;
 const MAX_FILES: usize = 500_000;
-/// Of the manifest, and of each run's description and plan.
+/// The most that the manifest, or a run's description or plan, may take.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
@@ -48,7 +48,7 @@ struct RunFile {
     state: State,
     reason: Option<String>,
     batch: Option<String>,
-    /// The UUID behind each number that stands for a run, here and in the plan.
+    /// The UUID behind each number that names a run, here and in the plan.
     cited: BTreeMap<i64, String>,
     resumed_from: Option<i64>,
     plan: Plan,

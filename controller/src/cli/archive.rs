@@ -64,8 +64,9 @@ pub async fn import(app: &App, path: &Path) -> Result<Exit> {
     for Arrival { run, is_new, senders_verdict, is_outdated } in archive::import(store, path).await? {
         let mut entry = summary(&run);
         let id = run.id;
-        (entry["new"], entry["senders_verdict"], entry["outdated"]) =
-            (json!(is_new), json!(senders_verdict), json!(is_outdated));
+        entry["new"] = json!(is_new);
+        entry["senders_verdict"] = json!(senders_verdict);
+        entry["outdated"] = json!(is_outdated);
         listed.push(entry);
         let issue = run.issue.map(|issue| format!(", issue {issue}")).unwrap_or_default();
         let arrival = if is_new { "was imported" } else { "was here already" };

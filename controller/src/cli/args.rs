@@ -63,7 +63,7 @@ pub enum Command {
         #[arg(long = "host", value_name = "HOST")]
         hosts: Vec<String>,
         #[command(flatten)]
-        attendance: Attendance,
+        attendance: AttendanceArgs,
     },
     /// At a terminal, answer a waiting run's request to stop a holder
     Approve { run: String },
@@ -116,7 +116,7 @@ pub enum Command {
     Baseline {
         run: String,
         /// How far beyond the measured figures
-        #[arg(long, default_value = "25%", value_parser = super::baseline::parse_margin)]
+        #[arg(long, default_value = "25%", value_parser = parse_margin)]
         margin: f64,
     },
     /// Write the draft comment, or one self-contained page. valctl never posts it
@@ -285,6 +285,17 @@ pub struct PlanArgs {
     pub rounds: Option<u32>,
 }
 
+fn parse_margin(text: &str) -> Result<f64, &'static str> {
+    let percent: f64 = text.trim().trim_end_matches('%').trim().parse().map_err(|_| "write it like 25%")?;
+    match percent {
+        _ if percent > 0.0 && percent < 1.0 && !text.contains('%') => {
+            Err("that could be a fraction or a percentage; write it with %, like 25%")
+        }
+        _ if (0.0..100.0).contains(&percent) => Ok(percent / 100.0),
+        _ => Err("a margin is from 0% to under 100%"),
+    }
+}
+
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
@@ -303,7 +314,23 @@ pub struct Launch {
     #[arg(long)]
     pub issue: Option<String>,
     #[command(flatten)]
-    pub attendance: Attendance,
+    pub attendance: AttendanceArgs,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct AttendanceArgs {
+    /// Return once the run is on the host
+    #[arg(long)]
+    detach: bool,
+    /// If the GPU is held, leave the run waiting for it instead of exiting with 3
+    #[arg(long)]
+    wait: bool,
+}
+
+impl From<AttendanceArgs> for Attendance {
+    fn from(AttendanceArgs { detach, wait }: AttendanceArgs) -> Self {
+        Attendance { detach, wait }
+    }
 }
 
 #[derive(Args)]

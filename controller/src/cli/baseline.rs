@@ -18,18 +18,19 @@ struct Limits {
 }
 
 impl Limits {
-    /// One table of a plan covers every variant and matrix row that uses it, so the loosest of theirs stands.
+    /// Loosens the limits to cover these figures too, as one table of a plan serves every variant and row that uses it.
     fn cover(&mut self, figures: &Figures, level: Level, margin: f64) {
         // A peak of memory belongs to the variant, so its cases do not repeat it.
         let is_the_variants = |name: &str| level == Level::Case && metric::is_limitable_at(name, Level::Variant);
         for name in metric::tagged(level, Tag::Baseline).filter(|name| !is_the_variants(name)) {
             let Some(value) = figures.get(name).filter(|&value| value > 0.0) else { continue };
-            let (table, limit, looser): (_, _, fn(f64, f64) -> f64) = match metric::named(name).better == Better::Higher
-            {
-                true => (&mut self.min, rounded(value * (1.0 - margin), f64::floor), f64::min),
-                false => (&mut self.max, rounded(value * (1.0 + margin), f64::ceil), f64::max),
-            };
-            table.entry(name).and_modify(|known| *known = looser(*known, limit)).or_insert(limit);
+            if metric::named(name).better == Better::Higher {
+                let limit = rounded(value * (1.0 - margin), f64::floor);
+                self.min.entry(name).and_modify(|known| *known = known.min(limit)).or_insert(limit);
+            } else {
+                let limit = rounded(value * (1.0 + margin), f64::ceil);
+                self.max.entry(name).and_modify(|known| *known = known.max(limit)).or_insert(limit);
+            }
         }
     }
 
@@ -43,21 +44,10 @@ impl Limits {
     }
 }
 
-/// To three significant digits or a whole number, away from the measurement.
+/// Rounds to three significant digits or a whole number, away from the measurement.
 fn rounded(value: f64, outwards: fn(f64) -> f64) -> f64 {
     let scale = 10f64.powi((2 - value.log10().floor() as i32).clamp(0, 12));
     outwards(value * scale) / scale
-}
-
-pub fn parse_margin(text: &str) -> Result<f64, &'static str> {
-    let percent: f64 = text.trim().trim_end_matches('%').trim().parse().map_err(|_| "write it like 25%")?;
-    match percent {
-        _ if percent > 0.0 && percent < 1.0 && !text.contains('%') => {
-            Err("that could be a fraction or a percentage; write it with %, like 25%")
-        }
-        _ if (0.0..100.0).contains(&percent) => Ok(percent / 100.0),
-        _ => Err("a margin is from 0% to under 100%"),
-    }
 }
 
 pub async fn baseline(app: &App, name: String, margin: f64) -> Result<Exit> {

@@ -13,8 +13,8 @@ use crate::config::Host;
 use crate::error::{Exit, held, usage};
 use crate::judge::runs::bisection::{Bisection, Mark};
 use crate::model::{RunResult, State};
-use crate::plan::{BaselineSource, Purpose, StoredPlan};
-use crate::run::attend::Attendance;
+use crate::plan::{BaselineSource, Compare, Purpose, StoredPlan};
+use crate::run::attend::{Attendance, AttendedRun};
 use crate::run::catch_up::visit;
 use crate::run::results::results_of;
 use crate::run::revisions;
@@ -39,7 +39,7 @@ struct Bisector<'a> {
 
 pub async fn bisect(app: &App, options: Bisect) -> Result<Exit> {
     let (host, mut stored) = load(app, &options)?;
-    let (good, bad, history) = find_commits(app, &host, &mut stored, &options).await?;
+    let Range { good, bad, history } = find_commits(app, &host, &mut stored, &options).await?;
     let definition = serde_json::to_vec(&(&stored.plan, &stored.baselines, &host.name, &good.hash, &bad.hash))?;
     stored.overrides.bisection = Some(hex::encode(Sha256::digest(definition)));
     let earlier = if options.fresh { HashMap::new() } else { earlier_runs(app, &stored).await? };
@@ -54,7 +54,7 @@ pub async fn bisect(app: &App, options: Bisect) -> Result<Exit> {
             ends_hold = bisector.test(commit, Some(expected)).await? == expected;
         }
     }
-    while let Some(commit) = bisection.next().filter(|_| ends_hold).cloned() {
+    while ends_hold && let Some(commit) = bisection.next().cloned() {
         let left = count(bisection.candidates().len(), "commit");
         let runs = count(bisection.runs_left() as usize, "more run");
         say(&format!("bisect: {left} left, about {runs}"));
@@ -78,12 +78,9 @@ fn load(app: &App, options: &Bisect) -> Result<(Host, StoredPlan)> {
             "nothing in this plan would run the commit under test; it needs [source], and a variant without `rev` or a step that uses {{source}}",
         ));
     }
-    if plan
-        .rules
-        .compares
-        .iter()
-        .any(|compare| matches!(compare.baseline, BaselineSource::Latest { passed: false, .. }))
-    {
+    let is_against_the_last_run =
+        |compare: &Compare| matches!(compare.baseline, BaselineSource::Latest { passed: false, .. });
+    if plan.rules.compares.iter().any(is_against_the_last_run) {
         return Err(usage(
             "the last run may be a bad one; as the baseline, name \"last-pass\", a run's number or a variant",
         ));
@@ -96,13 +93,15 @@ fn load(app: &App, options: &Bisect) -> Result<(Host, StoredPlan)> {
     Ok((host.clone(), stored))
 }
 
-/// The two ends and the history between them. It also fixes all else that could move while the bisection goes on.
-async fn find_commits(
-    app: &App,
-    host: &Host,
-    stored: &mut StoredPlan,
-    options: &Bisect,
-) -> Result<(Commit, Commit, Vec<Commit>)> {
+/// The two ends of a bisection, and the commits between them.
+struct Range {
+    good: Commit,
+    bad: Commit,
+    history: Vec<Commit>,
+}
+
+/// Asks the host for the range. It also pins all else that could move while the bisection goes on.
+async fn find_commits(app: &App, host: &Host, stored: &mut StoredPlan, options: &Bisect) -> Result<Range> {
     start::secrets(&stored.plan)?;
     let (mut link, _) = visit(app, host, host.policy()).await?;
     let source = stored.plan.job.source.as_mut().expect("a plan with revisions has a source");
@@ -117,7 +116,7 @@ async fn find_commits(
         revisions::ask(&mut link, Request::History { repo, good: good.hash.clone(), bad: bad.hash.clone() }).await?;
     source.commits.insert(UNPINNED.into(), Commit { lacks_changes: false, ..bad.clone() });
     start::gather(app, &mut link, stored).await?;
-    Ok((good, bad, history))
+    Ok(Range { good, bad, history })
 }
 
 async fn earlier_runs(app: &App, stored: &StoredPlan) -> Result<HashMap<String, RunRecord>> {
@@ -135,7 +134,7 @@ async fn earlier_runs(app: &App, stored: &StoredPlan) -> Result<HashMap<String, 
 }
 
 impl Bisector<'_> {
-    /// An end that did not come out as `expected` before is tried again, as its cause may have been mended. So is a
+    /// An end that did not come out as `expected` before is tried again, as its cause may have been fixed. So is a
     /// commit that built and was skipped.
     async fn test(&mut self, commit: &Commit, expected: Option<Mark>) -> Result<Mark> {
         let name = format!("{} \"{}\"", short(&commit.hash), brief(&commit.subject, 80));
@@ -163,7 +162,7 @@ impl Bisector<'_> {
         if run.state.has_ended() {
             return results_of(self.app.store().await?, run).await.map(Some);
         }
-        let (result, _) = super::runs::follow_to_its_end(self.app, &run.id.to_string()).await?;
+        let AttendedRun { result, .. } = super::runs::follow_to_its_end(self.app, &run.id.to_string()).await?;
         forget_interrupt(run.id);
         Ok(Some(result))
     }
@@ -173,7 +172,8 @@ impl Bisector<'_> {
         source.commits.insert(UNPINNED.into(), commit.clone());
         let attendance = Attendance { detach: false, wait: self.wait };
         let request = LaunchRequest { stored: &self.stored, links: RunLinks::default(), attendance };
-        let (run, exit) = start::launch(self.app, std::slice::from_ref(&self.host), request).await?;
+        let AttendedRun { result: run, exit } =
+            start::launch(self.app, std::slice::from_ref(&self.host), request).await?;
         forget_interrupt(run.id);
         let stopped =
             format!("run {} was {}, so the bisection stops; the same command goes on with it", run.id, run.state);

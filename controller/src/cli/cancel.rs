@@ -19,7 +19,7 @@ use crate::terminal::say;
 use crate::view::host::debt_lines;
 use crate::view::status::summary;
 
-/// For a database that another process has locked.
+/// How long to wait for a database that another process has locked.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The run, and whether the database knows it.
@@ -84,7 +84,8 @@ fn uncollected(app: &App, mut run: RunRecord, reply: Reply, cause: &str) -> Resu
     say(&format!("warning: the evidence of run {id} waits on {host}: {cause}"));
     match reply {
         Reply::Settled(settled) => {
-            (run.state, run.reason) = (State::Cancelled, None);
+            run.state = State::Cancelled;
+            run.reason = None;
             show(app, &run, format!("Run {id} has ended, and its processes are gone.\n"), &settled.debts)
         }
         Reply::NoSuchRun => bail!("run {id} was not found on {host}"),

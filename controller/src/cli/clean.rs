@@ -38,11 +38,11 @@ pub async fn clean(app: &App, name: Option<&str>, keep_builds: bool) -> Result<E
     let size = bytesize::ByteSize(bytes);
     let mut text =
         format!("Removed {} ({size}) from {}. The evidence stays here.", count(removed.len(), "run"), host.name);
-    let (builds, build_bytes, builds_kept) = if keep_builds { (0, 0, 0) } else { remove_builds(&mut link).await? };
-    if build_bytes > 0 {
-        text += &format!("\nRemoved {} ({}).", count(builds, "build"), bytesize::ByteSize(build_bytes));
-    } else if builds_kept > 0 {
-        text += &format!("\nKept {}: a run that has not ended may need them.", count(builds_kept, "build"));
+    let builds = if keep_builds { Builds::default() } else { remove_builds(&mut link).await? };
+    if builds.bytes > 0 {
+        text += &format!("\nRemoved {} ({}).", count(builds.removed, "build"), bytesize::ByteSize(builds.bytes));
+    } else if builds.kept > 0 {
+        text += &format!("\nKept {}: a run that has not ended may need them.", count(builds.kept, "build"));
     }
     let mut kept = Vec::new();
     for run in runs.iter().filter(|run| left.contains(&run.uuid)) {
@@ -50,15 +50,22 @@ pub async fn clean(app: &App, name: Option<&str>, keep_builds: bool) -> Result<E
         text += &format!("\nKept run {}: {reason}. Its folder there is valctl/runs/{}.", run.id, run.uuid);
         kept.push(json!({ "run": run.id, "reason": reason }));
     }
-    let builds = json!({ "removed": builds, "bytes": build_bytes, "kept": builds_kept });
     app.show(json!({ "host": host.name, "removed": ids, "bytes": bytes, "kept": kept, "builds": builds }), || text)?;
     Ok(Exit::Done)
 }
 
-/// How many were removed, their size, and how many were kept.
-async fn remove_builds(link: &mut Link) -> Result<(usize, u64, usize)> {
+/// What became of a host's builds.
+#[derive(Default, serde::Serialize)]
+struct Builds {
+    removed: usize,
+    /// The size of those that were removed.
+    bytes: u64,
+    kept: usize,
+}
+
+async fn remove_builds(link: &mut Link) -> Result<Builds> {
     match link.call(Request::RemoveBuilds).await? {
-        Reply::BuildsRemoved { count, bytes, kept } => Ok((count, bytes, kept)),
+        Reply::BuildsRemoved { count, bytes, kept } => Ok(Builds { removed: count, bytes, kept }),
         other => Err(unexpected(&other)),
     }
 }

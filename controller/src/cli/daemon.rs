@@ -21,7 +21,7 @@ use crate::text::brief;
 use crate::text::or_blank;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// After a host could not be reached at all.
+/// The pause after a host could not be reached at all.
 const REST: Duration = Duration::from_secs(15);
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(30);
 

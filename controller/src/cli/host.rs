@@ -22,7 +22,8 @@ use crate::view::host::{Checked, GpuState, debt_lines};
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
 async fn checked(app: &App, host: &Host) -> Result<Checked> {
-    Ok(Checked::new(host, visit(app, host, host.policy()).await?.1))
+    let (_, report) = visit(app, host, host.policy()).await?;
+    Ok(Checked::new(host, report))
 }
 
 pub async fn check(app: &App, names: &[String], all: bool) -> Result<Exit> {
@@ -106,7 +107,8 @@ pub async fn hold(app: &App, name: Option<&str>, issue: String, gpus: &[u32]) ->
     Ok(if settled(app, &host, reply, "stopped").await? && all_offered { Exit::Done } else { Exit::Held })
 }
 
-/// It collects and judges nothing, asks no driver, and uses the database only as far as that works.
+/// Starts again what was stopped. It collects and judges nothing, asks no driver, and uses the database only as far
+/// as that works.
 pub async fn restore(app: &App, name: Option<&str>, names: Vec<String>, dismiss: bool) -> Result<Exit> {
     let host = app.host(name)?;
     let recall = async {

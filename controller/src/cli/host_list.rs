@@ -60,7 +60,10 @@ pub fn add(app: &App, add: HostAdd) -> Result<Exit> {
             ("protected", &add.protected, known.map(|k| &k.protected)),
             ("labels", &add.labels, known.map(|k| &k.labels)),
         ];
-        for (key, new, old) in lists.into_iter().filter(|list| !list.1.is_empty()) {
+        for (key, new, old) in lists {
+            if new.is_empty() {
+                continue;
+            }
             let kept = old.into_iter().flatten().filter(|name| !new.contains(name));
             host[key] = value(kept.chain(new).collect::<Array>());
         }
@@ -97,7 +100,9 @@ pub fn list(app: &App) -> Result<Exit> {
             settings.protected.join(", "),
         ]);
         let mut host = json!(settings);
-        (host["name"], host["ssh"], host["default"]) = (json!(name), json!(ssh), json!(is_default));
+        host["name"] = json!(name);
+        host["ssh"] = json!(ssh);
+        host["default"] = json!(is_default);
         hosts.push(host);
     }
     app.show(json!({ "hosts": hosts }), || {

@@ -9,7 +9,7 @@ use crate::config::Host;
 use crate::error::{Exit, HostError, usage};
 use crate::model::{CaseResult, RunResult, VariantResult};
 use crate::plan::{Plan, Purpose, StoredPlan};
-use crate::run::attend::{Attendance, Outcome};
+use crate::run::attend::{Attendance, AttendedRun};
 use crate::run::results::results_of;
 use crate::run::start::{self, LaunchRequest, secrets};
 use crate::run::{catch_up, placement};
@@ -22,7 +22,7 @@ pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
     super::plan::warn(plan);
     plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue.take());
     let hosts = app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?;
-    let request = LaunchRequest { stored: &stored, links: RunLinks::default(), attendance: launch.attendance };
+    let request = LaunchRequest { stored: &stored, links: RunLinks::default(), attendance: launch.attendance.into() };
     if launch.each { each(app, &hosts, request).await } else { one(app, &hosts, request).await }
 }
 
@@ -30,7 +30,7 @@ async fn one(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Ex
     results::conclude(app, vec![start::launch(app, hosts, request).await?], &[], request.attendance)
 }
 
-/// A host that fails holds up no other, and is not forgotten in the exit code.
+/// Launches on every host. One that fails holds up no other, and is not forgotten in the exit code.
 async fn each(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Exit> {
     secrets(&request.stored.plan)?;
     hosts.iter().try_for_each(|host| placement::check_secrets(host, &request.stored.plan))?;
@@ -49,12 +49,15 @@ async fn each(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<E
         say(&format!("valctl: {}", failed.error.message));
         Err(failed)
     };
-    let mut outcomes = Vec::<Outcome>::new();
+    let mut outcomes = Vec::<AttendedRun>::new();
     let mut errors = Vec::<HostError>::new();
     for attempt in futures_util::future::join_all(hosts.iter().map(attempt)).await {
-        attempt.map_or_else(|error| errors.push(error), |outcome| outcomes.push(outcome));
+        match attempt {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(error) => errors.push(error),
+        }
     }
-    for (result, _) in &mut outcomes {
+    for AttendedRun { result, .. } in &mut outcomes {
         // Other hosts may not have answered yet when this one's run ended.
         result.notes = store.notes_on(&store.run(result.id).await?).await?;
     }
@@ -109,13 +112,13 @@ fn keep_unfinished(plan: &mut Plan, result: &RunResult) {
     };
     let unfinished = result.cases().filter(|(variant, case)| is_unfinished(&variant.name, &case.name));
     let first_missing = |case: &CaseResult| (1..).find(|round| case.rounds.iter().all(|done| done.round != *round));
-    match unfinished.filter_map(|(_, case)| first_missing(case)).min().filter(|_| plan.job.rounds > 1) {
-        Some(round) => {
+    match unfinished.filter_map(|(_, case)| first_missing(case)).min() {
+        Some(round) if plan.job.rounds > 1 => {
             // A search has no rounds to take over, so all begins again.
             let has_a_search = plan.job.cases.iter().any(|case| case.search.is_some());
             plan.job.first_round = if has_a_search { 1 } else { round.min(plan.job.rounds) };
             plan.keep(|variant, _| !result.variant(variant).is_some_and(is_settled));
         }
-        None => plan.keep(is_unfinished),
+        _ => plan.keep(is_unfinished),
     }
 }

@@ -156,15 +156,19 @@ impl Printer<'_> {
         self.print(last_line, &[])
     }
 
-    /// A progress bar may not end its line for minutes.
+    /// Shows the line that is still unfinished, since a progress bar may not end its line for minutes.
     fn show_unfinished(&mut self) -> Result<()> {
         let redraws = self.redraws();
-        let (Some(pending), Some(source)) =
-            (self.lines.pending().filter(|_| redraws || self.lines.is_redrawn()), &self.source)
-        else {
+        if !redraws && !self.lines.is_redrawn() {
             return Ok(());
+        }
+        let Some(pending) = self.lines.pending() else { return Ok(()) };
+        let Some(source) = &self.source else { return Ok(()) };
+        let is_due = match &self.shown {
+            Some((shown, at)) => *shown != pending && (redraws || at.elapsed() >= REDRAW),
+            None => true,
         };
-        if self.shown.as_ref().is_none_or(|(shown, at)| *shown != pending && (redraws || at.elapsed() >= REDRAW)) {
+        if is_due {
             let out = &mut self.unwritten;
             if redraws {
                 write!(out, "\r\x1b[K{pending}")?

@@ -59,12 +59,7 @@ pub fn main() -> ! {
 }
 
 fn print_json(error: &anyhow::Error) {
-    let (kind, message) = describe(error);
-    let _ = writeln!(
-        Escaping(std::io::stdout()),
-        "{}",
-        serde_json::json!({ "error": { "kind": kind, "message": message } })
-    );
+    let _ = writeln!(Escaping(std::io::stdout()), "{}", serde_json::json!({ "error": describe(error) }));
 }
 
 fn report_error(error: &anyhow::Error, json: bool) -> Exit {
@@ -74,7 +69,7 @@ fn report_error(error: &anyhow::Error, json: bool) -> Exit {
     if json {
         print_json(error);
     }
-    terminal::say(&format!("valctl: {}", describe(error).1));
+    terminal::say(&format!("valctl: {}", describe(error).message));
     code_of(error)
 }
 
@@ -107,7 +102,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Attach { run } => runs::attach(app, &run).await,
         Command::Logs(logs) => logs::logs(app, logs).await,
         Command::Cancel { run } => cancel::cancel(app, &run).await,
-        Command::Resume { run, hosts, attendance } => launch::resume(app, &run, &hosts, attendance).await,
+        Command::Resume { run, hosts, attendance } => launch::resume(app, &run, &hosts, attendance.into()).await,
         Command::Approve { run } => runs::approve(app, &run).await,
         Command::Results { which, format } => results::results(app, &which, format).await,
         Command::Compare { baseline, candidate, channels, transparent } => {

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::json;
-use valctl_proto::job::{Amount, Launch, Variant};
+use serde_json::{Value, json};
+use valctl_proto::job::{Amount, Job, Launch, Variant};
 use valctl_proto::shell_line;
 use valctl_proto::source::UNPINNED;
 
@@ -89,22 +89,37 @@ pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
     let job = &plan.job;
     let steps: Vec<_> =
         job.steps.iter().map(|step| json!({ "name": step.name, "argv": step.launch.shown() })).collect();
-    let variant = |variant: &Variant| {
-        let task = |task: &valctl_proto::job::Task| json!({ "name": task.case, "samples": job.case(&task.case).and_then(|case| case.count(task.repeat)), "argv": task.launch.as_ref().or(task.client.as_ref()).map(Launch::shown) });
-        let launch = variant.launches().next();
-        let env = launch.map(|launch| {
-            launch
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), json!(value.shown())))
-                .collect::<serde_json::Map<_, _>>()
-        });
-        json!({ "name": variant.name, "rev": rev(variant), "argv": launch.map(Launch::shown), "env": env, "url": variant.url(), "devices": variant.devices, "cases": variant.tasks.iter().map(task).collect::<Vec<_>>() })
-    };
-    let variants: Vec<_> = job.variants.iter().map(variant).collect();
-    let data = json!({ "plan": plan.name, "issue": plan.issue, "rounds": job.rounds, "steps": steps, "variants": variants, "warnings": plan.warnings });
+    let variants: Vec<_> = job.variants.iter().map(|variant| variant_json(job, variant)).collect();
+    let data = json!({
+        "plan": plan.name,
+        "issue": plan.issue,
+        "rounds": job.rounds,
+        "steps": steps,
+        "variants": variants,
+        "warnings": plan.warnings,
+    });
     app.show(data, || text(&plan))?;
     Ok(Exit::Done)
+}
+
+fn variant_json(job: &Job, variant: &Variant) -> Value {
+    let mut cases = Vec::new();
+    for task in &variant.tasks {
+        let samples = job.case(&task.case).and_then(|case| case.count(task.repeat));
+        let argv = task.launch.as_ref().or(task.client.as_ref()).map(Launch::shown);
+        cases.push(json!({ "name": task.case, "samples": samples, "argv": argv }));
+    }
+    let launch = variant.launches().next();
+    let env = launch.map(|launch| Value::from_iter(launch.env.iter().map(|(name, value)| (name, value.shown()))));
+    json!({
+        "name": variant.name,
+        "rev": rev(variant),
+        "argv": launch.map(Launch::shown),
+        "env": env,
+        "url": variant.url(),
+        "devices": variant.devices,
+        "cases": cases,
+    })
 }
 
 fn text(plan: &Plan) -> String {
@@ -133,8 +148,10 @@ fn text(plan: &Plan) -> String {
             variant.name,
             rev(variant).map(|rev| format!(", at {rev}")).unwrap_or_default()
         );
-        for launch in variant.launches().filter(|_| variant.server.is_some()) {
-            out += &format!("  $ {}\n", line(launch));
+        if variant.server.is_some() {
+            for launch in variant.launches() {
+                out += &format!("  $ {}\n", line(launch));
+            }
         }
         if let Some(url) = variant.url() {
             out += &format!("  already running at {url}\n");
@@ -159,23 +176,17 @@ fn text(plan: &Plan) -> String {
             }
         }
     }
-    for (index, compare) in
-        plan.rules.compares.iter().filter(|compare| job.variant(&compare.candidate).is_some()).enumerate()
-    {
-        let limits: String = compare
-            .limits
-            .iter()
-            .map(|limit| {
-                format!(", {} {} {}", limit.metric, if limit.bound == Bound::Min { ">=" } else { "<=" }, limit.value)
-            })
-            .collect();
-        let _ = writeln!(
-            out,
-            "{}compare {} against {}{limits}",
-            if index == 0 { "\n" } else { "" },
-            compare.candidate,
-            compare.baseline.label()
-        );
+    let compares = plan.rules.compares.iter().filter(|compare| job.variant(&compare.candidate).is_some());
+    for (index, compare) in compares.enumerate() {
+        if index == 0 {
+            out.push('\n');
+        }
+        out += &format!("compare {} against {}", compare.candidate, compare.baseline.label());
+        for limit in &compare.limits {
+            let sign = if limit.bound == Bound::Min { ">=" } else { "<=" };
+            out += &format!(", {} {sign} {}", limit.metric, limit.value);
+        }
+        out.push('\n');
     }
     out
 }

@@ -69,7 +69,7 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
     Ok(verdict.into())
 }
 
-/// Judging it without its baseline would withdraw a verdict that nothing has shown to be wrong.
+/// Refuses a run whose baseline is gone. Judging it would withdraw a verdict that nothing has shown to be wrong.
 async fn refuse_without_its_baseline(store: &Store, run: &RunResult) -> Result<()> {
     for baseline in BTreeSet::from_iter(run.pairs().filter_map(|pair| pair.baseline_run)) {
         if !store.has_run(baseline).await? {
@@ -138,7 +138,7 @@ fn read_as_the_senders(edited: &mut Rules, theirs: &Rules, run_scorers: bool) {
     }
 }
 
-/// Only the judging half of a plan can change after the fact.
+/// Takes the rules from an edited plan, since only the judging half of a plan can change after the fact.
 fn take_rules(stored: &mut StoredPlan, path: &Path, run: &RunRecord) -> Result<()> {
     let overrides =
         Overrides { vars: stored.overrides.vars.clone(), rounds: stored.overrides.rounds, ..Overrides::default() };

@@ -14,10 +14,10 @@ use crate::store::{Removal, Selection};
 use crate::terminal::say;
 use crate::text::{count, listing};
 
-/// In the text. The JSON lists them all.
+/// The most runs that the text lists. The JSON lists them all.
 const MAX_LISTED: usize = 20;
 
-/// It is an error if a run that was asked for stays.
+/// Removes the named runs. It is an error if a run that was asked for stays.
 pub async fn remove(app: &App, names: &[String], dry_run: bool) -> Result<Exit> {
     let mut wanted = BTreeSet::new();
     for name in names {

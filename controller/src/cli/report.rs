@@ -26,7 +26,7 @@ pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path
     let sources = all_reported(store, &chosen).await?;
     let named_html = path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case("html"));
     let is_html = format.map_or(named_html, |format| format == ReportFormat::Html);
-    let stem = path.filter(|_| !is_html).and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
+    let stem = if is_html { None } else { path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy()) };
     let draft = Draft::new(sources, &chosen.absent, stem.as_deref());
     let (key, text) = if is_html { ("html", html(store, &draft).await?) } else { ("markdown", draft.markdown()) };
     if !is_html && text.chars().count() > COMMENT_CHARS {
@@ -68,8 +68,11 @@ async fn html(store: &Store, draft: &Draft) -> Result<String> {
 
 /// The contact sheet, and each run's charts of VRAM and capacity.
 async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> Result<Vec<PathBuf>> {
-    let contacts =
-        draft.renders.iter().map(|render| (render.source.as_path(), draft.mask.apply(&render.caption), render.flawed));
+    let contacts = draft.renders.iter().map(|render| raster::Tile {
+        path: &render.source,
+        caption: draft.mask.apply(&render.caption),
+        flawed: render.flawed,
+    });
     let sheet = raster::contact_sheet(&contacts.collect::<Vec<_>>());
     let mut pictures: Vec<(String, Vec<u8>)> = sheet.map(|png| ("contact-sheet".into(), png)).into_iter().collect();
     let runs: Vec<_> = draft.groups.iter().flat_map(|group| &group.runs).collect();

@@ -7,11 +7,9 @@ use super::args::{ResultsFormat, Which};
 use crate::app::App;
 use crate::error::{Described, Exit, HostError};
 use crate::model::{RunResult, State};
-use crate::run::attend::Attendance;
-use crate::run::attend::Outcome;
+use crate::run::attend::{Attendance, AttendedRun};
 use crate::run::catch_up;
-use crate::run::results::Results;
-use crate::run::results::results_of;
+use crate::run::results::{Results, results_of};
 use crate::store::Chosen;
 use crate::terminal;
 use crate::text::brief;
@@ -38,7 +36,7 @@ pub async fn gather(app: &App, which: &Which) -> Result<Results> {
     Ok(results)
 }
 
-/// Of one run, by its number or `last`.
+/// The results of one run, by its number or `last`.
 pub async fn of_run(app: &App, name: &str) -> Result<RunResult> {
     Ok(gather(app, &Which { run: Some(name.to_owned()), issue: None }).await?.runs.remove(0))
 }
@@ -76,27 +74,25 @@ fn text(runs: &[RunResult]) -> String {
 }
 
 /// Prints the runs and the hosts that gave none, and gives the gravest exit code.
-pub fn conclude(app: &App, outcomes: Vec<Outcome>, errors: &[HostError], attendance: Attendance) -> Result<Exit> {
+pub fn conclude(app: &App, outcomes: Vec<AttendedRun>, errors: &[HostError], attendance: Attendance) -> Result<Exit> {
     #[derive(Serialize)]
     struct Concluded<'a> {
         runs: &'a [RunResult],
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         errors: &'a [HostError],
     }
-    let codes = outcomes.iter().map(|(run, exit)| exit.unwrap_or(run.verdict.unwrap_or_default().into()));
+    let codes = outcomes.iter().map(|run| run.exit.unwrap_or(run.result.verdict.unwrap_or_default().into()));
     // A failure beats everything.
     let codes = codes.chain(errors.iter().map(|failed| failed.exit)).filter(|&exit| exit != Exit::Done);
     let exit = codes.min_by_key(|&exit| exit as i32).unwrap_or(Exit::Done);
-    let mut runs: Vec<RunResult> = outcomes.into_iter().map(|(run, _)| run).collect();
+    let mut runs: Vec<RunResult> = outcomes.into_iter().map(|run| run.result).collect();
     runs.sort_by_key(|run| run.id);
     let detached = |run: &RunResult| {
-        let why = run
-            .reason
-            .as_ref()
-            .filter(|_| matches!(run.state, State::Queued | State::Interrupted))
-            .map(|reason| format!(" ({reason})"));
-        let state = run.state.to_string();
-        let why = why.unwrap_or_default();
+        let state = run.state;
+        let why = match (state, &run.reason) {
+            (State::Queued | State::Interrupted, Some(reason)) => format!(" ({reason})"),
+            _ => String::new(),
+        };
         format!("Run {0} is {state} on {1}{why}. Follow it with: valctl attach {0}\n", run.id, run.host)
     };
     let missing = |failed: &HostError| no_result(&failed.host, &failed.error);

@@ -105,7 +105,7 @@ pub async fn attach(app: &App, name: &str) -> Result<Exit> {
     results::conclude(app, vec![follow_to_its_end(app, name).await?], &[], ATTACHED)
 }
 
-pub async fn follow_to_its_end(app: &App, name: &str) -> Result<attend::Outcome> {
+pub async fn follow_to_its_end(app: &App, name: &str) -> Result<attend::AttendedRun> {
     let follower = connected(app, name).await?;
     let id = follower.run.id;
     on_interrupt(

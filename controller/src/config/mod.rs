@@ -24,7 +24,7 @@ pub struct Config {
     pub default_host: Option<String>,
     /// A command whose words may contain `{{message}}`.
     pub notify: Vec<String>,
-    /// For the hosts that do not set their own.
+    /// The `max_other_cpu` of the hosts that do not set their own.
     pub max_other_cpu: Option<f64>,
     pub hosts: IndexMap<String, Settings>,
 }
@@ -64,8 +64,11 @@ pub enum Transport {
 }
 
 pub fn idle_vram_mib(text: &str) -> Result<u64, String> {
-    let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
-    size.map(|size| size.0 >> 20).ok_or(format!("{text:?} is not a size with a unit; write it like \"3 GiB\""))
+    let has_a_unit = text.contains(char::is_alphabetic);
+    match text.trim().parse() {
+        Ok(bytesize::ByteSize(bytes)) if has_a_unit => Ok(bytes >> 20),
+        _ => Err(format!("{text:?} is not a size with a unit; write it like \"3 GiB\"")),
+    }
 }
 
 fn objection_to_share(share: Option<f64>) -> Option<String> {
@@ -124,8 +127,8 @@ impl Host {
         Policy { urls, engines: job.container_engines(), slurm, ..policy }
     }
 
-    /// `other` is a place on the host that is known to do.
-    pub fn mend_of_its_folder(&self, other: Option<&str>) -> String {
+    /// Says how to move valctl's folder on the host. `other` is a place there that is known to work.
+    pub fn folder_advice(&self, other: Option<&str>) -> String {
         let other = other.map_or("PATH".into(), |path| valctl_proto::shell_line(&[path]));
         format!("Give valctl another place there: valctl host add {} --state-dir {other}", self.name)
     }
@@ -167,7 +170,8 @@ impl Config {
             for (key, refusal) in refusals {
                 problems.extend(refusal.map(|message| Problem { at: At::root("hosts").at(name).at(key), message }));
             }
-            let (Some(slurm), at) = (&settings.slurm, At::root("hosts").at(name).at("slurm")) else { continue };
+            let Some(slurm) = &settings.slurm else { continue };
+            let at = At::root("hosts").at(name).at("slurm");
             problems.extend(slurm.problems(&at));
             if settings.scheduler.is_none() {
                 let message = "add `scheduler = \"slurm\"` to this host, or its runs would be on the login node".into();

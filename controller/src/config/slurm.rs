@@ -25,7 +25,7 @@ pub struct Slurm {
     pub args: Vec<String>,
 }
 
-/// From a duration such as `2h`, or one of Slurm's own forms.
+/// Makes a time limit for `sbatch` from a duration such as `2h`, or from one of Slurm's own forms.
 pub fn time_limit(text: &str) -> Result<String, String> {
     let text = text.trim();
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
@@ -62,7 +62,7 @@ impl Slurm {
         time.chain(args).filter_map(|(at, read)| Some(Problem { at, message: read.err()? })).collect()
     }
 
-    /// For a job of one GPU, if the partition has any.
+    /// What to ask `sbatch` for: a job of one GPU, if the partition has any.
     pub fn request(&self) -> Sbatch {
         let given = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned()).filter(|t| !t.is_empty());
         Sbatch {

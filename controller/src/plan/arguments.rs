@@ -35,8 +35,10 @@ impl Arguments {
     /// The value of the last of these flags. As in vLLM, `_` may stand for `-`.
     pub fn value(&self, flags: &[&str]) -> Option<&str> {
         for (index, word) in self.words.iter().enumerate().rev() {
-            let (flag, attached) =
-                word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
+            let (flag, attached) = match word.split_once('=') {
+                Some((flag, value)) => (flag, Some(value)),
+                None => (word.as_str(), None),
+            };
             if flags.contains(&flag.replace('_', "-").as_str()) {
                 return Some(attached.or(self.words.get(index + 1).map(String::as_str)).unwrap_or_default());
             }

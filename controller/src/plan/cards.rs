@@ -13,14 +13,15 @@ const PIPELINE: &[&str] = &["--pipeline-parallel-size", "--pp-size", "--pp", "-p
 const CONTEXT: &[&str] = &["--prefill-context-parallel-size", "-pcp"];
 const DATA: &[&str] = &["--data-parallel-size", "--dp-size", "--dp", "-dp"];
 const LOCAL_DATA: &[&str] = &["--data-parallel-size-local", "-dpl"];
-/// With these, the data-parallel ranks share the tensor-parallel cards (SGLang), or are servers of their own (vLLM).
+/// With these flags, data-parallel ranks share the tensor-parallel cards (SGLang), or are servers of their own (vLLM).
 const DATA_TAKES_NO_CARDS: &[&str] = &["--enable-dp-attention", "--data-parallel-rank", "-dpn"];
-/// Diffusion servers are given the total.
+/// The flag with which diffusion servers are given their total of cards.
 const TOTAL: &[&str] = &["--num-gpus"];
 const NODES: &[&str] = &["--nnodes"];
 const BACKENDS: [&str; 2] = ["--distributed-executor-backend", "--data-parallel-backend"];
 /// The programs whose flags count in a step. Another's `--tp-size` may describe a checkpoint that it converts.
-const ENGINES: [&str; 5] = ["vllm", "vllm.entrypoints", "sglang", "sglang.bench_one_batch", "sglang.launch_server"];
+const ENGINE_PROGRAMS: [&str; 5] =
+    ["vllm", "vllm.entrypoints", "sglang", "sglang.bench_one_batch", "sglang.launch_server"];
 const MAX_LISTED: u64 = 16;
 
 #[derive(Debug, PartialEq)]
@@ -30,7 +31,7 @@ struct Demand {
     words: String,
 }
 
-/// What the program cannot start without.
+/// The cards that the program cannot start without.
 fn demand_of_the_program(arguments: &Arguments) -> Option<Demand> {
     // Ray may find the cards on other machines.
     if BACKENDS.iter().any(|flag| arguments.value(&[flag]) == Some("ray")) {
@@ -85,7 +86,7 @@ fn demand_of_the_line(line: &RunLine) -> Option<Demand> {
 }
 
 impl Resolver<'_> {
-    /// For a variant's server or script. `has_own_devices` says whether the variant names its `devices`.
+    /// Checks a variant's server or script. `has_own_devices` says whether the variant names its `devices`.
     pub(super) fn check_cards(&mut self, launch: &Launch, devices: &[u32], has_own_devices: bool, at: &At) {
         self.check_demand(demand_of_the_program(&Arguments::of(launch)), devices, at);
         if !has_own_devices {
@@ -95,13 +96,13 @@ impl Resolver<'_> {
 
     pub(super) fn check_cards_of_a_step(&mut self, launch: &Launch, devices: &[u32], at: &At) {
         let arguments = Arguments::of(launch);
-        if ENGINES.iter().any(|engine| arguments.runs(engine)) {
+        if ENGINE_PROGRAMS.iter().any(|engine| arguments.runs(engine)) {
             self.check_demand(demand_of_the_program(&arguments), devices, at);
         }
         self.check_cards_of_the_line(launch, devices, at);
     }
 
-    /// Where the plan names its `devices`, they are meant to replace the line's.
+    /// Checks a container line's own cards, unless the plan names `devices`, which are meant to replace them.
     fn check_cards_of_the_line(&mut self, launch: &Launch, devices: &[u32], at: &At) {
         let plan_names_devices = self.raw.gpu.as_ref().is_some_and(|gpu| gpu.devices.is_some());
         if !plan_names_devices {

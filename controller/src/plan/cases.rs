@@ -15,8 +15,9 @@ use valctl_proto::unique::{CALIBRATIONS, CASE_STRIDE};
 use valctl_proto::word::Word;
 
 use super::ReplyForm;
+use super::matrix::MAX_CELLS;
 use super::raw::{self, Cache, Names, Seeds};
-use super::resolver::{MAX_CELLS, Resolver};
+use super::resolver::Resolver;
 use super::scripts::{MAX_CLIENTS, kind_that_makes, takes_no_seed};
 use super::{CaseRules, FilePath, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight};
 use crate::document::{At, read_text, suggestion};
@@ -24,7 +25,7 @@ use crate::model::FindingKind;
 
 pub const MAX_GRID: u64 = 100_000;
 const MAX_REQUESTS: u32 = 10_000_000;
-/// The most that vLLM and Ollama give.
+/// The most log-probabilities that vLLM and Ollama give for one token.
 const TOP_LOGPROBS: u32 = 20;
 /// The most outputs that the host takes from one reply.
 const MAX_BATCH: usize = 1000;
@@ -34,7 +35,7 @@ const WARMUP_PREFIX: &str = "(warm-up) ";
 /// of all the prompts that a server gets differ for as long as there are words.
 fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
     if case.makes_repeats_unique() {
-        // These count down from the top, so that the other cases keep the prompts that stored runs have.
+        // Such cases count down from the top, so that the other cases keep the prompts that stored runs have.
         let before = earlier.iter().filter(|other| other.makes_repeats_unique()).count();
         case.first_unique = (MAX_CELLS - before) as u64 * CASE_STRIDE + CASE_STRIDE;
     } else if case.has_unique_prompts()
@@ -43,6 +44,13 @@ fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
         let sent = u64::from(CALIBRATIONS + last.warmup) + last.count(repeat).unwrap_or(0);
         case.first_unique = last.first_unique + CASE_STRIDE + sent % 256;
     }
+}
+
+/// Roughly how many bytes a case's prompts and conversations take as JSON.
+fn bytes_of_prompts(case: &Case) -> u64 {
+    let prompts: usize = case.prompts.iter().map(|prompt| prompt.len() + 3).sum();
+    let messages: usize = case.conversations.values().flatten().map(|message| message.to_string().len()).sum();
+    (prompts + messages) as u64
 }
 
 /// The prompts that a plan's cases so far send as they are written.
@@ -96,9 +104,7 @@ impl Resolver<'_> {
                 number_unique_prompts(&mut case, &cases, raw.repeat.unwrap_or(1));
                 let is_shared = written.add(&case, self.host_prompts.get(&raw.name));
                 case.shares_prompts = is_shared && case.makes_repeats_unique();
-                prompt_bytes += case.prompts.iter().map(|prompt| prompt.len() as u64 + 3).sum::<u64>();
-                prompt_bytes +=
-                    case.conversations.values().flatten().map(|said| said.to_string().len() as u64).sum::<u64>();
+                prompt_bytes += bytes_of_prompts(&case);
                 self.carry(weight::of(&(&case.params, &case.seeds, &case.images, &case.files, &rules)), &at);
                 if self.is_too_heavy() {
                     return cases;
@@ -153,7 +159,7 @@ impl Resolver<'_> {
     fn check_grading(&mut self, raw: &raw::Case, limits: &[Limit], at: &At) {
         let needs_a_grade = "needs a `grade`, such as \"number\", \"exact\", \"contains\" or \"choice\"";
         let has_its_own = self.is_own_metric(metric::ACCURACY);
-        let makes_text = match raw.kind.0 {
+        let makes_text = match raw.kind {
             Kind::Command => raw.medium == Some(raw::Medium::Text),
             kind => kind.spec().medium == Medium::Text,
         };
@@ -201,12 +207,12 @@ impl Resolver<'_> {
     }
 
     fn prompts(&mut self, raw: &raw::Case, rules: &CaseRules, at: &At) -> Prompts {
-        let to_come = || Prompts::from(vec![String::new()]);
+        let placeholder = || Prompts::from(vec![String::new()]);
         let file = match &raw.prompts {
             None => return Prompts::default(),
             Some(Names::Many(prompts)) if prompts.is_empty() => {
                 self.problem(at, "there are no prompts here; give at least one");
-                return to_come();
+                return placeholder();
             }
             Some(Names::Many(prompts)) => return prompts.clone().into(),
             Some(Names::One(file)) => file,
@@ -214,23 +220,21 @@ impl Resolver<'_> {
         let path = match self.location(file, at).path {
             FilePath::Workstation(path) if self.purpose == Purpose::Judge && !path.exists() => {
                 self.host_prompts.insert(raw.name.clone(), Word::text(path.to_string_lossy()));
-                return to_come();
+                return placeholder();
             }
             FilePath::Workstation(path) => path,
             FilePath::Host(path) => {
                 self.host_prompts.insert(raw.name.clone(), path);
-                return to_come();
+                return placeholder();
             }
         };
         let name = path.to_string_lossy();
         let read = read_text(&path, MAX_PROMPTS_BYTES)
             .map_err(|cause| format!("{cause}; `prompts` is a file, or a list in square brackets"))
-            .and_then(|text| {
-                Prompts::parse(&name, &text, raw.kind.0, rules).map_err(|cause| format!("{file} {cause}"))
-            });
+            .and_then(|text| Prompts::parse(&name, &text, raw.kind, rules).map_err(|cause| format!("{file} {cause}")));
         read.unwrap_or_else(|message| {
             self.problem(at, message);
-            to_come()
+            placeholder()
         })
     }
 
@@ -268,7 +272,7 @@ impl Resolver<'_> {
         if raw.fields.prompt.is_some() && !matches!(raw.prompts, Some(Names::One(_))) {
             self.problem(&at.at("fields"), "`fields` goes with a file of `prompts`; add that, or remove this");
         }
-        let kind = raw.kind.0;
+        let kind = raw.kind;
         self.check_command_keys(raw, at);
         if kind == Kind::Embedding && seeds.is_some() {
             self.problem(&at.at("seeds"), "an embedding takes no seed; remove `seeds`");
@@ -276,8 +280,8 @@ impl Resolver<'_> {
         let images = raw.images.iter().flat_map(Names::all).enumerate();
         let images: Vec<Word> = images.map(|(index, image)| self.input(image, &at.at("images").at(index))).collect();
         match kind.spec().images {
-            Images::Required(mend) if images.is_empty() => self.problem(&at.at("kind"), mend),
-            Images::Refused(mend) if !images.is_empty() => self.problem(&at.at("images"), mend),
+            Images::Required(fix) if images.is_empty() => self.problem(&at.at("kind"), fix),
+            Images::Refused(fix) if !images.is_empty() => self.problem(&at.at("images"), fix),
             _ => {}
         }
         if raw.sync && !kind.spec().takes_sync {
@@ -320,6 +324,7 @@ impl Resolver<'_> {
         }
     }
 
+    /// The case with one row of its matrix applied.
     fn cell(&mut self, mut case: Case, raw: &raw::Case, cell: &MatrixCell, at: &At) -> Case {
         case.name = cell.name();
         let in_the_matrix = |key: &str| cell.row.iter().any(|(set, _)| set == key);
@@ -330,7 +335,9 @@ impl Resolver<'_> {
             (OUTPUT_TOKENS, raw.output_tokens.map(Value::from)),
         ];
         for (key, value) in own {
-            if let Some(value) = value.filter(|_| !in_the_matrix(key)) {
+            if let Some(value) = value
+                && !in_the_matrix(key)
+            {
                 self.set(&mut case, key, &value, &at.at(key));
             }
         }
@@ -347,6 +354,13 @@ impl Resolver<'_> {
             self.ask_for_logprobs(&mut case, at);
         }
         let params = at.at("params");
+        self.take_seed_and_prompt(&mut case, raw, &params);
+        self.check_request(&case, raw, &params);
+        case
+    }
+
+    /// Moves a `seed` and a prompt out of the case's params, into the fields that valctl varies.
+    fn take_seed_and_prompt(&mut self, case: &mut Case, raw: &raw::Case, params: &At) {
         match (case.params.shift_remove("seed"), &case.seeds) {
             (None, _) => {}
             (Some(seed), None) if seed.is_i64() && !case.unseeded => case.seeds = seed.as_i64().map(|seed| vec![seed]),
@@ -373,12 +387,16 @@ impl Resolver<'_> {
             (None, None) if case.input_tokens.is_some() || case.kind == Kind::Command => {}
             (None, None) if !case.kind.spec().converses || !case.params.contains_key("messages") => {
                 self.problem(
-                    &params,
+                    params,
                     format!("this case has no prompt; add `{field}` to `params`, or `prompts = [...]`"),
                 );
             }
             (None, _) => {}
         }
+    }
+
+    /// Checks the `size`, and warns of forms of reply that cannot be checked.
+    fn check_request(&mut self, case: &Case, raw: &raw::Case, params: &At) {
         let sized = |size: &Value| size == "auto" || size.as_str().and_then(parse_size).is_some();
         if case.params.get("size").is_some_and(|size| !sized(size))
             && matches!(case.kind.spec().medium, Medium::Image | Medium::Video)
@@ -389,9 +407,8 @@ impl Resolver<'_> {
         if nested.is_some() || ["grammar", "guided_grammar", "ebnf"].iter().any(|key| case.params.contains_key(*key)) {
             self.warn(format!("case `{}`: valctl does not check replies against a grammar", raw.name));
         }
-        if let Some(cause) = ReplyForm::of(&case).unusable {
+        if let Some(cause) = ReplyForm::of(case).unusable {
             self.warn(format!("case `{}`: {cause}, so its replies cannot be checked", raw.name));
         }
-        case
     }
 }

@@ -8,19 +8,20 @@ use valctl_proto::container::RunLine;
 use valctl_proto::word::{Part, Slot, Word};
 
 use crate::document::suggestion;
+use crate::text::regex;
 
 /// What a var may grow to through the vars it names. A longer word is more than Linux passes to a program.
 const MAX_WORD: usize = 128 << 10;
 const MAX_EXPANSIONS: usize = 1000;
 const MAX_NESTING: usize = 8;
 
-pub static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\{\{ *([A-Za-z_][A-Za-z0-9_.-]*) *\}\}").expect("valid"));
+pub static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| regex(r"\{\{ *([A-Za-z_][A-Za-z0-9_.-]*) *\}\}"));
 
 fn refuse_nul(text: &str) -> Result<(), String> {
     if text.contains('\0') { Err("no program can be given a NUL character; remove it".into()) } else { Ok(()) }
 }
 
+/// Splits a line into words. Unlike `shlex`, it refuses what only a shell could act on, and says what to write instead.
 pub fn split(line: &str) -> Result<Vec<String>, String> {
     refuse_nul(line)?;
     let line = PLACEHOLDER.replace_all(line, "{{$1}}");
@@ -103,11 +104,11 @@ pub fn names(text: &str, name: &str) -> bool {
 /// The names that a word may use.
 #[derive(Clone, Default)]
 pub struct Scope {
-    /// May name other vars.
+    /// The plan's vars, whose values may name other vars.
     pub vars: BTreeMap<String, String>,
-    /// Taken as they are.
+    /// The names that valctl or a case gives, whose values are taken as they are.
     pub given: BTreeMap<String, Word>,
-    /// What `{{images}}` stands for, where it exists.
+    /// The words of `{{images}}`, where that name exists.
     pub images: Option<Vec<Word>>,
     /// The variables of `secret_env` and `api_key_env`, which no word may have.
     pub secrets: BTreeSet<String>,
@@ -139,7 +140,7 @@ impl Scope {
         }
     }
 
-    /// One word, or one for each image.
+    /// Fills in a template. It gives one word, or one for each image.
     pub fn words(&self, template: &str, used: &mut BTreeSet<String>) -> Result<Vec<Word>, String> {
         match &self.images {
             Some(images) if template == "{{images}}" => Ok(images.clone()),
@@ -165,7 +166,9 @@ impl Scope {
         while let Some(found) = PLACEHOLDER.captures(rest) {
             let whole = found.get_match();
             let name = &found[1];
-            parts.extend((whole.start() > 0).then(|| Part::Text(rest[..whole.start()].to_owned())));
+            if whole.start() > 0 {
+                parts.push(Part::Text(rest[..whole.start()].to_owned()));
+            }
             match (self.given.get(name), self.vars.get(name)) {
                 (Some(_), Some(_)) => {
                     return Err(format!(

@@ -8,13 +8,13 @@ use valctl_proto::metric::{Aggregate, Level, Unit};
 use super::command::PLACEHOLDER;
 use super::raw::{self, Names, OrTable, RunName};
 use super::resolver::Resolver;
-use super::{BaselineSource, Bound, Compare, MatrixCell, is_named, ratio_of};
+use super::{BaselineSource, Bound, Compare, Limit, MatrixCell, is_named, ratio_of};
 use crate::document::{At, suggestion};
 
 const MAX_COMPARES: usize = 5000;
 const PATTERN_NAMES: [&str; 4] = ["case", "seed", "index", "prompt_index"];
 
-/// Why the case cannot have this figure against a baseline, with the mend.
+/// Why the case cannot have this figure against a baseline, with the fix.
 fn why_not_scored(name: &str, case: &Case) -> Option<&'static str> {
     let metric = metric::named(name);
     let makes_it = metric.media.is_empty() || case.media().iter().any(|made| metric.media.contains(made));
@@ -57,29 +57,23 @@ impl Resolver<'_> {
                 candidates.iter().flat_map(|variant| &variant.tasks).map(|task| task.case.as_str()).collect();
             runnable.sort_unstable();
             runnable.dedup();
-            let cases = self.chosen(
-                "case that the candidate runs",
-                raw.cases.as_ref().filter(|_| !candidates.is_empty()),
-                &runnable,
-                &at.at("cases"),
-            );
+            let named_cases = if candidates.is_empty() { None } else { raw.cases.as_ref() };
+            let cases = self.chosen("case that the candidate runs", named_cases, &runnable, &at.at("cases"));
             let cases = self.without_searches(cases, all_cases, raw.cases.is_some(), &at);
-            for (limit, case) in limits.iter().flat_map(|limit| all_cases.iter().map(move |case| (limit, case))) {
-                let is_concerned = cases.contains(&case.name) && !self.scored_metrics(true).contains(&limit.metric);
-                if let Some(cause) = why_not_scored(&limit.metric, case).filter(|_| is_concerned) {
-                    self.problem(
-                        &at.at(if limit.bound == Bound::Min { "min" } else { "max" }).at(&limit.metric),
-                        format!("`{}` {}", limit.metric, cause.replace("{}", &case.name)),
-                    );
-                }
-            }
-            let has_no_file = |case: &&Case| cases.contains(&case.name) && case.medium().is_none();
-            if let Some(case) = all_cases.iter().find(has_no_file).filter(|_| raw.expect.is_some()) {
+            let compared: Vec<&Case> = all_cases.iter().filter(|case| cases.contains(&case.name)).collect();
+            self.check_that_cases_are_scored(&compared, &limits, &at);
+            if raw.expect.is_some()
+                && let Some(case) = compared.iter().find(|case| case.medium().is_none())
+            {
                 self.problem(
                     &at.at("expect"),
                     format!("case `{}` writes no file to compare; leave it out with `cases`", case.name),
                 );
             }
+            let channels = raw.channels.map(|channels| match channels {
+                raw::Channels::Rgb => Channels::Rgb,
+                raw::Channels::Rgba => Channels::Rgba,
+            });
             for candidate in candidates {
                 let baseline = match &raw.baseline {
                     OrTable::Plain(name) => BaselineSource::Variant(self.baseline_variant(
@@ -90,18 +84,12 @@ impl Resolver<'_> {
                     )),
                     OrTable::Table(table) => self.source(table, &candidate.name, &at.at("baseline")),
                 };
+                let its_cases = candidate.tasks.iter().map(|task| task.case.clone());
                 self.rules.compares.push(Compare {
                     baseline,
                     candidate: candidate.name.clone(),
-                    cases: candidate
-                        .tasks
-                        .iter()
-                        .map(|task| task.case.clone())
-                        .filter(|case| cases.contains(case))
-                        .collect(),
-                    channels: raw.channels.map(|channels| {
-                        if matches!(channels, raw::Channels::Rgb) { Channels::Rgb } else { Channels::Rgba }
-                    }),
+                    cases: its_cases.filter(|case| cases.contains(case)).collect(),
+                    channels,
                     expect: raw.expect,
                     limits: limits.clone(),
                 });
@@ -112,13 +100,27 @@ impl Resolver<'_> {
         }
     }
 
-    /// Those of the figures that `command` cases extract.
+    /// Refuses a limit on a figure that one of the compared cases cannot have.
+    fn check_that_cases_are_scored(&mut self, cases: &[&Case], limits: &[Limit], at: &At) {
+        let of_scorers = self.scored_metrics(true);
+        for limit in limits.iter().filter(|limit| !of_scorers.contains(&limit.metric)) {
+            let key = if limit.bound == Bound::Min { "min" } else { "max" };
+            for case in cases {
+                if let Some(cause) = why_not_scored(&limit.metric, case) {
+                    let message = format!("`{}` {}", limit.metric, cause.replace("{}", &case.name));
+                    self.problem(&at.at(key).at(&limit.metric), message);
+                }
+            }
+        }
+    }
+
+    /// The names of the ratios of the figures that `command` cases extract.
     fn own_ratios(&self) -> Vec<String> {
         let extracted = self.raw.case.iter().flat_map(|case| case.extract.keys());
         extracted.filter(|name| !metric::is_limitable_at(name, Level::Sample)).map(|name| ratio_of(name)).collect()
     }
 
-    /// A matrix as baseline means its row that matches the candidate's.
+    /// Finds the baseline's variant. If `written` names a matrix, that is the row that matches the candidate's.
     fn baseline_variant(&mut self, written: &str, candidate: &str, names: &[&str], at: &At) -> String {
         let row = self.rules.variants.get(candidate).map(|rules| rules.cell.row.clone()).unwrap_or_default();
         let same_row = MatrixCell { base: written.to_owned(), row }.name();
@@ -139,17 +141,19 @@ impl Resolver<'_> {
         }
         let known: Vec<String> = self.rules.variants.keys().cloned().collect();
         if !known.contains(&variant) {
-            let mend = suggestion(&variant, &known);
-            self.problem(&at.at("variant"), format!("this plan has no variant `{variant}`; {mend}"));
+            let fix = suggestion(&variant, &known);
+            self.problem(&at.at("variant"), format!("this plan has no variant `{variant}`; {fix}"));
         }
         BaselineSource::Latest { passed: which == "last-pass", variant }
     }
 
-    /// A search sends each variant other requests, so its case has nothing to pair.
+    /// Drops the cases that are searches. A search sends each variant other requests, so it has nothing to pair.
     fn without_searches(&mut self, mut cases: Vec<String>, all: &[Case], are_named: bool, at: &At) -> Vec<String> {
         let is_a_search = |name: &mut String| all.iter().any(|case| case.name == *name && case.search.is_some());
         let searches: Vec<String> = cases.extract_if(.., is_a_search).collect();
-        if let Some(name) = searches.first().filter(|_| are_named || cases.is_empty()) {
+        if let Some(name) = searches.first()
+            && (are_named || cases.is_empty())
+        {
             self.problem(
                 at,
                 format!("case `{name}` is a search, which cannot be compared; put a `min` on its `capacity`"),
@@ -165,8 +169,10 @@ impl Resolver<'_> {
             ("fields", raw.fields != raw::Fields::default() && raw.manifest.is_none(), "manifest"),
             ("cases", !raw.cases.is_empty() && raw.manifest.is_none(), "manifest"),
         ];
-        for (key, _, owner) in strays.into_iter().filter(|stray| stray.1) {
-            self.problem(&at.at(key), format!("`{key}` goes with `{owner}`; add that, or remove this"));
+        for (key, is_stray, owner) in strays {
+            if is_stray {
+                self.problem(&at.at(key), format!("`{key}` goes with `{owner}`; add that, or remove this"));
+            }
         }
         match (&raw.run, &raw.folder, &raw.manifest) {
             (Some(run), None, None) => {

@@ -12,12 +12,9 @@ use super::command::{self, Scope};
 use super::raw::{Command, Scalar};
 use super::resolver::Resolver;
 use crate::document::At;
+use crate::text::regex;
 
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("valid")
-}
-
-/// What a shell would expand or act on, or else a piece in which it would not.
+/// Matches what a shell would expand or act on, and the escapes, comments and quotes that would stop it.
 static EXPANSION: LazyLock<Regex> = LazyLock::new(|| {
     let choices = [
         r"(?s:\\.)",
@@ -36,7 +33,7 @@ static EXPANSION: LazyLock<Regex> = LazyLock::new(|| {
 /// A variable that only the host can have a value for.
 static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| regex(r"\{\{shell\.variable\.(\w+)\}\}"));
 static PASSED_ON: LazyLock<Regex> = LazyLock::new(|| regex(r"^(--env=|-e=?)?(\w+)=\{\{shell\.variable\.(\w+)\}\}$"));
-/// After a line that is no comment and does not go on.
+/// Matches a `docker` or `podman` that follows a finished command.
 static SECOND_COMMAND: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^\s*[^#\s].*[^\\\s]\s*\n(sudo )?(docker|podman) "));
 
@@ -56,7 +53,7 @@ struct Expanded {
     objection: Option<String>,
 }
 
-/// The placeholder or the default that stands for a variable or a command.
+/// The placeholder or the default that replaces a variable or a command.
 fn value_of(name: &str, default: Option<&str>, scope: &Scope) -> String {
     match (name, default) {
         _ if scope.vars.contains_key(name) => format!("{{{{{name}}}}}"),
@@ -105,8 +102,8 @@ fn expand(line: &str, scope: &Scope) -> Expanded {
     Expanded { line, objection }
 }
 
-/// Another command would be advised a shell, but a container that a shell starts is not valctl's to stop.
-fn split(line: &str, scope: &Scope) -> Result<Vec<String>, String> {
+/// Splits a container line. Its errors never advise `sh -c`, as valctl cannot stop a container that a shell starts.
+fn expand_and_split(line: &str, scope: &Scope) -> Result<Vec<String>, String> {
     let Expanded { line, objection } = expand(line, scope);
     command::split(&line).map_err(|cause| objection.map_or(cause, |objection| format!("no shell runs, so {objection}")))
 }
@@ -127,7 +124,7 @@ fn pass_by_environment(words: &mut [String]) -> BTreeMap<String, String> {
 }
 
 impl Resolver<'_> {
-    /// The words of a container line. Nothing for any other command.
+    /// Resolves the words of a container line. It gives `None` for any other command.
     pub(super) fn container_line(&mut self, scope: &Scope, command: &Command, at: &At) -> Option<Launch> {
         let first: Vec<String> = match command {
             Command::Line(line) => {
@@ -138,33 +135,30 @@ impl Resolver<'_> {
         };
         let filled =
             |word: &String| scope.word(word, &mut Default::default()).map(|word| word.shown()).unwrap_or_default();
-        let of_sudo = if first.first()? == "sudo" { 1 + usize::from(first.get(1)? == "-E") } else { 0 };
-        let _ = RunLine::parse(&Vec::from_iter(first[of_sudo..].iter().map(filled)))?;
+        let sudo_words = if first.first()? == "sudo" { 1 + usize::from(first.get(1)? == "-E") } else { 0 };
+        let _ = RunLine::parse(&Vec::from_iter(first[sudo_words..].iter().map(filled)))?;
         let mut words = match command {
-            Command::Line(line) => self.or_problem(at, split(line, scope)),
+            Command::Line(line) => self.or_problem(at, expand_and_split(line, scope)),
             Command::Words(words) => words.iter().map(Scalar::to_string).collect(),
         };
         if matches!(command, Command::Line(line) if SECOND_COMMAND.is_match(line)) {
             self.problem(at, "this is more than one command, and the rest would become the container's arguments; keep only the `run` line");
         }
-        if of_sudo > 0 && words.len() > of_sudo {
+        if sudo_words > 0 && words.len() > sudo_words {
             self.warn(
                 "`sudo` is left out of the container line, so the account itself has to be allowed the engine".into(),
             );
-            words.drain(..of_sudo);
+            words.drain(..sudo_words);
         }
         let passed_env = pass_by_environment(&mut words);
         if let Some(found) = words.iter().find_map(|word| UNKNOWN.captures(word)) {
             let name = &found[1];
-            self.problem(
-                at,
-                match self.secrets.contains(name) {
-                    true => format!(
-                        "`${name}` would put a secret on a command line; the container has it in its environment"
-                    ),
-                    false => format!("no shell runs, so `${name}` has no value; add `{name}` to `vars`"),
-                },
-            );
+            let message = if self.secrets.contains(name) {
+                format!("`${name}` would put a secret on a command line; the container has it in its environment")
+            } else {
+                format!("no shell runs, so `${name}` has no value; add `{name}` to `vars`")
+            };
+            self.problem(at, message);
             return Some(Launch::default());
         }
         let words = Command::Words(words.into_iter().map(Scalar::Text).collect());
@@ -175,7 +169,7 @@ impl Resolver<'_> {
         })
     }
 
-    /// For a command that has all of its words and variables.
+    /// Checks a command for mistakes with containers, once it has all of its words and variables.
     pub(super) fn check_container(&mut self, launch: &mut Launch, at: &At) {
         static IMAGE: LazyLock<Regex> = LazyLock::new(|| regex(r"^[A-Za-z0-9][\w.:/@+-]*$"));
         static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -191,8 +185,8 @@ impl Resolver<'_> {
         };
         launch.place.venv = None;
         if !IMAGE.is_match(&line.image) && !line.has("rootfs") {
-            let mend = "name a fixed image, and see that no space follows a backslash";
-            self.problem(at, format!("{:?} stands where the image should; {mend}", line.image));
+            let fix = "name a fixed image, and see that no space follows a backslash";
+            self.problem(at, format!("{:?} is where the image should be; {fix}", line.image));
         }
         let is_given = |name: &&String| self.secrets.contains(*name) || launch.env.contains_key(*name);
         for name in launch.passed_env.values().filter(|name| !is_given(name)).collect::<Vec<_>>() {
@@ -204,14 +198,12 @@ impl Resolver<'_> {
             }
         }
         let published = line.published();
-        let is_published = |port: &str| {
-            published
-                .iter()
-                .any(|known| known.container.contains('-') || known.container.split('/').next() == Some(port))
-        };
-        if let Some(port) = line
-            .argument("--port")
-            .filter(|port| port.parse::<u16>().is_ok() && !published.is_empty() && !is_published(port))
+        let inside = || published.iter().map(|known| &known.container);
+        let is_published = |port: &str| inside().any(|own| own.contains('-') || own.split('/').next() == Some(port));
+        let told_port = line.argument("--port").filter(|port| port.parse::<u16>().is_ok());
+        if let Some(port) = told_port
+            && !published.is_empty()
+            && !is_published(port)
         {
             self.warn(format!("the container's server is given --port {port}, and `-p` publishes another"));
         }
@@ -222,13 +214,11 @@ impl Resolver<'_> {
         }
     }
 
-    /// The host's own Python says nothing about what runs in an image.
+    /// Drops the probe of the host's packages if every command runs in a container, since they say nothing of an image.
     pub(super) fn leave_the_hosts_packages_out(&mut self, job: &mut Job) {
-        let commands = || job.variants.iter().flat_map(|variant| variant.launches());
-        let steps = || job.steps.iter().map(|step| &step.launch);
-        if commands().chain(steps()).next().is_none()
-            || commands().chain(steps()).any(|launch| launch.container().is_none())
-        {
+        let of_variants = job.variants.iter().flat_map(|variant| variant.launches());
+        let launches: Vec<&Launch> = of_variants.chain(job.steps.iter().map(|step| &step.launch)).collect();
+        if launches.is_empty() || launches.iter().any(|launch| launch.container().is_none()) {
             return;
         }
         job.probe.places.clear();

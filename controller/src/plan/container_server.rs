@@ -6,82 +6,11 @@ use valctl_proto::word::{Slot, Word};
 
 use super::Purpose;
 use super::arguments::Arguments;
+use super::engines::{ENGINES, Engine, LOOPBACK};
 use super::resolver::Resolver;
 use crate::document::At;
 
-const LOOPBACK: &str = "127.0.0.1";
 const EVERY_ADDRESS: &str = "0.0.0.0";
-
-/// A model server whose defaults are known.
-struct Engine {
-    programs: &'static [&'static str],
-    /// Parts of the names of the images that start it by themselves.
-    images: &'static [&'static str],
-    address_flag: Option<&'static str>,
-    address_variable: Option<&'static str>,
-    port_variable: Option<&'static str>,
-    /// Whether it may take loopback when it is told no address.
-    keeps_to_loopback: bool,
-    /// Absent where it is 80, which an ordinary account cannot reserve.
-    port: Option<u16>,
-}
-
-static ENGINES: [Engine; 6] = [
-    Engine {
-        programs: &["vllm serve", "vllm-omni serve", "vllm.entrypoints.openai.api_server"],
-        images: &["vllm-openai", "vllm-cpu"],
-        address_flag: Some("--host"),
-        address_variable: None,
-        port_variable: None,
-        keeps_to_loopback: false,
-        port: Some(8000),
-    },
-    Engine {
-        programs: &["sglang serve", "sglang.launch_server"],
-        images: &[],
-        address_flag: Some("--host"),
-        address_variable: None,
-        port_variable: None,
-        keeps_to_loopback: true,
-        port: Some(30000),
-    },
-    Engine {
-        programs: &["llama-server"],
-        images: &["llama.cpp:server"],
-        address_flag: Some("--host"),
-        address_variable: Some("LLAMA_ARG_HOST"),
-        port_variable: Some("LLAMA_ARG_PORT"),
-        keeps_to_loopback: true,
-        port: Some(8080),
-    },
-    Engine {
-        programs: &["transformers serve"],
-        images: &[],
-        address_flag: Some("--host"),
-        address_variable: None,
-        port_variable: None,
-        keeps_to_loopback: true,
-        port: Some(8000),
-    },
-    Engine {
-        programs: &["text-generation-launcher", "text-embeddings-router"],
-        images: &["text-generation-inference", "text-embeddings-inference"],
-        address_flag: Some("--hostname"),
-        address_variable: Some("HOSTNAME"),
-        port_variable: Some("PORT"),
-        keeps_to_loopback: false,
-        port: None,
-    },
-    Engine {
-        programs: &["ollama serve"],
-        images: &["ollama/ollama"],
-        address_flag: None,
-        address_variable: Some("OLLAMA_HOST"),
-        port_variable: Some("OLLAMA_HOST"),
-        keeps_to_loopback: false,
-        port: Some(11434),
-    },
-];
 
 fn engine_of(line: &RunLine, arguments: &Arguments) -> Option<&'static Engine> {
     let by_program = ENGINES.iter().find(|engine| engine.programs.iter().any(|program| arguments.runs(program)));
@@ -107,29 +36,52 @@ fn told_port(launch: &Launch, line: &RunLine, arguments: &Arguments) -> Option<u
     value.rsplit(':').next()?.parse().ok()
 }
 
-/// The port that a server in this container takes, where the plan does not use `{{port}}`. The inner value is absent
-/// where valctl is to choose a free one.
-pub fn pasted_port(launch: &Launch, line: &RunLine, named: Option<u16>) -> Option<Option<u16>> {
+/// The port on the host at which a started server is reached.
+pub enum ServerPort {
+    Fixed(u16),
+    /// valctl chooses a free one.
+    Free,
+    /// Neither the plan nor the command says which port the server takes.
+    Unknown,
+}
+
+impl ServerPort {
+    pub fn fixed_or_free(port: Option<u16>) -> Self {
+        port.map_or(ServerPort::Free, ServerPort::Fixed)
+    }
+
+    pub fn fixed_or_unknown(port: Option<u16>) -> Self {
+        port.map_or(ServerPort::Unknown, ServerPort::Fixed)
+    }
+}
+
+/// Finds the port of a server in this container, where the plan does not use `{{port}}`. `named` is the plan's `port`.
+pub fn pasted_port(launch: &Launch, line: &RunLine, named: Option<u16>) -> ServerPort {
     let mut published = line.published();
     published.retain(|published| published.is_tcp());
-    if named.is_some_and(|port| published.iter().any(|published| published.covers(port))) {
-        return Some(named);
+    if let Some(port) = named
+        && published.iter().any(|published| published.covers(port))
+    {
+        return ServerPort::Fixed(port);
     }
     let arguments = Arguments::of(launch);
     let told = told_port(launch, line, &arguments);
     let of_the_server = published.iter().find(|published| told.is_some() && published.port_inside() == told);
     match of_the_server.or(published.first()) {
-        Some(published) if published.host.is_empty() => return Some(named),
-        Some(published) => return published.host.split('-').next()?.parse().ok().map(Some),
+        Some(published) if published.host.is_empty() => return ServerPort::fixed_or_free(named),
+        Some(published) => {
+            let first = published.host.split('-').next().and_then(|port| port.parse().ok());
+            return ServerPort::fixed_or_unknown(first);
+        }
         None => {}
     }
     if let Some(port) = told.or(named) {
-        return Some(Some(port));
+        return ServerPort::Fixed(port);
     }
     match engine_of(line, &arguments) {
-        Some(engine) if engine.port.is_some() || !arguments.is_a_script => Some(engine.port),
+        Some(engine) if engine.port.is_some() || !arguments.is_a_script => ServerPort::fixed_or_free(engine.port),
         // The host's own network ignores `-p`, which still says where the server listens.
-        _ => line.ports_inside().first().copied().map(Some),
+        _ => ServerPort::fixed_or_unknown(line.ports_inside().first().copied()),
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use crate::text::regex;
+
 /// Answers are cut to this many characters for results. Longer ones are still compared whole.
 const SHOWN: usize = 80;
 
@@ -34,14 +36,13 @@ pub struct Grader {
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let digits = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+";
     // A minus that follows a word or a bracket is a dash or a subtraction.
-    Regex::new(&format!(r"(?:(?:^|[^\w)\-])([-−–])[$€£]?)?({digits})([eE][-+]?[0-9]+)?(?:/([0-9]+))?")).expect("valid")
+    regex(&format!(r"(?:(?:^|[^\w)\-])([-−–])[$€£]?)?({digits})([eE][-+]?[0-9]+)?(?:/([0-9]+))?"))
 });
 
-/// In one spelling for each value. An exponent, as in `m^2`, is passed over, and a root is no number.
+/// The text's last number, in one spelling for each value. An exponent, as in `m^2`, is skipped. A root gives `None`.
 fn last_number(text: &str) -> Option<String> {
-    static FRACTION: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\\[dt]?frac\{([0-9]+)\}\{([0-9]+)\}").expect("valid"));
-    static EXPONENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([^0-9])\^\{?[0-9]+\}?").expect("valid"));
+    static FRACTION: LazyLock<Regex> = LazyLock::new(|| regex(r"\\[dt]?frac\{([0-9]+)\}\{([0-9]+)\}"));
+    static EXPONENT: LazyLock<Regex> = LazyLock::new(|| regex(r"([^0-9])\^\{?[0-9]+\}?"));
     let text = FRACTION.replace_all(text, "$1/$2").replace("{,}", ",").replace(",\\!", ",");
     let text = EXPONENT.replace_all(&text, "$1");
     let found = NUMBER.captures_iter(&text).last()?;
@@ -51,19 +52,24 @@ fn last_number(text: &str) -> Option<String> {
     let part = |index: usize| found.get(index).map_or("", |part| part.as_str());
     let sign = if part(1).is_empty() { "" } else { "-" };
     let digits = part(2).replace(',', "") + part(3);
-    let value = format!("{sign}{digits}").parse::<f64>().ok()? / part(4).parse().unwrap_or(1.0);
+    let numerator = format!("{sign}{digits}");
+    let denominator = part(4);
     // A float would round the last digits of a long whole number.
-    let whole = format!("{sign}{digits}").parse::<i128>().ok().filter(|_| part(4).is_empty());
+    if denominator.is_empty()
+        && let Ok(whole) = numerator.parse::<i128>()
+    {
+        return Some(whole.to_string());
+    }
+    let value = numerator.parse::<f64>().ok()? / denominator.parse().unwrap_or(1.0);
     // Adding 0 turns -0 into 0.
-    whole.map(|whole| whole.to_string()).or_else(|| value.is_finite().then(|| (value + 0.0).to_string()))
+    value.is_finite().then(|| (value + 0.0).to_string())
 }
 
-/// A row's answer is one number, or work that ends in one.
+/// Whether a row's answer is one number, or work that ends in one.
 fn is_plainly_a_number(answer: &str) -> bool {
-    static FORMULA: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\\(?:sqrt|pi|infty)|[π√]|[0-9] [0-9]").expect("valid"));
+    static FORMULA: LazyLock<Regex> = LazyLock::new(|| regex(r"\\(?:sqrt|pi|infty)|[π√]|[0-9] [0-9]"));
     static RESULT: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:[a-z=:] \$?|\\boxed\{|frac\{[0-9]+\}\{)-?[0-9.,]+[}$.]*$").expect("valid"));
+        LazyLock::new(|| regex(r"(?:[a-z=:] \$?|\\boxed\{|frac\{[0-9]+\}\{)-?[0-9.,]+[}$.]*$"));
     !FORMULA.is_match(answer) && (NUMBER.find_iter(answer).count() == 1 || RESULT.is_match(answer))
 }
 
@@ -72,6 +78,7 @@ fn plain(text: &str) -> String {
     line.strip_suffix(['.', '。']).filter(|rest| !rest.is_empty()).unwrap_or(&line).to_owned()
 }
 
+/// Whether the text has `wanted` as whole words.
 /// "4" is not in "42", "-4" or "4.5", nor "no" in "know". Chinese and Japanese have no spaces between words.
 fn contains_words(text: &str, wanted: &str) -> bool {
     fn goes_on(edge: Option<char>, mut beyond: impl Iterator<Item = char>) -> bool {
@@ -95,13 +102,13 @@ fn contains_words(text: &str, wanted: &str) -> bool {
 /// The letter that a reply states as its answer, or else the only one that it names.
 fn chosen_letter(reply: &str) -> Option<String> {
     static STATED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:(?i:answer(?:\s+is)?|(?:option|choice)\s+is)[\s:*]+(?i:option\s+)?|\\boxed\{(?:\\text\{)?)[(*]*([A-J])\b")
-            .expect("valid")
+        regex(
+            r"(?:(?i:answer(?:\s+is)?|(?:option|choice)\s+is)[\s:*]+(?i:option\s+)?|\\boxed\{(?:\\text\{)?)[(*]*([A-J])\b",
+        )
     });
-    static NAMED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u:\b)([A-J])(?-u:\b)").expect("valid"));
-    static WORD_FOLLOWS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(?:['’]| [a-z])").expect("valid"));
-    static JOINED: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^\)?\s*(?:or|and|/|,)\s*\(?[A-J]\b").expect("valid"));
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| regex(r"(?-u:\b)([A-J])(?-u:\b)"));
+    static WORD_FOLLOWS: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:['’]| [a-z])"));
+    static JOINED: LazyLock<Regex> = LazyLock::new(|| regex(r"^\)?\s*(?:or|and|/|,)\s*\(?[A-J]\b"));
     // "A" and "I" are words too.
     let is_an_option = |letter: &regex::Match| {
         let before = &reply[..letter.start()];
@@ -123,13 +130,13 @@ fn chosen_letter(reply: &str) -> Option<String> {
         return Some(first_line.to_uppercase()).filter(|letter| NAMED.is_match(letter));
     }
     // Only a letter that opens a line is an option there, as in "B. Vitamin C".
-    static OPENING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^[(*]*([A-J])[.):]").expect("valid"));
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| regex(r"(?m)^[(*]*([A-J])[.):]"));
     let pattern = if OPENING.find(reply.trim()).is_some_and(|found| found.start() == 0) { &OPENING } else { &NAMED };
     let first = letters(pattern).next()?.as_str();
     letters(pattern).all(|other| other.as_str() == first).then(|| first.to_owned())
 }
 
-/// A server without a reasoning parser leaves the model's thoughts in the answer.
+/// The reply without the model's thoughts, which a server without a reasoning parser leaves in it.
 fn without_thoughts(reply: &str) -> &str {
     match reply.rsplit_once("</think>") {
         Some((_, answer)) => answer,
@@ -154,16 +161,17 @@ impl Grader {
 
     /// What a row's answer asks for. GSM8K's work comes first, and its result after `####`.
     pub fn expected(&self, written: &str) -> Result<String, String> {
-        static COMMA: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^-?[0-9]+,[0-9]{1,2}$").expect("valid"));
-        static LETTER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\(?([A-Ja-j])(?:$|[).:])").expect("valid"));
+        static COMMA: LazyLock<Regex> = LazyLock::new(|| regex(r"^-?[0-9]+,[0-9]{1,2}$"));
+        static LETTER: LazyLock<Regex> = LazyLock::new(|| regex(r"^\(?([A-Ja-j])(?:$|[).:])"));
         let result = written.rsplit("####").next().unwrap_or_default().trim();
-        let refusal = |mend: &str| format!("has the answer {:?}, {mend}", crate::text::brief(result, SHOWN));
+        let refusal = |fix: &str| format!("has the answer {:?}, {fix}", crate::text::brief(result, SHOWN));
         match self.grade {
             _ if result.is_empty() => Err("has an empty answer; fill it in, or delete the row".into()),
             Grade::Number if COMMA.is_match(result) => Err(refusal("whose comma is ambiguous; write a decimal point")),
-            Grade::Number => last_number(result)
-                .filter(|_| is_plainly_a_number(result))
-                .ok_or_else(|| refusal("which is not one plain number; mend it, or choose another `grade`")),
+            Grade::Number => match last_number(result) {
+                Some(number) if is_plainly_a_number(result) => Ok(number),
+                _ => Err(refusal("which is not one plain number; fix it, or choose another `grade`")),
+            },
             Grade::Choice => LETTER.captures(result).map(|found| found[1].to_uppercase()).ok_or_else(|| {
                 refusal("which is no letter from A to J; give the letter, or the text of one of the row's `choices`")
             }),

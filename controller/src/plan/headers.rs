@@ -3,7 +3,7 @@
 use valctl_proto::secret::MARKER_START;
 
 use super::command::Scope;
-use super::lineage::Lineage;
+use super::lineage::{Lineage, Member};
 use super::raw::{self, Command, Scalar, Table};
 use super::resolver::Resolver;
 use crate::document::At;
@@ -18,7 +18,7 @@ enum Destination {
 }
 
 impl Destination {
-    /// Nothing if the table names no server.
+    /// The destination that a table's `command` or `url` gives, if it has either.
     fn of(scope: &Scope, command: &Option<Command>, url: &Option<String>) -> Option<Self> {
         if command.is_some() {
             return Some(Destination::Started);
@@ -50,7 +50,7 @@ impl<'a> Resolver<'a> {
             api_key_env: serve.api_key_env.as_ref(),
             at: At::root("serve"),
         }];
-        for &(variant, ref at) in &lineage.0 {
+        for Member { variant, at } in &lineage.members {
             if let Some(own) = Destination::of(scope, &variant.command, &variant.url) {
                 if destination.is_some_and(|earlier| earlier != own) {
                     tables.clear();

@@ -38,9 +38,8 @@ impl Resolver<'_> {
         }
         let wanted =
             |entry: &walkdir::DirEntry| ![".git", "__pycache__"].iter().any(|skipped| entry.file_name() == *skipped);
-        for entry in
-            walkdir::WalkDir::new(source).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
-        {
+        let walk = walkdir::WalkDir::new(source).follow_links(true).sort_by_file_name();
+        for entry in walk.into_iter().filter_entry(wanted) {
             let (entry, facts) = match entry.and_then(|entry| entry.metadata().map(|facts| (entry, facts))) {
                 Ok(found) => found,
                 Err(error) => {
@@ -75,15 +74,14 @@ impl Resolver<'_> {
         }
     }
 
-    /// A file that the host reads for a request. One of the workstation is sent there, once.
+    /// Resolves a file that the host reads for a request. A file on the workstation is sent there, once.
     pub(super) fn input(&mut self, written: &str, at: &At) -> Word {
         let source = match self.location(written, at).path {
             FilePath::Host(word) => return word,
             FilePath::Workstation(source) => source,
         };
-        let sent =
-            self.files.iter().find_map(|file| file.path.strip_prefix("inputs/").filter(|_| file.source == source));
-        if let Some(path) = sent {
+        let mut earlier_uploads = self.files.iter().filter(|file| file.source == source);
+        if let Some(path) = earlier_uploads.find_map(|file| file.path.strip_prefix("inputs/")) {
             return Word::under(Slot::Inputs, path);
         }
         if source.is_dir() {

@@ -7,38 +7,28 @@ use regex::Regex;
 use valctl_proto::job::Launch;
 use valctl_proto::word::{Part, Word};
 
+use super::engines::{ENGINES, Engine, LOOPBACK};
 use super::resolver::Resolver;
+use crate::text::regex;
 
-const LOOPBACK: &str = "127.0.0.1";
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("valid")
-}
-
-/// The engines that listen on every interface by default. SGLang, llama.cpp, Ollama and `transformers serve` do not.
-static VLLM: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(^|[\s/])vllm([-_]omni)?((\.entrypoints\.cli\.main)?\s+serve|\.entrypoints[\w.]*\.api_server)(\s|$)")
+/// The engines that listen on every interface by default: each one's command, and its flag for an address.
+static OPEN_ENGINES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+    let compile = |engine: &Engine| Some((regex(engine.open_command?), engine.address_flag?));
+    ENGINES.iter().filter_map(compile).collect()
 });
-static TGI: LazyLock<Regex> = LazyLock::new(|| regex(r"(^|[\s/])text-(generation-launcher|embeddings-router)(\s|$)"));
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| regex(r#"\s--host(?:name)?(?:=|\s+)['"]?([^\s'"]*)"#));
 
 /// The flag that tells this command's engine where to listen, if it would otherwise listen everywhere.
 fn flag_of_an_open_engine(command: &str) -> Option<&'static str> {
-    if VLLM.is_match(command) {
-        Some("--host")
-    } else if TGI.is_match(command) {
-        Some("--hostname")
-    } else {
-        None
-    }
+    OPEN_ENGINES.iter().find(|(pattern, _)| pattern.is_match(command)).map(|(_, flag)| *flag)
 }
 
-/// A name may stand for any address, so the runner reports those once the server listens.
+/// Whether this is an IP address that other machines can reach. For a name, the runner tells once the server listens.
 fn is_beyond_loopback(address: &str) -> bool {
     address.parse().is_ok_and(|address: IpAddr| !address.is_loopback())
 }
 
-/// In a script, as for `sh -c`, the engine's arguments end who knows where. So the flag goes before its `--port`.
+/// Adds the flag to a script, as for `sh -c`. It goes before the engine's `--port`, as its last argument is not known.
 fn add_to_script(script: &mut Word, flag: &str) {
     let mut before = String::new();
     for part in &mut script.0 {
@@ -52,7 +42,7 @@ fn add_to_script(script: &mut Word, flag: &str) {
 }
 
 impl Resolver<'_> {
-    /// For the command of a server that is not in a container.
+    /// Tells a server that is not in a container to listen on loopback, or warns if the plan names an open address.
     pub(super) fn keep_on_loopback(&mut self, launch: &mut Launch) {
         let command = launch.shown().join(" ");
         if let Some(named) = ADDRESS.captures_iter(&command).last() {

@@ -46,24 +46,22 @@ impl Resolver<'_> {
             metric.better == Better::Lower && metric.sensitivity != Sensitivity::Arrivals && !metric.has(Tag::FromFile)
         };
         let is_of_this_kind = |metric: &&metric::Metric| {
-            metric.media.is_empty() || metric.media.iter().any(|medium| raw.kind.0.can_make(*medium))
+            metric.media.is_empty() || metric.media.iter().any(|medium| raw.kind.can_make(*medium))
         };
         let known: Vec<&str> =
             metric::at(Level::Sample).filter(can_bound).filter(is_of_this_kind).map(|metric| &*metric.name).collect();
         for (name, most) in &raw.slo {
             if !known.contains(&name.as_str()) {
-                let mend = suggestion(name, &known);
-                self.problem(&at.at("slo").at(name), format!("`{name}` is no figure of one such request; {mend}"));
+                let fix = suggestion(name, &known);
+                self.problem(&at.at("slo").at(name), format!("`{name}` is no figure of one such request; {fix}"));
             } else if *most <= 0.0 {
                 self.problem(&at.at("slo").at(name), "no request could meet this; give the most that it may take");
             }
         }
-        for limit in limits
-            .iter()
-            .map(|limit| limit.metric.as_str())
-            .filter(|name| !self.is_own_metric(name))
-            .collect::<Vec<_>>()
-        {
+        for limit in limits.iter().map(|limit| limit.metric.as_str()) {
+            if self.is_own_metric(limit) {
+                continue;
+            }
             if limit == metric::CAPACITY && raw.search.is_none() {
                 self.problem(at, "a limit on `capacity` needs a `search`, such as { concurrency = [1, 256] }");
             } else if [metric::SLO_FRACTION, metric::GOODPUT_RPS].contains(&limit) && raw.slo.is_empty() {
@@ -78,7 +76,7 @@ impl Resolver<'_> {
         self.raw.scorer.iter().flat_map(|scorer| &scorer.metrics).chain(self.extracted_names()).any(|own| own == name)
     }
 
-    /// Those of the variants and of the `command` cases.
+    /// The names of the figures that variants and `command` cases extract.
     pub(super) fn extracted_names(&self) -> impl Iterator<Item = &String> {
         let of_variants = self.raw.variant.iter().flat_map(|variant| variant.extract.keys());
         of_variants.chain(self.raw.case.iter().flat_map(|case| case.extract.keys()))
@@ -95,7 +93,8 @@ impl Resolver<'_> {
             }
         };
         let is_whole = key != RATE && range.iter().all(Number::is_u64);
-        let [low, high] = [0, 1].map(|end| range[end].as_f64().unwrap_or(0.0));
+        let low = range[0].as_f64().unwrap_or(0.0);
+        let high = range[1].as_f64().unwrap_or(0.0);
         let step = range.get(2).map_or(is_whole.then_some(1.0), Number::as_f64);
         let is_set = match key {
             CONCURRENCY => raw.concurrency.is_some(),
@@ -137,8 +136,10 @@ impl Resolver<'_> {
             (OUTPUT_TOKENS, raw.output_tokens.is_some()),
             ("cache", case.cold),
         ];
-        for (key, _) in given.into_iter().filter(|(_, is_given)| *is_given && !case.kind.spec().writes_tokens) {
-            self.problem(&at.at(key), format!("only a `chat` or `completion` case has `{key}`; remove it"));
+        for (key, is_given) in given {
+            if is_given && !case.kind.spec().writes_tokens {
+                self.problem(&at.at(key), format!("only a `chat` or `completion` case has `{key}`; remove it"));
+            }
         }
         if case.input_tokens.is_some() && (raw.prompts.is_some() || case.params.contains_key("prompt")) {
             self.problem(
@@ -147,7 +148,9 @@ impl Resolver<'_> {
             );
         }
         let lengths = ["max_tokens", "max_completion_tokens", "n_predict"];
-        if let Some(key) = lengths.iter().find(|key| case.output_tokens.is_some() && case.params.contains_key(**key)) {
+        if case.output_tokens.is_some()
+            && let Some(key) = lengths.iter().find(|key| case.params.contains_key(**key))
+        {
             self.problem(
                 &at.at("params").at(*key),
                 format!("`output_tokens` sets the length of replies; remove `{key}`"),

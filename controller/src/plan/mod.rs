@@ -9,13 +9,19 @@ mod command;
 mod compares;
 mod container;
 mod container_server;
+mod data_row;
+mod engines;
 mod grade;
 mod headers;
 mod inputs;
+mod job;
+mod launches;
+mod limits;
 mod lineage;
 mod listening;
 mod load;
 pub mod manifest;
+mod matrix;
 mod pins;
 mod prompts;
 pub mod raw;
@@ -29,6 +35,7 @@ mod server;
 mod source;
 mod steps;
 pub mod text;
+mod values;
 mod variants;
 mod weight;
 pub mod workload;
@@ -70,7 +77,7 @@ pub struct Plan {
     pub host_prompts: BTreeMap<String, Word>,
     pub job: Job,
     pub rules: Rules,
-    /// What is valid, and may not be what its author meant.
+    /// Warnings about what is valid, but may not be what the plan's author meant.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -78,10 +85,10 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Upload {
     pub source: PathBuf,
-    /// Below the run's folder on the host.
+    /// The path of its copy, below the run's folder on the host.
     pub path: String,
     pub executable: bool,
-    /// Set once a copy is in the artifact store.
+    /// The file's digest, which is set once a copy is in the artifact store.
     pub sha256: Option<String>,
 }
 
@@ -96,7 +103,7 @@ pub struct Rules {
     pub compares: Vec<Compare>,
     pub scorers: Vec<Scorer>,
     pub report: Report,
-    /// `rounds` was given, so even one start of each variant decides a time ratio.
+    /// Whether `rounds` was given. If so, even one start of each variant decides a time ratio.
     pub rounds_are_chosen: bool,
 }
 
@@ -248,16 +255,16 @@ pub enum FilePath {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scorer {
     pub name: String,
-    /// Empty in an imported run, which has its sender's figures instead.
+    /// The command. It is empty in an imported run, which has its sender's figures instead.
     pub argv: Vec<Word>,
     /// The plan's folder, where the command runs.
     pub dir: PathBuf,
     pub metrics: Vec<String>,
     pub cases: Vec<String>,
-    /// One process scores every output.
+    /// Whether one process scores every output.
     #[serde(default)]
     pub batch: bool,
-    /// It scores an output against its baseline, so its figures are a pair's.
+    /// Whether it scores an output against its baseline, which makes its figures a pair's.
     #[serde(default)]
     pub takes_baseline: bool,
 }
@@ -274,7 +281,8 @@ pub fn ratio_of(name: &str) -> String {
 
 impl Scorer {
     pub fn forget_command(&mut self) {
-        (self.argv, self.dir) = Default::default();
+        self.argv = Vec::new();
+        self.dir = PathBuf::new();
     }
 
     /// Whether this is one of its metrics, or the mean of one.
@@ -315,7 +323,7 @@ pub enum Purpose {
 }
 
 impl StoredPlan {
-    /// Its secrets are taken out first, so nothing that is made of it has one.
+    /// Reads and resolves a plan. Its secrets are taken out first, so nothing that is made from it has one.
     pub fn load(path: &Path, overrides: Overrides, purpose: Purpose) -> Result<Self> {
         let concealed = Concealed::new(&Document::read(path)?.text, &overrides.vars);
         concealed.remember();
@@ -326,9 +334,16 @@ impl StoredPlan {
     }
 }
 
+/// A variant's limits, sorted by what they bound.
+#[derive(Default)]
+pub struct VariantLimits<'a> {
+    pub own: Vec<&'a Limit>,
+    pub on_each_case: Vec<&'a Limit>,
+}
+
 impl Plan {
     pub fn of(document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Self> {
-        let mut plan = resolver::resolve(&document.parse()?, document, overrides, purpose)?;
+        let mut plan = job::resolve(&document.parse()?, document, overrides, purpose)?;
         plan.select(overrides)?;
         Ok(plan)
     }
@@ -341,19 +356,20 @@ impl Plan {
         self.secret_env.iter().chain(keys).chain(of_builds).collect()
     }
 
-    /// A variant's limits on its own figures, and those that hold for each of its cases.
-    pub fn limits_of(&self, variant: &Variant) -> (Vec<&Limit>, Vec<&Limit>) {
-        let Some(rules) = self.rules.variants.get(&variant.name) else { return Default::default() };
-        rules.limits.iter().partition(|limit| {
-            metric::is_limitable_at(&limit.metric, Level::Variant)
-                || (variant.server.is_some() && rules.extract.contains_key(&limit.metric))
-        })
+    pub fn limits_of(&self, variant: &Variant) -> VariantLimits<'_> {
+        let Some(rules) = self.rules.variants.get(&variant.name) else { return VariantLimits::default() };
+        let is_from_its_log = |name: &String| variant.server.is_some() && rules.extract.contains_key(name);
+        let is_own =
+            |limit: &&Limit| metric::is_limitable_at(&limit.metric, Level::Variant) || is_from_its_log(&limit.metric);
+        let (own, on_each_case) = rules.limits.iter().partition(is_own);
+        VariantLimits { own, on_each_case }
     }
 
     /// The case's limits, then those that it has from the variant. Those that need a baseline are left to comparisons.
     pub fn limits_on(&self, variant: &str, case: &str) -> Vec<&Limit> {
         let own = self.rules.cases.get(case).into_iter().flat_map(|rules| &rules.limits);
         let own = own.filter(|limit| !self.rules.is_scored_in_pairs(&limit.metric));
-        own.chain(self.job.variant(variant).into_iter().flat_map(|variant| self.limits_of(variant).1)).collect()
+        own.chain(self.job.variant(variant).into_iter().flat_map(|variant| self.limits_of(variant).on_each_case))
+            .collect()
     }
 }

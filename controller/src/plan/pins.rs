@@ -37,8 +37,8 @@ impl Resolver<'_> {
             pins.repos.insert(path.clone(), commit.clone());
         }
         for (commit, at) in commits {
-            if commit != "*" && (commit.trim().len() < 4 || !commit.trim().bytes().all(|byte| byte.is_ascii_hexdigit()))
-            {
+            let is_a_hash = commit.trim().len() >= 4 && commit.trim().bytes().all(|byte| byte.is_ascii_hexdigit());
+            if commit != "*" && !is_a_hash {
                 self.problem(&at, "give the commit's hash, at least its first four digits, or \"*\"");
             }
         }

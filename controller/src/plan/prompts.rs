@@ -6,6 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use valctl_proto::job::{Case, Kind, param_text};
 
+use super::data_row::{LETTERS, is_key, keys, letter_of, options, text_of, under, with_its_passage};
 use super::{CaseRules, Grade, Grader};
 use crate::document::suggestion;
 
@@ -30,7 +31,6 @@ const ANSWER_KEYS: [&str; 15] = [
     "completion",
     "solution",
 ];
-const LETTERS: [&str; 10] = ["A", "B", "C", "D", "E", "F", "G", "H", "I", "J"];
 /// Spreadsheets often have a title above the header.
 const MAX_TITLE_ROWS: usize = 10;
 
@@ -51,17 +51,22 @@ struct Wanted<'a> {
     grader: Option<&'a Grader>,
 }
 
+/// A row that may be a table's header, if this is the table's separator.
+struct HeaderRow {
+    separator: u8,
+    index: usize,
+    width: usize,
+    /// The column of the prompts.
+    column: usize,
+}
+
 impl From<Vec<String>> for Prompts {
     fn from(texts: Vec<String>) -> Self {
         Prompts { texts, ..Prompts::default() }
     }
 }
 
-fn is_key(written: &str, wanted: &str) -> bool {
-    written.trim().eq_ignore_ascii_case(wanted.trim())
-}
-
-/// `what` is `prompt` or `answer`.
+/// The error for a row that lacks `what`, which is `prompt` or `answer`. It lists the keys that were found.
 fn how_to_name_it<S: AsRef<str>>(what: &str, field: Option<&str>, found: impl IntoIterator<Item = S>) -> String {
     let found: Vec<String> = found.into_iter().take(20).map(|key| crate::text::brief(key.as_ref(), 40)).collect();
     match field {
@@ -70,63 +75,8 @@ fn how_to_name_it<S: AsRef<str>>(what: &str, field: Option<&str>, found: impl In
     }
 }
 
-fn keys(row: &Value) -> impl Iterator<Item = &String> {
-    row.as_object().into_iter().flat_map(|entries| entries.keys())
-}
-
-/// What a row has under the plan's `field`, or else under the first of the usual keys.
-fn under<'a>(row: &'a Value, field: Option<&str>, usual: &[&str]) -> Option<&'a Value> {
-    let named = |wanted: &str| keys(row).find(|key| is_key(key, wanted) && !row[key].is_null()).map(|key| &row[key]);
-    field.map_or_else(|| usual.iter().find_map(|wanted| named(wanted)), named)
-}
-
-/// The options of a multiple-choice row: a list, which a CSV cell has as JSON, or one under each letter.
-fn options(row: &Value) -> Option<Vec<String>> {
-    let listed = under(row, None, &["choices", "options"]).unwrap_or(row);
-    let parsed: Option<Value> = listed.as_str().and_then(|cell| serde_json::from_str(cell).ok());
-    let listed = parsed.as_ref().unwrap_or(listed);
-    let options: Vec<String> = match listed.as_array().or(listed["text"].as_array()) {
-        Some(options) => options.iter().map(param_text).collect(),
-        None => {
-            let lettered = LETTERS.iter().map_while(|letter| under(listed, Some(letter), &[]));
-            lettered.map(param_text).take_while(|option| !option.is_empty()).collect()
-        }
-    };
-    (2..=LETTERS.len()).contains(&options.len()).then_some(options)
-}
-
-/// A graded question with the text that it is about, which SQuAD has before it and Alpaca after it.
-fn with_its_passage(question: &str, row: &Value) -> String {
-    let text = |names: &[&str]| under(row, None, names)?.as_str().filter(|text| !question.contains(text.trim()));
-    let parts = [text(&["context", "passage"]), Some(question), text(&["input"])];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
-}
-
-/// The letter for an answer that is an option's place, counting from 0, or its label or its text.
-fn letter_of(answer: &Value, row: &Value, options: &[String]) -> Option<&'static str> {
-    let labels = under(row, None, &["choices"]).and_then(|choices| choices["label"].as_array());
-    let labelled = labels.and_then(|labels| labels.iter().position(|label| label == answer));
-    let spelled = || {
-        answer
-            .as_str()
-            .filter(|text| !LETTERS.contains(text))
-            .and_then(|text| options.iter().position(|option| option == text))
-    };
-    let place = labelled.or(answer.as_u64().map(|place| place as usize)).or_else(spelled)?;
-    LETTERS[..options.len()].get(place).copied()
-}
-
-fn text_of(message: &Value) -> String {
-    match &message["content"] {
-        Value::Array(parts) => {
-            parts.iter().map(|part| part["text"].as_str().map_or(part.to_string(), String::from)).collect()
-        }
-        content => content.as_str().unwrap_or_default().to_owned(),
-    }
-}
-
 impl Prompts {
-    /// An error goes after the file's name.
+    /// Reads a file of prompts. An error is worded to follow the file's name.
     pub fn parse(name: &str, text: &str, kind: Kind, rules: &CaseRules) -> Result<Self, String> {
         let grader = rules.grade.as_ref().and_then(|grade| Grader::new(grade).ok());
         let wanted = Wanted {
@@ -150,9 +100,11 @@ impl Prompts {
         if prompts.texts.is_empty() { Err("has no prompts; give at least one".into()) } else { Ok(prompts) }
     }
 
-    /// The answers stay on the workstation.
+    /// Gives the prompts to the case, and the answers to its rules, which stay on the workstation.
     pub fn give_to(self, case: &mut Case, rules: &mut CaseRules) {
-        (case.prompts, case.conversations, rules.answers) = (self.texts, self.conversations, self.answers);
+        case.prompts = self.texts;
+        case.conversations = self.conversations;
+        rules.answers = self.answers;
     }
 
     fn of_lines(text: &str) -> Self {
@@ -185,23 +137,28 @@ impl Prompts {
         let usual = [&["messages"][..], &USUAL_KEYS].concat();
         let found = if row.is_object() { under(row, wanted.prompt_field, &usual) } else { Some(row) };
         let is_a_choice = wanted.grader.is_some_and(|grader| grader.grade == Grade::Choice);
-        let options = options(row).filter(|_| is_a_choice).unwrap_or_default();
+        let options = if is_a_choice { options(row).unwrap_or_default() } else { Vec::new() };
         let mut closing_turn = None;
         match found {
             Some(Value::String(text)) if !text.trim().is_empty() => {
-                let lines = LETTERS.iter().zip(&options).map(|(letter, option)| format!("\n{letter}. {option}"));
-                let has_them = text.contains('\n') && options.iter().all(|option| text.contains(option));
                 let is_whole = wanted.grader.is_none() || wanted.prompt_field.is_some();
-                let question = if is_whole { text.clone() } else { with_its_passage(text, row) };
-                self.texts.push(question + &lines.filter(|_| !has_them).collect::<String>());
+                let mut prompt = if is_whole { text.clone() } else { with_its_passage(text, row) };
+                let lists_its_options = text.contains('\n') && options.iter().all(|option| text.contains(option));
+                if !lists_its_options {
+                    for (letter, option) in LETTERS.iter().zip(&options) {
+                        prompt += &format!("\n{letter}. {option}");
+                    }
+                }
+                self.texts.push(prompt);
             }
             Some(Value::Array(messages)) if messages.iter().all(|message| message["role"].is_string()) => {
                 // A data set may end each conversation with the answer that it hopes for.
                 let asked = messages.iter().rposition(|message| message["role"] != "assistant");
                 let (asked, answered) = messages.split_at(1 + asked.ok_or("has no message from a user")?);
                 self.add_conversation(asked, wanted.kind);
-                closing_turn =
-                    answered.last().filter(|_| wanted.answer_field.is_none()).map(|turn| text_of(turn).into());
+                if wanted.answer_field.is_none() {
+                    closing_turn = answered.last().map(|turn| text_of(turn).into());
+                }
             }
             _ => return Err(how_to_name_it("prompt", wanted.prompt_field, keys(row))),
         }
@@ -211,9 +168,8 @@ impl Prompts {
             Some(squad) if squad["text"].is_array() => squad["text"].as_array().map_or(&[][..], Vec::as_slice),
             one => one.map(std::slice::from_ref).unwrap_or_default(),
         };
-        if answers.is_empty()
-            || answers.iter().any(|answer| answer.is_object() || answer.is_array() || answer.is_null())
-        {
+        let is_no_scalar = |answer: &Value| answer.is_object() || answer.is_array() || answer.is_null();
+        if answers.is_empty() || answers.iter().any(is_no_scalar) {
             return Err(how_to_name_it("answer", wanted.answer_field, keys(row)));
         }
         let written = |answer| letter_of(answer, row, &options).map_or_else(|| param_text(answer), String::from);
@@ -221,7 +177,7 @@ impl Prompts {
         Ok(())
     }
 
-    /// Its text names it in results and pairs it with a baseline, so that has all of it.
+    /// Adds a conversation. Its text names it in results and pairs it with a baseline, so the text has every message.
     fn add_conversation(&mut self, messages: &[Value], kind: Kind) {
         let line = |message: &Value| format!("{}: {}", message["role"].as_str().unwrap_or_default(), text_of(message));
         let text = match messages {
@@ -245,17 +201,19 @@ impl Prompts {
         let names = field.map_or(USUAL_KEYS.to_vec(), |field| vec![field]);
         let mut headers = Vec::new();
         for separator in [b'\t', b';', b'|', b','] {
-            headers.extend(rows(separator).take(MAX_TITLE_ROWS).enumerate().find_map(|(at, row)| {
-                let column = names.iter().find_map(|name| row.iter().position(|cell| is_key(cell, name)))?;
-                Some((row.len(), separator, at, column))
-            }));
+            for (index, row) in rows(separator).take(MAX_TITLE_ROWS).enumerate() {
+                let column_of = |name: &&str| row.iter().position(|cell| is_key(cell, name));
+                if let Some(column) = names.iter().find_map(column_of) {
+                    headers.push(HeaderRow { separator, index, width: row.len(), column });
+                    break;
+                }
+            }
         }
-        let Some((width, separator, at, column)) = headers.into_iter().max_by_key(|&(width, ..)| width) else {
-            if field.is_none()
-                && wanted.grader.is_none()
-                && rows(b',').all(|row| row.len() == 1)
-                && !text.contains(['\t', ';'])
-            {
+        let widest = headers.into_iter().max_by_key(|header| header.width);
+        let Some(HeaderRow { separator, index, width, column }) = widest else {
+            let needs_a_header = field.is_some() || wanted.grader.is_some();
+            let has_one_column = rows(b',').all(|row| row.len() == 1) && !text.contains(['\t', ';']);
+            if has_one_column && !needs_a_header {
                 return Ok(rows(b',').map(|row| row[0].to_owned()).collect::<Vec<_>>().into());
             }
             return Err(format!(
@@ -264,7 +222,7 @@ impl Prompts {
             ));
         };
         let mut prompts = Prompts::default();
-        let mut rows = rows(separator).skip(at);
+        let mut rows = rows(separator).skip(index);
         let header = rows.next().unwrap_or_default();
         for row in rows {
             let line = row.position().map_or(0, csv::Position::line);
@@ -276,7 +234,7 @@ impl Prompts {
             // Of two columns with one name, the first counts.
             let cells: Vec<_> = header.iter().zip(&row).collect();
             let object = Value::from_iter(cells.into_iter().rev());
-            let prompt_field = field.or(Some(&header[column]).filter(|_| wanted.grader.is_none()));
+            let prompt_field = if field.is_none() && wanted.grader.is_none() { Some(&header[column]) } else { field };
             prompts
                 .add_row(&object, &Wanted { prompt_field, ..*wanted })
                 .map_err(|cause| format!("line {line} {cause}"))?;

@@ -6,7 +6,7 @@ use valctl_proto::word::Slot;
 
 use super::raw;
 use super::resolver::Resolver;
-use super::{BaselineSource, Scorer, mean_of};
+use super::{BaselineSource, Compare, Scorer, mean_of};
 use crate::document::At;
 
 const SLOTS: [(&str, Slot); 4] =
@@ -53,9 +53,9 @@ impl Resolver<'_> {
             if raw.batch
                 && let Some((name, _)) = SLOTS.iter().find(|(_, slot)| uses(*slot))
             {
-                let mend = if *name == "baseline" { ", and set `baseline = true`" } else { "" };
+                let fix = if *name == "baseline" { ", and set `baseline = true`" } else { "" };
                 let problem =
-                    format!("a `batch` scorer reads `{name}` from each line of its input; remove {{{{{name}}}}}{mend}");
+                    format!("a `batch` scorer reads `{name}` from each line of its input; remove {{{{{name}}}}}{fix}");
                 self.problem(&at.at("command"), problem);
             } else if !raw.batch && !uses(Slot::Output) {
                 self.problem(&at.at("command"), "the scorer is never told what to score; pass it {{output}}");
@@ -78,7 +78,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// A limit on a figure that is never taken would never be checked.
+    /// Says so if the scorer needs a baseline that it would not get, as a limit on its figure would never be checked.
     fn lacks_a_baseline(&self, scorer: &Scorer, variants: &[Variant]) -> Option<String> {
         let compares = &self.rules.compares;
         if !scorer.takes_baseline {
@@ -87,12 +87,11 @@ impl Resolver<'_> {
             return Some("this scorer takes a baseline; add a [[compare]] that names one".into());
         }
         let is_limited = |case: &String| self.rules.cases[case].limits.iter().any(|limit| scorer.gives(&limit.metric));
-        for (variant, task) in variants.iter().flat_map(|variant| variant.tasks.iter().map(move |task| (variant, task)))
-        {
+        for variant in variants {
             let as_baseline = BaselineSource::Variant(variant.name.clone());
-            let mut own =
-                compares.iter().filter(|compare| compare.candidate == variant.name || compare.baseline == as_baseline);
-            if is_limited(&task.case) && !own.any(|compare| compare.cases.contains(&task.case)) {
+            let takes_part = |compare: &&Compare| compare.candidate == variant.name || compare.baseline == as_baseline;
+            let is_compared = |case: &String| compares.iter().filter(takes_part).any(|own| own.cases.contains(case));
+            if let Some(task) = variant.tasks.iter().find(|task| is_limited(&task.case) && !is_compared(&task.case)) {
                 return Some(format!(
                     "case `{}` limits this scorer's figure, and `{}` has no baseline there; put the limit under [[compare]]",
                     task.case, variant.name
@@ -103,12 +102,12 @@ impl Resolver<'_> {
     }
 }
 
-/// `accuracy` and `cosine` are usual names for a scorer's figure, so they stay free for that.
+/// Whether valctl has a metric of this name. `accuracy` and `cosine` are usual names for a scorer's, so they stay free.
 fn is_valctls_own(name: &str, in_pairs: bool) -> bool {
     use metric::Level::{Case, Sample};
-    metric::find(name).is_some_and(|known| {
-        (in_pairs && name != metric::COSINE)
-            || (name != metric::ACCURACY
-                && [Case, Sample].iter().any(|level| metric::is_limitable_at(&known.name, *level)))
-    })
+    let Some(known) = metric::find(name) else { return false };
+    if in_pairs && name != metric::COSINE {
+        return true;
+    }
+    name != metric::ACCURACY && [Case, Sample].iter().any(|level| metric::is_limitable_at(&known.name, *level))
 }

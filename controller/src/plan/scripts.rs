@@ -28,7 +28,7 @@ pub fn kind_that_makes(medium: Medium) -> Kind {
 
 /// Whether the case has no use for a seed.
 pub fn takes_no_seed(raw: &raw::Case) -> bool {
-    match raw.kind.0 {
+    match raw.kind {
         Kind::Command => raw.seeds.is_none() && !raw.command.as_ref().is_some_and(|own| own.names("seed")),
         kind => kind == Kind::Embedding,
     }
@@ -36,7 +36,7 @@ pub fn takes_no_seed(raw: &raw::Case) -> bool {
 
 impl Resolver<'_> {
     pub(super) fn check_command_keys(&mut self, raw: &raw::Case, at: &At) {
-        if raw.kind.0 != Kind::Command {
+        if raw.kind != Kind::Command {
             let keys = [
                 ("command", raw.command.is_some()),
                 ("extract", !raw.extract.is_empty()),
@@ -48,16 +48,18 @@ impl Resolver<'_> {
         } else if raw.command.is_none() {
             self.problem(&at.at("kind"), "add the `command` to run against the server, with {{url}} or {{port}}");
         }
-        if let Some(name) = raw.slo.keys().find(|name| {
-            raw.kind.0 == Kind::Command
-                && (raw.extract.contains_key(*name)
-                    || !["latency_s", "wall_s", "scheduled_latency_s", "vram_peak_mib"].contains(&name.as_str()))
-        }) {
+        let can_be_bounded = |name: &String| {
+            ["latency_s", "wall_s", "scheduled_latency_s", "vram_peak_mib"].contains(&name.as_str())
+                && !raw.extract.contains_key(name)
+        };
+        if raw.kind == Kind::Command
+            && let Some(name) = raw.slo.keys().find(|name| !can_be_bounded(name))
+        {
             self.problem(&at.at("slo").at(name), "an `slo` cannot bound what a client prints; put a `max` on it");
         }
     }
 
-    /// With the names that a case gives to the command of each sample.
+    /// Adds to `scope` the names that a case gives to the command of each sample.
     fn scope_of_a_sample(&mut self, scope: &Scope, case: &Case, at: &At) -> Scope {
         let slots = [
             ("seed", Slot::Seed),
@@ -128,15 +130,14 @@ impl Resolver<'_> {
         launch
     }
 
-    /// It has the plan's own place and `env`, and the variant's vars and params.
+    /// Resolves the client of a `command` case, with the plan's own place and `env`, and the variant's vars and params.
     pub(super) fn client(&mut self, lineage: &Lineage, scope: &Scope, case: &Case) -> Option<Launch> {
+        if case.kind != Kind::Command {
+            return None;
+        }
         let plan = self.raw;
-        let (index, raw) = plan
-            .case
-            .iter()
-            .enumerate()
-            .filter(|_| case.kind == Kind::Command)
-            .find(|(_, raw)| is_named(&case.name, &raw.name))?;
+        let index = plan.case.iter().position(|raw| is_named(&case.name, &raw.name))?;
+        let raw = &plan.case[index];
         let at = At::root("case").at(index).at("command");
         let mut scope = scope.clone().with(&[("url", Slot::Url), ("port", Slot::Port)]);
         // A plan may well have a var of this name for its server's address.
@@ -151,19 +152,19 @@ impl Resolver<'_> {
             return Some(launch);
         }
         self.check_container(&mut launch, &at);
-        let rev = lineage.last("rev", |variant| &variant.rev).filter(|_| launch.uses(Slot::Source));
+        let rev = if launch.uses(Slot::Source) { lineage.last("rev", |variant| &variant.rev) } else { None };
         self.set_rev(&mut launch, &scope, rev);
         self.check_seed(&launch, case, &at);
-        let is_unused = |slot| !launch.uses(slot);
-        if is_unused(Slot::Url) && is_unused(Slot::Port) {
+
+        if !launch.uses(Slot::Url) && !launch.uses(Slot::Port) {
             self.problem(&at, "this client is never told where the server is; pass it {{url}} or {{port}}");
-        } else if raw.medium.is_some() && is_unused(Slot::Output) {
+        } else if raw.medium.is_some() && !launch.uses(Slot::Output) {
             self.problem(&at, "this client is never told where to write; pass it {{output}}, or remove `medium`");
-        } else if raw.medium.is_none() && !is_unused(Slot::Output) {
+        } else if raw.medium.is_none() && launch.uses(Slot::Output) {
             self.problem(&at, "say what {{output}} will hold, as in medium = \"image\", so that it is inspected");
-        } else if raw.prompts.is_some() && is_unused(Slot::Prompt) {
+        } else if raw.prompts.is_some() && !launch.uses(Slot::Prompt) {
             self.problem(&at, "this client is never given the case's prompts; pass it {{prompt}}");
-        } else if case.prompts.is_empty() && !is_unused(Slot::Prompt) {
+        } else if case.prompts.is_empty() && launch.uses(Slot::Prompt) {
             self.problem(&at, "there is no {{prompt}} to give; add `prompts = [...]` to the case");
         } else if let Some(search) = case.search.as_ref().filter(|search| !search.is_over_load()) {
             self.problem(

@@ -22,7 +22,7 @@ fn remembered() -> MutexGuard<'static, BTreeMap<String, String>> {
     REMEMBERED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Commands and variables. The numbers under other keys are limits and settings, which have to stay numbers.
+/// The keys of commands and variables. Numbers under other keys are limits and settings, which have to stay numbers.
 const TEXT_ONLY: [&str; 8] = ["args", "build", "command", "container", "env", "headers", "run", "vars"];
 
 /// A plan's text and its `--var`s, without their secrets.
@@ -30,13 +30,13 @@ const TEXT_ONLY: [&str; 8] = ["args", "build", "command", "container", "env", "h
 pub struct Concealed {
     pub source: String,
     pub vars: BTreeMap<String, String>,
-    /// By the variable that each one's marker names.
+    /// The secrets, by the variable that each one's marker names.
     pub values: BTreeMap<String, String>,
     /// The variables of the markers that the plan came with.
     taken: BTreeSet<String>,
     /// Each var with a name that it is the value of, as `k` is in `--api-key {{k}}`.
     aliases: BTreeSet<(String, String)>,
-    /// Of variants, cases, steps and models. Every report shows these, so one that also serves as a key is no secret.
+    /// The names of variants, cases, steps and models. Reports show these, so a key that equals one is no secret.
     names: BTreeSet<String>,
 }
 
@@ -52,7 +52,7 @@ impl Concealed {
             let places = concealed.places_in_value(name, value);
             *value = credentials::replace(value, &places, |found| concealed.marker_for(found));
         }
-        // Only now are all known, and one may also stand where nothing shows it to be a credential.
+        // All secrets are known only now, and one may also appear where nothing shows it to be a credential.
         let markers = markers_by_value(&concealed.values);
         let texts = |entry: &Entry| entry.pieces.iter().map(|piece| secret::replaced(&piece.text, &markers)).collect();
         source = text::rewritten(&source, texts);
@@ -62,7 +62,7 @@ impl Concealed {
         Concealed { source, vars, ..concealed }
     }
 
-    /// Notes the names, the declared secrets, and the vars that stand where a credential would.
+    /// Notes the names, the declared secrets, and the vars that are used where a credential would be.
     fn learn_from(&mut self, entry: &Entry) {
         let words = Vec::from_iter(entry.pieces.iter().map(|piece| piece.text.trim()));
         if is_a_public_name(entry) {
@@ -119,7 +119,7 @@ impl Concealed {
             return value.to_owned();
         }
         let is_free = |variable: &String| !self.taken.contains(variable) && !self.values.contains_key(variable);
-        let variable = (1..).map(|number| format!("VALCTL_KEY_{number}")).find(is_free).expect("there is no end");
+        let variable = (1..).map(|number| format!("VALCTL_KEY_{number}")).find(is_free).expect("some number is free");
         self.values.insert(variable.clone(), value.to_owned());
         secret::marker(&variable)
     }
@@ -173,7 +173,7 @@ fn value_of(variable: &str) -> Result<String, String> {
     })
 }
 
-/// A command of the workstation with its secrets. The error says which variable to set.
+/// Puts the secrets back into a command that runs on the workstation. The error says which variable to set.
 pub fn put_back(argv: &[String]) -> Result<Vec<String>, String> {
     let mut values = BTreeMap::new();
     for found in argv.iter().flat_map(|word| MARKER.captures_iter(word)) {
@@ -182,7 +182,7 @@ pub fn put_back(argv: &[String]) -> Result<Vec<String>, String> {
     Ok(argv.iter().map(|word| secret::replaced(word, &values)).collect())
 }
 
-/// What such a command said, as it may be stored.
+/// Replaces the secrets in what a command printed with their markers, so that it may be stored.
 pub fn taken_out(text: String) -> String {
     secret::replaced(&text, &markers_by_value(&remembered()))
 }

@@ -5,8 +5,8 @@ use valctl_proto::job::{Header, Launch, Server, ServerKind};
 use valctl_proto::word::{Slot, Word};
 
 use super::command::{PLACEHOLDER, Scope};
-use super::container_server::pasted_port;
-use super::lineage::Lineage;
+use super::container_server::{ServerPort, pasted_port};
+use super::lineage::{Lineage, Member};
 use super::raw::{self, Command};
 use super::resolver::Resolver;
 use super::{FilePath, Purpose};
@@ -14,7 +14,7 @@ use crate::document::{At, read_text};
 
 const MAX_HEADERS: usize = 100;
 const MAX_CA_BYTES: u64 = 4 << 20;
-/// They describe a request's body or its connection, which are valctl's to make.
+/// The headers that valctl sets itself, since they describe a request's body or its connection.
 const OWN_HEADERS: [&str; 4] = ["connection", "content-length", "content-type", "transfer-encoding"];
 
 /// The variant's setting of a key, or else that of `[serve]`.
@@ -53,15 +53,16 @@ impl<'a> Resolver<'a> {
     }
 
     fn origin(&mut self, lineage: &Lineage<'a>, scope: &Scope) -> ServerKind {
-        let (serve, serve_at) = (&self.raw.serve, At::root("serve"));
-        let (founder, founder_at) = &lineage.since_command()[0];
+        let serve = &self.raw.serve;
+        let serve_at = At::root("serve");
+        let Member { variant: founder, at: founder_at } = lineage.founder();
         match (&founder.command, &founder.url, &serve.command, &serve.url) {
             (Some(command), ..) => self.started(lineage, scope, command, &founder_at.at("command")),
             (_, Some(url), ..) => self.running(lineage, scope, url, &founder_at.at("url")),
             (.., Some(command), _) => self.started(lineage, scope, command, &serve_at.at("command")),
             (.., Some(url)) => self.running(lineage, scope, url, &serve_at.at("url")),
             _ => {
-                let at = if self.raw.variant.is_empty() { serve_at } else { lineage.own().1.clone() };
+                let at = if self.raw.variant.is_empty() { serve_at } else { lineage.own().at.clone() };
                 self.problem(&at, "there is no server; add `command` or `url` under [serve], or give each variant a `command` or `run`");
                 ServerKind::Url { url: String::new(), port: 0 }
             }
@@ -82,11 +83,11 @@ impl<'a> Resolver<'a> {
         let named = named.map(|(port, _)| *port);
         let line = launch.container();
         let port = match &line {
-            _ if launch.uses(Slot::Port) || launch.argv.is_empty() => Some(named),
+            _ if launch.uses(Slot::Port) || launch.argv.is_empty() => ServerPort::fixed_or_free(named),
             Some(line) => pasted_port(&launch, line, named),
-            None => named.map(Some),
+            None => ServerPort::fixed_or_unknown(named),
         };
-        if port.is_none() {
+        if matches!(port, ServerPort::Unknown) {
             self.problem(
                 at,
                 "the server is never told its port; pass it {{port}}, or set `port` under [serve] to the one it takes",
@@ -96,14 +97,16 @@ impl<'a> Resolver<'a> {
         if let Some(address @ ("127.0.0.1" | "localhost")) = is_bridged.and_then(|line| line.argument("--host")) {
             self.problem(at, format!("nothing outside a container reaches its {address}; use `--host 0.0.0.0`, as valctl publishes the port on loopback alone"));
         }
-        ServerKind::Command { launch, port: port.flatten() }
+        let port = if let ServerPort::Fixed(port) = port { Some(port) } else { None };
+        ServerKind::Command { launch, port }
     }
 
     /// Puts `[serve] container` before the command.
     fn put_in_the_container(&mut self, launch: &mut Launch, scope: &Scope) {
-        let Some(container) = self.raw.serve.container.as_ref().filter(|_| launch.container().is_none()) else {
+        let Some(container) = &self.raw.serve.container else { return };
+        if launch.container().is_some() {
             return;
-        };
+        }
         let at = At::root("serve").at("container");
         let before = self.command(scope, container, &at);
         match before.container() {
@@ -121,7 +124,7 @@ impl<'a> Resolver<'a> {
     fn running(&mut self, lineage: &Lineage, scope: &Scope, url: &str, at: &At) -> ServerKind {
         let changes_it =
             |variant: &raw::Variant| variant.args.is_some() || !variant.env.is_empty() || variant.rev.is_some();
-        if let Some((_, at)) = lineage.since_command().iter().find(|(variant, _)| changes_it(variant)) {
+        if let Some(Member { at, .. }) = lineage.since_command().iter().find(|member| changes_it(member.variant)) {
             self.problem(
                 at,
                 "`args`, `env` and `rev` cannot reach a server that is already running; give this variant a `command`",
@@ -169,9 +172,8 @@ impl<'a> Resolver<'a> {
         let name = name.trim().to_lowercase();
         let value = value.trim();
         let secret = self.secret_at_the_end(value);
-        let text = self
-            .word(scope, &value[..secret.as_ref().map_or(value.len(), |found| found.get_match().start())], at)
-            .shown();
+        let text_end = secret.as_ref().map_or(value.len(), |found| found.get_match().start());
+        let text = self.word(scope, &value[..text_end], at).shown();
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
             self.problem(at, "a header's name has only letters, digits and marks such as `-`, and no colon or space");
         } else if OWN_HEADERS.contains(&name.as_str()) {
@@ -182,7 +184,7 @@ impl<'a> Resolver<'a> {
         Header { name, text, secret: secret.map(|found| found[1].to_owned()) }
     }
 
-    /// It is copied to the store and the host, so it must hold nothing private.
+    /// Resolves `ca_file`. The file is copied to the store and the host, so it must hold nothing private.
     fn ca_file(&mut self, written: &str, at: &At) -> Word {
         if let (FilePath::Workstation(path), Purpose::Run) = (self.location(written, at).path, self.purpose) {
             match read_text(&path, MAX_CA_BYTES) {
@@ -216,12 +218,12 @@ fn leaves_the_host_in_clear(url: &str) -> bool {
 fn base_and_port(text: &str) -> Result<(String, u16), String> {
     let url = url::Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let url = url.ok_or("write the address like \"http://127.0.0.1:8000\" or \"https://api.example/v1\"; requests are sent from the host")?;
-    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+    let has_a_login = !url.username().is_empty() || url.password().is_some();
+    let path = url.path().trim_end_matches('/');
+    let ends_in_a_route = ["completions", "embeddings", "models"].iter().any(|route| path.ends_with(route));
+    if has_a_login || url.query().is_some() || url.fragment().is_some() {
         return Err("give the address without a login or a query; a key goes in `api_key_env` or `headers`".into());
-    } else if url.path().contains("/v1/")
-        && !url.path().trim_end_matches('/').ends_with("/v1")
-        && ["completions", "embeddings", "models"].iter().any(|route| url.path().trim_end_matches('/').ends_with(route))
-    {
+    } else if path.contains("/v1/") && ends_in_a_route {
         return Err("give the address up to /v1; each kind of case adds its own route".into());
     }
     let base = url.as_str().trim_end_matches('/').trim_end_matches("/v1");

@@ -15,7 +15,10 @@ const BUILD_TIMEOUT_S: f64 = 2.0 * 3600.0;
 
 /// The virtual environment of a place as a path that holds from any folder, unless a build makes it.
 fn lasting_venv(place: &Place) -> Option<Word> {
-    let mut venv = place.venv.clone().filter(|_| !place.has_venv_in_source())?;
+    if place.has_venv_in_source() {
+        return None;
+    }
+    let mut venv = place.venv.clone()?;
     for base in place.workdir.iter().cloned().chain([Word::slot(Slot::Home)]) {
         if venv.is_relative() {
             venv = Word([base.0, vec![Part::Text("/".into())], venv.0].concat());
@@ -24,12 +27,14 @@ fn lasting_venv(place: &Place) -> Option<Word> {
     Some(venv)
 }
 
-/// What of a place can be looked at before any commit is checked out.
+/// The part of a place that can be looked at before any commit is checked out.
 pub fn outside_the_source(place: &Place) -> Option<Place> {
-    match place.works_in_source() {
-        _ if place.has_venv_in_source() => None,
-        true => Some(Place { workdir: None, venv: lasting_venv(place) }),
-        false => Some(place.clone()),
+    if place.has_venv_in_source() {
+        None
+    } else if place.works_in_source() {
+        Some(Place { workdir: None, venv: lasting_venv(place) })
+    } else {
+        Some(place.clone())
     }
 }
 

@@ -16,7 +16,7 @@ pub enum Content {
 }
 
 impl Content {
-    /// That of a field with this name, inside something of this content.
+    /// The content of a field with this name, inside something whose content is `self`.
     pub fn of_field(self, name: &str) -> Self {
         match name {
             "prompt" | "prompts" | "messages" | "input" | "conversations" | "answer" | "answers" | "reasoning"
@@ -49,7 +49,7 @@ impl Entry {
     }
 }
 
-/// Nothing if the text is not TOML.
+/// Lists a plan's entries and comments. The list is empty if the text is not TOML.
 pub fn entries(source: &str) -> Vec<Entry> {
     let Ok(root) = DeTable::parse(source) else { return Vec::new() };
     let mut entries = Vec::new();

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 pub const MAX_WEIGHT: usize = 128 << 20;
-/// For each number, key and bracket, which takes far more in memory than as text.
+/// The bytes added for each number, key and bracket, which takes far more in memory than as text.
 const PER_PIECE: usize = 32;
 
 struct ByteCounter(usize);

@@ -21,6 +21,8 @@ pub struct WorkloadChanges {
     pub left_out: Vec<String>,
 }
 
+/// Lists how the workload of `edited` differs from what ran.
+///
 /// `ran` is the run's stored plan, which its launch has completed and narrowed, and which an older version may have
 /// resolved. So `edited` is set against `original`: the run's own text, resolved just as `edited` was.
 pub fn compare(ran: &Plan, original: &Plan, edited: &Plan) -> WorkloadChanges {
@@ -89,7 +91,7 @@ fn parts(plan: &Plan) -> IndexMap<String, Value> {
     parts
 }
 
-/// `place` is the path to the two values, with a separator at its end.
+/// Adds a sentence for each difference. `place` is the path to the two values, with a separator at its end.
 fn differences(place: &str, was: &Value, now: &Value, found: &mut Vec<String>) {
     // Secrets are not stored, so one is as good as another.
     let without_markers = |value: &Value| MARKER.replace_all(&value.to_string(), MASK).into_owned();

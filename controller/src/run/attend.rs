@@ -21,25 +21,28 @@ use crate::view::progress::Progress;
 
 pub const AFTERWARDS: &str = "valctl starts it again when the run ends";
 /// How long `--detach` stays to learn whether the run is running, queued or waiting.
-const FIRST_WORD: Duration = Duration::from_secs(3);
+const DETACH_PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(clap::Args, Clone, Copy)]
+/// How a command stays with its run.
+#[derive(Clone, Copy)]
 pub struct Attendance {
-    /// Return once the run is on the host
-    #[arg(long)]
+    /// Whether to return as soon as the run is on the host.
     pub detach: bool,
-    /// If the GPU is held, leave the run waiting for it instead of exiting with 3
-    #[arg(long)]
+    /// Whether to leave the run waiting if its GPU is held, instead of giving up.
     pub wait: bool,
 }
 
-/// A run's results, and its exit code if that is not the verdict's.
-pub type Outcome = (RunResult, Option<Exit>);
+/// A run as it was when the command stopped attending it.
+pub struct AttendedRun {
+    pub result: RunResult,
+    /// The exit code, if it is not that of the verdict.
+    pub exit: Option<Exit>,
+}
 
 pub enum Joining<'a> {
-    /// `pool` holds the hosts that the run could have gone to.
+    /// The run has just been submitted. `pool` holds the hosts that the run could have gone to.
     AtTheStart { pool: &'a [Host] },
-    /// What has happened so far is fetched without being told.
+    /// The run is under way, so what has happened so far is fetched without being shown.
     Late,
 }
 
@@ -49,26 +52,12 @@ pub async fn attend(
     plan: Plan,
     attendance: Attendance,
     joining: Joining<'_>,
-) -> Result<Outcome> {
+) -> Result<AttendedRun> {
     let store = app.store().await?;
     store.pin_run(&follower.run.uuid);
     let pool = if let Joining::AtTheStart { pool } = joining { pool } else { &[] };
     if attendance.detach {
-        let has_state = &mut |entries: &[Entry]| {
-            entries
-                .iter()
-                .any(|entry| matches!(entry.event, Event::Queued { .. } | Event::Waiting { .. } | Event::Running {}))
-        };
-        tokio::time::timeout(FIRST_WORD, follower.follow(has_state)).await.unwrap_or(Ok(()))?;
-        follower.run = store.run(follower.run.id).await?;
-        on_waiting(app, &mut follower, true, pool).await?;
-        let never_started = follower.run.state.has_ended() && follower.run.cursor.seq == 0;
-        let exit = match follower.run.state {
-            _ if never_started => Some(Exit::Trouble),
-            State::Interrupted => None,
-            _ => Some(Exit::Done),
-        };
-        return Ok((results_of(store, &follower.run).await?, exit));
+        return detach(app, follower, pool).await;
     }
 
     let measurer = Measurer::new(Some(store));
@@ -91,7 +80,9 @@ pub async fn attend(
     let mut gave_up = false;
     let mut answered = 0;
     while !follower.run.state.has_ended() {
-        if std::mem::replace(&mut answered, follower.run.state_seq) != follower.run.state_seq && !gave_up {
+        let has_a_new_state = answered != follower.run.state_seq;
+        answered = follower.run.state_seq;
+        if has_a_new_state && !gave_up {
             progress.clear();
             gave_up = !on_waiting(app, &mut follower, attendance.wait, pool).await?;
         }
@@ -110,7 +101,26 @@ pub async fn attend(
     }
     let result = Judging::new(measurer).results(store, &follower.run).await?;
     let failed = result.verdict == Some(Verdict::Fail);
-    Ok((result, (gave_up && !failed).then_some(Exit::Held)))
+    let exit = if gave_up && !failed { Some(Exit::Held) } else { None };
+    Ok(AttendedRun { result, exit })
+}
+
+/// Stays only long enough to learn whether the run is running, queued or waiting.
+async fn detach(app: &App, mut follower: Follower<'_>, pool: &[Host]) -> Result<AttendedRun> {
+    let store = app.store().await?;
+    let is_a_state =
+        |entry: &Entry| matches!(entry.event, Event::Queued { .. } | Event::Waiting { .. } | Event::Running {});
+    let has_state = &mut |entries: &[Entry]| entries.iter().any(is_a_state);
+    tokio::time::timeout(DETACH_PATIENCE, follower.follow(has_state)).await.unwrap_or(Ok(()))?;
+    follower.run = store.run(follower.run.id).await?;
+    on_waiting(app, &mut follower, true, pool).await?;
+    let never_started = follower.run.state.has_ended() && follower.run.cursor.seq == 0;
+    let exit = match follower.run.state {
+        _ if never_started => Some(Exit::Trouble),
+        State::Interrupted => None,
+        _ => Some(Exit::Done),
+    };
+    Ok(AttendedRun { result: results_of(store, &follower.run).await?, exit })
 }
 
 /// Acts on a run that waits for a holder, and says whether it goes on. Unless `patient`, it is cancelled without a yes.
@@ -151,18 +161,17 @@ async fn on_waiting(app: &App, follower: &mut Follower<'_>, patient: bool, pool:
             Err(refusal) => refusal.explain(&host),
         },
     };
-    let sequel = match patient {
-        true if host.may_stop() => format!(
-            "Run {id} is waiting. It goes on when the GPU is free, or after `valctl approve {id}` at a terminal."
-        ),
-        true => format!("Run {id} is waiting, and goes on when the GPU is free. To give up: valctl cancel {id}"),
-        false => match elsewhere {
-            Some(name) => format!("Cancelling run {id}. To go on there: valctl resume {id} --host {name}"),
-            None => format!("Cancelling run {id}. To pick it up when the GPU is free: valctl resume {id} --wait"),
-        },
+    let next_step = if patient && host.may_stop() {
+        format!("Run {id} is waiting. It goes on when the GPU is free, or after `valctl approve {id}` at a terminal.")
+    } else if patient {
+        format!("Run {id} is waiting, and goes on when the GPU is free. To give up: valctl cancel {id}")
+    } else if let Some(name) = elsewhere {
+        format!("Cancelling run {id}. To go on there: valctl resume {id} --host {name}")
+    } else {
+        format!("Cancelling run {id}. To pick it up when the GPU is free: valctl resume {id} --wait")
     };
     say(format!("{}\n{obstacle}", consent::request(&host, &holders)).trim_end());
-    say(&sequel);
+    say(&next_step);
     if !patient {
         follower.contact.tell(|| Request::Cancel { run: run.clone() }).await?;
     }

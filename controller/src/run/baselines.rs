@@ -8,7 +8,7 @@ use valctl_proto::event::is_sha256;
 use valctl_proto::job::{Case, PromptAndSeed};
 use valctl_proto::word::{Part, Slot, Word};
 
-use crate::document::{read_text, tidy};
+use crate::document::{read_text, suggestion, tidy};
 use crate::error::usage;
 use crate::plan::manifest::{self, Entry};
 use crate::plan::{BaselineSource, Baselines, Collected, FilePath, Location, Plan, is_named};
@@ -19,6 +19,7 @@ use crate::text::abridged;
 const MAX_MANIFEST: u64 = 64 << 20;
 /// A load test has no end of seeds, so only this many of its first requests get baselines.
 const LOAD_REQUESTS: u64 = 128;
+const MAX_REQUESTS: u64 = 100_000;
 
 struct Collector<'a> {
     store: &'a Store,
@@ -33,17 +34,7 @@ pub async fn collect(baselines: &mut Baselines, plan: &Plan, store: &Store, link
         let (place, entries) = match &compare.baseline {
             BaselineSource::Variant(_) | BaselineSource::Latest { .. } => continue,
             BaselineSource::Run { run, variant } => {
-                let earlier = store
-                    .judgement(*run)
-                    .await?
-                    .ok_or_else(|| usage(format!("the baseline, run {run}, does not exist or has not ended")))?;
-                let known = earlier.variants.iter().map(|variant| &variant.name);
-                earlier.variant(variant).ok_or_else(|| {
-                    usage(format!(
-                        "the baseline, run {run}, has no variant `{variant}`; {}",
-                        crate::document::suggestion(variant, known)
-                    ))
-                })?;
+                check_earlier_run(store, *run, variant).await?;
                 continue;
             }
             BaselineSource::Folder { folder: place, .. } | BaselineSource::Manifest { manifest: place, .. } => {
@@ -62,30 +53,38 @@ pub async fn collect(baselines: &mut Baselines, plan: &Plan, store: &Store, link
                 .map_err(|cause| usage(format!("{}: {cause}", place.written)))?,
             _ => Vec::new(),
         };
+        let is_manifest = matches!(compare.baseline, BaselineSource::Manifest { .. });
         for case in cases {
             entries.retain(|known| known.case != case.name);
-            let outputs = plan
-                .rules
-                .cases
-                .get(&case.name)
-                .and_then(|rules| rules.outputs)
-                .map(u64::from)
-                .or(case.params.get("n").and_then(|n| n.as_u64()))
-                .unwrap_or(1);
-            let draws: BTreeSet<PromptAndSeed> = (0..case.count(1).unwrap_or(LOAD_REQUESTS).min(100_000) as u32)
-                .map(|index| case.draw(index, 1))
-                .collect();
+            let outputs = outputs_per_request(plan, case);
+            let requests = case.count(1).unwrap_or(LOAD_REQUESTS).min(MAX_REQUESTS) as u32;
+            let draws: BTreeSet<PromptAndSeed> = (0..requests).map(|index| case.draw(index, 1)).collect();
             for draw in draws {
-                let files = wanted(&compare.baseline, &listed, case, draw, outputs as usize);
-                entries.push(
-                    collector
-                        .request(place, matches!(compare.baseline, BaselineSource::Manifest { .. }), files, case, draw)
-                        .await?,
-                );
+                let files = wanted(&compare.baseline, &listed, case, draw, outputs);
+                entries.push(collector.request(place, is_manifest, files, case, draw).await?);
             }
         }
     }
     Ok(())
+}
+
+/// Refuses a baseline that names a run or a variant that the store does not have.
+async fn check_earlier_run(store: &Store, run: i64, variant: &str) -> Result<()> {
+    let Some(earlier) = store.judgement(run).await? else {
+        return Err(usage(format!("the baseline, run {run}, does not exist or has not ended")));
+    };
+    if earlier.variant(variant).is_none() {
+        let fix = suggestion(variant, earlier.variants.iter().map(|variant| &variant.name));
+        return Err(usage(format!("the baseline, run {run}, has no variant `{variant}`; {fix}")));
+    }
+    Ok(())
+}
+
+/// How many outputs a request should give: the case's `outputs`, or else its param `n`.
+fn outputs_per_request(plan: &Plan, case: &Case) -> usize {
+    let stated = plan.rules.cases.get(&case.name).and_then(|rules| rules.outputs);
+    let asked_for = case.params.get("n").and_then(|n| n.as_u64());
+    stated.map(u64::from).or(asked_for).unwrap_or(1) as usize
 }
 
 /// The files of one request's baseline, or why there are none.
@@ -101,9 +100,9 @@ fn wanted(
             .get(&case.name)
             .or_else(|| cases.iter().find(|(name, _)| is_named(&case.name, name)).map(|(_, theirs)| theirs)),
         BaselineSource::Folder { pattern, .. } => {
-            if (outputs > 1 && !pattern.contains("{{index}}"))
-                || (case.prompts.len() > 1 && !pattern.contains("{{prompt_index}}"))
-            {
+            let mixes_outputs = outputs > 1 && !pattern.contains("{{index}}");
+            let mixes_prompts = case.prompts.len() > 1 && !pattern.contains("{{prompt_index}}");
+            if mixes_outputs || mixes_prompts {
                 return Err(
                     "the `pattern` cannot tell this case's outputs apart; add {{index}} or {{prompt_index}}".into()
                 );
@@ -138,17 +137,18 @@ fn wanted(
     }
 }
 
-/// `file` as seen from a folder or, with `beside`, from the folder that holds a manifest.
-fn locate(place: &Location, beside: bool, file: &str) -> FilePath {
+/// The path of `file`, which is relative to a baseline's folder, or to the folder that holds its manifest.
+fn locate(place: &Location, is_manifest: bool, file: &str) -> FilePath {
     match &place.path {
-        FilePath::Workstation(path) => FilePath::Workstation(
-            path.parent().filter(|_| beside).unwrap_or(path).join(crate::home::expand_tilde(file)),
-        ),
+        FilePath::Workstation(path) => {
+            let folder = if is_manifest { path.parent().unwrap_or(path) } else { path };
+            FilePath::Workstation(folder.join(crate::home::expand_tilde(file)))
+        }
         FilePath::Host(_) if file.starts_with('/') => FilePath::Host(Word::text(file)),
         FilePath::Host(_) if file.starts_with("~/") => FilePath::Host(Word::under(Slot::Home, &file[2..])),
         FilePath::Host(word) => {
             let mut word = word.clone();
-            if let Some(Part::Text(last)) = word.0.last_mut().filter(|_| beside) {
+            if is_manifest && let Some(Part::Text(last)) = word.0.last_mut() {
                 *last = last.rsplit_once('/').map_or(".", |(dir, _)| dir).to_owned();
             }
             word.0.push(Part::Text(format!("/{file}")));
@@ -166,14 +166,16 @@ impl Collector<'_> {
         }
     }
 
-    /// The inner error is the file's fault.
+    /// Copies a file into the store, and gives its digest. The inner error says what is wrong with this one file.
     async fn fetch(&mut self, path: FilePath) -> Result<Result<String, String>> {
         let fetched = match (path, &mut self.link) {
             (FilePath::Host(path), Some(link)) => {
                 let mut incoming = self.store.artifacts.receive()?;
                 let mut written = Ok(());
                 let read = link.read_file(path, self.limit, |chunk| {
-                    written = std::mem::replace(&mut written, Ok(())).and_then(|()| incoming.write_all(chunk));
+                    if written.is_ok() {
+                        written = incoming.write_all(chunk);
+                    }
                     Ok(())
                 });
                 let read = read.await;
@@ -193,7 +195,7 @@ impl Collector<'_> {
     async fn request(
         &mut self,
         place: &Location,
-        beside: bool,
+        is_manifest: bool,
         files: Result<Vec<Entry>, String>,
         case: &Case,
         draw: PromptAndSeed,
@@ -207,13 +209,14 @@ impl Collector<'_> {
             problem: files.clone().err(),
         };
         for entry in files.unwrap_or_default() {
-            let mut fetched = self.fetch(locate(place, beside, &entry.file)).await?;
+            let mut fetched = self.fetch(locate(place, is_manifest, &entry.file)).await?;
             // A copied manifest still names its old folder. A file of that name beside it will do, if its digest
             // matches.
-            if let Some((_, name)) =
-                entry.file.rsplit_once(['/', '\\']).filter(|_| fetched.is_err() && entry.sha256.is_some())
+            if fetched.is_err()
+                && entry.sha256.is_some()
+                && let Some((_, name)) = entry.file.rsplit_once(['/', '\\'])
             {
-                fetched = self.fetch(locate(place, beside, name)).await?.or(fetched);
+                fetched = self.fetch(locate(place, is_manifest, name)).await?.or(fetched);
             }
             match (fetched, &entry.sha256) {
                 (Ok(_), Some(listed)) if !is_sha256(listed) => {
@@ -239,7 +242,7 @@ impl Collector<'_> {
     }
 }
 
-/// A text file of the user's on the host.
+/// Reads a text file of the user's on the host.
 pub async fn host_text(link: &mut Link, path: &Word, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     let read = link.read_file(path.clone(), limit, |chunk| Ok(bytes.write_all(chunk)?)).await;

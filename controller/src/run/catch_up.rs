@@ -15,7 +15,7 @@ use crate::remote::link::{ConnectMode, Link, Lost};
 use crate::store::{RunRecord, Selection, Store};
 use crate::terminal::say;
 
-/// After this, a lost run is looked for only by commands that name it or its host.
+/// After this many days, a lost run is looked for only by commands that name it or its host.
 const SEARCH_DAYS: i64 = 7;
 
 /// Collects these runs of one host. One that cannot be collected holds up no other.
@@ -52,9 +52,10 @@ pub async fn collect_everywhere(app: &App, selection: &Selection) -> Result<BTre
         let is_sought = run.is_lost() && (selection.id.is_some() || is_recent(&run));
         let host = app.host_of(&run);
         let open = !run.state.has_ended() || is_sought;
+        let open_runs = if open { vec![run] } else { Vec::new() };
         match hosts.iter_mut().find(|(known, _)| *known == host) {
-            Some((_, runs)) => runs.extend(open.then_some(run)),
-            None if open || owed.contains(&host.name) => hosts.push((host, open.then_some(run).into_iter().collect())),
+            Some((_, runs)) => runs.extend(open_runs),
+            None if open || owed.contains(&host.name) => hosts.push((host, open_runs)),
             None => {}
         }
     }
@@ -65,7 +66,8 @@ pub async fn collect_everywhere(app: &App, selection: &Selection) -> Result<BTre
     };
     let visits = futures_util::future::join_all(hosts.iter().map(|(host, runs)| visit(host, runs.clone()))).await;
     let mut unreachable = BTreeMap::new();
-    for ((host, _), error) in hosts.iter().zip(visits).filter_map(|(host, visit)| Some((host, visit.err()?))) {
+    for ((host, _), visit) in hosts.iter().zip(visits) {
+        let Err(error) = visit else { continue };
         let trouble = if is_store_trouble(&error) { "nothing can be collected" } else { "disconnected" };
         let cause = message_of(&error);
         say(&format!("{trouble} from {}, so this is what was last heard from it ({cause})", host.name));
@@ -116,7 +118,7 @@ pub async fn visit(app: &App, host: &Host, policy: Policy) -> Result<(Link, Host
     visit_over(app, host, None, policy).await
 }
 
-/// As [`visit`], over `link` if there is one already.
+/// Does what [`visit`] does, over `link` if there is one already.
 pub async fn visit_over(app: &App, host: &Host, link: Option<Link>, policy: Policy) -> Result<(Link, HostReport)> {
     let connect = async {
         match link {

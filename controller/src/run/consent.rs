@@ -38,16 +38,23 @@ impl Refusal {
 /// With `partly`, the holders that can be offered are asked about even if others cannot.
 pub async fn seek(host: &Host, holders: &[Holder], afterwards: &str, partly: bool) -> Result<Vec<Approval>, Refusal> {
     let (offered, others): (Vec<&Holder>, Vec<&Holder>) = holders.iter().partition(|holder| holder.target.is_some());
-    match others.first() {
-        _ if host.settings.scheduler.is_some() => return Err(Refusal::Cluster),
-        _ if !host.settings.owner => return Err(Refusal::Guest),
-        Some(holder) if !partly || offered.is_empty() => return Err(Refusal::NotOffered(holder.label())),
-        _ if !terminal::is_attended() => return Err(Refusal::NoTerminal),
-        _ => {}
+    if host.settings.scheduler.is_some() {
+        return Err(Refusal::Cluster);
+    }
+    if !host.settings.owner {
+        return Err(Refusal::Guest);
+    }
+    if let Some(holder) = others.first()
+        && (!partly || offered.is_empty())
+    {
+        return Err(Refusal::NotOffered(holder.label()));
+    }
+    if !terminal::is_attended() {
+        return Err(Refusal::NoTerminal);
     }
     let mut approvals = Vec::new();
     for holder in offered {
-        let sequel = match (holder.restorable, holder.kind) {
+        let consequence = match (holder.restorable, holder.kind) {
             (true, _) => format!("It can be restored: {afterwards}."),
             (false, HolderKind::Process) => {
                 "It is a bare process, so it cannot be restored: valctl cannot start it again.".into()
@@ -60,7 +67,7 @@ pub async fn seek(host: &Host, holders: &[Holder], afterwards: &str, partly: boo
             }
         };
         let question = format!(
-            "\nThe GPU on {} is held by\n{}  {sequel}\nStop {}?",
+            "\nThe GPU on {} is held by\n{}  {consequence}\nStop {}?",
             host.name,
             holder_lines(holder, "  "),
             holder.label()
@@ -79,7 +86,7 @@ fn who() -> String {
     format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
 }
 
-/// The holders, and a message that is ready to send to whoever may stop them.
+/// Lists the holders, with a message that is ready to send to whoever may stop them.
 pub fn request(host: &Host, holders: &[Holder]) -> String {
     let shown: String = holders.iter().map(|holder| holder_lines(holder, "  ")).collect();
     let sized = |holder: &Holder| {

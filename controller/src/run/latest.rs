@@ -1,4 +1,4 @@
-//! Finds the runs that `last-pass` and `last` stand for.
+//! Finds the runs that `last-pass` and `last` mean.
 
 use anyhow::Result;
 use valctl_proto::job::{CacheUse, Case, Job, Launch};
@@ -9,6 +9,7 @@ use crate::model::{Environment, RunResult, Verdict};
 use crate::plan::{BaselineSource, Compare, StoredPlan};
 use crate::store::{RunRecord, Selection, Store};
 
+/// Whether the comparison's baseline is still to be chosen.
 fn is_open(compare: &Compare) -> bool {
     matches!(compare.baseline, BaselineSource::Latest { .. })
 }
@@ -31,14 +32,13 @@ pub async fn pin(store: &Store, run: &RunRecord, evidence: &Evidence, stored: &m
         return Ok(());
     }
     let identity = identity_of(stored, evidence);
-    let gpus = evidence.host.as_ref().map(|(_, _, gpus)| gpus.clone()).unwrap_or_default();
+    let gpus = evidence.gpus().to_vec();
     let gpu_model = Environment { gpus, ..Environment::default() }.gpu_model();
     let last_judgement = stored.overrides.last_judgement.unwrap_or(i64::MAX);
     let plan = &mut stored.plan;
     for compare in &mut open {
-        compare
-            .cases
-            .retain(|case| plan.job.variant(&compare.candidate).is_some_and(|variant| variant.task(case).is_some()));
+        let candidate = plan.job.variant(&compare.candidate);
+        compare.cases.retain(|case| candidate.is_some_and(|variant| variant.task(case).is_some()));
     }
     for other in candidates(store, run).await? {
         if open.iter().all(|compare| compare.cases.is_empty()) {
@@ -46,8 +46,8 @@ pub async fn pin(store: &Store, run: &RunRecord, evidence: &Evidence, stored: &m
         }
         let Some(result) = store.judgement_as_of(other.id, last_judgement).await? else { continue };
         // Without a GPU, only the host says what the times depend on.
-        let is_alike = result.environment.gpu_model() == gpu_model
-            && (gpu_model.is_some() || other.host == run.host || run.is_imported());
+        let has_like_hardware = gpu_model.is_some() || other.host == run.host || run.is_imported();
+        let is_alike = result.environment.gpu_model() == gpu_model && has_like_hardware;
         if !is_alike || store.overrides(other.id).await?.bisection.is_some() {
             continue;
         }
@@ -59,13 +59,15 @@ pub async fn pin(store: &Store, run: &RunRecord, evidence: &Evidence, stored: &m
         }
         for compare in &mut open {
             let BaselineSource::Latest { passed, variant } = compare.baseline.clone() else { continue };
+            if passed && !has_passed {
+                continue;
+            }
             let will_do = |case: &mut String| {
                 let is_compared = |place: &ModelPlace| {
                     [&variant, &compare.candidate].contains(&&place.variant)
                         && place.case.as_ref().is_none_or(|name| name == case)
                 };
-                (has_passed || !passed)
-                    && !identity.other_models(&their_identity).any(is_compared)
+                !identity.other_models(&their_identity).any(is_compared)
                     && has_completed(&result, &variant, case)
                     && work(&theirs.job, &variant, case) == work(&plan.job, &compare.candidate, case)
             };
@@ -80,7 +82,7 @@ pub async fn pin(store: &Store, run: &RunRecord, evidence: &Evidence, stored: &m
     Ok(())
 }
 
-/// As a judged run has it, for one that is still to be judged.
+/// Works out the identity of a run that is still to be judged, as a judged run would have it.
 fn identity_of(stored: &StoredPlan, evidence: &Evidence) -> RunIdentity {
     let job = &stored.plan.job;
     let mut identity = RunIdentity::new(&stored.source, &stored.overrides.vars, &job.variants);
@@ -95,7 +97,8 @@ fn identity_of(stored: &StoredPlan, evidence: &Evidence) -> RunIdentity {
     identity
 }
 
-/// Newest first. An imported run is never a baseline unasked, and has for its own only those that came with it.
+/// The runs that could be this one's baseline, newest first. An imported run is a candidate only for another imported
+/// run that it came with.
 async fn candidates(store: &Store, run: &RunRecord) -> Result<Vec<RunRecord>> {
     let mut runs = Vec::new();
     match store.imported(run).await? {
@@ -112,8 +115,8 @@ async fn candidates(store: &Store, run: &RunRecord) -> Result<Vec<RunRecord>> {
     Ok(runs.into_iter().rev().filter(|other| other.name == run.name).collect())
 }
 
-/// The case without what leaves its measured requests as they are, and the words of its client. A variant's own params
-/// are what sets that variant apart, so they do not count.
+/// What two runs must share for a case to be compared: the case, less the settings that do not change its measured
+/// requests, and the words of its client. A variant's own params set that variant apart, so they do not count.
 fn work(job: &Job, variant: &str, case: &str) -> Option<(Case, Option<Vec<String>>)> {
     let client = job.variant(variant).and_then(|variant| variant.task(case)?.client.as_ref()).map(Launch::shown);
     let mut case = job.case(case)?.clone();

@@ -20,12 +20,12 @@ use crate::terminal::{is_attended, say};
 use crate::text::{count, listing};
 use crate::view::host::forecast_text;
 
-/// Best first. A queue comes before any stop.
+/// How soon a host could take a run, best first. Waiting in a queue is preferred to stopping anything.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Prospect {
     Free,
     Queue,
-    /// A cluster, whose cards can be held against `[gpu]` only once the job runs.
+    /// A cluster, whose cards can be checked against `[gpu]` only once the job runs.
     Unproven,
     /// The user owns the host, and valctl can offer to stop every holder.
     Askable,
@@ -40,9 +40,9 @@ pub struct Candidate {
     pub link: Link,
     pub report: HostReport,
     pub policy: Policy,
-    /// Those whose owner has to act.
+    /// The holders of the GPUs, whose owner has to act.
     pub holders: Vec<Holder>,
-    /// Kept until the run is submitted, or two launches at once would both find this host free.
+    /// A lock that is kept until the run is submitted. Without it, two launches at once would both find this host free.
     pub claim: Option<File>,
     prospect: Prospect,
     why: String,
@@ -65,6 +65,28 @@ fn gpus_for<'a>(job: &Job, report: &'a HostReport) -> Result<Vec<&'a Gpu>> {
         job.gpu.objection(gpu).map_or(Ok(gpu), |objection| Err(anyhow!(objection)))
     };
     devices.into_iter().map(find).collect()
+}
+
+/// How soon the job could start on this host, and the reason if that is not at once.
+fn prospect_of(host: &Host, job: &Job, report: &HostReport, availability: &Availability) -> (Prospect, String) {
+    let asks_for_a_kind_of_gpu = job.gpu.name.is_some() || job.gpu.min_free_mib.is_some();
+    match (&report.forecast, availability) {
+        (Some(refused @ Forecast::Refused { .. }), _) => (Prospect::Doubtful, forecast_text(refused)),
+        (Some(_), _) if asks_for_a_kind_of_gpu => {
+            (Prospect::Unproven, "whether its GPUs meet [gpu] shows only once a job runs".into())
+        }
+        (Some(waits @ Forecast::Waits { .. }), _) => (Prospect::Queue, forecast_text(waits)),
+        (_, Availability::Held(holders)) if !holders.is_empty() => {
+            let askable = host.may_stop() && holders.iter().all(|holder| holder.target.is_some());
+            let prospect = if askable { Prospect::Askable } else { Prospect::Held };
+            let names = listing(&holders.iter().map(Holder::label).collect::<Vec<_>>());
+            (prospect, format!("its GPU is held by {names}"))
+        }
+        (_, Availability::Queued(ahead)) => {
+            (Prospect::Queue, format!("its GPU is taken by {}", count(*ahead, "valctl run")))
+        }
+        _ => (Prospect::Free, String::new()),
+    }
 }
 
 pub fn check_secrets(host: &Host, plan: &Plan) -> Result<()> {
@@ -99,7 +121,7 @@ impl Candidate {
         check_secrets(host, plan)?;
         let (link, report) = visit_over(app, host, link, host.policy_for(&plan.job)).await?;
         if let Some(trouble) = folder_trouble(&report) {
-            bail!("host {}: {trouble}. {}", host.name, host.mend_of_its_folder(None));
+            bail!("host {}: {trouble}. {}", host.name, host.folder_advice(None));
         }
         if let Some(error) = &report.engine_error {
             bail!("host {}: {error}", host.name);
@@ -112,28 +134,11 @@ impl Candidate {
         let gpus = gpus_for(&job, &report).with_context(|| format!("host {}", host.name))?;
         let availability = Availability::of(&report, &gpus);
         let holders = if let Availability::Held(holders) = &availability { holders.clone() } else { Vec::new() };
-        let (prospect, why) = match &report.forecast {
-            Some(refused @ Forecast::Refused { .. }) => (Prospect::Doubtful, forecast_text(refused)),
-            Some(_) if plan.job.gpu.name.is_some() || plan.job.gpu.min_free_mib.is_some() => {
-                (Prospect::Unproven, "whether its GPUs meet [gpu] shows only once a job runs".into())
-            }
-            Some(waits @ Forecast::Waits { .. }) => (Prospect::Queue, forecast_text(waits)),
-            _ if !holders.is_empty() => {
-                let askable = host.may_stop() && holders.iter().all(|holder| holder.target.is_some());
-                let names = listing(&holders.iter().map(Holder::label).collect::<Vec<_>>());
-                (if askable { Prospect::Askable } else { Prospect::Held }, format!("its GPU is held by {names}"))
-            }
-            _ => match availability {
-                Availability::Queued(ahead) => {
-                    (Prospect::Queue, format!("its GPU is taken by {}", count(ahead, "valctl run")))
-                }
-                _ => (Prospect::Free, String::new()),
-            },
-        };
+        let (prospect, why) = prospect_of(host, &plan.job, &report, &availability);
         Ok(Candidate { host: host.clone(), link, report, policy, holders, claim: None, prospect, why })
     }
 
-    /// As [`Candidate::visit`], for one of several.
+    /// Visits one host of several, and claims it if it is free.
     async fn consider(app: &App, host: &Host, mut dialling: Dialling, plan: &Plan) -> Result<Self> {
         let link = match (&mut dialling.0).await? {
             // Now that it is this host's turn, its login may ask.

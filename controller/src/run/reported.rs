@@ -1,4 +1,4 @@
-//! Loads runs for a report. An issue may have thousands, of which only the newest few stand.
+//! Loads runs for a report. An issue may have thousands, of which only the newest few count.
 
 use std::collections::HashMap;
 
@@ -29,7 +29,7 @@ pub async fn reported(store: &Store, record: &RunRecord, run: RunResult) -> Resu
     Ok(ReportedRun { identity, own_env, secrets, build, rules, target: record.address.target.clone(), run })
 }
 
-/// Oldest first. Of a run that newer ones replace wholly, only an outline is kept.
+/// Loads the chosen runs, oldest first. Of a run that newer ones replace wholly, only an outline is kept.
 pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<ReportedRun>> {
     let records = match &chosen.runs {
         Some(selection) => store.runs(selection).await?,

@@ -60,7 +60,7 @@ impl Judging {
         Ok(result)
     }
 
-    /// The run's results as they stand. An ended run is judged once, by whichever process gets there first.
+    /// The run's results so far. An ended run is judged once, by whichever process gets there first.
     pub async fn results(&mut self, store: &Store, run: &RunRecord) -> Result<RunResult> {
         let is_due = run.state.has_ended() && run.verdict.is_none() && store.read_only.is_none();
         let _lock = if is_due { Some(store.lock(&RunRecord::lock_name(&run.uuid)).await?) } else { None };
@@ -79,7 +79,7 @@ impl Judging {
     }
 }
 
-/// As [`Judging::results`], for a run that is looked at once.
+/// The results of a run that is looked at only once.
 pub async fn results_of(store: &Store, run: &RunRecord) -> Result<RunResult> {
     Judging::new(Measurer::new(Some(store))).results(store, run).await
 }

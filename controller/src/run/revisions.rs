@@ -11,7 +11,7 @@ use crate::plan::Plan;
 use crate::remote::link::{Link, Lost, unexpected};
 use crate::terminal::say;
 
-/// Asks something that is answered by commits. What git refuses is the user's to mend.
+/// Sends a request that the host answers with commits. What git refuses is the user's to fix.
 pub async fn ask(link: &mut Link, request: Request) -> Result<Vec<Commit>> {
     match link.call(request).await {
         Ok(Reply::Commits(commits)) => Ok(commits),
@@ -53,7 +53,8 @@ pub async fn pin(link: &mut Link, plan: &mut Plan) -> Result<()> {
         source.commits.insert(rev, commit);
     }
     let uses_uploads = source.build.as_ref().is_some_and(|build| build.uses(Slot::Upload));
-    let uploads: Vec<_> = plan.files.iter().filter(|_| uses_uploads).map(|file| (&file.path, &file.sha256)).collect();
+    let files = if uses_uploads { &plan.files[..] } else { &[] };
+    let uploads: Vec<_> = files.iter().map(|file| (&file.path, &file.sha256)).collect();
     source.build_digest = hex::encode(Sha256::digest(serde_json::to_vec(&(&source.build, uploads))?));
     for warning in warnings {
         if !plan.warnings.contains(&warning) {

@@ -9,7 +9,7 @@ use valctl_proto::host::{Approval, AtLogout};
 use valctl_proto::message::{Reply, Request, Submission};
 use valctl_proto::secret::MIN_MASKED_BYTES;
 
-use super::attend::{self, Attendance, Outcome};
+use super::attend::{self, Attendance, AttendedRun};
 use super::placement::{self, Candidate};
 use super::{baselines, catch_up, consent, latest, revisions};
 use crate::app::App;
@@ -18,13 +18,15 @@ use crate::error::{held, usage};
 use crate::judge::parts::pins;
 use crate::plan::{BaselineSource, MAX_PROMPTS_BYTES, Plan, Prompts, StoredPlan};
 use crate::remote::follow::{self, Follower};
-use crate::remote::link::{Link, unexpected};
+use crate::remote::link::{Link, Lost, unexpected};
 use crate::store::{RunLinks, RunRecord, Selection, Store};
 use crate::terminal::{on_interrupt, say};
 use crate::view::host::linger_warning;
 
+/// A secret of fewer bytes may also be a word or a figure in a log.
 const UNMISTAKABLE_SECRET: usize = 8;
 
+/// Reads the plan's secret variables from the environment.
 pub fn secrets(plan: &Plan) -> Result<BTreeMap<String, String>> {
     let read = |name: &String| match std::env::var(name) {
         Ok(value) if value.trim().len() >= MIN_MASKED_BYTES => {
@@ -53,8 +55,15 @@ pub struct LaunchRequest<'a> {
     pub attendance: Attendance,
 }
 
-/// The plan as it will run on that host, and the owner's yes to whatever has to be stopped for it.
-async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<(StoredPlan, Vec<Approval>)> {
+/// A run that is ready to be submitted to one host.
+struct Prepared {
+    /// The plan as it will run on that host.
+    stored: StoredPlan,
+    /// The owner's yes to whatever has to be stopped for it.
+    approvals: Vec<Approval>,
+}
+
+async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<Prepared> {
     let Candidate { host, link, holders, report, .. } = chosen;
     let mut stored = request.stored.clone();
     if request.attendance.detach && report.at_logout == AtLogout::Killed {
@@ -67,7 +76,7 @@ async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) 
     stored.conceal()?;
     latest::freeze(app.store().await?, &mut stored).await?;
     if holders.is_empty() || request.attendance.wait {
-        return Ok((stored, Vec::new()));
+        return Ok(Prepared { stored, approvals: Vec::new() });
     }
     let approvals = consent::seek(host, holders, attend::AFTERWARDS, false).await.map_err(|refusal| {
         held(format!(
@@ -76,11 +85,11 @@ async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) 
             refusal.explain(host)
         ))
     })?;
-    Ok((stored, approvals))
+    Ok(Prepared { stored, approvals })
 }
 
 /// Starts one run on the best of `hosts`, and stays with it.
-pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<Outcome> {
+pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Result<AttendedRun> {
     let store = app.store().await?;
     let mut secrets = secrets(&request.stored.plan)?;
     secrets.extend(request.stored.typed_secrets()?);
@@ -88,7 +97,7 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
     let mut chosen = placement::choose(app, hosts, &request.stored.plan).await?;
     let mut prepared = prepare(app, &mut chosen, request).await?;
     // The owner may have taken a long time to answer, and another host may be free by now.
-    if !prepared.1.is_empty()
+    if !prepared.approvals.is_empty()
         && let Some(free) = placement::free_instead(app, hosts, &chosen.host, &request.stored.plan).await
     {
         say(&format!("{} has become free, so nothing is stopped on {}", free.host.name, chosen.host.name));
@@ -96,12 +105,12 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
         prepared = prepare(app, &mut chosen, request).await?;
     }
     let Candidate { host, mut link, report, policy, claim, .. } = chosen;
-    let (stored, approvals) = prepared;
+    let Prepared { stored, approvals } = prepared;
     if let Some(warning) = linger_warning(&report) {
         say(&format!("warning: {warning}"));
     }
 
-    // Files of prompts have been read since.
+    // The files of prompts that have been read by now may hold further secrets.
     secrets.extend(stored.typed_secrets()?);
     let uuid = uuid::Uuid::new_v4().simple().to_string();
     let lock = store.lock(&RunRecord::lock_name(&uuid)).await?;
@@ -126,10 +135,13 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
         anyhow::Ok(())
     };
     let submitted = submit.await;
-    drop((lock, claim));
+    drop(lock);
+    drop(claim);
     let mut follower = Follower::new(store, host.clone(), run.clone(), Some(link)).await?;
     // After a lost link, whether the run arrived is the host's to say, once following has reconnected.
-    if let Some(error) = submitted.err().filter(|error| !error.is::<crate::remote::link::Lost>()) {
+    if let Err(error) = submitted
+        && !error.is::<Lost>()
+    {
         // A runner that died at birth leaves a journal all the same.
         if follower.fetch(&mut follow::unwatched).await.is_err() {
             store.abandon(&run, &format!("it could not be started: {error:#}")).await?;
@@ -151,7 +163,7 @@ pub async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Resu
         let prompts = Prompts::parse(&path.shown(), &text, case.kind, rules);
         prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case, rules);
     }
-    // What a build installs can be held against the pins only once it has run.
+    // What a build installs can be checked against the pins only once it has run.
     if plan.rules.pins.strict && !plan.job.launches().any(|launch| launch.place.has_venv_in_source()) {
         let reply = link.call(Request::Software { query: plan.job.probe.clone() }).await?;
         let Reply::Software(software) = reply else { return Err(unexpected(&reply)) };
@@ -161,7 +173,7 @@ pub async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Resu
             .collect();
         if !drift.is_empty() {
             return Err(usage(format!(
-                "the plan's pins are strict, so nothing was started; mend the host or the pins:{drift}"
+                "the plan's pins are strict, so nothing was started; fix the host or the pins:{drift}"
             )));
         }
     }

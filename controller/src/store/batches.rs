@@ -82,9 +82,10 @@ impl Store {
     }
 
     async fn note_on_absent_hosts(&self, run: &RunRecord) -> Result<Option<String>> {
-        let Some(batch) = run.batch.as_ref().filter(|_| self.format >= WITH_BATCH_HOSTS && !run.is_imported()) else {
+        let Some(batch) = &run.batch else { return Ok(None) };
+        if self.format < WITH_BATCH_HOSTS || run.is_imported() {
             return Ok(None);
-        };
+        }
         let select =
             "SELECT (SELECT count(*) FROM batch_hosts WHERE batch = ?1), count(*), min(id) FROM runs WHERE batch = ?1";
         let (hosts, runs, first): (i64, i64, i64) = sqlx::query_as(select).bind(batch).fetch_one(&self.pool).await?;
@@ -105,9 +106,9 @@ impl Store {
                 let later =
                     if self.format < WITH_BATCH_HOSTS { None } else { later.fetch_optional(&self.pool).await? };
                 selection.batch = later.or(last.as_ref().and_then(|run| run.batch.clone()));
-                selection.id = last.map(|run| run.id).filter(|_| selection.batch.is_none());
-                if selection.batch.is_none() && selection.id.is_none() {
-                    return Ok(Chosen::default());
+                if selection.batch.is_none() {
+                    let Some(last) = last else { return Ok(Chosen::default()) };
+                    selection.id = Some(last.id);
                 }
             }
         }

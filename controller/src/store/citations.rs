@@ -7,7 +7,7 @@ use sqlx::SqliteConnection;
 
 use super::Store;
 
-/// Pairs of a run and its baseline. Until a run is judged, `last-pass` may stand for any earlier one of its plan.
+/// Pairs of a run and its baseline. Until a run is judged, `last-pass` may mean any earlier one of its plan.
 const BASELINES: &str = "SELECT run, cited FROM ( \
     SELECT run, value ->> '$.baseline.run.run' AS cited FROM plans, json_each(resolved, '$.rules.compares') \
     UNION SELECT run, value ->> 'baseline_run' FROM judgements, json_each(result, '$.comparisons') \

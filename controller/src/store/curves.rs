@@ -18,9 +18,12 @@ pub struct CurvePoint {
 pub type Curve = Vec<CurvePoint>;
 
 impl Store {
-    /// At most `points` readings.
+    /// The readings of a variant's GPUs, reduced to at most `points`.
     pub async fn curve(&self, run: i64, variant: &VariantResult, points: u32) -> Result<Curve> {
-        let Some(started_s) = variant.started_s.filter(|_| !variant.gpus.is_empty()) else { return Ok(Vec::new()) };
+        let Some(started_s) = variant.started_s else { return Ok(Vec::new()) };
+        if variant.gpus.is_empty() {
+            return Ok(Vec::new());
+        }
         // The cards' readings of one moment differ a little in time, so they are matched by their order.
         let sql = "WITH own AS (SELECT *, row_number() OVER (PARTITION BY gpu ORDER BY seq) - 1 AS place FROM gpu_samples WHERE run = ?1 AND t_us > ?2 AND t_us <= ?3 AND gpu IN (SELECT value FROM json_each(?4))), \
                    cards AS (SELECT place * ?5 / (SELECT max(place) + 1 FROM own) AS bucket, max(t_us) AS t_us, max(used_mib) AS used, \

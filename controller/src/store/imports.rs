@@ -58,7 +58,8 @@ impl Store {
                 );
             }
             for row in rows("SELECT * FROM logs WHERE run = ?1 AND seq >= ?2 AND seq < ?2 + ?3 ORDER BY seq").await? {
-                let (process, bytes): (u32, Vec<u8>) = (row.get("process"), row.get("bytes"));
+                let process: u32 = row.get("process");
+                let bytes: Vec<u8> = row.get("bytes");
                 let offset = offsets.entry(process).or_default();
                 let event = Event::Log { process, offset: *offset };
                 *offset += bytes.len() as u64;

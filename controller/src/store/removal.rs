@@ -13,8 +13,9 @@ use sqlx::{Row, SqliteConnection};
 
 use super::citations::Citations;
 use super::{RunRecord, Store, to_json};
+use crate::text::regex;
 
-static DIGEST: LazyLock<Regex> = LazyLock::new(|| Regex::new("[0-9a-f]{64}").expect("valid"));
+static DIGEST: LazyLock<Regex> = LazyLock::new(|| regex("[0-9a-f]{64}"));
 
 #[derive(Default)]
 pub struct Removal {

@@ -6,23 +6,21 @@ use std::sync::LazyLock;
 use regex::Regex;
 use valctl_proto::secret::{MARKER_START, MASK, is_credential, is_distinctive, is_path};
 
-/// Of one value.
-const MAX_BYTES: usize = 8192;
+use super::regex;
 
-fn compiled(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("valid")
-}
+/// The longest value that is looked at.
+const MAX_BYTES: usize = 8192;
 
 /// A name and the way to its value, as a flag, a variable, a header, a query or a field of JSON gives them.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    compiled(
+    regex(
         r#"(?xi-u)
         (?<name> [\w-]* (?:key|token|secret|pass|pwd|auth|credential|cookie|sig|hft|_pat|webhook) [\w-]* )
         (?<sign> = | :- | \\?["'] (?: \ ?: | \]\ ?= ) \ ? | \ ?[:=]\ | : | \ + (?:\\\n\ *)? )
         (?: (?: ["']? \[ )? \\? (?<quote> ["'] ) )? (?: (?:bearer|basic|token)\ )?"#,
     )
 });
-static SCHEME: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?i)^\s*(?:(?:bearer|basic|token) +)?"));
+static SCHEME: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)^\s*(?:(?:bearer|basic|token) +)?"));
 /// The keys of well-known services. One also begins after a colour's code, or after what JSON or a URL has escaped.
 pub static KEY: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u) (?: ^ | [^A-Za-z0-9] | \[[0-9;]*m | \\[nrt] | %[0-9A-F]{2} )
@@ -42,7 +40,7 @@ static UNNAMED: LazyLock<[Regex; 6]> = LazyLock::new(|| {
         r#"(?x) https?:// (?: hooks\.[\w.-]+/\w+/ | [^\s'"]*?/(?:web)?hooks?\w*/ | api\.telegram\.org/ )
             ( [\w/:@-]{3,} \d [\w/:@-]{3,} )"#,
     ];
-    patterns.map(compiled)
+    patterns.map(regex)
 });
 
 /// How many bytes at the start of `rest` are the value. Its `quote` may be one that closes the text around the name.
@@ -61,7 +59,7 @@ fn length_of_value(rest: &str, quote: Option<&str>, other_ends: &str) -> usize {
 
 /// Each name that may be a credential's, with the place of its value.
 pub fn settings(text: &str) -> Vec<(&str, Range<usize>)> {
-    static NEXT_WORD: LazyLock<Regex> = LazyLock::new(|| compiled(r#"^['"]? +['"]?(\w[\w+=.-]{5,})(?:['"\s]|$)"#));
+    static NEXT_WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"^['"]? +['"]?(\w[\w+=.-]{5,})(?:['"\s]|$)"#));
     let mut settings = Vec::new();
     for found in SETTING.captures_iter(text) {
         let name = found.name("name").expect("the group always matches");
@@ -167,8 +165,8 @@ pub fn masked(text: &str) -> String {
     replace(text, &find(text), |_| MASK.to_owned())
 }
 
-/// A marker that stands for a secret in a stored plan. Its group is the variable that can give the value.
-pub static MARKER: LazyLock<Regex> = LazyLock::new(|| compiled(&format!(r"{}(\w+)%", regex::escape(MARKER_START))));
+/// A marker that replaces a secret in a stored plan. Its group is the variable that can give the value.
+pub static MARKER: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"{}(\w+)%", regex::escape(MARKER_START))));
 
 #[cfg(test)]
 mod tests {

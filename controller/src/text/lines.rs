@@ -29,7 +29,8 @@ impl Lines {
             if next == Some(b'\n') || taken < text_len {
                 line(&printable(&String::from_utf8_lossy(&self.partial)));
                 self.partial.clear();
-                (self.returned, self.redrawn) = (false, false);
+                self.returned = false;
+                self.redrawn = false;
             }
             chunk = &chunk[(taken + usize::from(taken == text_len)).min(chunk.len())..];
         }

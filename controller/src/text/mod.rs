@@ -17,30 +17,30 @@ pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("valctl's own patterns are valid")
 }
 
-/// A control character, a direction override, or one of the two that XML cannot hold.
+/// Whether this is a control character, a direction override, or one of the two that XML cannot hold.
 pub fn steers(c: char) -> bool {
     let overrides_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     (c.is_control() && !matches!(c, '\n' | '\t')) || overrides_direction || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
-/// Without escape sequences, control characters or direction overrides, so that it cannot steer a terminal.
+/// The text without escape sequences, control characters or direction overrides, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     static STEERING: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]";
-        Regex::new(pattern).expect("valid")
+        regex(pattern)
     });
     // Without an early exit this is vectorised, and settles nearly every line of a log.
     let ascii = text.bytes().fold(true, |ascii, byte| ascii & matches!(byte, b' '..=b'~'));
     if ascii || !text.contains(steers) { text.into() } else { STEERING.replace_all(text, "") }
 }
 
-/// On one line, and cut to `most` characters.
+/// The text on one line, and cut to `most` characters.
 pub fn brief(text: &str, most: usize) -> String {
     let line = printable(text).split_whitespace().collect::<Vec<_>>().join(" ");
     if line.chars().count() <= most { line } else { line.chars().take(most.saturating_sub(1)).chain(['…']).collect() }
 }
 
-/// In quotes, with line breaks and control characters spelled out.
+/// The text in quotes, with line breaks and control characters spelled out.
 pub fn quoted(text: &str) -> String {
     let spelled = |c: char| if c.is_control() || steers(c) { c.escape_default().to_string() } else { c.to_string() };
     format!("\"{}\"", text.chars().map(spelled).collect::<String>())
@@ -59,7 +59,7 @@ pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// "a", "a and b", "a, b and c".
+/// Joins items as in a sentence: "a", "a and b", "a, b and c".
 pub fn listing<S: AsRef<str>>(items: &[S]) -> String {
     let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();
     match items.split_last() {
@@ -77,7 +77,7 @@ pub fn now() -> String {
     chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
 
-/// Nothing for `None`.
+/// The value as text, which is empty for `None`.
 pub fn or_blank(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

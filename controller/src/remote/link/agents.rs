@@ -70,7 +70,7 @@ pub fn fitting<'a>(agents: &'a [Agent], host: &Host, platform: &str) -> Result<&
         [system, arch, ..] => (system, arch, None),
         _ => bail!("the host did not say what it is"),
     };
-    let mend = format!(
+    let fix = format!(
         "Build one with `cargo zigbuild --release --bin valctl-agent --target {arch}-unknown-linux-gnu.2.17` \
          and name it with `valctl host add {} --agent PATH`",
         host.name
@@ -78,13 +78,13 @@ pub fn fitting<'a>(agents: &'a [Agent], host: &Host, platform: &str) -> Result<&
     match (agents.iter().find(|agent| agent.arch == arch), glibc) {
         _ if system != "Linux" => bail!("the host runs {system}, and the agent needs Linux"),
         (None, _) if agents.is_empty() => bail!(
-            "there is no Linux `valctl-agent` beside `valctl`; `cargo build` and `cargo install` make both. {mend}"
+            "there is no Linux `valctl-agent` beside `valctl`; `cargo build` and `cargo install` make both. {fix}"
         ),
         (None, _) => {
-            bail!("the host is {arch}, and {} is built for {}. {mend}", agents[0].path.display(), agents[0].arch)
+            bail!("the host is {arch}, and {} is built for {}. {fix}", agents[0].path.display(), agents[0].arch)
         }
         (Some(agent), Some(minor)) if minor < agent.glibc_minor() => {
-            bail!("the host has glibc 2.{minor}, and {} needs 2.{}. {mend}", agent.path.display(), agent.glibc_minor())
+            bail!("the host has glibc 2.{minor}, and {} needs 2.{}. {fix}", agent.path.display(), agent.glibc_minor())
         }
         (Some(agent), _) => Ok(agent),
     }

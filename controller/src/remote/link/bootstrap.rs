@@ -10,6 +10,7 @@ use valctl_proto::shell_line;
 use super::Link;
 use super::agents::{self, Agent};
 use crate::config::Host;
+use crate::remote::connection::MAX_NOISE;
 
 /// The whole SSH command line, as the login shell may be fish or csh.
 pub const COMMAND: &str = "exec sh";
@@ -20,8 +21,6 @@ const UNFIT: &str = "valctl-agent-7f3a unfit";
 const WHY: &str = "why() { t=$1/.try-$$; if ! (echo '#!/bin/sh' >\"$t\") 2>/dev/null && [ ! -w \"$1\" ]; then echo readonly; \
     elif set -- $(df -Pk \"$1\" 2>/dev/null | tail -n 1) && [ \"${4:-$k}\" -lt $k ] 2>/dev/null; then echo full; \
     elif ! { chmod 700 \"$t\" && \"$t\"; } 2>/dev/null; then echo noexec; fi; rm -f \"$t\"; }";
-/// What a login shell may print before its command starts.
-pub const MAX_NOISE: u64 = 1 << 20;
 
 /// `told` has the cause, a place that would do if there is one, and valctl's folder.
 fn unfit(host: &Host, told: &str) -> String {
@@ -34,7 +33,7 @@ fn unfit(host: &Host, told: &str) -> String {
         Some("full") => "has too little disk for the agent; free some space",
         _ => "is read-only, or not this account's",
     };
-    format!("{} {cause}. {}", crate::text::brief(folder.unwrap_or_default(), 300), host.mend_of_its_folder(other))
+    format!("{} {cause}. {}", crate::text::brief(folder.unwrap_or_default(), 300), host.folder_advice(other))
 }
 
 impl Link {

@@ -85,7 +85,8 @@ impl Contact {
     /// Only progress shortens the pause again. A link that connects and breaks at once is thus tried less and less
     /// often.
     pub fn note_headway(&mut self) {
-        (self.pause, self.failing_since) = (FIRST_RETRY, None);
+        self.pause = FIRST_RETRY;
+        self.failing_since = None;
     }
 
     /// Gives `cause` back unless it is a broken link.

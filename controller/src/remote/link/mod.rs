@@ -17,19 +17,21 @@ use valctl_proto::host::{Debt, HostReport, Policy};
 use valctl_proto::message::{HEARTBEAT, LEAST_ALLOWANCE, PROTOCOL, Reply, Request};
 use valctl_proto::word::Word;
 
+pub use super::connection::ConnectMode;
+use super::connection::Pipes;
 use super::ssh;
 use crate::config::{Host, Transport};
 use crate::text::brief;
-pub use bootstrap::MAX_NOISE;
+
 pub use contact::{Contact, Outages};
 use valctl_proto::wait;
 
-/// For the login shell to start the agent, upload included, and for the agent to take what is sent.
+/// The time for the login shell to start the agent, upload included, and for the agent to take what is sent.
 const START: Duration = Duration::from_secs(300);
-/// For an agent that has started to say anything at all.
+/// The time for an agent that has started to say anything at all.
 static SILENCE: LazyLock<Duration> =
     LazyLock::new(|| wait::scaled(6 * HEARTBEAT, std::env::var(wait::SCALE_VARIABLE).ok().as_deref()));
-/// For `ssh -G`, the SSH agent and the host to get through a login in which nobody is asked anything.
+/// The time for `ssh -G`, the SSH agent and the host to get through a login in which nobody is asked anything.
 const LOGIN: Duration = Duration::from_secs(120);
 /// The bytes a second that the agent's allowance is sized to carry over the link's round trip.
 const RATE: f64 = 200e6;
@@ -37,37 +39,10 @@ const MAX_ALLOWANCE: usize = 16 << 20;
 const ACK_EVERY: usize = 256 << 10;
 const MAX_COMPLAINT: usize = 4096;
 
-/// Whether connecting may ask the user anything, and how long it may take.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ConnectMode {
-    /// May ask about a host key or a passphrase.
-    Attended,
-    Unattended,
-    /// For catching up, which no command should hang on.
-    InPassing,
-}
-
-impl ConnectMode {
-    /// For the host to answer at all.
-    pub fn patience(self) -> Duration {
-        Duration::from_secs(if self == ConnectMode::InPassing { 4 } else { 8 })
-    }
-}
-
 /// The link broke. The run is not affected.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Lost(String);
-
-/// A running `sh`.
-pub struct Pipes {
-    pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub output: Pin<Box<dyn AsyncRead + Send>>,
-    pub errors: Pin<Box<dyn AsyncRead + Send>>,
-    /// Set once it has been measured.
-    pub round_trip: Arc<OnceLock<Duration>>,
-    pub _alive: Box<dyn Any + Send>,
-}
 
 pub struct Link {
     input: Pin<Box<dyn AsyncWrite + Send>>,
@@ -141,7 +116,8 @@ impl Link {
         let limit = if mode == ConnectMode::InPassing { START / 10 } else { START };
         let started = tokio::time::timeout(limit, link.start_agent(host, &agents.await??)).await;
         started.map_err(|_| anyhow!("the login shell did not start the agent in {} s", limit.as_secs()))??;
-        match link.receive().await?.0 {
+        let (reply, _) = link.receive().await?;
+        match reply {
             Reply::Hello { protocol: PROTOCOL } => {}
             _ => bail!("the agent is from another release of valctl; install both programs from the same one"),
         }
@@ -221,7 +197,8 @@ impl Link {
 
     pub async fn call(&mut self, request: Request) -> Result<Reply> {
         self.send(&request, &[]).await?;
-        Ok(self.receive().await?.0)
+        let (reply, _) = self.receive().await?;
+        Ok(reply)
     }
 
     pub async fn inspect(&mut self, policy: Policy, remembered: Vec<Debt>) -> Result<HostReport> {

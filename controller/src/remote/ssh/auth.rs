@@ -88,7 +88,10 @@ pub async fn log_in(session: &mut Session, hop: &Hop, may_ask: bool) -> Result<(
 }
 
 async fn unlock(file: &Path, may_ask: bool) -> Option<Arc<PrivateKey>> {
-    for _ in (0..PASSPHRASE_TRIES).filter(|_| may_ask) {
+    if !may_ask {
+        return None;
+    }
+    for _ in 0..PASSPHRASE_TRIES {
         let passphrase = terminal::passphrase(format!("Enter passphrase for key {}: ", file.display()))
             .await
             .filter(|typed| !typed.is_empty())?;

@@ -116,10 +116,12 @@ impl Hop {
     }
 
     pub fn path(&self, text: &str) -> PathBuf {
-        let variables = std::env::vars_os().filter(|_| text.contains("${"));
-        let filled = variables.fold(self.expand(text), |text, (name, value)| {
-            text.replace(&format!("${{{}}}", name.display()), &value.to_string_lossy())
-        });
+        let mut filled = self.expand(text);
+        if text.contains("${") {
+            for (name, value) in std::env::vars_os() {
+                filled = filled.replace(&format!("${{{}}}", name.display()), &value.to_string_lossy());
+            }
+        }
         home::expand_tilde(&filled)
     }
 
@@ -127,9 +129,10 @@ impl Hop {
     pub fn paths(&self, key: &str) -> Vec<PathBuf> {
         let mut paths: Vec<String> = Vec::new();
         for word in self.get(key).unwrap_or_default().split(' ').filter(|word| !word.is_empty()) {
-            match paths.last_mut().filter(|_| !word.starts_with(['/', '~', '%']) && !Path::new(word).exists()) {
-                Some(last) => last.extend([" ", word]),
-                None => paths.push(word.to_owned()),
+            let begins_a_path = word.starts_with(['/', '~', '%']) || Path::new(word).exists();
+            match paths.last_mut() {
+                Some(last) if !begins_a_path => last.extend([" ", word]),
+                _ => paths.push(word.to_owned()),
             }
         }
         paths.iter().map(|path| self.path(path)).collect()

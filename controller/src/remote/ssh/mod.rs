@@ -18,7 +18,7 @@ use russh::{ChannelMsg, Preferred, cipher, client};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::link::{ConnectMode, Pipes};
+use super::connection::{ConnectMode, Pipes};
 use crate::config::Address;
 use config::Hop;
 use known_hosts::{Known, bare_key};
@@ -33,7 +33,7 @@ const WINDOW: u32 = 32 << 20;
 #[error("{0}")]
 pub struct Denied(String);
 
-/// The mend for whatever only OpenSSH itself can do.
+/// The fix for whatever only OpenSSH itself can do.
 const USE_OPENSSH: &str = "use your own ssh, with `valctl host add NAME --transport openssh`";
 
 type Session = client::Handle<Witness>;

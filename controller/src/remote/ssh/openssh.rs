@@ -15,7 +15,7 @@ use super::config::Hop;
 use super::{Denied, KEEPALIVE};
 use crate::config::Address;
 use crate::home;
-use crate::remote::link::{ConnectMode, MAX_NOISE, Pipes};
+use crate::remote::connection::{ConnectMode, MAX_NOISE, Pipes};
 use crate::terminal::{self, Floor};
 use crate::text::{brief, printable};
 

@@ -1,0 +1,127 @@
+//! `[[case]]` as its author typed it.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use valctl_proto::job::Kind;
+
+use super::values::{AllowFailure, Command, Limits, Matrix, Names, Scalar, Table};
+use crate::plan::Grade;
+
+/// Gives the schema of [`Kind`], whose own crate does without `schemars`.
+enum KindSchema {}
+
+impl JsonSchema for KindSchema {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Kind".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "string", "enum": Kind::ALL })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    #[schemars(with = "KindSchema")]
+    pub kind: Kind,
+    /// Of a `command` case: the client that makes each sample, with `{{url}}` or `{{port}}`.
+    pub command: Option<Command>,
+    /// Of a `command` case: metric name to a regular expression whose first group is the number.
+    #[serde(default)]
+    pub extract: Table<String>,
+    /// Of a `command` case: what it writes to `{{output}}`.
+    pub medium: Option<Medium>,
+    /// The server's own request fields.
+    #[serde(default)]
+    pub params: Map<String, Value>,
+    pub images: Option<Names>,
+    /// Request field to file.
+    #[serde(default)]
+    pub files: Table<String>,
+    /// A list, or a file: JSON Lines, JSON, CSV, or text with one prompt a line.
+    pub prompts: Option<Names>,
+    /// The data set's own names for its fields, where valctl does not know them.
+    #[serde(default)]
+    pub fields: DataFields,
+    /// How replies are held against the data set's answers.
+    pub grade: Option<Grade>,
+    /// Ask for the 20 likeliest tokens at temperature 0, for `token_agreement` and `kl_mean`.
+    #[serde(default)]
+    pub logprobs: bool,
+    /// Make up prompts of this many tokens, each unique from its first.
+    pub input_tokens: Option<u32>,
+    /// Force replies to this many tokens.
+    pub output_tokens: Option<u32>,
+    /// A load test or search gives repeated prompts a unique opening. With "cold" every prompt gets one, and with
+    /// "warm" none does, as hits in the server's cache are wanted.
+    pub cache: Option<Cache>,
+    /// The most that each figure of one request may be, for `slo_fraction`, `goodput_rps` and `search`.
+    #[serde(default)]
+    pub slo: Table<f64>,
+    /// One setting with its lowest and highest value, and perhaps a step. Gives `capacity`.
+    pub search: Option<Table<Vec<serde_json::Number>>>,
+    /// Default: `[42]`. With `false`, none is sent.
+    pub seeds: Option<Seeds>,
+    pub warmup: Option<u32>,
+    pub repeat: Option<u32>,
+    pub requests: Option<u32>,
+    pub duration: Option<Scalar>,
+    /// The most requests in flight. Default: 1, or with a `rate`, 4096.
+    pub concurrency: Option<u32>,
+    /// Mean arrivals a second.
+    pub rate: Option<f64>,
+    /// For one sample. Default: 15m.
+    pub timeout: Option<Scalar>,
+    /// How many outputs a request should give. Default: its `n`.
+    pub outputs: Option<u32>,
+    /// The picture is meant to be a cut-out.
+    #[serde(default)]
+    pub transparent: bool,
+    /// Ask for a video on the blocking route instead of as a job.
+    #[serde(default)]
+    pub sync: bool,
+    /// Finding to reason.
+    #[serde(default)]
+    pub waive: Table<String>,
+    pub matrix: Option<Matrix>,
+    #[serde(default)]
+    pub min: Limits,
+    #[serde(default)]
+    pub max: Limits,
+    pub allow_failure: Option<AllowFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Medium {
+    Image,
+    Video,
+    Audio,
+    Speech,
+    Text,
+    Embedding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cache {
+    Cold,
+    Warm,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DataFields {
+    pub prompt: Option<String>,
+    pub answer: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a list of whole numbers such as [42], or false")]
+pub enum Seeds {
+    Sent(bool),
+    These(Vec<i64>),
+}
