@@ -92,19 +92,23 @@ fn package(record: &Path, version: String) -> Package {
         editable: direct["dir_info"]["editable"] == true,
         dirty: false,
     };
-    if let Some(dir) =
-        url.filter(|_| package.editable).and_then(|url| reqwest::Url::parse(url).ok()?.to_file_path().ok())
+    if package.editable
+        && let Some(url) = url.and_then(|url| reqwest::Url::parse(url).ok())
+        && let Ok(dir) = url.to_file_path()
     {
         let repo = repo(&dir);
-        (package.commit, package.dirty, package.origin) =
-            (repo.commit, repo.dirty == Some(true), repo.origin.or(package.origin));
+        package.commit = repo.commit;
+        package.dirty = repo.dirty == Some(true);
+        package.origin = repo.origin.or(package.origin);
     }
     package
 }
 
 pub fn without_credentials(url: &str) -> String {
     let Ok(mut parsed) = reqwest::Url::parse(url) else { return url.to_owned() };
-    let _ = (parsed.set_username(""), parsed.set_password(None), parsed.set_query(None));
+    let _ = parsed.set_username("");
+    let _ = parsed.set_password(None);
+    parsed.set_query(None);
     parsed.into()
 }
 
@@ -140,10 +144,9 @@ fn snapshot(state: &State, dir: &Path) -> Snapshot {
                 Some(false) => &mut snapshot.mismatched,
                 None => &mut snapshot.unverifiable,
             };
-            list.extend(
-                (list.len() < MAX_NAMED)
-                    .then(|| path.strip_prefix(dir).unwrap_or(&path).to_string_lossy().into_owned()),
-            );
+            if list.len() < MAX_NAMED {
+                list.push(path.strip_prefix(dir).unwrap_or(&path).to_string_lossy().into_owned());
+            }
         }
         Ok(())
     };
@@ -151,10 +154,15 @@ fn snapshot(state: &State, dir: &Path) -> Snapshot {
     snapshot
 }
 
-/// A snapshot's file is a link to a blob named by its SHA-256 or, for a small file, by its git object id.
+/// Whether a snapshot's file has the right content, if that can be told. It is a link to a blob that is named by its
+/// SHA-256 or, for a small file, by its git object id.
 fn verify(state: &State, link: &Path, snapshot: &mut Snapshot) -> Option<bool> {
     let expected = fs::read_link(link).ok()?.file_name()?.to_str()?.to_owned();
-    let file = File::open(link).ok().filter(|_| matches!(expected.len(), 40 | 64) && hex::decode(&expected).is_ok())?;
+    let is_a_digest = matches!(expected.len(), 40 | 64) && hex::decode(&expected).is_ok();
+    if !is_a_digest {
+        return None;
+    }
+    let file = File::open(link).ok()?;
     let facts = file.metadata().ok()?;
     // Every write changes the ctime, and no program can set that back.
     let stamp = format!("{} {} {}.{}", facts.ino(), facts.len(), facts.ctime(), facts.ctime_nsec());
@@ -171,6 +179,7 @@ fn verify(state: &State, link: &Path, snapshot: &mut Snapshot) -> Option<bool> {
         snapshot.hashed += 1;
         let _ = fs::write(cached, stamp);
     }
-    (snapshot.verified, snapshot.bytes) = (snapshot.verified + 1, snapshot.bytes + facts.len());
+    snapshot.verified += 1;
+    snapshot.bytes += facts.len();
     Some(true)
 }

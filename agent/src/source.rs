@@ -12,7 +12,7 @@ use valctl_proto::word::Word;
 use crate::os::{machine, tool};
 use crate::state::layout::State;
 
-/// A little less than one request may keep the link waiting.
+/// The limit on a fetch. It is a little less than one request may keep the link waiting.
 const FETCH: Duration = Duration::from_secs(9 * 60);
 /// What forges call changes that are not merged yet. A clone does not have them, so they come from its `origin`.
 const PROPOSALS: [&str; 2] = ["pull/", "merge-requests/"];
@@ -53,7 +53,7 @@ fn upstream_of(clone: &Path) -> Option<String> {
     Some(if is_url(&url) { url } else { clone.join(url).to_string_lossy().into_owned() })
 }
 
-/// Of how a checkout's tracked files differ from its commit.
+/// A digest of how a checkout's tracked files differ from its commit.
 pub fn digest_of_changes(checkout: &Path) -> Option<String> {
     let changes = git(checkout, &["diff", "--no-ext-diff", "--no-textconv", "--full-index", "HEAD"], tool::QUICK);
     Some(hex::encode(Sha256::digest(changes.ok()?)))
@@ -192,12 +192,12 @@ impl Repository {
     pub fn history(&self, good: &str, bad: &str) -> Result<Vec<Commit>> {
         ensure!(is_rev(good) && is_rev(bad), "these are no revisions");
         if git(&self.copy(), &["merge-base", "--is-ancestor", good, bad], tool::QUICK).is_err() {
-            let mend = match git(&self.copy(), &["merge-base", good, bad], tool::QUICK) {
+            let fix = match git(&self.copy(), &["merge-base", good, bad], tool::QUICK) {
                 Ok(base) if base == bad => "swap --good and --bad".to_owned(),
                 Ok(base) => format!("try --good {}, where their branches part", short(&base)),
                 Err(_) => "they share no history, or the clone is shallow".to_owned(),
             };
-            bail!("the good commit, {}, does not come before the bad one, {}; {mend}", short(good), short(bad));
+            bail!("the good commit, {}, does not come before the bad one, {}; {fix}", short(good), short(bad));
         }
         let commits = self.log(&["--topo-order", &format!("-{}", MAX_HISTORY + 1), &format!("{good}..{bad}")])?;
         ensure!(commits.len() <= MAX_HISTORY, "over {MAX_HISTORY} commits lie between the two; give a later --good");

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::file_type::Medium;
 use crate::kind::{Kind, KindSpec};
 use crate::search::Search;
+use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, RATE, REFERENCES};
 use crate::unique::CALIBRATIONS;
 use crate::word::Word;
 
@@ -17,13 +18,6 @@ use crate::word::Word;
 pub const FIRST_SEED: i64 = 42;
 /// The most requests in flight, and so the `concurrency` of a case that has only a `rate`.
 pub const MAX_CONCURRENCY: u32 = 4096;
-
-// What a matrix or a search can set of a case, beside its params.
-pub const CONCURRENCY: &str = "concurrency";
-pub const RATE: &str = "rate";
-pub const REFERENCES: &str = "references";
-pub const INPUT_TOKENS: &str = "input_tokens";
-pub const OUTPUT_TOKENS: &str = "output_tokens";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -59,7 +53,7 @@ pub struct Case {
     pub kind: Kind,
     /// The server's own fields, less the prompt and the seed.
     pub params: Map<String, Value>,
-    /// Empty only for a chat case that brings its own `messages`, or has `input_tokens`.
+    /// The prompts are empty only for a chat case that brings its own `messages`, or has `input_tokens`.
     pub prompts: Vec<String>,
     /// The whole `messages` of the prompts that came with them, by the prompt's index.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -126,7 +120,7 @@ impl Case {
         case
     }
 
-    /// That of the kind which says what its outputs are. A `command` that writes no file has none.
+    /// The spec of the kind that says what the outputs are. A `command` that writes no file has none.
     pub fn output_spec(&self) -> Option<&'static KindSpec> {
         if self.kind == Kind::Command { self.writes.map(Kind::spec) } else { Some(self.kind.spec()) }
     }
@@ -137,7 +131,10 @@ impl Case {
 
     /// The texts that one request of an `embedding` case has, where it sends several at once.
     pub fn batch(&self) -> Option<&[Value]> {
-        let inputs = self.params.get("input")?.as_array().filter(|_| self.kind == Kind::Embedding)?;
+        if self.kind != Kind::Embedding {
+            return None;
+        }
+        let inputs = self.params.get("input")?.as_array()?;
         // A list of numbers is one text, as its tokens.
         (!inputs.iter().all(Value::is_number)).then_some(inputs)
     }
@@ -262,6 +259,9 @@ impl Case {
 
     /// The JSON Schema that a chat's answers have to meet, under OpenAI's, llama.cpp's or vLLM's key for it.
     pub fn answer_schema(&self) -> Option<Value> {
+        if !self.kind.spec().writes_tokens {
+            return None;
+        }
         let param = |name: &str| self.params.get(name).unwrap_or(&Value::Null);
         let format = param("response_format");
         let places = [
@@ -282,16 +282,18 @@ impl Case {
             Some("json_schema") => Some(json!({})),
             _ => None,
         };
-        given.or(implied).filter(|_| self.kind.spec().writes_tokens)
+        given.or(implied)
     }
 
     /// A JSON Schema for the answer as one string, where vLLM or SGLang is told to choose from a list or match a
     /// pattern.
     pub fn answer_text_schema(&self) -> Option<Value> {
+        if !self.kind.spec().writes_tokens {
+            return None;
+        }
         let constraint = |name: &str| {
             let nested = self.params.get("structured_outputs").and_then(|outputs| outputs.get(name));
-            let given = nested.or(self.params.get(&format!("guided_{name}"))).or(self.params.get(name));
-            given.filter(|_| self.kind.spec().writes_tokens)
+            nested.or(self.params.get(&format!("guided_{name}"))).or(self.params.get(name))
         };
         let choice = constraint("choice").filter(|list| list.is_array()).map(|list| json!({ "enum": list }));
         choice.or_else(|| Some(json!({ "pattern": format!("^(?:{})$", constraint("regex")?.as_str()?) })))
@@ -311,9 +313,9 @@ impl Case {
 
     /// The media that each reply has to have. A conversation chooses them with `modalities`.
     pub fn media(&self) -> Vec<Medium> {
-        let spec = self.kind.spec();
-        let Some(asked) = self.params.get("modalities").and_then(Value::as_array).filter(|_| spec.converses) else {
-            return Vec::from_iter(self.medium());
+        let asked = match self.params.get("modalities") {
+            Some(Value::Array(asked)) if self.kind.spec().converses => asked,
+            _ => return Vec::from_iter(self.medium()),
         };
         let is_asked = |medium: &Medium| asked.iter().any(|name| *name == medium.to_string());
         [Medium::Text, Medium::Audio, Medium::Image].into_iter().filter(is_asked).collect()

@@ -64,7 +64,7 @@ impl Published {
         self.container.split_once('/').is_none_or(|(_, protocol)| protocol.eq_ignore_ascii_case("tcp"))
     }
 
-    /// Absent for a range.
+    /// The container's port, unless it is a range.
     pub fn port_inside(&self) -> Option<u16> {
         self.container.split('/').next()?.parse().ok()
     }
@@ -86,7 +86,7 @@ fn is_switch(name: &str) -> bool {
     SWITCHES.split_whitespace().any(|switch| switch == name)
 }
 
-/// As opposed to a value such as `-1`.
+/// Whether a word is an option, and not a value such as `-1`.
 fn is_an_option(word: &str) -> bool {
     word.strip_prefix('-').is_some_and(|rest| rest.starts_with(|c: char| c == '-' || c.is_alphabetic()))
 }
@@ -108,7 +108,7 @@ fn short_options(letters: &str) -> Result<Vec<(String, Option<String>)>, String>
 }
 
 impl RunLine {
-    /// Nothing if the words are some other command.
+    /// Takes a command apart, if it is a `docker run` or `podman run`.
     pub fn parse<S: AsRef<str>>(argv: &[S]) -> Option<Result<Self, String>> {
         let words: Vec<&str> = argv.iter().map(AsRef::as_ref).collect();
         match &words[..] {
@@ -171,7 +171,10 @@ impl RunLine {
 
     /// The ports that it publishes. On the host's own network the engines ignore them.
     pub fn published(&self) -> Vec<Published> {
-        self.values("publish").filter(|_| !self.shares_the_hosts_network()).map(Published::parse).collect()
+        if self.shares_the_hosts_network() {
+            return Vec::new();
+        }
+        self.values("publish").map(Published::parse).collect()
     }
 
     /// The container's side of each TCP port that the line names, on any network.

@@ -17,7 +17,7 @@ pub enum Supervisor {
 pub struct Policy {
     pub watch: Vec<String>,
     pub protected: Vec<String>,
-    /// Of the servers that are measured where they already run. They do not block.
+    /// The addresses of the servers that are measured where they already run. They do not block.
     #[serde(default)]
     pub urls: Vec<String>,
     /// Set when the host is a login node. Nothing is ever stopped there.
@@ -101,7 +101,7 @@ pub struct HostReport {
     pub debts: Vec<Debt>,
     /// This account's runs that have or await a turn, first in line first.
     pub queue: Vec<Ticket>,
-    /// On a login node, where it takes the survey's place.
+    /// What Slurm says, on a login node. It takes the survey's place there.
     pub forecast: Option<Forecast>,
     /// What is amiss with valctl's own files and runs there.
     #[serde(default)]
@@ -175,7 +175,7 @@ pub struct Gpu {
     pub unified: bool,
     pub compute_capability: Option<String>,
     pub total_mib: Option<u64>,
-    /// Without the driver's reservation, as nvidia-smi shows it.
+    /// The memory in use without the driver's reservation, as nvidia-smi shows it.
     pub used_mib: Option<u64>,
     pub reserved_mib: Option<u64>,
     pub free_mib: Option<u64>,

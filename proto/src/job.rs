@@ -1,18 +1,19 @@
 //! The half of a resolved plan that the host carries out. Limits and comparisons stay on the workstation.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use crate::case::*;
-use crate::container::RunLine;
 use crate::host::Gpu;
 pub use crate::kind::Kind;
+pub use crate::launch::{Launch, Place};
+pub use crate::setting::*;
 use crate::software::SoftwareQuery;
 use crate::source::{Commit, Source};
-use crate::word::{Slot, Word};
+use crate::word::Word;
 
 fn one() -> u32 {
     1
@@ -20,7 +21,7 @@ fn one() -> u32 {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
-    /// Counted from the moment the run first has its GPUs.
+    /// The limit on the run, counted from the moment the run first has its GPUs.
     pub timeout_s: f64,
     pub gpu: GpuNeed,
     pub limits: SizeLimits,
@@ -31,7 +32,7 @@ pub struct Job {
     /// How many times each variant is started.
     #[serde(default = "one")]
     pub rounds: u32,
-    /// Above 1 in a run that resumes another.
+    /// The round to begin with. It is above 1 in a run that resumes another.
     #[serde(default = "one")]
     pub first_round: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,7 +53,7 @@ impl Job {
         starts
     }
 
-    /// Those of the steps, then those of the variants, then those of their `command` cases.
+    /// The commands of the steps, then of the variants, then of their `command` cases.
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         let tasks = self.variants.iter().flat_map(|variant| &variant.tasks);
         let own = self.steps.iter().map(|step| &step.launch).chain(self.variants.iter().flat_map(Variant::launches));
@@ -165,54 +166,6 @@ pub struct SizeLimits {
     pub reply_bytes: u64,
 }
 
-/// How to start one process.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Launch {
-    pub argv: Vec<Word>,
-    pub env: BTreeMap<String, Word>,
-    pub place: Place,
-    /// The revision that `{{source}}` stands for, if it is used.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rev: Option<String>,
-    /// Variables of a container, each with the variable on the host that has its value.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub passed_env: BTreeMap<String, String>,
-}
-
-impl Launch {
-    /// Its words as a plan would spell them.
-    pub fn shown(&self) -> Vec<String> {
-        self.argv.iter().map(Word::shown).collect()
-    }
-
-    /// Set if it is a `docker run` or `podman run`. Slots are not filled in.
-    pub fn container(&self) -> Option<RunLine> {
-        RunLine::parse(&self.shown())?.ok()
-    }
-
-    pub fn uses(&self, slot: Slot) -> bool {
-        let place = self.place.workdir.iter().chain(&self.place.venv);
-        self.argv.iter().chain(self.env.values()).chain(place).any(|word| word.uses(slot))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    pub workdir: Option<Word>,
-    pub venv: Option<Word>,
-}
-
-impl Place {
-    pub fn works_in_source(&self) -> bool {
-        self.workdir.as_ref().is_some_and(|workdir| workdir.uses(Slot::Source))
-    }
-
-    /// Whether the virtual environment is one that a build makes.
-    pub fn has_venv_in_source(&self) -> bool {
-        self.venv.as_ref().is_some_and(|venv| venv.uses(Slot::Source) || (venv.is_relative() && self.works_in_source()))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
@@ -225,10 +178,10 @@ pub struct Step {
 pub struct Variant {
     pub name: String,
     pub devices: Vec<u32>,
-    /// Absent when each sample is a process of its own.
+    /// The server, unless each sample is a process of its own.
     pub server: Option<Server>,
     pub tasks: Vec<Task>,
-    /// They override those of each case.
+    /// Params that override those of each case.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub params: Map<String, Value>,
 }
@@ -239,7 +192,7 @@ impl Variant {
         case.with_params(&self.params)
     }
 
-    /// Of a server that is already running.
+    /// The address of its server, if that is already running.
     pub fn url(&self) -> Option<&String> {
         match &self.server.as_ref()?.origin {
             ServerKind::Url { url, .. } => Some(url),
@@ -280,7 +233,7 @@ pub struct Server {
     pub ca_file: Option<Word>,
 }
 
-/// Its value is `text`, followed by the secret of that name. So a job never holds a key.
+/// An HTTP header. Its value is `text`, followed by the secret of that name. So a job never holds a key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub name: String,

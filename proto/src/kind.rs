@@ -124,7 +124,7 @@ const EMBEDDING: KindSpec = KindSpec {
     ..COMPLETION
 };
 
-/// What it makes is for each case to say, so see [`Case::output_spec`](crate::job::Case::output_spec).
+/// What it makes is for each case to say, so see `Case::output_spec`.
 const COMMAND: KindSpec = KindSpec { images: Images::Optional, takes_n: false, writes_tokens: false, ..COMPLETION };
 
 impl Kind {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
-use crate::job::{Amount, CONCURRENCY, Case, INPUT_TOKENS, OUTPUT_TOKENS, RATE, REFERENCES};
+use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, RATE, REFERENCES};
 
 /// What a search can vary beside a param.
 pub const SETTINGS: [&str; 5] = [CONCURRENCY, RATE, REFERENCES, INPUT_TOKENS, OUTPUT_TOKENS];
@@ -13,11 +13,6 @@ pub const SETTINGS: [&str; 5] = [CONCURRENCY, RATE, REFERENCES, INPUT_TOKENS, OU
 const GROWTH: f64 = 4.0;
 /// A search without a `step` ends when the lowest miss is at most this many times the highest hit.
 const RESOLUTION: f64 = 1.05;
-/// With fewer requests, 95% would mean all of them.
-const LEAST_REQUESTS: u32 = 20;
-/// With fewer requests for each one in flight, the start and the end of a probe would decide it.
-const WAVES: u32 = 4;
-const SECONDS_OF_ARRIVALS: f64 = 10.0;
 /// Seconds that a request may take longer for each second that it arrives later.
 const MOST_BACKLOG_GROWTH: f64 = 0.1;
 
@@ -64,7 +59,8 @@ impl Backlog {
         self.products += arrival_s * time_s;
     }
 
-    /// The line's slope has to be too steep by two standard errors, as requests differ in length anyway.
+    /// Whether later requests take longer. The slope must be too steep by two standard errors, as requests differ in
+    /// length anyway.
     pub fn grows(&self) -> bool {
         let of_arrivals = self.arrivals_squared - self.arrivals * self.arrivals / self.count;
         let of_times = self.times_squared - self.times * self.times / self.count;
@@ -77,7 +73,7 @@ impl Backlog {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Search {
-    /// As a matrix would name it.
+    /// The setting that it varies, as a matrix would name it.
     pub key: String,
     pub low: f64,
     pub high: f64,
@@ -94,7 +90,8 @@ pub struct Bracket {
 }
 
 impl Bracket {
-    /// `probes` has each value with whether it was met. One that was met above a miss does not count.
+    /// The bracket that some probes give. `probes` has each value with whether it was met. One that was met above a
+    /// miss does not count.
     pub fn of(probes: &[(f64, bool)]) -> Self {
         let missed = probes.iter().filter(|(_, met)| !met).map(|(value, _)| *value).reduce(f64::min);
         let below = probes.iter().map(|(value, _)| *value).filter(|value| missed.is_none_or(|missed| *value < missed));
@@ -115,7 +112,7 @@ impl Search {
         (next > met).then_some(next)
     }
 
-    /// Down to a step, or else to three significant digits.
+    /// Rounds a value down to a step, or else to three significant digits.
     fn rounded(&self, value: f64) -> f64 {
         match self.step {
             Some(step) => self.low + ((value - self.low) / step).floor() * step,
@@ -127,24 +124,6 @@ impl Search {
     /// Whether it changes how many requests come, and not what they ask.
     pub fn is_over_load(&self) -> bool {
         [CONCURRENCY, RATE].contains(&self.key.as_str())
-    }
-
-    /// The case as it is sent at one value, with enough requests to make that load.
-    pub fn probe(&self, case: &Case, value: f64) -> Case {
-        let mut probe = case.clone();
-        probe.set(&self.key, &if self.step.is_some() { (value as i64).into() } else { value.into() });
-        let least = match self.key.as_str() {
-            CONCURRENCY => WAVES * probe.concurrency,
-            RATE if case.amount == Amount::Grid => (SECONDS_OF_ARRIVALS * value) as u32,
-            RATE => 0,
-            _ => return probe,
-        };
-        probe.amount = match case.amount {
-            Amount::Grid => Amount::Requests(least.max(LEAST_REQUESTS)),
-            Amount::Requests(count) => Amount::Requests(least.max(count)),
-            timed @ Amount::Seconds(_) => timed,
-        };
-        probe
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Place;
+use crate::launch::Place;
 use crate::word::Word;
 
 /// Where to look. Repositories and snapshots are keyed by the plan's spelling of their path.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Launch;
+use crate::launch::Launch;
 use crate::word::Word;
 
 /// The revision of a command that names none. That is `HEAD` or, for `bisect`, the commit under test.
@@ -21,9 +21,9 @@ pub struct Source {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secret_env: Vec<String>,
     pub build_timeout_s: f64,
-    /// Of all that goes into a build beside the commit. This and `commits` are set at launch.
+    /// A digest of all that goes into a build beside the commit. This and `commits` are set at launch.
     pub build_digest: String,
-    /// By revision, as the plan writes it.
+    /// The commit of each revision, as the plan writes it.
     pub commits: BTreeMap<String, Commit>,
 }
 
@@ -55,7 +55,7 @@ pub fn is_rev(text: &str) -> bool {
         && !text.contains(is_odd)
 }
 
-/// As git tells them from paths: `https://host/path`, or `host:path` with no slash before the colon.
+/// Whether git takes this for a URL: `https://host/path`, or `host:path` with no slash before the colon.
 pub fn is_url(repo: &str) -> bool {
     repo.split_once(':').is_some_and(|(before, _)| !before.contains('/'))
 }

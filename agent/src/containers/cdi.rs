@@ -18,7 +18,7 @@ fn names_in(spec: &str) -> Vec<String> {
     words.windows(2).filter(|pair| pair[0] == "name").map(|pair| pair[1].to_owned()).collect()
 }
 
-/// It is empty if no spec can be read.
+/// The names in all of the host's specs that can be read.
 pub fn device_names() -> Vec<String> {
     let files = FOLDERS.iter().flat_map(|folder| entries(Path::new(folder)));
     let specs =

@@ -13,9 +13,12 @@ pub fn is_stoppable(engine: &str) -> bool {
 }
 
 impl Container {
-    /// Nothing if this account may not ask the engine, or the container is gone.
+    /// What the engine says of a container, unless this account may not ask it or the container is gone.
     pub fn inspect(engine: &str, id: &str) -> Option<Self> {
-        let text = is_stoppable(engine).then(|| tool::run(&[engine, "inspect", id], tool::QUICK))?.ok()?;
+        if !is_stoppable(engine) {
+            return None;
+        }
+        let text = tool::run(&[engine, "inspect", id], tool::QUICK).ok()?;
         Some(Container(serde_json::from_str::<Value>(&text).ok()?.get(0)?.clone()))
     }
 

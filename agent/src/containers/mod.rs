@@ -18,7 +18,7 @@ use crate::state::layout::RunDir;
 pub use inspected::{Container, is_stoppable};
 use notes::Note;
 
-/// Its value is the run's id.
+/// The label of valctl's containers. Its value is the run's id.
 const LABEL: &str = "valctl.run";
 /// An engine that is started on demand, or that copies a large image, is slow to answer.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -28,7 +28,7 @@ fn is_named_for(name: &str, run: &str) -> bool {
     name.starts_with(&format!("valctl-{run}-"))
 }
 
-/// Fails with the cause and the mend unless this account can use the engine.
+/// Fails with the cause and the fix unless this account can use the engine.
 pub fn check(engine: &str) -> Result<()> {
     let Err(error) = tool::run(&[engine, "version"], PATIENCE) else { return Ok(()) };
     let is_missing = error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::NotFound);
@@ -86,7 +86,8 @@ pub struct Created {
     note: Note,
 }
 
-/// `env` has the values of the variables that the line names without one. The inner error is the engine's refusal.
+/// Creates a container. `env` has the values of the variables that the line names without one. The inner error is
+/// the engine's refusal.
 pub fn create(
     run: &RunDir,
     process: u32,

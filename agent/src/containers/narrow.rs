@@ -2,7 +2,7 @@
 
 use valctl_proto::container::{Published, RunLine};
 
-/// They are about the engine's client or the container's life, both of which are valctl's to manage.
+/// Options about the engine's client or the container's life, both of which are valctl's to manage.
 const DROPPED: &str = "attach cidfile detach detach-keys interactive name publish-all pull quiet replace restart rm rmi \
     sig-proxy tty";
 const CDI: &str = "nvidia.com/gpu=";

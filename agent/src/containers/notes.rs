@@ -18,7 +18,7 @@ const FOLDER: &str = "containers";
 /// An engine may finish creating a container after whoever asked for it was killed. So a note whose container is not
 /// there is kept for this long.
 const LATEST_BIRTH: Duration = Duration::from_secs(600);
-/// For a removal that someone else has begun.
+/// The wait for a removal that someone else has begun.
 const REMOVING: Duration = Duration::from_secs(10);
 const GRACE_S: &str = "10";
 
@@ -26,7 +26,7 @@ const GRACE_S: &str = "10";
 pub struct Note {
     pub engine: String,
     run: String,
-    /// Without one, the note stands for all of the run's containers.
+    /// The process that the container is for. Without one, the note covers all of the run's containers.
     process: Option<u32>,
     /// What says which daemon or store the engine uses.
     env: BTreeMap<String, String>,
@@ -56,7 +56,7 @@ impl Note {
         tool::output(command, PATIENCE)
     }
 
-    /// The names of those that are there.
+    /// The names of this note's containers that exist.
     fn find(&self) -> Result<Vec<String>> {
         let label = format!("label={LABEL}={}", self.run);
         let listed = self.ask(&["ps", "--all", "--filter", &label, "--format", "{{.Names}}"])?;

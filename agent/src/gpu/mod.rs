@@ -31,7 +31,7 @@ pub use desktop::{idle_mib, is_desktop};
 /// Ollama finds through Vulkan the cards that [`selection`] hides from it, unless it has this variable.
 pub const NO_VULKAN: (&str, &str) = ("OLLAMA_VULKAN", "0");
 
-/// The first whose driver is there. So beside an NVIDIA card, a processor's own graphics are left alone.
+/// The first back end whose driver is there is used, so a processor's graphics beside an NVIDIA card are ignored.
 static BACKENDS: [&dyn Backend; 2] = [&nvidia::Nvidia, &amd::Amd];
 
 fn backend() -> Result<&'static dyn Backend, Silent> {
@@ -124,7 +124,10 @@ fn named<'a>(uuids: &'a [String], name: &str) -> Result<&'a String> {
 /// Whether the process has a card's device open. Nothing where that cannot be told.
 pub fn has_a_device_open(pid: u32) -> Option<bool> {
     let (control, starts) = backend().ok()?.device_files();
-    let files = Path::new(control).exists().then(|| tree::open_files(pid))??;
+    if !Path::new(control).exists() {
+        return None;
+    }
+    let files = tree::open_files(pid)?;
     Some(files.iter().any(|file| starts.iter().any(|start| file.starts_with(start))))
 }
 

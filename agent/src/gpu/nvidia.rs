@@ -153,11 +153,11 @@ impl Device for Lost {
 struct Card {
     uuid: String,
     device: nvml_wrapper::Device<'static>,
-    /// At the last reading of the sensors.
+    /// Whether the hardware slowed the card at the last reading of the sensors.
     was_slowed: AtomicBool,
 }
 
-/// In bytes.
+/// A card's memory, in bytes.
 struct Memory {
     total: u64,
     used: u64,
@@ -253,14 +253,17 @@ impl Device for Card {
         };
         match self.memory() {
             Ok(memory) => {
-                (gpu.total_mib, gpu.used_mib) = (mib(memory.total), mib(memory.used));
-                (gpu.reserved_mib, gpu.free_mib) = (memory.reserved.and_then(mib), mib(memory.free));
+                gpu.total_mib = mib(memory.total);
+                gpu.used_mib = mib(memory.used);
+                gpu.reserved_mib = memory.reserved.and_then(mib);
+                gpu.free_mib = mib(memory.free);
                 let version = if memory.reserved.is_some() { "_v2" } else { "" };
                 gpu.memory_source = Some(format!("nvmlDeviceGetMemoryInfo{version}"));
                 gpu.memory_error = gpu.used_mib.is_none().then(|| "the driver reports no figure".into());
             }
             Err(error @ NvmlError::GpuLost) => {
-                (gpu.memory_error, gpu.fault) = (Some("it does not answer".into()), Some(fault_of(&error)));
+                gpu.memory_error = Some("it does not answer".into());
+                gpu.fault = Some(fault_of(&error));
             }
             Err(error) => {
                 // As on GB10, whose memory is the machine's own.
@@ -284,7 +287,8 @@ impl Device for Card {
         for ((pid, used_mib), compute) in compute.chain(graphics) {
             match clients.iter_mut().find(|client| client.pid == pid) {
                 Some(known) => {
-                    (known.used_mib, known.graphics) = (known.used_mib.max(used_mib), known.graphics || !compute)
+                    known.used_mib = known.used_mib.max(used_mib);
+                    known.graphics |= !compute;
                 }
                 None => clients.push(Client { pid, used_mib, compute, graphics: !compute }),
             }
@@ -292,7 +296,7 @@ impl Device for Card {
         Ok(clients)
     }
 
-    /// Cards before Volta do not count.
+    /// Cards before Volta have no energy counter.
     fn energy_j(&self) -> Option<f64> {
         Some(self.device.total_energy_consumption().ok()? as f64 / 1000.0)
     }

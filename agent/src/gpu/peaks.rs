@@ -45,7 +45,7 @@ impl Peaks {
         !self.highs.is_empty()
     }
 
-    /// Nothing if the readings have a gap in that span. A span shorter than a tick gets the latest reading.
+    /// The peak in a span, unless its readings have a gap. A span shorter than a tick gets the latest reading.
     pub fn between(&self, from_us: u64, now_us: u64) -> Option<u64> {
         if from_us < self.unbroken_since_us || now_us.saturating_sub(self.last_us) > GAP_US {
             return None;
@@ -60,7 +60,7 @@ impl Peaks {
 pub struct Highs {
     pub together: Peaks,
     pub each: BTreeMap<u32, Peaks>,
-    /// Zero then means that none of the run's processes was seen, and is no figure.
+    /// The readings are sums over processes. Zero then means that none of the run's was seen, and is no figure.
     pub by_process: bool,
 }
 
@@ -71,10 +71,9 @@ impl Highs {
 
     pub fn between(&self, from_us: u64, now_us: u64) -> Metrics {
         let fullest = self.each.values().map(|peaks| peaks.between(from_us, now_us)).max().flatten();
-        let peaks = [
-            (metric::VRAM_PEAK_MIB, self.together.between(from_us, now_us)),
-            (metric::VRAM_CARD_PEAK_MIB, fullest.filter(|_| self.each.len() > 1)),
-        ];
+        let fullest = if self.each.len() > 1 { fullest } else { None };
+        let peaks =
+            [(metric::VRAM_PEAK_MIB, self.together.between(from_us, now_us)), (metric::VRAM_CARD_PEAK_MIB, fullest)];
         let figure = |(name, mib): (&str, Option<u64>)| {
             Some((name.to_owned(), mib.filter(|&mib| mib > 0 || !self.by_process)? as f64))
         };

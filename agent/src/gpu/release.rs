@@ -30,7 +30,7 @@ fn residue(card: &Card, earlier: &[u32]) -> Option<u64> {
     Some(card.used_mib()?.saturating_sub(others.filter_map(|client| client.used_mib).sum()))
 }
 
-/// Notes how the cards stand before a process starts, where finalize can find it too.
+/// Notes the cards' memory before a process starts, where finalize can find it too.
 pub fn note<'a>(run: &RunDir, uuids: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut cards = Vec::new();
     for uuid in uuids {
@@ -41,7 +41,7 @@ pub fn note<'a>(run: &RunDir, uuids: impl Iterator<Item = &'a String>) -> Result
     if cards.is_empty() { Ok(()) } else { write_json(&run.file(FILE), &cards) }
 }
 
-/// Waits until the cards stand as noted, once the run's processes have gone. Gives the MiB that did not come back.
+/// Waits until the cards' memory is as noted, once the run's processes have gone. Gives the MiB that did not come back.
 pub fn wait(run: &RunDir) -> Option<u64> {
     let noted: Vec<Before> = read_json(&run.file(FILE)).ok()?;
     let leaked = wait_for(&noted);

@@ -35,11 +35,11 @@ struct Watched {
     card: Card,
     device: u32,
     used_mib: Option<u64>,
-    /// Absent while the driver refuses the list.
+    /// The processes on the card, unless the driver refuses to list them.
     clients: Option<Vec<Client>>,
     interval: GpuSample,
     throttled: Option<&'static str>,
-    /// The driver has figures only for processes, so those of the step or variant stand for the card.
+    /// The driver has figures only for processes, so those of the step or variant count as the card's.
     by_process: bool,
     /// Its memory is the host's, so any program may use it without being listed.
     unified: bool,
@@ -69,7 +69,7 @@ struct Focus {
     since_us: u64,
     /// The cards outside `devices` that its processes were seen on.
     strayed_to: BTreeSet<u32>,
-    /// By device.
+    /// The memory that no listed process explains, by device.
     unexplained: HashMap<u32, Unexplained>,
 }
 
@@ -106,8 +106,16 @@ impl Sampler {
             let card = super::card(uuid)?;
             let described = card.describe(device)?;
             let by_process = described.unified && described.used_mib.is_none();
-            let (used_mib, clients, interval, throttled) = Default::default();
-            Ok(Watched { card, device, used_mib, clients, interval, throttled, by_process, unified: described.unified })
+            Ok(Watched {
+                card,
+                device,
+                used_mib: None,
+                clients: None,
+                interval: GpuSample::default(),
+                throttled: None,
+                by_process,
+                unified: described.unified,
+            })
         };
         let cards = gpus.iter().map(watch).collect::<Result<_>>()?;
         let all_cards = if gpus.is_empty() { Vec::new() } else { super::cards()? };
@@ -202,7 +210,7 @@ impl Sampler {
         cards.iter().map(Card::energy_j).reduce(|a, b| Some(a? + b?))?
     }
 
-    /// For a server that is about to be stopped, and may have lived for too short a time to be seen there.
+    /// Looks at the other cards now. A server that is about to be stopped may not have been seen there yet.
     pub fn look_at_other_cards(&self) {
         self.inner().look_at_other_cards();
     }
@@ -211,12 +219,12 @@ impl Sampler {
         self.inner().read(false);
     }
 
-    /// That of the cards together and, of several, that of the fullest.
+    /// The peak of the cards together and, if there are several, that of the fullest.
     pub fn peaks_since(&self, t_us: u64) -> Metrics {
         self.card.lock().between(t_us, self.clock.now_us())
     }
 
-    /// Of each card, over the whole step or variant.
+    /// The peak of each card, over the whole step or variant.
     pub fn peak_of_each_card(&self) -> Vec<(u32, u64)> {
         let peak = |(&device, peaks): (&u32, &Peaks)| Some((device, peaks.between(0, self.clock.now_us())?));
         self.card.lock().each.iter().filter_map(peak).collect()
@@ -228,15 +236,19 @@ impl Sampler {
         inner.read(true);
         let Focus { own_peak_mib, pids_map, unattributed, .. } = inner.focus;
         let unattributed = unattributed && !pids_map;
-        let peak = self.card.lock().together.between(0, self.clock.now_us()).filter(|_| !super::is_silent());
+        let peak = if super::is_silent() { None } else { self.card.lock().together.between(0, self.clock.now_us()) };
         let has_a_gap = peak.is_none() && (self.card.lock().together.has_readings() || super::is_silent());
         if has_a_gap {
             let message = "The GPU's memory could not be read for a while, so no peak over that time is given.".into();
             inner.journal.push(Event::Notice { message });
         }
         let mut peaks = if peak.is_some() { self.peaks_since(0) } else { Metrics::new() };
-        let own_peak_mib = own_peak_mib.filter(|_| !unattributed && !has_a_gap);
-        peaks.extend(own_peak_mib.map(|mib| (metric::VRAM_OWN_PEAK_MIB.to_owned(), mib as f64)));
+        if !unattributed
+            && !has_a_gap
+            && let Some(mib) = own_peak_mib
+        {
+            peaks.insert(metric::VRAM_OWN_PEAK_MIB.to_owned(), mib as f64);
+        }
         (peaks, unattributed)
     }
 }
@@ -257,7 +269,10 @@ impl Focus {
         if let Some(known) = self.owners.get(&pid).filter(|owner| !matches!(owner, Owner::Desktop | Owner::Unknown)) {
             return known.clone();
         }
-        let process = tree::stat(pid).filter(|_| super::is_visible(pid)).map(|stat| stat.comm);
+        let process = match tree::stat(pid) {
+            Some(stat) if super::is_visible(pid) => Some(stat.comm),
+            _ => None,
+        };
         let owner = match &process {
             Some(_) if self.ours.iter().any(|ours| ours.has_process(pid)) => Owner::Ours,
             _ if self.residents.contains(&pid) || super::is_desktop(client, process.as_deref()) => Owner::Desktop,
@@ -314,7 +329,7 @@ impl Inner {
         }
     }
 
-    /// Work on a card that is neither measured nor kept free spoils every figure since the start.
+    /// Reports our own work on a card that is not measured. It makes every figure since the start unreliable.
     fn look_at_other_cards(&mut self) {
         let Focus { devices, ours, since_us, strayed_to, .. } = &mut self.focus;
         let is_measured =
@@ -362,13 +377,16 @@ impl Inner {
         causes.extend(self.focus.strayed_to.iter().map(|&gpu| (strayed(gpu), now_us)));
         match own_total {
             Some(Some(total)) => self.focus.own_peak_mib = self.focus.own_peak_mib.max(Some(total)),
-            Some(None) => (self.focus.unattributed, self.focus.pids_map) = (true, false),
+            Some(None) => {
+                self.focus.unattributed = true;
+                self.focus.pids_map = false;
+            }
             None => {}
         }
         self.disturbed_by(causes);
     }
 
-    /// `causes` has all that disturbs the cards now, each with the time when it began.
+    /// Journals what has changed. `causes` has all that disturbs the cards now, each with the time when it began.
     fn disturbed_by(&mut self, causes: BTreeMap<String, u64>) {
         for (cause, &from_us) in causes.iter().filter(|(cause, _)| !self.disturbances.contains(*cause)) {
             self.journal.push(Event::Disturbed { cause: cause.clone(), from_us, only_times: false });

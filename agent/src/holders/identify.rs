@@ -82,7 +82,9 @@ fn is_protected(name: &str, policy: &Policy) -> bool {
 fn offered(mut holder: Holder, protected: bool) -> Holder {
     holder.stop_command = holder.target.as_ref().map(stop::shown_stop_command);
     holder.protected = protected;
-    holder.target = holder.target.filter(|_| !protected);
+    if protected {
+        holder.target = None;
+    }
     holder
 }
 
@@ -97,7 +99,7 @@ fn bare(base: Holder) -> Holder {
     Holder { kind: HolderKind::Process, starts_at_boot: None, target, ..base }
 }
 
-/// `shown` is what the manager said or, if it did not answer, the unit's [`cgroup::generation`].
+/// The holder for a unit. `shown` is what the manager said or, if it did not answer, the unit's [`cgroup::generation`].
 pub fn in_unit(base: Holder, manager: Manager, name: &str, shown: Result<Unit, String>, policy: &Policy) -> Holder {
     let kind = if manager == Manager::System { HolderKind::SystemUnit } else { HolderKind::UserUnit };
     let mut holder = Holder { kind, unit: Some(name.to_owned()), ..base };

@@ -10,7 +10,10 @@ use crate::os::listener::{self, Socket};
 use crate::os::tree::{self, ProcessId, Table};
 
 pub fn serves(holder: &Holder, url: &str) -> bool {
-    let Some(pid) = holder.pid.filter(|_| holder.kind != HolderKind::Unidentified) else { return false };
+    if holder.kind == HolderKind::Unidentified {
+        return false;
+    }
+    let Some(pid) = holder.pid else { return false };
     let Some(address) = listener::own_addresses(url).pop() else { return false };
     let home = identify::home_of(pid);
     if let Home::Container { engine, id } = &home

@@ -4,6 +4,7 @@ mod cgroup;
 pub mod debts;
 mod identify;
 mod measured;
+pub mod restore;
 pub mod stop;
 pub mod unit;
 
@@ -45,11 +46,14 @@ pub fn survey(state: &State, policy: &Policy) -> Survey {
             );
         }
         if holder.needs_owner() && policy.urls.iter().any(|url| measured::serves(holder, url)) {
-            (holder.blocking, holder.target) = (false, None);
+            holder.blocking = false;
+            holder.target = None;
             holder.note = Some("the server that the plan's `url` names".into());
         }
         if policy.slurm.is_some() {
-            (holder.target, holder.stop_command, holder.restorable) = (None, None, false);
+            holder.target = None;
+            holder.stop_command = None;
+            holder.restorable = false;
         }
     }
     survey
@@ -107,8 +111,14 @@ fn add_loading(gpus: &mut [Gpu], holder: Option<Holder>, only: Option<&[String]>
 fn active_unit(manager: Manager, name: &str, shown: Unit, policy: &Policy) -> Option<Holder> {
     let base = shown.main_pid().map(identify::basics).unwrap_or_default();
     let carrier = unit::is_carrier(name) || shown.runs_a_carrier();
-    let holder = shown.is_active().then(|| identify::in_unit(base, manager, name, Ok(shown), policy))?;
-    Some(Holder { target: holder.target.clone().filter(|_| !carrier), ..holder })
+    if !shown.is_active() {
+        return None;
+    }
+    let mut holder = identify::in_unit(base, manager, name, Ok(shown), policy);
+    if carrier {
+        holder.target = None;
+    }
+    Some(holder)
 }
 
 /// The unit or container of `target` as it runs now, even if it has been restarted.

@@ -11,12 +11,12 @@ use super::debts;
 use super::unit::{self, Unit};
 use crate::containers::Container;
 use crate::holders;
-use crate::os::clock::wait_until;
+use crate::os::clock::{unix_seconds, wait_until};
 use crate::os::tree::ProcessId;
 use crate::os::{machine, tool};
 use crate::state::layout::State;
 
-/// Above systemd's own 90 s for a start or a stop.
+/// The wait for a start or a stop. It is above systemd's own 90 s.
 const PATIENCE: Duration = Duration::from_secs(120);
 const PROCESS_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -50,8 +50,8 @@ impl HolderCommand {
     }
 
     fn give(&self) -> Result<()> {
-        let sudo = ["sudo", "-n"].into_iter().filter(|_| self.needs_root);
-        let argv: Vec<&str> = sudo.chain(self.argv.iter().map(String::as_str)).collect();
+        let mut argv = if self.needs_root { vec!["sudo", "-n"] } else { Vec::new() };
+        argv.extend(self.argv.iter().map(String::as_str));
         tool::run(&argv, PATIENCE).map(drop).with_context(|| format!("`{}` failed", self.shown()))
     }
 }
@@ -95,9 +95,23 @@ pub fn held_by(approval: &Approval, gpus: &[Gpu]) -> Vec<String> {
     gpus.iter().filter(|gpu| gpu.holders.iter().any(|now| approval.covers(now))).map(|gpu| gpu.uuid.clone()).collect()
 }
 
+pub fn debt_for(holder: &Holder, gpus: Vec<String>, cause: DebtCause) -> Debt {
+    Debt {
+        id: format!("{}-{:016x}", unix_seconds(), fastrand::u64(..)),
+        name: holder.label(),
+        holder: holder.clone(),
+        gpus,
+        cause,
+        since: unix_seconds(),
+        stopping: false,
+        start_command: shown_start_command(holder),
+        error: None,
+    }
+}
+
 pub enum StopAttempt {
     Stopped(Box<Debt>),
-    /// The holder is no longer the one that the yes was given for.
+    /// The holder is no longer the one that was approved.
     Stale,
 }
 
@@ -111,7 +125,7 @@ pub fn stop(
 ) -> Result<StopAttempt> {
     ensure!(policy.slurm.is_none(), "valctl stops nothing on a cluster");
     let target = approval.holder().target.as_ref().context("valctl does not stop this kind of holder")?;
-    let mut debt = debts::new(approval.holder(), gpus, cause);
+    let mut debt = debt_for(approval.holder(), gpus, cause);
     debt.stopping = true;
     debts::record(state, &debt)?;
 
@@ -125,7 +139,7 @@ pub fn stop(
         _ => HolderCommand::new("stop", target).give(),
     };
     debt.stopping = false;
-    // A stop that failed halfway may still have taken something down, and then the debt stands.
+    // A stop that failed halfway may still have taken something down, and then it is still owed.
     let untouched = stopped.is_err() && whole_set(&debt.holder).iter().all(|target| is_running(target) != Some(false));
     if untouched {
         debts::forget(state, &debt)?
@@ -145,7 +159,7 @@ fn terminate(process: ProcessId) -> Result<()> {
 
 /// Completes a stop that was cut short. A container's engine may still be at it, and would ignore a start until done.
 pub fn complete(debt: &Debt) {
-    let under_way = |target: &&Target| match target {
+    let under_way = |target: &Target| match target {
         Target::Container { engine, id, started } => {
             Container::inspect(engine, id).is_some_and(|shown| shown.is_running() && shown.started() == started)
         }
@@ -154,7 +168,10 @@ pub fn complete(debt: &Debt) {
             .is_some_and(|shown| shown.get("ActiveState") == "deactivating" && shown.get("InvocationID") == invocation),
         Target::Process { .. } => false,
     };
-    if let Some(target) = debt.holder.target.as_ref().filter(|_| debt.stopping).filter(under_way) {
+    if debt.stopping
+        && let Some(target) = &debt.holder.target
+        && under_way(target)
+    {
         let _ = HolderCommand::new("stop", target).give();
     }
 }

@@ -49,7 +49,7 @@ pub fn systemctl(manager: &Manager, verb: &str, name: &str) -> (Vec<String>, boo
 pub struct Unit(HashMap<String, String>);
 
 impl Unit {
-    /// Nothing if the manager does not answer.
+    /// What the manager says of a unit, if it answers.
     pub fn show(manager: &Manager, name: &str) -> Option<Self> {
         let facts = "LoadState,ActiveState,UnitFileState,InvocationID,Transient,MainPID,WantedBy,TriggeredBy";
         let (mut argv, _) = systemctl(manager, "show", name);
@@ -107,14 +107,17 @@ impl Unit {
                 if asked.contains(&follower) {
                     continue;
                 }
-                let shown = Unit::show(manager, &follower).filter(|_| asked.len() <= MAX_FOLLOWERS)?;
+                if asked.len() > MAX_FOLLOWERS {
+                    return None;
+                }
+                let shown = Unit::show(manager, &follower)?;
                 asked.push(follower.clone());
                 // A stop passes through an inactive unit to the ones that need it.
                 pending.push(shown.clone());
                 found.extend(shown.is_active().then_some((follower, shown)));
             }
         }
-        found.sort_by(|a, b| a.0.cmp(&b.0));
+        found.sort_by(|(a, _), (b, _)| a.cmp(b));
         Some(found)
     }
 }

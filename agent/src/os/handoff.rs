@@ -20,13 +20,13 @@ const PICKUP: Duration = Duration::from_secs(60);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ProcessSetup {
     pub env: Vec<(OsString, OsString)>,
-    /// All of the run's, so that each is masked in every log. A process gets only those that are put into `env`.
+    /// All of the run's secrets, so that each is masked in every log. A process gets only those in `env`.
     pub secrets: BTreeMap<String, String>,
     /// The names of the secrets that every step, server and client gets.
     pub secret_env: Vec<String>,
     /// No process has these in its environment, unless the plan puts them there.
     pub typed: TypedSecrets,
-    /// The login's own, for the files that the plan's commands make.
+    /// The login's umask, for the files that the plan's commands make.
     pub umask: u32,
 }
 
@@ -74,7 +74,8 @@ impl Offer {
         let waiting =
             rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&limit)))?;
         ensure!(waiting > 0, "it did not start within {} s", PICKUP.as_secs());
-        Ok(self.listener.accept()?.0)
+        let (stream, _) = self.listener.accept()?;
+        Ok(stream)
     }
 }
 
@@ -86,5 +87,6 @@ impl Drop for Offer {
 
 pub fn collect(dir: &Path) -> Result<(ProcessSetup, UnixStream)> {
     let mut stream = UnixStream::connect(socket_in(&File::open(dir)?)).context("whoever started this is gone")?;
-    Ok((frame::read(&mut stream)?.0, stream))
+    let (setup, _) = frame::read(&mut stream)?;
+    Ok((setup, stream))
 }

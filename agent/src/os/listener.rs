@@ -2,16 +2,18 @@
 
 use std::net::{self, Ipv4Addr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use procfs::net::TcpState;
 use reqwest::Url;
 use rustix::net::AddressFamily;
 
 use super::ours::Ours;
+use super::sock_diag;
+pub use super::sock_diag::Socket;
 use super::tree::{self, ProcessId, Table};
-use super::{sock_diag, tool};
 
 /// Below Linux's ephemeral range, so no outgoing connection takes the port while a model loads.
 const PORTS: std::ops::Range<u16> = 20000..30000;
@@ -24,36 +26,23 @@ pub struct Reservation {
 
 impl Reservation {
     pub fn new(fixed: Option<u16>) -> Result<Self> {
-        match fixed {
-            Some(port) => {
-                let reserved = Self::of(port).filter(|_| sockets(port).is_empty());
-                reserved.with_context(|| {
-                    format!(
-                        "port {port} is already in use; free it, or use {{{{port}}}} and drop `port` to get a free one"
-                    )
-                })
-            }
-            None => {
-                let free = |&port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-                (0..1000)
-                    .filter_map(|_| Self::of(fastrand::u16(PORTS)))
-                    .find(|held| free(&held.port))
-                    .context("no port is free")
-            }
+        let Some(port) = fixed else { return Self::of_a_free_port() };
+        match Self::of(port) {
+            Some(reserved) if sockets(port).is_empty() => Ok(reserved),
+            _ => bail!("port {port} is already in use; free it, or use {{{{port}}}} and drop `port` to get a free one"),
         }
     }
 
-    /// An abstract socket has the same reach as the port, across accounts, and goes with its process.
+    fn of_a_free_port() -> Result<Self> {
+        let is_free = |held: &Self| TcpListener::bind((Ipv4Addr::LOCALHOST, held.port)).is_ok();
+        (0..1000).filter_map(|_| Self::of(fastrand::u16(PORTS))).find(is_free).context("no port is free")
+    }
+
+    /// Takes the port's lock: an abstract socket, which all accounts share and which ends with its process.
     fn of(port: u16) -> Option<Self> {
         let name = SocketAddr::from_abstract_name(format!("valctl-port-{port}")).ok()?;
         Some(Reservation { port, _lock: UnixListener::bind_addr(&name).ok()? })
     }
-}
-
-pub struct Socket {
-    pub(super) inode: u64,
-    pub uid: u32,
-    pub address: net::SocketAddr,
 }
 
 impl Socket {
@@ -61,14 +50,19 @@ impl Socket {
         tree::open_files(process.pid).unwrap_or_default().contains(&format!("socket:[{}]", self.inode))
     }
 
-    /// The control group that it was made in. The kernel tells anyone that, through `ss`, since Linux 5.9.
+    /// The path of the control group that the socket was made in, if the kernel says. It tells any account. The path
+    /// is empty for a group that cannot be seen from here.
     pub fn cgroup(&self) -> Option<String> {
-        let filter = format!("sport = :{}", self.address.port());
-        let listed =
-            tool::run(&["ss", "--listening", "--tcp", "--numeric", "--extended", "--cgroup", &filter], tool::QUICK);
-        let inode = format!("ino:{}", self.inode);
-        let line = listed.ok()?.lines().find(|line| line.split_whitespace().any(|word| word == inode))?.to_owned();
-        line.split_whitespace().find_map(|word| word.strip_prefix("cgroup:")).map(str::to_owned)
+        let id = self.cgroup_id?;
+        let root = procfs::mounts().ok()?.into_iter().find(|mount| mount.fs_vfstype == "cgroup2")?.fs_file;
+        // A group's id is the inode of its folder.
+        let entries = walkdir::WalkDir::new(&root).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+        for folder in entries.flatten() {
+            if folder.metadata().is_ok_and(|facts| facts.ino() == id) {
+                return Some(format!("/{}", folder.path().strip_prefix(&root).ok()?.display()));
+            }
+        }
+        Some(String::new())
     }
 
     pub fn owners(&self) -> Vec<ProcessId> {
@@ -76,19 +70,23 @@ impl Socket {
     }
 }
 
-/// Every socket that listens on the port, on any address. `SO_REUSEPORT` allows several.
-pub fn sockets(port: u16) -> Vec<Socket> {
-    let from_proc = |family| {
-        let entries = if family == AddressFamily::INET { procfs::net::tcp() } else { procfs::net::tcp6() };
-        let listening = entries.into_iter().flatten().filter(|entry| entry.state == TcpState::Listen);
-        listening.map(|entry| Socket { inode: entry.inode, uid: entry.uid, address: entry.local_address }).collect()
-    };
-    let of = |family| sock_diag::listening(family).unwrap_or_else(|_| from_proc(family));
-    [AddressFamily::INET, AddressFamily::INET6]
-        .into_iter()
-        .flat_map(of)
-        .filter(|socket| socket.address.port() == port)
+/// The listening sockets as `/proc` has them, for a kernel without sock_diag.
+fn listening_in_proc(family: AddressFamily) -> Vec<Socket> {
+    let entries = if family == AddressFamily::INET { procfs::net::tcp() } else { procfs::net::tcp6() };
+    let listening = entries.into_iter().flatten().filter(|entry| entry.state == TcpState::Listen);
+    listening
+        .map(|entry| Socket { inode: entry.inode, uid: entry.uid, address: entry.local_address, cgroup_id: None })
         .collect()
+}
+
+/// Every socket that listens on the port, on any address. `SO_REUSEPORT` allows several.
+fn sockets(port: u16) -> Vec<Socket> {
+    let mut sockets = Vec::new();
+    for family in [AddressFamily::INET, AddressFamily::INET6] {
+        sockets.extend(sock_diag::listening(family).unwrap_or_else(|_| listening_in_proc(family)));
+    }
+    sockets.retain(|socket| socket.address.port() == port);
+    sockets
 }
 
 pub fn is_open_to_the_network(port: u16) -> bool {
@@ -117,7 +115,7 @@ pub fn behind(url: &str) -> Option<Vec<Socket>> {
     Some(sockets(addresses.first()?.port()).into_iter().filter(reached).collect())
 }
 
-/// Gives the inodes of the port's sockets. Those in `proven` need no second proof.
+/// Fails unless every socket on the port is ours, and gives their inodes. Those in `proven` need no second proof.
 pub fn prove_ours(port: u16, ours: &[Ours], proven: Vec<u64>) -> Result<Vec<u64>> {
     let sockets = sockets(port);
     ensure!(!sockets.is_empty(), "nothing on this host listens on port {port}");
@@ -142,4 +140,20 @@ pub fn prove_ours(port: u16, ours: &[Ours], proven: Vec<u64>) -> Result<Vec<u64>
         "port {port} has a listener that this run did not start, so replies may not be this server's"
     );
     Ok(sockets.iter().map(|socket| socket.inode).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listener_is_in_the_control_group_of_the_process_that_made_it() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let found = sockets(listener.local_addr().unwrap().port()).remove(0);
+        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+        // A host without the unified hierarchy names no group.
+        if let Some(group) = found.cgroup() {
+            assert!(groups.lines().any(|line| line == format!("0::{group}")), "{group} is not in {groups}");
+        }
+    }
 }

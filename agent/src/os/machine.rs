@@ -65,7 +65,7 @@ pub fn supervisor(policy: &Policy) -> Supervisor {
     }
 }
 
-/// Arm's kernel names no model, so there it is the number of threads alone.
+/// The processor's model and its number of threads. Arm's kernel names no model.
 fn cpu() -> Option<String> {
     let threads = std::thread::available_parallelism().ok()?;
     let threads = format!("{threads} thread{}", if threads.get() == 1 { "" } else { "s" });
@@ -97,6 +97,6 @@ pub fn describe(supervisor: Supervisor) -> Machine {
         arch: uname.machine().to_string_lossy().into_owned(),
         cpu: cpu(),
         supervisor,
-        slurm_job: std::env::var("SLURM_JOB_ID").ok().filter(|_| supervisor == Supervisor::Slurm),
+        slurm_job: if supervisor == Supervisor::Slurm { std::env::var("SLURM_JOB_ID").ok() } else { None },
     }
 }

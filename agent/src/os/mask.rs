@@ -50,7 +50,7 @@ impl Masker {
         let unfinished =
             |&at: &usize| self.secrets.iter().any(|s| s.len() > held.len() - at && s.starts_with(&held[at..]));
         let undecided = (held.len().saturating_sub(longest)..held.len()).find(unfinished);
-        let mut safe = undecided.filter(|_| !last).unwrap_or(held.len());
+        let mut safe = if last { held.len() } else { undecided.unwrap_or(held.len()) };
         // A secret that reaches into the undecided end waits with it.
         for &(start, end) in spans.iter().rev() {
             if start < safe && safe < end {
@@ -59,7 +59,7 @@ impl Masker {
         }
 
         let mut copied = 0;
-        for &(start, end) in spans.iter().filter(|span| span.0 < safe) {
+        for &(start, end) in spans.iter().filter(|(start, _)| *start < safe) {
             if start >= copied {
                 out.extend(&held[copied..start]);
                 out.extend(MASK.as_bytes());

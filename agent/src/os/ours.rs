@@ -16,7 +16,8 @@ pub enum Ours {
 pub fn group_of(pid: u32) -> String {
     let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     let systemd = |line: &'_ str| {
-        line.strip_prefix("0::").or_else(|| Some(line.split_once(":name=systemd:")?.1)).map(str::to_owned)
+        let named = || line.split_once(":name=systemd:").map(|(_, path)| path);
+        line.strip_prefix("0::").or_else(named).map(str::to_owned)
     };
     text.lines().filter_map(systemd).max_by_key(String::len).unwrap_or_default()
 }

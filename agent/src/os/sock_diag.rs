@@ -7,8 +7,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::listener::Socket;
-
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const NLMSG_DONE: u16 = 3;
 /// `NLM_F_REQUEST` and `NLM_F_DUMP`.
@@ -17,6 +15,17 @@ const IPPROTO_TCP: u8 = 6;
 const TCP_LISTEN: u32 = 10;
 /// The size of a `nlmsghdr`.
 const HEADER: usize = 16;
+/// The size of an `inet_diag_msg`, which its attributes follow.
+const MESSAGE: usize = 72;
+const INET_DIAG_CGROUP_ID: u16 = 21;
+
+pub struct Socket {
+    pub(super) inode: u64,
+    pub uid: u32,
+    pub address: SocketAddr,
+    /// The id of the control group that the socket was made in. Older kernels do not give it.
+    pub(super) cgroup_id: Option<u64>,
+}
 
 /// A `nlmsghdr` and an `inet_diag_req_v2` that names no one socket.
 fn request(family: AddressFamily) -> [u8; 72] {
@@ -33,7 +42,18 @@ fn field<const SIZE: usize>(bytes: &[u8], at: usize) -> io::Result<[u8; SIZE]> {
     bytes.get(at..).and_then(|rest| rest.first_chunk().copied()).ok_or(io::ErrorKind::InvalidData.into())
 }
 
-/// From an `inet_diag_msg`.
+/// Finds the control group's id among a message's attributes. Each has its size, its type and then its value.
+fn cgroup_id(mut attributes: &[u8]) -> Option<u64> {
+    loop {
+        let size = usize::from(u16::from_ne_bytes(field(attributes, 0).ok()?));
+        if u16::from_ne_bytes(field(attributes, 2).ok()?) == INET_DIAG_CGROUP_ID {
+            return Some(u64::from_ne_bytes(field(attributes, 4).ok()?));
+        }
+        attributes = attributes.get(size.max(4).next_multiple_of(4)..)?;
+    }
+}
+
+/// Reads an `inet_diag_msg` and its attributes.
 fn parse(family: AddressFamily, body: &[u8]) -> io::Result<Socket> {
     let ip = if family == AddressFamily::INET {
         IpAddr::from(field::<4>(body, 8)?)
@@ -44,10 +64,11 @@ fn parse(family: AddressFamily, body: &[u8]) -> io::Result<Socket> {
         address: SocketAddr::new(ip, u16::from_be_bytes(field(body, 4)?)),
         uid: u32::from_ne_bytes(field(body, 64)?),
         inode: u32::from_ne_bytes(field(body, 68)?).into(),
+        cgroup_id: body.get(MESSAGE..).and_then(cgroup_id),
     })
 }
 
-/// It fails where the kernel lacks the interface, as in some sandboxes.
+/// The listening sockets of a family. This fails where the kernel lacks the interface, as under gVisor and WSL 1.
 pub fn listening(family: AddressFamily) -> io::Result<Vec<Socket>> {
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;

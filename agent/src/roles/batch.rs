@@ -40,8 +40,8 @@ fn take_over_run(run: &RunDir, umask: u32) -> Result<ProcessSetup> {
     let visible = std::env::var("ROCR_VISIBLE_DEVICES").or(std::env::var("CUDA_VISIBLE_DEVICES")).unwrap_or_default();
     let allotted: Vec<&str> = visible.split(',').filter(|name| !["", "NoDevFiles"].contains(name)).collect();
     let gpus = gpu::choose(&read_json(&run.job())?, Some(&allotted))?;
-    let (machine, boot_id, clock) = (machine::key(), machine::boot_id(), Clock::reading(queued.as_micros() as u64));
-    run.write_meta(&Meta { machine, boot_id, clock, gpus, ..meta })?;
+    let clock = Clock::reading(queued.as_micros() as u64);
+    run.write_meta(&Meta { machine: machine::key(), boot_id: machine::boot_id(), clock, gpus, ..meta })?;
     let mut setup = ProcessSetup::of_this_process(Default::default(), umask);
     if let Ok(pad) = std::env::var(PAD_VARIABLE) {
         setup.typed = TypedSecrets::unseal(&run.file(SEALED), &pad)?;

@@ -11,7 +11,7 @@ use valctl_proto::host::{Debt, DebtCause, Policy};
 use super::watchdog;
 use crate::containers::notes;
 use crate::gpu::release;
-use crate::holders::{debts, stop};
+use crate::holders::{debts, restore, stop};
 use crate::os::files::{self, read_json};
 use crate::os::{machine, tool};
 use crate::state::journal::Journal;
@@ -21,7 +21,7 @@ use crate::supervisor::{self, strays};
 
 /// Disk that is set aside when a run is submitted, so that it can be ended on a full disk.
 pub const RESERVE_BYTES: u64 = 1 << 20;
-/// For a runner to notice by itself that it has to go.
+/// The time that a runner gets to notice by itself that it has to go.
 pub const RUNNER_GRACE: Duration = Duration::from_secs(3);
 
 pub fn main(run: &RunDir) -> Result<()> {
@@ -62,15 +62,15 @@ pub fn settle(state: &State) -> Result<Vec<String>> {
         problems.push(format!("{} is damaged; its run keeps its place in the queue", path.display()));
     }
     for path in debts::unreadable(state)? {
-        let mend = "start by hand what is down, then run `valctl host restore --dismiss`";
-        problems.push(format!("{}, the record of a stop, is damaged; {mend}", path.display()));
+        let fix = "start by hand what is down, then run `valctl host restore --dismiss`";
+        problems.push(format!("{}, the record of a stop, is damaged; {fix}", path.display()));
     }
     for ticket in queue::tickets(state)? {
         let ended = state.run(&ticket.run).and_then(|run| if_dead(&run));
         problems.extend(ended.err().map(|error| format!("a run could not be ended properly: {error:#}")));
     }
     problems.extend(notes::settle(state));
-    debts::settle_due(state, None)?;
+    restore::settle_due(state, None)?;
     Ok(problems)
 }
 
@@ -118,7 +118,7 @@ pub fn finalize_blindly(run: &RunDir) -> Result<()> {
     let tickets = queue::tickets(&state)?.into_iter().filter(|ticket| ticket.run == run.id);
     let own = complete_stops(run).into_iter().flat_map(|debt| debt.gpus);
     release::wait_without_note(tickets.flat_map(|ticket| ticket.gpus).chain(own).collect());
-    let settled = debts::settle_due(&state, Some(&run.id));
+    let settled = restore::settle_due(&state, Some(&run.id));
     let _ = File::create(run.file("ended"));
     queue::leave(&state, &run.id).and(settled).and(swept).and(removed)
 }
@@ -153,7 +153,7 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     let _ = fs::remove_file(run.file("reserve"));
     let _ = fs::remove_dir_all(run.file("scratch"));
     // The holder is restored first, so that this does not depend on whether the journal can be written.
-    let attempts = debts::settle_due(&state, Some(&run.id));
+    let attempts = restore::settle_due(&state, Some(&run.id));
 
     if files::is_displaced(&run.journal()) {
         fs::rename(run.journal(), run.file("not-a-journal"))?;
@@ -165,7 +165,7 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     }
     for process in run.open_processes() {
         let dir = run.process(process);
-        if let Some(spool) = files::open_plain(&dir.join(layout::SPOOL)).ok().filter(|_| !disk_full) {
+        if !disk_full && let Ok(spool) = files::open_plain(&dir.join(layout::SPOOL)) {
             journal.copy_log(process, &spool, past.logged.entry(process).or_default())?;
         }
         if !past.exited.contains(&process) {
@@ -182,21 +182,23 @@ fn end(run: &RunDir, meta: &Meta, cause: Option<String>) -> Result<()> {
     for error in troubles.into_iter().flatten() {
         journal.push(Event::Notice { message: format!("At the run's end, {error:#}.") });
     }
-    for debts::Attempt { name, error } in attempts.unwrap_or_default() {
+    for restore::Attempt { name, error } in attempts.unwrap_or_default() {
         journal.push(Event::HolderRestored { name, error });
     }
     // On a full disk the runner reports only the write that failed first, so its reason is not used.
     let known_better = disk_full || cause.is_some() || run.is_cancelled();
     let closing = past.closing.filter(|(ending, _)| !(known_better && *ending == Ending::Interrupted));
-    let (ending, reason) = closing.unwrap_or_else(|| {
-        let reason = match () {
-            () if run.is_cancelled() => return (Ending::Cancelled, None),
-            () if disk_full => "the host's disk is full; free some space, for example with `valctl host clean`",
-            () if !same_boot => "the host was restarted",
-            () => "the runner was killed",
-        };
-        (Ending::Interrupted, cause.filter(|_| !disk_full).or_else(|| Some(reason.to_owned())))
-    });
+    let interrupted = |reason: &str| (Ending::Interrupted, Some(reason.to_owned()));
+    let (ending, reason) = match closing {
+        Some(closing) => closing,
+        None if run.is_cancelled() => (Ending::Cancelled, None),
+        None if disk_full => {
+            interrupted("the host's disk is full; free some space, for example with `valctl host clean`")
+        }
+        None if cause.is_some() => (Ending::Interrupted, cause),
+        None if !same_boot => interrupted("the host was restarted"),
+        None => interrupted("the runner was killed"),
+    };
     let mut debts = debts::all(&state).unwrap_or_default();
     debts.retain(|debt| match &debt.cause {
         DebtCause::Run { run: id } | DebtCause::Owner { run: id } => *id == run.id,

@@ -30,7 +30,7 @@ use crate::supervisor::{GRACE, strays};
 
 /// A shim makes this file when it is told to stop, before it passes that on. So whoever sees its server go can tell why.
 pub const TOLD_TO_STOP: &str = "told-to-stop";
-/// Between SIGTERM and SIGKILL, for workers whose main process has gone.
+/// The time between SIGTERM and SIGKILL, for workers whose main process has gone.
 const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
@@ -140,8 +140,9 @@ fn watch(
             }
         };
         if childless {
-            while let Some(Ok(len @ 1..)) =
-                output.as_mut().filter(|_| spool.trouble.is_none()).map(|o| o.read(&mut buffer))
+            while spool.trouble.is_none()
+                && let Some(output) = &mut output
+                && let Ok(len @ 1..) = output.read(&mut buffer)
             {
                 spool.add(&buffer[..len]);
             }
@@ -158,7 +159,9 @@ fn watch(
                 signal_descendants(Signal::TERM);
             }
             let due = Instant::now() + if orphaned { ORPHAN_GRACE } else { GRACE };
-            if *kill_at.insert(kill_at.map_or(due, |at| at.min(due))) <= Instant::now() {
+            let due = kill_at.map_or(due, |earlier| earlier.min(due));
+            kill_at = Some(due);
+            if due <= Instant::now() {
                 signal_descendants(Signal::KILL);
             }
         }

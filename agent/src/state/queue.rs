@@ -12,7 +12,11 @@ use crate::os::files::{damaged, entries, read_json, write_json_synced};
 
 fn filed(state: &State) -> Result<Vec<(PathBuf, Ticket)>> {
     let read = |path: PathBuf| {
-        let ticket = read_json(&path).ok().or_else(|| guess(state, &path).filter(|_| path.exists()))?;
+        let ticket = match read_json(&path) {
+            Ok(ticket) => ticket,
+            Err(_) if path.exists() => guess(state, &path)?,
+            Err(_) => return None,
+        };
         Some((path, ticket))
     };
     Ok(entries(&state.local("queue")?).into_iter().filter_map(read).collect())
@@ -20,7 +24,8 @@ fn filed(state: &State) -> Result<Vec<(PathBuf, Ticket)>> {
 
 /// A damaged ticket still holds its place: its name says whose it is, and the run says which GPUs.
 fn guess(state: &State, path: &Path) -> Option<Ticket> {
-    let run = state.run(path.file_name()?.to_str()?.split_once('-')?.1).ok()?;
+    let (_, id) = path.file_name()?.to_str()?.split_once('-')?;
+    let run = state.run(id).ok()?;
     let gpus = run.meta().map(|meta| meta.gpus.into_values().collect()).unwrap_or_default();
     Some(Ticket { run: run.id, gpus })
 }
@@ -29,7 +34,7 @@ pub fn unreadable(state: &State) -> Result<Vec<PathBuf>> {
     Ok(damaged::<Ticket>(&state.local("queue")?))
 }
 
-/// First in line first.
+/// The tickets in the queue, first in line first.
 pub fn tickets(state: &State) -> Result<Vec<Ticket>> {
     Ok(filed(state)?.into_iter().map(|(_, ticket)| ticket).collect())
 }

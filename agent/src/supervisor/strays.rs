@@ -13,7 +13,7 @@ use crate::os::clock::{wait_until, within};
 use crate::os::tree::{self, ProcessId, Table};
 use crate::state::layout::{self, GUARDIAN_ID, RUNNER_ID, RunDir};
 
-/// Set for every server and command.
+/// The variable that gives every server and command its run's id.
 pub const RUN_VARIABLE: &str = "VALCTL_RUN";
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Reading the memory of a process that hangs in a driver can hang too.
@@ -36,24 +36,32 @@ fn has_mark(process: ProcessId, mark: u64) -> bool {
     limits.is_ok_and(|limits| matches!(limits.max_file_locks.soft_limit, LimitValue::Value(own) if own == mark))
 }
 
-/// The agent's own processes but for the caller, each with its role and the path that it was given.
-fn agents() -> impl Iterator<Item = (String, PathBuf, ProcessId)> {
+/// One of the agent's own processes.
+struct Agent {
+    role: String,
+    /// The path that it was given on its command line.
+    path: PathBuf,
+    process: ProcessId,
+}
+
+/// The agent's own processes, but for the caller.
+fn agents() -> impl Iterator<Item = Agent> {
     let others = tree::named("valctl-agent").into_iter().filter(|&process| process != ProcessId::own());
     others.filter_map(|process| {
         let argv = within(GLANCE, move || tree::strings(process.pid, "cmdline"))?;
         let [_, role, path] = <[String; 3]>::try_from(argv).ok()?;
-        Some((role, path.into(), process))
+        Some(Agent { role, path: path.into(), process })
     })
 }
 
-/// Those of this run.
+/// The agent's processes for this run, each with its role.
 pub fn roles(run: &RunDir) -> Vec<(String, ProcessId)> {
-    agents().filter(|(_, path, _)| path.starts_with(&run.path)).map(|(role, _, process)| (role, process)).collect()
+    agents().filter(|agent| agent.path.starts_with(&run.path)).map(|agent| (agent.role, agent.process)).collect()
 }
 
 /// Whether the run goes on in another folder, as when this session has another state folder or a copy of it.
 pub fn lives_elsewhere(run: &RunDir) -> bool {
-    agents().any(|(_, path, _)| !path.starts_with(&run.path) && path.iter().any(|part| *part == *run.id))
+    agents().any(|Agent { path, .. }| !path.starts_with(&run.path) && path.iter().any(|part| *part == *run.id))
 }
 
 fn strays(run: &RunDir) -> HashSet<ProcessId> {
@@ -67,7 +75,8 @@ fn strays(run: &RunDir) -> HashSet<ProcessId> {
         strays.extend([layout::SHIM_ID, layout::CHILD_ID].iter().flat_map(|name| family(&dir.join(name))));
     }
     strays.extend(table.all().filter(|&process| has_mark(process, mark_of(run))));
-    let (mut all, setting): (Vec<ProcessId>, _) = (table.all().collect(), format!("{RUN_VARIABLE}={}", run.id));
+    let mut all: Vec<ProcessId> = table.all().collect();
+    let setting = format!("{RUN_VARIABLE}={}", run.id);
     let with_the_variable = within(GLANCE, move || {
         all.retain(|process| tree::strings(process.pid, "environ").contains(&setting));
         all

@@ -107,7 +107,7 @@ async fn blocking(reply: Reply<'_>) -> Result<Answer, Failure> {
     download(reply, Duration::ZERO, figures).await
 }
 
-/// Reads the state of a job. A failed job comes with an error status and the job as its body, so the body is read first.
+/// Reads the state of a job. A failed job comes as the body of an error status, so the body is read first.
 async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
     let status = reply.status();
     let text = reply.text().await?;

@@ -5,7 +5,7 @@ mod table;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use crate::event::Medium;
+use crate::file_type::Medium;
 pub use table::*;
 
 #[derive(Clone, Debug)]
@@ -159,7 +159,7 @@ static ALL: LazyLock<Vec<Metric>> = LazyLock::new(|| {
     all
 });
 
-/// In the order in which views show them.
+/// Every metric, in the order in which views show them.
 pub fn all() -> &'static [Metric] {
     &ALL
 }
@@ -204,20 +204,17 @@ impl Metric {
     /// A plan has only the name of its own metric to say what it is, so the name's end decides.
     fn of_a_plan(name: &str) -> Self {
         use {Better::*, Sensitivity::*, Unit::*};
-        let endings = [
-            ("_per_s", PerSecond, Higher, Time),
-            ("_s", Seconds, Lower, Time),
-            ("_ms", Number, Lower, Time),
-            ("_mib", Mib, Lower, Memory),
-            ("_db", Decibels, Higher, Steady),
-            ("_ratio", Ratio, Lower, Time),
-            ("rps", Rps, Higher, Time),
-            ("rtf", Number, Lower, Time),
-            ("_peak", Number, Lower, Time),
-        ];
-        let unit = if name.starts_with(SSIM) || name.starts_with(LPIPS) { Score } else { Number };
-        let (_, unit, better, sensitivity) =
-            endings.into_iter().find(|(end, ..)| name.ends_with(end)).unwrap_or(("", unit, Neither, Steady));
+        let (unit, better, sensitivity) = match name {
+            _ if name.ends_with("_per_s") => (PerSecond, Higher, Time),
+            _ if name.ends_with("_s") => (Seconds, Lower, Time),
+            _ if name.ends_with("_mib") => (Mib, Lower, Memory),
+            _ if name.ends_with("_db") => (Decibels, Higher, Steady),
+            _ if name.ends_with("_ratio") => (Ratio, Lower, Time),
+            _ if name.ends_with("rps") => (Rps, Higher, Time),
+            _ if ["_ms", "rtf", "_peak"].iter().any(|end| name.ends_with(end)) => (Number, Lower, Time),
+            _ if name.starts_with(SSIM) || name.starts_with(LPIPS) => (Score, Neither, Steady),
+            _ => (Number, Neither, Steady),
+        };
         Metric {
             name: name.to_owned().into(),
             unit,

@@ -1,8 +1,8 @@
 //! Every metric that valctl knows. Views show them in this order.
 //!
 //! A row has the constant, the name and the meaning for the manual. Then come the unit, the levels, which way is
-//! better, what spoils it, the media whose kinds have it, how it aggregates, and its tags. A statistic needs a row only
-//! to have a constant or tags.
+//! better, what distorts it, the media whose kinds have it, how it aggregates, and its tags. A statistic needs a row
+//! only to have a constant or tags.
 
 use std::borrow::Cow;
 

@@ -30,7 +30,8 @@ fn descriptors() -> Vec<Descriptor> {
         }
         (Instant::now(), open)
     };
-    found.get_or_insert_with(search).1.clone()
+    let (_, open) = found.get_or_insert_with(search);
+    open.clone()
 }
 
 fn bytes(amount: &str) -> Option<u64> {
@@ -57,14 +58,17 @@ fn add_up(infos: impl Iterator<Item = (u32, String)>, address: &str, with_gtt: b
         let pool =
             |name: &str| ["resident", "memory"].iter().find_map(|kind| bytes(value(&format!("drm-{kind}-{name}"))?));
         let (total, computes) = processes.entry(pid).or_default();
-        *total += pool("vram").unwrap_or(0) + pool("gtt").filter(|_| with_gtt).unwrap_or(0);
+        *total += pool("vram").unwrap_or(0);
+        if with_gtt {
+            *total += pool("gtt").unwrap_or(0);
+        }
         *computes |= value("drm-engine-compute").is_some_and(|time| time != "0 ns");
     }
     let client = |(pid, (bytes, compute))| Client { pid, used_mib: mib(bytes), compute, graphics: true };
     processes.into_iter().map(client).filter(|client| client.used_mib != Some(0)).collect()
 }
 
-/// Of the card at this address on the bus.
+/// The clients of the card at this address on the bus.
 pub fn clients(address: &str, with_gtt: bool) -> Vec<Client> {
     let read = |(pid, fd)| Some((pid, fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).ok()?));
     add_up(descriptors().into_iter().filter_map(read), address, with_gtt)

@@ -32,7 +32,7 @@ use valctl_proto::job::{Job, Variant};
 use super::shim;
 use super::watchdog::Watchdog;
 use crate::gpu::sampler::Sampler;
-use crate::holders::debts;
+use crate::holders::{debts, restore};
 use crate::os::files::{read_json, write_json};
 use crate::os::handoff::{self, ProcessSetup};
 use crate::os::mask::Masker;
@@ -128,7 +128,7 @@ impl Runner {
             std::thread::sleep(DELETING);
             let state = self.dir.state();
             let owed = self.owed.lock().expect("no panic under this lock");
-            for debt in debts::lost(&state, &owed).unwrap_or_default() {
+            for debt in restore::lost(&state, &owed).unwrap_or_default() {
                 // Without a ticket, another run's end would start the holder beside this run's server.
                 let ticket = Ticket { run: self.dir.id.clone(), gpus: debt.gpus.clone() };
                 let _ = queue::join(&state, &ticket).and_then(|()| debts::record(&state, &debt));

@@ -295,7 +295,7 @@ impl Serving {
         }
     }
 
-    /// A hint for a `url` that may need HTTPS. To plain HTTP on such a port, nginx and Go answer 400 and others hang up.
+    /// A hint for a `url` that may need HTTPS. Asked in plain HTTP, nginx and Go answer 400, and others hang up.
     fn hint_of_https(&self) -> &'static str {
         let is_a_plain_url = !self.is_ours() && self.client.base.starts_with("http:");
         if is_a_plain_url { "; if it speaks HTTPS, begin `url` with https://" } else { "" }

@@ -211,7 +211,7 @@ impl Turn {
         }
         if debts::all(&state)?.iter().all(|debt| debt.name != name) {
             let cause = DebtCause::Owner { run: self.run.dir.id.clone() };
-            debts::record(&state, &debts::new(holder, gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), cause))?;
+            debts::record(&state, &stop::debt_for(holder, gpus.iter().map(|gpu| gpu.uuid.clone()).collect(), cause))?;
             self.run.journal.push(Event::HolderStopped { name, by_owner: true });
         }
         Ok(true)

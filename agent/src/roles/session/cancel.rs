@@ -13,7 +13,7 @@ use crate::roles::finalize::{self, RUNNER_GRACE};
 use crate::state::layout::{LOCK_PATIENCE, RunDir};
 use crate::supervisor::{self, strays};
 
-/// For the supervisor to finalize, which unlike this session does not depend on the link.
+/// The time that the supervisor gets to finalize. Unlike this session, it does not depend on the link.
 const SUPERVISOR_GRACE: Duration = Duration::from_millis(500);
 
 pub fn cancel(run: &RunDir) -> Result<Reply> {

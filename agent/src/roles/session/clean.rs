@@ -12,7 +12,7 @@ use super::names_in;
 use crate::os::files::{entries, read_json};
 use crate::state::layout::{RunDir, State};
 
-/// Gives the bytes that its files had.
+/// Removes a folder, and gives the bytes that its files had.
 fn remove(folder: &Path) -> Result<u64> {
     let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
     let bytes = files.filter_map(|entry| entry.metadata().ok()).map(|facts| facts.len()).sum();

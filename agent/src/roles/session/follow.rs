@@ -93,10 +93,8 @@ impl Session {
             } else if over {
                 wait_until_gone(run, job.as_ref());
                 return Ok(Reply::Over);
-            } else if job.is_none()
-                && is_stuck_behind_damage(run, reader.cursor.offset)
-                && !std::mem::replace(&mut evicted, true)
-            {
+            } else if job.is_none() && !evicted && is_stuck_behind_damage(run, reader.cursor.offset) {
+                evicted = true;
                 let _ = fs::write(run.file(watchdog::CAUSE), "its journal on the host is damaged");
                 supervisor::evict_runner(run, Duration::ZERO);
             } else if !live || ending.is_err() {
@@ -120,10 +118,13 @@ impl Session {
     }
 
     fn report_job(&mut self, run: &RunDir, job: &mut JobWatch) -> Result<()> {
-        Ok(job.poll(run)?.map_or(Ok(()), |reason| self.wire.send(&Reply::Pending { reason }, &[]))?)
+        if let Some(reason) = job.poll(run)? {
+            self.wire.send(&Reply::Pending { reason }, &[])?;
+        }
+        Ok(())
     }
 
-    /// `end` is the offset that follows `bytes`.
+    /// Sends records, each after the outputs that it names. `end` is the offset that follows `bytes`.
     fn send_records(&mut self, run: &RunDir, bytes: &[u8], end: u64, delivered: &mut Delivered) -> Result<()> {
         let mut from = 0;
         let mut to = 0;
@@ -144,7 +145,7 @@ impl Session {
         Ok(self.wire.send(&Reply::Records { end }, &bytes[from..])?)
     }
 
-    /// The workstation reports an output that someone has deleted here.
+    /// Sends an output from the offset `from`. One that was deleted here is skipped, and the workstation reports it.
     pub(super) fn send_output(&mut self, run: &RunDir, sha256: &str, from: u64) -> Result<()> {
         let opened = is_sha256(sha256).then(|| open_plain(&run.artifact(sha256)));
         let Some(Ok(mut file)) = opened else { return Ok(()) };

@@ -37,7 +37,9 @@ struct Session {
 }
 
 pub fn serve(umask: u32, install_as: Option<&Path>) -> Result<()> {
-    install_as.map(install).transpose()?;
+    if let Some(path) = install_as {
+        install(path)?;
+    }
     let mut session =
         Session { state: State::of_account()?, wire: Wire::open()?, umask, put_failure: None, remembered: Vec::new() };
     session.wire.send(&Reply::Hello { protocol: PROTOCOL }, &[])?;
@@ -48,7 +50,9 @@ pub fn serve(umask: u32, install_as: Option<&Path>) -> Result<()> {
         };
         let reply =
             session.answer(request, &body).unwrap_or_else(|error| Some(Reply::Error { message: format!("{error:#}") }));
-        reply.map(|reply| session.wire.send(&reply, &[])).transpose()?;
+        if let Some(reply) = reply {
+            session.wire.send(&reply, &[])?;
+        }
     }
 }
 
@@ -100,7 +104,9 @@ impl Session {
                 return Ok(None);
             }
             Request::Submit(submission) => {
-                self.put_failure.take().map_or(Ok(()), Err)?;
+                if let Some(failure) = self.put_failure.take() {
+                    return Err(failure);
+                }
                 submit::submit(&self.state, *submission, self.umask)?;
                 Reply::Done
             }
@@ -130,7 +136,7 @@ impl Session {
         let problems = finalize::settle(&self.state)?;
         let supervisor = machine::supervisor(policy);
         // Under Slurm it is the node's engine that counts.
-        let mut engines = policy.engines.iter().filter(|_| policy.slurm.is_none());
+        let engines = if policy.slurm.is_none() { &policy.engines[..] } else { &[] };
         Ok(HostReport {
             machine: machine::describe(supervisor),
             linger: (supervisor == Supervisor::Systemd).then(logind::lingers),
@@ -144,7 +150,10 @@ impl Session {
                 .err()
                 .map(|error| format!("{} cannot be written ({})", self.state.path().display(), io::Error::from(error))),
             elsewhere: policy.urls.iter().filter(|url| listener::own_addresses(url).is_empty()).cloned().collect(),
-            engine_error: engines.find_map(|engine| containers::check(engine).err()).map(|error| error.to_string()),
+            engine_error: engines
+                .iter()
+                .find_map(|engine| containers::check(engine).err())
+                .map(|error| error.to_string()),
             queue: queue::tickets(&self.state)?,
         })
     }

@@ -7,8 +7,8 @@ use valctl_proto::host::{Approval, Debt, DebtCause, Policy};
 use valctl_proto::message::Settlement;
 
 use super::Session;
-use crate::holders::debts::{self, Attempt};
-use crate::holders::{self, stop};
+use crate::holders::restore::{self, Attempt};
+use crate::holders::{self, debts, stop};
 use crate::roles::finalize;
 
 fn is_named(debt: &Debt, names: &[String]) -> bool {
@@ -19,9 +19,9 @@ fn is_named(debt: &Debt, names: &[String]) -> bool {
 }
 
 impl Session {
-    /// By the host's record and, where that is lost, by the workstation's.
+    /// What is still stopped, by the host's record and, where that is lost, by the workstation's.
     pub(super) fn owed(&self) -> Result<Vec<Debt>> {
-        Ok([debts::all(&self.state)?, debts::lost(&self.state, &self.remembered)?].concat())
+        Ok([debts::all(&self.state)?, restore::lost(&self.state, &self.remembered)?].concat())
     }
 
     pub(super) fn hold(&self, issue: &str, approvals: &[Approval], policy: &Policy) -> Result<Settlement> {
@@ -54,7 +54,7 @@ impl Session {
 
         let lock = state.lock("debts")?;
         let recorded = debts::all(state)?;
-        let lost = debts::lost(state, &self.remembered)?;
+        let lost = restore::lost(state, &self.remembered)?;
         for debt in earlier.iter().filter(|debt| recorded.iter().all(|still| still.name != debt.name)) {
             if !outcome.back.contains(&debt.name) && stop::is_back(&debt.holder) {
                 outcome.back.push(debt.name.clone());
@@ -65,7 +65,9 @@ impl Session {
             let name = debt.name.clone();
             if dismiss {
                 self.remembered.retain(|remembered| remembered.name != name);
-                recorded.contains(debt).then(|| debts::forget(state, debt)).transpose()?;
+                if recorded.contains(debt) {
+                    debts::forget(state, debt)?;
+                }
                 outcome.done.push(name);
             } else if let Some(run) = debts::user_of_gpus(state, debt, None)? {
                 outcome.problems.push(format!("a run is using the GPU, so {name} will be started when that run ends"));
@@ -76,7 +78,7 @@ impl Session {
         }
         drop(lock);
         let idle = |debt: &Debt| debts::user_of_gpus(state, debt, None).is_ok_and(|run| run.is_none());
-        attempts.extend(debts::settle(state, |debt| named(debt) && idle(debt))?);
+        attempts.extend(restore::settle(state, |debt| named(debt) && idle(debt))?);
         for Attempt { name, error } in attempts {
             match error {
                 None => outcome.done.push(name),

@@ -45,9 +45,16 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
     ensure!(!run.has_ended() && !run.is_submitted(), "this run was given up before it arrived");
 
     let gpus = if policy.slurm.is_some() { Default::default() } else { gpu::choose(&job, None)? };
-    let (machine, boot_id, tool_env) = (machine::key(), machine::boot_id(), tool::env().clone());
-    let meta =
-        Meta { format: JOURNAL_FORMAT, machine, boot_id, clock: Clock::start(), supervisor, policy, gpus, tool_env };
+    let meta = Meta {
+        format: JOURNAL_FORMAT,
+        machine: machine::key(),
+        boot_id: machine::boot_id(),
+        clock: Clock::start(),
+        supervisor,
+        policy,
+        gpus,
+        tool_env: tool::env().clone(),
+    };
     let reserve = fs::write(
         run.file("reserve"),
         (0..RESERVE_BYTES / 8).flat_map(|_| fastrand::u64(..).to_le_bytes()).collect::<Vec<_>>(),

@@ -1,7 +1,7 @@
 //! A session's frames, sent no faster than the controller takes them.
 //!
 //! SSH's own window would do that, but sshd holds whatever the window allows and the link cannot take yet, and copies
-//! all of it each time that grows. A window wide enough for a distant host cost a near one 5 s of CPU.
+//! all of it each time that grows. A window wide enough for a distant host costs a near one 5 s of CPU.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -68,7 +68,8 @@ impl Wire {
         lock(&self.output).busy_since = Some(Instant::now());
         match heard {
             (Request::Ack { bytes, allowance }, _) => {
-                (self.unacknowledged, self.allowance) = (self.unacknowledged.saturating_sub(bytes), allowance);
+                self.unacknowledged = self.unacknowledged.saturating_sub(bytes);
+                self.allowance = allowance;
             }
             request => self.heard.push_back(request),
         }

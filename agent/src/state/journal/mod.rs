@@ -35,9 +35,14 @@ struct Pending {
     failure: Option<String>,
 }
 
+struct Shared {
+    pending: Mutex<Pending>,
+    changed: Condvar,
+}
+
 #[derive(Clone)]
 pub struct Journal {
-    shared: Arc<(Mutex<Pending>, Condvar)>,
+    shared: Arc<Shared>,
     pub clock: Clock,
 }
 
@@ -63,20 +68,24 @@ impl Journal {
         let last_seq = reader.cursor.seq;
         let pending = Pending { last_seq, synced_seq: last_seq, ..Pending::default() };
         let clock = clock.unwrap_or_else(|| Clock::reading(last_us));
-        let journal = Journal { shared: Arc::new((Mutex::new(pending), Condvar::new())), clock };
+        let journal =
+            Journal { shared: Arc::new(Shared { pending: Mutex::new(pending), changed: Condvar::new() }), clock };
         let writer = journal.clone();
         std::thread::spawn(move || writer.write_out(file));
         Ok(journal)
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.shared.0.lock().expect("no journal code panics")
+        self.shared.pending.lock().expect("no journal code panics")
     }
 
     fn wait_for_disk(&self, blocked: impl Fn(&Pending) -> bool) -> MutexGuard<'_, Pending> {
         let blocked = |pending: &mut Pending| pending.failure.is_none() && blocked(pending);
-        let (mut pending, wait) =
-            self.shared.1.wait_timeout_while(self.pending(), DISK_PATIENCE, blocked).expect("no journal code panics");
+        let (mut pending, wait) = self
+            .shared
+            .changed
+            .wait_timeout_while(self.pending(), DISK_PATIENCE, blocked)
+            .expect("no journal code panics");
         if wait.timed_out() {
             pending.failure = Some(format!("the host's disk gave no answer in {} s", DISK_PATIENCE.as_secs()));
         }
@@ -87,23 +96,23 @@ impl Journal {
         let mut bytes = Vec::new();
         loop {
             let gathering = |pending: &mut Pending| !pending.hurry && pending.bytes.len() < CHUNK;
-            let pending = self.shared.1.wait_while(self.pending(), |pending| pending.bytes.is_empty());
+            let pending = self.shared.changed.wait_while(self.pending(), |pending| pending.bytes.is_empty());
             let pending = pending.expect("no journal code panics");
             let (mut pending, _) =
-                self.shared.1.wait_timeout_while(pending, GATHER, gathering).expect("no journal code panics");
+                self.shared.changed.wait_timeout_while(pending, GATHER, gathering).expect("no journal code panics");
             bytes.clear();
             std::mem::swap(&mut bytes, &mut pending.bytes);
             pending.hurry = false;
             let through = pending.last_seq;
             drop(pending);
-            self.shared.1.notify_all();
+            self.shared.changed.notify_all();
 
             let written = file.write_all(&bytes).and_then(|()| file.sync_data());
             match &written {
                 Ok(()) => self.pending().synced_seq = through,
                 Err(error) => self.pending().failure = Some(format!("the host cannot write the journal: {error}")),
             }
-            self.shared.1.notify_all();
+            self.shared.changed.notify_all();
             if written.is_err() {
                 return;
             }
@@ -124,11 +133,11 @@ impl Journal {
         record.append_to(&mut pending.bytes);
         pending.last_seq += 1;
         if was_idle || pending.bytes.len() >= CHUNK {
-            self.shared.1.notify_all();
+            self.shared.changed.notify_all();
         }
     }
 
-    /// Never waits for the disk, so it is safe beside timed requests.
+    /// Adds an event. It never waits for the disk, so it is safe beside timed requests.
     pub fn push(&self, event: Event) {
         self.append(&event, &[]);
     }
@@ -160,7 +169,7 @@ impl Journal {
             pending.hurry = !pending.bytes.is_empty();
             pending.last_seq
         };
-        self.shared.1.notify_all();
+        self.shared.changed.notify_all();
         match &self.wait_for_disk(|pending| pending.synced_seq < through).failure {
             Some(failure) => bail!("{failure}"),
             None => Ok(()),

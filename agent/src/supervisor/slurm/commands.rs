@@ -134,14 +134,18 @@ pub fn forecast(wanted: &Sbatch) -> Forecast {
         sbatch.env("SLURM_TIME_FORMAT", "%s");
         Ok(String::from_utf8_lossy(&tool::succeed(sbatch, PATIENCE)?.stderr).into_owned())
     };
-    match ask().map(|said| said.split_once(" to start at ")?.1.split_whitespace().next()?.parse().ok()) {
+    let start_in = |said: String| {
+        let (_, rest) = said.split_once(" to start at ")?;
+        rest.split_whitespace().next()?.parse().ok()
+    };
+    match ask().map(start_in) {
         Ok(Some(start)) if start <= unix_seconds() + PROMPT_S => Forecast::Starts,
         Ok(until) => Forecast::Waits { until },
         Err(error) => Forecast::Refused { reason: format!("{:#}", explained(error)) },
     }
 }
 
-/// `log` is a file of the run's folder. These options come last, and so win over the user's.
+/// Submits the run's job. `log` is a file of the run's folder. valctl's options come last, and so win over the user's.
 pub fn submit(run: &RunDir, wanted: &Sbatch, script: &str, log: &str) -> Result<()> {
     let mut sbatch = sbatch(wanted, &["--wrap", script]).map_err(explained)?;
     sbatch.args(["--no-requeue", WARNING, "--open-mode=append", "--chdir"]).arg(&run.path);
@@ -166,7 +170,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// Nothing once Slurm has forgotten it, which by default is five minutes after its end.
+    /// The run's job, until Slurm forgets it, which by default is five minutes after its end.
     pub fn of(run: &RunDir) -> Result<Option<Self>> {
         let mut squeue = command("squeue");
         squeue.args([
