@@ -99,20 +99,20 @@ function isInUse(section) {
 }
 
 function replace(shown, fresh) {
-  const twins = (selector) => {
+  const pairs = (selector) => {
     const others = fresh.querySelectorAll(selector);
-    return [...shown.querySelectorAll(selector)].map((old, index) => [old, others[index]]).filter(([, twin]) => twin);
+    return [...shown.querySelectorAll(selector)].map((old, index) => [old, others[index]]).filter(([, successor]) => successor);
   };
-  const focused = twins(FOCUSABLE).find(([old]) => old === document.activeElement)?.[1];
-  const scrolled = twins(".scroll, pre").map(([old, twin]) => [twin, old.scrollLeft, old.scrollTop]);
-  twins("details").forEach(([old, twin]) => (twin.open = old.open));
+  const focused = pairs(FOCUSABLE).find(([old]) => old === document.activeElement)?.[1];
+  const scrolled = pairs(".scroll, pre").map(([old, successor]) => [successor, old.scrollLeft, old.scrollTop]);
+  pairs("details").forEach(([old, successor]) => (successor.open = old.open));
   const isChosenByHand = ([old]) => old.dataset.chosen;
-  twins("select").filter(isChosenByHand).forEach(([old, twin]) => {
-    twin.value = old.value;
-    twin.dataset.chosen = "yes";
+  pairs("select").filter(isChosenByHand).forEach(([old, successor]) => {
+    successor.value = old.value;
+    successor.dataset.chosen = "yes";
   });
   shown.replaceWith(fresh);
-  scrolled.filter(([, left, top]) => left || top).forEach(([twin, left, top]) => twin.scrollTo(left, top));
+  scrolled.filter(([, left, top]) => left || top).forEach(([successor, left, top]) => successor.scrollTo(left, top));
   focused?.focus({ preventScroll: true });
   enliven(fresh);
   document.getElementById("copied")?.replaceChildren();
@@ -122,7 +122,7 @@ async function refresh() {
   const latest = await read(`/api/stamp?token=${new URLSearchParams(location.search).get("token")}`);
   if (latest === stamp && !document.querySelector("[data-moving]")) return;
   const page = new DOMParser().parseFromString(await read(location.href), "text/html");
-  // The address now stands for something else, as /runs/last does.
+  // The address now means something else, as /runs/last does.
   if (page.title !== document.title) return location.reload();
   let isHeldBack = false;
   for (const fresh of page.querySelectorAll("[data-live]")) {

@@ -14,7 +14,6 @@ use valctl_media::text::Signs;
 use valctl_media::{Channels, Error, Flaw};
 use valctl_proto::event::Medium;
 
-use super::comparisons::tokens::SharedTokens;
 use crate::model::Figures;
 
 /// An output's file in the store.
@@ -53,6 +52,27 @@ pub struct Score {
     pub notes: Vec<String>,
     /// Why the two cannot be set side by side.
     pub mismatch: Option<String>,
+}
+
+/// How far two replies agree, token by token.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SharedTokens {
+    /// The positions at which both chose the same token.
+    pub agreed: u64,
+    /// Those of them whose lists could be compared.
+    pub scored: u64,
+    /// The sum over the scored positions.
+    pub kl: f64,
+    /// Absent if a reply ends first, or if they part inside a character, where the position is not known.
+    pub parting: Option<Parting>,
+    /// A position has no real list, as llama.cpp gives under speculative decoding.
+    pub has_placeholders: bool,
+}
+
+/// The position at which the two chose different tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Parting {
+    pub kl: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

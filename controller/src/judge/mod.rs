@@ -22,7 +22,7 @@ use crate::model::{
     Check, Environment, Finding, FindingKind, RunResult, ScorerFigures, ScorerQuestion, Subject, Verdict,
 };
 use crate::plan::{Plan, StoredPlan};
-use evidence::{Disturbance, Evidence};
+use evidence::{Disturbance, Evidence, HostFacts};
 pub use measured::Lookup;
 use parts::{ceilings, pins};
 use verdicts::RollUp;
@@ -43,9 +43,9 @@ pub struct Inputs {
     pub named_runs: BTreeMap<i64, Earlier>,
     /// The runs that this one resumes, newest first.
     pub resumed: Vec<RunResult>,
-    /// For limits that expire.
+    /// The date that limits expire by.
     pub today: NaiveDate,
-    /// For `~` in a scorer's command.
+    /// What `~` means in a scorer's command.
     pub home: String,
     pub senders_verdict: Option<Verdict>,
     /// What an imported run's scorers printed for its sender.
@@ -69,7 +69,7 @@ struct Remarks {
     checks: Vec<Check>,
     findings: Vec<Finding>,
     caveats: Vec<String>,
-    /// How each sample stands against the limits that hold for every one, where that is not a pass.
+    /// Each sample's verdict by the limits that hold for every one, where that is not a pass.
     marks: HashMap<u64, Verdict>,
     scored: Vec<ScorerFigures>,
 }
@@ -174,10 +174,12 @@ impl Judge<'_> {
             valctl: env!("CARGO_PKG_VERSION").into(),
             ..Environment::default()
         };
-        if let Some((machine, driver, gpus)) = self.evidence.host.clone() {
-            (environment.machine, environment.gpus) = (Some(machine), gpus);
+        if let Some(HostFacts { machine, driver, gpus }) = self.evidence.host.clone() {
+            environment.machine = Some(machine);
+            environment.gpus = gpus;
             if let Driver::Loaded { version, cuda } = driver {
-                (environment.driver, environment.cuda) = (version, cuda);
+                environment.driver = version;
+                environment.cuda = cuda;
             }
         }
         environment
@@ -202,10 +204,12 @@ impl Judge<'_> {
         for warning in self.plan().warnings.iter() {
             remarks.caveat(format!("At launch: {warning}."));
         }
-        if matches!(evidence.host, Some((_, Driver::Absent { .. }, _))) && !self.plan().job.devices().is_empty() {
+        if matches!(evidence.host, Some(HostFacts { driver: Driver::Absent { .. }, .. }))
+            && !self.plan().job.devices().is_empty()
+        {
             remarks.caveat("The host has no NVIDIA driver or AMD card, so VRAM was not measured.");
         }
-        for gpu in evidence.host.iter().flat_map(|(_, _, gpus)| gpus) {
+        for gpu in evidence.gpus() {
             if gpu.unified {
                 let counted =
                     if gpu.used_mib.is_some() { "all that it uses of the machine's" } else { "our processes' share" };

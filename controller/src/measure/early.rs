@@ -13,7 +13,7 @@ use crate::judge::Lookup;
 use crate::plan::{BaselineSource, Rules};
 use crate::store::Entry;
 
-/// What does not fit is left for the end.
+/// How many samples may wait. Those that do not fit are measured when the run ends.
 const QUEUE: usize = 256;
 const MAX_SAMPLES: usize = 10_000;
 
@@ -44,6 +44,12 @@ impl EarlyMeasuring {
     }
 }
 
+struct OutputPair {
+    theirs: Output,
+    ours: Output,
+    channels: Channels,
+}
+
 async fn work(measurer: Arc<Measurer>, rules: Rules, mut arrivals: mpsc::Receiver<Sample>) {
     let mut firsts = HashMap::new();
     let mut batch = Vec::new();
@@ -59,12 +65,13 @@ async fn work(measurer: Arc<Measurer>, rules: Rules, mut arrivals: mpsc::Receive
             }
             for compare in rules.compares.iter().filter(|compare| compare.cases.contains(&sample.case)) {
                 if let BaselineSource::Variant(baseline) = &compare.baseline
-                    && let (Some(theirs), Some(ours)) =
-                        (firsts.get(&request(baseline)), firsts.get(&request(&compare.candidate)))
+                    && let Some(theirs) = firsts.get(&request(baseline))
+                    && let Some(ours) = firsts.get(&request(&compare.candidate))
                 {
                     let channels = rules.channels(compare, &sample.case);
-                    pairs
-                        .extend(theirs.iter().zip(ours).map(|(theirs, ours)| (theirs.clone(), ours.clone(), channels)));
+                    for (theirs, ours) in theirs.iter().zip(ours) {
+                        pairs.push(OutputPair { theirs: theirs.clone(), ours: ours.clone(), channels });
+                    }
                 }
             }
             outputs.extend(sample.outputs);
@@ -74,8 +81,8 @@ async fn work(measurer: Arc<Measurer>, rules: Rules, mut arrivals: mpsc::Receive
     }
 }
 
-/// Leaves out huge pictures, which are decoded only if their size is right.
-fn ask_for(measured: &Lookup, outputs: &[Output], pairs: &[(Output, Output, Channels)]) {
+/// Asks for each measurement. It leaves out huge pictures, which are decoded only if their size is right.
+fn ask_for(measured: &Lookup, outputs: &[Output], pairs: &[OutputPair]) {
     let path = |output: &Output| {
         let file = measured.file(output.sha256.as_ref()?)?;
         file.huge_size.is_none().then_some(&file.path)
@@ -85,7 +92,7 @@ fn ask_for(measured: &Lookup, outputs: &[Output], pairs: &[(Output, Output, Chan
             let _ = measured.inspection(path, output.medium);
         }
     }
-    for (theirs, ours, channels) in pairs {
+    for OutputPair { theirs, ours, channels } in pairs {
         if let (Some(baseline), Some(candidate)) = (path(theirs), path(ours)) {
             let _ = measured.score(baseline, candidate, ours.medium, *channels);
         }

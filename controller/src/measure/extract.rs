@@ -9,20 +9,21 @@ use valctl_proto::secret::MASK;
 
 use crate::model::Figures;
 use crate::plan::Rules;
+use crate::text::regex;
 
 /// A number as programs print it, without its sign: 12, .5, 1,234.5, 1_234, 1.234,5, 9.5e-05, or a time such as 2m35.
 const DIGITS: &str =
     r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+|[0-9]+(?:[,_hm][0-9]+)*(?:\.[0-9]+)*|\B\.[0-9]+)(?:\.?[eE][+-]?[0-9]+)?";
 
 /// A hyphen that follows a letter or a digit, as in "3-5" or "gpu-0", is no sign.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!(r"(?:\B-|−)?{DIGITS}")).expect("valid"));
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?:\B-|−)?{DIGITS}")));
 /// The values that a pattern such as `([0-9.]+)` does not match.
 static UNUSUAL_VALUE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?xi-u) \*\*\* | -?\b(?:nan|inf|infinity)\b
         | (?<before>[\s=:(]) (?:[-+]|(?u:−)) [0-9][0-9.]* (?:e[+-]?[0-9]+)?
         | \b[0-9][0-9.]* e[+-]?[0-9]+\b
         | \b[0-9]+ (?:,[0-9]+)+ (?:\.[0-9]+)?";
-    Regex::new(pattern).expect("valid")
+    regex(pattern)
 });
 
 /// What the lines of one log have said of one figure.
@@ -33,7 +34,7 @@ enum Reading {
         lowest: f64,
         highest: f64,
     },
-    /// Some line gave a value that could not be read. It may have missed a limit, so no other line stands in for it.
+    /// Some line gave a value that could not be read. It may have missed a limit, so no other line replaces it.
     Unreadable,
 }
 
@@ -100,7 +101,7 @@ fn misses_an_unusual_value(pattern: &Regex, line: &str) -> bool {
 pub struct Extractor(BTreeMap<String, Regex>);
 
 impl Extractor {
-    /// For the log of a process with this role.
+    /// The patterns for the log of a process with this role.
     pub fn of(role: &Role, rules: &Rules) -> Self {
         let extract = match role {
             Role::Step(step) => rules.steps.get(step).map(|rules| &rules.extract),

@@ -7,13 +7,10 @@ use valctl_proto::event::{FailureKind, Role};
 
 use super::{Extracted, Extractor};
 use crate::judge::evidence::diagnosis::Diagnosis;
-use crate::judge::evidence::excerpt;
 use crate::judge::evidence::oom::Writer;
-use crate::judge::evidence::{Evidence, ProcessFacts};
-use crate::judge::evidence::{Listed, StartFacts};
+use crate::judge::evidence::{Evidence, Listed, ProcessFacts, StartFacts, excerpt};
 use crate::plan::Plan;
-use crate::store::Store;
-use crate::store::{LogPlace, RunRecord};
+use crate::store::{LogPlace, RunRecord, Store};
 use crate::text::Lines;
 
 const SEARCHED_BYTES: usize = 256 << 10;
@@ -23,6 +20,7 @@ const MAX_DIAGNOSED: usize = 100;
 
 /// Reads figures, and the counts of tests, from lines.
 struct Reader {
+    role: Role,
     extractor: Extractor,
     tests: bool,
 }
@@ -30,6 +28,7 @@ struct Reader {
 impl Reader {
     fn of(role: &Role, plan: &Plan) -> Self {
         Reader {
+            role: role.clone(),
             extractor: Extractor::of(role, &plan.rules),
             tests: matches!(role, Role::Step(_) | Role::Client { .. }),
         }
@@ -66,15 +65,15 @@ impl LogFigures {
         run: &RunRecord,
         plan: &Plan,
     ) -> Result<()> {
-        let mut current: Option<(Role, Reader)> = None;
+        let mut current: Option<Reader> = None;
         for (&process, facts) in &mut evidence.processes {
             if self.finished.contains(&process) {
                 continue;
             }
             let role = &facts.started.role;
-            let (_, reader) = match &mut current {
-                Some(current) if current.0 == *role => current,
-                other => other.insert((role.clone(), Reader::of(role, plan))),
+            let reader = match &mut current {
+                Some(reader) if reader.role == *role => reader,
+                other => other.insert(Reader::of(role, plan)),
             };
             if !reader.tests && reader.extractor.is_empty() {
                 continue;
@@ -145,14 +144,15 @@ impl Logs<'_> {
         Ok(())
     }
 
-    /// The failure that ended the start, and those of the servers that its probes took down.
+    /// Explains the failure that ended the start, and those of the servers that its probes took down.
     async fn explain_servers(&self, start: &mut StartFacts) -> Result<()> {
         if let (Some(failure), Some(process)) = (&mut start.failure, start.last_process) {
             self.explain_server(failure, process, start.last_sent_us).await?;
         }
         for case in start.cases.values_mut().flatten() {
-            if let (Some(lost), Some(process)) =
-                (case.probe.as_mut().and_then(|probe| probe.lost.as_mut()), case.process)
+            if let Some(probe) = &mut case.probe
+                && let Some(lost) = &mut probe.lost
+                && let Some(process) = case.process
             {
                 self.explain_server(lost, process, case.from_us).await?;
             }
@@ -181,7 +181,10 @@ impl Logs<'_> {
                     self.explain_command(failure, script, sample.sent_us).await?;
                     continue;
                 }
-                let Some(server) = case.process.filter(|_| is_served) else { continue };
+                let Some(server) = case.process else { continue };
+                if !is_served {
+                    continue;
+                }
                 let next_sent_us = sent.get(sent.partition_point(|&sent_us| sent_us < sample.done_us));
                 let to_us =
                     (sample.done_us + LOG_LAG_US).min(self.stopped_us(server)).min(*next_sent_us.unwrap_or(&u64::MAX));
@@ -192,7 +195,9 @@ impl Logs<'_> {
                 if failure.kind != FailureKind::Http || is_vague {
                     failure.consider(&lines, Writer::Server);
                 }
-                if let Some(cause) = fatal_oom.filter(|_| failure.kind == FailureKind::Crash) {
+                if let Some(cause) = fatal_oom
+                    && failure.kind == FailureKind::Crash
+                {
                     failure.blame(cause);
                 }
                 failure.log_tail = excerpt::around_the_error(&lines);

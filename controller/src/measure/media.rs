@@ -14,8 +14,8 @@ use valctl_media::{Error, difference, psnr_db, ssim};
 use valctl_proto::event::{Medium, Position};
 use valctl_proto::metric;
 
-use crate::judge::comparisons::tokens::{self, SharedTokens};
-use crate::judge::measured::{FilePair, Inspection, Score};
+use crate::judge::comparisons::tokens;
+use crate::judge::measured::{FilePair, Inspection, Score, SharedTokens};
 use crate::model::Figures;
 
 const MAX_TEXT: u64 = 64 << 20;

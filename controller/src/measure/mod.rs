@@ -42,8 +42,12 @@ impl Measurer {
     pub fn new(store: Option<&Store>) -> Arc<Self> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-        let (known, lpips, weights_id) = Default::default();
-        Arc::new(Measurer { store: store.cloned(), known, lpips, weights_id })
+        Arc::new(Measurer {
+            store: store.cloned(),
+            known: RwLock::default(),
+            lpips: OnceLock::new(),
+            weights_id: OnceLock::new(),
+        })
     }
 
     fn known(&self) -> RwLockReadGuard<'_, Measurements> {
@@ -120,7 +124,8 @@ impl Measurer {
             self.known_mut().scores.insert(pair.clone(), score);
         });
         Vec::from_iter(&wanted.tokens).into_par_iter().for_each(|paths| {
-            let shared = media::shared_tokens(&paths.0, &paths.1);
+            let (baseline, candidate) = paths;
+            let shared = media::shared_tokens(baseline, candidate);
             self.known_mut().tokens.insert(paths.clone(), shared);
         });
         let is_huge =

@@ -11,7 +11,7 @@ use crate::store::{RunRecord, Store};
 
 #[derive(Default)]
 pub struct EvidenceReader {
-    /// Absent before the first reading, and after one that failed.
+    /// What has been read. It is absent before the first reading, and after one that failed.
     so_far: Option<SoFar>,
 }
 

@@ -21,7 +21,8 @@ fn json(value: &impl Serialize) -> String {
 }
 
 impl Measurer {
-    /// Only for a file that has been verified, so that a damaged one is never saved under its digest.
+    /// A file's digest, but only once the file has been verified, so that a damaged one is never saved under its
+    /// digest.
     fn digest<'a>(&self, path: &'a Path) -> Option<&'a str> {
         let sha256 = path.file_stem()?.to_str()?;
         (self.known().files.get(sha256)?.as_ref()?.path == path).then_some(sha256)
@@ -37,9 +38,12 @@ impl Measurer {
         self.weights_id.get_or_init(id).as_ref()
     }
 
-    /// A text or an embedding has none, since reading its file is as quick as reading the database.
+    /// A text or an embedding has no key, since reading its file is as quick as reading the database.
     fn key_of_inspection(&self, path: &Path, medium: Medium) -> Option<String> {
-        (!matches!(medium, Medium::Text | Medium::Embedding)).then_some(format!("{medium} {}", self.digest(path)?))
+        if matches!(medium, Medium::Text | Medium::Embedding) {
+            return None;
+        }
+        Some(format!("{medium} {}", self.digest(path)?))
     }
 
     fn key_of_score(&self, pair: &FilePair) -> Option<String> {
@@ -78,7 +82,8 @@ impl Measurer {
         let Some(store) = &self.store else { return };
         let mut rows = Vec::new();
         for file in &taken.inspections {
-            let key = self.key_of_inspection(&file.0, file.1);
+            let (path, medium) = file;
+            let key = self.key_of_inspection(path, *medium);
             rows.extend(key.and_then(|key| Some((key, json(self.known().inspections[file].as_ref().ok()?)))));
         }
         for pair in &taken.scores {

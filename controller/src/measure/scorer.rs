@@ -14,16 +14,16 @@ use crate::judge::measured::{Printed, ScorerCall};
 use crate::plan::secrets;
 use crate::text::{brief, count};
 
-/// For one output.
+/// How long a scorer may take for one output.
 const TIMEOUT: Duration = Duration::from_secs(600);
-/// On standard output, for one output.
+/// The most bytes on standard output, for one output.
 const MAX_PRINTED: u64 = 16 << 20;
-/// On standard error, for one process. A long batch may fill it with progress bars.
+/// The most bytes on standard error, for one process. A long batch may fill it with progress bars.
 const MAX_COMPLAINTS: u64 = 256 << 20;
 /// Only this much of the end of standard error is kept.
 const LAST_WORDS: usize = 64 << 10;
 
-/// One process at a time, since a scorer may load a model that fills the machine.
+/// Runs one process at a time, since a scorer may load a model that fills the machine.
 pub async fn run_all(calls: impl IntoIterator<Item = ScorerCall>) -> Vec<(ScorerCall, Printed)> {
     let mut by_command: IndexMap<_, Vec<ScorerCall>> = IndexMap::new();
     for call in calls {
@@ -111,8 +111,8 @@ async fn run_batch(argv: &[String], dir: &Path, lines: &[&str]) -> Result<Vec<Va
         let mut deadline = Instant::now() + TIMEOUT;
         loop {
             let mut line = Vec::new();
-            if timeout_at(deadline, output.read_until(b'\n', &mut line)).await.map_err(late)?.map_err(unreadable)? == 0
-            {
+            let read = timeout_at(deadline, output.read_until(b'\n', &mut line)).await.map_err(late)?;
+            if read.map_err(unreadable)? == 0 {
                 return if output.limit() == 0 { Err(too_much(MAX_PRINTED)) } else { Ok(objects) };
             }
             if let Some(found) = object(&line) {

@@ -1,4 +1,4 @@
-//! What results say of replies' text: where two part, and how each row of a data set was answered.
+//! What results say of replies' text: where two differ, and how each row of a data set was answered.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,9 +10,9 @@ use crate::text::quoted;
 pub struct Difference {
     /// How many words they share before it.
     pub after_words: u64,
-    /// The last few of those.
+    /// The last few words that they share.
     pub shared: String,
-    /// How each goes on. It is empty for one that ends there.
+    /// How the baseline goes on. Like `candidate`, it is empty for a reply that ends there.
     pub baseline: String,
     pub candidate: String,
 }
@@ -33,7 +33,7 @@ impl Difference {
 pub struct Graded {
     /// The plan's `grade`.
     pub grade: String,
-    /// Those that were sent.
+    /// The rows that were sent.
     pub rows: Vec<GradedRow>,
 }
 
@@ -67,6 +67,6 @@ pub struct Flip {
     pub expected: String,
     pub baseline: Option<String>,
     pub candidate: Option<String>,
-    /// The candidate is the one that did worse.
+    /// Whether the candidate is the one that did worse.
     pub lost: bool,
 }

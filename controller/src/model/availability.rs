@@ -7,25 +7,28 @@ const LEAST_DISK_MIB: u64 = 2;
 
 pub enum Availability {
     Free,
-    /// Behind this many runs of valctl.
+    /// A new run would wait behind this many runs of valctl.
     Queued(usize),
-    /// Their owners have to act.
+    /// These holders have the cards, and their owners have to act.
     Held(Vec<Holder>),
 }
 
 impl Availability {
-    /// Of these cards of the host.
+    /// Whether these cards of the host are free.
     pub fn of(report: &HostReport, gpus: &[&Gpu]) -> Self {
         let ahead = report.queue.iter().filter(|ticket| gpus.iter().any(|gpu| ticket.gpus.contains(&gpu.uuid))).count();
         let mut holders = blockers(gpus.iter().copied());
         // With a run ahead, memory without a known owner is most likely that run's. The runner checks again later.
-        holders
-            .retain(|holder| ahead == 0 || !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
+        if ahead > 0 {
+            holders.retain(|holder| !matches!(holder.kind, HolderKind::Unidentified | HolderKind::Unexplained));
+        }
         let anothers_run = gpus.iter().flat_map(|gpu| &gpu.holders).any(|holder| holder.kind == HolderKind::Valctl);
-        match () {
-            () if !holders.is_empty() => Availability::Held(holders),
-            () if ahead > 0 || anothers_run => Availability::Queued(ahead.max(1)),
-            () => Availability::Free,
+        if !holders.is_empty() {
+            Availability::Held(holders)
+        } else if ahead > 0 || anothers_run {
+            Availability::Queued(ahead.max(1))
+        } else {
+            Availability::Free
         }
     }
 }

@@ -16,7 +16,7 @@ pub struct CaseResult {
     pub kind: Option<Kind>,
     /// What was sent, in one line.
     pub request: String,
-    /// The one that was asked for, or else the one that the server lists.
+    /// The model that was asked for, or else the one that the server lists.
     pub model: Option<String>,
     pub completed: bool,
     pub verdict: Verdict,
@@ -45,7 +45,7 @@ pub struct CaseResult {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub greedy: bool,
     pub metrics: Figures,
-    /// 95% intervals.
+    /// The 95% intervals of the metrics that have one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub intervals: BTreeMap<String, [f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,12 +124,12 @@ impl CaseResult {
         self.samples.iter().filter(|sample| !sample.warmup)
     }
 
-    /// One that the plan does not allow comes before any that it does.
+    /// The first error that the plan does not allow, or else the first of all.
     pub fn first_error(&self) -> Option<&Error> {
         self.errors().min_by_key(|error| error.allowed)
     }
 
-    /// Those of a search's probes are results, and are left out.
+    /// The samples' errors. Those in a search's probes are results, and are left out.
     pub fn errors(&self) -> impl Iterator<Item = &Error> {
         self.samples.iter().filter(|sample| sample.probe.is_none()).filter_map(|sample| sample.error.as_ref())
     }
@@ -144,11 +144,11 @@ impl CaseResult {
 #[serde(default)]
 pub struct SampleResult {
     pub id: u64,
-    /// Absent if none was sent.
+    /// The seed, if one was sent.
     pub seed: Option<i64>,
     pub prompt: Option<String>,
     pub warmup: bool,
-    /// From 1, in a run that has several.
+    /// The round, counting from 1, in a run that has several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub round: Option<u32>,
     /// The value that a search was trying.
@@ -167,7 +167,7 @@ pub struct SampleResult {
     pub tokens_source: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
-    /// Of a chat reply's first choice.
+    /// Why a chat reply's first choice ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finish_reason: Option<String>,
     /// The first try met a connection that the server had closed.
@@ -186,14 +186,14 @@ impl SampleResult {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OutputResult {
     pub medium: Medium,
-    /// Absent when a long load test did not keep it.
+    /// The output's file, unless a long load test did not keep it.
     pub path: Option<PathBuf>,
     pub sha256: Option<String>,
     /// A digest of the decoded content, equal for equal pixels.
     pub content: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// This and the rest are of a chat reply's choice, whose `path` holds the answer alone.
+    /// This field and those below describe a chat reply's choice, whose `path` holds the answer alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finish_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -206,7 +206,16 @@ pub struct OutputResult {
 
 impl OutputResult {
     pub fn new(medium: Medium, sha256: Option<String>, path: Option<PathBuf>) -> Self {
-        let (content, bytes, finish_reason, reasoning_path, logprobs_path, tool_calls) = Default::default();
-        OutputResult { medium, path, sha256, content, bytes, finish_reason, reasoning_path, logprobs_path, tool_calls }
+        OutputResult {
+            medium,
+            path,
+            sha256,
+            content: None,
+            bytes: None,
+            finish_reason: None,
+            reasoning_path: None,
+            logprobs_path: None,
+            tool_calls: Vec::new(),
+        }
     }
 }

@@ -37,7 +37,7 @@ impl Subject {
         Subject { sample, ..self.clone() }
     }
 
-    /// Itself and all that holds it, up to the run.
+    /// This subject, its case, its variant and the run.
     pub fn with_holders(&self) -> [Subject; 4] {
         let variant = Subject { variant: self.variant.clone(), ..Subject::default() };
         [self.clone(), self.sample(None), variant, Subject::default()]
@@ -64,7 +64,8 @@ pub struct Check {
     pub baseline: Option<String>,
     pub metric: String,
     pub value: Option<f64>,
-    /// 95%. A ratio over rounds is judged by it. A figure that is pooled over prompts is judged by its value.
+    /// The 95% interval. A ratio over rounds is judged by it. A figure that is pooled over prompts is judged by its
+    /// value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,7 +106,10 @@ impl Check {
             (Some(missed @ 1..), Some(of @ 2..)) => format!("; {missed} of {of} missed"),
             _ => String::new(),
         };
-        if let (IDENTICAL, Some(share), Some(baseline)) = (self.metric.as_str(), self.value, &self.baseline) {
+        if self.metric == IDENTICAL
+            && let Some(share) = self.value
+            && let Some(baseline) = &self.baseline
+        {
             let expected = if self.min.is_some() { "all" } else { "none" };
             let percent = (100.0 * share).floor();
             return format!(
@@ -122,7 +126,7 @@ impl Check {
         format!("{}{value}{interval}{}{limit}{missed}{note}", self.metric, self.against())
     }
 
-    /// A value that fails is never rounded onto its limit.
+    /// Rounds the value. One that fails is never rounded onto its limit.
     fn shown(&self, value: f64) -> String {
         let rounded = figure(&self.metric, value);
         let hides_the_miss = self.outcome == Verdict::Fail && rounded.parse().ok() == self.min.or(self.max);

@@ -13,14 +13,14 @@ use super::{Change, Difference, Figures, Flip, Revision, Subject, Verdict};
 pub struct CaseComparison {
     /// Ratios, and what is pooled over the pairs.
     pub figures: Figures,
-    /// 95% intervals of those.
+    /// The 95% intervals of those figures.
     pub intervals: BTreeMap<String, [f64; 2]>,
     pub notes: Vec<String>,
     pub flips: Vec<Flip>,
-    /// With rounds or revisions.
+    /// The figures before and after, for a run with rounds or revisions.
     pub changes: Vec<Change>,
     pub baseline_revision: Option<Revision>,
-    /// Never empty. Where the candidate gave no output, one pair says so.
+    /// There is always at least one pair. Where the candidate gave no output, one pair says so.
     pub pairs: Vec<Pair>,
 }
 
@@ -33,7 +33,7 @@ impl CaseComparison {
         &self.pairs[0].baseline
     }
 
-    /// Empty for files that no run made.
+    /// The case's name, which is empty for files that no run made.
     pub fn case(&self) -> &str {
         self.pairs[0].case.as_deref().unwrap_or_default()
     }
@@ -52,7 +52,7 @@ impl CaseComparison {
         self.pairs[index].is_paired() || (index == 0 && !self.pairs.iter().any(Pair::is_paired))
     }
 
-    /// As JSON has it.
+    /// The rows that JSON has for this comparison.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         let first = self.pairs.iter().position(Pair::is_paired).unwrap_or(0);
         self.pairs.iter().enumerate().map(move |(index, pair)| {
@@ -96,11 +96,11 @@ pub struct Pair {
     pub sample: Option<u64>,
     pub seed: Option<i64>,
     pub output: usize,
-    /// Where the baseline is a variant's.
+    /// The baseline's sample, if the baseline is a variant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline_sample: Option<u64>,
     pub status: Pairing,
-    /// Absent where no plan judges the pair.
+    /// The pair's verdict, if a plan judges it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
     pub medium: Option<Medium>,
@@ -172,6 +172,7 @@ pub mod as_rows {
         Ok(comparisons)
     }
 
+    /// Whether `next` belongs to the same comparison as `earlier`.
     /// Two `[[compare]]` tables can have the same sides, and the second then begins with the same output as the first.
     fn goes_on(earlier: &[Pair], next: &Pair) -> bool {
         let first = &earlier[0];
@@ -181,7 +182,8 @@ pub mod as_rows {
         has_the_same_sides && !begins_again
     }
 
-    /// Of a plan's own metrics, those are the means of a scorer's figures and the ratios of a client's.
+    /// The names of the figures in a row that belong to its whole case.
+    /// Among a plan's own metrics, those are the means of a scorer's figures and the ratios of a client's.
     fn figures_of_the_case(figures: &Figures) -> Vec<String> {
         let has = |name: &str| figures.get(name).is_some();
         let is_of_the_case = |name: &&str| match metric::find(name) {

@@ -183,7 +183,7 @@ impl From<DoubtKind> for Doubt {
 }
 
 impl DoubtKind {
-    /// As the manual lists them.
+    /// The doubt's effects, as the manual lists them.
     #[cfg(test)]
     pub fn effects_in_words(self) -> String {
         let words = |(effect, metrics): &(Effect, Metrics)| match metrics {
@@ -219,7 +219,7 @@ impl Doubt {
         Doubt { range: Some(range), ..self }
     }
 
-    /// Nothing for a metric that it does not bear on.
+    /// What the doubt does to this metric, if it bears on it.
     pub fn effect_on(&self, name: &str) -> Option<Effect> {
         if self.metric.as_ref().is_some_and(|own| !follows_from(name, own)) {
             return None;

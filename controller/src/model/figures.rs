@@ -36,9 +36,13 @@ impl Figures {
         *self.0.get(name)?
     }
 
-    /// Leaves out what was not measured, or is no number.
+    /// Sets a figure, unless it was not measured or is not finite.
     pub fn set(&mut self, name: &str, value: Option<f64>) {
-        self.0.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), Some(value))));
+        if let Some(value) = value
+            && value.is_finite()
+        {
+            self.0.insert(name.to_owned(), Some(value));
+        }
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -57,7 +61,7 @@ impl Figures {
         self.0.extend(other.0.clone());
     }
 
-    /// For a table: empty if not measured.
+    /// The figure as a table's cell, which is empty if it was not measured.
     pub fn shown(&self, name: &str) -> String {
         self.get(name).map(|value| figure(name, value)).unwrap_or_default()
     }

@@ -149,17 +149,17 @@ impl Finding {
         Finding { subject, path: None, kind, severity, inconclusive, waived: None, message: message.into() }
     }
 
-    /// One whose subject the caller fills in.
+    /// A finding whose subject the caller fills in.
     pub fn of(kind: FindingKind, message: impl Into<String>) -> Self {
         Finding::new(Subject::default(), kind, message)
     }
 
-    /// Makes it one that lets its subject pass.
+    /// Turns the finding into a warning that lets its subject pass.
     pub fn into_warning(self) -> Self {
         Finding { severity: Severity::Warn, inconclusive: Some(false), ..self }
     }
 
-    /// Makes it one that leaves its subject inconclusive.
+    /// Turns the finding into a warning that leaves its subject inconclusive.
     pub fn into_doubt(self) -> Self {
         Finding { severity: Severity::Warn, inconclusive: Some(true), ..self }
     }
@@ -179,6 +179,11 @@ impl Finding {
         }
     }
 
+    /// " (waived: known issue)", or nothing if it is not waived.
+    pub fn waiver_note(&self) -> String {
+        self.waived.as_ref().map(|reason| format!(" (waived: {reason})")).unwrap_or_default()
+    }
+
     pub fn fails(&self) -> bool {
         self.weight() == Verdict::Fail
     }
@@ -189,7 +194,7 @@ impl Finding {
     }
 }
 
-/// A finding that stands for others like it.
+/// A finding that represents others like it.
 pub struct DistinctFinding<'a> {
     pub finding: &'a Finding,
     /// How many there are of it in its own case.

@@ -51,7 +51,7 @@ pub struct RunResult {
     pub id: i64,
     /// The same on every workstation that has the run.
     pub uuid: String,
-    /// It came in an archive.
+    /// Whether the run came in an archive.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub imported: bool,
     /// The random name of the store that an imported run was launched from.
@@ -67,7 +67,7 @@ pub struct RunResult {
     pub verdict: Option<Verdict>,
     pub resumed_from: Option<i64>,
     pub resumed_by: Vec<i64>,
-    /// Shared by the runs of one `launch --each`.
+    /// The id that the runs of one `launch --each` share.
     pub batch: Option<String>,
     pub environment: Environment,
     /// How many times each variant is started, if more than once.
@@ -95,7 +95,7 @@ pub struct RunResult {
     /// Why it did not pass, the gravest first.
     #[serde(skip)]
     pub why: Vec<String>,
-    /// Set only while it is being judged and stored.
+    /// What the scorers gave. It is set only while the run is being judged and stored.
     #[serde(skip)]
     pub scored: Vec<ScorerFigures>,
 }
@@ -125,7 +125,7 @@ impl RunResult {
         self.builds.iter().any(|build| build.error.is_some())
     }
 
-    /// Every error with where it happened. Of a case's, it is the first.
+    /// Every error with where it happened. A case gives only its first.
     pub fn errors(&self) -> Vec<(String, &Error)> {
         let mut errors = Vec::new();
         for step in &self.steps {
@@ -229,16 +229,16 @@ pub struct StepResult {
 #[serde(default)]
 pub struct VariantResult {
     pub name: String,
-    /// Of its server or, without one, of its first sample.
+    /// The command of its server or, without one, of its first sample.
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub workdir: Option<String>,
     #[serde(flatten)]
     pub revision: Option<Revision>,
-    /// Of its container.
+    /// The image of its container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
-    /// Of a server that was already running.
+    /// The address of a server that was already running.
     pub url: Option<String>,
     /// The name and version that its server gave.
     pub engine: Option<String>,

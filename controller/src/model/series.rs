@@ -18,7 +18,8 @@ pub struct Series {
 impl Extend<f64> for Series {
     fn extend<I: IntoIterator<Item = f64>>(&mut self, values: I) {
         for value in values {
-            (self.count, self.sum) = (self.count + 1, self.sum + value);
+            self.count += 1;
+            self.sum += value;
             self.exact.push(value);
             if self.exact.len() > EXACT || !self.buckets.is_empty() {
                 self.move_to_buckets();
@@ -59,21 +60,20 @@ impl Series {
         (self.count > 0).then(|| self.sum / self.count as f64)
     }
 
-    /// Interpolated linearly between ranks, as NumPy does.
+    /// Interpolates linearly between ranks, as NumPy does.
     pub fn percentiles<const N: usize>(&self, percents: [f64; N]) -> Option<[f64; N]> {
         let last = self.count.checked_sub(1)?;
         let mut sorted = self.exact.clone();
         sorted.sort_unstable_by(f64::total_cmp);
         let at = |rank: u64| {
             let mut seen = 0;
-            let reaches = |(_, count): &(&i32, &u64)| {
-                seen += **count;
-                seen > rank
-            };
-            self.buckets
-                .iter()
-                .find(reaches)
-                .map_or_else(|| sorted[rank as usize], |(&bucket, _)| (f64::from(bucket) / RESOLUTION).exp())
+            for (&bucket, count) in &self.buckets {
+                seen += count;
+                if seen > rank {
+                    return (f64::from(bucket) / RESOLUTION).exp();
+                }
+            }
+            sorted[rank as usize]
         };
         Some(percents.map(|percent| {
             let rank = percent / 100.0 * last as f64;

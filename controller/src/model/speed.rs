@@ -10,7 +10,7 @@ use crate::text::brief;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
-    /// As the plan names it.
+    /// The revision as the plan names it.
     pub rev: Option<String>,
     pub commit: String,
     pub subject: String,
@@ -45,7 +45,7 @@ pub struct Change {
     pub metric: String,
     pub before: f64,
     pub after: f64,
-    /// 95%, of `after` over `before`.
+    /// The 95% interval of `after` over `before`.
     pub interval: Option<[f64; 2]>,
     pub rounds: usize,
     /// Why the two figures do not compare.
@@ -73,7 +73,7 @@ pub struct Searched {
     pub slo: Slo,
     #[serde(flatten)]
     pub bracket: Bracket,
-    /// In the order in which they were sent.
+    /// The probes, in the order in which they were sent.
     pub probes: Vec<Probe>,
     /// Why the capacity cannot be trusted.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,9 +110,10 @@ impl Searched {
     /// "concurrency 11, with 95% of requests within ttft_s <= 0.5; 12 missed".
     pub fn statement(&self) -> String {
         let Searched { key, slo, bracket, probes, .. } = self;
-        let goal = match slo.0.is_empty() {
-            true => "95% of requests succeeding".to_owned(),
-            false => format!("95% of requests within {}", slo.text()),
+        let goal = if slo.0.is_empty() {
+            "95% of requests succeeding".to_owned()
+        } else {
+            format!("95% of requests within {}", slo.text())
         };
         let miss = bracket.missed.map(|missed| {
             let trouble =

@@ -6,7 +6,7 @@ use valctl_proto::event::FailureKind;
 use super::{FindingKind, RunResult};
 use crate::error::Exit;
 
-/// From best to worst, so that `max` gives the verdict of a whole.
+/// Verdicts are ordered from best to worst, so that `max` gives the verdict of a whole.
 #[derive(
     Clone,
     Copy,

@@ -13,6 +13,7 @@ use crate::text::{Table, brief, count};
 
 const LINES_OF_EVIDENCE: usize = 5;
 
+/// A commit that a run has tested.
 #[derive(Serialize)]
 pub struct Tested {
     commit: String,
@@ -60,15 +61,19 @@ impl Tested {
 
 /// Where a bisection ended.
 pub struct Conclusion<'a> {
-    /// Newest first. There are none if an end was not what it was said to be.
+    /// The commits that may be the first bad one, newest first. There are none if an end was not what it was said to
+    /// be.
     pub candidates: Vec<&'a Commit>,
-    /// In order, so the good end is the first and the bad end the second.
+    /// The tested commits in order: the good end, the bad end, then the others.
     pub tested: &'a [Tested],
 }
 
 impl Conclusion<'_> {
     pub fn first_bad(&self) -> Option<&Commit> {
-        self.candidates.first().copied().filter(|_| self.candidates.len() == 1)
+        match self.candidates[..] {
+            [only] => Some(only),
+            _ => None,
+        }
     }
 
     pub fn json(&self) -> Value {
@@ -83,6 +88,15 @@ impl Conclusion<'_> {
 
     fn tested(&self, hash: &str) -> Option<&Tested> {
         self.tested.iter().find(|tested| tested.commit == hash)
+    }
+
+    /// A good commit to show beside the bad one: a candidate's parent, or else the last that was tested.
+    fn last_good(&self) -> Option<&Tested> {
+        if self.candidates.is_empty() {
+            return None;
+        }
+        let parents = self.candidates.iter().flat_map(|commit| &commit.parents).filter_map(|hash| self.tested(hash));
+        parents.chain(self.tested.iter().rev()).find(|tested| tested.mark == Mark::Good)
     }
 
     fn headline(&self) -> String {
@@ -112,9 +126,7 @@ impl Conclusion<'_> {
             let Some(tested) = self.tested(&commit.hash) else { continue };
             blocks.extend(tested.blocks(if tested.mark == Mark::Bad { "Bad" } else { "Skipped" }));
         }
-        let parents = self.candidates.iter().flat_map(|commit| &commit.parents).filter_map(|hash| self.tested(hash));
-        let is_good = |tested: &&Tested| tested.mark == Mark::Good;
-        match parents.chain(self.tested.iter().rev()).find(is_good).filter(|_| !self.candidates.is_empty()) {
+        match self.last_good() {
             Some(good) => blocks.extend(good.blocks("Good")),
             None => blocks.extend(self.tested.last().into_iter().flat_map(|end| end.blocks("That end"))),
         }

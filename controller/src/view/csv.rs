@@ -5,8 +5,7 @@ use std::io::Write;
 
 use crate::model::{Error, Figures, RunResult, Verdict};
 use crate::store::AbsentHost;
-use crate::text::or_blank;
-use crate::text::printable;
+use crate::text::{or_blank, printable};
 
 const KEYS: [&str; 16] = [
     "run",
@@ -43,13 +42,17 @@ struct Row<'a> {
     round: Option<u32>,
     probe: Option<f64>,
     metrics: Option<&'a Figures>,
-    /// For a pair, those of its whole case.
+    /// In a pair's row, the figures of its whole case.
     shared_metrics: Option<&'a Figures>,
 }
 
 impl<'a> Row<'a> {
     fn figures(&self) -> impl Iterator<Item = &'a Figures> + use<'a> {
         self.metrics.into_iter().chain(self.shared_metrics)
+    }
+
+    fn figure(&self, name: &str) -> Option<f64> {
+        self.figures().find_map(|figures| figures.get(name))
     }
 }
 
@@ -123,7 +126,7 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
     rows
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// Escapes a cell with an apostrophe if it starts like a formula, which a spreadsheet would run.
 fn text(cell: &str) -> String {
     let cell = printable(cell);
     if cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with('\t') {
@@ -133,35 +136,44 @@ fn text(cell: &str) -> String {
     }
 }
 
+/// A row's cells in the columns of [`KEYS`].
+fn key_cells(run: &RunResult, row: &Row) -> Vec<String> {
+    vec![
+        run.id.to_string(),
+        text(&run.plan),
+        text(run.issue.as_deref().unwrap_or_default()),
+        text(&run.host),
+        text(row.level),
+        text(row.variant),
+        text(row.case),
+        or_blank(row.sample),
+        or_blank(row.seed),
+        or_blank(row.warmup),
+        text(row.baseline),
+        row.channels.into(),
+        or_blank(row.verdict),
+        or_blank(row.error.map(|error| error.kind)),
+        text(row.error.map_or("", |error| &error.message)),
+        text(row.prompt),
+    ]
+}
+
 pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> std::io::Result<()> {
     let all = || runs.iter().flat_map(|run| rows(run).into_iter().map(move |row| (run, row)));
     let names: BTreeSet<&str> =
         all().flat_map(|(_, row)| row.figures()).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
     // Only runs with rounds or a search have these, so the columns of other runs stay where they are.
-    let places: &[&str] =
-        if all().any(|(_, row)| row.round.is_some() || row.probe.is_some()) { &["round", "probe"] } else { &[] };
+    let has_rounds_or_probes = all().any(|(_, row)| row.round.is_some() || row.probe.is_some());
+    let places: &[&str] = if has_rounds_or_probes { &["round", "probe"] } else { &[] };
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(KEYS.into_iter().chain(places.iter().chain(&names).copied()).map(text))?;
     for (run, row) in all() {
-        let whose = [&run.plan, run.issue.as_deref().unwrap_or_default(), &run.host, row.level, row.variant, row.case]
-            .map(text);
-        let which = [
-            or_blank(row.sample),
-            or_blank(row.seed),
-            or_blank(row.warmup),
-            text(row.baseline),
-            row.channels.into(),
-            or_blank(row.verdict),
-        ];
-        let what = [
-            or_blank(row.error.map(|error| error.kind)),
-            text(row.error.map_or("", |error| &error.message)),
-            text(row.prompt),
-        ];
-        let place = [or_blank(row.round), or_blank(row.probe)].into_iter().take(places.len());
-        let figures =
-            place.chain(names.iter().map(|name| or_blank(row.figures().find_map(|metrics| metrics.get(name)))));
-        writer.write_record([run.id.to_string()].into_iter().chain(whose).chain(which).chain(what).chain(figures))?;
+        let mut cells = key_cells(run, &row);
+        if has_rounds_or_probes {
+            cells.extend([or_blank(row.round), or_blank(row.probe)]);
+        }
+        cells.extend(names.iter().map(|name| or_blank(row.figure(name))));
+        writer.write_record(cells)?;
     }
     for AbsentHost { host, plan, issue, error } in absent {
         let cell = |key: &str| match key {

@@ -26,6 +26,7 @@ pub enum GpuState {
     Unknown,
 }
 
+/// What `host check` found on one host.
 #[derive(Serialize)]
 pub struct Checked {
     pub host: String,
@@ -70,18 +71,45 @@ pub fn driver_text(driver: &str, cuda: &Option<String>) -> String {
 
 pub fn linger_warning(report: &HostReport) -> Option<String> {
     let user = valctl_proto::shell_line(&[&report.machine.user]);
-    let mend = format!("To mend it, run on the host: sudo loginctl enable-linger {user}");
+    let fix = format!("To fix it, run on the host: sudo loginctl enable-linger {user}");
     match report.at_logout {
         AtLogout::GoesOn => None,
         AtLogout::Killed if report.machine.supervisor == Supervisor::Process => Some(format!(
-            "logind kills what a login leaves behind (KillUserProcesses), so a run is interrupted when this link ends. {mend}"
+            "logind kills what a login leaves behind (KillUserProcesses), so a run is interrupted when this link ends. {fix}"
         )),
         AtLogout::Killed => Some(format!(
-            "lingering is off and logind kills what a login leaves behind (KillUserProcesses), so a run is interrupted about 10 s after your last login there ends. {mend}"
+            "lingering is off and logind kills what a login leaves behind (KillUserProcesses), so a run is interrupted about 10 s after your last login there ends. {fix}"
         )),
         AtLogout::MayEnd => Some(format!(
-            "lingering is off and valctl cannot keep this login open, so a run may be interrupted about 10 s after your last login there ends. {mend}"
+            "lingering is off and valctl cannot keep this login open, so a run may be interrupted about 10 s after your last login there ends. {fix}"
         )),
+    }
+}
+
+/// The state of a host's GPUs and, if that is `Absent` or `Unknown`, the cause.
+fn gpu_state(report: &HostReport) -> (GpuState, Option<String>) {
+    match &report.forecast {
+        Some(refusal @ Forecast::Refused { .. }) => return (GpuState::Unknown, Some(forecast_text(refusal))),
+        Some(_) => return (GpuState::Scheduled, None),
+        None => {}
+    }
+    match &report.survey.driver {
+        Driver::Absent { reason } => return (GpuState::Absent, Some(reason.clone())),
+        Driver::Unknown { reason } => return (GpuState::Unknown, Some(reason.clone())),
+        Driver::Loaded { .. } => {}
+    }
+    if report.survey.gpus.is_empty() {
+        return (GpuState::Unknown, Some("the driver lists no GPU".into()));
+    }
+    let (faulty, usable): (Vec<&Gpu>, Vec<&Gpu>) = report.survey.gpus.iter().partition(|gpu| gpu.fault.is_some());
+    // A faulty card decides the state only if there is no other.
+    let deciding = if usable.is_empty() { &faulty } else { &usable };
+    if let Some(trouble) = deciding.iter().find_map(|gpu| gpu.trouble()) {
+        return (GpuState::Unknown, Some(trouble));
+    }
+    match Availability::of(report, &usable) {
+        Availability::Free => (GpuState::Free, None),
+        Availability::Queued(_) | Availability::Held(_) => (GpuState::Held, None),
     }
 }
 
@@ -89,56 +117,41 @@ impl Checked {
     pub fn new(host: &Host, report: HostReport) -> Self {
         let weaker = "there is no user systemd, so a guardian process supervises runs. That is weaker: if it is killed along with the runner, \
                       cleaning up and restoring wait for the next contact, and a host that kills processes at logout ends the run";
-        let (faulty, usable): (Vec<&Gpu>, Vec<&Gpu>) = report.survey.gpus.iter().partition(|gpu| gpu.fault.is_some());
-        let held = !matches!(Availability::of(&report, &usable), Availability::Free);
-        let blind = if usable.is_empty() { &faulty } else { &usable }.iter().find_map(|gpu| gpu.trouble());
-        let folder_error =
-            folder_trouble(&report).map(|trouble| format!("{trouble}. {}", host.mend_of_its_folder(None)));
+        let (gpu_state, gpu_error) = gpu_state(&report);
+        let folder_error = folder_trouble(&report).map(|trouble| format!("{trouble}. {}", host.folder_advice(None)));
         let low_disk = report.disk_free_mib.filter(|&mib| mib < LOW_DISK_MIB && folder_error.is_none()).map(|mib| {
-            let mend = host.mend_of_its_folder(None);
-            format!("the disk has only {mib} MiB free for a run's logs and outputs; `valctl host clean` may free more. {mend}")
+            let fix = host.folder_advice(None);
+            format!("the disk has only {mib} MiB free for a run's logs and outputs; `valctl host clean` may free more. {fix}")
         });
         let mut warnings = Vec::from_iter(linger_warning(&report));
-        warnings.extend((report.machine.supervisor == Supervisor::Process).then(|| weaker.into()));
-        warnings.extend(faulty.iter().filter_map(|gpu| gpu.trouble()).chain(low_disk).chain(report.problems.clone()));
+        if report.machine.supervisor == Supervisor::Process {
+            warnings.push(weaker.into());
+        }
+        let faulty = report.survey.gpus.iter().filter(|gpu| gpu.fault.is_some());
+        warnings.extend(faulty.filter_map(|gpu| gpu.trouble()));
+        warnings.extend(low_disk);
+        warnings.extend(report.problems.clone());
         let HostReport { machine, linger, disk_free_mib, survey, debts, queue, forecast, .. } = report;
         let queued_runs = queue.iter().filter(|ticket| !ticket.gpus.is_empty()).count();
-        let (gpu_state, gpu_error, driver, cuda) = match survey.driver {
-            _ if matches!(forecast, Some(Forecast::Refused { .. })) => {
-                (GpuState::Unknown, forecast.as_ref().map(forecast_text), None, None)
-            }
-            _ if forecast.is_some() => (GpuState::Scheduled, None, None, None),
-            Driver::Absent { reason } => (GpuState::Absent, Some(reason), None, None),
-            Driver::Unknown { reason } => (GpuState::Unknown, Some(reason), None, None),
-            Driver::Loaded { version, cuda } if blind.is_some() => (GpuState::Unknown, blind, version, cuda),
-            Driver::Loaded { version, cuda } if survey.gpus.is_empty() => {
-                (GpuState::Unknown, Some("the driver lists no GPU".into()), version, cuda)
-            }
-            Driver::Loaded { version, cuda } => {
-                (if held { GpuState::Held } else { GpuState::Free }, None, version, cuda)
-            }
+        let (driver, cuda) = match survey.driver {
+            Driver::Loaded { version, cuda } if forecast.is_none() => (version, cuda),
+            _ => (None, None),
         };
-        let (host, owner, ready) = (
-            host.name.clone(),
-            host.may_stop(),
-            matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled) && folder_error.is_none(),
-        );
-        let gpus = survey.gpus;
-        let watched = survey.watched;
+        let can_run = matches!(gpu_state, GpuState::Free | GpuState::Absent | GpuState::Scheduled);
         Checked {
-            host,
-            ready,
+            host: host.name.clone(),
+            ready: can_run && folder_error.is_none(),
             gpu_state,
             gpu_error,
             folder_error,
-            owner,
+            owner: host.may_stop(),
             machine,
             linger,
             disk_free_mib,
             driver,
             cuda,
-            gpus,
-            watched,
+            gpus: survey.gpus,
+            watched: survey.watched,
             still_stopped: debts,
             queued_runs,
             warnings,
@@ -156,11 +169,11 @@ impl Checked {
     }
 
     fn headline(&self) -> String {
+        if let Some(error) = &self.folder_error {
+            return format!("not ready: {error}");
+        }
         let cause = self.gpu_error.as_deref().unwrap_or_default();
         match self.gpu_state {
-            _ if self.folder_error.is_some() => {
-                format!("not ready: {}", self.folder_error.as_deref().unwrap_or_default())
-            }
             GpuState::Free => "ready".to_owned(),
             GpuState::Held => "not ready, the GPU is held".to_owned(),
             GpuState::Absent => {
@@ -183,7 +196,9 @@ impl Checked {
         ];
         facts.extend(self.disk_free_mib.map(|mib| ("disk", format!("{} free", bytesize::ByteSize::mib(mib)))));
         facts.extend(self.driver.as_ref().map(|driver| ("driver", driver_text(driver, &self.cuda))));
-        facts.extend((queued > 0).then(|| ("queue", format!("{}; a new one goes after", count(queued, "valctl run")))));
+        if queued > 0 {
+            facts.push(("queue", format!("{}; a new one goes after", count(queued, "valctl run"))));
+        }
         facts
     }
 
@@ -211,7 +226,9 @@ impl Checked {
             }
             out.extend(gpu.holders.iter().map(|holder| holder_lines(holder, "  ")));
         }
-        out += if self.watched.is_empty() { "" } else { "\n" };
+        if !self.watched.is_empty() {
+            out.push('\n');
+        }
         out.extend(self.watched.iter().map(|watched| format!("watched: {}\n", watched_line(watched))));
         out += &debt_lines(&self.host, &self.still_stopped);
         out.extend(self.warnings.iter().map(|warning| format!("\nwarning: {warning}\n")));
@@ -242,6 +259,7 @@ pub fn holder_lines(holder: &Holder, indent: &str) -> String {
     format!("{indent}{head}\n") + &details.iter().map(|line| format!("{indent}  {line}\n")).collect::<String>()
 }
 
+/// A holder's first line, and the lines of detail below it.
 fn holder_parts(holder: &Holder) -> (String, Vec<String>) {
     let kind = match holder.kind {
         HolderKind::SystemUnit => Some("system unit"),
@@ -251,8 +269,12 @@ fn holder_parts(holder: &Holder) -> (String, Vec<String>) {
         HolderKind::Container | HolderKind::Valctl | HolderKind::Unidentified | HolderKind::Unexplained => None,
     };
     let managed = holder.unit.is_some() || holder.container.is_some();
-    let process =
-        holder.process.as_ref().zip(holder.pid).filter(|_| managed).map(|(name, pid)| format!("{name} (pid {pid})"));
+    // A bare process is already named by its label.
+    let process = match (&holder.process, holder.pid) {
+        (Some(name), Some(pid)) if managed => Some(format!("{name} (pid {pid})")),
+        _ => None,
+    };
+    let stop_command = if holder.blocking { holder.stop_command.as_ref() } else { None };
     let facts = [
         Some(holder.used_mib.map_or("memory unknown".into(), |mib| format!("{mib} MiB"))),
         kind.map(String::from),
@@ -266,7 +288,7 @@ fn holder_parts(holder: &Holder) -> (String, Vec<String>) {
         (!holder.blocking).then(|| "does not block".to_owned()),
         holder.note.clone(),
         holder.protected.then(|| "protected: valctl never offers to stop it".to_owned()),
-        holder.stop_command.as_ref().filter(|_| holder.blocking).map(|command| format!("stop command: {command}")),
+        stop_command.map(|command| format!("stop command: {command}")),
         list("that also stops:", &holder.takes_down),
         list("may be started again by:", &holder.restarted_by),
     ];
@@ -286,12 +308,12 @@ pub fn debt_lines(host: &str, debts: &[Debt]) -> String {
         };
         let error =
             debt.error.as_ref().map(|error| format!("  the last try to start it: {error}\n")).unwrap_or_default();
-        let mend = match &debt.start_command {
+        let fix = match &debt.start_command {
             Some(command) => format!("start it: valctl host restore {host}   (on the host: {command})"),
             None => format!("valctl cannot start it; once that is dealt with: valctl host restore {host} --dismiss"),
         };
         format!(
-            "\nSTILL STOPPED on {host}: {}, since {} ({why})\n{error}  {mend}\n",
+            "\nSTILL STOPPED on {host}: {}, since {} ({why})\n{error}  {fix}\n",
             debt.name,
             local_time(debt.since as i64)
         )

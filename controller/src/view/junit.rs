@@ -33,17 +33,15 @@ fn suite(run: &RunResult) -> TestSuite {
     }));
     for variant in &run.variants {
         let class = format!("{}.{}", run.plan, variant.name);
-        suite.add_test_cases(
-            variant
-                .error
-                .iter()
-                .map(|error| case(&class, "server", Verdict::Fail, Some(error), String::new(), &variant.metrics)),
-        );
+        if let Some(error) = &variant.error {
+            suite.add_test_case(case(&class, "server", Verdict::Fail, Some(error), String::new(), &variant.metrics));
+        }
         for result in &variant.cases {
             let subject = Subject::case(&variant.name, &result.name);
             let is_a_warning = |found: &&Finding| !found.weighs() && found.subject.sample(None) == subject;
             let warnings: Vec<Finding> = run.findings.iter().filter(is_a_warning).cloned().collect();
-            let error = result.deciding_error().or(variant.error.as_ref().filter(|_| !result.completed));
+            let server_error = if result.completed { None } else { variant.error.as_ref() };
+            let error = result.deciding_error().or(server_error);
             let mut test =
                 case(&class, &result.name, result.verdict, error, result.why.lines.join("\n"), &result.metrics);
             if !warnings.is_empty() {

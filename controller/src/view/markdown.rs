@@ -21,21 +21,15 @@ fn escaped(text: &str) -> String {
     out
 }
 
-/// One line. Paired backticks stay code, in which nothing is markup.
+/// Escapes text as one line. What is between paired backticks stays code.
 fn inline(text: &str) -> String {
     let line = brief(text, usize::MAX);
     let parts: Vec<&str> = line.split('`').collect();
     let last = parts.len() - 1;
     let paired = parts.len() % 2 == 1
         && parts.iter().enumerate().all(|(index, part)| !part.is_empty() || index == 0 || index == last);
-    let line = match paired {
-        true => parts
-            .iter()
-            .enumerate()
-            .map(|(index, part)| if index % 2 == 1 { format!("`{part}`") } else { escaped(part) })
-            .collect(),
-        false => escaped(&line),
-    };
+    let code_or_text = |(index, part): (usize, &&str)| if index % 2 == 1 { format!("`{part}`") } else { escaped(part) };
+    let line = if paired { parts.iter().enumerate().map(code_or_text).collect() } else { escaped(&line) };
     if line.starts_with(['>', '-', '+', '=']) && line.parse::<f64>().is_err() { format!("\\{line}") } else { line }
 }
 
@@ -51,11 +45,9 @@ pub fn render(blocks: &[Block]) -> String {
         Block::Bullets(items) => items.iter().map(|item| format!("- {}", inline(item))).collect::<Vec<_>>().join("\n"),
         Block::Table(table) => {
             let rule = format!("|{}", " --- |".repeat(table.head.len()));
-            [row(&table.head), rule]
-                .into_iter()
-                .chain(table.rows.iter().map(|cells| row(cells)))
-                .collect::<Vec<_>>()
-                .join("\n")
+            let mut lines = vec![row(&table.head), rule];
+            lines.extend(table.rows.iter().map(|cells| row(cells)));
+            lines.join("\n")
         }
         Block::Code(code) => {
             let code = printable(code);

@@ -6,8 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use valctl_proto::event::{Event, Failure, QueueReason, Role, Sample};
 use valctl_proto::job::Job;
-use valctl_proto::metric;
-use valctl_proto::metric::Unit;
+use valctl_proto::metric::{self, Unit};
 use valctl_proto::source::short;
 
 use crate::model::figure_in;
@@ -15,7 +14,7 @@ use crate::store::Entry;
 use crate::terminal::{LIVE, say};
 use crate::text::{Lines, brief, count};
 
-/// Of a case's samples, this many get a line each; after that, one in each doubling.
+/// This many samples of a case get a line each. After that, one does each time their number doubles.
 const TOLD: u32 = 16;
 const PULL_LINES: usize = 500;
 
@@ -27,8 +26,14 @@ pub struct Progress {
     vram: Option<u32>,
     last_line: String,
     failures: u32,
-    /// The latest download of an image: its process, its output, and how many of its lines have been shown.
-    pull: Option<(u32, Lines, usize)>,
+    pull: Option<Pull>,
+}
+
+/// The latest download of an image.
+struct Pull {
+    process: u32,
+    output: Lines,
+    lines_seen: usize,
 }
 
 fn trouble(failure: &Failure) -> String {
@@ -56,21 +61,22 @@ impl Progress {
                 say(&format!("{}[{}:{:02}] {line}", self.prefix, seconds / 60, seconds % 60));
             }
         }
-        if !std::io::stderr().is_terminal() {
-            return;
+        if std::io::stderr().is_terminal() {
+            self.update_live_line(entries);
         }
-        if let Some(log) =
-            entries.iter().rfind(|entry| matches!(entry.event, Event::Log { .. })).map(|entry| entry.record.body)
-        {
-            let last =
-                Lines::of(&log[log.len().saturating_sub(2048)..]).into_iter().rfind(|line| !line.trim().is_empty());
-            self.last_line = last.map_or_else(|| self.last_line.clone(), |line| brief(&line, 300));
+    }
+
+    fn update_live_line(&mut self, entries: &[Entry]) {
+        if let Some(entry) = entries.iter().rfind(|entry| matches!(entry.event, Event::Log { .. })) {
+            let log = entry.record.body;
+            let lines = Lines::of(&log[log.len().saturating_sub(2048)..]);
+            if let Some(line) = lines.iter().rfind(|line| !line.trim().is_empty()) {
+                self.last_line = brief(line, 300);
+            }
         }
         let bar = self.bar.get_or_insert_with(|| {
-            let bar = LIVE.add(
-                ProgressBar::new_spinner()
-                    .with_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("valid")),
-            );
+            let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("valid");
+            let bar = LIVE.add(ProgressBar::new_spinner().with_style(style));
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });
@@ -82,15 +88,18 @@ impl Progress {
         bar.set_message(parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" | "));
     }
 
-    /// The engine's own account of the layers that it gets.
+    /// The lines that the container engine prints as it downloads an image.
     fn lines_of_a_pull(&mut self, entry: &Entry) -> Vec<String> {
         let mut shown = Vec::new();
-        if let (Event::Log { process, .. }, Some((pull, lines, count))) = (&entry.event, &mut self.pull)
-            && process == pull
+        if let Event::Log { process, .. } = &entry.event
+            && let Some(pull) = &mut self.pull
+            && *process == pull.process
         {
-            lines.feed(entry.record.body, |line| {
-                *count += 1;
-                shown.extend((*count <= PULL_LINES).then(|| format!("  {}", brief(line, 200))));
+            pull.output.feed(entry.record.body, |line| {
+                pull.lines_seen += 1;
+                if pull.lines_seen <= PULL_LINES {
+                    shown.push(format!("  {}", brief(line, 200)));
+                }
             });
         }
         shown
@@ -121,7 +130,7 @@ impl Progress {
             Event::ProcessStarted(process) => match &process.role {
                 Role::Step(step) => doing(format!("step {step}: running")),
                 Role::Pull(_) => {
-                    self.pull = Some((process.process, Lines::default(), 0));
+                    self.pull = Some(Pull { process: process.process, output: Lines::default(), lines_seen: 0 });
                     None
                 }
                 Role::Variant(_) | Role::Build(_) | Role::Client { .. } => None,
@@ -154,7 +163,8 @@ impl Progress {
                 doing(format!("{variant}, {case}: trying {} {value}", self.job.case(case)?.search.as_ref()?.key))
             }
             Event::CaseStarted { variant, case, .. } => {
-                (self.doing, self.failures) = (format!("{variant}, {case}"), 0);
+                self.doing = format!("{variant}, {case}");
+                self.failures = 0;
                 None
             }
             Event::Sample(sample) => self.sample(sample),
@@ -178,33 +188,28 @@ impl Progress {
 
     fn sample(&mut self, sample: &Sample) -> Option<String> {
         let Sample { variant, case, index, .. } = sample;
-        if self.job.case(case)?.search.is_some() {
+        let planned = self.job.case(case)?;
+        if planned.search.is_some() {
             return None;
         }
         let repeat = self.job.variant(variant).and_then(|variant| variant.task(case)).map_or(1, |task| task.repeat);
-        let total = self
-            .job
-            .case(case)
-            .and_then(|case| case.count(repeat))
-            .map(|total| format!("/{total}"))
-            .unwrap_or_default();
+        let total = planned.count(repeat).map(|total| format!("/{total}")).unwrap_or_default();
         self.failures += u32::from(sample.error.is_some());
         let which = if sample.warmup { "warm-up".to_owned() } else { format!("{}{total}", index + 1) };
         self.doing = format!("{variant}, {case}: {which} done");
         if *index >= TOLD && !(index + 1).is_power_of_two() {
             return None;
         }
-        let outcome = sample.error.as_ref().map_or_else(
-            || format!("{} s", figure_in(Unit::Seconds, (sample.done_us - sample.sent_us) as f64 / 1e6)),
-            trouble,
-        );
+        let outcome = match &sample.error {
+            Some(error) => trouble(error),
+            None => format!("{} s", figure_in(Unit::Seconds, (sample.done_us - sample.sent_us) as f64 / 1e6)),
+        };
         let so_far = if *index >= TOLD && self.failures > 0 {
             format!(" ({} so far)", count(self.failures as usize, "error"))
         } else {
             String::new()
         };
-        let seed = self.job.case(case).and_then(|case| case.seed(sample.draw));
-        let seed = seed.map(|seed| format!(", seed {seed}")).unwrap_or_default();
+        let seed = planned.seed(sample.draw).map(|seed| format!(", seed {seed}")).unwrap_or_default();
         Some(format!("{variant}, {case} {which}{seed}: {outcome}{so_far}"))
     }
 }

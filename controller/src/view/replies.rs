@@ -1,19 +1,13 @@
-//! How replies stand against their baselines: their agreement, where they first differ, and the answers that flipped.
+//! How replies compare with their baselines: their agreement, where they first differ, and the answers that flipped.
 
-use valctl_proto::event::Medium;
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::Block;
-use super::tables::{by_sides, comparison_cell};
-use crate::model::{CaseComparison, Pair, Pairing};
+use super::tables::{by_sides, comparison_cell, is_of_replies};
+use crate::model::{CaseComparison, Pair};
 use crate::text::{Table, or_blank};
 
 pub const KEYS: [&str; 3] = ["candidate", "baseline", "case"];
-
-/// Whether this pair is shown here, with its case's others, and not in a row of its own.
-pub fn is_of_replies(pair: &Pair) -> bool {
-    pair.medium == Some(Medium::Text) && pair.status == Pairing::Compared
-}
 
 fn replies(comparison: &CaseComparison) -> impl Iterator<Item = &Pair> {
     comparison.pairs.iter().filter(|pair| is_of_replies(pair))
@@ -52,7 +46,7 @@ pub fn answers(comparisons: &[&CaseComparison]) -> Table {
     table
 }
 
-/// Of each case, the reply that parts from its baseline soonest.
+/// A line for each case, on the reply that differs from its baseline soonest.
 pub fn first_differences(comparisons: &[&CaseComparison]) -> Block {
     let line = |([candidate, baseline, case], comparison): ([String; 3], &CaseComparison)| {
         let differences = replies(comparison).filter_map(|pair| pair.difference.as_ref());
@@ -63,7 +57,7 @@ pub fn first_differences(comparisons: &[&CaseComparison]) -> Block {
     Block::Bullets(by_sides(comparisons.iter().copied()).into_iter().filter_map(line).collect())
 }
 
-/// Those that were lost come before those that were gained.
+/// The answers that flipped. Those that are now wrong come first.
 pub fn flips(comparisons: &[CaseComparison]) -> Table {
     let mut table = Table::keyed(&["candidate", "baseline", "case", "row"], ["now", "expected", "was", "is", "prompt"]);
     let answer = |given: &Option<String>| given.clone().unwrap_or_else(|| "no answer".into());
@@ -84,7 +78,7 @@ pub fn flips(comparisons: &[CaseComparison]) -> Table {
     table
 }
 
-/// The same as a line for each case, for where a table would be too wide.
+/// A line on each case's first flip, for places where the table of [`flips`] would be too wide.
 pub fn first_flips(comparisons: &[&CaseComparison]) -> Block {
     let line = |([candidate, baseline, case], comparison): ([String; 3], &CaseComparison)| {
         let (flip, others) = comparison.flips.split_first()?;

@@ -7,7 +7,7 @@ use super::Block;
 use crate::model::{CaseComparison, CaseResult, Revision, RunResult, Searched, figure};
 use crate::text::{Table, count, listing, or_blank};
 
-/// Of each probe, those that it has.
+/// The figures in a table of probes.
 const PROBE_COLUMNS: [&str; 9] = [
     metric::SLO_FRACTION,
     metric::GOODPUT_RPS,
@@ -28,7 +28,7 @@ fn side(name: &str, revision: Option<&Revision>) -> String {
     format!("`{name}`{}", revision.map(|revision| format!(" at {}", revision.text())).unwrap_or_default())
 }
 
-/// For each candidate and baseline that have rounds or revisions: what the two are, and a table.
+/// A paragraph and a table for each candidate and baseline that have rounds or revisions.
 pub fn before_and_after(run: &RunResult) -> Vec<Block> {
     let mut pairs: IndexMap<(&str, &str), Vec<&CaseComparison>> = IndexMap::new();
     for row in run.comparisons.iter().filter(|row| !row.changes.is_empty()) {
@@ -65,12 +65,13 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
     blocks
 }
 
-/// "Capacity of `fp8`, chat: concurrency 11, with ...".
+/// A search's result as a sentence: "Capacity of `fp8`, chat: concurrency 11, with ...".
 pub fn capacity(variant: &str, case: &CaseResult) -> Option<String> {
     let searched = case.search.as_ref()?;
     let so_far = if case.completed { "" } else { ", as far as the search got" };
     let mut text = format!("Capacity of `{variant}`, {}{so_far}: {}.", case.name, searched.statement());
-    if let (true, rounds @ [_, _, ..]) = (case.completed, &searched.capacities()[..]) {
+    let rounds = searched.capacities();
+    if case.completed && rounds.len() > 1 {
         text += &format!(" Its rounds gave {}.", listing(&Vec::from_iter(rounds.iter().map(f64::to_string))));
     }
     if let Some(doubt) = &searched.doubt {

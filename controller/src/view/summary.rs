@@ -13,7 +13,7 @@ use crate::text::{Table, brief, count, listing};
 
 const LOG_LINES: usize = 10;
 const FAILED_TESTS: usize = 10;
-/// In the first line.
+/// The most remarks on variants that the first line has.
 const QUALIFICATIONS: usize = 3;
 const NAMED_VARIANTS: usize = 3;
 
@@ -46,8 +46,9 @@ fn headline(run: &RunResult) -> Block {
 /// People read the first line alone, so it says what went wrong, what a pass did not show, and what was gained.
 fn qualifications(run: &RunResult) -> impl Iterator<Item = String> {
     let mut alike: IndexMap<&Standing, Vec<&str>> = IndexMap::new();
+    let is_final = run.state == State::Finished && run.verdict.is_some();
     for variant in &run.variants {
-        if run.state == State::Finished && run.verdict.is_some() && variant.standing != Standing::Works {
+        if is_final && variant.standing != Standing::Works {
             alike.entry(&variant.standing).or_default().push(&variant.name);
         }
     }
@@ -98,7 +99,7 @@ fn errors(run: &RunResult) -> Vec<Block> {
     blocks
 }
 
-/// From zero to `highest`, so that the variants of a run can be compared by eye.
+/// Draws values as bars from zero to `highest`, so that the variants of a run can be compared by eye.
 fn sparkline(values: &[u64], highest: u64) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     values
@@ -132,7 +133,7 @@ fn variants(run: &RunResult) -> Table {
 
 pub fn comparisons(comparisons: &[CaseComparison]) -> Vec<Block> {
     let rows = &Vec::from_iter(comparisons);
-    let of_pairs = tables::distinct_pairs(rows).into_iter().map(|(pair, _)| (pair.subject(), &pair.notes));
+    let of_pairs = tables::distinct_pairs(rows).into_iter().map(|row| (row.pair.subject(), &row.pair.notes));
     let of_cases = comparisons.iter().map(|comparison| (comparison.subject(), &comparison.notes));
     let mut notes = IndexSet::new();
     for (subject, own) in of_pairs.chain(of_cases) {
@@ -149,7 +150,7 @@ pub fn comparisons(comparisons: &[CaseComparison]) -> Vec<Block> {
     ]
 }
 
-/// The worst first.
+/// A line for each check, the worst first.
 fn checks(checks: &[Check]) -> Block {
     let mut checks = Vec::from_iter(checks);
     checks.sort_by_key(|check| std::cmp::Reverse(check.outcome));
@@ -177,18 +178,22 @@ fn identities(run: &RunResult) -> impl Iterator<Item = String> {
 fn remarks(run: &RunResult) -> Block {
     let mut lines: Vec<String> = identities(run).collect();
     for variant in &run.variants {
-        lines.extend(variant.revision.as_ref().map(|revision| format!("{}: commit {}", variant.name, revision.text())));
-        lines.extend(
-            variant.image.as_ref().map(|image| format!("{}: image {}, {}", variant.name, image.name, image.digest)),
-        );
+        if let Some(revision) = &variant.revision {
+            lines.push(format!("{}: commit {}", variant.name, revision.text()));
+        }
+        if let Some(image) = &variant.image {
+            lines.push(format!("{}: image {}, {}", variant.name, image.name, image.digest));
+        }
         for ceiling in &variant.ceilings {
             lines.push(format!("ceiling of {}, {}: {}", variant.name, ceiling.case, ceiling.statement));
         }
     }
     if let Some((last, earlier)) = run.corrections.split_last() {
         lines.extend(last.changes.iter().map(|change| format!("correction: {change}")));
-        let earlier = (!earlier.is_empty()).then(|| count(earlier.len(), "earlier recheck"));
-        lines.extend(earlier.map(|earlier| format!("note: `valctl report` also lists the corrections of {earlier}")));
+        if !earlier.is_empty() {
+            let rechecks = count(earlier.len(), "earlier recheck");
+            lines.push(format!("note: `valctl report` also lists the corrections of {rechecks}"));
+        }
     }
     lines.extend(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
     for yes in &run.approvals {

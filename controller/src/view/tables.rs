@@ -4,7 +4,6 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::{FailureKind, Medium};
 use valctl_proto::metric::{self, Level, Tag};
 
-use super::replies::is_of_replies;
 use crate::model::{
     Cached, CaseComparison, CaseResult, Error, Figures, Pair, Pairing, RunResult, StepResult, VariantResult, Verdict,
     span,
@@ -32,13 +31,13 @@ pub fn columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> 
     names
 }
 
-/// The fullest card is left out where it is the only one in use.
+/// A figure as a cell. That of the fullest card is blank if it is the only card in use.
 fn cell(figures: &Figures, name: &str) -> String {
     let is_the_sum = name == metric::VRAM_CARD_PEAK_MIB && figures.get(name) == figures.get(metric::VRAM_PEAK_MIB);
     if is_the_sum { String::new() } else { figures.shown(name) }
 }
 
-/// `title` heads the column of verdicts.
+/// A row for each step. `title` heads the column of verdicts.
 pub fn steps(steps: &[&StepResult], title: &str) -> Table {
     let mut names = columns(Level::Step, steps.iter().map(|step| &step.metrics));
     // The counts of tests go first.
@@ -66,10 +65,10 @@ fn case_cell(case: &CaseResult, name: &str) -> String {
     }
     let first_time =
         if case.metrics.get(metric::TTFT_P50_S).is_some() { metric::TTFT_P50_S } else { metric::LATENCY_P50_S };
-    let mark = match case.cached.filter(|_| name == first_time) {
-        Some(Cached::Yes) => " (cached)",
-        Some(Cached::Maybe) => " (maybe cached)",
-        None => "",
+    let mark = match case.cached {
+        Some(Cached::Yes) if name == first_time => " (cached)",
+        Some(Cached::Maybe) if name == first_time => " (maybe cached)",
+        _ => "",
     };
     with_interval(&case.metrics, name, case.intervals.get(name)) + mark
 }
@@ -157,7 +156,12 @@ fn has_pixels(row: &Pair) -> bool {
     matches!(row.medium, Some(Medium::Image | Medium::Video))
 }
 
-/// How a pair stands that has no PSNR to say so.
+/// Whether a pair belongs in the table of replies, and so needs no row of its own.
+pub fn is_of_replies(pair: &Pair) -> bool {
+    pair.medium == Some(Medium::Text) && pair.status == Pairing::Compared
+}
+
+/// The result of a pair that has no PSNR to show it.
 fn outputs_cell(row: &Pair) -> &'static str {
     match row.status {
         _ if has_pixels(row) => "",
@@ -186,8 +190,21 @@ pub fn pair_cell(row: &Pair, name: &str) -> String {
     }
 }
 
+/// A row in the table of pairs.
+pub struct PairRow<'a> {
+    pub pair: &'a Pair,
+    /// Set if the row shows only the worst of this many pairs.
+    worst_of: Option<usize>,
+}
+
+/// How alike a pair's outputs are, for ordering the pairs of one case.
+fn likeness(pair: &Pair) -> f64 {
+    let score = pair.metrics.get(metric::PSNR_DB).or(pair.metrics.get(metric::COSINE));
+    score.unwrap_or(if pair.identical { f64::INFINITY } else { 0.0 })
+}
+
 /// One row for each distinct pair, or for a case with many, the worst and how many there were.
-pub fn distinct_pairs<'a>(comparisons: &[&'a CaseComparison]) -> Vec<(&'a Pair, Option<usize>)> {
+pub fn distinct_pairs<'a>(comparisons: &[&'a CaseComparison]) -> Vec<PairRow<'a>> {
     let mut groups: IndexMap<_, IndexMap<_, &Pair>> = IndexMap::new();
     for row in comparisons.iter().flat_map(|comparison| &comparison.pairs) {
         groups
@@ -196,19 +213,14 @@ pub fn distinct_pairs<'a>(comparisons: &[&'a CaseComparison]) -> Vec<(&'a Pair, 
             .entry((row.seed, row.output, &row.candidate_path, &row.baseline_path))
             .or_insert(row);
     }
-    let db = |row: &Pair| {
-        row.metrics.get(metric::PSNR_DB).or(row.metrics.get(metric::COSINE)).unwrap_or(if row.identical {
-            f64::INFINITY
-        } else {
-            0.0
-        })
-    };
-    let worse_first = |a: &&&Pair, b: &&&Pair| b.verdict.cmp(&a.verdict).then(db(a).total_cmp(&db(b)));
+    let worse_first = |a: &&Pair, b: &&Pair| b.verdict.cmp(&a.verdict).then(likeness(a).total_cmp(&likeness(b)));
     let mut shown = Vec::new();
     for group in groups.into_values() {
-        match group.values().min_by(worse_first) {
-            Some(worst) if group.len() > PAIRS_SHOWN => shown.push((*worst, Some(group.len()))),
-            _ => shown.extend(group.into_values().map(|row| (row, None))),
+        match group.values().copied().min_by(worse_first) {
+            Some(worst) if group.len() > PAIRS_SHOWN => {
+                shown.push(PairRow { pair: worst, worst_of: Some(group.len()) })
+            }
+            _ => shown.extend(group.into_values().map(|pair| PairRow { pair, worst_of: None })),
         }
     }
     shown
@@ -251,8 +263,11 @@ pub fn pairs(comparisons: &[&CaseComparison]) -> Table {
     let has_no_scores = |row: &Pair| is_of_replies(row) || (row.status == Pairing::Compared && row.medium.is_none());
     let figures = ["verdict", "outputs", "channels"].into_iter().chain(names.clone());
     let mut table = Table::keyed(&["candidate", "baseline", "case", "seed"], figures);
-    for (row, of) in distinct_pairs(comparisons).into_iter().filter(|(row, _)| !has_no_scores(row) || is_scored(row)) {
-        let seed = of.map_or_else(|| which(row), |count| format!("worst of {count}"));
+    for PairRow { pair: row, worst_of } in distinct_pairs(comparisons) {
+        if has_no_scores(row) && !is_scored(row) {
+            continue;
+        }
+        let seed = worst_of.map_or_else(|| which(row), |count| format!("worst of {count}"));
         let own = [
             seed,
             or_blank(row.verdict),
@@ -264,7 +279,7 @@ pub fn pairs(comparisons: &[&CaseComparison]) -> Table {
     table
 }
 
-/// What holds for a case as a whole.
+/// The figures that compare whole cases, such as their ratios.
 pub fn ratios(comparisons: &[&CaseComparison]) -> Table {
     let names = main_columns(Level::Comparison, comparisons.iter().map(|comparison| &comparison.figures));
     let mut table = Table::keyed(&["candidate", "baseline", "case"], names.iter().copied());

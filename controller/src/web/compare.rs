@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use valctl_media::Channels;
 
 use super::media::Linked;
-use super::pages::{RUNS_LISTED, param};
-use super::{Content, Params, Site};
+use super::pages::RUNS_LISTED;
+use super::{Content, Params, Site, param};
 use crate::judge::comparisons::runs::RunComparison;
 use crate::judge::measured::Lookup;
-use crate::judge::parts::pins;
+use crate::judge::parts::pins::{self, Setup};
 use crate::model::{Finding, FindingKind, RunResult, VariantResult};
 use crate::store::{RunRecord, Selection};
 use crate::view::page::chart::{Drawn, POINTS, WIDE};
@@ -75,11 +75,10 @@ impl Site {
         let theirs = self.store.plan(earlier.id).await?.plan;
         let ours = self.store.plan(later.id).await?.plan;
         let mut differences = IndexSet::new();
-        for VariantResult { name, .. } in
-            later.variants.iter().filter(|variant| earlier.variant(&variant.name).is_some())
-        {
-            differences
-                .extend(pins::differences((&ours, &later.environment, name), (&theirs, &earlier.environment, name)));
+        for variant in later.variants.iter().filter(|variant| earlier.variant(&variant.name).is_some()) {
+            let ours = Setup { plan: &ours, environment: &later.environment, variant: &variant.name };
+            let theirs = Setup { plan: &theirs, environment: &earlier.environment, variant: &variant.name };
+            differences.extend(pins::differences(ours, theirs));
         }
         let runs = [&earlier, &later];
         let figures = [

@@ -25,7 +25,7 @@ const HELP: [(&str, &str); 7] = [
 ];
 
 impl Site {
-    /// As `results` chooses them: `issue`, or `run`, or the last.
+    /// The runs that `issue` or `run` names, or else the last, as `valctl results` chooses them.
     pub(super) async fn chosen(&self, params: &Params) -> Result<Results> {
         let param = |name: &str| params.get(name).map(String::as_str);
         let chosen = self.store.choose(param("run"), param("issue")).await?;

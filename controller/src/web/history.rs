@@ -5,8 +5,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 use valctl_proto::metric::{self, Better};
 
-use super::pages::{RUNS_LISTED, param};
-use super::{Content, Params, Site};
+use super::pages::RUNS_LISTED;
+use super::{Content, Params, Site, param};
 use crate::error::usage;
 use crate::model::{Check, RunResult, State, Subject, figure};
 use crate::store::{RunRecord, Selection};
@@ -19,14 +19,26 @@ struct Judged {
     checks: Vec<Check>,
 }
 
+/// One value of a metric in one run.
+struct Reading<'a> {
+    subject: &'a String,
+    value: f64,
+    /// Each limit on it, as "minimum" or "maximum" with its level.
+    limits: Vec<(&'static str, f64)>,
+}
+
 impl Judged {
-    /// Each of its values of the metric, with what it is of and the limits on it.
-    fn values<'a>(&'a self, metric: &'a str) -> impl Iterator<Item = (&'a String, f64, Vec<(&'static str, f64)>)> {
-        self.points.iter().filter(move |((name, _), _)| name == metric).map(move |((_, subject), value)| {
-            let own = self.checks.iter().filter(|check| check.metric == metric && check.subject.label() == *subject);
-            let limit = |check: &Check| check.min.map(|min| ("minimum", min)).or(check.max.map(|max| ("maximum", max)));
-            (subject, *value, own.filter_map(limit).collect())
-        })
+    fn readings(&self, metric: &str) -> Vec<Reading<'_>> {
+        let limit = |check: &Check| check.min.map(|min| ("minimum", min)).or(check.max.map(|max| ("maximum", max)));
+        let mut readings = Vec::new();
+        for ((name, subject), &value) in &self.points {
+            if name == metric {
+                let checks =
+                    self.checks.iter().filter(|check| check.metric == metric && check.subject.label() == *subject);
+                readings.push(Reading { subject, value, limits: checks.filter_map(limit).collect() });
+            }
+        }
+        readings
     }
 }
 
@@ -38,7 +50,7 @@ fn chart(runs: &[Judged], metric: &str) -> Chart {
     let mut finished = Vec::from_iter(runs.iter().filter(|judged| judged.run.state == State::Finished));
     finished.sort_by_key(|judged| judged.run.id);
     for judged in finished {
-        for (subject, value, bounds) in judged.values(metric) {
+        for Reading { subject, value, limits: bounds } in judged.readings(metric) {
             let name = if hosts.len() > 1 { format!("{subject} on {}", judged.run.host) } else { subject.clone() };
             let x = judged.run.id as f64;
             let colour = lines.len();
@@ -70,11 +82,9 @@ impl Site {
         let older = records.drain(..records.len().saturating_sub(RUNS_LISTED as usize)).count();
         let mut runs = Vec::new();
         for run in records {
-            runs.extend(self.store.judgement(run.id).await?.map(|result| Judged {
-                run,
-                points: points(&result),
-                checks: result.checks,
-            }));
+            if let Some(result) = self.store.judgement(run.id).await? {
+                runs.push(Judged { run, points: points(&result), checks: result.checks });
+            }
         }
         let limited = runs.iter().rev().flat_map(|judged| &judged.checks).map(|check| check.metric.as_str());
         let measured: IndexSet<&str> =
@@ -84,13 +94,14 @@ impl Site {
         let metric = param(params, "metric").or(metrics.first().copied()).unwrap_or_default();
         let mut rows = Vec::new();
         for judged in runs.iter().rev() {
-            let value = |(subject, value, limits): (&String, f64, Vec<(&str, f64)>)| {
+            let value = |Reading { subject, value, limits }| {
                 let limits = Vec::from_iter(limits.iter().map(|(bound, level)| format!("{bound} {level}")));
                 [subject.clone(), figure(metric, value), limits.join(", ")]
             };
-            rows.push((summary(&judged.run), Vec::from_iter(judged.values(metric).map(value))));
+            rows.push((summary(&judged.run), Vec::from_iter(judged.readings(metric).into_iter().map(value))));
         }
-        let chart = Some(chart(&runs, metric)).filter(|chart| !chart.lines.is_empty()).map(|chart| chart.draw(WIDE));
+        let chart = chart(&runs, metric);
+        let chart = if chart.lines.is_empty() { None } else { Some(chart.draw(WIDE)) };
         self.page(
             "history.html",
             json!({ "plan": plan, "metric": metric, "metrics": metrics, "chart": chart, "rows": rows, "older": older }),

@@ -1,7 +1,7 @@
 //! What the hosts looked like when last asked. They are asked only while someone has the page open.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -18,8 +18,14 @@ const FRESH: Duration = Duration::from_secs(15);
 #[derive(Default)]
 pub struct Statuses(Mutex<HashMap<String, HostStatus>>);
 
+impl Statuses {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, HostStatus>> {
+        self.0.lock().expect("no panic under this lock")
+    }
+}
+
 struct HostStatus {
-    /// Absent while the host is being asked.
+    /// When the host last answered. It is absent while the host is being asked.
     at: Option<Instant>,
     shown: Value,
 }
@@ -31,7 +37,7 @@ impl Site {
         let configured = app.config.hosts.keys().filter_map(|name| app.host(Some(name)).ok());
         let hosts: indexmap::IndexMap<String, Host> =
             open.iter().map(|run| app.host_of(run)).chain(configured).map(|host| (host.name.clone(), host)).collect();
-        let mut statuses = self.hosts.0.lock().expect("no panic under this lock");
+        let mut statuses = self.hosts.lock();
         let shown = |(name, host): (String, Host)| {
             let unseen = !statuses.contains_key(&name);
             let status = statuses
@@ -58,10 +64,6 @@ impl Site {
             Err(error) => json!({ "host": host.name, "state": "unreachable", "headline": format!("{error:#}") }),
         };
         shown["at"] = chrono::Utc::now().format("%Y-%m-%d %H:%M:%S").to_string().into();
-        self.hosts
-            .0
-            .lock()
-            .expect("no panic under this lock")
-            .insert(host.name, HostStatus { at: Some(Instant::now()), shown });
+        self.hosts.lock().insert(host.name, HostStatus { at: Some(Instant::now()), shown });
     }
 }

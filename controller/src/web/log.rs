@@ -7,8 +7,7 @@ use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::json;
 
-use super::pages::param;
-use super::{Content, Params, Site};
+use super::{Content, Params, Site, param};
 use crate::error::usage;
 use crate::store::LogPlace;
 use crate::text::Lines;
@@ -31,7 +30,7 @@ pub struct Search<'a> {
 
 #[derive(Default, Serialize)]
 pub struct Found {
-    /// Each with its step or variant.
+    /// Each line, after the name of its step or variant.
     pub lines: VecDeque<(String, String)>,
     matches: usize,
     /// Whether the start of the logs was not read.
@@ -87,18 +86,18 @@ impl Site {
         }
         let last = until.min(found.matches);
         let before = last - found.lines.len();
-        let pages = [
-            ("First", before > 0, PAGE_LINES.to_string()),
-            ("Earlier", before > 0, before.max(PAGE_LINES).to_string()),
-            ("Later", last < found.matches, (last + PAGE_LINES).to_string()),
-            ("Last", last < found.matches, String::new()),
-        ];
         let path = format!("/runs/{}/log", run.id);
         let of = source.unwrap_or_default();
-        let link = |(label, _, until): &(&'static str, bool, String)| {
-            (*label, self.link(&path, &[("q", &text), ("of", of), ("until", until)]))
-        };
-        let pages = Vec::from_iter(pages.iter().filter(|(_, exists, _)| *exists).map(link));
+        let link = |until: &str| self.link(&path, &[("q", &text), ("of", of), ("until", until)]);
+        let mut pages = Vec::new();
+        if before > 0 {
+            pages.push(("First", link(&PAGE_LINES.to_string())));
+            pages.push(("Earlier", link(&before.max(PAGE_LINES).to_string())));
+        }
+        if last < found.matches {
+            pages.push(("Later", link(&(last + PAGE_LINES).to_string())));
+            pages.push(("Last", link("")));
+        }
         self.page("log.html", json!({ "run": summary(&run), "q": text, "of": of, "first": before + 1, "last": last, "found": found, "pages": pages }))
     }
 }

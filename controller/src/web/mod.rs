@@ -27,7 +27,7 @@ use crate::run::results::Judging;
 use crate::store::Store;
 
 const USUAL_PORT: u16 = 7847;
-/// Pages and pictures being made at once. Further requests wait.
+/// How many pages and pictures are made at once. Further requests wait.
 const AT_ONCE: usize = 6;
 
 pub struct Site {
@@ -38,13 +38,23 @@ pub struct Site {
     outages: Outages,
     /// The open runs that were last looked at, oldest first. Each is judged again at every refresh.
     open_runs: Mutex<IndexMap<i64, Judging>>,
-    /// For the pictures of the run that was last looked at.
-    measurer: Mutex<(i64, Arc<Measurer>)>,
+    last_measured: Mutex<MeasuredRun>,
     turns: Semaphore,
+}
+
+/// The run that was last looked at, with the measurements of its pictures.
+struct MeasuredRun {
+    id: i64,
+    measurer: Arc<Measurer>,
 }
 
 /// What a request asks for, after its path.
 type Params = HashMap<String, String>;
+
+/// A parameter's value, unless it is absent or blank.
+fn param<'a>(params: &'a Params, name: &str) -> Option<&'a str> {
+    params.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+}
 
 struct Content {
     media_type: &'static str,
@@ -64,7 +74,7 @@ pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> R
     };
     let store = app.store().await?.clone();
     let token = token()?;
-    let measurer = Mutex::new((0, Measurer::new(Some(&store))));
+    let last_measured = Mutex::new(MeasuredRun { id: 0, measurer: Measurer::new(Some(&store)) });
     let url = format!("http://{}/?token={token}", listener.local_addr()?);
     let site = Site {
         app: app.reloaded()?,
@@ -73,22 +83,21 @@ pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> R
         hosts: Default::default(),
         outages,
         open_runs: Mutex::default(),
-        measurer,
+        last_measured,
         turns: Semaphore::new(AT_ONCE),
     };
     tokio::spawn(axum::serve(listener, routes::router(Arc::new(site))).into_future());
     Ok(url)
 }
 
-/// Kept in a private file, so that bookmarks and Prometheus outlast a restart. Deleting the file renews it.
+/// The token is kept in a private file, so that bookmarks and Prometheus outlast a restart. Deleting the file renews
+/// it.
 fn token() -> Result<String> {
     let path = crate::home::data().join("web-token");
-    if let Some(known) = std::fs::read_to_string(&path)
-        .ok()
-        .map(|text| text.trim().to_owned())
-        .filter(|token| token.len() >= 32 && token.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-    {
-        return Ok(known);
+    let stored = std::fs::read_to_string(&path).unwrap_or_default();
+    let known = stored.trim();
+    if known.len() >= 32 && known.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Ok(known.to_owned());
     }
     let token = uuid::Uuid::new_v4().simple().to_string();
     let mut file = tempfile::NamedTempFile::new_in(crate::home::data())?;

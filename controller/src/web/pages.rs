@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::log::Search;
 use super::media::Linked;
-use super::{Content, Params, Site};
+use super::{Content, MeasuredRun, Params, Site, param};
 use crate::judge::measured::Lookup;
 use crate::measure::Measurer;
 use crate::model::{RunResult, Verdict};
@@ -27,10 +27,6 @@ const RUNS_OF_AN_ISSUE: usize = 10;
 const ISSUES_IN_FULL: usize = 20;
 const OPEN_RUNS_KEPT: usize = 8;
 
-pub fn param<'a>(params: &'a Params, name: &str) -> Option<&'a str> {
-    params.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-}
-
 impl Site {
     pub(super) fn page(&self, template: &str, mut context: Value) -> Result<Content> {
         context["token"] = self.token.as_str().into();
@@ -39,21 +35,17 @@ impl Site {
 
     /// A link to one of our pages.
     pub(super) fn link(&self, path: &str, params: &[(&str, &str)]) -> String {
-        format!(
-            "{path}?{}",
-            url::form_urlencoded::Serializer::new(String::new())
-                .append_pair("token", &self.token)
-                .extend_pairs(params)
-                .finish()
-        )
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query.append_pair("token", &self.token).extend_pairs(params);
+        format!("{path}?{}", query.finish())
     }
 
     pub(super) async fn measurer_for(&self, run: i64) -> Arc<Measurer> {
-        let mut kept = self.measurer.lock().await;
-        if kept.0 != run {
-            *kept = (run, Measurer::new(Some(&self.store)));
+        let mut kept = self.last_measured.lock().await;
+        if kept.id != run {
+            *kept = MeasuredRun { id: run, measurer: Measurer::new(Some(&self.store)) };
         }
-        kept.1.clone()
+        kept.measurer.clone()
     }
 
     pub(super) async fn results(&self, run: &RunRecord) -> Result<RunResult> {
@@ -70,7 +62,7 @@ impl Site {
         Ok(result)
     }
 
-    /// Oldest first. The numbers would not do, as archives may be imported in any order.
+    /// The runs, oldest first. Their numbers would not order them, as archives may be imported in any order.
     pub(super) async fn runs_by_start(&self, selection: &Selection) -> Result<Vec<RunRecord>> {
         let mut runs = self.store.runs(selection).await?;
         runs.sort_by(|a, b| a.created_at.cmp(&b.created_at));
@@ -80,7 +72,8 @@ impl Site {
     /// A run in a list, which says so if the daemon cannot reach it.
     fn listed(&self, run: &RunRecord) -> Value {
         let mut entry = summary(run);
-        entry["outage"] = json!(self.outages.of(run.id).filter(|_| !run.state.has_ended()));
+        let outage = if run.state.has_ended() { None } else { self.outages.of(run.id) };
+        entry["outage"] = json!(outage);
         entry
     }
 

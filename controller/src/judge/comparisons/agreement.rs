@@ -10,6 +10,7 @@ use valctl_proto::metric;
 use crate::judge::Lookup;
 use crate::judge::figures::pooled::{Contribution, Pooled, Scale};
 use crate::model::{Difference, OutputResult};
+use crate::text::regex;
 
 const CHARS_BEFORE: usize = 40;
 const CHARS_AFTER: usize = 50;
@@ -21,6 +22,12 @@ pub struct Replies<'a> {
     pub prompt: Option<&'a str>,
     pub baseline: &'a OutputResult,
     pub candidate: &'a OutputResult,
+}
+
+impl Replies<'_> {
+    fn has_logprobs(&self) -> bool {
+        self.baseline.logprobs_path.is_some() || self.candidate.logprobs_path.is_some()
+    }
 }
 
 /// All that the model wrote, in its order.
@@ -49,7 +56,7 @@ impl Written {
 pub fn words(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         let unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}";
-        Regex::new(&format!(r"[{unspaced}]|[^\s,:{unspaced}]+[,:]*|[,:]+")).expect("valid")
+        regex(&format!(r"[{unspaced}]|[^\s,:{unspaced}]+[,:]*|[,:]+"))
     });
     WORD.find_iter(text)
 }
@@ -94,7 +101,7 @@ struct OfAPrompt {
 #[derive(Default)]
 pub struct Agreement {
     pub pooled: Pooled,
-    /// One for each pair.
+    /// Where each pair first differs, if it does.
     pub differences: Vec<Option<Difference>>,
     pub prompts: usize,
     /// Prompts whose replies differ in their first word.
@@ -142,8 +149,8 @@ impl Agreement {
             }
             found.differences.push(difference);
         }
-        (found.prompts, found.parted_at_once) =
-            (prompts.len(), prompts.values().filter(|own| own.parts_at_once).count());
+        found.prompts = prompts.len();
+        found.parted_at_once = prompts.values().filter(|own| own.parts_at_once).count();
         if unread > 0 || pairs.is_empty() {
             return found;
         }
@@ -157,10 +164,7 @@ impl Agreement {
         if without_tokens == 0 {
             pooled.set(metric::TOKEN_AGREEMENT, &tokens, Scale::Share);
             pooled.metrics.set(metric::TOKEN_POSITIONS, positions(&tokens));
-        } else if pairs
-            .iter()
-            .any(|pair| pair.baseline.logprobs_path.is_some() || pair.candidate.logprobs_path.is_some())
-        {
+        } else if pairs.iter().any(Replies::has_logprobs) {
             pooled.notes.push(format!(
                 "not measured: `token_agreement` and `kl_mean` lack a side's log-probabilities in {without_tokens} of {} pairs; the server gave none, or they spelled a secret",
                 pairs.len()
@@ -187,7 +191,7 @@ impl Agreement {
         self.differences.iter().flatten().min_by_key(|difference| difference.after_words)
     }
 
-    /// For greedy replies.
+    /// Says how greedy replies have diverged from the baseline's, if they have.
     pub fn divergence(&self, baseline: &str) -> Option<String> {
         let Agreement { prompts, parted_at_once, .. } = *self;
         let example = self.first_difference()?.text();

@@ -18,9 +18,9 @@ use crate::text::listing;
 pub struct Compared {
     pub comparison: CaseComparison,
     pub ratios: Vec<Ratio>,
-    /// On the figures that are read from the pairs' outputs.
+    /// The doubts on the figures that are read from the pairs' outputs.
     pub output_doubts: Vec<Doubt>,
-    /// On the figures of graded answers, which cover every reply.
+    /// The doubts on the figures of graded answers, which cover every reply.
     pub answer_doubts: Vec<Doubt>,
     /// The baseline has run this case, and either has outputs to set beside ours or was sent other prompts.
     pub has_a_counterpart: bool,
@@ -107,12 +107,10 @@ impl Compared {
             self.ratios.iter().any(|ratio| [metric::LATENCY_RATIO, metric::RPS_RATIO].contains(&&*ratio.name));
         if has_times && let Some(unequal) = work::unequal(ours, theirs, comparison.baseline()) {
             self.findings.push(Finding::new(comparison.subject(), FindingKind::UnequalWork, unequal.message));
-            for ratio in self
-                .ratios
-                .iter_mut()
-                .filter(|ratio| !accepted.contains(&DoubtKind::UnequalWork) && unequal.ratios.contains(&&*ratio.name))
-            {
-                ratio.figure.doubt(DoubtKind::UnequalWork);
+            if !accepted.contains(&DoubtKind::UnequalWork) {
+                for ratio in self.ratios.iter_mut().filter(|ratio| unequal.ratios.contains(&&*ratio.name)) {
+                    ratio.figure.doubt(DoubtKind::UnequalWork);
+                }
             }
         }
         if let Some(doubt) = work::unequal_caching(ours, theirs).filter(|doubt| !accepted.contains(&doubt.kind)) {

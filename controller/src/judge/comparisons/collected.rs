@@ -27,8 +27,8 @@ pub fn as_variant(baselines: &Baselines, source: &BaselineSource, measured: &Loo
             completed: collected.problem.is_none(),
             ..SampleResult::default()
         };
-        (sample.outputs, sample.error) =
-            (collected.outputs.iter().map(output).collect(), collected.problem.clone().map(error));
+        sample.outputs = collected.outputs.iter().map(output).collect();
+        sample.error = collected.problem.clone().map(error);
         sample.metrics.set(metric::LATENCY_S, collected.time_s);
         cases
             .entry(&collected.case)

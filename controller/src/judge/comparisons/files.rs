@@ -46,14 +46,19 @@ pub fn compare(
     let mut comparison = CaseComparison::default();
     let mut row = Pair { candidate: path.display().to_string(), ..Pair::default() };
     let Some(baseline) = baseline else {
-        (row.baseline, row.baseline_source, row.status) = (folder.into(), "folder".into(), Pairing::MissingBaseline);
+        row.baseline = folder.into();
+        row.baseline_source = "folder".into();
+        row.status = Pairing::MissingBaseline;
         row.notes.push("the baseline folder has no file of this name".into());
         comparison.pairs.push(row);
         return (comparison, inspect(measured, path, *medium, asked));
     };
-    (row.baseline, row.baseline_source) = (baseline.display().to_string(), "file".into());
-    (row.medium, row.channels) = (Some(*medium), (*medium == Medium::Image).then_some(channels));
-    (row.baseline_path, row.candidate_path) = (Some(baseline.clone()), Some(path.clone()));
+    row.baseline = baseline.display().to_string();
+    row.baseline_source = "file".into();
+    row.medium = Some(*medium);
+    row.channels = (*medium == Medium::Image).then_some(channels);
+    row.baseline_path = Some(baseline.clone());
+    row.candidate_path = Some(path.clone());
     let mismatch = pairs::score(measured, &mut row, channels);
     if *medium == Medium::Text {
         let [baseline, candidate] = &[baseline, path].map(|path| OutputResult::new(*medium, None, Some(path.clone())));

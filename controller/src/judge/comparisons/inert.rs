@@ -42,10 +42,12 @@ fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(
     for (ours, theirs) in child.cases.iter().filter_map(|case| Some((case, parent.case(&case.name)?))) {
         let known: HashMap<_, _> =
             theirs.measured().filter_map(|sample| Some(((&sample.prompt, sample.seed), content(sample)?))).collect();
-        for (found, expected) in
-            ours.measured().filter_map(|sample| content(sample).zip(known.get(&(&sample.prompt, sample.seed))))
-        {
-            (found == *expected).then_some(())?;
+        for sample in ours.measured() {
+            let Some(found) = content(sample) else { continue };
+            let Some(expected) = known.get(&(&sample.prompt, sample.seed)) else { continue };
+            if found != *expected {
+                return None;
+            }
             pairs += 1;
             cases.push(ours.name.as_str());
         }

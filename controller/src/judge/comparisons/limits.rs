@@ -35,7 +35,8 @@ pub fn limit_of(expect: Expect) -> Limit {
     Limit { metric: IDENTICAL.into(), bound, value, reason: None, until: None }
 }
 
-/// The comparison's own, and those of the case that need a baseline. The mean PSNR covers all cases, and is left out.
+/// The comparison's limits, and those of the case that need a baseline. The mean PSNR covers all cases, and is left
+/// out.
 fn limits_on(case: &str, compare: &Compare, rules: &Rules) -> Vec<Limit> {
     let own = compare.limits.iter().filter(|limit| limit.metric != metric::PSNR_MEAN_DB).cloned();
     let of_the_case = rules.cases.get(case).into_iter().flat_map(|rules| &rules.limits);
@@ -66,9 +67,10 @@ impl Compared {
         let is_alone = self.comparison.pairs.len() == 1;
         for pair in &mut self.comparison.pairs {
             let is_sound = pair.status == Pairing::Compared && conditions.baseline_is_sound;
-            let stands_for_other_prompts =
+            // A single unpaired entry only records that the two sides were sent different prompts.
+            let is_a_placeholder =
                 self.has_a_counterpart && pair.status == Pairing::NotCompared && is_alone && !pair.is_paired();
-            if !stands_for_other_prompts {
+            if !is_a_placeholder {
                 lower_to(pair, if is_sound { Verdict::Pass } else { Verdict::Inconclusive });
             }
         }
@@ -132,7 +134,7 @@ impl Compared {
         }
     }
 
-    /// For a ratio, or a figure that is pooled over the pairs.
+    /// Checks a ratio, or a figure that is pooled over the pairs.
     fn check_the_whole(&mut self, limit: &Limit, conditions: &Conditions) -> Check {
         let name = limit.metric.as_str();
         let comparison = &self.comparison;
@@ -175,7 +177,12 @@ impl Compared {
             doubts.retain(|doubt| doubt.kind != DoubtKind::NotKept);
         }
         let is_worse = |a: f64, b: f64| if limit.bound == Bound::Min { a < b } else { a > b };
-        let worst = values.iter().copied().reduce(|worst, next| if is_worse(next.0, worst.0) { next } else { worst });
+        let mut worst: Option<(f64, Option<u64>)> = None;
+        for &(value, sample) in &values {
+            if worst.is_none_or(|(so_far, _)| is_worse(value, so_far)) {
+                worst = Some((value, sample));
+            }
+        }
         let (value, sample) = match worst {
             Some(_) if name == IDENTICAL => {
                 (Some(values.iter().map(|(equal, _)| equal).sum::<f64>() / values.len() as f64), None)

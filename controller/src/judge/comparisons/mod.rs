@@ -26,7 +26,7 @@ use self::pairs::Sides;
 use self::ratios::{Ratio, Starts};
 use crate::judge::figures::Figure;
 use crate::judge::outputs::{self, Asked};
-use crate::judge::parts::pins;
+use crate::judge::parts::pins::{self, Setup};
 use crate::judge::{Judge, Remarks};
 use crate::model::{
     CaseComparison, CaseResult, Check, DoubtKind, Finding, FindingKind, Pair, Pairing, Series, Subject, VariantResult,
@@ -47,7 +47,7 @@ struct Origins<'a> {
     baseline_is_own: bool,
 }
 
-/// The limit on the mean PSNR, and every limit where no case had anything to compare with.
+/// Checks the limit on the mean PSNR, and every limit where no case had anything to compare with.
 fn check_across_cases(compare: &Compare, cases: &mut [Compared], remarks: &mut Remarks) {
     let pairs = || cases.iter().flat_map(|case| case.comparison.compared());
     let mean = pairs().filter_map(|pair| pair.metrics.get(metric::PSNR_DB)).collect::<Series>().mean();
@@ -245,8 +245,8 @@ impl Judge<'_> {
         let BaselineSource::Run { run, variant } = &compare.baseline else { return Vec::new() };
         let Some(earlier) = self.inputs.named_runs.get(run) else { return Vec::new() };
         let mut differences = pins::differences(
-            (self.plan(), &self.environment(), &compare.candidate),
-            (&earlier.plan, &earlier.result.environment, variant),
+            Setup { plan: self.plan(), environment: &self.environment(), variant: &compare.candidate },
+            Setup { plan: &earlier.plan, environment: &earlier.result.environment, variant },
         );
         let ours = variants.iter().find(|own| own.name == compare.candidate).and_then(|own| own.image.as_ref());
         let theirs = earlier.result.variant(variant).and_then(|theirs| theirs.image.as_ref());
@@ -286,7 +286,7 @@ impl Judge<'_> {
         let case = subject.case.as_deref().unwrap_or_default();
         let cut_out = self.plan().rules.cases.get(case).is_some_and(|rules| rules.transparent);
         let counterparts: HashMap<u64, _> =
-            theirs.iter().flat_map(|case| &case.samples).map(|counterpart| (counterpart.id, counterpart)).collect();
+            theirs.iter().flat_map(|case| &case.samples).map(|sample| (sample.id, sample)).collect();
         let earlier = match &compare.baseline {
             BaselineSource::Run { run, .. } => {
                 self.inputs.named_runs.get(run).map_or(&[][..], |earlier| &earlier.result.findings)
@@ -303,16 +303,17 @@ impl Judge<'_> {
             let mut found =
                 outputs::findings(self.measured.inspection(path, medium), &Asked { cut_out, ..Asked::default() });
             let counterpart = row.baseline_sample.and_then(|id| counterparts.get(&id)?.outputs.get(row.output));
-            if medium == Medium::Text
-                && counterpart.is_some_and(|counterpart| {
-                    !counterpart.tool_calls.is_empty() || counterpart.reasoning_path.is_some()
-                })
-            {
+            let has_more_than_text =
+                counterpart.is_some_and(|output| !output.tool_calls.is_empty() || output.reasoning_path.is_some());
+            if medium == Medium::Text && has_more_than_text {
                 found.retain(|finding| finding.kind != FindingKind::Blank);
             }
             found.retain(Finding::weighs);
-            let flaw = row.baseline_sample.and_then(|id| flaws.get(&id)).filter(|_| found.is_empty());
-            found.extend(flaw.copied().cloned());
+            if found.is_empty()
+                && let Some(&flaw) = row.baseline_sample.and_then(|id| flaws.get(&id))
+            {
+                found.push(flaw.clone());
+            }
             for Finding { kind, message, .. } in found.into_iter().filter(|found| !self.waives(case, found.kind)) {
                 remarks.find(
                     subject.sample(row.sample),

@@ -115,7 +115,8 @@ impl Movement {
             let shown = Vec::from_iter(moved.iter().filter(|(place, _)| *place == first).map(|(_, step)| *step));
             let pace = if all[0].change() < 0.0 { "faster" } else { "slower" };
             let scope = if shown.len() < timed_cases { " in some cases" } else { "" };
-            let words = format!("is {pace}{scope} ({})", in_words(&shown, TIMES[first].1));
+            let (_, what) = TIMES[first];
+            let words = format!("is {pace}{scope} ({})", in_words(&shown, what));
             movement.add(&all, words, "is faster by some figures and slower by others");
         } else if timed_cases > 0 {
             movement.steady.push("time");

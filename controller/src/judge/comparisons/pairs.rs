@@ -15,7 +15,7 @@ const NO_OUTPUT: &str = "the candidate gave no output";
 /// A case, and the variant whose same case is its baseline.
 #[derive(Clone, Copy)]
 pub struct Sides<'a> {
-    /// Has the names that all the pairs share.
+    /// A pair with the names that all the pairs share.
     pub template: &'a Pair,
     pub ours: &'a CaseResult,
     pub baseline: Option<&'a VariantResult>,
@@ -67,7 +67,8 @@ impl<'a> Sides<'a> {
         self.baseline?.case(&self.ours.name)
     }
 
-    /// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first stands in for any it lacks.
+    /// Pairs by seed, prompt and output index. Repeats pair in order, and the baseline's first replaces any that it
+    /// lacks.
     pub fn pair(&self) -> Pairs<'a> {
         let mut by_request: HashMap<Request, Vec<&SampleResult>> = HashMap::new();
         for sample in self.theirs().iter().flat_map(|case| case.measured()) {
@@ -87,9 +88,10 @@ impl<'a> Sides<'a> {
             let failure = same.iter().find_map(|theirs| theirs.error.as_ref());
             let failure = failure.or(self.baseline.and_then(|variant| variant.error.as_ref()));
             let was_not_asked = sample.completed && theirs.is_none() && failure.is_none();
+            let is_beyond_the_baseline = was_not_asked && self.is_open_ended && is_whole && overlaps;
             if was_not_asked && prompts_differ {
                 found.had_other_prompts = true;
-            } else if !(was_not_asked && self.is_open_ended && is_whole && overlaps) {
+            } else if !is_beyond_the_baseline {
                 self.pair_sample(sample, theirs, failure, &mut found);
             }
         }

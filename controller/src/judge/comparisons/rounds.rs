@@ -10,7 +10,7 @@ pub struct Estimate {
     pub before: f64,
     pub after: f64,
     pub rounds: usize,
-    /// Of the mean log ratio. It takes two rounds to have one.
+    /// The standard error of the mean log ratio. It takes two rounds to have one.
     error: Option<f64>,
     freedom: f64,
 }
@@ -32,7 +32,7 @@ fn logarithms(case: &CaseResult, name: &str) -> Vec<(u32, f64)> {
 }
 
 impl Estimate {
-    /// Of the figure `name`. If the sides ran in turns, they are `paired` round by round.
+    /// Estimates the ratio of the figure `name`. If the sides ran in turns, they are `paired` round by round.
     pub fn of(name: &str, ours: &CaseResult, theirs: &CaseResult, paired: bool) -> Option<Self> {
         let mut after = logarithms(ours, name);
         let mut before = logarithms(theirs, name);

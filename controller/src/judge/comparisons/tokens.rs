@@ -14,25 +14,7 @@
 use indexmap::IndexMap;
 use valctl_proto::event::Position;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct SharedTokens {
-    /// The positions at which both chose the same token.
-    pub agreed: u64,
-    /// Those of them whose lists could be compared.
-    pub scored: u64,
-    /// The sum over the scored positions.
-    pub kl: f64,
-    /// Absent if a reply ends first, or if they part inside a character, where the position is not known.
-    pub parting: Option<Parting>,
-    /// A position has no real list, as llama.cpp gives under speculative decoding.
-    pub has_placeholders: bool,
-}
-
-/// The position at which the two chose different tokens.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Parting {
-    pub kl: Option<f64>,
-}
+use crate::judge::measured::{Parting, SharedTokens};
 
 /// A token's bytes, as far as its server gave them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

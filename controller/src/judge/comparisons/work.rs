@@ -13,7 +13,7 @@ const TEMPLATE_TOKENS: f64 = 100.0;
 /// Servers cache in blocks, so two may differ by this many tokens on the same prompt.
 const CACHE_BLOCK_TOKENS: f64 = 16.0;
 
-/// The ratios that the difference spoils, and the difference in words.
+/// The ratios that the difference makes unreliable, and the difference in words.
 pub struct Unequal {
     pub ratios: Vec<&'static str>,
     pub message: String,
@@ -50,7 +50,9 @@ pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option
                 figure_in(Unit::Number, a),
                 figure_in(Unit::Number, b)
             ));
-            ratios.extend((unit == "input tokens").then_some(metric::TTFT_RATIO));
+            if unit == "input tokens" {
+                ratios.push(metric::TTFT_RATIO);
+            }
         }
     }
     let message = format!(

@@ -14,7 +14,7 @@ pub struct Diagnosis {
     /// The MiB that were wanted, and that were free.
     amounts: (Option<f64>, Option<f64>),
     pub log_tail: Vec<String>,
-    /// As the host gave it.
+    /// The failure as the host gave it.
     reported: Failure,
 }
 
@@ -36,14 +36,15 @@ impl Diagnosis {
         *self = Diagnosis::of(self.reported.clone());
     }
 
-    /// For a request that failed because its server did.
+    /// Gives a request's failure the cause of its server's.
     pub fn blame(&mut self, server: &Diagnosis) {
         let message = format!("the server {}", server.message);
         let reported = self.reported.clone();
         *self = Diagnosis { message, reported, ..server.clone() };
     }
 
-    /// For a step that exited with 0, as `pytest | tee log` does whatever the tests did.
+    /// The failure of a step whose tests failed though it exited with 0, as `pytest | tee log` does whatever the
+    /// tests did.
     pub fn of_tests(counts: &Figures) -> Option<Self> {
         let bad = counts.get(metric::PASSED).and(counts.get(metric::FAILED))? + counts.get(metric::ERRORS)?;
         let message = format!("exited with 0, but {} did not pass", count(bad as usize, "test"));
@@ -62,7 +63,8 @@ impl Diagnosis {
             return;
         }
         if let Some(line) = oom::cause(recent, writer) {
-            (self.kind, self.amounts) = (FailureKind::Oom, oom::amounts(line));
+            self.kind = FailureKind::Oom;
+            self.amounts = oom::amounts(line);
             self.message = format!("{}: {}", self.message, brief(line, 400));
         }
     }

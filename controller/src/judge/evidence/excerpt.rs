@@ -4,14 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::text::regex;
+
 const LINES: usize = 20;
 const LINE_CHARS: usize = 500;
 
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("valid")
-}
-
-/// Without the process, level, time and source file that vLLM and PyTorch put first, which can fill a terminal's width.
+/// Strips the process, level, time and source file that vLLM and PyTorch put first, which can fill a terminal's width.
 pub fn without_prefix(line: &str) -> &str {
     static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         regex(r"^(\(\S+ pid=[0-9]+\) ?|\[rank[0-9]+\]: ?)*([A-Z]+ [0-9-]{5} [0-9:.]{8,} \[[^\]]*\] ?)?")

@@ -31,16 +31,16 @@ use test_counts::TestCounts;
 
 #[derive(Default)]
 pub struct Evidence {
-    pub host: Option<(Machine, Driver, Vec<Gpu>)>,
+    pub host: Option<HostFacts>,
     pub software: Option<Software>,
     pub processes: BTreeMap<u32, ProcessFacts>,
-    /// By their names in logs.
+    /// The builds, by their names in logs.
     pub builds: IndexMap<String, BuildFacts>,
     pub steps: IndexMap<String, StepFacts>,
     /// Each variant's starts, in order.
     pub variants: IndexMap<String, Vec<StartFacts>>,
     pub disturbances: Vec<Disturbance>,
-    /// With the variant that had just run, if it was not a step.
+    /// Each leak in MiB, after the variant that had just run if it was not a step.
     pub leaks: Vec<(Option<String>, u64)>,
     pub approvals: Vec<Approval>,
     pub holders: Vec<String>,
@@ -50,6 +50,13 @@ pub struct Evidence {
     pub lost_records: u64,
     samples_seen: u64,
     last_variant: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct HostFacts {
+    pub machine: Machine,
+    pub driver: Driver,
+    pub gpus: Vec<Gpu>,
 }
 
 pub struct Disturbance {
@@ -108,7 +115,8 @@ pub struct StartFacts {
     pub unattributed: bool,
     pub card_peaks_mib: Vec<(u32, u64)>,
     pub last_sent_us: u64,
-    /// Of its cards, in percent, while its cases ran. It is read from the GPU samples once the start has ended.
+    /// The highest use of its cards while its cases ran, in percent.
+    /// It is read from the GPU samples once the start has ended.
     pub highest_utilisation: Option<u32>,
     pub identity: Identity,
     sent: Sent,
@@ -124,9 +132,9 @@ impl StartFacts {
 
 pub struct ProbeFacts {
     pub value: f64,
-    /// As it was sent.
+    /// The case as it was sent.
     pub case: Case,
-    /// Absent until it has ended.
+    /// Whether the host found the probe met. It is absent until the probe has ended.
     pub met_on_host: Option<bool>,
     pub fell_behind: bool,
     pub lost: Option<Diagnosis>,
@@ -141,7 +149,7 @@ pub struct CaseFacts {
     pub process: Option<u32>,
     pub from_us: u64,
     pub to_us: u64,
-    /// Set once the case has ended.
+    /// The batch's whole time, once it has ended.
     pub wall_s: Option<f64>,
     pub client_busy: f64,
     pub energy_j: Option<f64>,
@@ -172,7 +180,7 @@ pub struct CaseFacts {
 pub struct UnkeptReply {
     /// The sample's index, which is the same for the same request in each variant.
     pub index: u32,
-    /// Of the content of all its choices. It is never stored, as it may differ between builds.
+    /// A hash of the content of all its choices. It is never stored, as it may differ between builds.
     pub hash: u64,
 }
 
@@ -213,6 +221,10 @@ impl Evidence {
     pub fn digests(&self) -> impl Iterator<Item = &String> {
         let cases = self.variants.values().flatten().flat_map(|start| start.cases.values().flatten());
         cases.flat_map(|case| &case.listed).flat_map(|listed| listed.sample.digests())
+    }
+
+    pub fn gpus(&self) -> &[Gpu] {
+        self.host.as_ref().map_or(&[], |host| &host.gpus)
     }
 
     pub fn starts(&self, variant: &str) -> &[StartFacts] {
@@ -272,7 +284,7 @@ impl Evidence {
             Event::Approved { approval } => self.approvals.push(*approval),
             Event::HolderStopped { .. } | Event::HolderRestored { .. } => self.holders.extend(holder_line(&event)),
             Event::Gap { records } => self.lost_records += records,
-            Event::Environment { machine, driver, gpus } => self.host = Some((machine, driver, gpus)),
+            Event::Environment { machine, driver, gpus } => self.host = Some(HostFacts { machine, driver, gpus }),
             Event::Software { software } => self.software = Some(software),
             Event::ProcessStarted(started) => {
                 let number = Some(started.process);
@@ -285,7 +297,8 @@ impl Evidence {
                     Role::Client { .. } | Role::Pull(_) => {}
                     Role::Variant(variant) => {
                         let start = self.start(variant, StartId::default());
-                        (start.process, start.last_process) = (start.process.or(number), number);
+                        start.process = start.process.or(number);
+                        start.last_process = number;
                     }
                 }
                 let facts = ProcessFacts {
@@ -306,15 +319,19 @@ impl Evidence {
             }
             Event::BuildEnded { commit, error, reused } => {
                 let facts = self.builds.entry(build_name(&commit)).or_default();
-                (facts.ended, facts.reused, facts.failure) = (true, reused, diagnosed(error));
+                facts.ended = true;
+                facts.reused = reused;
+                facts.failure = diagnosed(error);
             }
             Event::StepEnded { step, error, mut metrics } => {
                 if let Some(own) = plan.job.steps.iter().find(|own| own.name == step) {
                     name_the_only_card(&mut metrics, &own.devices);
                 }
                 let facts = self.steps.entry(step).or_default();
-                (facts.ended, facts.to_us, facts.failure, facts.metrics) =
-                    (true, t_us, diagnosed(error), metrics.into());
+                facts.ended = true;
+                facts.to_us = t_us;
+                facts.failure = diagnosed(error);
+                facts.metrics = metrics.into();
             }
             Event::VariantStarted { variant, start, round, gpus } => {
                 *self.start(&variant, start) =
@@ -325,7 +342,8 @@ impl Evidence {
                 self.note_server(&variant, start, ready_s.is_none().then_some(&url), &identity);
                 let facts = self.start(&variant, start);
                 if facts.ready_us.is_none() {
-                    (facts.ready_us, facts.identity) = (Some(t_us), identity);
+                    facts.ready_us = Some(t_us);
+                    facts.identity = identity;
                     facts.metrics.set(metric::READY_S, ready_s);
                 }
             }
@@ -335,14 +353,18 @@ impl Evidence {
             Event::Sample(sample) => self.add_sample(sample, plan),
             Event::CaseEnded { variant, start, case, wall_s, client_busy, energy_j } => {
                 let facts = self.case(&variant, start, &case);
-                (facts.wall_s, facts.client_busy, facts.energy_j) = (Some(wall_s), client_busy, energy_j);
+                facts.wall_s = Some(wall_s);
+                facts.client_busy = client_busy;
+                facts.energy_j = energy_j;
             }
             Event::CacheCounted { variant, start, case, prompt_tokens, cached_tokens } => {
                 self.case(&variant, start, &case).cache.add_counters(prompt_tokens, cached_tokens);
             }
             Event::ProbeEnded { variant, start, case, met, fell_behind, lost, .. } => {
                 if let Some(probe) = &mut self.case(&variant, start, &case).probe {
-                    (probe.met_on_host, probe.fell_behind, probe.lost) = (Some(met), fell_behind, diagnosed(lost));
+                    probe.met_on_host = Some(met);
+                    probe.fell_behind = fell_behind;
+                    probe.lost = diagnosed(lost);
                 }
             }
             Event::VariantEnded { variant, start, error, mut metrics, unattributed, card_peaks_mib } => {
@@ -350,7 +372,9 @@ impl Evidence {
                 name_the_only_card(&mut metrics, &facts.gpus);
                 facts.metrics.merge(&metrics.into());
                 facts.card_peaks_mib = card_peaks_mib;
-                (facts.to_us, facts.failure, facts.unattributed) = (Some(t_us), diagnosed(error), unattributed);
+                facts.to_us = Some(t_us);
+                facts.failure = diagnosed(error);
+                facts.unattributed = unattributed;
             }
             Event::Leaked { mib } => self.leaks.push((self.last_variant.clone(), mib)),
             Event::Gauges { variant, start, case, mut running, mut waiting, source } => {
@@ -359,7 +383,8 @@ impl Evidence {
                 // vLLM-Omni counts a request as waiting when it arrives, and not again until a stage has output.
                 // It is never idle with requests in it, so one of them is running.
                 if facts.gauges_lag && running == Some(0.0) && waiting >= Some(1.0) {
-                    (running, waiting) = (Some(1.0), waiting.map(|count| count - 1.0));
+                    running = Some(1.0);
+                    waiting = waiting.map(|count| count - 1.0);
                 }
                 facts.running.extend(running);
                 facts.waiting.extend(waiting);

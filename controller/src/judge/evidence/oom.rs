@@ -5,10 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::excerpt::without_prefix;
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("valid")
-}
+use crate::text::regex;
 
 /// The wordings are PyTorch's, CUDA's, ROCm's, Vulkan's and JAX's, then vLLM's, then SGLang's. SGLang survives
 /// "Decode out of memory happened", so its wordings count only as whole sentences.
@@ -42,7 +39,7 @@ static AFTERMATH: LazyLock<Regex> = LazyLock::new(|| {
 /// The exception that follows one of these belongs to the one before, or to tidying up.
 static CHAINED: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^(The above exception was the direct|During handling of the above|Exception ignored in)"));
-/// What may stand between an uncaught error and the end of a log.
+/// What may come between an uncaught error and the end of a log.
 static TRAILER: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
         r"^\s|^[=_!*-]{3}|\b(INFO|WARNING|DEBUG)\b|^\[W|Warning:|%\||^(FAILED|ERROR) \S+\.py| in [0-9.]+ ?s",
@@ -104,9 +101,15 @@ pub fn cause(lines: &[String], writer: Writer) -> Option<&str> {
         let is_trailer = TRAILER.is_match(line) || TRAILER.is_match(whole);
         ends_in_it = is_raised || AFTERMATH.is_match(line) || (was_raised && is_trailer);
     }
+    if writer == Writer::Command && !ends_in_it {
+        return None;
+    }
     // The line with the amounts, if there is one, is not always the last that says so.
     let mentions = lines.iter().map(|line| without_prefix(line)).filter(|line| OOM.is_match(line));
-    mentions.max_by_key(|line| amounts(line).0.is_some()).filter(|_| ends_in_it || writer == Writer::Server)
+    mentions.max_by_key(|line| {
+        let (wanted, _) = amounts(line);
+        wanted.is_some()
+    })
 }
 
 #[cfg(test)]

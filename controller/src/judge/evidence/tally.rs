@@ -15,23 +15,52 @@ use crate::plan::{Bound, Limit, mean_of};
 /// Over a shorter time, one stall would decide how full the client kept its slots.
 const MIN_SENDING_US: u64 = 5_000_000;
 
+/// A value, and the sample that had it.
+#[derive(Clone, Copy, Debug)]
+struct Extreme {
+    value: f64,
+    sample: u64,
+}
+
+/// The sample that comes closest to breaking a limit.
+#[derive(Clone, Copy)]
+pub struct Worst {
+    pub sample: u64,
+    pub value: f64,
+    /// How many samples have the figure.
+    pub of: u64,
+}
+
 /// One metric over a case's samples.
 #[derive(Clone, Debug)]
 struct Spread {
     count: u64,
     sum: f64,
-    /// Each with its sample.
-    lowest: (f64, u64),
-    highest: (f64, u64),
+    lowest: Extreme,
+    highest: Extreme,
     /// Kept for the metrics that have percentiles.
     values: Option<Series>,
 }
 
 impl Spread {
+    fn widen_to(&mut self, seen: Extreme) {
+        if seen.value < self.lowest.value {
+            self.lowest = seen;
+        }
+        if seen.value > self.highest.value {
+            self.highest = seen;
+        }
+    }
+
     fn merge(&mut self, other: &Spread) {
-        (self.count, self.sum) = (self.count + other.count, self.sum + other.sum);
-        self.lowest = if other.lowest.0 < self.lowest.0 { other.lowest } else { self.lowest };
-        self.highest = if other.highest.0 > self.highest.0 { other.highest } else { self.highest };
+        self.count += other.count;
+        self.sum += other.sum;
+        if other.lowest.value < self.lowest.value {
+            self.lowest = other.lowest;
+        }
+        if other.highest.value > self.highest.value {
+            self.highest = other.highest;
+        }
         if let Some((ours, theirs)) = self.values.as_mut().zip(other.values.as_ref()) {
             ours.merge(theirs);
         }
@@ -50,9 +79,12 @@ pub struct Tally {
     /// Successful samples that lack one of the figures which the `slo` bounds.
     pub unknown_to_slo: u64,
     outputs: HashMap<Medium, u64>,
+    /// When the first and the last request were sent.
     sent_us: Option<(u64, u64)>,
-    /// How many other tallies were merged in, and for how long they sent requests.
-    merged: (u64, u64),
+    /// How many other tallies were merged in.
+    merged_batches: u64,
+    /// For how long those sent requests.
+    merged_sending_us: u64,
     /// The sum of every request's time, whether or not it succeeded.
     in_flight_us: u64,
     spreads: BTreeMap<String, Spread>,
@@ -61,7 +93,7 @@ pub struct Tally {
     /// The gaps between frames of text, of which a sample has many.
     gaps: Series,
     pub marks: Marks,
-    /// Of the scorers' figures, over outputs.
+    /// The means of the scorers' figures, over outputs.
     pub scored: BTreeMap<String, WeightedMean>,
 }
 
@@ -83,7 +115,8 @@ impl Tally {
         self.within_slo += other.within_slo;
         self.unknown_to_slo += other.unknown_to_slo;
         if let Some((first, last)) = other.sent_us {
-            self.merged = (self.merged.0 + 1, self.merged.1 + last - first);
+            self.merged_batches += 1;
+            self.merged_sending_us += last - first;
         }
         for (medium, count) in &other.outputs {
             *self.outputs.entry(*medium).or_default() += count;
@@ -140,15 +173,16 @@ impl Tally {
         let Some(&first) = values.first() else { return };
         if !self.spreads.contains_key(name) {
             let values = metric::named(name).has(Tag::Statistics).then(Series::default);
-            let spread = Spread { count: 0, sum: 0.0, lowest: (first, id), highest: (first, id), values };
+            let first = Extreme { value: first, sample: id };
+            let spread = Spread { count: 0, sum: 0.0, lowest: first, highest: first, values };
             self.spreads.insert(name.to_owned(), spread);
         }
         let spread = self.spreads.get_mut(name).expect("it was just added");
         let value = values.iter().sum::<f64>() / values.len() as f64;
-        (spread.count, spread.sum) = (spread.count + 1, spread.sum + value);
+        spread.count += 1;
+        spread.sum += value;
         for &value in values {
-            spread.lowest = if value < spread.lowest.0 { (value, id) } else { spread.lowest };
-            spread.highest = if value > spread.highest.0 { (value, id) } else { spread.highest };
+            spread.widen_to(Extreme { value, sample: id });
         }
         for (limit, missed) in self.misses.iter_mut().filter(|(limit, _)| limit.metric == name) {
             *missed += u64::from(values.iter().any(|&value| limit.is_missed_by(value)));
@@ -158,11 +192,10 @@ impl Tally {
         }
     }
 
-    /// The sample that comes closest to breaking a limit on `name`, its value, and how many samples have one.
-    pub fn worst(&self, name: &str, bound: Bound) -> Option<(u64, f64, u64)> {
+    pub fn worst(&self, name: &str, bound: Bound) -> Option<Worst> {
         let spread = self.spreads.get(name)?;
-        let (value, id) = if bound == Bound::Min { spread.lowest } else { spread.highest };
-        Some((id, value, spread.count))
+        let Extreme { value, sample } = if bound == Bound::Min { spread.lowest } else { spread.highest };
+        Some(Worst { sample, value, of: spread.count })
     }
 
     /// Each metric, with how many samples have it.
@@ -186,7 +219,7 @@ impl Tally {
     pub fn figures(&self, wall_s: Option<f64>, own_metrics: &[String]) -> Figures {
         let mut figures = Figures::default();
         let sent = self.sent();
-        let wall_s = wall_s.filter(|_| sent > 0);
+        let wall_s = if sent > 0 { wall_s } else { None };
         for metric in metric::at(Level::Case) {
             figures.set(&metric.name, self.aggregate(metric.aggregate, wall_s));
         }
@@ -198,10 +231,10 @@ impl Tally {
             && wall_s.is_some()
             && self.spreads.contains_key(metric::CLIENT_WAIT_S)
         {
-            figures.set(
-                metric::SENT_RPS,
-                Some((sent - 1 - self.merged.0) as f64 / ((last - first + self.merged.1) as f64 / 1e6)),
-            );
+            // A batch of n requests has n - 1 gaps between them.
+            let gaps = sent - 1 - self.merged_batches;
+            let sending_s = (last - first + self.merged_sending_us) as f64 / 1e6;
+            figures.set(metric::SENT_RPS, Some(gaps as f64 / sending_s));
         }
         if !self.slo.0.is_empty() && (self.succeeded == 0 || self.unknown_to_slo < self.succeeded) {
             figures.set(metric::SLO_FRACTION, Some(self.within_slo as f64 / sent as f64));
@@ -219,7 +252,7 @@ impl Tally {
         self.values(name).map_or_else(of_a_spread, Series::mean)
     }
 
-    /// Nothing if some samples lack the figure, as that total would understate the work.
+    /// The figure's sum. It is `None` if some samples lack the figure, as that total would understate the work.
     pub fn total(&self, name: &str) -> Option<f64> {
         self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
     }
@@ -229,9 +262,9 @@ impl Tally {
             Aggregate::Mean(of) => self.mean(of)?,
             Aggregate::MeanOfAll(of) => self.total(of)? / self.succeeded as f64,
             Aggregate::Percentile(of, percent) => self.values(of)?.percentiles([percent.into()])?[0],
-            Aggregate::Peak(of) => self.spreads.get(of)?.highest.0,
+            Aggregate::Peak(of) => self.spreads.get(of)?.highest.value,
             Aggregate::PeakOfAll(of) => {
-                self.spreads.get(of).filter(|spread| spread.count >= self.succeeded + self.failed)?.highest.0
+                self.spreads.get(of).filter(|spread| spread.count >= self.succeeded + self.failed)?.highest.value
             }
             Aggregate::Share(part, whole) => self.total(part)? / self.total(whole)?,
             Aggregate::TotalPerSecond(of) => self.total(of)? / wall_s?,

@@ -8,12 +8,13 @@ use valctl_proto::metric;
 use valctl_proto::secret::MASK;
 
 use crate::model::Figures;
+use crate::text::regex;
 
 const MAX_NAMED: usize = 500;
 /// pytest leaves out the outcomes that no test had. These are given as 0 then.
 const ALWAYS: [&str; 4] = [metric::PASSED, metric::FAILED, metric::ERRORS, metric::SKIPPED];
 
-/// Summed over every session, as a step may run pytest several times.
+/// The counts are summed over every session, as a step may run pytest several times.
 #[derive(Default)]
 pub struct TestCounts {
     counts: BTreeMap<&'static str, f64>,
@@ -60,19 +61,20 @@ impl TestCounts {
     fn read_pytest(&mut self, line: &str) {
         static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r"(?:^|= )((?:[0-9]+ [a-z ]+(?:, )?)+|no (?:test|\*{3})s ran) in [0-9.]+ ?s(?:econds)?(?: \([0-9:, days]+\))?[ =]*$";
-            Regex::new(pattern).expect("valid")
+            regex(pattern)
         });
-        static FAILED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^(?:FAILED|ERROR) (\S+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - |$)").expect("valid")
-        });
+        static FAILED: LazyLock<Regex> =
+            LazyLock::new(|| regex(r"^(?:FAILED|ERROR) (\S+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - |$)"));
         static MILESTONE: LazyLock<Regex> = LazyLock::new(|| {
             let broken_off =
                 r"!! (?:KeyboardInterrupt|Interrupted: |_pytest\.outcomes\.Exit)|ImportError while loading conftest";
-            Regex::new(&format!(r"(== (?:test|\*\*\*) session starts ==)|{broken_off}")).expect("valid")
+            regex(&format!(r"(== (?:test|\*\*\*) session starts ==)|{broken_off}"))
         });
         if let Some(summary) = captures(&SUMMARY, line) {
             self.add_session(&summary[1]);
-        } else if let Some(test) = captures(&FAILED, line).filter(|_| self.not_passed.len() < MAX_NAMED) {
+        } else if let Some(test) = captures(&FAILED, line)
+            && self.not_passed.len() < MAX_NAMED
+        {
             self.not_passed.push(test[1].to_owned());
         } else if let Some(milestone) = captures(&MILESTONE, line) {
             match milestone.get(1) {
@@ -89,7 +91,7 @@ impl TestCounts {
                 r"|(?:FAIL|ERROR|UNEXPECTED SUCCESS): (?<named>\S+ \(\S+\)).*",
                 r"|(?<result>OK|FAILED|NO TESTS RAN)(?: \((?<outcomes>(?:[a-z ]+=[0-9]+,?)+)\))?)$",
             );
-            Regex::new(pattern).expect("valid")
+            regex(pattern)
         });
         let Some(found) = captures(&LINE, line) else { return };
         if let Some(ran) = found.name("ran") {
@@ -157,7 +159,8 @@ impl TestCounts {
             };
             let count = count.parse().unwrap_or(0.0);
             *self.counts.entry(outcome).or_default() += count;
-            (is_pytests, ran) = (true, ran || (outcome != metric::SKIPPED && count > 0.0));
+            is_pytests = true;
+            ran |= outcome != metric::SKIPPED && count > 0.0;
         }
         if is_pytests {
             self.has_an_empty_session |= !ran;

@@ -10,10 +10,10 @@ use crate::model::{Figures, Series};
 /// One pass over a case's requests: that of a round, or of a probe.
 pub struct Batch<'a> {
     pub round: u32,
-    /// As it was sent.
+    /// The case as it was sent.
     pub case: &'a Case,
     pub facts: &'a CaseFacts,
-    /// That of `facts`, with what was read from the outputs.
+    /// The tally of `facts`, with what was read from the outputs.
     pub tally: Tally,
     /// Every request that was due has its sample.
     pub completed: bool,
@@ -25,7 +25,7 @@ pub struct Method {
     pub is_served: bool,
     /// The metrics of the plan's scorers and `extract`.
     pub own_metrics: Vec<String>,
-    /// Those that a `command` case extracts. They take the place of valctl's own figures of the same names.
+    /// The metrics that a `command` case extracts. They replace valctl's own figures of the same names.
     pub of_a_client: Vec<String>,
 }
 
@@ -46,7 +46,8 @@ impl Method {
     /// `tally` is the total of the batches.
     pub fn figures(&self, batches: &[&Batch], tally: &Tally) -> Figures {
         let sum = |of: fn(&CaseFacts) -> Option<f64>| batches.iter().map(|batch| of(batch.facts)).sum::<Option<f64>>();
-        let mut figures = tally.figures(sum(|facts| facts.wall_s).filter(|_| self.is_served), &self.own_metrics);
+        let wall_s = if self.is_served { sum(|facts| facts.wall_s) } else { None };
+        let mut figures = tally.figures(wall_s, &self.own_metrics);
         let mut waiting = Series::default();
         let mut running = Series::default();
         for batch in batches {

@@ -36,11 +36,11 @@ fn could_gain_from_a_cache(case: &Case, tally: &Tally, result: &CaseResult) -> b
     let longest_bytes = case.prompts.iter().map(String::len).max().unwrap_or(0);
     let tokens = result.metrics.get(metric::INPUT_TOKENS_MEAN).unwrap_or(longest_bytes as f64 / BYTES_OF_A_TOKEN);
     let median_s = result.metrics.get(metric::LATENCY_P50_S).unwrap_or(0.0);
-    let slowest_s = tally.worst(metric::LATENCY_S, Bound::Max).map_or(0.0, |(_, slowest_s, _)| slowest_s);
+    let slowest_s = tally.worst(metric::LATENCY_S, Bound::Max).map_or(0.0, |slowest| slowest.value);
     tokens >= TOKENS_WORTH_CACHING || slowest_s > 4.0 * median_s + JITTER_S
 }
 
-/// Where the server's work was not what the plan asked for. `tally` is the total of the batches.
+/// Adds doubts where the server's work was not what the plan asked for. `tally` is the total of the batches.
 pub fn of_the_work(
     context: &CaseContext,
     batches: &[&Batch],
@@ -92,7 +92,7 @@ pub fn of_the_work(
     }
 }
 
-/// The requests, outputs and figures that the case's figures do not cover.
+/// Adds doubts for the requests, outputs and figures that the case's figures do not cover.
 pub fn of_what_is_left_out(context: &CaseContext, tally: &Tally, result: &mut CaseResult, remarks: &mut Remarks) {
     if tally.timed_out > 0 {
         let requests = count(tally.timed_out as usize, "request");
@@ -125,7 +125,7 @@ pub fn of_what_is_left_out(context: &CaseContext, tally: &Tally, result: &mut Ca
     }
 }
 
-/// One for each figure on which the matching lines of a process's log disagree. It also shows them in a caveat.
+/// Gives a doubt, and a caveat, for each figure on which the matching lines of a process's log disagree.
 pub fn of_extracts<'a>(
     processes: impl IntoIterator<Item = &'a ProcessFacts>,
     subject: &Subject,
@@ -147,7 +147,7 @@ pub fn of_extracts<'a>(
 }
 
 impl Judge<'_> {
-    /// One for each way in which the host was disturbed at some time in the span.
+    /// A doubt for each way in which the host was disturbed at some time in the span.
     pub fn doubts_on_the_host(&self, from_us: u64, to_us: u64) -> impl Iterator<Item = Doubt> {
         let disturbances = self.evidence.disturbed(from_us, to_us);
         disturbances.map(|found| if found.only_times { DoubtKind::BusyHost } else { DoubtKind::Disturbed }.into())

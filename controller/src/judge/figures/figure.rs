@@ -8,11 +8,11 @@ const EXPLAIN_AN_ABSENCE: [DoubtKind; 3] = [DoubtKind::Unfinished, DoubtKind::In
 #[derive(Clone, Debug)]
 pub struct Figure {
     metric: String,
-    /// Infinite for the PSNR of equal pictures.
+    /// The value, which is infinite for the PSNR of equal pictures.
     pub value: Option<f64>,
-    /// 95%.
+    /// The 95% interval.
     pub interval: Option<[f64; 2]>,
-    /// Only those that bear on its metric.
+    /// The doubts that bear on its metric.
     doubts: Vec<(Doubt, Effect)>,
 }
 
@@ -78,7 +78,7 @@ impl Figure {
         self.doubts.iter().map(|(doubt, _)| doubt).find(|doubt| doubt.range.is_none())
     }
 
-    /// How the figure stands against the limit, with the doubt that leaves it open if one does.
+    /// The figure's verdict by the limit, with the doubt that leaves it open if one does.
     fn judge(&self, limit: &Limit) -> (Verdict, Option<&Doubt>) {
         let Some(value) = self.value else {
             let mut doubts = self.doubts.iter().map(|(doubt, _)| doubt);
@@ -88,12 +88,12 @@ impl Figure {
         let leaves_it_open = |(doubt, effect): &&(Doubt, Effect)| {
             let is_in_range =
                 doubt.range.is_none_or(|ends| ends.iter().any(|end| limit.is_missed_by(*end) != is_missed));
-            is_in_range
-                && match effect {
-                    Effect::Voids => true,
-                    Effect::Flatters => !is_missed,
-                    Effect::Understates => is_missed,
-                }
+            let bears_on_it = match effect {
+                Effect::Voids => true,
+                Effect::Flatters => !is_missed,
+                Effect::Understates => is_missed,
+            };
+            is_in_range && bears_on_it
         };
         let gravest = self.doubts.iter().filter(leaves_it_open).min_by_key(|(_, effect)| *effect != Effect::Voids);
         match gravest {
@@ -104,7 +104,8 @@ impl Figure {
     }
 
     pub fn verdict(&self, limit: &Limit) -> Verdict {
-        self.judge(limit).0
+        let (verdict, _) = self.judge(limit);
+        verdict
     }
 
     pub fn check(&self, limit: &Limit, subject: Subject) -> Check {

@@ -35,7 +35,10 @@ impl Marks {
         sample: &Sample,
         answers: &[Option<&str>],
     ) -> Option<f64> {
-        let expected = rules.answers.get(sample.draw.prompt as usize).filter(|_| !sample.warmup)?;
+        if sample.warmup {
+            return None;
+        }
+        let expected = rules.answers.get(sample.draw.prompt as usize)?;
         let Some(answers) = answers.iter().copied().collect::<Option<Vec<&str>>>() else {
             self.unread += 1;
             return None;
@@ -50,20 +53,23 @@ impl Marks {
             if row.of == 0 || (!is_right && row.right == row.of) {
                 row.given = given;
             }
-            (row.right, row.of) = (row.right + u32::from(is_right), row.of + 1);
+            row.right += u32::from(is_right);
+            row.of += 1;
             right += u32::from(is_right);
         }
         Some(f64::from(right) / answers.len() as f64)
     }
 
     pub fn merge(&mut self, other: &Marks) {
-        (self.unread, self.cut) = (self.unread + other.unread, self.cut + other.cut);
+        self.unread += other.unread;
+        self.cut += other.cut;
         for (index, theirs) in &other.rows {
             let row = self.rows.entry(*index).or_default();
             if row.of == 0 || (row.right == row.of && theirs.right < theirs.of) {
                 row.given.clone_from(&theirs.given);
             }
-            (row.right, row.of) = (row.right + theirs.right, row.of + theirs.of);
+            row.right += theirs.right;
+            row.of += theirs.of;
         }
     }
 
@@ -90,7 +96,10 @@ impl Marks {
     }
 
     pub fn give_to(&self, result: &mut CaseResult, case: &Case, rules: &CaseRules) {
-        let Some(grade) = rules.grade.as_ref().filter(|_| self.unread == 0 && result.succeeded > 0) else { return };
+        let Some(grade) = &rules.grade else { return };
+        if self.unread > 0 || result.succeeded == 0 {
+            return;
+        }
         let described = |(&index, row): (&u32, &GradedRow)| {
             let prompt = case.prompts.get(index as usize).map_or("", String::as_str);
             GradedRow {
@@ -145,14 +154,17 @@ pub fn compare(candidate: &CaseResult, baseline: &CaseResult) -> (Pooled, Vec<Fl
         }
         let change = row.share() - counterpart.share();
         changes.push(change);
-        flips.extend((change != 0.0).then(|| Flip {
+        if change == 0.0 {
+            continue;
+        }
+        flips.push(Flip {
             row: row.row,
             prompt: row.prompt.clone(),
             expected: row.expected.clone(),
             baseline: counterpart.given.clone(),
             candidate: row.given.clone(),
             lost: change < 0.0,
-        }));
+        });
     }
     pooled.set(
         metric::FLIP_RATE,

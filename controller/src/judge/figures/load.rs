@@ -13,7 +13,7 @@ use crate::text::count;
 
 /// A shorter wait is a timer's lateness.
 const NOTICEABLE_WAIT_S: f64 = 0.02;
-/// For a wait that only one arrival in a hundred had.
+/// The same bound, for a wait that only one arrival in a hundred had.
 const LONG_WAIT_S: f64 = 0.25;
 const LENGTH_TOLERANCE: f64 = 0.02;
 /// With this share of its tokens missing, a case's times are those of another workload.
@@ -28,7 +28,10 @@ pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<St
         return Some(format!("{} cannot make {asked}; raise `requests`", count(sent as usize, "request")));
     }
     let Some(rate) = case.rate else {
-        let mean = facts.tally.short_of(case.concurrency).filter(|_| case.concurrency > 1)?;
+        if case.concurrency <= 1 {
+            return None;
+        }
+        let mean = facts.tally.short_of(case.concurrency)?;
         return Some(format!(
             "valctl kept only {mean:.1} of {} requests in flight, so the server was under less load than asked for",
             case.concurrency
@@ -78,12 +81,12 @@ pub fn wrong_length(case: &Case, tally: &Tally) -> Option<WrongLength> {
     let mut short = Vec::new();
     for (name, wanted) in asked.into_iter().filter_map(|(name, wanted)| Some((name, wanted?))) {
         let Some(mean) = tally.total(name).map(|total| total / tally.succeeded as f64) else {
-            differences.extend(
-                (tally.succeeded > 0).then(|| format!("the server does not count `{name}`, so they are not checked")),
-            );
+            if tally.succeeded > 0 {
+                differences.push(format!("the server does not count `{name}`, so they are not checked"));
+            }
             continue;
         };
-        let fewest = tally.worst(name, Bound::Min).map_or(mean, |(_, fewest, _)| fewest);
+        let fewest = tally.worst(name, Bound::Min).map_or(mean, |worst| worst.value);
         let cause = match name {
             _ if (mean - wanted).abs() <= (LENGTH_TOLERANCE * wanted).max(1.0) => continue,
             metric::INPUT_TOKENS if mean < wanted => "so it cut the prompts; give it a longer context".into(),

@@ -16,7 +16,7 @@ pub struct ToScore<'a> {
     pub case: &'a str,
     pub sample: Option<u64>,
     pub output: &'a Path,
-    /// With one, the scorers that take a baseline are asked. Without, the others are.
+    /// With a baseline, the scorers that take a baseline are asked. Without, the others are.
     pub baseline: Option<&'a Path>,
     pub prompt: &'a str,
     pub seed: Option<i64>,
@@ -57,9 +57,12 @@ impl WeightedMean {
 impl Judge<'_> {
     /// Scorers can be slow, so they wait for the run's end.
     pub fn scores(&self, what: &ToScore, remarks: &mut Remarks) -> Vec<Scored<'_>> {
+        if !self.inputs.head.state.has_ended() {
+            return Vec::new();
+        }
         let digest = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut scores = Vec::new();
-        for scorer in self.plan().rules.scorers.iter().filter(|_| self.inputs.head.state.has_ended()) {
+        for scorer in &self.plan().rules.scorers {
             if scorer.takes_baseline != what.baseline.is_some() || !scorer.cases.iter().any(|own| own == what.case) {
                 continue;
             }
@@ -81,7 +84,7 @@ impl Judge<'_> {
         scores
     }
 
-    /// An imported run's scorers have no command.
+    /// The figures that came with an imported run, whose scorers have no command.
     fn given<'s>(&self, scorer: &'s Scorer, question: &ScorerQuestion, remarks: &mut Remarks) -> Vec<Scored<'s>> {
         let given = self.inputs.given_scores.get(question);
         let outcome = if given.is_some() { "its figures are the sender's" } else { "the archive lacks figures of it" };

@@ -24,12 +24,12 @@ impl Judge<'_> {
         builds
     }
 
-    /// Then nothing else has run.
+    /// Whether a build failed, in which case nothing else has run.
     pub fn has_failed_build(&self) -> bool {
         self.evidence.builds.values().any(|build| build.failure.is_some())
     }
 
-    /// No `allow_failure` covers it.
+    /// The error of the build that a command needs. No `allow_failure` covers it.
     pub fn build_error(&self, launch: &Launch) -> Option<Error> {
         let hash = &self.plan().job.commit_of(launch)?.hash;
         let error = self.evidence.builds.get(&build_name(hash))?.failure.as_ref()?.error(&[]);

@@ -12,7 +12,8 @@ use crate::model::{CaseResult, Check, Doubt, DoubtKind, Probe, Searched, Subject
 use crate::plan::{Bound, Limit};
 use crate::text::brief;
 
-/// Of the arrival rate. Under it, replies outlast the probe, which then never had as many in flight as that rate makes.
+/// The least share of the arrival rate that has to be served. Under it, replies outlast the probe, which then never
+/// had as many in flight as that rate makes.
 const LEAST_SERVED: f64 = 2.0 / 3.0;
 /// How much longer the server may work than the arrivals took, once an unhurried reply's time is taken off.
 const MOST_OVERRUN: f64 = 1.1;
@@ -53,7 +54,7 @@ pub fn searched(search: &Search, slo: &Slo, batches: &[Batch], method: &Method, 
             met,
             succeeded: tally.succeeded,
             failed: tally.failed,
-            trouble: trouble(batch).or_else(unknown).or_else(behind).filter(|_| !met),
+            trouble: if met { None } else { trouble(batch).or_else(unknown).or_else(behind) },
             metrics: method.figures_of(batch),
         })
     };
@@ -82,7 +83,7 @@ fn falling_behind(searched: &Searched, tally: &Tally, result: &CaseResult) -> Op
     let sent = result.metrics.get(metric::SENT_RPS)?;
     let lighter = searched.probes.iter().filter(|probe| probe.value < capacity);
     let unhurried_s = lighter.filter_map(|probe| probe.metrics.get(metric::LATENCY_P95_S)).reduce(f64::min);
-    let unhurried_s = unhurried_s.or(tally.worst(metric::LATENCY_S, Bound::Min).map(|(_, fastest, _)| fastest))?;
+    let unhurried_s = unhurried_s.or(tally.worst(metric::LATENCY_S, Bound::Min).map(|fastest| fastest.value))?;
     let rounds = searched.probes.iter().filter(|probe| probe.value == capacity).count() as f64;
     let working_s = tally.succeeded as f64 / served - rounds * unhurried_s;
     let arriving_s = (tally.sent() as f64 - rounds) / sent;

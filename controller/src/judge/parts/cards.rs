@@ -22,7 +22,8 @@ fn idle_s(start: &StartFacts) -> Option<f64> {
 }
 
 impl Judge<'_> {
-    /// Nothing where the driver's processes cannot be matched. It is 0 for another account's server.
+    /// The peak of the variant's own processes. It is `None` where the driver's processes cannot be matched, and 0 for
+    /// another account's server.
     fn own_peak_mib(&self, variant: &Variant) -> Option<f64> {
         let starts = self.evidence.starts(&variant.name).iter();
         starts.filter_map(|start| start.metrics.get(metric::VRAM_OWN_PEAK_MIB)).reduce(f64::max)
@@ -30,7 +31,7 @@ impl Judge<'_> {
 
     /// Why the figures of whole cards are not the variant's, where servers were running before the run began.
     fn doubt_on_whole_cards(&self, variant: &Variant, cards: &[u32]) -> Option<DoubtKind> {
-        let mut gpus = self.evidence.host.iter().flat_map(|(_, _, gpus)| gpus).filter(|gpu| cards.contains(&gpu.index));
+        let mut gpus = self.evidence.gpus().iter().filter(|gpu| cards.contains(&gpu.index));
         let had_a_server = gpus.any(|gpu| gpu.has_a_server != Some(false));
         let was_found = |variant: &Variant| variant.url().is_some() && self.own_peak_mib(variant) > Some(0.0);
         if variant.url().is_some() && self.own_peak_mib(variant) == Some(0.0) && !had_a_server {
@@ -59,7 +60,7 @@ impl Judge<'_> {
         None
     }
 
-    /// Those that hold for the variant and for each of its cases.
+    /// The doubts that hold for the variant and for each of its cases.
     pub fn doubts_on_the_cards(&self, variant: &Variant, cards: &[u32], remarks: &mut Remarks) -> Vec<Doubt> {
         let mut doubts = Vec::new();
         let on_whole_cards = self.doubt_on_whole_cards(variant, cards);

@@ -27,7 +27,7 @@ pub struct CaseContext<'a> {
     pub rules: &'a CaseRules,
     pub limits: Vec<&'a Limit>,
     pub subject: Subject,
-    /// The variant's, which hold for each of its cases.
+    /// The variant's doubts, which hold for each of its cases.
     pub doubts: &'a [Doubt],
 }
 
@@ -69,11 +69,11 @@ impl Judge<'_> {
             capacity::add_doubts(search, &tally, &mut result);
         }
         for limit in &context.limits {
-            match context.case.search.as_ref().filter(|_| limit.metric == metric::CAPACITY) {
-                Some(search) => {
+            match &context.case.search {
+                Some(search) if limit.metric == metric::CAPACITY => {
                     remarks.checks.push(capacity::check_limit(limit, search, &result, context.subject.clone()))
                 }
-                None => check_limit(limit, context, &tally, &result, remarks),
+                _ => check_limit(limit, context, &tally, &result, remarks),
             }
         }
         if context.limits.iter().all(|limit| limit.metric != metric::CAPACITY) {
@@ -110,13 +110,16 @@ impl Judge<'_> {
             all.iter().filter(|batch| batch.facts.probe.as_ref().map(|probe| probe.value) == shown).collect();
         let tally = batches::total(&counted);
         result.metrics = method.figures(&counted, &tally);
-        if let Some(searched) = result.search.as_ref().filter(|_| result.completed) {
+        if let Some(searched) = &result.search
+            && result.completed
+        {
             result.metrics.set(metric::CAPACITY, Some(searched.bracket.met.unwrap_or(0.0)));
         }
         for batch in all.iter().filter(|batch| self.has_rounds() && search.is_none() && batch.completed) {
             result.rounds.push(Round { round: batch.round, metrics: method.figures_of(batch) });
         }
-        (result.succeeded, result.failed) = (tally.succeeded, tally.failed);
+        result.succeeded = tally.succeeded;
+        result.failed = tally.failed;
         result.samples_omitted = all.iter().map(|batch| batch.facts.omitted).sum();
         tally.marks.give_to(result, context.case, context.rules);
         for caveat in tally.marks.caveats(context.rules) {
@@ -177,15 +180,18 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     let name = limit.metric.as_str();
     let worst = tally.worst(name, limit.bound);
     let mut figure = Figure::of_case(result, name);
-    if let Some((_, value, _)) = worst {
-        figure.value = Some(value);
+    if let Some(worst) = worst {
+        figure.value = Some(worst.value);
     } else if !result.completed {
         figure.value = None;
     } else if let Some(doubt) = doubt_on_the_rounds(limit, result) {
         figure.doubt(doubt);
     }
-    let mut check = figure.check(limit, context.subject.sample(worst.map(|(id, ..)| id)));
-    (check.missed, check.of) = worst.map(|(_, _, count)| (tally.missed(limit), count)).unzip();
+    let mut check = figure.check(limit, context.subject.sample(worst.map(|worst| worst.sample)));
+    if let Some(worst) = worst {
+        check.missed = Some(tally.missed(limit));
+        check.of = Some(worst.of);
+    }
     if name == metric::ACCURACY && context.rules.grade.is_some() {
         pooled::note_what_was_pooled(&mut check, &result.metrics, &result.intervals);
         if check.outcome == Verdict::Fail
@@ -210,38 +216,59 @@ fn check_limit(limit: &Limit, context: &CaseContext, tally: &Tally, result: &Cas
     }
 }
 
+/// What a case sends, in one line. It leaves out the setting that a search varies.
 fn describe(case: &Case, rules: &CaseRules) -> String {
     let is_fixed = |key: &str| case.search.as_ref().is_none_or(|search| search.key != key);
-    let prompts = match &case.prompts[..] {
-        [] => None,
-        [only] => Some(format!("{:?}", brief(only, 120))),
-        several => Some(count(several.len(), "prompt")),
-    };
-    let params = case
-        .params
-        .iter()
-        .filter(|(name, _)| is_fixed(name))
-        .map(|(name, value)| format!("{name}={}", brief(&param_text(value), 60)));
+    let mut parts = Vec::new();
+    match &case.prompts[..] {
+        [] => {}
+        [only] => parts.push(format!("{:?}", brief(only, 120))),
+        several => parts.push(count(several.len(), "prompt")),
+    }
+    for (name, value) in case.params.iter().filter(|(name, _)| is_fixed(name)) {
+        parts.push(format!("{name}={}", brief(&param_text(value), 60)));
+    }
+    if let Some(tokens) = case.input_tokens
+        && is_fixed(INPUT_TOKENS)
+    {
+        parts.push(format!("made-up prompts of {tokens} tokens"));
+    }
+    if let Some(tokens) = case.output_tokens
+        && is_fixed(OUTPUT_TOKENS)
+    {
+        parts.push(format!("replies forced to {tokens} tokens"));
+    }
+    if case.cold {
+        parts.push("cold cache".to_owned());
+    }
+    if let Some(search) = &case.search {
+        let step =
+            search.step.filter(|step| *step > 1.0).map(|step| format!(" in steps of {step}")).unwrap_or_default();
+        parts.push(format!("a search over {} from {} to {}{step}", search.key, search.low, search.high));
+    }
+    if !rules.slo.0.is_empty() {
+        parts.push(format!("slo {}", rules.slo.text()));
+    }
+    if !case.images.is_empty() {
+        parts.push(count(case.images.len(), "input picture"));
+    }
+    if let Some(seeds) = &case.seeds {
+        parts.push(format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']'])));
+    }
+    if case.unseeded {
+        parts.push("no seed".to_owned());
+    }
     let is_capped = if case.rate.is_some() { case.concurrency < MAX_CONCURRENCY } else { case.concurrency > 1 };
-    let load = [
-        case.input_tokens
-            .filter(|_| is_fixed(INPUT_TOKENS))
-            .map(|tokens| format!("made-up prompts of {tokens} tokens")),
-        case.output_tokens
-            .filter(|_| is_fixed(OUTPUT_TOKENS))
-            .map(|tokens| format!("replies forced to {tokens} tokens")),
-        case.cold.then(|| "cold cache".to_owned()),
-        case.search.as_ref().map(|search| {
-            let step = search.step.filter(|step| *step > 1.0).map(|step| format!(" in steps of {step}"));
-            format!("a search over {} from {} to {}{}", search.key, search.low, search.high, step.unwrap_or_default())
-        }),
-        (!rules.slo.0.is_empty()).then(|| format!("slo {}", rules.slo.text())),
-        (!case.images.is_empty()).then(|| count(case.images.len(), "input picture")),
-        case.seeds.as_ref().map(|seeds| format!("seeds {}", brief(&format!("{seeds:?}"), 60).trim_matches(['[', ']']))),
-        case.unseeded.then(|| "no seed".to_owned()),
-        (is_capped && is_fixed(CONCURRENCY)).then(|| format!("concurrency {}", case.concurrency)),
-        case.rate.filter(|_| is_fixed(RATE)).map(|rate| format!("{rate} arrivals a second")),
-        (case.warmup > 0).then(|| count(case.warmup as usize, "warm-up")),
-    ];
-    prompts.into_iter().chain(params).chain(load.into_iter().flatten()).collect::<Vec<_>>().join(", ")
+    if is_capped && is_fixed(CONCURRENCY) {
+        parts.push(format!("concurrency {}", case.concurrency));
+    }
+    if let Some(rate) = case.rate
+        && is_fixed(RATE)
+    {
+        parts.push(format!("{rate} arrivals a second"));
+    }
+    if case.warmup > 0 {
+        parts.push(count(case.warmup as usize, "warm-up"));
+    }
+    parts.join(", ")
 }

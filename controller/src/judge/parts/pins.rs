@@ -23,8 +23,7 @@ fn is_commit(found: &str, pinned: &str) -> bool {
     pinned == "*" || found.starts_with(&pinned.trim().to_lowercase())
 }
 
-fn package_drift(name: &str, pin: &PackagePin, found: Option<&Package>) -> Option<String> {
-    let Some(found) = found else { return Some(format!("{name} is pinned, but not installed")) };
+fn package_drift(name: &str, pin: &PackagePin, found: &Package) -> Option<String> {
     match (&pin.version, &pin.commit, &found.commit) {
         (Some(version), ..) if !is_version(&found.version, version) => {
             Some(format!("{name} is {}, and the plan pins {version}", found.version))
@@ -45,14 +44,18 @@ pub fn drift(pins: &Pins, software: &Software) -> Vec<Finding> {
     for (name, pin) in &pins.packages {
         // A reference pipeline's own environment need not have the server's packages.
         let having: Vec<_> = software.pythons.iter().filter(|python| python.packages.contains_key(name)).collect();
-        let found = having
-            .iter()
-            .map(|python| (python.packages.get(name), python.venv.as_ref()))
-            .chain(having.is_empty().then_some((None, None)));
-        for (package, venv) in found {
-            let place = venv.filter(|_| having.len() > 1).map(|venv| format!(" (in {venv})")).unwrap_or_default();
-            let reason = pin.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            messages.extend(package_drift(name, pin, package).map(|drift| format!("{drift}{place}{reason}")));
+        let reason = pin.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        if having.is_empty() {
+            messages.push(format!("{name} is pinned, but not installed{reason}"));
+        }
+        for python in &having {
+            let place = match &python.venv {
+                Some(venv) if having.len() > 1 => format!(" (in {venv})"),
+                _ => String::new(),
+            };
+            messages.extend(
+                package_drift(name, pin, &python.packages[name]).map(|drift| format!("{drift}{place}{reason}")),
+            );
         }
     }
     for (path, pinned) in &pins.repos {
@@ -73,18 +76,19 @@ pub fn drift(pins: &Pins, software: &Software) -> Vec<Finding> {
         });
     }
     for (path, snapshot) in &software.snapshots {
-        messages
-            .extend(snapshot.error.as_ref().map(|error| format!("the snapshot {path} could not be verified: {error}")));
-        messages.extend(
-            (!snapshot.mismatched.is_empty()).then(|| {
-                format!("in {path}, the content of {} does not match its digest", listing(&snapshot.mismatched))
-            }),
-        );
-        messages.extend(
-            (!snapshot.unverifiable.is_empty())
-                .then(|| format!("in {path}, there is no blob to verify {} against", listing(&snapshot.unverifiable))),
-        );
-        messages.extend((*snapshot == Default::default()).then(|| format!("the snapshot {path} is empty")));
+        if let Some(error) = &snapshot.error {
+            messages.push(format!("the snapshot {path} could not be verified: {error}"));
+        }
+        if !snapshot.mismatched.is_empty() {
+            messages
+                .push(format!("in {path}, the content of {} does not match its digest", listing(&snapshot.mismatched)));
+        }
+        if !snapshot.unverifiable.is_empty() {
+            messages.push(format!("in {path}, there is no blob to verify {} against", listing(&snapshot.unverifiable)));
+        }
+        if *snapshot == Default::default() {
+            messages.push(format!("the snapshot {path} is empty"));
+        }
     }
     messages.dedup();
     let severity = if pins.strict { Severity::Fail } else { Severity::Warn };
@@ -98,13 +102,22 @@ pub fn drift(pins: &Pins, software: &Software) -> Vec<Finding> {
 pub const NOTABLE: [&str; 9] =
     ["vllm-omni", "vllm", "sglang", "torch", "diffusers", "transformers", "triton", "flash-attn", "xformers"];
 
+/// How one variant of a run was set up.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub plan: &'a Plan,
+    pub environment: &'a Environment,
+    pub variant: &'a str,
+}
+
 /// How a variant of an earlier run differed from one of this run, each as "theirs, not ours".
-pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environment, &str)) -> Vec<String> {
-    let pinned = [ours.0, theirs.0].into_iter().flat_map(|plan| plan.rules.pins.packages.keys().map(String::as_str));
+pub fn differences(ours: Setup, theirs: Setup) -> Vec<String> {
+    let pinned =
+        [ours.plan, theirs.plan].into_iter().flat_map(|plan| plan.rules.pins.packages.keys().map(String::as_str));
     let packages: BTreeSet<&str> = pinned.chain(NOTABLE).collect();
     let cases: Vec<&String> =
-        ours.0.job.cases.iter().map(|case| &case.name).filter(|name| theirs.0.job.case(name).is_some()).collect();
-    let facts = |(plan, environment, variant): (&Plan, &Environment, &str)| {
+        ours.plan.job.cases.iter().map(|case| &case.name).filter(|name| theirs.plan.job.case(name).is_some()).collect();
+    let facts = |Setup { plan, environment, variant }| {
         let launch = plan.job.variant(variant).and_then(|variant| variant.launches().next());
         let env = launch
             .map(|launch| launch.env.iter().map(|(name, word)| format!("{name}={}", word.shown())).collect::<Vec<_>>());
@@ -122,14 +135,7 @@ pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environme
         for name in &packages {
             let package =
                 software.and_then(|software| software.pythons.iter().find_map(|python| python.packages.get(*name)));
-            facts.push((
-                name.to_string(),
-                package.map(|p| {
-                    p.commit
-                        .as_ref()
-                        .map_or_else(|| p.version.clone(), |commit| format!("{} at {}", p.version, short(commit)))
-                }),
-            ));
+            facts.push((name.to_string(), package.map(version_and_commit)));
         }
         for case in cases.iter().filter_map(|name| plan.job.case_for(variant, name)) {
             let params: std::collections::BTreeMap<_, _> = case.params.iter().collect();
@@ -142,8 +148,20 @@ pub fn differences(ours: (&Plan, &Environment, &str), theirs: (&Plan, &Environme
         facts
     };
     let said = |fact: Option<String>| fact.unwrap_or_else(|| "none".into());
-    let changed = facts(theirs).into_iter().zip(facts(ours)).filter(|(theirs, ours)| theirs.1 != ours.1);
-    changed.map(|((name, theirs), (_, ours))| format!("{name} {}, not {}", said(theirs), said(ours))).collect()
+    let mut changes = Vec::new();
+    for ((name, was), (_, now)) in facts(theirs).into_iter().zip(facts(ours)) {
+        if was != now {
+            changes.push(format!("{name} {}, not {}", said(was), said(now)));
+        }
+    }
+    changes
+}
+
+fn version_and_commit(package: &Package) -> String {
+    match &package.commit {
+        Some(commit) => format!("{} at {}", package.version, short(commit)),
+        None => package.version.clone(),
+    }
 }
 
 #[cfg(test)]

@@ -9,7 +9,10 @@ use crate::model::{CaseResult, Check, EARLIER_ROUNDS, SampleResult, Verdict};
 impl Judge<'_> {
     /// The whole rounds count as this run's own. A miss or a bad output counts even in a round that is run again.
     pub fn add_resumed_rounds(&self, context: &CaseContext, result: &mut CaseResult, remarks: &mut Remarks) {
-        let Some(run) = self.inputs.resumed.first().filter(|_| self.has_rounds()) else { return };
+        if !self.has_rounds() {
+            return;
+        }
+        let Some(run) = self.inputs.resumed.first() else { return };
         let Some(earlier) = run.variant(&context.variant.name).and_then(|variant| variant.case(&result.name)) else {
             return;
         };

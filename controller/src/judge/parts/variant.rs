@@ -28,8 +28,8 @@ impl Judge<'_> {
     pub fn variant(&self, variant: &Variant, remarks: &mut Remarks) -> VariantResult {
         let plan = self.plan();
         let unseen = StartFacts::default();
-        let no_rules = Default::default();
-        let (no_variant_rules, no_case_rules): &(VariantRules, CaseRules) = &no_rules;
+        let no_variant_rules = &VariantRules::default();
+        let no_case_rules = &CaseRules::default();
         let rules = plan.rules.variants.get(&variant.name).unwrap_or(no_variant_rules);
         let starts = self.evidence.starts(&variant.name);
         // A variant that fails is not started again, so only its last start can have an error.
@@ -93,7 +93,7 @@ impl Judge<'_> {
             let servers = starts.iter().filter_map(|start| self.evidence.processes.get(&start.process?));
             doubts.extend(conditions::of_extracts(servers, &subject, remarks));
         }
-        for limit in plan.limits_of(variant).0 {
+        for limit in plan.limits_of(variant).own {
             let figure = self.worst_start(limit, starts, &of_each_start, &result).with_doubts(&doubts);
             remarks.checks.push(figure.check(limit, subject.clone()));
         }
@@ -112,7 +112,7 @@ impl Judge<'_> {
     /// Says of the variant's figures, or of a case's, whether one of the cards was full.
     fn test_of_saturation(&self, variant: &VariantResult) -> impl Fn(&Figures) -> bool + use<> {
         let full_mib = |index: u32| {
-            let gpu = self.evidence.host.iter().flat_map(|(_, _, gpus)| gpus).find(|gpu| gpu.index == index)?;
+            let gpu = self.evidence.gpus().iter().find(|gpu| gpu.index == index)?;
             Some(SATURATED * (gpu.total_mib? - gpu.reserved_mib.unwrap_or(0)) as f64)
         };
         let (name, least) = if variant.cards.is_empty() {

@@ -44,7 +44,7 @@ fn fails_by_itself(run: &RunResult, variant: &VariantResult) -> bool {
 pub struct Bisection {
     /// Children before parents. The first is the bad end, and the good end is not among them.
     commits: Vec<Commit>,
-    /// By their places in `commits`.
+    /// Each commit's parents, by their places in `commits`.
     parents: Vec<Vec<usize>>,
     is_suspect: Vec<bool>,
     is_tested: Vec<bool>,

@@ -25,7 +25,7 @@ pub struct ModelPlace {
 pub struct RunIdentity {
     /// The plan's `vars`, and over them those of the command line.
     pub vars: BTreeMap<String, String>,
-    /// Only those that are known. A run may leave out variants, and a server that did not start has listed nothing.
+    /// The models that are known. A run may leave out variants, and a server that did not start has listed nothing.
     models: BTreeMap<ModelPlace, String>,
 }
 

@@ -23,12 +23,16 @@ fn judged(keys: &str, rounds: &[[Lines; 2]]) -> RunResult {
         if let Event::Sample(sample) = &mut event {
             let (process, lines) = printed.next().unwrap();
             let role = Role::Client { variant: sample.variant.clone(), case: sample.case.clone() };
-            let (argv, workdir, env, unit, image) = Default::default();
-            evidence.add(
-                0,
-                Event::ProcessStarted(Process { process, role, argv, workdir, env, unit, image }),
-                &story.plan,
-            );
+            let started = Process {
+                process,
+                role,
+                argv: Vec::new(),
+                workdir: String::new(),
+                env: Default::default(),
+                unit: None,
+                image: None,
+            };
+            evidence.add(0, Event::ProcessStarted(started), &story.plan);
             evidence.add(
                 0,
                 Event::ProcessEnded { process, exit: Exit { code: Some(0), ..Exit::default() } },

@@ -106,10 +106,15 @@ impl Story {
     }
 
     fn judged_on(&self, id: i64, evidence: &Evidence) -> RunResult {
-        let (source, overrides, baselines) = Default::default();
+        let stored = StoredPlan {
+            plan: self.plan.clone(),
+            source: String::new(),
+            overrides: Default::default(),
+            baselines: Default::default(),
+        };
         let inputs = Inputs {
             head: RunResult { id, plan: "plan".into(), state: self.state, ..RunResult::default() },
-            stored: StoredPlan { plan: self.plan.clone(), source, overrides, baselines },
+            stored,
             named_runs: BTreeMap::new(),
             resumed: Vec::new(),
             today: NaiveDate::from_ymd_opt(2027, 1, 1).unwrap(),

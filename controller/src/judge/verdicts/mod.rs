@@ -138,7 +138,7 @@ impl RollUp {
         self.counted(subject).max(self.local.get(subject).copied().unwrap_or(Verdict::Pass))
     }
 
-    /// Nothing for a run that has not ended.
+    /// The run's verdict, once it has ended.
     pub fn of_the_run(&self, run: &RunResult) -> Option<Verdict> {
         let something_worked = if run.variants.is_empty() {
             run.steps.iter().any(|step| self.verdict(&Subject::step(&step.name)) == Verdict::Pass)
@@ -177,7 +177,8 @@ impl RollUp {
     }
 }
 
-/// For a run whose journal has lost records. Any of them may have been a failure, so nothing counts as passed or done.
+/// Lets nothing count as passed or done in a run whose journal has lost records, as any of them may have been a
+/// failure.
 pub fn withhold_passes(result: &mut RunResult) {
     let doubt = |verdict: &mut Verdict| *verdict = Verdict::Inconclusive.max(*verdict);
     for check in &mut result.checks {

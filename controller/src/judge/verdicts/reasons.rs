@@ -25,18 +25,21 @@ const WARNINGS: [(FindingKind, &str); 5] = [
 pub fn explain(run: &mut RunResult) {
     for step in &mut run.steps {
         let is_a_limits = |check: &Check| check.subject == Subject::step(&step.name) && check.outcome == step.verdict;
-        step.doubt = doubt(step).filter(|_| !run.checks.iter().any(is_a_limits)).map(String::from);
+        step.doubt = if run.checks.iter().any(is_a_limits) { None } else { doubt(step).map(String::from) };
     }
-    let mut remarks: HashMap<Subject, (Vec<&Finding>, Vec<&Check>)> = HashMap::new();
+    let mut findings: HashMap<Subject, Vec<&Finding>> = HashMap::new();
     for finding in &run.findings {
-        remarks.entry(finding.subject.sample(None)).or_default().0.push(finding);
+        findings.entry(finding.subject.sample(None)).or_default().push(finding);
     }
+    let mut checks: HashMap<Subject, Vec<&Check>> = HashMap::new();
     for check in &run.checks {
-        remarks.entry(check.subject.sample(None)).or_default().1.push(check);
+        checks.entry(check.subject.sample(None)).or_default().push(check);
     }
     for variant in &mut run.variants {
         for case in &mut variant.cases {
-            let (findings, checks) = remarks.remove(&Subject::case(&variant.name, &case.name)).unwrap_or_default();
+            let subject = Subject::case(&variant.name, &case.name);
+            let findings = findings.remove(&subject).unwrap_or_default();
+            let checks = checks.remove(&subject).unwrap_or_default();
             case.why = of_a_case(case, variant.error.as_ref(), &findings, &checks);
         }
     }
@@ -59,7 +62,7 @@ fn doubt(step: &StepResult) -> Option<&'static str> {
 
 fn of_a_case(case: &CaseResult, of_the_server: Option<&Error>, findings: &[&Finding], checks: &[&Check]) -> CaseReason {
     let own = if case.verdict == Verdict::Pass { case.first_error() } else { case.deciding_error() };
-    let error = own.or(of_the_server.filter(|_| !case.completed));
+    let error = if case.completed { own } else { own.or(of_the_server) };
     let cause = match findings.iter().find(|found| found.fails()) {
         Some(found) => Some(Cause::Finding(found.kind)),
         None => error.map(|error| Cause::Error { kind: error.kind, allowed: error.allowed }),
@@ -74,7 +77,7 @@ fn of_a_case(case: &CaseResult, of_the_server: Option<&Error>, findings: &[&Find
     CaseReason { cause, lines }
 }
 
-/// Failures, then doubts, then the errors that the plan allows.
+/// Lists a run's failures, then its doubts, then the errors that the plan allows.
 fn of_a_run(run: &RunResult) -> Vec<String> {
     let mut failures = Vec::new();
     let mut doubts = Vec::new();

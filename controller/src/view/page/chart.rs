@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use crate::text::brief;
 
-/// The most that a curve has.
+/// The most points that a curve has.
 pub const POINTS: u32 = 600;
 pub const WIDE: f64 = 1000.0;
 pub const NARROW: f64 = 480.0;
-/// Visible on light and on dark. The first eight are distinct to most colour-blind readers.
+/// These colours show on light and on dark. The first eight are distinct to most colour-blind readers.
 pub const COLOURS: [[u8; 3]; 12] = [
     [0, 114, 178],
     [230, 140, 0],
@@ -25,15 +25,15 @@ pub const COLOURS: [[u8; 3]; 12] = [
     [160, 100, 70],
     [240, 130, 130],
 ];
-/// As SVG takes them. Each turn through the colours has the next.
+/// SVG dash patterns. Each time the colours run out, they repeat with the next pattern.
 const DASHES: [&str; 4] = ["", "9 4", "2 3", "9 3 2 3"];
 const LIMIT_DASHES: &str = "4 5";
-/// A name, and the bar below it.
+/// The height of a lane, which has a name and a bar below it.
 const LANE: f64 = 36.0;
-/// What fits across a phone.
+/// The longest name that fits across a phone.
 const NAME_CHARS: usize = 38;
 
-/// In the order of drawing, so that nothing hides a failure.
+/// What a variant was doing. Phases are drawn in this order, so that nothing hides a failure.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
@@ -44,14 +44,28 @@ pub enum Phase {
     Oom,
 }
 
+/// A labelled place on an axis. It is a value in a [`Chart`], and a pixel in a [`Drawn`].
+#[derive(PartialEq, Serialize)]
+pub struct Mark {
+    pub at: f64,
+    pub label: String,
+}
+
+/// A stretch of a line's time.
+pub struct Span {
+    pub phase: Phase,
+    pub from_s: f64,
+    pub to_s: f64,
+    pub caption: String,
+}
+
 #[derive(Default)]
 pub struct Chart {
     pub title: String,
     pub x_label: String,
-    /// Each with its name, its colour's number and its points.
     pub lines: Vec<Line>,
     /// Levels to mark, such as a card's capacity.
-    pub rules: Vec<(String, f64)>,
+    pub rules: Vec<Mark>,
     pub dotted: bool,
     /// The x values are counts, so ticks are whole.
     pub whole_x: bool,
@@ -66,15 +80,16 @@ pub struct Line {
     pub colour: usize,
     /// What the legend says after the name.
     pub readout: String,
-    /// It is a limit on the line of its colour.
+    /// Whether this line is a limit on the line of its colour.
     pub is_a_limit: bool,
     pub points: Vec<[f64; 2]>,
-    /// One for each point, or none.
+    /// A label for each point, or no labels.
     pub labels: Vec<String>,
     /// What happened when, shown in a lane below the plot.
-    pub spans: Vec<(Phase, f64, f64, String)>,
+    pub spans: Vec<Span>,
 }
 
+/// A chart laid out in pixels.
 #[derive(Serialize)]
 pub struct Drawn {
     pub title: String,
@@ -85,9 +100,9 @@ pub struct Drawn {
     pub right: f64,
     pub top: f64,
     pub bottom: f64,
-    pub x_ticks: Vec<(f64, String)>,
-    pub y_ticks: Vec<(f64, String)>,
-    pub rules: Vec<(f64, String)>,
+    pub x_ticks: Vec<Mark>,
+    pub y_ticks: Vec<Mark>,
+    pub rules: Vec<Mark>,
     pub lines: Vec<DrawnLine>,
     pub dotted: bool,
 }
@@ -104,12 +119,19 @@ pub struct DrawnLine {
     pub labels: Vec<String>,
     /// The top of its bar, if it has one.
     pub lane: Option<f64>,
-    /// Each with its left edge, its width and its caption.
-    pub spans: Vec<(Phase, f64, f64, String)>,
+    pub spans: Vec<DrawnSpan>,
+}
+
+#[derive(Serialize)]
+pub struct DrawnSpan {
+    pub phase: Phase,
+    pub left: f64,
+    pub width: f64,
+    pub caption: String,
 }
 
 /// About five round values that span `low` to `high`.
-fn ticks(low: f64, high: f64, whole: bool) -> Vec<(f64, String)> {
+fn ticks(low: f64, high: f64, whole: bool) -> Vec<Mark> {
     let high = if low == 0.0 && high == 0.0 { 1.0 } else { high };
     let rough = ((high - low).max(high.abs() * 1e-3).max(1e-6) / 5.0).max(if whole { 1.0 } else { 0.0 });
     let magnitude = 10f64.powf(rough.log10().floor());
@@ -118,10 +140,21 @@ fn ticks(low: f64, high: f64, whole: bool) -> Vec<(f64, String)> {
     let first = (low / step).floor() as i64;
     let decimals = (-step.log10().floor()).max(0.0) as usize;
     let values = (first..=((high / step).ceil() as i64).max(first + 1)).map(|count| count as f64 * step);
-    values.map(|value| (value, format!("{value:.decimals$}"))).collect()
+    values.map(|at| Mark { at, label: format!("{at:.decimals$}") }).collect()
 }
 
-/// Long names mostly differ at their ends, so the middle is what goes.
+/// Maps values to pixels, with the first tick at `from` and the last at `to`.
+fn scale(ticks: &[Mark], from: f64, to: f64) -> impl Fn(f64) -> f64 {
+    let low = ticks[0].at;
+    let high = ticks[ticks.len() - 1].at;
+    move |value| (10.0 * (from + (to - from) * (value - low) / (high - low))).round() / 10.0
+}
+
+fn placed(marks: &[Mark], pixel: impl Fn(f64) -> f64) -> Vec<Mark> {
+    marks.iter().map(|mark| Mark { at: pixel(mark.at), label: mark.label.clone() }).collect()
+}
+
+/// Cuts the middle out of a long name, since such names mostly differ at their ends.
 fn shortened(name: &str) -> String {
     let letters: Vec<char> = brief(name, usize::MAX).chars().collect();
     if letters.len() <= NAME_CHARS {
@@ -137,15 +170,16 @@ impl Chart {
         let of_lines = self
             .lines
             .iter_mut()
-            .flat_map(|line| line.spans.iter_mut().map(|span| &mut span.3).chain([&mut line.name]));
+            .flat_map(|line| line.spans.iter_mut().map(|span| &mut span.caption).chain([&mut line.name]));
         of_lines.chain([&mut self.title, &mut self.x_label])
     }
 
     pub fn draw(&self, width: f64) -> Drawn {
         let points = || self.lines.iter().flat_map(|line| &line.points);
-        let xs =
-            || points().map(|point| point[0]).chain(self.lines.iter().flat_map(|line| &line.spans).map(|span| span.2));
-        let ys = || points().map(|point| point[1]).chain(self.rules.iter().map(|rule| rule.1));
+        let xs = || {
+            points().map(|point| point[0]).chain(self.lines.iter().flat_map(|line| &line.spans).map(|span| span.to_s))
+        };
+        let ys = || points().map(|point| point[1]).chain(self.rules.iter().map(|rule| rule.at));
         let low_x = if self.x_from_zero { 0.0 } else { xs().reduce(f64::min).unwrap_or(0.0) };
         let start_y = if self.y_is_cropped { ys().next().unwrap_or(0.0) } else { 0.0 };
         let low_y = ys().fold(start_y, f64::min);
@@ -160,14 +194,15 @@ impl Chart {
         let right = width - 20.0;
         let top = 14.0;
         let bottom = if width == WIDE { 290.0 } else { 220.0 };
-        let scale = |ticks: &[(f64, String)], from: f64, to: f64| {
-            let low = ticks[0].0;
-            let high = ticks[ticks.len() - 1].0;
-            move |value: f64| (10.0 * (from + (to - from) * (value - low) / (high - low))).round() / 10.0
-        };
         let x = scale(&x_ticks, left, right);
         let y = scale(&y_ticks, bottom, top);
         let mut lanes = (0..).map(|lane| bottom + 60.0 + LANE * f64::from(lane));
+        let span = |span: &Span| DrawnSpan {
+            phase: span.phase,
+            left: x(span.from_s),
+            width: (x(span.to_s) - x(span.from_s) - 1.0).max(2.0).round(),
+            caption: span.caption.clone(),
+        };
         let line = |(index, line): (usize, &Line)| DrawnLine {
             name: number(index) + &line.name,
             short_name: number(index) + &shortened(&line.name),
@@ -177,14 +212,8 @@ impl Chart {
             colour: COLOURS[line.colour % COLOURS.len()],
             points: line.points.iter().map(|point| [x(point[0]), y(point[1])]).collect(),
             labels: line.labels.clone(),
-            lane: (!line.spans.is_empty()).then(|| lanes.next()).flatten(),
-            spans: line
-                .spans
-                .iter()
-                .map(|(phase, from, to, caption)| {
-                    (*phase, x(*from), (x(*to) - x(*from) - 1.0).max(2.0).round(), caption.clone())
-                })
-                .collect(),
+            lane: if line.spans.is_empty() { None } else { lanes.next() },
+            spans: line.spans.iter().map(span).collect(),
         };
         Drawn {
             title: self.title.clone(),
@@ -195,9 +224,9 @@ impl Chart {
             right,
             top,
             bottom,
-            x_ticks: x_ticks.iter().map(|(value, label)| (x(*value), label.clone())).collect(),
-            y_ticks: y_ticks.iter().map(|(value, label)| (y(*value), label.clone())).collect(),
-            rules: self.rules.iter().map(|(label, value)| (y(*value), label.clone())).collect(),
+            x_ticks: placed(&x_ticks, &x),
+            y_ticks: placed(&y_ticks, &y),
+            rules: placed(&self.rules, &y),
             lines: self.lines.iter().enumerate().map(line).collect(),
             dotted: self.dotted,
         }
@@ -219,7 +248,7 @@ mod tests {
         fn ticks_are_few_and_span_any_range(low in any_length(), width in any_length()) {
             let ticks = super::ticks(low, low + width, false);
             prop_assert!((2..=7).contains(&ticks.len()));
-            prop_assert!(ticks[0].0 <= low * 1.000001 && ticks[ticks.len() - 1].0 >= (low + width) * 0.999999);
+            prop_assert!(ticks[0].at <= low * 1.000001 && ticks[ticks.len() - 1].at >= (low + width) * 0.999999);
         }
     }
 }

@@ -4,63 +4,69 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use valctl_proto::event::FailureKind;
-use valctl_proto::metric;
-use valctl_proto::metric::Unit;
-use valctl_proto::metric::{Level, Tag};
+use valctl_proto::metric::{self, Level, Tag, Unit};
 
-use super::chart::{Chart, Line, POINTS, Phase};
-use crate::model::figure_in;
-use crate::model::{CaseResult, Error, Probe, RunResult, VariantResult};
+use super::chart::{Chart, Line, Mark, POINTS, Phase, Span};
+use crate::model::{CaseResult, Error, Probe, RunResult, Searched, VariantResult, figure_in};
 use crate::plan::{MatrixCell, Rules};
 use crate::store::{Curve, CurvePoint};
 use crate::view::tables::FEW_REQUESTS;
 
-/// A case with more is one span, with its failures on top.
+/// A case with more requests than this is drawn as one span, with its failures on top.
 const REQUESTS_MARKED: usize = 100;
 
 fn phase_of(error: &Error) -> Phase {
     if error.kind == FailureKind::Oom { Phase::Oom } else { Phase::Failed }
 }
 
-fn spans(variant: &VariantResult, end_s: f64) -> Vec<(Phase, f64, f64, String)> {
+/// What a variant did when, in seconds since it started.
+fn spans(variant: &VariantResult, end_s: f64) -> Vec<Span> {
     let Some(start_s) = variant.started_s else { return Vec::new() };
-    let ready_s = variant.metrics.get(metric::READY_S).or(variant
-        .cases
-        .iter()
-        .all(|case| case.samples.is_empty())
-        .then_some(end_s));
-    let mut spans: Vec<_> = ready_s
-        .map(|ready_s| (Phase::Loading, 0.0, ready_s, format!("loading, {} s", figure_in(Unit::Seconds, ready_s))))
-        .into_iter()
-        .collect();
-    for case in &variant.cases {
-        // Of several starts, the curve is the last one's.
-        let samples: Vec<_> = case.samples.iter().filter(|sample| sample.sent_s >= start_s).collect();
-        let many = samples.len() > REQUESTS_MARKED;
-        if let Some((first, last)) = samples.iter().find(|sample| !sample.warmup).zip(samples.last()).filter(|_| many) {
-            spans.push((
-                Phase::Request,
-                first.sent_s - start_s,
-                last.done_s - start_s,
-                format!("{}: {} requests", case.name, case.succeeded + case.failed),
-            ));
-        }
-        for sample in
-            samples.iter().filter(|sample| !many || sample.warmup || sample.error.is_some()).take(REQUESTS_MARKED)
-        {
-            let phase =
-                sample.error.as_ref().map_or(if sample.warmup { Phase::Warmup } else { Phase::Request }, phase_of);
-            let caption = format!(
-                "{}, {}, {} s",
-                case.name,
-                sample.label(),
-                figure_in(Unit::Seconds, sample.done_s - sample.sent_s)
-            );
-            spans.push((phase, sample.sent_s - start_s, sample.done_s - start_s, caption));
-        }
+    let mut spans = Vec::new();
+    let sent_nothing = variant.cases.iter().all(|case| case.samples.is_empty());
+    if let Some(ready_s) = variant.metrics.get(metric::READY_S).or(sent_nothing.then_some(end_s)) {
+        let caption = format!("loading, {} s", figure_in(Unit::Seconds, ready_s));
+        spans.push(Span { phase: Phase::Loading, from_s: 0.0, to_s: ready_s, caption });
     }
-    spans.extend(variant.error.iter().map(|error| (phase_of(error), end_s, end_s, "the server ended".into())));
-    spans.sort_by_key(|(phase, ..)| *phase);
+    for case in &variant.cases {
+        spans.extend(request_spans(case, start_s));
+    }
+    if let Some(error) = &variant.error {
+        spans.push(Span { phase: phase_of(error), from_s: end_s, to_s: end_s, caption: "the server ended".into() });
+    }
+    spans.sort_by_key(|span| span.phase);
+    spans
+}
+
+fn request_spans(case: &CaseResult, start_s: f64) -> Vec<Span> {
+    let mut spans = Vec::new();
+    // Of several starts, the curve is the last one's.
+    let mut samples: Vec<_> = case.samples.iter().filter(|sample| sample.sent_s >= start_s).collect();
+    if samples.len() > REQUESTS_MARKED {
+        if let Some(first) = samples.iter().find(|sample| !sample.warmup)
+            && let Some(last) = samples.last()
+        {
+            let caption = format!("{}: {} requests", case.name, case.succeeded + case.failed);
+            spans.push(Span {
+                phase: Phase::Request,
+                from_s: first.sent_s - start_s,
+                to_s: last.done_s - start_s,
+                caption,
+            });
+        }
+        samples.retain(|sample| sample.warmup || sample.error.is_some());
+        samples.truncate(REQUESTS_MARKED);
+    }
+    for sample in samples {
+        let phase = match &sample.error {
+            Some(error) => phase_of(error),
+            None if sample.warmup => Phase::Warmup,
+            None => Phase::Request,
+        };
+        let seconds = figure_in(Unit::Seconds, sample.done_s - sample.sent_s);
+        let caption = format!("{}, {}, {seconds} s", case.name, sample.label());
+        spans.push(Span { phase, from_s: sample.sent_s - start_s, to_s: sample.done_s - start_s, caption });
+    }
     spans
 }
 
@@ -71,7 +77,7 @@ fn steps(curve: &Curve, value: impl Fn(&CurvePoint) -> Option<f64>) -> Vec<[f64;
     curve.iter().zip(starts).filter_map(step).flatten().collect()
 }
 
-/// Each variant from its own start, so that they lie over each other.
+/// A line for each variant, timed from its own start so that the lines lie over each other.
 fn over_time(
     title: &str,
     run: &RunResult,
@@ -95,6 +101,10 @@ fn over_time(
     })
 }
 
+fn capacity_rule(mib: u64) -> Mark {
+    Mark { at: mib as f64, label: format!("capacity, {mib} MiB") }
+}
+
 fn peak(mib: Option<f64>) -> String {
     mib.map(|mib| format!("peak {mib:.0} MiB")).unwrap_or_default()
 }
@@ -115,7 +125,7 @@ pub fn memory_of_cards(run: &RunResult, curves: &[Vec<(u32, Curve)>]) -> Vec<Cha
             title: format!("{}: VRAM of each card, MiB", variant.name),
             x_label: "seconds since the variant started".into(),
             lines: cards.iter().enumerate().map(line).collect(),
-            rules: sizes.into_iter().map(|mib| (format!("capacity, {mib} MiB"), mib as f64)).collect(),
+            rules: sizes.into_iter().map(capacity_rule).collect(),
             x_from_zero: true,
             ..Chart::default()
         }
@@ -137,12 +147,12 @@ pub fn memory(run: &RunResult, curves: &[Curve]) -> Option<Chart> {
     }
     for variant in &run.variants {
         let cards = run.environment.gpus.iter().filter(|gpu| variant.gpus.contains(&gpu.index));
-        let rule = cards
-            .map(|gpu| gpu.total_mib)
-            .sum::<Option<u64>>()
-            .filter(|&mib| mib > 0)
-            .map(|mib| (format!("capacity, {mib} MiB"), mib as f64));
-        chart.rules.extend(rule.filter(|rule| !chart.rules.contains(rule)));
+        let total_mib: Option<u64> = cards.map(|gpu| gpu.total_mib).sum();
+        let Some(mib @ 1..) = total_mib else { continue };
+        let rule = capacity_rule(mib);
+        if !chart.rules.contains(&rule) {
+            chart.rules.push(rule);
+        }
     }
     Some(chart)
 }
@@ -155,32 +165,35 @@ pub fn activity(run: &RunResult, curves: &[Curve]) -> Vec<Chart> {
     charts.into_iter().flatten().collect()
 }
 
+/// The steps of the cumulative distribution of `values`, in percent, thinned to about [`POINTS`].
+fn cumulative(mut values: Vec<f64>) -> Vec<[f64; 2]> {
+    values.sort_by(f64::total_cmp);
+    let count = values.len();
+    let stride = count.div_ceil(POINTS as usize / 2).max(1);
+    let percent = |below: usize| 100.0 * below as f64 / count as f64;
+    let mut points = Vec::new();
+    for (rank, value) in values.into_iter().enumerate() {
+        if rank % stride == 0 || rank + 1 == count {
+            points.extend([[value, percent(rank)], [value, percent(rank + 1)]]);
+        }
+    }
+    points
+}
+
 /// For each case with a few samples, the share of them that took at most so long.
 pub fn latencies(run: &RunResult) -> Vec<Chart> {
     let mut charts: IndexMap<(&String, &str), Vec<Line>> = IndexMap::new();
     for (colour, variant) in run.variants.iter().enumerate() {
-        for (case, metric) in variant
-            .cases
-            .iter()
-            .flat_map(|case| metric::tagged(Level::Sample, Tag::Chart).map(move |name| (case, name)))
-        {
+        for case in &variant.cases {
             let capacity = case.search.as_ref().and_then(|searched| searched.bracket.met);
-            let counted = case.measured().filter(|sample| sample.probe == capacity);
-            let mut values: Vec<f64> = counted.filter_map(|sample| sample.metrics.get(metric)).collect();
-            values.sort_by(f64::total_cmp);
-            let count = values.len();
-            let stride = values.len().div_ceil(POINTS as usize / 2).max(1);
-            let ranks = (0..count).filter(|rank| rank % stride == 0 || rank + 1 == count);
-            let points = ranks
-                .flat_map(|rank| [rank, rank + 1].map(|below| [values[rank], 100.0 * below as f64 / count as f64]))
-                .collect();
-            if count > 1 {
-                charts.entry((&case.name, metric)).or_default().push(Line {
-                    name: variant.name.clone(),
-                    colour,
-                    points,
-                    ..Line::default()
-                });
+            for metric in metric::tagged(Level::Sample, Tag::Chart) {
+                let counted = case.measured().filter(|sample| sample.probe == capacity);
+                let values: Vec<f64> = counted.filter_map(|sample| sample.metrics.get(metric)).collect();
+                if values.len() > 1 {
+                    let line =
+                        Line { name: variant.name.clone(), colour, points: cumulative(values), ..Line::default() };
+                    charts.entry((&case.name, metric)).or_default().push(line);
+                }
             }
         }
     }
@@ -193,18 +206,25 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
     charts.into_iter().map(chart).collect()
 }
 
+/// The time that a search's `slo` bounds, and the metric of its 95th percentile.
+fn bounded_time(searched: &Searched) -> (&'static str, &'static str) {
+    let times = [
+        (metric::TTFT_S, metric::TTFT_P95_S),
+        (metric::TPOT_S, metric::TPOT_P95_S),
+        (metric::TTFB_S, metric::TTFB_P95_S),
+    ];
+    let bounded = times.into_iter().find(|(name, _)| searched.slo.0.contains_key(*name));
+    bounded.unwrap_or((metric::LATENCY_S, metric::LATENCY_P95_S))
+}
+
 /// For each case with a search, what latency each throughput costs.
 pub fn capacities(run: &RunResult) -> Vec<Chart> {
     let mut charts: IndexMap<&String, Chart> = IndexMap::new();
     for (colour, variant) in run.variants.iter().enumerate() {
-        for (case, searched) in variant.cases.iter().filter_map(|case| Some((case, case.search.as_ref()?))) {
-            let bounded = [
-                (metric::TTFT_S, metric::TTFT_P95_S),
-                (metric::TPOT_S, metric::TPOT_P95_S),
-                (metric::TTFB_S, metric::TTFB_P95_S),
-            ];
-            let mut bounded = bounded.into_iter().filter(|(name, _)| searched.slo.0.contains_key(*name));
-            let (time, y) = bounded.next().unwrap_or((metric::LATENCY_S, metric::LATENCY_P95_S));
+        for case in &variant.cases {
+            let Some(searched) = &case.search else { continue };
+            let (time, y) = bounded_time(searched);
+            let slo = searched.slo.0.get(time).map(|&most| Mark { at: most, label: format!("slo, {most} s") });
             let x = if case.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some() {
                 metric::OUTPUT_TOKENS_PER_S
             } else {
@@ -219,7 +239,7 @@ pub fn capacities(run: &RunResult) -> Vec<Chart> {
                 let chart = charts.entry(&case.name).or_insert_with(|| Chart {
                     title: format!("{}: {y} against throughput, at each {}", case.name, searched.key),
                     x_label: x.into(),
-                    rules: searched.slo.0.get(time).map(|most| (format!("slo, {most} s"), *most)).into_iter().collect(),
+                    rules: Vec::from_iter(slo),
                     dotted: true,
                     x_from_zero: true,
                     ..Chart::default()
@@ -231,12 +251,22 @@ pub fn capacities(run: &RunResult) -> Vec<Chart> {
     charts.into_values().collect()
 }
 
-/// Each numeric setting of a matrix, with the name of the series that the cell belongs to along it.
-fn axes(cell: &MatrixCell) -> impl Iterator<Item = (&String, f64, String)> {
-    cell.row.iter().filter_map(|(key, value)| {
+/// Where a cell lies along one numeric setting of its matrix.
+struct Axis<'a> {
+    key: &'a String,
+    value: f64,
+    /// The cell's name without this setting, which the cells of one line share.
+    series: String,
+}
+
+fn axes(cell: &MatrixCell) -> Vec<Axis<'_>> {
+    let mut axes = Vec::new();
+    for (key, value) in &cell.row {
+        let Some(value) = value.as_f64() else { continue };
         let others = cell.row.iter().filter(|(other, _)| other != key).cloned().collect();
-        Some((key, value.as_f64()?, MatrixCell { base: cell.base.clone(), row: others }.name()))
-    })
+        axes.push(Axis { key, value, series: MatrixCell { base: cell.base.clone(), row: others }.name() });
+    }
+    axes
 }
 
 /// The cases along one axis of a matrix, each at its setting.
@@ -244,28 +274,29 @@ type Sweep<'a> = Vec<(f64, &'a CaseResult)>;
 
 pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
     let mut series: IndexMap<&String, IndexMap<String, Sweep>> = IndexMap::new();
-    for (variant, case) in run.cases() {
-        let by_case = rules
-            .cases
-            .get(&case.name)
-            .into_iter()
-            .flat_map(|rules| axes(&rules.cell))
-            .map(|(key, x, name)| (key, x, format!("{}, {name}", variant.name)));
-        let by_variant = rules
-            .variants
-            .get(&variant.name)
-            .into_iter()
-            .flat_map(|rules| axes(&rules.cell))
-            .map(|(key, x, name)| (key, x, format!("{name}, {}", case.name)));
-        for (key, x, name) in by_case.chain(by_variant).filter(|_| case.succeeded > 0) {
-            series.entry(key).or_default().entry(name).or_default().push((x, case));
+    for (variant, case) in run.cases().filter(|(_, case)| case.succeeded > 0) {
+        if let Some(rules) = rules.cases.get(&case.name) {
+            for axis in axes(&rules.cell) {
+                let name = format!("{}, {}", variant.name, axis.series);
+                series.entry(axis.key).or_default().entry(name).or_default().push((axis.value, case));
+            }
+        }
+        if let Some(rules) = rules.variants.get(&variant.name) {
+            for axis in axes(&rules.cell) {
+                let name = format!("{}, {}", axis.series, case.name);
+                series.entry(axis.key).or_default().entry(name).or_default().push((axis.value, case));
+            }
         }
     }
     let mut charts = Vec::new();
     for (key, series) in &series {
         let loaded = series.values().flatten().any(|(_, case)| case.succeeded > FEW_REQUESTS);
-        let under_load = metric::tagged(Level::Case, Tag::LoadSweep).filter(|_| loaded);
-        for metric in under_load.chain(metric::tagged(Level::Case, Tag::Sweep)) {
+        let mut metrics = Vec::new();
+        if loaded {
+            metrics.extend(metric::tagged(Level::Case, Tag::LoadSweep));
+        }
+        metrics.extend(metric::tagged(Level::Case, Tag::Sweep));
+        for metric in metrics {
             let line = |(colour, (name, cells)): (usize, (&String, &Sweep))| {
                 let mut points: Vec<[f64; 2]> =
                     cells.iter().filter_map(|(x, case)| Some([*x, case.metrics.get(metric)?])).collect();
@@ -273,15 +304,18 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
                 Line { name: name.clone(), colour, points, ..Line::default() }
             };
             let lines: Vec<Line> = series.iter().enumerate().map(line).filter(|line| line.points.len() > 1).collect();
+            if lines.is_empty() {
+                continue;
+            }
             let whole_x = lines.iter().flat_map(|line| &line.points).all(|point| point[0].fract() == 0.0);
-            charts.extend((!lines.is_empty()).then(|| Chart {
+            charts.push(Chart {
                 title: format!("{metric} by {key}"),
                 x_label: key.to_string(),
                 lines,
                 dotted: true,
                 whole_x,
                 ..Chart::default()
-            }));
+            });
         }
     }
     charts

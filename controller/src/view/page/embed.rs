@@ -7,20 +7,19 @@ use std::path::Path;
 use base64::Engine;
 use image::DynamicImage;
 use valctl_proto::event::Medium;
+use valctl_proto::file_type::{self, UNKNOWN};
 
-use super::gallery::{CardFiles, Links, Media};
+use super::gallery::{CardFiles, HOLDS_A_SECRET, Links, Media};
 use super::pictures;
 use crate::view::report::Mask;
 
-/// Cards that keep every pixel. The gallery puts those that did not pass first.
+/// So many cards keep every pixel. The gallery puts those that did not pass first.
 const IN_FULL: usize = 8;
 const FULL_SIDE: u32 = 2048;
-/// For all sounds and videos together.
+/// The room for all sounds and videos together.
 const CLIP_BYTES: u64 = 64 << 20;
 
 pub const UNREADABLE: &str = "The picture cannot be shown, as its file is missing, damaged or too large.";
-pub const HOLDS_A_SECRET: &str = "This output holds a secret, and is left out.";
-const UNKNOWN: &str = "application/octet-stream";
 
 pub struct Embedded<'a>(pub &'a Mask);
 
@@ -29,22 +28,15 @@ fn data_url(media_type: &str, bytes: &[u8]) -> String {
 }
 
 pub fn media_type(path: &Path) -> &'static str {
-    match path.extension().and_then(|extension| extension.to_str()).unwrap_or_default() {
-        "png" => "image/png",
-        "jpg" => "image/jpeg",
-        "webp" => "image/webp",
-        "mp4" => "video/mp4",
-        "webm" => "video/webm",
-        "wav" => "audio/wav",
-        "flac" => "audio/flac",
-        "mp3" => "audio/mpeg",
-        "ogg" => "audio/ogg",
+    let extension = path.extension().unwrap_or_default();
+    match file_type::STORED.iter().find(|known| extension == known.extension) {
+        Some(known) if known.medium.is_some() => known.media_type,
         _ if is_aac(path) => "audio/aac",
         _ => UNKNOWN,
     }
 }
 
-/// A bare stream of AAC begins with ADTS's twelve sync bits, and gives its layer as 0.
+/// Whether a file is a bare stream of AAC, which begins with ADTS's twelve sync bits, and gives its layer as 0.
 fn is_aac(path: &Path) -> bool {
     let mut head = [0; 2];
     File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
@@ -54,7 +46,7 @@ fn is_aac(path: &Path) -> bool {
 
 /// Players for the sounds or videos that a browser can play.
 pub fn clips(files: &CardFiles, source: impl Fn(&Path) -> Option<String>) -> Links {
-    let playable = |path: &Path| (media_type(path) != UNKNOWN).then(|| source(path)).flatten();
+    let playable = |path: &Path| if media_type(path) == UNKNOWN { None } else { source(path) };
     let candidate = playable(files.candidate);
     let baseline = files.baseline.and_then(playable);
     let is_lacking = candidate.is_none() || baseline.is_some() != files.baseline.is_some();

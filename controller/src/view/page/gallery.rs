@@ -6,18 +6,17 @@ use std::path::Path;
 use rayon::prelude::*;
 use serde::Serialize;
 use valctl_proto::event::Medium;
-use valctl_proto::metric;
-use valctl_proto::metric::{Level, Tag};
+use valctl_proto::metric::{self, Level, Tag};
 
 use super::choice::{Item, choose};
-use super::embed::HOLDS_A_SECRET;
 use crate::judge::comparisons::agreement::words;
 use crate::model::{Check, Finding, FindingKind, RunResult, Subject, Verdict};
 use crate::text::{brief, count, printable};
-use crate::view::report::{Mask, waiver};
+use crate::view::report::Mask;
 use crate::view::tables::pair_cell;
 
 const TEXT_SHOWN: usize = 20_000;
+pub const HOLDS_A_SECRET: &str = "This output holds a secret, and is left out.";
 
 /// Where a page finds what it shows.
 #[derive(Default, Serialize)]
@@ -27,7 +26,7 @@ pub struct Links {
     pub difference: Option<String>,
     pub alpha: Option<String>,
     pub baseline_alpha: Option<String>,
-    /// Says so when these are not the full outputs.
+    /// A note for the reader, if these are not the full outputs.
     pub note: Option<String>,
 }
 
@@ -42,11 +41,11 @@ pub struct CardFiles<'a> {
     pub has_room: bool,
 }
 
-/// Inside the file for a report, and behind links for the daemon.
+/// How a page gets at outputs. A report embeds them, and the daemon links to them.
 pub trait Media: Sync {
     fn sources(&self, wanted: &CardFiles) -> Links;
 
-    /// In bytes, for all sounds and videos of a run.
+    /// How many bytes all the sounds and videos of a run may take.
     fn room_for_clips(&self) -> u64 {
         u64::MAX
     }
@@ -65,7 +64,7 @@ pub struct Card {
     figures: Vec<(&'static str, String)>,
     remarks: Vec<Remark>,
     text: String,
-    /// Set where it differs from `text`.
+    /// The baseline's reply, if it differs from `text`.
     baseline_text: Option<String>,
     reasoning: String,
     tool_calls: String,
@@ -102,7 +101,7 @@ fn read(path: &Path) -> String {
     printable(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default())).into_owned()
 }
 
-/// A reply and, if that differs, its baseline. Long ones are shown from a little before they part.
+/// A reply and, if that differs, its baseline. Long ones are shown from a little before they differ.
 fn replies(candidate: &Path, baseline: Option<&Path>) -> (String, Option<String>) {
     let ours = read(candidate);
     let Some(theirs) = baseline.map(read).filter(|theirs| *theirs != ours) else { return (start_of(&ours), None) };
@@ -121,13 +120,14 @@ fn replies(candidate: &Path, baseline: Option<&Path>) -> (String, Option<String>
 /// `text` in three pieces: the words that it shares with `other` at its start, those that differ, and those that it
 /// shares at its end.
 pub fn marked(text: &str, other: &str) -> Vec<String> {
-    let (ours, theirs): (Vec<_>, Vec<_>) = (words(text).collect(), words(other).collect());
+    let ours: Vec<_> = words(text).collect();
+    let theirs: Vec<_> = words(other).collect();
     let is_same = |(a, b): &(&regex::Match, &regex::Match)| a.as_str() == b.as_str();
     let head = ours.iter().zip(&theirs).take_while(is_same).count();
     let tail = ours[head..].iter().rev().zip(theirs[head..].iter().rev()).take_while(is_same).count();
     let differing = &ours[head..ours.len() - tail];
-    let (from, to) =
-        differing.first().zip(differing.last()).map_or((0, 0), |(first, last)| (first.start(), last.end()));
+    let from = differing.first().map_or(0, |word| word.start());
+    let to = differing.last().map_or(0, |word| word.end());
     [&text[..from], &text[from..to], &text[to..]].map(String::from).into()
 }
 
@@ -140,12 +140,14 @@ struct Remark {
 }
 
 fn remark(found: &Finding) -> Remark {
-    let tone = match () {
-        () if found.waived.is_some() => "waived",
-        () if found.fails() => "fail",
-        () => "inconclusive",
+    let tone = if found.waived.is_some() {
+        "waived"
+    } else if found.fails() {
+        "fail"
+    } else {
+        "inconclusive"
     };
-    Remark { tone, text: format!("{}: {}{}", found.kind, found.message, waiver(&found.waived)) }
+    Remark { tone, text: format!("{}: {}{}", found.kind, found.message, found.waiver_note()) }
 }
 
 /// The limits that this output misses, with its own figure where it has one.
@@ -163,15 +165,15 @@ fn missed(checks: &[&Check], item: &Item) -> Vec<Remark> {
     checks.iter().filter_map(remark).collect()
 }
 
-/// A pair that no plan judges has not passed anything.
+/// The word on a card's badge. A pair that no plan judges is not said to pass.
 fn badge(item: &Item, findings: &[&Finding]) -> String {
-    match item.pair.map(|pair| (pair.verdict, pair.identical)) {
-        Some((Some(verdict), _)) => verdict.max(item.sample.verdict).to_string(),
-        Some((None, _)) if findings.iter().any(|found| found.kind == FindingKind::Diverged) => "diverged".into(),
-        Some((None, identical)) if item.sample.verdict == Verdict::Pass => {
-            if identical { "identical" } else { "differs" }.into()
-        }
-        _ => item.sample.verdict.to_string(),
+    let Some(pair) = item.pair else { return item.sample.verdict.to_string() };
+    match pair.verdict {
+        Some(verdict) => verdict.max(item.sample.verdict).to_string(),
+        None if findings.iter().any(|found| found.kind == FindingKind::Diverged) => "diverged".into(),
+        None if item.sample.verdict != Verdict::Pass => item.sample.verdict.to_string(),
+        None if pair.identical => "identical".into(),
+        None => "differs".into(),
     }
 }
 
@@ -183,12 +185,27 @@ fn files<'a>(items: &[Item<'a>], mut room: u64) -> Vec<CardFiles<'a>> {
     for item in items {
         let medium = item.output.medium;
         let baseline = item.pair.and_then(|pair| pair.baseline_path.as_deref());
-        let clips = baseline.into_iter().chain([item.path]).filter(|_| matches!(medium, Medium::Audio | Medium::Video));
-        let left = room.checked_sub(clips.filter_map(|path| Some(path.metadata().ok()?.len())).sum());
-        all.push(CardFiles { medium, candidate: item.path, baseline, rank, count: pictures, has_room: left.is_some() });
-        (room, rank) = (left.unwrap_or(room), rank + usize::from(medium == Medium::Image));
+        let mut clip_bytes = 0;
+        if matches!(medium, Medium::Audio | Medium::Video) {
+            let size = |path: &Path| path.metadata().map_or(0, |metadata| metadata.len());
+            clip_bytes = size(item.path) + baseline.map_or(0, size);
+        }
+        let has_room = clip_bytes <= room;
+        all.push(CardFiles { medium, candidate: item.path, baseline, rank, count: pictures, has_room });
+        if has_room {
+            room -= clip_bytes;
+        }
+        if medium == Medium::Image {
+            rank += 1;
+        }
     }
     all
+}
+
+/// Whether a figure goes on a card. That a picture is wholly opaque goes without saying.
+fn is_worth_showing(name: &str, shown: &str) -> bool {
+    let is_opaque = name == metric::OPAQUE_FRACTION && shown == "1";
+    !shown.is_empty() && !is_opaque
 }
 
 /// The cards, and what is left out.
@@ -203,7 +220,7 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
         checks.entry(check.subject.label()).or_default().push(check);
     }
     let card = |(item, files): (&Item, CardFiles)| {
-        let Item { variant, case, sample, output, path, pair, times } = *item;
+        let Item { variant, case, sample, output, path, pair, times, .. } = *item;
         let own = metric::tagged(Level::Sample, Tag::Card).map(|name| (name, sample.metrics.shown(name)));
         let scores = metric::tagged(Level::Pair, Tag::Column).filter_map(|name| Some((name, pair_cell(pair?, name))));
         let findings = findings.get(&Some(sample.id)).map_or(&[][..], Vec::as_slice);
@@ -223,10 +240,7 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
             times,
             medium: output.medium,
             prompt: brief(sample.prompt.as_deref().unwrap_or_default(), 500),
-            figures: scores
-                .chain(own)
-                .filter(|(name, shown)| !shown.is_empty() && (*name, shown.as_str()) != (metric::OPAQUE_FRACTION, "1"))
-                .collect(),
+            figures: scores.chain(own).filter(|(name, shown)| is_worth_showing(name, shown)).collect(),
             remarks,
             sources: if is_text { Links::default() } else { media.sources(&files) },
             text,

@@ -23,9 +23,12 @@ pub fn alpha(picture: &RgbaImage) -> DynamicImage {
 }
 
 /// The largest difference of any channel, alpha included. When it is scaled down to `side`, each pixel shows the
-/// largest of those that it stands for, so that a small fault stays visible.
+/// largest of those that it covers, so that a small fault stays visible.
 pub fn difference(a: &RgbaImage, b: &RgbaImage, side: u32) -> Option<DynamicImage> {
-    let (width, height) = Some(a.dimensions()).filter(|size| *size == b.dimensions())?;
+    if a.dimensions() != b.dimensions() {
+        return None;
+    }
+    let (width, height) = a.dimensions();
     let factor = width.max(height).div_ceil(side);
     let mut map = GrayImage::new(width.div_ceil(factor), height.div_ceil(factor));
     for ((x, y, ours), theirs) in a.enumerate_pixels().zip(b.pixels()) {
@@ -36,7 +39,7 @@ pub fn difference(a: &RgbaImage, b: &RgbaImage, side: u32) -> Option<DynamicImag
     Some(map.into())
 }
 
-/// No larger than `side` either way.
+/// Scales a picture down until neither side is longer than `side`.
 pub fn shrunk(picture: DynamicImage, side: u32) -> DynamicImage {
     if picture.width().max(picture.height()) > side { picture.thumbnail(side, side) } else { picture }
 }
@@ -45,10 +48,11 @@ pub fn shrunk(picture: DynamicImage, side: u32) -> DynamicImage {
 pub fn encode(picture: &DynamicImage, lossless: bool) -> (&'static str, Vec<u8>) {
     let mut bytes = Vec::new();
     let is_see_through = picture.as_rgba8().is_some_and(has_alpha);
-    let flat = picture.as_rgba8().filter(|_| !is_see_through).map(|_| DynamicImage::from(picture.to_rgb8()));
+    let has_unused_alpha = picture.as_rgba8().is_some() && !is_see_through;
+    let flat = has_unused_alpha.then(|| DynamicImage::from(picture.to_rgb8()));
     let picture = flat.as_ref().unwrap_or(picture);
-    if !lossless && !is_see_through && picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 85)).is_ok()
-    {
+    let may_be_jpeg = !lossless && !is_see_through;
+    if may_be_jpeg && picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 85)).is_ok() {
         return ("image/jpeg", bytes);
     }
     bytes.clear();

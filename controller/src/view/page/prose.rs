@@ -15,41 +15,59 @@ pub struct Prose {
     rest: Vec<Block>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Position {
+    First,
+    Lead,
+    Rest,
+}
+
+impl Position {
+    fn of(heading: &str) -> Self {
+        if heading == "Problems" {
+            Position::First
+        } else if LEADING.contains(&heading) {
+            Position::Lead
+        } else {
+            Position::Rest
+        }
+    }
+}
+
 impl Prose {
     pub fn new(blocks: Vec<Block>) -> Self {
-        let mut title = String::new();
-        let mut parts = [Vec::new(), Vec::new(), Vec::new()];
+        let mut prose = Prose::default();
+        let mut position = Position::First;
         // A report on several plans or GPUs has a heading for each, with sections of level 4 below it.
-        let mut part = 0;
         let mut group = String::new();
         for block in blocks {
-            let Block::Heading { level, text } = block else {
-                parts[part].push(block);
-                continue;
-            };
-            if level == 2 {
-                title = text;
-                continue;
-            }
-            part = if text == "Problems" {
-                0
-            } else if LEADING.contains(&text.as_str()) {
-                1
-            } else {
-                2
-            };
-            match level {
-                3 => group.clone_from(&text),
-                // A section that is moved ahead says whose it is.
-                _ if part < 2 => {
-                    parts[part].push(Block::heading(3, format!("{text}: {group}")));
-                    continue;
+            match block {
+                Block::Heading { level: 2, text } => prose.title = text,
+                Block::Heading { level, text } => {
+                    position = Position::of(&text);
+                    if level == 3 {
+                        group.clone_from(&text);
+                    }
+                    // A section that is moved ahead of its group says whose it is.
+                    let leaves_its_group = level != 3 && position != Position::Rest;
+                    let heading = if leaves_its_group {
+                        Block::heading(3, format!("{text}: {group}"))
+                    } else {
+                        Block::heading(level, text)
+                    };
+                    prose.add(position, heading);
                 }
-                _ => {}
+                other => prose.add(position, other),
             }
-            parts[part].push(Block::Heading { level, text });
         }
-        let [first, lead, rest] = parts;
-        Prose { title, first, lead, rest }
+        prose
+    }
+
+    fn add(&mut self, position: Position, block: Block) {
+        match position {
+            Position::First => self.first.push(block),
+            Position::Lead => self.lead.push(block),
+            Position::Rest => self.rest.push(block),
+        }
     }
 }

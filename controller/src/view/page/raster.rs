@@ -12,7 +12,7 @@ use embedded_graphics::text::{Alignment, Text};
 use image::{RgbaImage, imageops};
 use rayon::prelude::*;
 
-use super::chart::{Drawn, Phase};
+use super::chart::{Drawn, DrawnSpan, Mark, Phase};
 use super::pictures;
 
 const INK: [u8; 3] = [30, 30, 30];
@@ -76,7 +76,8 @@ impl Canvas {
     }
 
     fn png(self) -> Vec<u8> {
-        pictures::encode(&self.0.into(), true).1
+        let (_, bytes) = pictures::encode(&self.0.into(), true);
+        bytes
     }
 }
 
@@ -94,15 +95,15 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
     const HEAD: u32 = 24;
     let Drawn { left, right, bottom, .. } = *chart;
     let mut plot = Canvas::new(chart.width as u32, chart.height as u32 + 8);
-    for (y, label) in &chart.y_ticks {
+    for Mark { at: y, label } in &chart.y_ticks {
         plot.line([left, *y], [right, *y], PALE, 1);
         plot.text(label, [left - 6.0, y + 4.0], INK, Alignment::Right);
     }
-    for (x, label) in &chart.x_ticks {
+    for Mark { at: x, label } in &chart.x_ticks {
         plot.text(label, [*x, bottom + 16.0], INK, Alignment::Center);
     }
     plot.text(&chart.x_label, [(left + right) / 2.0, bottom + 34.0], INK, Alignment::Center);
-    for (y, label) in &chart.rules {
+    for Mark { at: y, label } in &chart.rules {
         for x in (left as u32..right as u32).step_by(10) {
             plot.line([x.into(), *y], [f64::from(x + 5), *y], RED, 1);
         }
@@ -120,7 +121,7 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
         }
         let Some(top) = line.lane else { continue };
         plot.text(&format!("{}  {}", line.name, line.readout), [left, top - 4.0], line.colour, Alignment::Left);
-        for (phase, x, width, _) in &line.spans {
+        for DrawnSpan { phase, left: x, width, .. } in &line.spans {
             plot.bar([*x, top], if *phase == Phase::Oom { width.max(6.0) } else { *width }, shade(*phase, line.colour));
         }
     }
@@ -134,9 +135,10 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
         (Phase::Warmup, "warm-up"),
         (Phase::Loading, "loading"),
     ];
-    let legend: Vec<(&str, [u8; 3])> = match chart.dotted {
-        true => chart.lines.iter().rev().map(|line| (line.short_name.as_str(), line.colour)).collect(),
-        false => phases.map(|(phase, name)| (name, shade(phase, super::chart::COLOURS[0]))).into(),
+    let legend: Vec<(&str, [u8; 3])> = if chart.dotted {
+        chart.lines.iter().rev().map(|line| (line.short_name.as_str(), line.colour)).collect()
+    } else {
+        phases.map(|(phase, name)| (name, shade(phase, super::chart::COLOURS[0]))).into()
     };
     let mut x = right;
     for (name, colour) in legend {
@@ -147,25 +149,30 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
     canvas.png()
 }
 
-/// A picture's file, its caption, and whether it is flawed.
-pub type Contact<'a> = (&'a Path, String, bool);
+/// A picture on the contact sheet.
+pub struct Tile<'a> {
+    pub path: &'a Path,
+    pub caption: String,
+    pub flawed: bool,
+}
 
-/// Each picture on a checkerboard, so that a transparent one looks it.
-pub fn contact_sheet(contacts: &[Contact]) -> Option<Vec<u8>> {
-    let thumbnail = |contact: &Contact| {
-        Some(
-            image::DynamicImage::from(pictures::open(contact.0)?)
-                .resize(THUMBNAIL, THUMBNAIL, imageops::Triangle)
-                .to_rgba8(),
-        )
-    };
-    let shown: Vec<(&Contact, RgbaImage)> =
-        contacts.par_iter().filter_map(|contact| Some((contact, thumbnail(contact)?))).collect();
-    let columns = Some(shown.len().min(4) as u32).filter(|&count| count > 0)?;
+fn thumbnail(path: &Path) -> Option<RgbaImage> {
+    let picture = image::DynamicImage::from(pictures::open(path)?);
+    Some(picture.resize(THUMBNAIL, THUMBNAIL, imageops::Triangle).to_rgba8())
+}
+
+/// Draws each picture on a checkerboard, so that transparency shows.
+pub fn contact_sheet(tiles: &[Tile]) -> Option<Vec<u8>> {
+    let shown: Vec<(&Tile, RgbaImage)> =
+        tiles.par_iter().filter_map(|tile| Some((tile, thumbnail(tile.path)?))).collect();
+    if shown.is_empty() {
+        return None;
+    }
+    let columns = shown.len().min(4) as u32;
     let cell_width = THUMBNAIL + 12;
     let cell_height = THUMBNAIL + 54;
     let mut canvas = Canvas::new(columns * cell_width + 12, (shown.len() as u32).div_ceil(columns) * cell_height + 12);
-    for (index, ((_, caption, flawed), picture)) in (0..).zip(shown) {
+    for (index, (Tile { caption, flawed, .. }, picture)) in (0..).zip(shown) {
         let x = 12 + index % columns * cell_width;
         let y = 12 + index / columns * cell_height;
         imageops::replace(

@@ -25,7 +25,7 @@ const MAX_CHARTS: usize = 100;
 /// What the store has of a run beyond its results.
 #[derive(Clone, Default)]
 pub struct Traces {
-    /// One for each variant.
+    /// A curve for each variant.
     pub curves: Vec<Curve>,
     /// For each variant, the curves of its single cards if it has several.
     pub card_curves: Vec<Vec<(u32, Curve)>>,
@@ -39,14 +39,7 @@ impl Traces {
         let mut traces = Traces::default();
         for variant in &run.variants {
             traces.curves.push(store.curve(run.id, variant, chart::POINTS).await?);
-            let started_s = variant.started_s;
-            let ended_s = variant.ended_s;
-            let mut cards = Vec::new();
-            for &gpu in variant.gpus.iter().filter(|_| variant.gpus.len() > 1) {
-                let alone = VariantResult { started_s, ended_s, gpus: vec![gpu], ..VariantResult::default() };
-                cards.push((gpu, store.curve(run.id, &alone, chart::POINTS).await?));
-            }
-            traces.card_curves.push(cards);
+            traces.card_curves.push(card_curves(store, run.id, variant).await?);
         }
         let verdicts = run.steps.iter().map(|step| (&step.name, step.verdict));
         let verdicts = verdicts.chain(run.variants.iter().map(|variant| (&variant.name, variant.verdict)));
@@ -57,10 +50,25 @@ impl Traces {
         traces.tails_left_out = processes.split_off(processes.len().min(MAX_TAILS)).len();
         for (name, process) in processes {
             let lines = Lines::of(&store.log_tail(run.id, process, 0..=u64::MAX, 16 << 10).await?);
-            traces.tails.extend((!lines.is_empty()).then(|| (name, last(&lines, TAIL_LINES))));
+            if !lines.is_empty() {
+                traces.tails.push((name, last(&lines, TAIL_LINES)));
+            }
         }
         Ok(traces)
     }
+}
+
+/// A curve for each of a variant's cards, if it has several.
+async fn card_curves(store: &Store, run: i64, variant: &VariantResult) -> Result<Vec<(u32, Curve)>> {
+    let mut curves = Vec::new();
+    if variant.gpus.len() > 1 {
+        let VariantResult { started_s, ended_s, .. } = *variant;
+        for &gpu in &variant.gpus {
+            let alone = VariantResult { started_s, ended_s, gpus: vec![gpu], ..VariantResult::default() };
+            curves.push((gpu, store.curve(run, &alone, chart::POINTS).await?));
+        }
+    }
+    Ok(curves)
 }
 
 fn last(lines: &[String], most: usize) -> String {
@@ -102,19 +110,17 @@ impl RunPage {
         let surplus = others.split_off(others.len().min(MAX_CHARTS));
         let mut errors = run.errors();
         errors.retain(|(_, error)| !error.allowed && !error.log_tail.is_empty());
+        let more_causes = errors.split_off(errors.len().min(MAX_CAUSES)).len();
+        let mut causes = Vec::new();
+        for (place, error) in errors {
+            let title = place.trim_end_matches(':').replace(": the server", "'s server");
+            causes.push((title, last(&error.log_tail, CAUSE_LINES)));
+        }
         let (cards, outputs_left_out) = gallery::cards(run, media);
         let mut page = RunPage {
             id: run.id,
-            more_causes: errors.split_off(errors.len().min(MAX_CAUSES)).len(),
-            causes: errors
-                .iter()
-                .map(|(place, error)| {
-                    (
-                        place.trim_end_matches(':').replace(": the server", "'s server"),
-                        last(&error.log_tail, CAUSE_LINES),
-                    )
-                })
-                .collect(),
+            more_causes,
+            causes,
             grid: Grid::new(run),
             cards,
             outputs_left_out,
@@ -143,7 +149,7 @@ impl RunPage {
         page
     }
 
-    /// All but the prompts and replies, and those of the charts, which are masked before they are laid out.
+    /// The texts to mask, apart from cards and flips. A chart is masked before it is laid out.
     fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let logs = self.causes.iter_mut().chain(&mut self.tails).flat_map(|(name, text)| [name, text]);
         let left_out = self.outputs_left_out.iter_mut().chain(&mut self.charts_left_out);

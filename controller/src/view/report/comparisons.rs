@@ -12,7 +12,7 @@ use crate::view::{Block, replies, tables};
 const TOKENS: &str = "Two greedy replies have the same context up to their first differing token, and only those positions are scored. `kl_mean` is in nats, over the baseline's likeliest tokens and one bucket for the rest, so it understates.";
 const WORDS: &str = "`word_agreement` counts the words up to and including each reply's first differing one.";
 
-/// "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
+/// Sums up one figure over the pairs: "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
 fn spread(comparisons: &[&CaseComparison], name: &str) -> Option<String> {
     let rows: Vec<&Pair> = comparisons.iter().flat_map(|comparison| &comparison.pairs).collect();
     let distinct: IndexMap<_, f64> = rows
@@ -25,11 +25,14 @@ fn spread(comparisons: &[&CaseComparison], name: &str) -> Option<String> {
     let high = values().reduce(f64::max)?;
     let [mean, low, high] = [mean, low, high].map(|value| figure(name, value));
     let aside = if name == metric::PSNR_DB && rows.iter().any(|row| row.identical) { " that differ" } else { "" };
-    (distinct.len() > 1 && !rows.iter().all(|row| row.identical || row.status != Pairing::Compared))
-        .then(|| format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
+    let some_differ = rows.iter().any(|row| row.status == Pairing::Compared && !row.identical);
+    if distinct.len() < 2 || !some_differ {
+        return None;
+    }
+    Some(format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
 }
 
-/// The line above these tables names the candidate and the baseline.
+/// Drops the columns of the candidate and the baseline, which the line above the table names.
 fn without_sides(mut table: Table) -> Block {
     for row in &mut table.rows {
         row[..2].fill(String::new());
@@ -58,13 +61,19 @@ fn of_text(rows: &[&CaseComparison]) -> Vec<Block> {
     let mut blocks = Vec::from(tables.map(|table| Block::Table(table.trimmed())));
     blocks.extend([replies::first_differences(rows), replies::first_flips(rows)]);
     blocks.push(Block::Bullets(notes(rows, |row| format!("`{}` in {}", row.candidate(), row.case()))));
-    let method = [
-        (has(metric::TOKEN_AGREEMENT), TOKENS),
-        (by_words, WORDS),
-        (has(metric::WORD_AGREEMENT), "Brackets give 95% intervals over prompts."),
-    ];
-    let method: Vec<&str> = method.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
-    blocks.extend((!method.is_empty()).then(|| Block::Paragraph(method.join(" "))));
+    let mut method = Vec::new();
+    if has(metric::TOKEN_AGREEMENT) {
+        method.push(TOKENS);
+    }
+    if by_words {
+        method.push(WORDS);
+    }
+    if has(metric::WORD_AGREEMENT) {
+        method.push("Brackets give 95% intervals over prompts.");
+    }
+    if !method.is_empty() {
+        blocks.push(Block::Paragraph(method.join(" ")));
+    }
     blocks
 }
 
@@ -100,14 +109,12 @@ fn of_media(comparisons: &[&CaseComparison]) -> Vec<Block> {
     } else {
         "LPIPS was not measured."
     };
-    blocks.extend(scored(metric::ALPHA_MAE).then(|| {
-        Block::Paragraph(format!(
-            "A picture's SSIM is torchmetrics' (11x11 Gaussian window), over the channels named. {lpips}"
-        ))
-    }));
-    blocks.extend(
-        scored(metric::WORST_FRAME)
-            .then(|| Block::Paragraph("A video's PSNR and SSIM are ffmpeg's, with frames paired by index.".into())),
-    );
+    if scored(metric::ALPHA_MAE) {
+        let ssim = "A picture's SSIM is torchmetrics' (11x11 Gaussian window), over the channels named.";
+        blocks.push(Block::Paragraph(format!("{ssim} {lpips}")));
+    }
+    if scored(metric::WORST_FRAME) {
+        blocks.push(Block::Paragraph("A video's PSNR and SSIM are ffmpeg's, with frames paired by index.".into()));
+    }
     blocks
 }

@@ -2,9 +2,10 @@
 
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::container::Image;
+use valctl_proto::host::Gpu;
+use valctl_proto::software::Software;
 use valctl_proto::source::short;
 
-use super::sections::waiver;
 use crate::judge::parts::pins::NOTABLE;
 use crate::judge::runs::combine::Group;
 use crate::model::{FindingKind, RunResult};
@@ -12,7 +13,7 @@ use crate::text::{Table, count};
 use crate::view::Block;
 use crate::view::host::driver_text;
 
-/// Variables of the login that say where things are, or how to fetch them, and not how a model runs.
+/// Whether a variable only says where things are or how to fetch them, and not how a model runs.
 fn is_incidental(name: &str) -> bool {
     name.starts_with("HF_")
         || name == "CUDA_DEVICE_ORDER"
@@ -48,31 +49,42 @@ fn of_the_servers(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
+fn card(gpu: &Gpu) -> String {
+    let mut parts = vec![gpu.name.clone()];
+    parts.extend(gpu.total_mib.map(|mib| format!("{mib} MiB")));
+    if gpu.unified {
+        parts.push("unified memory".into());
+    }
+    parts.extend(gpu.compute_capability.as_ref().map(|level| format!("compute capability {level}")));
+    parts.join(", ")
+}
+
+/// Lists the cards, with equal ones counted: "2 x NVIDIA H100, 81559 MiB".
+fn cards(gpus: &[Gpu]) -> String {
+    if gpus.is_empty() {
+        return "none used".into();
+    }
+    let mut counts: IndexMap<String, usize> = IndexMap::new();
+    for gpu in gpus {
+        *counts.entry(card(gpu)).or_default() += 1;
+    }
+    let counted = |(card, times): (String, usize)| if times > 1 { format!("{times} x {card}") } else { card };
+    counts.into_iter().map(counted).collect::<Vec<_>>().join("; ")
+}
+
+/// Each component of a run's environment, with what was found of it.
 fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     let environment = &run.environment;
-    let card = |gpu: &valctl_proto::host::Gpu| {
-        let details = [
-            gpu.total_mib.map(|mib| format!("{mib} MiB")),
-            gpu.unified.then(|| "unified memory".to_owned()),
-            gpu.compute_capability.as_ref().map(|level| format!("compute capability {level}")),
-        ];
-        [Some(gpu.name.clone())].into_iter().chain(details).flatten().collect::<Vec<_>>().join(", ")
-    };
-    let mut cards: IndexMap<String, usize> = IndexMap::new();
-    for gpu in &environment.gpus {
-        *cards.entry(card(gpu)).or_default() += 1;
+    let mut facts = vec![("GPU".to_owned(), cards(&environment.gpus))];
+    if let Some(driver) = &environment.driver
+        && !environment.gpus.is_empty()
+    {
+        facts.push(("Driver".into(), driver_text(driver, &environment.cuda)));
     }
-    let cards: Vec<String> =
-        cards.into_iter().map(|(card, times)| if times > 1 { format!("{times} x {card}") } else { card }).collect();
-    let mut facts = vec![("GPU".to_owned(), if cards.is_empty() { "none used".into() } else { cards.join("; ") })];
-    let driver = environment.driver.as_ref().filter(|_| !cards.is_empty());
-    facts.extend(driver.map(|driver| ("Driver".into(), driver_text(driver, &environment.cuda))));
-    facts.extend(
-        environment.machine.as_ref().map(|machine| {
-            ("System".into(), format!("{}, {}", machine.os.as_deref().unwrap_or("Linux"), machine.arch))
-        }),
-    );
-    facts.extend(environment.machine.as_ref().and_then(|machine| Some(("CPU".into(), machine.cpu.clone()?))));
+    if let Some(machine) = &environment.machine {
+        facts.push(("System".into(), format!("{}, {}", machine.os.as_deref().unwrap_or("Linux"), machine.arch)));
+        facts.extend(machine.cpu.clone().map(|cpu| ("CPU".into(), cpu)));
+    }
     facts.extend(of_the_servers(run, group));
     let images = run.steps.iter().map(|step| &step.image).chain(run.variants.iter().map(|variant| &variant.image));
     for Image { name, digest, id } in images.flatten() {
@@ -86,41 +98,41 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
         let rev = rev.map(|rev| format!(" (`{rev}`)")).unwrap_or_default();
         facts.push((format!("Commit of `{name}`"), format!("{}{rev}", revision.commit)));
     }
-    let Some(software) = &environment.software else { return facts };
+    if let Some(software) = &environment.software {
+        facts.extend(of_the_software(software, group));
+    }
+    facts
+}
+
+/// The packages, checkouts and weights that a run used.
+fn of_the_software(software: &Software, group: &Group) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
     let changed = |dirty: bool| if dirty { ", with uncommitted changes" } else { "" };
     for python in &software.pythons {
-        let place = python
-            .venv
-            .as_ref()
-            .filter(|_| software.pythons.len() > 1)
-            .map(|venv| format!(" ({venv})"))
-            .unwrap_or_default();
+        let place = match &python.venv {
+            Some(venv) if software.pythons.len() > 1 => format!(" ({venv})"),
+            _ => String::new(),
+        };
         let names: IndexSet<&str> =
             NOTABLE.into_iter().chain(group.rules.pins.packages.keys().map(String::as_str)).collect();
         facts.extend(python.version.clone().map(|version| (format!("Python{place}"), version)));
         for (name, package) in names.into_iter().filter_map(|name| python.packages.get_key_value(name)) {
             let commit =
                 package.commit.as_ref().map(|commit| format!(", commit {}", short(commit))).unwrap_or_default();
-            facts.push((
-                format!("{name}{place}"),
-                format!(
-                    "{}{commit}{}{}",
-                    package.version,
-                    if package.editable { ", editable" } else { "" },
-                    changed(package.dirty)
-                ),
-            ));
+            let editable = if package.editable { ", editable" } else { "" };
+            let found = format!("{}{commit}{editable}{}", package.version, changed(package.dirty));
+            facts.push((format!("{name}{place}"), found));
         }
     }
     for (path, repo) in &software.repos {
-        let name = repo
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.trim_end_matches(".git").rsplit(['/', ':']).next())
-            .unwrap_or(if path == "." { "Working folder" } else { path });
-        facts.extend(repo.commit.as_ref().map(|commit| {
-            (format!("{name} (checkout)"), format!("commit {}{}", short(commit), changed(repo.dirty == Some(true))))
-        }));
+        let Some(commit) = &repo.commit else { continue };
+        let name = match &repo.origin {
+            Some(origin) => origin.trim_end_matches(".git").rsplit(['/', ':']).next().unwrap_or_default(),
+            None if path == "." => "Working folder",
+            None => path,
+        };
+        let found = format!("commit {}{}", short(commit), changed(repo.dirty == Some(true)));
+        facts.push((format!("{name} (checkout)"), found));
     }
     for (path, snapshot) in &software.snapshots {
         let name = path.split_once("models--").and_then(|(_, rest)| rest.split_once("/snapshots/"));
@@ -161,18 +173,17 @@ pub fn environment(group: &Group) -> Vec<Block> {
         .iter()
         .flat_map(|run| &run.findings)
         .filter(|found| found.kind == FindingKind::PinDrift)
-        .map(|found| format!("Drift: {}{}", found.message, waiver(&found.waived)))
+        .map(|found| format!("Drift: {}{}", found.message, found.waiver_note()))
         .collect();
     // A pin's reason explains a difference from upstream even when the host matches the pin.
-    let explained = group.rules.pins.packages.iter().filter_map(|(name, pin)| Some((name, pin, pin.reason.as_ref()?)));
-    let reasons = explained.filter(|(_, _, reason)| !drift.iter().any(|line| line.contains(*reason)));
-    let reasons: Vec<String> = reasons
-        .map(|(name, pin, reason)| {
-            format!(
-                "{name} is pinned to {}: {reason}",
-                pin.version.as_ref().or(pin.commit.as_ref()).map_or("any version", String::as_str)
-            )
-        })
-        .collect();
+    let mut reasons = Vec::new();
+    for (name, pin) in &group.rules.pins.packages {
+        if let Some(reason) = &pin.reason
+            && !drift.iter().any(|line| line.contains(reason))
+        {
+            let version = pin.version.as_ref().or(pin.commit.as_ref()).map_or("any version", String::as_str);
+            reasons.push(format!("{name} is pinned to {version}: {reason}"));
+        }
+    }
     vec![Block::Table(table), Block::Bullets(drift.into_iter().chain(reasons).collect())]
 }

@@ -4,24 +4,39 @@ use indexmap::IndexMap;
 use valctl_proto::event::FailureKind;
 
 use crate::judge::runs::combine::Group;
-use crate::model::Standing;
-use crate::model::Verdict;
+use crate::model::{Standing, StepResult, Verdict};
 use crate::text::{count, listing};
 use crate::view::{Block, speed};
 
-/// Further ones are only in their section.
+/// The most capacities that a headline gives. The rest are only in their section.
 const MAX_CAPACITIES: usize = 6;
 
-/// Of each variant, the worst over the runs that hold its cases.
+/// Each variant's worst result over the runs that hold its cases.
 pub fn standings(group: &Group) -> IndexMap<&str, Standing> {
     let mut worst: IndexMap<&str, Standing> = IndexMap::new();
     for (_, variant) in group.variants() {
-        let standing = variant.standing.clone();
-        worst.entry(&variant.name).and_modify(|known| *known = standing.clone().max(known.clone())).or_insert(standing);
+        if worst.get(variant.name.as_str()).is_none_or(|known| *known < variant.standing) {
+            worst.insert(&variant.name, variant.standing.clone());
+        }
     }
     worst
 }
 
+fn step_clause(step: &StepResult) -> String {
+    let what = match &step.error {
+        Some(error) => {
+            let failed = if error.kind == FailureKind::Exit { "failed".into() } else { error.phrase() };
+            if error.allowed { format!("{failed}, which the plan allows") } else { failed }
+        }
+        None if step.verdict == Verdict::Pass => "passed".into(),
+        None if step.verdict == Verdict::Fail => "missed a limit".into(),
+        None if !step.completed => "did not run".into(),
+        None => step.doubt.as_deref().unwrap_or("has a limit that could not be checked").into(),
+    };
+    format!("step `{}` {what}", step.name)
+}
+
+/// What a group's sentence says of its pins, its variants and its steps.
 fn clauses(group: &Group) -> Vec<String> {
     let mut alike: IndexMap<Standing, Vec<String>> = IndexMap::new();
     for (name, standing) in standings(group) {
@@ -29,58 +44,42 @@ fn clauses(group: &Group) -> Vec<String> {
     }
     alike.sort_by(|a, _, b, _| b.cmp(a));
     let named = |names: &[String]| if names.len() > 6 { count(names.len(), "variant") } else { listing(names) };
-    let steps =
-        group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.verdict != Verdict::Pass || alike.is_empty());
-    let steps = steps.map(|step| match &step.error {
-        Some(error) => format!(
-            "step `{}` {}{}",
-            step.name,
-            if error.kind == FailureKind::Exit { "failed".into() } else { error.phrase() },
-            if error.allowed { ", which the plan allows" } else { "" }
-        ),
-        None if step.verdict == Verdict::Pass => format!("step `{}` passed", step.name),
-        None if step.verdict == Verdict::Fail => format!("step `{}` missed a limit", step.name),
-        None if !step.completed => format!("step `{}` did not run", step.name),
-        None => {
-            format!("step `{}` {}", step.name, step.doubt.as_deref().unwrap_or("has a limit that could not be checked"))
+    let mut clauses = Vec::new();
+    let mut findings = group.runs.iter().flat_map(|run| &run.findings);
+    if findings.any(|finding| finding.fails() && finding.subject.variant.is_none()) {
+        clauses.push("the software differs from the plan's strict pins".to_owned());
+    }
+    for (standing, names) in &alike {
+        clauses.push(format!("{} {}", named(names), standing.text()));
+    }
+    for step in group.runs.iter().flat_map(|run| &run.steps) {
+        if step.verdict != Verdict::Pass || alike.is_empty() {
+            clauses.push(step_clause(step));
         }
-    });
-    let whole = group
-        .runs
-        .iter()
-        .flat_map(|run| &run.findings)
-        .filter(|finding| finding.fails() && finding.subject.variant.is_none())
-        .take(1);
-    let whole = whole.map(|_| "the software differs from the plan's strict pins".to_owned());
-    whole
-        .chain(alike.iter().map(|(standing, names)| format!("{} {}", named(names), standing.text())))
-        .chain(steps)
-        .collect()
+    }
+    clauses
 }
 
 pub fn headline(verdict: Verdict, groups: &[Group], open: usize, absent: usize) -> Block {
     let sentence = |group: &Group| {
         let place = if groups.len() > 1 {
-            Some(format!("For {}", group.label()))
+            format!("For {}: ", group.label())
         } else {
-            group.gpu.as_ref().map(|gpu| format!("On {gpu}"))
+            group.gpu.as_ref().map(|gpu| format!("On {gpu}: ")).unwrap_or_default()
         };
         let cases = group.runs.iter().flat_map(|run| run.cases());
         let capacities: String = cases
             .filter_map(|(variant, case)| Some(speed::capacity(&variant.name, case)? + " "))
             .take(MAX_CAPACITIES)
             .collect();
-        format!(
-            "{capacities}{}{}.",
-            place.map(|place| format!("{place}: ")).unwrap_or_default(),
-            clauses(group).join("; ")
-        )
+        format!("{capacities}{place}{}.", clauses(group).join("; "))
     };
-    let sentences: Vec<String> = groups
-        .iter()
-        .map(sentence)
-        .chain((open > 0).then(|| format!("{} not ended yet.", count(open, "run"))))
-        .chain((absent > 0).then(|| format!("{} gave no result.", count(absent, "host"))))
-        .collect();
+    let mut sentences: Vec<String> = groups.iter().map(sentence).collect();
+    if open > 0 {
+        sentences.push(format!("{} not ended yet.", count(open, "run")));
+    }
+    if absent > 0 {
+        sentences.push(format!("{} gave no result.", count(absent, "host")));
+    }
     Block::Verdict { word: verdict.to_string(), text: sentences.join(" ") }
 }

@@ -20,7 +20,7 @@ pub struct Identities {
 }
 
 impl Default for Identities {
-    /// Those of the workstation.
+    /// Starts with the workstation's own home, user and host name.
     fn default() -> Self {
         Identities {
             homes: [user_home(), "/root".into()].into(),
@@ -97,7 +97,9 @@ impl Identities {
         match event {
             Event::Approved { approval } => match approval.by() {
                 by if by.contains('@') => self.add_target(by),
-                by => drop(self.users.insert(by.to_owned())),
+                by => {
+                    self.users.insert(by.to_owned());
+                }
             },
             Event::Waiting { holders, .. } => self.add_holders(holders),
             _ => {}

@@ -13,14 +13,15 @@ use valctl_proto::secret::{MASK, MIN_MASKED_BYTES, is_distinctive, spellings};
 use super::{Identities, metadata};
 use crate::judge::runs::combine::ReportedRun;
 use crate::text::credentials::{self, KEY};
+use crate::text::regex;
 
 type Patterns = LazyLock<Vec<(Regex, &'static str)>>;
 
 fn compiled(patterns: &[(&str, &'static str)]) -> Vec<(Regex, &'static str)> {
-    patterns.iter().map(|(pattern, mask)| (Regex::new(pattern).expect("valid"), *mask)).collect()
+    patterns.iter().map(|(pattern, mask)| (regex(pattern), *mask)).collect()
 }
 
-/// In order.
+/// The paths and addresses that commands and logs hold, each with its replacement. They are applied in this order.
 static OF_COMMANDS: Patterns = LazyLock::new(|| {
     compiled(&[
         (r#"[^\s'"=]*/valctl/bin/valctl-agent-[0-9a-f]+"#, "valctl-agent"),
@@ -34,9 +35,8 @@ static OF_COMMANDS: Patterns = LazyLock::new(|| {
         (r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}|AMD-[0-9a-f]{16}", "<gpu>"),
     ])
 });
-static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\b\d+(?:\.\d+){3,}\b|\b[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}\b").expect("valid")
-});
+static ADDRESS: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\b\d+(?:\.\d+){3,}\b|\b[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}\b"));
 /// Names that identify nobody. Masking them would hide ordinary words, as in "root cause".
 const COMMON_NAMES: &str = "127.0.0.1 address admin gpu host local localhost max min model root server ubuntu user";
 
@@ -49,7 +49,7 @@ pub struct Mask {
     /// The evidence that would otherwise be taken for an identity.
     evidence: Option<Regex>,
     known: Identities,
-    /// Each name has a stand-in of its own, which is valid in a plan and in a URL.
+    /// Whether each name gets a placeholder of its own, which is valid in a plan and in a URL.
     keeps_names_apart: bool,
 }
 
@@ -57,7 +57,7 @@ fn compile(pattern: String) -> Regex {
     RegexBuilder::new(&pattern).size_limit(usize::MAX).build().expect("its words are escaped")
 }
 
-/// Nothing if no word is long enough to mean anything.
+/// A pattern for any of the words, the longest first. It is `None` if no word is longer than one byte.
 fn alternatives<'a>(words: impl IntoIterator<Item = &'a str>, pattern: fn(&str) -> String) -> Option<String> {
     let mut words: Vec<&str> = words.into_iter().filter(|word| word.len() > 1).collect();
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
@@ -78,7 +78,7 @@ fn stands_alone(text: &str, place: Range<usize>) -> bool {
         && !after.strip_prefix('.').unwrap_or(after).starts_with(joins)
 }
 
-/// Where keys of a known look are. An example such as `sk-xxxxxxxxxxxxxxxx`, which models write, is none.
+/// Finds keys of a known format. It skips examples such as `sk-xxxxxxxxxxxxxxxx`, which models write.
 fn keys_in(bytes: &[u8]) -> Vec<Range<usize>> {
     let keys = KEY.captures_iter(bytes).filter_map(|found| found.get(1));
     keys.filter(|key| BTreeSet::from_iter(key.as_bytes()).len() > 8).map(|key| key.range()).collect()
@@ -129,7 +129,7 @@ impl Mask {
         mask
     }
 
-    /// For commands, logs, the environment and notes, and for what valctl says of a run.
+    /// Masks secrets and identities in commands, logs, the environment, notes, and what valctl says of a run.
     pub fn apply(&self, text: &str) -> String {
         if self.is_a_secret(text) {
             return MASK.to_owned();
@@ -148,7 +148,7 @@ impl Mask {
         masked + &self.without_identities(&text[done..])
     }
 
-    /// For prompts and replies, which lose nothing but a secret.
+    /// Masks only the secrets in a prompt or a reply.
     pub fn evidence(&self, text: &str) -> String {
         let mut text = text.to_owned();
         if let Some(secrets) = &self.secrets {
@@ -179,17 +179,17 @@ impl Mask {
         let mut text = credentials::masked(text);
         for (pattern, mask) in OF_COMMANDS.iter() {
             if pattern.is_match(&text) {
-                text = pattern.replace_all(&text, self.stand_in(mask)).into_owned();
+                text = pattern.replace_all(&text, self.placeholder(mask)).into_owned();
             }
         }
         let is_public = |address: IpAddr| !address.is_loopback() && !address.is_unspecified();
         let text = ADDRESS.replace_all(&text, |found: &Captures| {
-            if found[0].parse().is_ok_and(is_public) { self.stand_in("<address>") } else { found[0].to_owned() }
+            if found[0].parse().is_ok_and(is_public) { self.placeholder("<address>") } else { found[0].to_owned() }
         });
         self.known_words(&text)
     }
 
-    fn stand_in(&self, mask: &str) -> String {
+    fn placeholder(&self, mask: &str) -> String {
         match mask.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')) {
             Some(kind) if self.keeps_names_apart => format!("masked-{kind}"),
             _ => mask.to_owned(),
@@ -203,7 +203,7 @@ impl Mask {
             let as_spelled = among.iter().position(|known| known == name);
             as_spelled.or_else(|| among.iter().position(|known| known.eq_ignore_ascii_case(name)))
         };
-        // A flag is matched first and kept, as a host called `tensor` must not spoil `--tensor-parallel-size`.
+        // A flag is matched first and kept, as a host called `tensor` must not alter `--tensor-parallel-size`.
         let masked = |found: &Captures| {
             let Some(name) = found.get(3).map(|name| name.as_str()) else { return found[0].to_owned() };
             if self.is_a_secret(name) {
@@ -214,7 +214,7 @@ impl Mask {
                 None => ("<host>", place(&self.known.hosts, name).unwrap_or(0)),
             };
             let number = if self.keeps_names_apart { (number + 1).to_string() } else { String::new() };
-            format!("{}{}{number}{}", &found[2], self.stand_in(mask), &found[5])
+            format!("{}{}{number}{}", &found[2], self.placeholder(mask), &found[5])
         };
         names.replace_all(&text, masked).into_owned()
     }

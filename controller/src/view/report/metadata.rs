@@ -55,7 +55,7 @@ fn jpeg(bytes: &[u8]) -> Vec<u8> {
     [&kept, rest].concat()
 }
 
-/// WebP and WAV. In these and the next two formats the metadata is blanked, as other parts count the bytes.
+/// Blanks the metadata of WebP and WAV. As in FLAC and MP4, it cannot be cut out, since other parts count the bytes.
 fn riff(bytes: &mut [u8]) {
     let mut start = 12;
     while let Some(&[a, b, c, d]) = bytes.get(start + 4..start + 8) {

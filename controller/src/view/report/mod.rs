@@ -1,11 +1,13 @@
 //! The draft comment: what the evidence of some runs supports, in words that are safe to post.
 
+mod commands;
 mod comparisons;
 mod environment;
 mod headline;
 mod identities;
 mod mask;
 mod metadata;
+mod published;
 mod renders;
 mod sections;
 
@@ -14,17 +16,15 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{Block, markdown};
-use crate::judge::runs::combine;
-use crate::judge::runs::combine::{Group, ReportedRun};
+use crate::judge::runs::combine::{self, Group, ReportedRun};
 use crate::model::{RunResult, Verdict};
 use crate::store::AbsentHost;
 use crate::text::Table;
 pub use identities::Identities;
 pub use mask::Mask;
 pub use renders::Render;
-pub use sections::waiver;
 
-/// Each plan that these runs took to several GPU models, with what stands of it side by side.
+/// Each plan that these runs took to several GPU models, with a table of its results on them.
 pub fn by_gpu(runs: &[RunResult]) -> Vec<(String, Table)> {
     if runs.iter().all(|run| run.environment.gpu_model() == runs[0].environment.gpu_model()) {
         return Vec::new();
@@ -42,7 +42,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `stem` begins the names of the renders to attach; without it there are none.
+    /// Makes a masked draft. `stem` begins the names of the renders to attach; without it there are none.
     pub fn new(sources: Vec<ReportedRun>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
         let mut draft = Draft::unmasked(sources, absent, stem);
         for text in draft.blocks.iter_mut().flat_map(Block::texts_mut) {
@@ -51,7 +51,7 @@ impl Draft {
         draft
     }
 
-    /// For the owner's own eyes.
+    /// Makes a draft with nothing masked, which only the owner should see.
     pub fn unmasked(sources: Vec<ReportedRun>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
         let mask = Mask::new(&sources);
         let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
@@ -71,27 +71,19 @@ impl Draft {
         ];
         section(&mut blocks, 3, "Corrections", vec![corrections]);
         let level = if groups.len() > 1 { 4 } else { 3 };
-        section(
-            &mut blocks,
-            3,
-            "By GPU",
-            sections::by_gpu(&groups).into_iter().map(|(_, table)| Block::Table(table)).collect(),
-        );
+        let gpu_tables = sections::by_gpu(&groups).into_iter().map(|(_, table)| Block::Table(table));
+        section(&mut blocks, 3, "By GPU", gpu_tables.collect());
         for group in &groups {
-            blocks.extend((groups.len() > 1).then(|| Block::heading(3, group.label())));
+            if groups.len() > 1 {
+                blocks.push(Block::heading(3, group.label()));
+            }
             for (title, content) in sections::of(group) {
                 section(&mut blocks, level, title, content);
             }
         }
         section(&mut blocks, 3, "Notes", vec![notes]);
-        section(
-            &mut blocks,
-            3,
-            "Renders",
-            vec![Block::Bullets(
-                renders.iter().map(|render| format!("`{}`: {}", render.name, render.caption)).collect(),
-            )],
-        );
+        let captions = renders.iter().map(|render| format!("`{}`: {}", render.name, render.caption));
+        section(&mut blocks, 3, "Renders", vec![Block::Bullets(captions.collect())]);
         blocks.push(sections::method(&groups));
         Draft { verdict, blocks, renders, groups, mask }
     }
@@ -107,6 +99,8 @@ impl Draft {
 
 fn section(blocks: &mut Vec<Block>, level: usize, title: &str, mut content: Vec<Block>) {
     content.retain(|block| !block.is_empty());
-    blocks.extend((!content.is_empty()).then(|| Block::heading(level, title)));
-    blocks.extend(content);
+    if !content.is_empty() {
+        blocks.push(Block::heading(level, title));
+        blocks.extend(content);
+    }
 }

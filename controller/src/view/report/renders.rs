@@ -7,7 +7,7 @@ use valctl_proto::event::Medium;
 
 use super::mask::Mask;
 use crate::judge::runs::combine::Group;
-use crate::model::Verdict;
+use crate::model::{CaseResult, SampleResult, Verdict};
 use crate::terminal::say;
 
 const MAX_RENDERS: usize = 40;
@@ -28,32 +28,37 @@ impl Render {
     }
 }
 
-/// One sample for each variant and case: the worst. If that is too many, those that did not pass come first.
+/// The file of a sample's first picture, sound or video.
+fn media_file(sample: &SampleResult) -> Option<PathBuf> {
+    let mut media = sample.outputs.iter().filter(|output| !matches!(output.medium, Medium::Text | Medium::Embedding));
+    media.find_map(|output| output.path.clone())
+}
+
+/// The case's worst sample among those that have such a file, and the file.
+fn worst_with_a_file(case: &CaseResult) -> Option<(&SampleResult, PathBuf)> {
+    let kept = case.measured().filter_map(|sample| Some((sample, media_file(sample)?)));
+    kept.min_by_key(|(sample, _)| std::cmp::Reverse(sample.verdict))
+}
+
+/// A file's bytes without its metadata, or why it cannot be attached.
+fn attachable(source: &Path, mask: &Mask) -> Result<Vec<u8>, &'static str> {
+    match mask.output(source) {
+        Ok(Some(bytes)) if crate::store::is_intact(source) => Ok(bytes),
+        Ok(None) => Err("holds a secret"),
+        _ => Err("is missing or damaged in this workstation's artifact store"),
+    }
+}
+
+/// Chooses the worst sample of each variant and case. If that is too many, those that did not pass come first.
 pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
     let mut found: Vec<(Verdict, Render)> = Vec::new();
     for (run, variant) in groups.iter().flat_map(Group::variants) {
         for case in &variant.cases {
-            let kept = case.measured().filter_map(|sample| {
-                Some((
-                    sample,
-                    sample
-                        .outputs
-                        .iter()
-                        .filter(|output| !matches!(output.medium, Medium::Text | Medium::Embedding))
-                        .find_map(|output| output.path.clone())?,
-                ))
-            });
-            let Some((sample, source)) = kept.min_by_key(|(sample, _)| std::cmp::Reverse(sample.verdict)) else {
-                continue;
-            };
-            let bytes = match mask.output(&source) {
-                Ok(Some(bytes)) if crate::store::is_intact(&source) => bytes,
-                other => {
+            let Some((sample, source)) = worst_with_a_file(case) else { continue };
+            let bytes = match attachable(&source, mask) {
+                Ok(bytes) => bytes,
+                Err(why) => {
                     let what = format!("the output of {}, {} in run {}", variant.name, case.name, run.id);
-                    let why = match other {
-                        Ok(None) => "holds a secret",
-                        _ => "is missing or damaged in this workstation's artifact store",
-                    };
                     say(&format!("warning: {what} {why}, and is left out"));
                     continue;
                 }
@@ -64,24 +69,13 @@ pub fn choose(groups: &[Group], stem: &str, mask: &Mask) -> Vec<Render> {
                 words.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
             let base = format!("{stem}-{}", crate::text::brief(&words.join("-"), 60).trim_end_matches('…'));
             let extension = source.extension().unwrap_or_default().to_string_lossy().into_owned();
-            let mut names = [base.clone(), format!("{base}-run{}-{}", run.id, sample.id)]
-                .into_iter()
-                .map(|name| format!("{name}.{extension}"));
-            let Some(name) = names.find(|name| found.iter().all(|(_, known)| !known.name.eq_ignore_ascii_case(name)))
-            else {
-                continue;
-            };
+            let names = [format!("{base}.{extension}"), format!("{base}-run{}-{}.{extension}", run.id, sample.id)];
+            let is_free = |name: &String| found.iter().all(|(_, known)| !known.name.eq_ignore_ascii_case(name));
+            let Some(name) = names.into_iter().find(is_free) else { continue };
             let flaw = if sample.verdict == Verdict::Pass { String::new() } else { format!(" ({})", sample.verdict) };
-            found.push((
-                sample.verdict,
-                Render {
-                    name,
-                    caption: format!("{}, {}, {}{flaw}", variant.name, case.name, sample.label()),
-                    source,
-                    bytes,
-                    flawed: sample.verdict != Verdict::Pass,
-                },
-            ));
+            let caption = format!("{}, {}, {}{flaw}", variant.name, case.name, sample.label());
+            let flawed = sample.verdict != Verdict::Pass;
+            found.push((sample.verdict, Render { name, caption, source, bytes, flawed }));
             if found.len() > MAX_RENDERS {
                 found.sort_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));
                 found.truncate(MAX_RENDERS);

@@ -1,25 +1,22 @@
 //! The parts of a report below its verdict.
 
-use std::collections::BTreeMap;
-
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use valctl_proto::job::Kind;
-use valctl_proto::metric;
-use valctl_proto::metric::Level;
-use valctl_proto::shell_line;
+use valctl_proto::metric::{self, Level};
 
+use super::commands::commands;
 use super::comparisons::comparisons;
 use super::environment::environment;
 use super::headline::standings;
+use super::published::references;
 use crate::judge::runs::combine::{Group, ReportedRun};
-use crate::model::distinct_findings;
-use crate::model::{CaseComparison, DistinctFinding, FindingKind, RunResult, State, Subject, Verdict, figure};
-use crate::plan::is_named;
-use crate::text::or_blank;
+use crate::model::{
+    CaseComparison, DistinctFinding, Finding, FindingKind, RunResult, State, Verdict, distinct_findings,
+};
 use crate::text::{Table, brief, count};
-use crate::view::Block;
-use crate::view::{speed, tables};
+use crate::view::{Block, speed, tables};
 
+const FAILED_TESTS: usize = 10;
 const LIMITS_AS_PROBLEMS: usize = 5;
 const CACHED: &str =
     "A time marked as cached is one for prompts that the server had seen. New prompts may take far longer.";
@@ -57,47 +54,44 @@ pub fn method(groups: &[Group]) -> Block {
     Block::Paragraph(format!("Measured with valctl {}.{said}", env!("CARGO_PKG_VERSION")))
 }
 
+/// A group's sections in order, each with its title.
 pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
-    let mut figures = vec![
-        ("Results", results(group)),
-        ("Beside published figures", references(group)),
-        ("Comparisons", comparisons(group)),
+    let of_each_run = |blocks: fn(&RunResult) -> Vec<Block>| group.runs.iter().flat_map(blocks).collect();
+    let opening = vec![
+        ("Environment", environment(group)),
+        ("Tests", steps(group)),
+        ("Before and after", of_each_run(speed::before_and_after)),
+        ("Capacity", of_each_run(speed::searches)),
     ];
-    // Whoever asks for these wants to read them first.
+    let mut figures = vec![("Results", results(group)), ("Beside published figures", references(group))];
+    // Whoever asks for these figures wants to read them first.
     let is_the_point = |whole: &CaseComparison| {
         [metric::KL_MEAN, metric::FLIP_RATE].iter().any(|name| whole.figures.get(name).is_some())
     };
-    if group.runs.iter().flat_map(|run| &run.comparisons).any(is_the_point) {
-        figures.rotate_right(1);
-    }
-    let of_each_run = |blocks: fn(&RunResult) -> Vec<Block>| group.runs.iter().flat_map(blocks).collect();
-    figures.splice(
-        ..0,
-        [("Before and after", of_each_run(speed::before_and_after)), ("Capacity", of_each_run(speed::searches))],
-    );
-    let rest = vec![
+    let comparisons_lead = group.runs.iter().flat_map(|run| &run.comparisons).any(is_the_point);
+    let place = if comparisons_lead { 0 } else { figures.len() };
+    figures.insert(place, ("Comparisons", comparisons(group)));
+    let closing = vec![
         ("Limits", vec![limits(group)]),
         ("Ceilings", vec![ceilings(group)]),
         ("Problems", vec![problems(group)]),
         ("Caveats", vec![caveats(group)]),
         ("Commands", commands(group)),
     ];
-    [vec![("Environment", environment(group)), ("Tests", steps(group))], figures, rest].concat()
-}
-
-pub fn waiver(reason: &Option<String>) -> String {
-    reason.as_ref().map(|reason| format!(" (waived: {reason})")).unwrap_or_default()
+    [opening, figures, closing].concat()
 }
 
 fn steps(group: &Group) -> Vec<Block> {
     let steps = || group.runs.iter().flat_map(|run| &run.steps);
     let table = tables::steps(&Vec::from_iter(steps()), "result");
-    let failed = steps().flat_map(|step| {
-        let more = (step.failed_tests.len() > 10)
-            .then(|| format!("and {} more in `{}`", step.failed_tests.len() - 10, step.name));
-        step.failed_tests.iter().take(10).map(|test| format!("Did not pass: `{test}`")).chain(more)
-    });
-    vec![Block::Table(table.trimmed()), Block::Bullets(failed.collect())]
+    let mut failed = Vec::new();
+    for step in steps() {
+        failed.extend(step.failed_tests.iter().take(FAILED_TESTS).map(|test| format!("Did not pass: `{test}`")));
+        if step.failed_tests.len() > FAILED_TESTS {
+            failed.push(format!("and {} more in `{}`", step.failed_tests.len() - FAILED_TESTS, step.name));
+        }
+    }
+    vec![Block::Table(table.trimmed()), Block::Bullets(failed)]
 }
 
 fn results(group: &Group) -> Vec<Block> {
@@ -113,66 +107,6 @@ fn results(group: &Group) -> Vec<Block> {
     let is_cached = group.variants().flat_map(|(_, variant)| &variant.cases).any(|case| case.cached.is_some());
     let legend = is_cached.then(|| Block::Paragraph(CACHED.into()));
     [Block::Table(variants.trimmed()), Block::Table(cases.trimmed())].into_iter().chain(legend).collect()
-}
-
-/// Our figure for a published one: the case's, its comparison's, its samples' median, or the variant's.
-fn our_figure(group: &Group, variant: Option<&str>, case: Option<&str>, name: &str) -> String {
-    let wanted = |name: &str, wanted: Option<&str>| wanted.is_none_or(|wanted| is_named(name, wanted));
-    let mut found: IndexSet<String> = IndexSet::new();
-    for (run, ours) in group.variants().filter(|(_, ours)| wanted(&ours.name, variant)) {
-        let mut cells: Vec<String> = Vec::new();
-        for result in ours.cases.iter().filter(|result| wanted(&result.name, case)) {
-            let subject = Subject::case(&ours.name, &result.name);
-            let pair =
-                run.comparisons.iter().filter(|comparison| comparison.subject() == subject).find_map(|comparison| {
-                    let of_pairs = comparison.pairs.iter().map(|pair| tables::pair_cell(pair, name));
-                    let mut cells = [tables::comparison_cell(comparison, name)].into_iter().chain(of_pairs);
-                    Some((cells.find(|cell| !cell.is_empty())?, comparison.baseline()))
-                });
-            let median = result
-                .measured()
-                .filter(|sample| sample.completed)
-                .filter_map(|sample| sample.metrics.get(name))
-                .collect::<crate::model::Series>()
-                .median();
-            let own = result.metrics.get(name).or(median).map(|value| figure(name, value));
-            cells.extend(own.or(pair.map(|(cell, baseline)| format!("{cell} against {baseline}"))).map(|cell| {
-                if result.verdict == Verdict::Pass { cell } else { format!("{cell} ({})", result.verdict) }
-            }));
-        }
-        let whole =
-            Some(ours.metrics.shown(name)).filter(|cell| !cell.is_empty() && (cells.is_empty() || case.is_none()));
-        let cells = whole.map_or(cells, |cell| vec![cell]);
-        found.extend(
-            cells
-                .into_iter()
-                .map(|cell| if variant == Some(&ours.name) { cell } else { format!("{}: {cell}", ours.name) }),
-        );
-    }
-    if found.is_empty() { "not measured".into() } else { found.into_iter().collect::<Vec<_>>().join("; ") }
-}
-
-fn references(group: &Group) -> Vec<Block> {
-    let references = &group.rules.report.reference;
-    let labels: IndexSet<&str> = references.iter().map(|reference| reference.label.as_str()).collect();
-    let rows: IndexSet<_> = references
-        .iter()
-        .flat_map(|r| r.metrics.keys().map(|name| (r.variant.as_deref(), r.case.as_deref(), name.as_str())))
-        .collect();
-    let mut table = Table::new(
-        ["variant", "case", "metric", group.gpu.as_deref().unwrap_or("Here")].into_iter().chain(labels.iter().copied()),
-    );
-    for (variant, case, name) in rows {
-        let published = |label: &&str| {
-            let mut same = references
-                .iter()
-                .filter(|r| (r.label.as_str(), r.variant.as_deref(), r.case.as_deref()) == (*label, variant, case));
-            same.find_map(|reference| reference.metrics.get(name)).map(f64::to_string).unwrap_or_default()
-        };
-        let head = [variant.unwrap_or_default(), case.unwrap_or_default(), name].map(String::from);
-        table.row(head.into_iter().chain([our_figure(group, variant, case, name)]).chain(labels.iter().map(published)));
-    }
-    vec![Block::Table(table.trimmed())]
 }
 
 fn limits(group: &Group) -> Block {
@@ -200,17 +134,14 @@ fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String>
         .into_iter()
         .filter(move |distinct| distinct.finding.fails() == failing && distinct.finding.kind != FindingKind::PinDrift);
     chosen.map(|DistinctFinding { finding: found, times, other_cases }| {
-        let place = [found.subject.variant.as_ref().map(|variant| format!("`{variant}`")), found.subject.case.clone()]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(", ");
+        let variant = found.subject.variant.as_ref().map(|variant| format!("`{variant}`"));
+        let place = variant.into_iter().chain(found.subject.case.clone()).collect::<Vec<_>>().join(", ");
         let times = match other_cases {
             0 if times > 1 => format!(", {times} times"),
             0 => String::new(),
             others => format!(", and in {}", count(others, "other case")),
         };
-        format!("{place} ({}{times}): {}{}.", found.kind, brief(&found.message, 600), waiver(&found.waived))
+        format!("{place} ({}{times}): {}{}.", found.kind, brief(&found.message, 600), found.waiver_note())
             .trim_start()
             .to_owned()
     })
@@ -219,16 +150,12 @@ fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String>
 fn problems(group: &Group) -> Block {
     let mut lines: Vec<String> = group.runs.iter().flat_map(|run| finding_lines(run, true)).collect();
     for (place, error) in group.runs.iter().flat_map(RunResult::errors) {
-        let amounts = error
-            .wanted_mib
-            .zip(error.free_mib)
-            .map(|(wanted, free)| format!("ran out of memory, wanting {wanted:.0} MiB with {free:.0} MiB free"));
-        let what = amounts.unwrap_or_else(|| brief(&error.message, 300));
-        lines.push(format!(
-            "{place} {}{}.",
-            what.trim_end_matches('.'),
-            if error.allowed { " (the plan allows this)" } else { "" }
-        ));
+        let what = match (error.wanted_mib, error.free_mib) {
+            (Some(wanted), Some(free)) => format!("ran out of memory, wanting {wanted:.0} MiB with {free:.0} MiB free"),
+            _ => brief(&error.message, 300),
+        };
+        let allowed = if error.allowed { " (the plan allows this)" } else { "" };
+        lines.push(format!("{place} {}{allowed}.", what.trim_end_matches('.')));
     }
     let mut missed =
         Vec::from_iter(group.runs.iter().flat_map(|run| &run.checks).filter(|check| check.outcome != Verdict::Pass));
@@ -239,21 +166,26 @@ fn problems(group: &Group) -> Block {
             if check.outcome == Verdict::Fail { "missed a limit" } else { "has a limit that is not established" };
         lines.push(format!("{} {what}: {}.", check.subject.label(), check.text()));
     }
-    lines.extend((more > 0).then(|| format!("The table of limits has {more} more that did not pass.")));
+    if more > 0 {
+        lines.push(format!("The table of limits has {more} more that did not pass."));
+    }
     Block::Bullets(lines)
+}
+
+fn puts_quality_in_doubt(finding: &Finding) -> bool {
+    finding.fails() || (finding.kind == FindingKind::Diverged && finding.waived.is_none())
 }
 
 fn caveats(group: &Group) -> Block {
     let mut lines: IndexSet<String> =
         group.runs.iter().flat_map(|run| finding_lines(run, false).chain(run.caveats.iter().cloned())).collect();
     for (run, variant) in group.variants() {
-        let doubtful = run.findings.iter().any(|found| {
-            found.subject.variant.as_ref() == Some(&variant.name)
-                && (found.fails() || (found.kind == FindingKind::Diverged && found.waived.is_none()))
-        });
-        if let Some(peak) = variant.metrics.get(metric::VRAM_PEAK_MIB).filter(|_| doubtful) {
+        let mut findings = run.findings.iter().filter(|found| found.subject.variant.as_ref() == Some(&variant.name));
+        if findings.any(puts_quality_in_doubt)
+            && let Some(peak) = variant.metrics.get(metric::VRAM_PEAK_MIB)
+        {
             lines.insert(format!(
-                "The memory figure of `{}` ({peak} MiB) stands, but it says nothing for the quality of its output.",
+                "The memory figure of `{}` ({peak} MiB) counts, but it says nothing for the quality of its output.",
                 variant.name
             ));
         }
@@ -265,85 +197,29 @@ fn caveats(group: &Group) -> Block {
         );
     }
     for run in group.runs.iter().filter(|run| run.state != State::Finished) {
-        lines.insert(format!(
-            "Run {} was {}{}.",
-            run.id,
-            run.state,
-            run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
-        ));
+        let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        lines.insert(format!("Run {} was {}{reason}.", run.id, run.state));
     }
     Block::Bullets(lines.into_iter().chain(group.left_out.iter().chain(&group.rules.report.caveats).cloned()).collect())
 }
 
-fn commands(group: &Group) -> Vec<Block> {
-    let mut lines: Vec<String> = Vec::new();
-    lines.extend(
-        (!group.build.is_empty()).then(|| format!("# in each commit's checkout\n{}", shell_line(&group.build))),
-    );
-    let mut folder = group.runs.iter().find_map(|run| Some(run.environment.machine.as_ref()?.home.clone()));
-    let mut ran = |title: &str, workdir: &Option<String>, env: &BTreeMap<String, String>, argv: &[String]| {
-        if let Some(dir) = workdir.as_ref().filter(|_| *workdir != folder) {
-            lines.push(format!("cd {}", shell_line(&[dir])));
-            folder.clone_from(workdir);
-        }
-        let env = env.iter().filter(|(name, _)| group.own_env.contains(*name));
-        let env: String = env.map(|(name, value)| format!("{name}={} ", shell_line(&[value]))).collect();
-        lines.push(format!("# {title}\n{env}{}", shell_line(argv)).trim_end().to_owned());
-    };
-    for step in group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.completed || step.error.is_some()) {
-        ran(&format!("step {}", step.name), &step.workdir, &step.env, &step.argv);
-    }
-    for (_, variant) in group.variants().filter(|(_, variant)| variant.started) {
-        let (clients, others): (Vec<_>, Vec<_>) =
-            variant.cases.iter().partition(|case| case.kind == Some(Kind::Command));
-        let title = match (&variant.url, others.iter().flat_map(|case| &case.samples).nth(1)) {
-            (Some(url), _) => format!("{}: already running at {url}", variant.name),
-            (None, Some(second)) if !second.argv.is_empty() => format!("{}, for its first sample", variant.name),
-            _ => variant.name.clone(),
-        };
-        ran(&title, &variant.workdir, &variant.env, &variant.argv);
-        for (case, first) in clients.iter().filter_map(|case| Some((case, case.samples.first()?))) {
-            ran(&format!("{}, the client of {}", variant.name, case.name), &None, &BTreeMap::new(), &first.argv);
-        }
-    }
-    let mut requests = Table::new(["case", "kind", "request"]);
-    // For each case, the variants that sent each form of it.
-    let mut cases: IndexMap<&String, IndexMap<_, IndexSet<&str>>> = IndexMap::new();
-    for (variant, case) in group.runs.iter().flat_map(RunResult::cases) {
-        let forms = cases.entry(&case.name).or_default();
-        forms.entry((or_blank(case.kind), &case.request)).or_default().insert(&variant.name);
-    }
-    for (name, forms) in &cases {
-        for ((kind, request), variants) in forms {
-            let whose = if forms.len() > 1 {
-                format!(" ({})", Vec::from_iter(variants.clone()).join(", "))
-            } else {
-                String::new()
-            };
-            requests.row([format!("{name}{whose}"), kind.clone(), brief(request, 400)]);
-        }
-    }
-    // A mask is no word of the command, so it needs no quotes.
-    vec![Block::Code(lines.join("\n").replace("'***'", "***")), Block::Table(requests)]
-}
-
-/// One column for each GPU model, where a plan ran on several.
+/// A table for each plan that ran on several GPU models, with a column for each GPU model.
 pub fn by_gpu(groups: &[Group]) -> Vec<(String, Table)> {
     let plans: IndexSet<String> = groups.iter().map(Group::name).collect();
-    let table = |plan: &String| {
-        let columns: Vec<_> = groups
-            .iter()
-            .filter(|group| group.name() == *plan && group.runs.iter().any(|run| run.environment.machine.is_some()))
-            .map(|group| {
-                (
-                    if group.sender.is_some() { Some(group.label()) } else { group.gpu.clone() },
-                    group.variants().map(|(_, variant)| variant).collect(),
-                )
-            })
-            .collect();
-        (columns.len() > 1).then(|| (plan.clone(), tables::side_by_side(&columns)))
-    };
-    plans.iter().filter_map(table).collect()
+    let mut by_plan = Vec::new();
+    for plan in plans {
+        let mut columns = Vec::new();
+        for group in groups.iter().filter(|group| group.name() == plan) {
+            if group.runs.iter().any(|run| run.environment.machine.is_some()) {
+                let title = if group.sender.is_some() { Some(group.label()) } else { group.gpu.clone() };
+                columns.push((title, group.variants().map(|(_, variant)| variant).collect()));
+            }
+        }
+        if columns.len() > 1 {
+            by_plan.push((plan, tables::side_by_side(&columns)));
+        }
+    }
+    by_plan
 }
 
 pub fn corrections(sources: &[ReportedRun]) -> Block {
@@ -364,14 +240,14 @@ pub fn corrections(sources: &[ReportedRun]) -> Block {
 
 pub fn notes(judged: &[ReportedRun], open: &[ReportedRun]) -> Block {
     let several = judged.len() + open.len() > 1;
-    let notes = judged.iter().chain(open).flat_map(|ReportedRun { run, .. }| {
-        run.notes.iter().map(move |note| if several { format!("{note} (run {})", run.id) } else { note.clone() })
-    });
-    Block::Bullets(
-        notes
-            .chain(open.iter().map(|ReportedRun { run, .. }| {
-                format!("Run {} of {} is still {}, and is left out.", run.id, run.plan, run.state)
-            }))
-            .collect(),
-    )
+    let mut lines = Vec::new();
+    for ReportedRun { run, .. } in judged.iter().chain(open) {
+        for note in &run.notes {
+            lines.push(if several { format!("{note} (run {})", run.id) } else { note.clone() });
+        }
+    }
+    for ReportedRun { run, .. } in open {
+        lines.push(format!("Run {} of {} is still {}, and is left out.", run.id, run.plan, run.state));
+    }
+    Block::Bullets(lines)
 }

@@ -58,7 +58,7 @@ fn text_of(case: &Case, index: usize) -> String {
     texts.join("\n")
 }
 
-/// In bytes.
+/// How many bytes two texts share at their start.
 fn shared_start(a: &str, b: &str) -> usize {
     a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(shared, _)| shared.len_utf8()).sum()
 }

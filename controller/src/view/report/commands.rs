@@ -1,0 +1,76 @@
+//! The commands that a report's runs ran, and the requests that they sent.
+
+use std::collections::BTreeMap;
+
+use indexmap::{IndexMap, IndexSet};
+use valctl_proto::job::Kind;
+use valctl_proto::shell_line;
+
+use crate::judge::runs::combine::Group;
+use crate::model::RunResult;
+use crate::text::{Table, brief, or_blank};
+use crate::view::Block;
+
+pub fn commands(group: &Group) -> Vec<Block> {
+    vec![Block::Code(script(group)), Block::Table(requests(group))]
+}
+
+/// The commands as a shell script, with a comment above each.
+fn script(group: &Group) -> String {
+    let mut lines = Vec::new();
+    if !group.build.is_empty() {
+        lines.push(format!("# in each commit's checkout\n{}", shell_line(&group.build)));
+    }
+    let mut folder = group.runs.iter().find_map(|run| Some(run.environment.machine.as_ref()?.home.clone()));
+    let mut ran = |title: &str, workdir: &Option<String>, env: &BTreeMap<String, String>, argv: &[String]| {
+        if let Some(dir) = workdir
+            && *workdir != folder
+        {
+            lines.push(format!("cd {}", shell_line(&[dir])));
+            folder.clone_from(workdir);
+        }
+        let env = env.iter().filter(|(name, _)| group.own_env.contains(*name));
+        let env: String = env.map(|(name, value)| format!("{name}={} ", shell_line(&[value]))).collect();
+        lines.push(format!("# {title}\n{env}{}", shell_line(argv)).trim_end().to_owned());
+    };
+    for step in group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.completed || step.error.is_some()) {
+        ran(&format!("step {}", step.name), &step.workdir, &step.env, &step.argv);
+    }
+    for (_, variant) in group.variants().filter(|(_, variant)| variant.started) {
+        let (clients, others): (Vec<_>, Vec<_>) =
+            variant.cases.iter().partition(|case| case.kind == Some(Kind::Command));
+        let title = match (&variant.url, others.iter().flat_map(|case| &case.samples).nth(1)) {
+            (Some(url), _) => format!("{}: already running at {url}", variant.name),
+            (None, Some(second)) if !second.argv.is_empty() => format!("{}, for its first sample", variant.name),
+            _ => variant.name.clone(),
+        };
+        ran(&title, &variant.workdir, &variant.env, &variant.argv);
+        for case in clients {
+            let Some(first) = case.samples.first() else { continue };
+            ran(&format!("{}, the client of {}", variant.name, case.name), &None, &BTreeMap::new(), &first.argv);
+        }
+    }
+    // A mask is no word of the command, so it needs no quotes.
+    lines.join("\n").replace("'***'", "***")
+}
+
+fn requests(group: &Group) -> Table {
+    // For each case, the variants that sent each form of it.
+    let mut cases: IndexMap<&String, IndexMap<_, IndexSet<&str>>> = IndexMap::new();
+    for (variant, case) in group.runs.iter().flat_map(RunResult::cases) {
+        let forms = cases.entry(&case.name).or_default();
+        forms.entry((or_blank(case.kind), &case.request)).or_default().insert(&variant.name);
+    }
+    let mut table = Table::new(["case", "kind", "request"]);
+    for (name, forms) in &cases {
+        for ((kind, request), variants) in forms {
+            let whose = if forms.len() > 1 {
+                format!(" ({})", Vec::from_iter(variants.clone()).join(", "))
+            } else {
+                String::new()
+            };
+            table.row([format!("{name}{whose}"), kind.clone(), brief(request, 400)]);
+        }
+    }
+    table
+}
