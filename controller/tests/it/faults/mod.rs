@@ -1,9 +1,9 @@
-//! Harm at random moments, with a holder to put back, a second run queued and VRAM that is slow to return.
+//! Faults at random moments, with a holder to put back, a second run queued and VRAM that is slow to return.
 //!
-//! `VALCTL_TEST_ROUNDS` is the number of rounds, half under each supervisor. `VALCTL_TEST_SEED` decides what is harmed
+//! `VALCTL_TEST_ROUNDS` is the number of rounds, half under each supervisor. `VALCTL_TEST_SEED` decides what is hit
 //! and when; the scheduler decides what the victim is doing then.
 
-mod harm;
+mod fault;
 mod user;
 
 use std::collections::BTreeMap;
@@ -14,10 +14,10 @@ use fastrand::Rng;
 use strum::VariantArray;
 
 use crate::support::*;
-use harm::Harm;
+use fault::Fault;
 use user::User;
 
-const HARMS: &[Harm] = Harm::VARIANTS;
+const FAULTS: &[Fault] = Fault::VARIANTS;
 const DESKTOP_MIB: u32 = 300;
 
 pub fn setting(name: &str, default: u64) -> u64 {
@@ -43,21 +43,21 @@ impl<'a> Scene<'a> {
         Scene { host, disk, relay, users, resident, bystanders: [desktop, host.spawn("sleep infinity")] }
     }
 
-    /// Gives the harms that found a victim. `span` is about how long a round takes.
-    fn round(&self, id: i64, harms: &[Harm], span: Duration, rng: &mut Rng) -> Vec<Harm> {
+    /// Gives the faults that found a victim. `span` is about how long a round takes.
+    fn round(&self, id: i64, faults: &[Fault], span: Duration, rng: &mut Rng) -> Vec<Fault> {
         self.host.set_gpu("release_ms", rng.u32(20..150));
-        let mut moments: Vec<Duration> = harms.iter().map(|_| span.mul_f64(0.8 * rng.f64())).collect();
+        let mut moments: Vec<Duration> = faults.iter().map(|_| span.mul_f64(0.8 * rng.f64())).collect();
         moments.sort();
         let start = Instant::now();
         let mut dealt = Vec::new();
         let runs = thread::scope(|scope| {
             let users = self.users.each_ref().map(|user| scope.spawn(move || user.see_through(id)));
             let is_over = || users.iter().all(|user| user.is_finished());
-            for (&harm, moment) in harms.iter().zip(moments) {
+            for (&fault, moment) in faults.iter().zip(moments) {
                 while !is_over() {
-                    if start.elapsed() >= moment && self.inflict(harm, id, rng) {
-                        println!("{harm:?} at {:?}", start.elapsed());
-                        dealt.push(harm);
+                    if start.elapsed() >= moment && self.inject(fault, id, rng) {
+                        println!("{fault:?} at {:?}", start.elapsed());
+                        dealt.push(fault);
                         break;
                     }
                     sleep(Duration::from_millis(10));
@@ -69,14 +69,14 @@ impl<'a> Scene<'a> {
         for (user, run) in self.users.iter().zip(runs) {
             let journal = self.host.journal(&run);
             let worst = dealt.iter().copied().max();
-            if worst < Some(Harm::Journal) {
+            if worst < Some(Fault::Journal) {
                 user.station.assert_holds_journal(id, &journal);
             }
             let cut_off_at_birth = run.state == "interrupted" && !journal.windows(9).any(|text| text == b"\"waiting\"");
             match run.verdict.as_deref() {
                 Some("pass") => assert_was_earned(&user.station, id),
-                Some("inconclusive") => assert!(cut_off_at_birth || worst >= Some(Harm::Store), "{run:?}"),
-                _ => assert!(worst >= Some(Harm::Agent), "{run:?}"),
+                Some("inconclusive") => assert!(cut_off_at_birth || worst >= Some(Fault::Store), "{run:?}"),
+                _ => assert!(worst >= Some(Fault::Agent), "{run:?}"),
             }
         }
         self.assert_all_is_as_it_was();
@@ -127,31 +127,31 @@ fn rounds(host: &TestHost) {
     let scene = Scene::new(host);
     let seed = setting("VALCTL_TEST_SEED", 1);
     let mut span = Duration::from_secs(2);
-    let mut tally = BTreeMap::<Harm, u32>::new();
-    let count = setting("VALCTL_TEST_ROUNDS", 2 * HARMS.len() as u64).div_ceil(2);
+    let mut tally = BTreeMap::<Fault, u32>::new();
+    let count = setting("VALCTL_TEST_ROUNDS", 2 * FAULTS.len() as u64).div_ceil(2);
     for round in 1..=count {
         let mut rng = Rng::with_seed(seed << 32 | round << 1 | u64::from(host.supervisor == "systemd"));
-        let mut harms = vec![HARMS[round as usize % HARMS.len()]];
-        harms.extend((0..rng.usize(..3)).filter_map(|_| rng.choice(HARMS).copied()));
-        println!("--- seed {seed}, {} round {round}: {harms:?}", host.supervisor);
+        let mut faults = vec![FAULTS[round as usize % FAULTS.len()]];
+        faults.extend((0..rng.usize(..3)).filter_map(|_| rng.choice(FAULTS).copied()));
+        println!("--- seed {seed}, {} round {round}: {faults:?}", host.supervisor);
         let start = Instant::now();
-        for harm in scene.round(round as i64, &harms, span, &mut rng) {
-            *tally.entry(harm).or_default() += 1;
+        for fault in scene.round(round as i64, &faults, span, &mut rng) {
+            *tally.entry(fault).or_default() += 1;
         }
         span = start.elapsed().min(2 * span);
     }
-    println!("{count} rounds held under {}, with these harms dealt: {tally:?}", host.supervisor);
+    println!("{count} rounds held under {}, with these faults dealt: {tally:?}", host.supervisor);
     assert!(!tally.is_empty());
 }
 
 #[test]
 #[ignore = "needs a test host"]
-fn nothing_is_lost_left_or_owed_after_random_harm_under_systemd() {
+fn nothing_is_lost_left_or_owed_after_random_faults_under_systemd() {
     rounds(&TestHost::new());
 }
 
 #[test]
 #[ignore = "needs a test host"]
-fn nothing_is_lost_left_or_owed_after_random_harm_under_a_guardian() {
+fn nothing_is_lost_left_or_owed_after_random_faults_under_a_guardian() {
     rounds(&TestHost::without_systemd());
 }

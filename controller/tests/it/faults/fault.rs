@@ -10,7 +10,7 @@ use super::Scene;
 
 /// From those that a run passes in spite of, to those that destroy some of its evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
-pub enum Harm {
+pub enum Fault {
     Controller,
     Connection,
     Stall,
@@ -29,52 +29,52 @@ pub enum Harm {
 
 impl Scene<'_> {
     /// Says whether there was a victim.
-    pub(super) fn inflict(&self, harm: Harm, id: i64, rng: &mut Rng) -> bool {
+    pub(super) fn inject(&self, fault: Fault, id: i64, rng: &mut Rng) -> bool {
         let host = self.host;
         let user = &self.users[rng.usize(..2)];
         let spell = Duration::from_millis(rng.u64(50..600));
         let kill_one = |victims: Vec<u32>, rng: &mut Rng| rng.choice(victims).is_some_and(|pid| host.kill(&[pid]));
         let folder = || Some(host.state(&format!("runs/{}", user.run(id)?.uuid)));
-        match harm {
-            Harm::Controller => return user.follower.lock().unwrap().take().is_some(),
-            Harm::Connection => return kill_one(host.pids("sshd: tester"), rng),
-            Harm::Server => return kill_one(host.pids("model_server.py"), rng),
-            Harm::Runner => return kill_one(host.pids(" runner /"), rng),
-            Harm::Agent => {
+        match fault {
+            Fault::Controller => return user.follower.lock().unwrap().take().is_some(),
+            Fault::Connection => return kill_one(host.pids("sshd: tester"), rng),
+            Fault::Server => return kill_one(host.pids("model_server.py"), rng),
+            Fault::Runner => return kill_one(host.pids(" runner /"), rng),
+            Fault::Agent => {
                 let runners = host.pids(" runner /");
                 return kill_one(
                     host.pids("/valctl-agent-").into_iter().filter(|pid| !runners.contains(pid)).collect(),
                     rng,
                 );
             }
-            Harm::Stall => {
+            Fault::Stall => {
                 self.relay.stall();
                 sleep(spell);
                 rng.bool().then(|| self.relay.cut());
                 self.relay.resume();
             }
-            Harm::HungDriver => {
+            Fault::HungDriver => {
                 let _hung = host.hang_driver();
                 sleep(spell);
             }
-            Harm::StationDisk => {
+            Fault::StationDisk => {
                 let _attention = user.follower.lock().unwrap();
                 user.disk.fill();
                 sleep(spell);
                 user.disk.free();
             }
-            Harm::HostDisk => {
+            Fault::HostDisk => {
                 self.disk.fill();
                 sleep(spell);
                 self.disk.free();
             }
-            Harm::Store => {
+            Fault::Store => {
                 let Some(file) = rng.choice(user.station.artifacts()) else { return false };
                 return if rng.bool() { fs::remove_file(file) } else { fs::write(file, "cut") }.is_ok();
             }
-            Harm::FrozenRunner => return self.freeze_a_runner(id, spell, rng),
-            Harm::Journal => return folder().is_some_and(|folder| damage(&folder.join("journal"), rng).is_some()),
-            Harm::Folder => {
+            Fault::FrozenRunner => return self.freeze_a_runner(id, spell, rng),
+            Fault::Journal => return folder().is_some_and(|folder| damage(&folder.join("journal"), rng).is_some()),
+            Fault::Folder => {
                 let Some(folder) = folder().filter(|folder| folder.join("meta.json").exists()) else { return false };
                 // The run may be writing there, and then a part of it stays.
                 let _ = fs::remove_dir_all(if rng.u8(..4) == 0 { host.state("bin") } else { folder });
