@@ -12,6 +12,7 @@ mod judgements;
 mod logs;
 mod lost;
 mod measurements;
+mod migrations;
 pub mod open_runs;
 mod pins;
 mod proof;
@@ -25,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::migrate::MigrateError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteLockingMode, SqlitePoolOptions};
 use sqlx::{Sqlite, SqlitePool, Transaction};
 
@@ -37,6 +38,7 @@ pub use curves::{Curve, CurvePoint};
 pub use imports::{ArrivingRun, JournalLine};
 pub use journal::Entry;
 pub use logs::{LogCursor, LogPlace};
+use migrations::LATEST_FORMAT;
 pub use removal::Removal;
 pub use runs::{RunLinks, RunRecord, Selection};
 
@@ -45,8 +47,6 @@ const DATABASE: &str = "valctl.db";
 const LOCK_PATIENCE: Duration = Duration::from_secs(3600);
 /// For another process to finish a transaction or a checkpoint.
 const BUSY_PATIENCE: Duration = Duration::from_secs(60);
-
-static MIGRATIONS: Migrator = sqlx::migrate!("./migrations");
 
 #[derive(Clone)]
 pub struct Store {
@@ -57,10 +57,6 @@ pub struct Store {
     pub read_only: Option<Unusable>,
     /// The database's format, which is the latest unless it is open only for reading.
     format: i64,
-}
-
-fn latest_format() -> i64 {
-    MIGRATIONS.iter().map(|migration| migration.version).max().unwrap_or(0)
 }
 
 /// On NFS, a lock reaches other machines only if it is on a plain file, opened for the access that it claims.
@@ -87,7 +83,7 @@ impl Store {
             .test_before_acquire(false)
             .acquire_timeout(Duration::from_secs(300))
             .connect_lazy_with(options);
-        Store { pool, artifacts: Artifacts::new(&dir), dir, read_only: None, format: latest_format() }
+        Store { pool, artifacts: Artifacts::new(&dir), dir, read_only: None, format: LATEST_FORMAT }
     }
 
     async fn open_for_writing(dir: PathBuf) -> Result<Self> {
@@ -102,7 +98,7 @@ impl Store {
         let store = Self::with(dir, options);
         store.artifacts.sweep();
         let _lock = store.lock("schema").await?;
-        match MIGRATIONS.run(&store.pool).await {
+        match migrations::migrator().run(&store.pool).await {
             Err(MigrateError::VersionMissing(_)) => Err(TooNew(path).into()),
             migrated => migrated.map(|()| store).with_context(|| format!("cannot open {}", path.display())),
         }
@@ -120,7 +116,7 @@ impl Store {
         };
         let store = Self::with(dir, options);
         let format = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations").fetch_one(&store.pool).await?;
-        anyhow::ensure!(format <= latest_format(), TooNew(store.dir.join(DATABASE)));
+        anyhow::ensure!(format <= LATEST_FORMAT, TooNew(store.dir.join(DATABASE)));
         Ok(Store { read_only: Some(cause), format, ..store })
     }
 

@@ -1,4 +1,4 @@
-//! Real Docker and rootless Podman, on the emulated host. `VALCTL_ALL_CONTAINERS=1` tries every ending under both.
+//! Real Docker and rootless Podman, on the emulated host.
 
 use crate::support::*;
 
@@ -7,10 +7,6 @@ const ENGINES: [&str; 2] = ["docker", "podman"];
 const ON_THE_GPU: &str = "--pid host -v /run/fake-gpu:/run/fake-gpu";
 const HOLD: &str = "echo 1500 >/run/fake-gpu/$$";
 const SECRET: &str = "hf-a-secret-value";
-
-fn wants_all() -> bool {
-    std::env::var_os("VALCTL_ALL_CONTAINERS").is_some()
-}
 
 /// With a free GPU, and the image `base` under this engine.
 fn guest_with(engine: &str) -> Guest {
@@ -119,9 +115,6 @@ fn leaves_only_the_bystander(engine: &str, ending: Ending) {
 #[test]
 #[ignore = "needs the emulated host"]
 fn however_a_run_ends_its_container_goes_and_a_bystanders_stays() {
-    if !wants_all() {
-        return leaves_only_the_bystander("docker", Ending::Kill);
-    }
     for engine in ENGINES {
         for ending in [Ending::Cancel, Ending::Kill, Ending::Timeout, Ending::PowerCut] {
             leaves_only_the_bystander(engine, ending);
@@ -133,7 +126,7 @@ fn however_a_run_ends_its_container_goes_and_a_bystanders_stays() {
 #[ignore = "needs the emulated host"]
 fn an_image_is_pulled_before_a_real_container_is_stopped_for_it_and_steps_run_in_it() {
     const IMAGE: &str = "127.0.0.1:5000/test:1";
-    for engine in &ENGINES[..if wants_all() { 2 } else { 1 }] {
+    for engine in ENGINES {
         let guest = guest_with(engine);
         guest.as_root("systemctl start docker-registry");
         guest.as_user(&format!(
