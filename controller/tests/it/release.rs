@@ -44,7 +44,7 @@ fn the_archives_programs_need_only_glibc_2_17_and_its_agent_is_small() {
 
 #[test]
 #[ignore = "needs a test host"]
-fn a_host_that_the_agent_does_not_fit_gets_the_mend_and_no_upload() {
+fn a_host_that_the_agent_does_not_fit_gets_the_fix_and_no_upload() {
     let host = TestHost::new();
     let station = host.workstation();
     host.install("getconf", "#!/bin/sh\necho glibc 2.12\n");

@@ -23,7 +23,7 @@ mod transformers;
 mod vllm;
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -32,19 +32,40 @@ use crate::support::*;
 
 const SLOW: Duration = Duration::from_secs(20 * 60);
 
-/// A host for one of these tests at a time, as an engine takes whole cores.
+/// An engine takes a whole core and gigabytes of memory, so only this many of these tests run at once.
+const AT_ONCE: usize = 2;
+static RUNNING: Mutex<usize> = Mutex::new(0);
+static HAS_ENDED: Condvar = Condvar::new();
+
+/// One of the [`AT_ONCE`] places.
+struct Turn;
+
+impl Turn {
+    fn wait() -> Self {
+        *HAS_ENDED.wait_while(RUNNING.lock().unwrap(), |running| *running == AT_ONCE).unwrap() += 1;
+        Turn
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *RUNNING.lock().unwrap() -= 1;
+        HAS_ENDED.notify_one();
+    }
+}
+
+/// A host for one of these tests.
 struct Bench {
     host: TestHost,
     /// Where the engines are, on the host and outside it.
     root: PathBuf,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Turn,
 }
 
 impl Bench {
     fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
         let root = engines();
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = Turn::wait();
         Bench { host: TestHost::omni(), root, _turn }
     }
 
