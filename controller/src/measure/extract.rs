@@ -5,96 +5,91 @@ use std::sync::LazyLock;
 
 use regex::{Match, Regex};
 use valctl_proto::event::Role;
-use valctl_proto::secret::MASK;
 
 use crate::model::Figures;
 use crate::plan::Rules;
 use crate::text::regex;
 
-/// A number as programs print it, without its sign: 12, .5, 1,234.5, 1_234, 1.234,5, 9.5e-05, or a time such as 2m35.
-const DIGITS: &str =
-    r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+|[0-9]+(?:[,_hm][0-9]+)*(?:\.[0-9]+)*|\B\.[0-9]+)(?:\.?[eE][+-]?[0-9]+)?";
-
-/// A hyphen that follows a letter or a digit, as in "3-5" or "gpu-0", is no sign.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?:\B-|−)?{DIGITS}")));
-/// The values that a pattern such as `([0-9.]+)` does not match.
-static UNUSUAL_VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?xi-u) \*\*\* | -?\b(?:nan|inf|infinity)\b
-        | (?<before>[\s=:(]) (?:[-+]|(?u:−)) [0-9][0-9.]* (?:e[+-]?[0-9]+)?
-        | \b[0-9][0-9.]* e[+-]?[0-9]+\b
-        | \b[0-9]+ (?:,[0-9]+)+ (?:\.[0-9]+)?";
-    regex(pattern)
+/// A value as programs print it. A hyphen after a letter or a digit, as in "3-5" or "gpu-0", is no sign.
+static VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x-u) (?: \B[-+] | (?u:−) )?
+        (?: \b (?i: nan | inf | infinity ) \b
+          | \b [1-9][0-9]{0,2} (?: \.[0-9]{3} )+ ,DIGITS                                            # 1.234,5
+          | \b [1-9][0-9]{0,2} (?: (?u:[\x20\xA0\u2009\u202F]) [0-9]{3} )+ (?: [.,]DIGITS | \b )    # 1 234
+          | \b DIGITS (?: :[0-5][0-9] )+ (?: \.DIGITS | [a-z]*\b )                                  # 2:35
+          | (?: DIGITS (?: (?: [,_'] | (?:h|m|min)\x20? ) DIGITS )* (?: \.DIGITS )* | \B\.DIGITS )  # 1,234.5 or 2m35
+            (?: \.?[eE][+-]?DIGITS | [kKMGBT]\b )? )                                                # 9.5e-05 or 12k
+    ";
+    // A secret's mask may have taken the place of some digits.
+    regex(&pattern.replace("DIGITS", r"(?:[0-9]|\*\*\*)+"))
 });
+/// The most values of one line that are tried as plain numbers.
+const MAX_TRIED: usize = 32;
 
 /// What the lines of one log have said of one figure.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Reading {
-    Numbers {
-        last: f64,
-        lowest: f64,
-        highest: f64,
-    },
-    /// Some line gave a value that could not be read. It may have missed a limit, so no other line replaces it.
-    Unreadable,
+struct Reading {
+    last: f64,
+    lowest: f64,
+    highest: f64,
 }
 
-/// What has been read from one log so far, by the figure's name.
+/// What has been read from one log so far, by the figure's name. A figure is `None` once a line's value could not be
+/// read. That value may have missed a limit, so no other line replaces it.
 #[derive(Debug, Default, PartialEq)]
-pub struct Extracted(BTreeMap<String, Reading>);
+pub struct Extracted(BTreeMap<String, Option<Reading>>);
 
 impl Extracted {
     fn add(&mut self, name: &str, value: Option<f64>) {
-        let reading = match (self.0.get(name), value) {
-            (Some(Reading::Unreadable), _) | (_, None) => Reading::Unreadable,
-            (None, Some(last)) => Reading::Numbers { last, lowest: last, highest: last },
-            (Some(Reading::Numbers { lowest, highest, .. }), Some(last)) => {
-                Reading::Numbers { last, lowest: lowest.min(last), highest: highest.max(last) }
-            }
-        };
-        self.0.insert(name.to_owned(), reading);
+        let first = value.map(|last| Reading { last, lowest: last, highest: last });
+        let known = self.0.entry(name.to_owned()).or_insert(first);
+        *known = known.zip(value).map(|(known, last)| Reading {
+            last,
+            lowest: known.lowest.min(last),
+            highest: known.highest.max(last),
+        });
     }
 
     /// The last value of each figure that was measured.
     pub fn figures(&self) -> Figures {
         let mut figures = Figures::default();
         for (name, reading) in &self.0 {
-            if let Reading::Numbers { last, .. } = *reading {
-                figures.set(name, Some(last));
-            }
+            figures.set(name, reading.map(|reading| reading.last));
         }
         figures
     }
 
     /// The lowest and the highest value of each figure whose lines disagree.
     pub fn ranges(&self) -> BTreeMap<String, [f64; 2]> {
-        let range = |(name, reading): (&String, &Reading)| match *reading {
-            Reading::Numbers { lowest, highest, .. } if lowest < highest => Some((name.clone(), [lowest, highest])),
-            _ => None,
-        };
-        self.0.iter().filter_map(range).collect()
+        let read = self.0.iter().filter_map(|(name, reading)| Some((name, reading.as_ref()?)));
+        let ranges = read.map(|(name, reading)| (name.clone(), [reading.lowest, reading.highest]));
+        ranges.filter(|(_, [lowest, highest])| lowest < highest).collect()
     }
 }
 
-/// The group's value, unless it took only a part of a number: "-812" is not 812, and "1,234" is not 1.
-fn whole_number(line: &str, group: Match) -> Option<f64> {
-    let is_cut = |number: Match| {
-        let overlaps = number.start() < group.end() && group.start() < number.end();
-        overlaps && (number.start() < group.start() || group.end() < number.end())
-    };
-    // A masked secret may have taken the place of some digits.
-    let touches_a_mask = line[..group.start()].ends_with(MASK) || line[group.end()..].starts_with(MASK);
-    if touches_a_mask || NUMBER.find_iter(line).any(is_cut) {
-        return None;
-    }
+/// The group's number, if that is what the whole value says: "-812" is not 812, and "2:35" is not 2.
+fn whole_number(pattern: &Regex, line: &str, group: Match) -> Option<f64> {
     // A full stop may end the sentence.
-    let value: f64 = group.as_str().trim().trim_end_matches('.').parse().ok()?;
-    value.is_finite().then_some(value)
+    let number: f64 = group.as_str().trim().trim_end_matches('.').parse().ok()?;
+    let is_its_unit = |letter: char| letter.is_alphabetic() && pattern.as_str().contains(&format!("){letter}"));
+    let mut touched = VALUE.find_iter(line).filter(|value| value.start() < group.end() && group.start() < value.end());
+    let is_whole = touched.all(|value| value.as_str().trim_end_matches(is_its_unit).parse() == Ok(number));
+    (is_whole && number.is_finite()).then_some(number)
 }
 
 /// Whether the pattern would match the line if its values were plain numbers.
 fn misses_an_unusual_value(pattern: &Regex, line: &str) -> bool {
-    let matches_with = |plain: &str| pattern.is_match(&UNUSUAL_VALUE.replace_all(line, plain));
-    UNUSUAL_VALUE.is_match(line) && (matches_with("${before}0") || matches_with("${before}0.0"))
+    let is_unusual = |value: &Match| value.as_str().contains(|c: char| !c.is_ascii_digit() && c != '.');
+    let unusual: Vec<Match> = VALUE.find_iter(line).filter(is_unusual).take(MAX_TRIED).collect();
+    let matches_with = |plain: &&str| {
+        let mut line = line.to_owned();
+        // They are replaced from the right, as the pattern may spell out a time, or an "8B", before its group.
+        unusual.iter().rev().any(|value| {
+            line.replace_range(value.range(), plain);
+            pattern.is_match(&line)
+        })
+    };
+    !unusual.is_empty() && ["0", "0.0"].iter().any(matches_with)
 }
 
 /// The patterns for one log, by the figure's name.
@@ -122,7 +117,7 @@ impl Extractor {
             // Most lines match nothing, and asking for captures costs an allocation even then.
             if pattern.is_match(line) {
                 if let Some(group) = pattern.captures(line).and_then(|found| found.get(1)) {
-                    extracted.add(name, whole_number(line, group));
+                    extracted.add(name, whole_number(pattern, line, group));
                 }
             } else if misses_an_unusual_value(pattern, line) {
                 extracted.add(name, None);
@@ -159,6 +154,13 @@ mod tests {
             (r"gpu-(\d+)", "on gpu-3", 3.0),
             ("^x,[0-9.]+,([0-9.]+)", "x,0.125,0.75,0.5", 0.75),
             ("gpu 0: ([0-9.]+)", "gpu 0: 4\ngpu 1: 1e5", 4.0),
+            (r"p99.(\d+)", "12:30:01 p99 812ms\np99:812", 812.0),
+            (r"x: (\d+)", "x: 24GB", 24.0),
+            (r"x: (\d+)k", "x: 12k", 12.0),
+            (r"(\d+)/10", "3/10 right", 3.0),
+            (r"x: \+(\d+)", "x: +5%", 5.0),
+            (r"x: ([0-9.]+)", "x: 0.91 100", 0.91),
+            (r"x: (\d+)", "x: 8 1024", 8.0),
         ] {
             assert_eq!(read(pattern, log).figures().get("x"), Some(expected), "{pattern} in {log:?}");
         }
@@ -184,6 +186,14 @@ mod tests {
             ("x: ([0-9.]+)", "x: 0,95 s"),
             ("([0-9.]+) ms", "took 1,234.5 ms"),
             ("x: ([0-9.]+)", "x: 4***"),
+            (r"(\d+)", "2:35"),
+            (r"([0-9.]+) elapsed", "1:02:35.5 elapsed"),
+            (r"(\d+)", "12k"),
+            (r"([0-9.]+)", "1.5M tokens"),
+            (r"(\d+)", "1 234"),
+            (r"(\d+) ms", "1\u{202f}234 ms"),
+            (r"(\d+)", "1'234"),
+            (r"(\d+)", "2min 35s"),
         ] {
             assert_eq!(read(pattern, log).figures().get("x"), None, "{pattern} in {log:?}");
         }
@@ -191,11 +201,13 @@ mod tests {
 
     #[test]
     fn no_line_stands_in_for_one_that_cannot_be_read() {
-        for value in ["NaN", "-inf", "-0.5", "+9.5", "***", "3.2e+08", "1,250"] {
+        for value in ["NaN", "-inf", "-0.5", "+9.5", "***", "3.2e+08", "1,250", "12k", "2:35", "1 234"] {
             for log in [format!("x: 5.1 ms\nx: {value} ms"), format!("x: {value} ms\nx: 5.1 ms")] {
                 assert_eq!(read("x: ([0-9.]+) ms", &log).figures().get("x"), None, "{log:?}");
             }
         }
+        let named = read("8B loss [0-9.]+ x ([0-9.]+)", "8B loss 1 x 2\n8B loss nan x inf");
+        assert_eq!(named.figures().get("x"), None);
     }
 
     #[test]
