@@ -18,6 +18,9 @@ pub struct CaseResult {
     pub request: String,
     /// The model that was asked for, or else the one that the server lists.
     pub model: Option<String>,
+    /// A digest of the work that it asked for. Only a report sets it, and it is never stored.
+    #[serde(skip)]
+    pub work: u64,
     pub completed: bool,
     pub verdict: Verdict,
     /// Measured samples, without warm-ups.

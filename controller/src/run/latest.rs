@@ -1,10 +1,9 @@
 //! Finds the runs that `last-pass` and `last` mean.
 
 use anyhow::Result;
-use valctl_proto::job::{CacheUse, Case, Job, Launch};
 
 use crate::judge::evidence::Evidence;
-use crate::judge::runs::identity::{ModelPlace, RunIdentity};
+use crate::judge::runs::identity::{ModelPlace, RunIdentity, work};
 use crate::model::{Environment, RunResult, Verdict};
 use crate::plan::{BaselineSource, Compare, StoredPlan};
 use crate::store::{RunRecord, Selection, Store};
@@ -113,17 +112,6 @@ async fn candidates(store: &Store, run: &RunRecord) -> Result<Vec<RunRecord>> {
         }
     }
     Ok(runs.into_iter().rev().filter(|other| other.name == run.name).collect())
-}
-
-/// What two runs must share for a case to be compared: the case, less the settings that do not change its measured
-/// requests, and the words of its client. A variant's own params set that variant apart, so they do not count.
-fn work(job: &Job, variant: &str, case: &str) -> Option<(Case, Option<Vec<String>>)> {
-    let client = job.variant(variant).and_then(|variant| variant.task(case)?.client.as_ref()).map(Launch::shown);
-    let mut case = job.case(case)?.clone();
-    if !case.makes_repeats_unique() {
-        case.cache = CacheUse::Ignored;
-    }
-    Some((Case { timeout_s: 0.0, warmup: 0, warmup_prefix: None, first_unique: 0, graded: false, ..case }, client))
 }
 
 fn has_completed(run: &RunResult, variant: &str, case: &str) -> bool {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::results::results_of;
 use crate::error::usage;
 use crate::judge::runs::combine::{NewerRuns, ReportedRun};
-use crate::judge::runs::identity::RunIdentity;
+use crate::judge::runs::identity::{RunIdentity, note_work};
 use crate::model::RunResult;
 use crate::plan::secrets::Concealed;
 use crate::plan::{Plan, StoredPlan};
@@ -17,8 +17,9 @@ use crate::store::{Chosen, RunRecord, Store};
 const PAGE: usize = 32;
 
 /// The run with what its report needs from the store.
-pub async fn reported(store: &Store, record: &RunRecord, run: RunResult) -> Result<ReportedRun> {
+pub async fn reported(store: &Store, record: &RunRecord, mut run: RunResult) -> Result<ReportedRun> {
     let StoredPlan { plan, source, overrides, .. } = store.plan(run.id).await?;
+    note_work(&mut run, &plan.job);
     let identity = RunIdentity::new(&source, &overrides.vars, &plan.job.variants).with_models_of(&run);
     let secrets =
         Concealed::new(&source, &overrides.vars).values.into_values().filter(|value| !value.is_empty()).collect();
@@ -40,10 +41,10 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
     let mut notes = store.all_notes().await?;
     for page in records.rchunks(PAGE) {
         let mut outlines: HashMap<i64, RunResult> = store.outlines(page).await?;
-        let mut identities = store.identities(page).await?;
+        let mut identities = store.identify(&mut outlines).await?;
         for record in page.iter().rev() {
             let outline = outlines.remove(&record.id).map(|run| {
-                let identity = identities.remove(&record.id).unwrap_or_default().with_models_of(&run);
+                let identity = identities.remove(&record.id).unwrap_or_default();
                 ReportedRun { run, identity, target: record.address.target.clone(), ..ReportedRun::default() }
             });
             let source = match outline.filter(|outline| newer.replace(outline)) {

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use sqlx::Row;
-use valctl_proto::job::Variant;
+use valctl_proto::job::Job;
 
 use super::runs::no_such_run;
 use super::{RunRecord, Store, from_json, to_json};
-use crate::judge::runs::identity::RunIdentity;
+use crate::judge::runs::identity::{RunIdentity, note_work};
 use crate::model::{Outline, Reasons, RunResult, ScorerFigures};
 use crate::plan::{Overrides, StoredPlan};
 use crate::text::now;
@@ -92,17 +92,20 @@ impl Store {
         Ok(outlines)
     }
 
-    /// What the plans of these runs say of their vars and models. It reads none of their prompts.
-    pub async fn identities(&self, runs: &[RunRecord]) -> Result<HashMap<i64, RunIdentity>> {
-        let select = "SELECT run, source, overrides, resolved -> '$.job.variants' AS variants FROM plans \
+    /// What the plans of these runs say of their vars and models. It also notes each case's work in the runs.
+    pub async fn identify(&self, runs: &mut HashMap<i64, RunResult>) -> Result<HashMap<i64, RunIdentity>> {
+        let select = "SELECT run, source, overrides, resolved -> '$.job' AS job FROM plans \
                       WHERE run IN (SELECT value FROM json_each(?))";
-        let ids = to_json(&Vec::from_iter(runs.iter().map(|run| run.id)));
+        let ids = to_json(&Vec::from_iter(runs.keys()));
         let mut rows = sqlx::query(select).bind(ids).fetch(&self.pool);
         let mut identities = HashMap::new();
         while let Some(row) = rows.try_next().await? {
             let overrides: Overrides = from_json(row.get("overrides"))?;
-            let variants: Vec<Variant> = from_json(row.get("variants"))?;
-            identities.insert(row.get("run"), RunIdentity::new(row.get("source"), &overrides.vars, &variants));
+            let job: Job = from_json(row.get("job"))?;
+            let Some(run) = runs.get_mut(&row.get::<i64, _>("run")) else { continue };
+            note_work(run, &job);
+            let identity = RunIdentity::new(row.get("source"), &overrides.vars, &job.variants).with_models_of(run);
+            identities.insert(run.id, identity);
         }
         Ok(identities)
     }

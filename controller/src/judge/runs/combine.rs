@@ -1,5 +1,6 @@
 //! Several runs of one issue. For each plan, GPU model, [identity](RunIdentity), variant and case, the newest run that
-//! finished it counts, unless a still newer one that was cut short had already done worse.
+//! finished it counts, unless a still newer one that was cut short had already done worse. A failure also counts
+//! until a newer run has finished the same work.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -43,7 +44,7 @@ pub struct Group {
     pub own_env: BTreeSet<String>,
     pub build: Vec<String>,
     pub runs: Vec<RunResult>,
-    /// Failures that a later run replaces with something better, which may have been luck, and newer runs that replace nothing.
+    /// Failures that a later run did better on, which may have been luck, and newer runs that replace nothing.
     pub left_out: Vec<String>,
 }
 
@@ -72,6 +73,10 @@ struct Claim {
     /// The worst that it had shown, whether or not it finished.
     so_far: Verdict,
     whole_run: Option<Verdict>,
+    /// The digest of a case's work. It is 0 for a step, which is fixed by editing its command.
+    work: u64,
+    /// Whether only a run of the same work can replace it.
+    has_failed: bool,
 }
 
 /// What runs have to share for one to replace another.
@@ -113,8 +118,8 @@ impl GroupKeys {
 pub struct NewerRuns {
     ages: HashMap<i64, i64>,
     keys: GroupKeys,
-    /// For each key, the age of the newest run that finished each part.
-    finished: HashMap<usize, HashMap<StepOrCase, i64>>,
+    /// For each key, the age of the newest run that finished each part with each work.
+    finished: HashMap<usize, HashMap<(StepOrCase, u64), i64>>,
 }
 
 impl NewerRuns {
@@ -134,20 +139,21 @@ impl NewerRuns {
         if run.environment.machine.is_none() || run.imported {
             return;
         }
-        for (part, _) in claims(std::slice::from_ref(run)).into_iter().filter(|(_, claims)| claims[0].finished) {
-            let age = finished.entry(part).or_default();
+        for (part, claims) in claims(std::slice::from_ref(run)).into_iter().filter(|(_, claims)| claims[0].finished) {
+            let age = finished.entry((part, claims[0].work)).or_default();
             *age = self.ages[&run.id].max(*age);
         }
     }
 
-    /// Whether the runs that were added have finished every part of this one since.
+    /// Whether the runs that were added have finished every part of this one since, with the same work.
     pub fn replace(&mut self, source: &ReportedRun) -> bool {
         let run = &source.run;
         let Some(finished) = self.finished.get(&self.keys.of(source)) else { return false };
         if run.environment.machine.is_none() || run.imported {
             return false;
         }
-        claims(std::slice::from_ref(run)).keys().all(|part| finished.get(part) > self.ages.get(&run.id))
+        let mut parts = claims(std::slice::from_ref(run)).into_iter();
+        parts.all(|(part, claims)| finished.get(&(part, claims[0].work)) > self.ages.get(&run.id))
     }
 }
 
@@ -179,9 +185,15 @@ pub fn groups(mut sources: Vec<ReportedRun>) -> Vec<Group> {
         dropped.extend(unused.extract_if(.., is_its_own).map(|source| source.run));
         let mut better = parts_that(Verdict::Pass, &group.runs);
         better.extend(parts_that(Verdict::Inconclusive, &group.runs));
+        let still_failed = parts_that(Verdict::Fail, &group.runs);
         for (what, earlier) in &failed {
             if let Some(later) = better.get(what).filter(|later| ages[later] > ages[earlier]) {
-                group.left_out.push(format!("{what} did not pass in run {earlier}, which run {later} replaces."));
+                group.left_out.push(match still_failed.get(what) {
+                    Some(kept) => {
+                        format!("{what} did not pass in run {kept}, which still counts, as run {later} did other work.")
+                    }
+                    None => format!("{what} did not pass in run {earlier}, which run {later} replaces."),
+                });
             }
         }
         let newest = group.runs.iter().map(|run| ages[&run.id]).max().unwrap_or_default();
@@ -261,59 +273,82 @@ fn claims(runs: &[RunResult]) -> IndexMap<StepOrCase, Vec<Claim>> {
     for run in runs {
         let own = run.age();
         let age = run.batch.as_ref().map_or(own, |batch| *first_of_batch.entry(batch).or_insert(own));
-        let mut claim = |part: StepOrCase, finished, verdict, so_far| {
-            let claim = Claim { run: run.id, age, finished, verdict, so_far, whole_run: run.verdict };
-            claims.entry(part).or_default().push(claim);
+        let claim = |finished, verdict| Claim {
+            run: run.id,
+            age,
+            finished,
+            verdict,
+            so_far: Verdict::Pass,
+            whole_run: run.verdict,
+            work: 0,
+            has_failed: false,
         };
         for step in &run.steps {
             let finished = step.completed || step.error.is_some();
-            claim(StepOrCase::new(None, &step.name), finished, step.verdict, Verdict::Pass);
+            claims.entry(StepOrCase::new(None, &step.name)).or_default().push(claim(finished, step.verdict));
         }
         for variant in &run.variants {
+            let server_failed = variant.error.as_ref().is_some_and(|error| !error.allowed);
             for case in &variant.cases {
-                let part = StepOrCase::new(Some(&variant.name), &case.name);
                 let finished = case.completed || variant.error.is_some();
-                claim(part, finished, case.verdict, worst_so_far(run, variant, case));
+                let so_far = worst_so_far(run, variant, case);
+                // The work is not to blame for a server that failed before it was sent any.
+                let was_sent = !case.samples.is_empty();
+                let has_failed = was_sent && (so_far == Verdict::Fail || server_failed);
+                let claim = Claim { so_far, work: case.work, has_failed, ..claim(finished, case.verdict) };
+                claims.entry(StepOrCase::new(Some(&variant.name), &case.name)).or_default().push(claim);
             }
         }
     }
     claims
 }
 
-/// The run that counts for a step or case. That is the newest that finished it, or a later one that had already done worse.
-fn owner(claims: &[Claim]) -> Option<i64> {
+/// The claim of the newest run that finished the part, or of a later one that had already done worse.
+fn latest(claims: &[Claim]) -> Option<Claim> {
     let finished = claims.iter().filter(|claim| claim.finished).map(|claim| claim.age).max();
     let newest = finished.or(claims.iter().map(|claim| claim.age).max());
     let counts =
         |claim: &&Claim| Some(claim.age) == newest || (Some(claim.age) > finished && claim.so_far != Verdict::Pass);
     let rank = |claim: &&Claim| (claim.verdict.max(claim.so_far), claim.whole_run, claim.run);
-    Some(claims.iter().filter(counts).max_by_key(rank)?.run)
+    claims.iter().filter(counts).max_by_key(rank).copied()
+}
+
+/// The runs that count for a step or case: the latest, and the latest of each other work if that failed.
+fn owners(claims: &[Claim]) -> Vec<i64> {
+    let mut by_work: HashMap<u64, Vec<Claim>> = HashMap::new();
+    for claim in claims {
+        by_work.entry(claim.work).or_default().push(*claim);
+    }
+    let failures = by_work.values().filter_map(|claims| latest(claims)).filter(|claim| claim.has_failed);
+    failures.chain(latest(claims)).map(|claim| claim.run).collect()
 }
 
 /// Cuts each run down to the parts that it counts for, and gives the runs of which nothing is left.
 fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
-    let owners: IndexMap<StepOrCase, i64> =
-        claims(runs).into_iter().filter_map(|(part, claims)| Some((part, owner(&claims)?))).collect();
+    let owners: IndexMap<StepOrCase, Vec<i64>> =
+        claims(runs).into_iter().map(|(part, claims)| (part, owners(&claims))).collect();
     for run in runs.iter_mut() {
         let id = run.id;
         let size = extent(run);
-        let owner = |variant: Option<&String>, name: &String| owners.get(&StepOrCase::new(variant, name)).copied();
-        run.steps.retain(|step| owner(None, &step.name) == Some(id));
+        let owners_of = |variant: Option<&String>, name: &String| {
+            owners.get(&StepOrCase::new(variant, name)).map_or(&[][..], Vec::as_slice)
+        };
+        run.steps.retain(|step| owners_of(None, &step.name).contains(&id));
         for variant in &mut run.variants {
             let name = variant.name.clone();
             let count = variant.cases.len();
-            variant.cases.retain(|case| owner(Some(&name), &case.name) == Some(id));
+            variant.cases.retain(|case| owners_of(Some(&name), &case.name).contains(&id));
             variant.ceilings.retain(|_| variant.cases.len() == count);
         }
         run.variants.retain(|variant| !variant.cases.is_empty());
         let variants: HashSet<String> = run.variants.iter().map(|variant| variant.name.clone()).collect();
         let counts = |subject: &Subject| match subject {
-            Subject { step: Some(step), .. } => owner(None, step) == Some(id),
+            Subject { step: Some(step), .. } => owners_of(None, step).contains(&id),
             Subject { variant: Some(variant), case: Some(case), .. } => {
                 // A resumed run compares what it ran with what the run before it did.
                 let is_of_the_run_before = run.resumed_from.is_some() && !variants.contains(variant);
-                let owner = owner(Some(variant), case);
-                owner == Some(id) || (is_of_the_run_before && owner.is_none_or(|owner| owner <= id))
+                let owners = owners_of(Some(variant), case);
+                owners.contains(&id) || (is_of_the_run_before && owners.iter().all(|&owner| owner <= id))
             }
             Subject { variant: Some(variant), .. } => variants.contains(variant),
             Subject { variant: None, .. } => true,

@@ -1,9 +1,12 @@
-//! What a run was of: its vars and its models. Only a run of the same can replace it, or be its `last-pass`.
+//! What a run was of: its vars, its models and its cases' work. They decide which runs can replace it, or be its
+//! `last-pass`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
-use valctl_proto::job::{Launch, Variant};
+use valctl_proto::job::{CacheUse, Case, Job, Launch, Variant};
 use valctl_proto::secret::MASK;
 
 use crate::model::RunResult;
@@ -95,6 +98,30 @@ impl RunIdentity {
         let models: BTreeSet<&String> = places.map(|place| &self.models[place]).collect();
         words.extend(models.into_iter().map(|model| format!("model {}", shown(model))));
         words
+    }
+}
+
+/// What two runs must share for a case to be compared: the case, less the settings that do not change its measured
+/// requests, and the words of its client. A variant's own params set that variant apart, so they do not count.
+pub fn work(job: &Job, variant: &str, case: &str) -> Option<(Case, Option<Vec<String>>)> {
+    let client = job.variant(variant).and_then(|variant| variant.task(case)?.client.as_ref()).map(Launch::shown);
+    let mut case = job.case(case)?.clone();
+    if !case.makes_repeats_unique() {
+        case.cache = CacheUse::Ignored;
+    }
+    Some((Case { timeout_s: 0.0, warmup: 0, warmup_prefix: None, first_unique: 0, graded: false, ..case }, client))
+}
+
+/// Gives each case the digest of its [work], with the params and the repeats of its variant.
+pub fn note_work(run: &mut RunResult, job: &Job) {
+    for variant in &mut run.variants {
+        let Some(planned) = job.variant(&variant.name) else { continue };
+        for case in &mut variant.cases {
+            let repeat = planned.task(&case.name).map(|task| task.repeat);
+            let mut hasher = DefaultHasher::new();
+            json!([work(job, &variant.name, &case.name), planned.params, repeat]).hash(&mut hasher);
+            case.work = hasher.finish();
+        }
     }
 }
 

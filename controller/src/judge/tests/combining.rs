@@ -2,13 +2,18 @@
 
 use super::*;
 use crate::judge::runs::combine::{self, Group};
-use crate::judge::runs::identity::RunIdentity;
+use crate::judge::runs::identity::{RunIdentity, note_work};
 use crate::model::Standing;
 
 const BLANK: Reply = Ok(("", 1.0));
 
 fn group(stories: &[Story]) -> Group {
-    let runs: Vec<RunResult> = (1..).zip(stories).map(|(id, story)| story.judged_as(id)).collect();
+    let mut runs = Vec::new();
+    for (id, story) in (1..).zip(stories) {
+        let mut run = story.judged_as(id);
+        note_work(&mut run, &story.plan.job);
+        runs.push(run);
+    }
     combine::groups(reported(&runs)).remove(0)
 }
 
@@ -33,6 +38,31 @@ fn a_newer_run_that_was_cut_short_counts_only_if_it_had_already_gone_wrong() {
     let verdict =
         |first: Reply| combine::verdict(&[group(&[older.clone(), only_b(&[first, PARIS]).cancelled_after(4)])], false);
     assert_eq!([PARIS, BLANK].map(verdict), [Verdict::Pass, Verdict::Fail]);
+}
+
+#[test]
+fn only_the_same_work_replaces_a_failure() {
+    let failed = story("").replies(&[PARIS; 2], &[BLANK; 2]);
+    let passed = |keys: &str| story(keys).replies(&[PARIS; 2], &[PARIS; 2]);
+    let mut shorter = passed("");
+    shorter.plan.job.cases[0].prompts = vec!["Hi".into()];
+    let mut with_own_params = passed("");
+    with_own_params.plan.job.variants[1].params.insert("max_tokens".into(), 8.into());
+    for other in [passed("requests = 2"), passed("params.max_tokens = 8"), shorter, with_own_params] {
+        let kept = group(&[failed.clone(), other.clone()]);
+        assert_eq!(kept.left_out[0], "`b`, one did not pass in run 1, which still counts, as run 2 did other work.");
+        assert_eq!(combine::verdict(&[kept], false), Verdict::Fail);
+        let fixed = group(&[failed.clone(), passed("timeout = '9m'"), other]);
+        assert_eq!(combine::verdict(&[fixed], false), Verdict::Pass);
+    }
+}
+
+#[test]
+fn other_work_replaces_a_case_that_did_not_fail() {
+    let unmeasured = story("max.ttft_s = 1").replies(&[PARIS; 2], &[PARIS; 2]);
+    assert_eq!(unmeasured.verdict(), Verdict::Inconclusive);
+    let group = group(&[unmeasured, story("params.stream = true").replies(&[PARIS; 2], &[PARIS; 2])]);
+    assert_eq!(Vec::from_iter(group.runs.iter().map(|run| run.id)), [2]);
 }
 
 /// A failure and then a pass. Each is given as its plan's text and the model that its server listed.

@@ -55,11 +55,17 @@ fn a_run_with_other_vars_or_another_model_stands_beside_the_one_before() {
 }
 
 #[test]
-fn a_pass_that_replaces_a_failure_on_other_seeds_discloses_it() {
+fn a_pass_replaces_a_failure_only_on_the_same_seeds_and_discloses_it() {
     let station = Workstation::local();
     station.launch(&of_issue(7, &[("fp8", "--alpha collapsed")], "seeds = [1]")).exits(Exit::Failed);
     station.launch(&of_issue(7, &[("fp8", "")], "seeds = [2]")).succeeds();
-    report(&station, &["--issue", "7"]).says("`fp8`, teapot did not pass in run 1, which run 2 replaces.");
+    let kept = report(&station, &["--issue", "7"]).says("in run 1, which still counts, as run 2 did other work.");
+    headline(&kept).mentions("Verdict: fail");
+    for seeds in ["seeds = [1]", "seeds = [1]", "seeds = [2]"] {
+        station.launch(&of_issue(7, &[("fp8", "")], seeds)).succeeds();
+    }
+    let fixed = report(&station, &["--issue", "7"]).says("`fp8`, teapot did not pass in run 1, which run 5 replaces.");
+    headline(&fixed).mentions("Verdict: pass");
 }
 
 #[test]
