@@ -82,12 +82,43 @@ fn a_prompt_that_an_earlier_launch_left_in_whole_blocks_is_a_hit_and_a_shared_te
 #[test]
 fn examples_that_prompts_begin_with_are_no_hit_but_a_repeat_is() {
     let examples = words("Examples", 500);
-    let prompts = ["first", "second"].map(|question| format!("{examples} {}", words(question, 20)));
+    let prompts = ["first", "second"].map(|question| format!("{examples} {}", words(question, 40)));
     let mark = |second| {
-        let requests = [(0, 560.0, Some(0.0)), (second, 560.0, Some(528.0))];
+        let requests = [(0, 580.0, Some(0.0)), (second, 580.0, Some(528.0))];
         caching(&[&prompts[0], &prompts[1]], "").sends("a", &requests).mark("a")
     };
     assert_eq!([mark(1), mark(0)], [None, Some(Cached::Yes)]);
+}
+
+#[test]
+fn prompts_that_are_nearly_all_a_shared_start_count_as_repeats() {
+    let sent = |starts: [&str; 2], cached| {
+        let prompts = [0, 1].map(|index| format!("{} question {index}", words(starts[index], 400)));
+        caching(&[&prompts[0], &prompts[1]], "").sends("a", &[(0, 420.0, None), (1, 420.0, cached)])
+    };
+    let alike = |cached| sent(["Text", "Text"], cached);
+    assert_eq!(alike(Some(400.0)).mark("a"), Some(Cached::Yes));
+    assert_eq!(alike(Some(16.0)).mark("a"), None);
+    assert_eq!(alike(None).mark("a"), Some(Cached::Maybe));
+    assert_eq!(alike(None).counted(840.0, 400.0).mark("a"), Some(Cached::Yes));
+    assert_eq!(alike(None).counted(840.0, 16.0).mark("a"), None);
+    assert_eq!(sent(["One", "Other"], None).mark("a"), None);
+}
+
+#[test]
+fn a_system_prompt_is_a_hit_only_if_the_prompts_add_next_to_nothing() {
+    let verdict = |own_words, cached, keys| {
+        let system = format!("params.messages = [{{ role = 'system', content = '{}' }}]", words("Rules", 400));
+        let prompts = ["first", "second"].map(|first| words(first, own_words));
+        let requests = [(0, 430.0, Some(0.0)), (1, 430.0, cached)];
+        let caching = caching(&[&prompts[0], &prompts[1]], &format!("{system}\nmax.latency_s = 5\n{keys}"));
+        caching.sends("a", &requests).story.judged().variants[0].cases[0].verdict
+    };
+    for cached in [Some(400.0), None] {
+        assert_eq!(verdict(2, cached, ""), Verdict::Inconclusive);
+        assert_eq!(verdict(2, cached, "cache = 'warm'"), Verdict::Pass);
+        assert_eq!(verdict(10, cached, ""), Verdict::Pass);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Whether a case timed the server's prompt cache instead of its reading of the prompts.
 //!
 //! A request is a hit if most of its own prompt came from the cache, or if it is a known repeat and half of it did.
+//! So is a near repeat, which is nearly all a shared start, if that start did.
 //! Where a reply does not say, a request that may be a hit is a suspect, and the server's counters may settle that.
 
 mod own_tokens;
@@ -25,6 +26,8 @@ const NEGLIGIBLE: f64 = 0.05;
 const TELLING_TOKENS: f64 = 16.0;
 /// A prompt this long takes time to read, so it matters whether an earlier launch has left it in the cache.
 const LONG_TOKENS: f64 = 64.0;
+/// A server caches in blocks and reads its template's end anew, so this much of a near repeat is a hit.
+const NEAR_REPEAT_CACHED: f64 = 0.85;
 
 /// What one server has been sent, in any case.
 #[derive(Default)]
@@ -33,7 +36,7 @@ pub struct Sent {
     url: Option<String>,
     /// SGLang counts no cached tokens in a prompt that has a picture.
     hides_hits_with_pictures: bool,
-    /// The digests of the prompts that went as they are written.
+    /// The digests of the prompts that went as they are written, and of the starts of near repeats.
     prompts: HashSet<u64>,
 }
 
@@ -57,7 +60,7 @@ pub struct CacheFacts {
     hits: u64,
     /// Requests that may be hits, and whose replies do not say.
     suspects: u64,
-    /// How many of the suspects are known repeats.
+    /// How many of the suspects are known repeats or near repeats.
     suspect_repeats: u64,
     /// The least that the server has read, if there was no hit.
     all_own_tokens: f64,
@@ -93,13 +96,17 @@ impl CacheFacts {
         let Some((&digest, own)) = self.digests.get(prompt).zip(self.own_tokens.get(prompt)) else { return };
         let is_as_written = sample.unique.is_none();
         let is_repeat = is_as_written && !sent.prompts.insert(digest);
+        let own = if is_as_written { own.as_written } else { own.if_unique };
+        // A picture may be most of what the server has to read.
+        let shared_start = if has_a_picture(case, sample) { None } else { own.shared_start };
+        let is_near_repeat = shared_start.is_some();
+        let start_was_sent = shared_start.is_some_and(|start| !sent.prompts.insert(start));
         if sample.warmup {
             return;
         }
         let input = sample.metrics.get(metric::INPUT_TOKENS).copied();
-        let own = if is_as_written { own.as_written } else { own.if_unique };
         // A server may have cut the prompt.
-        let own = own.min(input.unwrap_or(own));
+        let own = own.tokens.min(input.unwrap_or(own.tokens));
         let is_hidden = sent.hides_hits_with_pictures && has_a_picture(case, sample);
         self.measured += 1;
         self.all_own_tokens += own;
@@ -108,13 +115,16 @@ impl CacheFacts {
             (Some(0.0), _) if !is_hidden => {}
             (Some(&cached), Some(input)) if cached > 0.0 => {
                 self.told_tokens += cached;
-                self.hits += u64::from(is_hit(input, cached, own, is_repeat));
+                let start_was_cached = is_near_repeat && cached >= NEAR_REPEAT_CACHED * input;
+                self.hits += u64::from(start_was_cached || is_hit(input, cached, own, is_repeat));
             }
             _ => {
                 let is_alike_in_every_launch = is_as_written || case.cache != CacheUse::Avoided;
-                let may_be_left_over = sent.url.is_some() && is_alike_in_every_launch && own >= LONG_TOKENS;
-                self.suspects += u64::from(is_repeat || may_be_left_over);
-                self.suspect_repeats += u64::from(is_repeat);
+                let is_long_and_alike = is_near_repeat || (is_alike_in_every_launch && own >= LONG_TOKENS);
+                let may_be_left_over = sent.url.is_some() && is_long_and_alike;
+                let was_sent = is_repeat || start_was_sent;
+                self.suspects += u64::from(was_sent || may_be_left_over);
+                self.suspect_repeats += u64::from(was_sent);
             }
         }
     }

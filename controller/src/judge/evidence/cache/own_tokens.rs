@@ -1,8 +1,13 @@
 //! The least that a server has to read of a prompt that it has not seen. A chat template, a system prompt and the
-//! examples that prompts begin with are shared, and any server with a cache skips them.
+//! examples that prompts begin with are shared, and any server with a cache skips them. Where that leaves next to
+//! nothing, the prompt is a near repeat.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 use valctl_proto::job::Case;
+
+use super::LONG_TOKENS;
 
 /// Most chat templates are shorter.
 const TEMPLATE_TOKENS: f64 = 64.0;
@@ -10,14 +15,42 @@ const TEMPLATE_TOKENS: f64 = 64.0;
 const BYTES_PER_TOKEN: usize = 3;
 /// Few tokens hold more characters than this, in a script that has no spaces.
 const CHARS_PER_TOKEN: usize = 4;
+/// A prompt that shares this much of itself with another is a near repeat.
+const NEARLY_ALL: f64 = 0.95;
+/// A system prompt is meant to be shared, so it has to be more of the prompt than that.
+const NEARLY_ALL_SYSTEM: f64 = 0.99;
 
-/// Lower bounds, as the workstation has no tokenizer.
+#[derive(Clone, Copy, Default)]
+pub struct Own {
+    /// A lower bound, as the workstation has no tokenizer.
+    pub tokens: f64,
+    /// For a near repeat, a digest that it has in common with those that begin as it does.
+    pub shared_start: Option<u64>,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct OwnTokens {
     /// Without the start that it shares with another of the case's prompts.
-    pub as_written: f64,
-    /// Behind a unique opening, it shares nothing.
-    pub if_unique: f64,
+    pub as_written: Own,
+    /// Behind a unique opening, it shares only the system prompt.
+    pub if_unique: Own,
+}
+
+impl Own {
+    /// A prompt is its system prompt, then a start that it shares, and then the rest.
+    fn of(system: &str, start: &str, rest: &str) -> Self {
+        let tokens = least_tokens(rest);
+        let is_nearly_all = |shared: f64, share: f64| shared >= LONG_TOKENS && shared >= share * (shared + tokens);
+        let mut hasher = DefaultHasher::new();
+        system.hash(&mut hasher);
+        if is_nearly_all(least_tokens(start), NEARLY_ALL) {
+            // Two pairs of prompts may part at different places, so the digest has only a part that all of them share.
+            String::from_iter(start.chars().take(2 * LONG_TOKENS as usize - 1)).hash(&mut hasher);
+        } else if !is_nearly_all(least_tokens(system) + least_tokens(start), NEARLY_ALL_SYSTEM) {
+            return Own { tokens, shared_start: None };
+        }
+        Own { tokens, shared_start: Some(hasher.finish()) }
+    }
 }
 
 pub fn of_each_prompt(case: &Case) -> Vec<OwnTokens> {
@@ -26,20 +59,25 @@ pub fn of_each_prompt(case: &Case) -> Vec<OwnTokens> {
         let shared_tokens = shared.map(|value| value.to_string().len()).sum::<usize>() / BYTES_PER_TOKEN;
         // How many tokens a picture takes is the model's affair.
         let own = if case.images.is_empty() { f64::from(tokens) - TEMPLATE_TOKENS - shared_tokens as f64 } else { 0.0 };
-        return vec![OwnTokens { as_written: 0.0, if_unique: own.max(0.0) }];
+        let if_unique = Own { tokens: own.max(0.0), shared_start: None };
+        return vec![OwnTokens { if_unique, ..OwnTokens::default() }];
     }
     let texts: Vec<String> = (0..case.prompts.len().max(1)).map(|index| text_of(case, index)).collect();
     let mut sorted: Vec<&str> = texts.iter().map(String::as_str).collect();
     sorted.sort_unstable();
     sorted.dedup();
-    let own_tokens = |text: &String| {
+    let own_tokens = |(index, text): (usize, &String)| {
         // The text that shares the longest start with this one is beside it in order.
         let place = sorted.partition_point(|other| *other < text.as_str());
         let neighbours = sorted[..place].last().into_iter().chain(sorted.get(place + 1));
         let shared_bytes = neighbours.map(|other| shared_start(text, other)).max().unwrap_or(0);
-        OwnTokens { as_written: least_tokens(&text[shared_bytes..]), if_unique: least_tokens(text) }
+        let (start, rest) = text.split_at(shared_bytes);
+        let system = system_prompt_of(case, index);
+        // A cold case has its opening before the system prompt.
+        let before_the_opening = if case.cold { "" } else { &system };
+        OwnTokens { as_written: Own::of(&system, start, rest), if_unique: Own::of(before_the_opening, "", text) }
     };
-    texts.iter().map(own_tokens).collect()
+    texts.iter().enumerate().map(own_tokens).collect()
 }
 
 /// A prompt, or what its conversation says apart from the system prompt.
@@ -49,8 +87,20 @@ fn text_of(case: &Case, index: usize) -> String {
         (None, Some(prompt)) => return prompt.clone(),
         (None, None) => case.params.get("messages").and_then(Value::as_array),
     };
+    text_in(messages.into_iter().flatten().filter(|message| message["role"] != "system"))
+}
+
+/// A prompt's system messages, and any others that the params put before it.
+fn system_prompt_of(case: &Case, index: usize) -> String {
+    let is_system = |message: &&Value| message["role"] == "system";
+    let in_params = case.params.get("messages").and_then(Value::as_array).into_iter().flatten();
+    let shared = in_params.filter(|message| !case.prompts.is_empty() || is_system(message));
+    text_in(shared.chain(case.conversations.get(&(index as u32)).into_iter().flatten().filter(is_system)))
+}
+
+fn text_in<'a>(messages: impl Iterator<Item = &'a Value>) -> String {
     let mut texts = Vec::new();
-    for message in messages.into_iter().flatten().filter(|message| message["role"] != "system") {
+    for message in messages {
         let parts = message["content"].as_array().into_iter().flatten();
         texts.extend(message["content"].as_str());
         texts.extend(parts.filter_map(|part| part["text"].as_str()));
