@@ -19,6 +19,12 @@ const DATA_TAKES_NO_CARDS: &[&str] = &["--enable-dp-attention", "--data-parallel
 const TOTAL: &[&str] = &["--num-gpus"];
 const NODES: &[&str] = &["--nnodes"];
 const BACKENDS: [&str; 2] = ["--distributed-executor-backend", "--data-parallel-backend"];
+/// These programs start a process for each card of this machine.
+const LAUNCHERS: [&str; 3] = ["torchrun", "torch.distributed.run", "torch.distributed.launch"];
+const PROCESSES: &[&str] = &["--nproc-per-node", "--nproc"];
+/// A prefix that several flags have stands for the first of them in this order.
+const ALL_FLAGS: [&[&str]; 10] =
+    [TENSOR, PIPELINE, CONTEXT, DATA, LOCAL_DATA, DATA_TAKES_NO_CARDS, TOTAL, NODES, &BACKENDS, PROCESSES];
 /// The programs whose flags count in a step. Another's `--tp-size` may describe a checkpoint that it converts.
 const ENGINE_PROGRAMS: [&str; 5] =
     ["vllm", "vllm.entrypoints", "sglang", "sglang.bench_one_batch", "sglang.launch_server"];
@@ -33,15 +39,33 @@ struct Demand {
 
 /// The cards that the program cannot start without.
 fn demand_of_the_program(arguments: &Arguments) -> Option<Demand> {
+    // argparse takes a prefix for a flag. One that ends within the first word, as `--data` does, may be a script's own.
+    let spellings = |flags: &[&'static str]| {
+        let mut spellings = flags.to_vec();
+        for flag in flags {
+            let prefixes = (1..flag.len()).map(|end| &flag[..end]);
+            spellings.extend(prefixes.filter(|prefix| {
+                let meant = ALL_FLAGS.into_iter().flatten().find(|known| known.starts_with(prefix));
+                prefix.trim_matches('-').contains('-') && meant == Some(flag)
+            }));
+        }
+        spellings
+    };
+    let value = |flags: &[&'static str]| arguments.value(&spellings(flags));
     // Ray may find the cards on other machines.
-    if BACKENDS.iter().any(|flag| arguments.value(&[flag]) == Some("ray")) {
+    if BACKENDS.iter().any(|flag| value(&[flag]) == Some("ray")) {
         return None;
     }
-    let factors = if arguments.has(TOTAL) {
+    if LAUNCHERS.iter().any(|launcher| arguments.runs(launcher))
+        && let Some(cards) = value(PROCESSES).and_then(|count| count.parse().ok())
+    {
+        return Some(Demand { cards, words: format!("{} {cards}", PROCESSES[0]) });
+    }
+    let factors = if value(TOTAL).is_some() {
         vec![TOTAL]
-    } else if arguments.has(DATA_TAKES_NO_CARDS) {
+    } else if value(DATA_TAKES_NO_CARDS).is_some() {
         vec![TENSOR, PIPELINE, CONTEXT]
-    } else if arguments.has(LOCAL_DATA) {
+    } else if value(LOCAL_DATA).is_some() {
         vec![TENSOR, PIPELINE, CONTEXT, LOCAL_DATA]
     } else {
         vec![TENSOR, PIPELINE, CONTEXT, DATA]
@@ -49,8 +73,8 @@ fn demand_of_the_program(arguments: &Arguments) -> Option<Demand> {
     let mut cards: u64 = 1;
     let mut words = Vec::new();
     for flags in factors {
-        let Some(size) = arguments.value(flags).and_then(|size| size.parse::<u64>().ok()) else { continue };
-        let flag = flags.iter().find(|flag| arguments.has(&[flag]))?;
+        let Some(size) = value(flags).and_then(|size| size.parse::<u64>().ok()) else { continue };
+        let flag = spellings(flags).into_iter().find(|flag| arguments.has(&[flag]))?;
         cards = cards.saturating_mul(size);
         words.push(format!("{flag} {size}"));
     }
@@ -152,6 +176,13 @@ mod tests {
             ("vllm serve m -tp 2 -dp 8 --data-parallel-size-local 2", 4),
             ("vllm serve m -dp 2 --data-parallel-rank 0", 1),
             ("vllm serve m -tp 16 --distributed-executor-backend ray", 1),
+            ("vllm serve m --tensor-parallel 2 --pipeline_par=2", 4),
+            ("vllm serve m --data-parallel-size 4 --data-parallel-size-l 2", 2),
+            ("sglang serve --data-parallel 2", 2),
+            ("python serve.py --data 4 --num 8 --nproc 8", 1),
+            ("torchrun --nproc-per-node 2 serve.py --tp 2", 2),
+            ("python -m torch.distributed.run --nnodes 2 --nproc_per_node=4 serve.py", 4),
+            ("torchrun --nproc-per-node gpu serve.py", 1),
             ("sglang serve --tp 8 --dp 8 --enable-dp-attention", 8),
             ("sglang serve --tp 16 --nnodes 2", 8),
             ("sglang serve --num-gpus 4 --tp-size 2", 4),
