@@ -132,8 +132,12 @@ fn watch(
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == main => {
                     let wall_s = Some(started.elapsed().as_secs_f64());
-                    exit =
-                        Exit { code: status.exit_status(), signal: status.terminating_signal(), trouble: None, wall_s };
+                    exit = Exit {
+                        code: status.exit_status(),
+                        signal: status.terminating_signal(),
+                        wall_s,
+                        ..Exit::default()
+                    };
                 }
                 Ok(Some(_)) => {}
                 other => break other.err() == Some(Errno::CHILD),

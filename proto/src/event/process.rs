@@ -57,6 +57,9 @@ pub struct Exit {
     pub trouble: Option<String>,
     /// The time from its start to the end of its main process.
     pub wall_s: Option<f64>,
+    /// Some of what it printed did not reach the journal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub log_is_incomplete: bool,
 }
 
 impl Exit {

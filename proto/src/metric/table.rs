@@ -234,7 +234,7 @@ table! {
     OUTPUT_TOKENS_PER_S_RATIO = "output_tokens_per_s_ratio", "Of `output_tokens_per_s`":
         Ratio, [Comparison], Higher, Time, TOKENS, RatioOf(OUTPUT_TOKENS_PER_S), [];
 
-    // pytest's counts.
+    // A test runner's counts.
     PASSED = "passed", "Tests that passed": Number, [Step], Higher, Steady, ANY, Direct, [Count, Column];
     FAILED = "failed", "Tests that failed": Number, [Step], Lower, Steady, ANY, Direct, [Count, Column];
     ERRORS = "errors", "Tests that could not be run": Number, [Step], Lower, Steady, ANY, Direct, [Count, Column];

@@ -276,10 +276,11 @@ fn relay(run: &Runner, process: u32, mut link: UnixStream) -> Exit {
             }
         }
     });
+    let mut exit: Exit = read_json(&dir.join(layout::EXIT)).unwrap_or_default();
     if let Err(error) = copied {
+        exit.log_is_incomplete = true;
         run.journal.push(Event::Notice { message: format!("part of a log is missing: {error}") });
     }
-    let exit: Exit = read_json(&dir.join(layout::EXIT)).unwrap_or_default();
     run.journal.push(Event::ProcessEnded { process, exit: exit.clone() });
     exit
 }

@@ -46,7 +46,7 @@ pub struct Evidence {
     pub holders: Vec<String>,
     pub notices: Vec<String>,
     pub debts: Vec<Debt>,
-    /// How many records the journal has lost to damage.
+    /// How many records the journal has lost to damage. The missing part of a log that is judged counts as one.
     pub lost_records: u64,
     samples_seen: u64,
     last_variant: Option<String>,
@@ -210,6 +210,15 @@ fn name_the_only_card(metrics: &mut Metrics, devices: &[u32]) {
     }
 }
 
+/// Whether the log is read for the counts of tests or for `extract`.
+fn is_judged_by_its_log(role: &Role, plan: &Plan) -> bool {
+    match role {
+        Role::Step(_) | Role::Client { .. } => true,
+        Role::Variant(name) => plan.rules.variants.get(name).is_some_and(|rules| !rules.extract.is_empty()),
+        Role::Build(_) | Role::Pull(_) => false,
+    }
+}
+
 /// A journal that has lost a case's first record still has the case.
 fn last_batch<'a>(cases: &'a mut IndexMap<String, Vec<CaseFacts>>, name: &str) -> &'a mut CaseFacts {
     let batches = cases.entry(name.to_owned()).or_insert_with(|| vec![CaseFacts::default()]);
@@ -312,7 +321,10 @@ impl Evidence {
                 self.processes.insert(facts.started.process, facts);
             }
             Event::ProcessEnded { process, exit } => {
-                self.processes.entry(process).and_modify(|facts| facts.exit = Some(exit));
+                let Some(facts) = self.processes.get_mut(&process) else { return };
+                self.lost_records +=
+                    u64::from(exit.log_is_incomplete && is_judged_by_its_log(&facts.started.role, plan));
+                facts.exit = Some(exit);
             }
             Event::Stopping { process } => {
                 self.processes.entry(process).and_modify(|facts| facts.stopped_us = Some(t_us));

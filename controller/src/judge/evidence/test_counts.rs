@@ -1,4 +1,4 @@
-//! What pytest or unittest printed in a step: how many tests ended how, and which did not pass.
+//! What pytest, unittest, cargo or CTest printed in a step: how many tests ended how, and which did not pass.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -30,6 +30,8 @@ pub struct TestCounts {
     unittest_ran: Option<f64>,
     /// The tests that unittest has named. Other programs print such lines too, so they count only once it has failed.
     unittest_named: Vec<String>,
+    /// How many tests cargo and CTest have run in all. Cargo has a summary for each program, and some have no test.
+    others_ran: Option<f64>,
 }
 
 /// Most lines match nothing, and asking for captures costs an allocation even then.
@@ -50,6 +52,7 @@ impl TestCounts {
     fn read_as_it_is(&mut self, line: &str) {
         self.read_pytest(line);
         self.read_unittest(line);
+        self.read_others(line);
     }
 
     fn is_a_summary(line: &str) -> bool {
@@ -105,6 +108,45 @@ impl TestCounts {
         }
     }
 
+    /// Reads cargo and CTest. A summary gives the tests that `failed`, and either those that `passed` or `all`.
+    fn read_others(&mut self, line: &str) {
+        fn compile(pattern: &str) -> Regex {
+            regex(&pattern.replace("test", r"(?:test|\*{3})"))
+        }
+        static SUMMARIES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+            [
+                r"^test result: \w+\. (?<passed>[0-9]+) passed; (?<failed>[0-9]+) failed; (?<skipped>[0-9]+) ignored;",
+                r"^[0-9]+% tests passed(?:, (?<failed>[0-9]+) tests? failed)? out of (?<all>[0-9]+)$",
+                r"^No tests were found!!!$",
+            ]
+            .map(compile)
+        });
+        static FAILED: LazyLock<Regex> =
+            LazyLock::new(|| compile(r"^test (.+) \.\.\. FAILED$|^\s+[0-9]+ - (.+) \((?:Failed|Timeout|SEGFAULT)\)"));
+        static BROKEN_OFF: LazyLock<Regex> =
+            LazyLock::new(|| compile(r"^error: (?:test failed, to rerun|test run failed|could not compile `)"));
+        if let Some(summary) = SUMMARIES.iter().find_map(|pattern| captures(pattern, line)) {
+            let count = |name: &str| summary.name(name).and_then(|count| count.as_str().parse::<f64>().ok());
+            let failed = count("failed").unwrap_or(0.0);
+            let passed = count("passed").or(count("all").map(|all| all - failed)).unwrap_or(0.0);
+            self.add_counts([passed, failed, 0.0, count("skipped").unwrap_or(0.0)]);
+            *self.others_ran.get_or_insert(0.0) += passed + failed;
+        } else if let Some(test) = captures(&FAILED, line)
+            && self.not_passed.len() < MAX_NAMED
+        {
+            self.not_passed.extend(test.get(1).or(test.get(2)).map(|name| name.as_str().to_owned()));
+        } else {
+            self.was_broken_off |= BROKEN_OFF.is_match(line);
+        }
+    }
+
+    /// The counts are in the order of [`ALWAYS`].
+    fn add_counts(&mut self, counts: [f64; 4]) {
+        for (outcome, count) in ALWAYS.into_iter().zip(counts) {
+            *self.counts.entry(outcome).or_default() += count;
+        }
+    }
+
     /// `outcomes` is what unittest's last line has in brackets, such as "failures=1, skipped=2".
     fn add_unittest_session(&mut self, outcomes: &str) {
         let count = |wanted: &str| -> f64 {
@@ -123,11 +165,7 @@ impl TestCounts {
         };
         // Subtests and fixtures can fail without counting as tests that ran.
         let passed = (ran - failed - errors - skipped - count("expected failures")).max(0.0);
-        for (outcome, count) in
-            [(metric::PASSED, passed), (metric::FAILED, failed), (metric::ERRORS, errors), (metric::SKIPPED, skipped)]
-        {
-            *self.counts.entry(outcome).or_default() += count;
-        }
+        self.add_counts([passed, failed, errors, skipped]);
         self.has_an_empty_session |= ran <= skipped && !has_failed;
         let named = std::mem::take(&mut self.unittest_named);
         if has_failed {
@@ -138,7 +176,8 @@ impl TestCounts {
     /// Whether every session ran a test and came to its end. A pipe or a `;` hides the runner's own exit code.
     pub fn is_conclusive(&self) -> bool {
         let was_cut_short = self.unfinished > 0 || self.was_broken_off || self.unittest_ran.is_some();
-        !self.has_an_empty_session && !self.has_an_unreadable_summary && !was_cut_short && self.not_passed.is_empty()
+        let ran_nothing = self.has_an_empty_session || self.others_ran == Some(0.0);
+        !ran_nothing && !self.has_an_unreadable_summary && !was_cut_short && self.not_passed.is_empty()
     }
 
     fn add_session(&mut self, summary: &str) {
@@ -165,9 +204,7 @@ impl TestCounts {
         if is_pytests {
             self.has_an_empty_session |= !ran;
             self.unfinished -= 1;
-            for outcome in ALWAYS {
-                self.counts.entry(outcome).or_default();
-            }
+            self.add_counts([0.0; 4]);
         }
     }
 
@@ -255,6 +292,37 @@ mod tests {
             "Ran 2 tests in 0.000s",
         ] {
             assert!(!read(log).is_conclusive(), "{log}");
+        }
+    }
+
+    const CARGO_EMPTY: &str = "test result: ok. 0 passed; 0 failed; 0 ignored; 0 measured; 0 filtered out";
+
+    #[test]
+    fn the_counts_and_failed_names_of_cargo_and_ctest_are_read() {
+        for log in [
+            "test a::b ... FAILED\ntest result: FAILED. 2 passed; 1 failed; 0 ignored; 0 measured; 0 filtered out",
+            "67% tests passed, 1 tests failed out of 3\n\nThe following tests FAILED:\n\t  2 - a::b (Failed)",
+        ] {
+            let counts = read(log);
+            let figures = [("errors", 0.0), ("failed", 1.0), ("passed", 2.0), ("skipped", 0.0)];
+            assert_eq!(counts.figures().iter().collect::<Vec<_>>(), figures, "{log}");
+            assert_eq!(counts.not_passed, ["a::b"], "{log}");
+        }
+    }
+
+    #[test]
+    fn cargo_and_ctest_are_conclusive_only_if_they_ran_a_test_to_the_end() {
+        let good = CARGO_EMPTY.replace("0 passed", "4 passed");
+        for (log, expected) in [
+            (format!("{good}\n{CARGO_EMPTY}"), true),
+            ("100% tests passed, 0 tests failed out of 3".to_owned(), true),
+            (CARGO_EMPTY.to_owned(), false),
+            (format!("{good}\nerror: test failed, to rerun pass `--test it`"), false),
+            ("error: could not compile `x` (lib test) due to 1 previous error".to_owned(), false),
+            (good.replace("0 failed", "*** failed"), false),
+            ("No tests were found!!!".to_owned(), false),
+        ] {
+            assert_eq!(read(&log).is_conclusive(), expected, "{log}");
         }
     }
 

@@ -15,7 +15,7 @@ impl Judge<'_> {
         let succeeded = batches.flat_map(|facts| &facts.listed).filter(|listed| listed.failure.is_none());
         let processes = succeeded.filter_map(|listed| self.evidence.processes.get(&listed.sample.process?));
         let clients = processes.filter(|process| matches!(process.started.role, Role::Client { .. }));
-        // As for a step, pytest's own counts go before the exit code.
+        // As for a step, a test runner's own counts go before the exit code.
         let doubts = clients.filter_map(|client| match Diagnosis::of_tests(&client.tests.figures()) {
             Some(failure) => Some((Verdict::Fail, failure.message)),
             None if client.tests.is_conclusive() => None,

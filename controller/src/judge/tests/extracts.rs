@@ -9,6 +9,18 @@ use crate::model::DoubtKind;
 /// What the lines that match `tps` gave, in one run of the client.
 type Lines<'a> = &'a [f64];
 
+fn started(process: u32, role: Role) -> Event {
+    Event::ProcessStarted(Process {
+        process,
+        role,
+        argv: Vec::new(),
+        workdir: String::new(),
+        env: Default::default(),
+        unit: None,
+        image: None,
+    })
+}
+
 /// Each round has what the client printed against `a`, and against `b`.
 fn judged(keys: &str, rounds: &[[Lines; 2]]) -> RunResult {
     let case = "[[case]]\nname = 'one'\nkind = 'command'\ncommand = 'client {{url}}'\nextract.tps = 'tps (.+)'";
@@ -23,16 +35,7 @@ fn judged(keys: &str, rounds: &[[Lines; 2]]) -> RunResult {
         if let Event::Sample(sample) = &mut event {
             let (process, lines) = printed.next().unwrap();
             let role = Role::Client { variant: sample.variant.clone(), case: sample.case.clone() };
-            let started = Process {
-                process,
-                role,
-                argv: Vec::new(),
-                workdir: String::new(),
-                env: Default::default(),
-                unit: None,
-                image: None,
-            };
-            evidence.add(0, Event::ProcessStarted(started), &story.plan);
+            evidence.add(0, started(process, role), &story.plan);
             evidence.add(
                 0,
                 Event::ProcessEnded { process, exit: Exit { code: Some(0), ..Exit::default() } },
@@ -76,6 +79,22 @@ fn lines_that_disagree_are_shown_and_the_last_does_not_pass_for_them_all() {
 fn a_client_that_prints_none_of_its_figures_has_shown_nothing() {
     assert_eq!(judged("", &[[&[1.0], &[]]]).verdict, Some(Verdict::Inconclusive));
     assert_eq!(judged("", &[[&[1.0], &[1.0]]]).verdict, Some(Verdict::Pass));
+}
+
+#[test]
+fn a_log_that_lacks_a_part_prevents_a_pass_only_if_it_is_read() {
+    let verdict = |role: Role, extracts: bool| {
+        let mut story = story("").replies(&[PARIS; 2], &[PARIS; 2]);
+        if extracts {
+            story.plan.rules.variants.get_mut("a").unwrap().extract.insert("x".into(), "x (.+)".into());
+        }
+        let exit = Exit { code: Some(0), log_is_incomplete: true, ..Exit::default() };
+        story.events.extend([started(1, role), Event::ProcessEnded { process: 1, exit }]);
+        story.verdict()
+    };
+    assert_eq!(verdict(Role::Variant("a".into()), false), Verdict::Pass);
+    assert_eq!(verdict(Role::Variant("a".into()), true), Verdict::Inconclusive);
+    assert_eq!(verdict(Role::Client { variant: "a".into(), case: "one".into() }, false), Verdict::Inconclusive);
 }
 
 proptest! {
