@@ -1,6 +1,8 @@
-"""A batch scorer that transcribes speech with Whisper, and counts the words that differ from its prompt.
+"""A batch scorer that transcribes speech with Whisper, and counts the words that differ from its text.
 
-It prints `wer` with the prompt's length as its weight, so `wer_mean` is all of a case's errors over all of its words.
+That text is the prompt of a `speech` case, and the reply of a `chat` case that also speaks.
+
+It prints `wer` with the text's length as its weight, so `wer_mean` is all of a case's errors over all of its words.
 Both texts go through Whisper's normaliser, so letter case, punctuation and "seven" for "7" are no errors.
 It needs torch, transformers and ffmpeg.
 """
@@ -41,9 +43,12 @@ def main() -> None:
 
     for line in sys.stdin:
         sample = json.loads(line)
+        if sample["medium"] != "audio":
+            print(json.dumps({"skip": True}), flush=True)
+            continue
         # Without timestamps, Whisper refuses more than 30 seconds.
         heard = whisper(sample["output"], return_timestamps=True, generate_kwargs=settings)["text"]
-        wanted = words(sample["prompt"])
+        wanted = words(sample["prompt"] if sample["reply"] is None else sample["reply"])
         weight = max(1, len(wanted))
         print(json.dumps({"wer": edits(wanted, words(heard)) / weight, "wer_weight": weight}), flush=True)
 

@@ -1553,12 +1553,16 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__inspect)
-            opts="-v -h --speech --transparent --json --ssh-config --verbose --help"
+            opts="-v -h --speech --says --transparent --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --says)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --ssh-config)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

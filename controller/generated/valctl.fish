@@ -221,6 +221,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand compare" -l transparent -d
 complete -c valctl -n "__fish_valctl_using_subcommand compare" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand compare" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand compare" -s h -l help -d 'Print help'
+complete -c valctl -n "__fish_valctl_using_subcommand inspect" -l says -d 'The sounds are meant to be speech of this text' -r
 complete -c valctl -n "__fish_valctl_using_subcommand inspect" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand inspect" -l speech -d 'The sounds are meant to be speech'
 complete -c valctl -n "__fish_valctl_using_subcommand inspect" -l transparent -d 'The pictures are meant to be cut-outs'

@@ -1,12 +1,16 @@
 //! Decodes outputs, looks at them, and scores one against another. `docs/metrics.md` defines each figure.
 
 pub mod audio;
+pub mod damage;
 pub mod difference;
 pub mod embedding;
 mod ffmpeg;
+mod lattice;
 pub mod lpips;
+mod misread;
 pub mod picture;
 pub mod ssim;
+mod statistics;
 pub mod text;
 pub mod texture;
 pub mod video;
@@ -54,6 +58,10 @@ pub enum Flaw {
     /// Sound that repeats itself, as its text may have asked it to.
     Loop(String),
     RunOn(String),
+    /// Speech that stops within a word, as it may where a token limit cut its reply.
+    CutOff(String),
+    /// A video in which nothing changes, as in a still scene that is meant.
+    Still(String),
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error + Copy {

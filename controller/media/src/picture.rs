@@ -9,7 +9,7 @@ use image::{ColorType, DynamicImage, ImageDecoder, ImageReader, RgbaImage};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Flaw, texture};
+use crate::{Error, Flaw, lattice, misread, texture};
 
 pub const MAX_PIXELS: u64 = 16384 * 16384;
 /// A model's decoder rarely lands on 255 or 0.
@@ -132,9 +132,10 @@ impl Picture {
     pub fn flaw(&self) -> Option<Flaw> {
         let pixels = self.rgba();
         let width = self.pixels.width() as usize;
-        texture::flaw(width, self.pixels.height() as usize, |x, y| match pixels[y * width + x] {
-            [.., alpha] if usize::from(alpha) <= CLEAR_UP_TO => [0; 3],
-            [red, green, blue, _] => [red, green, blue],
+        let pixel = |x: usize, y: usize| visible(pixels[y * width + x]).unwrap_or([0; 3]);
+        texture::flaw(width, self.pixels.height() as usize, pixel).or_else(|| {
+            let seen = lattice::fault(self).or_else(|| misread::fault(self))?;
+            Some(Flaw::Degenerate(format!("the picture {seen}")))
         })
     }
 
@@ -165,6 +166,11 @@ impl Picture {
             uniform_fraction: (0..4).map(near_median).fold(1.0, f64::min),
         }
     }
+}
+
+/// A pixel's colour, unless it is transparent.
+pub(crate) fn visible([red, green, blue, alpha]: [u8; 4]) -> Option<[u8; 3]> {
+    (usize::from(alpha) > CLEAR_UP_TO).then_some([red, green, blue])
 }
 
 /// Converts in place, so that a large picture is never held twice.

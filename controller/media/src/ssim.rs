@@ -96,7 +96,9 @@ impl Tile<'_> {
             for at in (row * self.width + self.left..).take(self.columns()).step_by(16) {
                 let x = i32::from(self.a[at][self.channel]);
                 let y = i32::from(self.b[at][self.channel]);
-                (sum, difference, count) = (sum + x + y, difference + x - y, count + 1);
+                sum += x + y;
+                difference += x - y;
+                count += 1;
             }
         }
         (sum / count, difference / count)

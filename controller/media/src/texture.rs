@@ -4,6 +4,7 @@
 //! figures cannot tell, as for grey blotches that could be gravel, nothing is reported.
 
 use crate::Flaw;
+use crate::statistics::median;
 
 /// Cells along each side of the coarse grid.
 const GRID: usize = 32;
@@ -42,6 +43,8 @@ struct Sums {
     squares: Colour,
     /// Pixels whose channels are all near 0 or 255, as in a QR code or a dither.
     extremes: f32,
+    /// A bit for each of 64 levels that green has.
+    levels: u64,
     step_sizes: Colour,
     step_squares: Colour,
     step_lengths: f32,
@@ -51,6 +54,7 @@ impl Sums {
     fn add_pixel(&mut self, pixel: [u8; 3], neighbours: [[u8; 3]; 2]) {
         let own = colour(pixel);
         self.pixels += 1.0;
+        self.levels |= 1 << (pixel[1] / 4);
         self.extremes += f32::from(pixel.iter().all(|level| !(48..208).contains(level)));
         for (axis, value) in own.into_iter().enumerate() {
             self.colour[axis] += value;
@@ -69,6 +73,7 @@ impl Sums {
     fn add(&mut self, other: &Sums) {
         self.pixels += other.pixels;
         self.extremes += other.extremes;
+        self.levels |= other.levels;
         self.step_lengths += other.step_lengths;
         for axis in 0..3 {
             self.colour[axis] += other.colour[axis];
@@ -107,6 +112,7 @@ impl Sums {
             && self.correlation().abs() < most_correlation
             && self.evenness(0) > 0.72
             && self.extremes < 0.6 * self.pixels
+            && self.levels.count_ones() > 8
     }
 }
 
@@ -171,6 +177,8 @@ impl Coarse {
 pub struct Texture {
     whole: Sums,
     parts: [Sums; PARTS * PARTS],
+    /// A row or a column of cells is static from end to end.
+    has_a_band: bool,
     coarse: Coarse,
 }
 
@@ -185,6 +193,8 @@ impl Texture {
         let mut cells = Vec::new();
         let mut parts = [Sums::default(); PARTS * PARTS];
         let mut whole = Sums::default();
+        // The two halves of each row, and then of each column.
+        let mut halves = vec![[Sums::default(); 2]; down + across];
         for row in 0..down {
             for column in 0..across {
                 let mut cell = Sums::default();
@@ -197,9 +207,18 @@ impl Texture {
                 cells.push(cell.mean());
                 parts[row * PARTS / down * PARTS + column * PARTS / across].add(&cell);
                 whole.add(&cell);
+                halves[row][2 * column / across].add(&cell);
+                halves[down + column][2 * row / down].add(&cell);
             }
         }
-        Some(Texture { whole, parts, coarse: Coarse::new(cells, across) })
+        let is_static = |half: &Sums| half.pixels >= 700.0 && half.is_static(35.0, 0.15) && half.evenness(0) > 0.76;
+        let roughness = |[a, b]: &[Sums; 2]| (a.step_lengths + b.step_lengths) / (a.pixels + b.pixels);
+        // Grass or heavy grain is rough all over, and a band is far rougher than most of the picture.
+        let has_a_band = [&halves[..down], &halves[down..]].into_iter().any(|lines| {
+            let usual = median(lines.iter().map(roughness));
+            lines.iter().any(|line| line.iter().all(is_static) && roughness(line) > 2.0 * usual)
+        });
+        Some(Texture { whole, parts, has_a_band, coarse: Coarse::new(cells, across) })
     }
 
     /// Their share of the picture's variance.
@@ -208,7 +227,7 @@ impl Texture {
     }
 
     pub fn noise(&self) -> Option<String> {
-        let Texture { whole, parts, coarse } = self;
+        let Texture { whole, parts, has_a_band, coarse } = self;
         let near = whole.correlation();
         let far = coarse.correlation(&[0, 1, 2]);
         if whole.is_static(15.0, 0.25) && far < 0.12 {
@@ -217,6 +236,9 @@ impl Texture {
         let noisy_parts = parts.iter().filter(|part| part.pixels >= 900.0 && part.is_static(40.0, 0.12)).count();
         if noisy_parts >= PARTS {
             return Some(format!("static in {noisy_parts} of its {} parts", parts.len()));
+        }
+        if *has_a_band {
+            return Some("static in a band from one side to the other".into());
         }
         if whole.evenness(0) < 0.72 || whole.evenness(1) + whole.evenness(2) < 2.0 * 0.72 {
             return None;

@@ -31,20 +31,25 @@ fn a_decoders_tile_is_degenerate_and_a_chessboard_is_not() {
     assert_eq!(drawn(|x, y| [255 * ((x / 8 + y / 8) % 2) as u8; 3]), None);
 }
 
+fn count_to(last: u32) -> String {
+    Vec::from_iter((1..=last).map(|number| number.to_string())).join(", ")
+}
+
 fn looks_broken(text: &str) -> bool {
     let signs = Signs::of(text);
     signs.looping.is_some_and(|found| found.looks == Looks::Broken)
         || signs.control_token.is_some()
         || signs.run.is_some_and(|run| run.is_sure)
         || signs.broken_character.is_some()
-        || signs.raw_tokens.is_some()
+        || !signs.slips.is_empty()
         || signs.salad.is_some()
 }
 
 #[test]
-fn loops_leaks_and_salad_look_broken() {
+fn loops_leaks_slips_and_salad_look_broken() {
     for text in [
         "!".repeat(16),
+        format!("Bread{} rises.", "!".repeat(32)),
         format!("Tides come from the moon, {}which is", "which is the reason ".repeat(8)),
         "Paris.<|im_end|><|im_start|>user".into(),
         "\u{fffd}".repeat(5) + "ab",
@@ -53,6 +58,14 @@ fn loops_leaks_and_salad_look_broken() {
         "ountския的 ();ibile Verово zug".into(),
         "The Ġcapital Ġof ĠFrance Ġis ĠParis.".into(),
         "Paris <unk> is <unk> the <unk> capital <unk>.".into(),
+        "Bread\0 rises.".into(),
+        "The cafÃ© is shut.".into(),
+        "Itâ€™s late.".into(),
+        "ÐŸÑ€Ð¸Ð²ÐµÑ‚".into(),
+        "TheThe catThe cat satThe cat sat onThe cat sat on theThe cat sat on the mat.".into(),
+        "Breadrisesbecauseyeastturnssugarintogas,andthedoughtrapsit.".into(),
+        "It is Paris.\nuser\nAnd of Spain?\nassistant\nMadrid.".into(),
+        format!("Bread rises because of {}", count_to(60)),
     ] {
         assert!(looks_broken(&text), "{text}");
     }
@@ -73,6 +86,20 @@ fn code_tables_refrains_and_other_scripts_do_not() {
         "俄语是спасибо，英语是thanks，用Python写也行。".into(),
         "sos: ... --- ... / m: -- / t: -".into(),
         "a---b---c---d".into(),
+        format!("You got the job{}", "!".repeat(20)),
+        format!("It prints \"{}\" instead.", "?".repeat(40)),
+        "Er sagte „Fuß“, elle dit « café\u{a0}», e ela “IRMÃ”.".into(),
+        "In the wrong encoding, café shows as cafÃ©.".into(),
+        "กรุงเทพมหานครเป็นเมืองหลวงและนครที่มีประชากรมากที่สุดของประเทศไทย".into(),
+        "QnJlYWQgcmlzZXMgYmVjYXVzZSB5ZWFzdCB0dXJucyBzdWdhciBpbnRvIGdhcy4=".into(),
+        "https://example.com/breadrisesbecauseyeastturnssugarintogas,andthedough".into(),
+        "Llanfairpwllgwyngyllgogerychwyrndrobwllllantysiliogogogoch.".into(),
+        "apple,banana,cherry,damson,elderberry,fig,grape,huckleberry,kiwi".into(),
+        "I\nI am\nI am the\nI am the one\nI am the one who\nI am the one who knocks".into(),
+        "User: Hello.\nAssistant: Hi.\nUser: Bye.\nAssistant: Bye.".into(),
+        "This is such a dialogue.\n\nUser: Hello.\nAssistant: Hi.".into(),
+        count_to(100),
+        format!("Sure, I will count for you: {}", count_to(100)),
     ] {
         assert!(!looks_broken(&text), "{text}");
     }

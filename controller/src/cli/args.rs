@@ -92,6 +92,9 @@ pub enum Command {
         /// The sounds are meant to be speech
         #[arg(long)]
         speech: bool,
+        /// The sounds are meant to be speech of this text
+        #[arg(long, value_name = "TEXT")]
+        says: Option<String>,
         /// The pictures are meant to be cut-outs
         #[arg(long)]
         transparent: bool,

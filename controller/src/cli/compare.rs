@@ -14,7 +14,7 @@ use super::args;
 use crate::app::App;
 use crate::error::{Exit, usage};
 use crate::judge::Lookup;
-use crate::judge::comparisons::files::{self, Asked, Candidate};
+use crate::judge::comparisons::files::{self, Asked, Candidate, Script};
 use crate::judge::comparisons::runs::RunComparison;
 use crate::judge::measured::Inspection;
 use crate::measure::Measurer;
@@ -86,7 +86,9 @@ struct Inspected {
     findings: Vec<Finding>,
 }
 
-pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) -> Result<Exit> {
+pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool, says: Option<String>) -> Result<Exit> {
+    let speech = speech || says.is_some();
+    let asked = Asked { cut_out, speech, script: Script { text: says, ..Script::default() }, ..Asked::default() };
     let mut files = Vec::new();
     for path in paths {
         let found = if path.is_dir() { files_in(path)?.into_values().collect() } else { vec![path.clone()] };
@@ -99,7 +101,7 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool) 
             path: path.clone(),
             medium: *medium,
             inspection: measured.inspection(path, *medium).cloned().unwrap_or_default(),
-            findings: files::inspect(measured, path, *medium, &Asked { cut_out, speech, ..Asked::default() }),
+            findings: files::inspect(measured, path, *medium, &asked),
         };
         files.iter().map(inspect).collect::<Vec<_>>()
     };

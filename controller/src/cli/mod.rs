@@ -108,7 +108,9 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Compare { baseline, candidate, channels, transparent } => {
             compare::compare(app, &baseline, &candidate, channels, transparent).await
         }
-        Command::Inspect { paths, speech, transparent } => compare::inspect(app, &paths, transparent, speech).await,
+        Command::Inspect { paths, speech, says, transparent } => {
+            compare::inspect(app, &paths, transparent, speech, says).await
+        }
         Command::Recheck { run, plan, run_scorers } => recheck::recheck(app, &run, plan.as_deref(), run_scorers).await,
         Command::Note { run, text } => report::note(app, &run, &text).await,
         Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,

@@ -9,6 +9,7 @@ use std::sync::{LazyLock, Mutex};
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
+use valctl_media::damage::Damage;
 use valctl_media::picture::Traits;
 use valctl_media::text::Signs;
 use valctl_media::{Channels, Error, Flaw};
@@ -52,6 +53,7 @@ pub struct Score {
     pub notes: Vec<String>,
     /// Why the two cannot be set side by side.
     pub mismatch: Option<String>,
+    pub damage: Option<Damage>,
 }
 
 /// How far two replies agree, token by token.

@@ -10,7 +10,7 @@ use valctl_media::lpips::{self, Weights};
 use valctl_media::picture::{self, Picture};
 use valctl_media::text::Signs;
 use valctl_media::video::{self, Pair, Video};
-use valctl_media::{Error, difference, psnr_db, ssim};
+use valctl_media::{Error, damage, difference, psnr_db, ssim};
 use valctl_proto::event::{Medium, Position};
 use valctl_proto::metric;
 
@@ -222,6 +222,9 @@ pub fn score_pictures(
     score.metrics.set(metric::MAX_ABS_DIFF, Some(difference.max_abs_diff.into()));
     score.metrics.set(metric::ALPHA_MAE, Some(difference.alpha_mae));
     score.metrics.set(metric::SSIM, Some(if difference.mse == 0.0 { 1.0 } else { ssim::ssim(&a, &b, channels) }));
+    if difference.mse > 0.0 {
+        score.damage = damage::damage(&a, &b);
+    }
     lpips.add_to(&mut score, &a, &b);
     Ok(score)
 }

@@ -14,7 +14,7 @@ use super::media::Lpips;
 use crate::judge::measured::{FilePair, Wanted};
 
 /// Raise this with every change to what `media.rs` or `valctl-media` gives for a file.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a measurement is plain data")

@@ -55,10 +55,15 @@ table! {
     Blank => Fail,
     /// A picture, a stretch of video or speech is noise. For kind `audio` it only warns, as rain is noise too.
     Noise => Fail,
-    /// Text has a run of "!", a control token or U+FFFD. Or it loops or is salad, which only warns in a small share of
-    /// the replies. A picture is one small tile repeated. Speech is a tone, a loop or clipped. An embedding is NaN or
+    /// Text has a run of "!", a control token, U+FFFD or another slip of the detokenizer. Or it loops or is salad, which
+    /// only warns in a small share of the replies. A picture has a decoder's fault, such as seams. A video freezes,
+    /// flashes or is out of order. Speech is a tone or a loop, or is clipped, clicks or is cut short. An embedding is NaN or
     /// constant, or the same for different inputs.
     Degenerate => Fail,
+    /// A picture differs from its baseline in one place, along seams or by a grid, however high its PSNR.
+    Damaged => Fail,
+    /// Nothing moves in a video. It may be frozen, or be a still scene.
+    Still => Pass,
     /// Speech goes on in near-silence for 5 s or more after its last word.
     RunOn => Fail,
     /// Tool arguments are not JSON or break the tool's schema; a tool is unknown, or was required and not called; the

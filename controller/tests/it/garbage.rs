@@ -137,3 +137,53 @@ fn a_stretch_of_noise_fails_a_video_and_a_fade_does_not() {
     let noise = "geq=lum='random(1)*255':cb=128:cr=128:enable='between(n,10,17)'";
     inspect("noise.mp4", noise).exits(Exit::Failed).says("8 of 32 frames are noise");
 }
+
+#[test]
+fn speech_is_held_to_the_text_of_its_reply_and_scorers_are_given_that_text() {
+    let station = Workstation::local();
+    let long = "Bread rises because yeast turns sugar into gas, and the dough traps it in many small bubbles.";
+    let case = |name: &str, reply: &str| {
+        let behave = format!("chunks = 1, word = {reply:?}, finish = 'stop'");
+        omni_case(name, "chat", &format!("modalities = ['text', 'audio'], behave = {{ {behave} }}"), "")
+    };
+    let script = "import json, sys\nfor line in map(json.loads, sys.stdin):\n  \
+        print(json.dumps({'letters': len(line['reply'])} if line['medium'] == 'audio' else {'skip': True}))";
+    station.write("letters.py", script);
+    let scorer = "[[scorer]]\nname = 'letters'\ncommand = 'python3 letters.py'\nbatch = true\nmetrics = ['letters']\n";
+    let plan = omni_plan("", &[case("whole", "Yeast."), case("cut", long), scorer.to_owned()]);
+    let run = station.launch(&plan).exits(Exit::Failed).never_says("Scorer").run();
+    assert_eq!(["whole", "cut"].map(|case| faults_of(&run, case)), [vec![], vec!["degenerate"]]);
+    assert_eq!(sample_of(&run, "whole")["metrics"]["letters"], 6.0);
+    let sound = sample_of(&run, "whole")["outputs"].with("medium", "audio")["path"].text();
+    station.valctl(&["inspect", "--says", "Yeast.", sound]).succeeds();
+    station.valctl(&["inspect", "--says", long, sound]).exits(Exit::Failed);
+}
+
+#[test]
+fn local_damage_fails_a_comparison_and_as_much_error_spread_all_over_does_not() {
+    let station = Workstation::local();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut save = |name: &str, grain: u8, patch: u8| {
+        let picture = image::RgbImage::from_fn(256, 256, |x, y| {
+            let level = (100.0 + 50.0 * (x as f32 / 9.0).sin() * (y as f32 / 13.0).cos()) as u8 + rng.u8(..=grain);
+            image::Rgb([level + if x / 24 == 3 && y / 24 == 5 { patch } else { 0 }; 3])
+        });
+        let mut bytes = std::io::Cursor::new(Vec::new());
+        picture.write_to(&mut bytes, image::ImageFormat::Png).unwrap();
+        station.write(name, bytes.into_inner());
+    };
+    save("baseline.png", 0, 0);
+    save("grainy.png", 10, 0);
+    save("patched.png", 0, 60);
+    station.valctl(&["compare", "baseline.png", "grainy.png"]).succeeds();
+    station.valctl(&["compare", "baseline.png", "patched.png"]).exits(Exit::Failed).says("its error is local");
+}
+
+#[test]
+fn a_file_with_reasoning_tags_fails_and_one_about_them_does_not() {
+    let station = Workstation::local();
+    station.write("leak.txt", "I should recall the facts.</think>Yeast.");
+    station.write("about.txt", "It reasons between <think> and </think> tags.");
+    station.valctl(&["inspect", "leak.txt"]).exits(Exit::Failed).says("malformed");
+    station.valctl(&["inspect", "about.txt"]).succeeds();
+}

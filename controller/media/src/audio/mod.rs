@@ -1,5 +1,7 @@
 //! What can be said of one sound. WAV is read here, and ffmpeg turns anything else into WAV.
 
+mod chunks;
+pub mod script;
 mod speech;
 mod wav;
 
@@ -78,7 +80,8 @@ impl Sound {
                     let (lowest, highest) = &mut ranges[channel];
                     // Adding 0 turns -0 into 0.
                     let value = encoding.value(sample) + 0.0;
-                    (*lowest, *highest) = (lowest.min(value), highest.max(value));
+                    *lowest = lowest.min(value);
+                    *highest = highest.max(value);
                     non_finite += u64::from(!value.is_finite());
                     values.extend(value.to_le_bytes());
                     if let Some(listener) = listeners.get_mut(channel) {
@@ -89,14 +92,16 @@ impl Sound {
             }
             digest.update(&values);
         }
-        if let Some(bytes) = bytes.filter(|_| reader.limit() > 0) {
+        if let Some(bytes) = bytes
+            && reader.limit() > 0
+        {
             return Err(damaged(&format!("it lacks {} of its {bytes} bytes of samples", reader.limit())));
         }
         let amplitude = ranges.iter().map(|(lowest, highest)| (highest - lowest) / 2.0).fold(0.0, f64::max);
         let digest = hex::encode(digest.finalize());
         let swing = |channel: &usize| ranges[*channel].1 - ranges[*channel].0;
         let loudest = (0..listeners.len()).max_by(|a, b| swing(a).total_cmp(&swing(b)));
-        let flaw = loudest.filter(|_| non_finite == 0).and_then(|channel| listeners[channel].flaw());
+        let flaw = if non_finite == 0 { loudest.and_then(|channel| listeners[channel].flaw()) } else { None };
         Ok(Some(Sound { format: Some("wav"), rate, channels, frames, digest, amplitude, non_finite, flaw }))
     }
 

@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
+use super::chunks;
 use crate::Flaw;
+use crate::statistics::{mean, percentile};
 
 /// Frames a second.
 const RATE: usize = 100;
@@ -16,6 +18,8 @@ const STEADY_STRETCH: usize = 3 * RATE;
 const MIN_QUIET_TAIL: usize = 5 * RATE;
 const MIN_REPEATS: usize = 10;
 const LOOP_PERIODS: Range<usize> = 9..2 * RATE;
+/// The start of the first word, by which a sound that starts again is known.
+const OPENING: usize = RATE / 5;
 /// An hour. What comes later is not looked at.
 const MAX_FRAMES: usize = 3600 * RATE;
 
@@ -34,15 +38,22 @@ struct Frame {
 pub struct Listener {
     frames: Vec<Frame>,
     frame_samples: usize,
+    /// Those of the frame that is being gathered.
     samples: Vec<f32>,
+    first_samples: Vec<f32>,
+    rate: u32,
 }
 
 impl Listener {
     pub fn new(rate: u32) -> Self {
-        Listener { frames: Vec::new(), frame_samples: (rate as usize / RATE).clamp(2, 10_000), samples: Vec::new() }
+        let frame_samples = (rate as usize / RATE).clamp(2, 10_000);
+        Listener { frames: Vec::new(), frame_samples, samples: Vec::new(), first_samples: Vec::new(), rate }
     }
 
     pub fn hear(&mut self, sample: f32) {
+        if self.first_samples.len() < chunks::MAX_SAMPLES {
+            self.first_samples.push(sample);
+        }
         self.samples.push(sample);
         if self.samples.len() < self.frame_samples {
             return;
@@ -77,15 +88,12 @@ impl Listener {
         // A click is shorter than a word, so the level that a tenth of a second reaches is the words'.
         let loud = percentile(&level, 1.0 - 10.0 / level.len() as f32);
         let contour = Contour { frames: &self.frames, level, treble, loud };
-        [Contour::steady, Contour::clipped, Contour::flat, Contour::looped, Contour::run_on]
+        [Contour::steady, Contour::clipped, Contour::flat, Contour::restarts, Contour::looped, Contour::run_on]
             .into_iter()
             .find_map(|rule| rule(&contour))
+            .or_else(|| chunks::joints(&self.first_samples, self.rate).map(Flaw::Loop))
+            .or_else(|| contour.cut_off())
     }
-}
-
-fn percentile(values: &[f32], share: f32) -> f32 {
-    let rank = (share * (values.len() - 1) as f32) as usize;
-    *values.to_vec().select_nth_unstable_by(rank, f32::total_cmp).1
 }
 
 fn range(values: &[f32]) -> f32 {
@@ -175,6 +183,48 @@ impl Contour<'_> {
             }
         }
         None
+    }
+
+    /// Whether the sound from `a` on is that from `b` on, for `length` frames.
+    fn is_the_same(&self, a: usize, b: usize, length: usize) -> bool {
+        [&self.level, &self.treble].into_iter().all(|levels| {
+            let heard = |at: usize| levels[at].max(self.loud - 35.0);
+            b + length <= levels.len() && mean((0..length).map(|at| (heard(a + at) - heard(b + at)).abs())) < 1.5
+        })
+    }
+
+    /// The sound starts again and again, and each time gets further, as when each chunk repeats all before it.
+    fn restarts(&self) -> Option<Flaw> {
+        let onset = self.level.iter().position(|level| *level > self.loud - 20.0)?;
+        let mut starts = vec![onset];
+        let mut at = onset + OPENING;
+        while at < self.level.len() && starts.len() < 6 {
+            // Frames are coarse, so the best of a few in a row is the start.
+            let is_a_start = self.is_the_same(onset, at, OPENING);
+            if is_a_start {
+                let error = |start: &usize| {
+                    mean((0..OPENING - 2).map(|at| (self.level[onset + at] - self.level[start + at]).abs()))
+                };
+                starts.extend((at..at + 3).min_by(|a, b| error(a).total_cmp(&error(b))));
+            }
+            at += if is_a_start { OPENING } else { 1 };
+        }
+        starts.push(at.min(self.level.len()) + onset);
+        let gets_further = |three: &[usize]| {
+            let length = three[1] - three[0];
+            three[2] > three[1] + length + 5 && self.is_the_same(three[0], three[1], length.saturating_sub(onset + 3))
+        };
+        let times = starts.windows(3).filter(|three| gets_further(three)).count();
+        (times >= 2).then(|| Flaw::Loop("the sound starts again and again, and gets further each time".into()))
+    }
+
+    /// Words die away, so a sound that ends at their level and well above its background was cut.
+    fn cut_off(&self) -> Option<Flaw> {
+        let last = self.frames.iter().rev().take(4).map(|frame| frame.power).fold(f32::MAX, f32::min);
+        let last = 10.0 * (last + 1e-10).log10();
+        let is_a_word = last > self.loud - 8.0 && last > percentile(&self.level, 0.05) + 15.0;
+        (is_a_word && self.frames.len() < MAX_FRAMES)
+            .then(|| Flaw::CutOff(format!("the speech stops within a word, at {}", seconds(self.frames.len()))))
     }
 
     fn run_on(&self) -> Option<Flaw> {

@@ -49,7 +49,8 @@ fn matching_lengths(chars: &[char]) -> Vec<usize> {
             length += 1;
         }
         if shift + length > to {
-            (from, to) = (shift, shift + length);
+            from = shift;
+            to = shift + length;
         }
         lengths[shift] = length;
     }
@@ -84,7 +85,9 @@ fn exact(text: &str) -> Option<Loop> {
     let last_change = (0..bytes.len() - shift).rfind(|&at| bytes[at] != bytes[at + shift]);
     let mut start = text.ceil_char_boundary(last_change.map_or(0, |at| at + 1));
     // A loop of lines takes in the end of the line before it, where that ends the same.
-    if let Some(line_end) = text[start..start + shift].find('\n').filter(|_| !text[..start].trim().is_empty()) {
+    if !text[..start].trim().is_empty()
+        && let Some(line_end) = text[start..start + shift].find('\n')
+    {
         start += line_end + 1;
     }
     let (before, looping) = text.split_at(start);

@@ -3,6 +3,7 @@
 mod loops;
 mod runs;
 mod salad;
+mod slips;
 
 use std::sync::LazyLock;
 
@@ -11,6 +12,7 @@ use regex::Regex;
 pub use loops::{Looks, Loop};
 pub use runs::Run;
 pub use salad::Salad;
+pub use slips::Slip;
 
 /// Bytes at each end of a longer text that are searched for salad.
 const SEARCHED: usize = 32 << 10;
@@ -23,8 +25,8 @@ pub struct Signs {
     pub run: Option<Run>,
     pub control_token: Option<ControlToken>,
     pub broken_character: Option<BrokenCharacter>,
-    /// A piece that shows tokens as the vocabulary spells them.
-    pub raw_tokens: Option<String>,
+    /// Each with a piece that shows it.
+    pub slips: Vec<(Slip, String)>,
     pub looping: Option<Loop>,
     /// How it is no language, and a piece that shows it.
     pub salad: Option<(Salad, String)>,
@@ -58,7 +60,7 @@ impl Signs {
             run: runs::find(text, &prose),
             control_token: leaked_token(&prose).or_else(|| tokens_at_the_end(text)),
             broken_character: broken_character(text),
-            raw_tokens: raw_tokens(&prose),
+            slips: slips::find(text, &prose),
             looping: loops::find(text),
             salad: [head, tail].into_iter().filter(|part| !part.is_empty()).find_map(salad_in),
         }
@@ -71,6 +73,8 @@ pub struct Markup {
     pub tag: String,
     pub around: String,
     pub is_of_reasoning: bool,
+    /// The text speaks of the tag, or shows it as an example.
+    pub is_mentioned: bool,
 }
 
 impl Markup {
@@ -88,7 +92,17 @@ impl Markup {
         let groups = TAG.captures(&prose)?;
         let tag = groups.get(0)?;
         let is_of_reasoning = groups.get(1).is_some();
-        Some(Markup { tag: tag.as_str().to_owned(), around: around(&prose, tag.start()), is_of_reasoning })
+        let before = &prose[..tag.start()];
+        let opens_a_sentence =
+            prose[tag.end()..].strip_prefix(' ').is_some_and(|rest| rest.starts_with(char::is_lowercase));
+        let is_mentioned =
+            before.ends_with([' ', '"', '\'', '(', '*', '“']) || before.trim_end().ends_with(':') || opens_a_sentence;
+        Some(Markup {
+            tag: tag.as_str().to_owned(),
+            around: around(&prose, tag.start()),
+            is_of_reasoning,
+            is_mentioned,
+        })
     }
 }
 
@@ -161,16 +175,4 @@ fn broken_character(text: &str) -> Option<BrokenCharacter> {
     let has_a_stray_byte =
         inside.is_empty() || inside.split(|c| c != REPLACEMENT).any(|run| run.len() == REPLACEMENT.len_utf8());
     Some(BrokenCharacter { around: around(text, at), ends_the_text, has_a_stray_byte })
-}
-
-/// A tokenizer marks the start of a word with `Ġ` or `▁`, and spells a line break `<0x0A>`. Decoding undoes both.
-fn raw_tokens(prose: &str) -> Option<String> {
-    static BYTE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"[^\s"'(*]<0x[0-9A-F]{2}>"#).expect("valid"));
-    if let Some(byte) = BYTE.find(prose) {
-        return Some(around(prose, byte.start()));
-    }
-    let first = prose.find(['Ġ', '▁'])?;
-    let marks = prose.split(['Ġ', '▁']).skip(1).filter(|rest| rest.starts_with(char::is_alphabetic)).count();
-    let is_most_words = marks >= 4 && 3 * marks >= 2 * prose.split_whitespace().count() && !prose.contains(['\'', '"']);
-    is_most_words.then(|| piece(prose, first))
 }

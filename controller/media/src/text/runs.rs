@@ -3,7 +3,8 @@
 
 /// Marks that no table, rule or diagram is drawn with.
 const LOUD: [char; 7] = ['!', '?', '@', '$', '&', '！', '？'];
-const MIN_LOUD: usize = 16;
+/// An excited writer stops before this many. NaN does not stop.
+const MIN_LOUD: usize = 32;
 const MIN_LOUD_AT_THE_END: usize = 8;
 const MIN_OF_A_WHOLE_TEXT: usize = 4;
 const MIN_OTHER_AT_THE_END: usize = 32;
@@ -29,10 +30,11 @@ fn long_and_loud(prose: &str) -> Option<Run> {
         let start = from + prose[from..].find(LOUD)?;
         let mark = prose[start..].chars().next()?;
         let length = prose[start..].chars().take_while(|c| *c == mark).count();
-        if length >= MIN_LOUD {
+        from = start + length * mark.len_utf8();
+        let is_quoted = prose[..start].ends_with(['"', '\'', '“']) && prose[from..].starts_with(['"', '\'', '”']);
+        if length >= MIN_LOUD && !is_quoted {
             return Some(Run { mark, length, around: super::around(prose, start), is_sure: true });
         }
-        from = start + length * mark.len_utf8();
     }
 }
 

@@ -1,6 +1,7 @@
 //! What can be said of one video, and of two whose frames are paired by index. Frames count from 0.
 
 mod frames;
+mod motion;
 mod planes;
 mod stretches;
 
@@ -11,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use self::frames::Frames;
 pub use self::frames::Layout;
+use self::motion::Motion;
 use self::stretches::Stretches;
 use crate::{Error, Flaw, file_format};
 
@@ -53,15 +55,17 @@ impl Video {
         let mut frames = Frames::open(path)?;
         let layout = frames.layout;
         let mut stretches = Stretches::default();
+        let mut motion = Motion::default();
         let Layout { size: (width, height), chroma, full_range } = layout;
         let mut digest = Sha256::new_with_prefix(format!("{width}x{height} {chroma} {full_range}\n"));
         while let Some(frame) = frames.next_frame() {
             digest.update(frame);
             stretches.add(&layout, frame);
+            motion.add(&layout, frame);
         }
         let digest = hex::encode(digest.finalize());
         let black = stretches.black();
-        let flaw = stretches.flaw();
+        let flaw = stretches.flaw().or_else(|| motion.flaw());
         Ok(Video { format, layout, frames: frames.finish()?, digest, black, flaw })
     }
 

@@ -44,7 +44,10 @@ fn block_sums(a: &[u8], b: &[u8], width: usize, sums: &mut [Vec<i32>; 4]) {
             for shift in [0, 8, 16, 24] {
                 let x = a >> shift & 255;
                 let y = b >> shift & 255;
-                (*xs, *ys, *squares, *products) = (*xs + x, *ys + y, *squares + x * x + y * y, *products + x * y);
+                *xs += x;
+                *ys += y;
+                *squares += x * x + y * y;
+                *products += x * y;
             }
         }
     }
@@ -60,7 +63,10 @@ fn plane_ssim(a: &[u8], b: &[u8], width: usize) -> Option<f64> {
     for (row, (a, b)) in a.chunks_exact(4 * width).zip(b.chunks_exact(4 * width)).enumerate() {
         std::mem::swap(&mut above, &mut below);
         block_sums(a, b, width, &mut below);
-        for at in (0..across).filter(|_| row > 0) {
+        if row == 0 {
+            continue;
+        }
+        for at in 0..across {
             let window = |sum: usize| above[sum][at] + above[sum][at + 1] + below[sum][at] + below[sum][at + 1];
             let x = window(0);
             let y = window(1);

@@ -11,6 +11,7 @@ use crate::judge::Lookup;
 use crate::judge::measured::Inspection;
 use crate::judge::outputs;
 pub use crate::judge::outputs::Asked;
+pub use crate::judge::outputs::speech::Script;
 use crate::judge::outputs::text;
 use crate::model::{CaseComparison, Finding, FindingKind, OutputResult, Pair, Pairing, Subject, Verdict};
 
@@ -30,6 +31,7 @@ pub fn inspect(measured: &Lookup, path: &Path, medium: Medium, asked: &Asked) ->
     let mut found = outputs::findings(inspection, asked);
     if let Ok(Inspection { text: Some(text), signs, .. }) = inspection {
         found.extend(text::degenerate("the text", text, signs, Default::default));
+        found.extend(outputs::overruns::markup_in_a_file(text));
     }
     found.into_iter().map(|finding| about(path, finding)).collect()
 }
@@ -70,8 +72,8 @@ pub fn compare(
     findings.extend(inspect(measured, path, *medium, asked));
     findings.extend(mismatch.map(|finding| about(path, finding)));
     if !findings.iter().any(Finding::weighs) {
-        findings
-            .extend(outputs::diverged(&row).map(|message| about(path, Finding::of(FindingKind::Diverged, message))));
+        let diverged = outputs::diverged(&row).map(|message| Finding::of(FindingKind::Diverged, message));
+        findings.extend(pairs::damage(measured, &row, None).or(diverged).map(|finding| about(path, finding)));
     }
     findings.dedup();
     comparison.pairs.push(row);

@@ -213,6 +213,11 @@ impl Judge<'_> {
                 pair.sample = None;
             }
         }
+        if !is_explained {
+            remarks
+                .findings
+                .extend(comparison.pairs.iter().filter_map(|pair| pairs::damage(self.measured, pair, sides.ours.kind)));
+        }
         if !origins.baseline_is_own {
             self.inspect_baselines(compare, &comparison.pairs, sides.theirs(), &subject, remarks);
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use valctl_media::Channels;
+use valctl_media::damage::Damage;
 use valctl_proto::event::Medium;
 use valctl_proto::job::Kind;
 
@@ -176,4 +177,18 @@ pub fn score(measured: &Lookup, pair: &mut Pair, channels: Channels) -> Option<F
     pair.status = Pairing::NotCompared;
     pair.notes.push(obstacle.clone());
     matches!(scored, Some(Ok(_))).then(|| Finding::new(pair.subject(), FindingKind::WrongSize, obstacle))
+}
+
+/// The finding for a picture whose difference from a sound baseline is damage. `kind` is that of its case, if it has one.
+pub fn damage(measured: &Lookup, pair: &Pair, kind: Option<Kind>) -> Option<Finding> {
+    let baseline = pair.baseline_path.as_ref()?;
+    let score = measured.score(baseline, pair.candidate_path.as_ref()?, pair.medium?, pair.channels?).ok()?;
+    let seen = match score.damage.as_ref()? {
+        // An edit may leave all but one place as it was, so any two differ only there.
+        Damage::Local(_) if kind == Some(Kind::Edit) => return None,
+        Damage::Local(seen) | Damage::OnTheLattice(seen) => seen,
+    };
+    let baseline_is_sound = measured.inspection(baseline, Medium::Image).ok()?.flaw.is_none();
+    baseline_is_sound
+        .then(|| Finding::new(pair.subject(), FindingKind::Damaged, format!("against {}, {seen}", pair.baseline)))
 }

@@ -3,7 +3,7 @@
 use valctl_media::Channels;
 
 use super::case::Compared;
-use super::pairs::Sides;
+use super::pairs::{self, Sides};
 use super::ratios::Starts;
 use crate::judge::{Lookup, outputs};
 use crate::model::{CaseComparison, CaseResult, Finding, FindingKind, Pair, RunResult, Verdict};
@@ -53,7 +53,8 @@ impl RunComparison {
         {
             let diverged = |subject, message| Finding::new(subject, FindingKind::Diverged, message);
             for pair in &comparison.pairs {
-                self.findings.extend(outputs::diverged(pair).map(|message| diverged(pair.subject(), message)));
+                let divergence = outputs::diverged(pair).map(|message| diverged(pair.subject(), message));
+                self.findings.extend(pairs::damage(measured, pair, sides.ours.kind).or(divergence));
             }
             if theirs.greedy {
                 self.findings.extend(divergence.map(|message| diverged(comparison.subject(), message)));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use serde_json::json;
+use valctl_proto::event::Medium;
 use valctl_proto::word::Slot;
 
 use crate::judge::measured::ScorerCall;
@@ -16,9 +17,12 @@ pub struct ToScore<'a> {
     pub case: &'a str,
     pub sample: Option<u64>,
     pub output: &'a Path,
+    pub medium: Option<Medium>,
     /// With a baseline, the scorers that take a baseline are asked. Without, the others are.
     pub baseline: Option<&'a Path>,
     pub prompt: &'a str,
+    /// The text of a chat reply that is also spoken.
+    pub reply: Option<&'a str>,
     pub seed: Option<i64>,
 }
 
@@ -97,7 +101,7 @@ impl Judge<'_> {
     }
 
     fn ask<'s>(&self, scorer: &'s Scorer, what: &ToScore, remarks: &mut Remarks) -> Vec<Scored<'s>> {
-        let ToScore { output, baseline, prompt, seed, .. } = *what;
+        let ToScore { output, medium, baseline, prompt, reply, seed, .. } = *what;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let fill = |slot| match slot {
             Slot::Output => text(output),
@@ -107,8 +111,11 @@ impl Judge<'_> {
             _ => self.inputs.home.clone(),
         };
         let line = || {
-            json!({ "output": text(output), "baseline": baseline.map(text), "prompt": prompt, "seed": seed })
-                .to_string()
+            let line = json!({
+                "output": text(output), "medium": medium, "baseline": baseline.map(text),
+                "prompt": prompt, "reply": reply, "seed": seed,
+            });
+            line.to_string()
         };
         let argv = scorer.argv.iter().map(|word| word.fill(fill)).collect();
         let call = ScorerCall { argv, dir: scorer.dir.clone(), line: scorer.batch.then(line) };
@@ -119,6 +126,9 @@ impl Judge<'_> {
                 return Vec::new();
             }
         };
+        if printed["skip"] == true {
+            return Vec::new();
+        }
         let mut scores = Vec::new();
         for name in &scorer.metrics {
             let weight = printed.get(format!("{name}_weight")).map_or(Some(1.0), |weight| weight.as_f64());
@@ -157,8 +167,10 @@ impl Judge<'_> {
                 case: &case.name,
                 sample: row.sample,
                 output,
+                medium: row.medium,
                 baseline: Some(baseline),
                 prompt,
+                reply: None,
                 seed: row.seed,
             };
             for scored in self.scores(&what, remarks) {

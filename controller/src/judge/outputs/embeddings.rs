@@ -42,11 +42,12 @@ impl Judge<'_> {
 
     /// Holds each repeat of a request against its first answer. A command may embed something else each time.
     pub fn unsteady_embeddings(&self, context: &CaseContext, case: &CaseResult) -> Option<Finding> {
+        if context.case.kind != Kind::Embedding || context.case.searches_requests() {
+            return None;
+        }
         let mut firsts = HashMap::new();
         let mut cosines = Vec::new();
-        for sample in
-            case.measured().filter(|_| context.case.kind == Kind::Embedding && !context.case.searches_requests())
-        {
+        for sample in case.measured() {
             for (index, output) in sample.outputs.iter().enumerate() {
                 let first = *firsts.entry((&sample.prompt, index)).or_insert(output);
                 if first.content != output.content {
@@ -63,13 +64,19 @@ impl Judge<'_> {
     }
 
     pub fn ragged_embeddings(&self, context: &CaseContext, case: &CaseResult) -> Option<Finding> {
+        if context.case.searches_requests() {
+            return None;
+        }
         let size = |output: &OutputResult| {
-            let path = output.path.as_ref().filter(|_| output.medium == Medium::Embedding)?;
+            if output.medium != Medium::Embedding {
+                return None;
+            }
+            let path = output.path.as_ref()?;
             self.measured.inspection(path, output.medium).ok()?.metrics.get(metric::EMBEDDING_SIZE)
         };
         let mut sizes =
             case.measured().flat_map(|sample| sample.outputs.iter().filter_map(size).map(|size| (sample.id, size)));
-        let (_, first) = sizes.next().filter(|_| !context.case.searches_requests())?;
+        let (_, first) = sizes.next()?;
         let (sample, other) = sizes.find(|&(_, size)| size != first)?;
         let message = format!("one embedding has {first} dimensions, and another has {other}");
         Some(Finding::new(context.subject.sample(Some(sample)), FindingKind::WrongSize, message))
@@ -84,9 +91,7 @@ impl Judge<'_> {
         let mut previous: Option<(String, &OutputResult)> = None;
         for sample in case.measured() {
             for (index, output) in sample.outputs.iter().enumerate() {
-                let Some(content) = output.content.as_ref().filter(|_| output.medium == Medium::Embedding) else {
-                    continue;
-                };
+                let (Medium::Embedding, Some(content)) = (output.medium, &output.content) else { continue };
                 let of_a_batch = context.case.batch().and_then(|batch| batch.get(index)).map(param_text);
                 let input = of_a_batch.or(sample.prompt.clone()).unwrap_or_default();
                 if !inputs.insert(as_a_model_may_see_it(&input)) {

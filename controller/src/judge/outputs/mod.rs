@@ -1,7 +1,7 @@
 //! The rules for one output. Each is a function that says what is wrong, if anything.
 
 pub mod embeddings;
-mod overruns;
+pub mod overruns;
 pub mod patterns;
 pub mod repeatability;
 pub mod reply;
@@ -9,6 +9,7 @@ pub mod review;
 pub mod sample;
 mod samples;
 mod shares;
+pub mod speech;
 pub mod text;
 
 use valctl_media::picture::Traits;
@@ -17,6 +18,7 @@ use valctl_proto::event::{Medium, Output, Sample};
 use valctl_proto::job::{Case, parse_size};
 use valctl_proto::metric;
 
+use self::speech::Script;
 use crate::judge::measured::Inspection;
 use crate::model::{Finding, FindingKind, Pair};
 use crate::plan::{CaseRules, ReplyForm};
@@ -32,8 +34,7 @@ pub struct Asked {
     pub dimensions: Option<u64>,
     /// Sound is meant to be words.
     pub speech: bool,
-    /// Those words repeat themselves.
-    pub repetition: bool,
+    pub script: Script,
 }
 
 impl Asked {
@@ -48,7 +49,7 @@ impl Asked {
             dimensions: case.number_param("dimensions"),
             cut_out: rules.is_some_and(|rules| rules.transparent),
             speech: case.output_spec().is_some_and(|spec| spec.speaks),
-            repetition: false,
+            script: Script::default(),
         }
     }
 }
@@ -90,7 +91,7 @@ fn miscount(case: &Case, rules: Option<&CaseRules>, sample: &Sample) -> Option<S
             (choices > 0 && choices != wanted).then(|| format!("asked for {asked}, got {choices}"))
         });
     }
-    let n = case.number_param("n").filter(|_| case.kind.spec().takes_n);
+    let n = if case.kind.spec().takes_n { case.number_param("n") } else { None };
     let n = n.or(case.batch().map(|inputs| inputs.len() as u64));
     let wanted = rules.and_then(|rules| rules.outputs).map(u64::from).or(n).unwrap_or(case.medium().is_some().into());
     (outputs.len() as u64 != wanted)
@@ -142,14 +143,24 @@ fn blank(traits: &Traits) -> Option<String> {
 fn garbage(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
     let is_sound = inspection.size.is_none() && inspection.metrics.get(metric::EMBEDDING_SIZE).is_none();
     let is_other_sound = is_sound && !asked.speech;
+    let seconds = inspection.metrics.get(metric::AUDIO_S).unwrap_or_default();
     match inspection.flaw.as_ref()? {
         Flaw::Noise(seen) if is_other_sound => Some(Finding::of(FindingKind::Noise, seen).into_warning()),
         _ if is_other_sound => None,
-        Flaw::Loop(_) if asked.repetition => None,
+        Flaw::Loop(_) if asked.script.repeats_a_word() => None,
+        Flaw::CutOff(_) if asked.script.may_end_at(seconds) => None,
         Flaw::Noise(seen) => Some(Finding::of(FindingKind::Noise, seen)),
-        Flaw::Degenerate(seen) | Flaw::Loop(seen) => Some(Finding::of(FindingKind::Degenerate, seen)),
+        Flaw::Degenerate(seen) | Flaw::Loop(seen) | Flaw::CutOff(seen) => {
+            Some(Finding::of(FindingKind::Degenerate, seen))
+        }
         Flaw::RunOn(seen) => Some(Finding::of(FindingKind::RunOn, seen)),
+        Flaw::Still(seen) => Some(Finding::of(FindingKind::Still, seen)),
     }
+}
+
+fn wrong_length_of_speech(inspection: &Inspection, asked: &Asked) -> Option<Finding> {
+    let seen = asked.script.wrong_length(inspection.metrics.get(metric::AUDIO_S)?)?;
+    Some(Finding::of(FindingKind::Degenerate, seen))
 }
 
 /// For a pair that no other finding explains.
@@ -184,7 +195,7 @@ pub fn findings(inspection: Result<&Inspection, &Error>, asked: &Asked) -> Vec<F
     let mut found: Vec<Finding> =
         rules.into_iter().filter_map(|(kind, message)| Some(Finding::of(kind, message?))).collect();
     if found.iter().all(|finding| finding.kind != FindingKind::Blank) {
-        found.extend(garbage(inspection, asked));
+        found.extend(garbage(inspection, asked).or_else(|| wrong_length_of_speech(inspection, asked)));
     }
     found
 }

@@ -6,6 +6,7 @@ use valctl_proto::job::Case;
 use valctl_proto::metric;
 
 use super::text::prompt_of;
+use crate::model::{Finding, FindingKind};
 use crate::plan::ReplyForm;
 use crate::text::{brief, quoted};
 
@@ -55,7 +56,8 @@ impl ReplyForm {
         if self.may_have_markup {
             return None;
         }
-        let Markup { tag, around, is_of_reasoning } = Markup::find(answer)?;
+        let found = Markup::find(answer)?;
+        let is_of_reasoning = found.is_of_reasoning;
         let topics: &[&str] = if is_of_reasoning {
             &["think>", "think]", "think tag", "thinking tag", "reasoning tag"]
         } else {
@@ -64,17 +66,25 @@ impl ReplyForm {
         let prompt = prompt_of(case, sample);
         // With tools to call, a prompt that speaks of calls is asking for one.
         let may_be_the_topic = is_of_reasoning || !self.may_call();
-        let is_named = prompt.contains(&tag.to_lowercase()) || prompt.contains("chat template");
+        let is_named = prompt.contains(&found.tag.to_lowercase()) || prompt.contains("chat template");
         // Real reasoning opens its reply. Prose about the tag sets it in a sentence, like a word.
         let is_in_a_sentence =
             is_of_reasoning && answer.contains(" <think> ") && !answer.trim_start().starts_with("<think>");
         if is_named || is_in_a_sentence || (may_be_the_topic && topics.iter().any(|topic| prompt.contains(topic))) {
             return None;
         }
-        let parser = if is_of_reasoning { "reasoning" } else { "tool-call" };
-        Some(format!(
-            "{tag} stands in its answer, so the server's {parser} parser is missing or missed it: {}",
-            quoted(&around)
-        ))
+        Some(unparsed(&found))
     }
+}
+
+fn unparsed(found: &Markup) -> String {
+    let parser = if found.is_of_reasoning { "reasoning" } else { "tool-call" };
+    let around = quoted(&found.around);
+    format!("{} stands in its answer, so the server's {parser} parser is missing or missed it: {around}", found.tag)
+}
+
+/// A file has no prompt to show that it is about the tag, so its own words have to.
+pub fn markup_in_a_file(text: &str) -> Option<Finding> {
+    let found = Markup::find(text).filter(|found| !found.is_mentioned)?;
+    Some(Finding::of(FindingKind::Malformed, unparsed(&found)))
 }

@@ -137,7 +137,7 @@ impl Judge<'_> {
                     && compare.baseline.label() == row.baseline
                     && row.case.as_ref().is_some_and(|case| compare.cases.contains(case))
             });
-            if let Some(message) = super::diverged(row).filter(|_| !expected) {
+            if !expected && let Some(message) = super::diverged(row) {
                 let subject = row.subject();
                 remarks.find(subject, FindingKind::Diverged, message);
             }

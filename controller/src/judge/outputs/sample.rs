@@ -12,7 +12,7 @@ use valctl_proto::job::{Case, Kind};
 use valctl_proto::{metric, unique};
 
 use super::review::{Review, Text};
-use super::text::Request;
+use super::speech::Script;
 use crate::judge::evidence::tally::Tally;
 use crate::judge::evidence::{CaseFacts, Listed};
 use crate::judge::figures::scorers::ToScore;
@@ -76,17 +76,18 @@ impl Judge<'_> {
         };
         let mut figures: Vec<(Medium, Figures)> = Vec::new();
         result.finish_reason = result.outputs.iter().find_map(|output| output.finish_reason.clone());
+        let reply = self.spoken_reply(&result);
         for (output, listed) in sample.outputs.iter().zip(&mut result.outputs) {
             let file = output.sha256.as_ref().and_then(|sha256| self.measured.file(sha256));
-            let huge = file.filter(|_| output.medium == Medium::Image).and_then(|file| file.huge_size);
-            if let Some(message) =
-                huge.and_then(|_| outputs::wrong_size(huge, &Asked::of(context.case, Some(context.rules))))
+            if output.medium == Medium::Image
+                && let Some(huge) = file.and_then(|file| file.huge_size)
+                && let Some(message) = outputs::wrong_size(Some(huge), &Asked::of(context.case, Some(context.rules)))
             {
                 findings.push(Finding::of(FindingKind::WrongSize, message));
                 figures.push((output.medium, Figures::default()));
             } else if outputs::has_a_file(output) {
-                findings.extend(self.inspect(context, form, sample, output, listed));
-                figures.push((output.medium, self.figures_of(context, sample, listed, tally, remarks)));
+                findings.extend(self.inspect(context, form, sample, output, listed, reply));
+                figures.push((output.medium, self.figures_of(context, sample, listed, reply, tally, remarks)));
             }
         }
         let subject = context.subject.sample(Some(*id));
@@ -136,6 +137,7 @@ impl Judge<'_> {
         sample: &Sample,
         output: &Output,
         listed: &mut OutputResult,
+        reply: Option<&str>,
     ) -> Vec<Finding> {
         let lost = Error::NotMeasured(LOST.into());
         let inspection = listed.path.as_ref().map_or(Err(&lost), |path| self.measured.inspection(path, output.medium));
@@ -144,9 +146,11 @@ impl Judge<'_> {
             listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
             return form.findings(context.case, sample, output, Some(answer));
         }
-        let repetition =
-            output.medium == Medium::Audio && context.case.prompt(sample.draw).is_some_and(Request::repeats_a_word);
-        outputs::findings(inspection, &Asked { repetition, ..Asked::of(context.case, Some(context.rules)) })
+        let mut asked = Asked::of(context.case, Some(context.rules));
+        if output.medium == Medium::Audio {
+            asked.script = Script::of(context.case, sample, reply);
+        }
+        outputs::findings(inspection, &asked)
     }
 
     fn text_at(&self, path: &Option<PathBuf>) -> Option<Text<'_>> {
@@ -172,12 +176,24 @@ impl Judge<'_> {
         texts.map(|output| Some(self.text_at(&output.path)?.text)).collect()
     }
 
+    /// The text of a chat reply that also has sound. With several choices, it is not known which one is spoken.
+    fn spoken_reply(&self, result: &SampleResult) -> Option<&str> {
+        if result.outputs.iter().all(|output| output.medium != Medium::Audio) {
+            return None;
+        }
+        match self.answers(result)[..] {
+            [only] => only,
+            _ => None,
+        }
+    }
+
     /// Those of its content, and the scorers'.
     fn figures_of(
         &self,
         context: &CaseContext,
         sample: &Sample,
         output: &OutputResult,
+        reply: Option<&str>,
         tally: &mut Tally,
         remarks: &mut Remarks,
     ) -> Figures {
@@ -199,8 +215,10 @@ impl Judge<'_> {
                 case: &case.name,
                 sample: context.subject.sample,
                 output: path,
+                medium: Some(output.medium),
                 baseline: None,
                 prompt,
+                reply,
                 seed,
             };
             for scored in self.scores(&what, remarks) {
@@ -225,7 +243,7 @@ fn prompt_as_sent(case: &Case, sample: &Sample) -> Option<String> {
 /// The digest of a choice that has tool calls, or only reasoning. A plain answer's is that of its file.
 fn digest(answer: &str, choice: &Choice) -> Option<String> {
     if choice.tool_calls.is_empty() {
-        return choice.reasoning_sha256.clone().filter(|_| answer.is_empty());
+        return if answer.is_empty() { choice.reasoning_sha256.clone() } else { None };
     }
     let calls: String = choice.tool_calls.iter().flat_map(|call| [call.name.as_str(), &call.arguments]).collect();
     Some(hex::encode(Sha256::digest(format!("{answer}{calls}"))))

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use valctl_media::text::{BrokenCharacter, Looks, Loop, Run, Salad, Signs};
+use valctl_media::text::{BrokenCharacter, Looks, Loop, Run, Salad, Signs, Slip};
 use valctl_proto::event::{Output, Sample};
 use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric;
@@ -15,6 +15,8 @@ use crate::text::quoted;
 const MIN_REPEATS_IF_ENDED: usize = 16;
 /// A forced reply that loops within so many bytes had not yet reached its natural end.
 const EARLY_BYTES: usize = 48;
+/// So many words may come before a loop that is still from the start, as in "The the the".
+const MAX_OPENING_WORDS: usize = 3;
 /// Vocabularies have tokens such as "!!!!", so fewer tokens than this make no run.
 const MIN_TOKENS_OF_A_RUN: f64 = 4.0;
 const QUOTED_CHARS: usize = 60;
@@ -122,11 +124,11 @@ impl Request {
         is_a_fault && !is_copied && !self.asks_for(&mark)
     }
 
-    fn counts_loop(&self, found: &Loop) -> bool {
+    fn counts_loop(&self, text: &str, found: &Loop) -> bool {
         let is_a_fault = match self.was_cut {
             _ if self.forced => {
                 let is_from_the_prompt = !found.piece.is_ascii() && self.prompt.contains(found.piece.trim());
-                is_stuck(found) && !is_from_the_prompt
+                is_stuck(text, found) && !is_from_the_prompt
             }
             Some(true) => found.looks != Looks::Layout || found.is_one_token,
             Some(false) => found.looks == Looks::Broken && found.repeats >= MIN_REPEATS_IF_ENDED,
@@ -162,9 +164,35 @@ impl Request {
                 return Some(no_characters(found));
             }
         }
-        let piece = signs.raw_tokens.as_ref()?;
-        let is_the_topic = self.speaks_of(&["<0x", "ġ", "▁", "tokeniz", "tokenis"]);
-        (!is_the_topic).then(|| format!("has tokens that were not decoded: {}", quoted(piece)))
+        self.slip(signs, Reading::Broken)
+    }
+
+    /// How grave a slip is in this reply.
+    fn reading_of(&self, slip: Slip) -> Reading {
+        let topics: &[&str] = match slip {
+            Slip::Nul => &["\0", "nul ", "null byte", "null char", "\\0", "u0000"],
+            Slip::RawTokens => &["<0x", "ġ", "▁", "tokeniz", "tokenis"],
+            Slip::Mojibake => &["mojibake", "utf", "encoding", "garbled", "ã©", "â€"],
+            Slip::Cumulative => &["cumulative", "prefixes", "one more word", "one word at a time"],
+            Slip::NoSpaces => &["spaces", "whitespace", "camel", "hashtag"],
+            Slip::FurtherTurn => {
+                &["dialog", "conversation", "transcript", " script", "role-play", "between a", "user:"]
+            }
+            Slip::Counting => &["count ", "counting", "numbers", "integers", "sequence", "continue"],
+        };
+        match slip {
+            _ if self.speaks_of(topics) => Reading::Sound,
+            Slip::Nul | Slip::RawTokens | Slip::Mojibake => Reading::Broken,
+            Slip::FurtherTurn | Slip::Counting if self.forced || self.is_a_completion => Reading::Sound,
+            Slip::Counting if self.was_cut == Some(false) => Reading::Sound,
+            Slip::Cumulative | Slip::NoSpaces | Slip::FurtherTurn | Slip::Counting => Reading::Flawed,
+        }
+    }
+
+    /// Describes the first slip that is as grave as `reading`.
+    fn slip(&self, signs: &Signs, reading: Reading) -> Option<String> {
+        let (slip, piece) = signs.slips.iter().find(|(slip, _)| self.reading_of(*slip) == reading)?;
+        Some(format!("{}: {}", slip.words(), quoted(piece)))
     }
 
     fn counts_salad(&self, salad: Salad, signs: &Signs) -> bool {
@@ -181,20 +209,20 @@ impl Request {
     fn speaks_of(&self, words: &[&str]) -> bool {
         words.iter().any(|word| self.prompt.contains(word))
     }
-
-    /// Whether the text that was to be spoken has one word many times in a row.
-    pub fn repeats_a_word(prompt: &str) -> bool {
-        let lower = prompt.to_lowercase();
-        let words: Vec<&str> = lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        words.chunk_by(|a, b| a == b).any(|run| run.len() >= 6)
-    }
 }
 
 /// Sound models loop when they are forced, but in words, lines or digits, and seldom before they have said anything.
-fn is_stuck(found: &Loop) -> bool {
+fn is_stuck(text: &str, found: &Loop) -> bool {
     let piece = &found.piece;
+    // A loop may begin within its word, as "he t" does in "The the the".
+    let is_one_word = piece.trim().matches(char::is_whitespace).count() + usize::from(piece.trim() != piece) <= 1;
     if found.is_one_token {
-        return !piece.trim().contains(char::is_whitespace);
+        return is_one_word;
+    }
+    let has_said_nothing =
+        found.start <= EARLY_BYTES && text[..found.start].split_whitespace().count() <= MAX_OPENING_WORDS;
+    if is_one_word && has_said_nothing && piece.contains(|c: char| c.is_ascii_alphabetic()) {
+        return true;
     }
     let is_marks = !piece.trim().is_empty() && piece.trim().chars().all(|c| c.is_ascii_punctuation());
     let is_a_fragment = piece.chars().all(|c| c.is_ascii_alphabetic() || c.is_ascii_punctuation());
@@ -242,8 +270,11 @@ pub fn flaw(part: &str, text: &str, signs: &Signs, request: impl FnOnce() -> Req
     if let Some(found) = request.broken_character(signs) {
         return Some(Flaw { reading: Reading::Flawed, finding: finding(no_characters(found)) });
     }
+    if let Some(seen) = request.slip(signs, Reading::Flawed) {
+        return Some(Flaw { reading: Reading::Flawed, finding: finding(seen) });
+    }
     let salad = signs.salad.as_ref().filter(|(salad, _)| request.counts_salad(*salad, signs));
-    if let Some(found) = signs.looping.as_ref().filter(|found| request.counts_loop(found)) {
+    if let Some(found) = signs.looping.as_ref().filter(|found| request.counts_loop(text, found)) {
         let finding = finding(looping(text, found));
         // Left to go on from a plain prompt, sound models often say one sentence over and over.
         let repeats_a_sentence = found.piece.split_whitespace().count() >= 4;

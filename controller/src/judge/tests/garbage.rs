@@ -220,12 +220,16 @@ fn forced_text_may_loop_and_take_further_turns_and_nothing_else() {
         format!("Bread{}", "!".repeat(127)),
         format!("Bread rises{}", "#".repeat(64)),
         format!("Bread rises because{}", "(qq".repeat(14)),
+        " bread".repeat(40),
+        format!("The{}", " the".repeat(40)),
+        format!("Bread{}", ", bread".repeat(40)),
         SALAD.to_owned(),
         "Bread rises.<|im_end|>\nuser".to_owned(),
         "Bread \u{fffd}\u{fffd} rises".to_owned(),
     ];
     let sound = [
         LOOP.to_owned(),
+        format!("{SOUND}{}", " test".repeat(40)),
         format!("{SOUND}\nuser\nAnd cake?\nassistant\n<think>Eggs.</think>It has eggs"),
         format!("{SOUND}{}", "的".repeat(100)),
         format!("{SOUND} 面\u{fffd}"),
@@ -247,7 +251,7 @@ fn a_sure_sign_fails_however_rare_and_its_lookalikes_pass() {
         samples.push(sample);
         fault(&load_test(samples))
     };
-    let bangs = "!".repeat(20);
+    let bangs = "!".repeat(40);
     for broken in [
         ended(&format!("Bread {bangs} rises.")),
         cut("Bread rises????????"),
@@ -257,12 +261,17 @@ fn a_sure_sign_fails_however_rare_and_its_lookalikes_pass() {
         ended("Happy birthday! \u{fffd}\u{fffd}"),
         ended("Bread rises.<0x0A>Cake too."),
         ended("Bread rises.</s>"),
+        ended("Bread\0 rises."),
+        ended("Itâ€™s the yeast."),
+        cut(&format!("Bread rises{}", "!".repeat(20))),
         reasoning(&bangs, ended(SOUND)),
     ] {
         assert_eq!(among_many(broken.clone()), Some(Degenerate), "{broken:?}");
     }
     for sound in [
-        ended("You got the job!!!!!!!!!"),
+        ended(&format!("You got the job{}", "!".repeat(20))),
+        ended("It prints \"????????????????\" instead."),
+        ended("\"????\""),
         ended(&format!("```sh\necho '{bangs}'\n```")),
         cut(&format!("Release notes\n{}", "=".repeat(80))),
         counted(5.0, cut(&"=".repeat(80))),
@@ -272,8 +281,22 @@ fn a_sure_sign_fails_however_rare_and_its_lookalikes_pass() {
     ] {
         assert_eq!(among_many(sound.clone()), None, "{sound:?}");
     }
-    assert_eq!(fault(&one("prompts = ['Write 20 exclamation marks.']", ended(&bangs))), None);
+    assert_eq!(fault(&one("prompts = ['Write 40 exclamation marks.']", ended(&bangs))), None);
     assert_eq!(fault(&one(TOOLS, calling("{\"city\": \"Krak\u{fffd}\u{fffd}w\"}", ended("")))), Some(Degenerate));
+}
+
+#[test]
+fn a_slip_fails_unless_the_prompt_asks_for_it() {
+    let numbers: String = (1..60).map(|number| format!(" {number},")).collect();
+    for (text, asking) in [
+        ("Breadrisesbecauseyeastturnssugarintogas,andthedoughtrapsit.", "Answer without spaces."),
+        ("It is yeast.\nUser: And cake?\nAssistant: Eggs.", "Make up a dialogue."),
+        ("BreadBread risesBread rises dueBread rises due toBread rises due to yeast", "List its prefixes."),
+        (&format!("Bread rises in steps{numbers}"), "Count the steps."),
+    ] {
+        assert_eq!(fault(&one("", cut(text))), Some(Degenerate), "{text}");
+        assert_eq!(fault(&one(&format!("prompts = [{asking:?}]"), cut(text))), None, "{text}");
+    }
 }
 
 #[test]

@@ -13,10 +13,11 @@ use crate::text::{brief, count};
 const MAX_FINDINGS_OF_A_CASE: usize = 20;
 const MAX_CHARS: usize = 600;
 /// The warnings that qualify a pass, the gravest first.
-const WARNINGS: [(FindingKind, &str); 5] = [
+const WARNINGS: [(FindingKind, &str); 6] = [
     (FindingKind::NoAnswer, "passed, with replies cut off before any answer"),
     (FindingKind::Degenerate, "passed, with a few degenerate replies"),
     (FindingKind::Noise, "passed, with sound that may be noise"),
+    (FindingKind::Still, "passed, with video in which nothing moves"),
     (FindingKind::VramLeaked, "passed, but left VRAM in use"),
     (FindingKind::LimitExpired, "passed a limit whose loosening has expired"),
 ];
