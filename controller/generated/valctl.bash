@@ -31,6 +31,9 @@ _valctl() {
             valctl,cancel)
                 cmd="valctl__subcmd__cancel"
                 ;;
+            valctl,check)
+                cmd="valctl__subcmd__check"
+                ;;
             valctl,compare)
                 cmd="valctl__subcmd__compare"
                 ;;
@@ -129,6 +132,9 @@ _valctl() {
                 ;;
             valctl__subcmd__help,cancel)
                 cmd="valctl__subcmd__help__subcmd__cancel"
+                ;;
+            valctl__subcmd__help,check)
+                cmd="valctl__subcmd__help__subcmd__check"
                 ;;
             valctl__subcmd__help,compare)
                 cmd="valctl__subcmd__help__subcmd__compare"
@@ -299,7 +305,7 @@ _valctl() {
 
     case "${cmd}" in
         valctl)
-            opts="-v -h -V --json --ssh-config --verbose --help --version host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
+            opts="-v -h -V --json --ssh-config --verbose --help --version check host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -427,6 +433,64 @@ _valctl() {
                 return 0
             fi
             case "${prev}" in
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__check)
+            opts="-v -h --host --model --kind --only --max-context --param --api-key-env --gpus --cpu --save --issue --detach --wait --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --host)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --model)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kind)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --only)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-context)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --param)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --api-key-env)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --save)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --issue)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --ssh-config)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -655,7 +719,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help)
-            opts="host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
+            opts="check host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -725,6 +789,20 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help__subcmd__cancel)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__help__subcmd__check)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )

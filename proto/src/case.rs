@@ -7,6 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::conformance::{Options, Question};
 use crate::file_type::Medium;
 use crate::kind::{Kind, KindSpec};
 use crate::search::Search;
@@ -101,6 +102,15 @@ pub struct Case {
     /// For a `command` that writes a file: the kind whose outputs that file is like.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writes: Option<Kind>,
+    /// Its made-up prompts have a code planted in them, and ask for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recalls: bool,
+    /// Set for a `conformance` case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conformance: Option<Options>,
+    /// It is left out if a conformance case has found that the server serves another kind.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub if_served: bool,
 }
 
 /// What tells one request of a case from the next.
@@ -150,6 +160,23 @@ impl Case {
             OUTPUT_TOKENS if self.kind.spec().writes_tokens => self.output_tokens = Some(count),
             _ => drop(self.params.insert(key.to_owned(), value.clone())),
         }
+    }
+
+    /// A case that sends one question of this conformance case, with this one's name, timeout and params.
+    pub fn asking(&self, question: &Question) -> Case {
+        let mut case = Case { kind: question.kind, unseeded: true, conformance: None, ..self.clone() };
+        case.params.extend(question.fields.clone());
+        let first_text = match case.params.get_mut("messages") {
+            Some(messages) => messages.pointer_mut("/0/content"),
+            None => case.params.get_mut("prompt"),
+        };
+        if let (Some(haystack), Some(Value::String(text))) = (&question.haystack, first_text) {
+            *text = haystack.with_question(text);
+        }
+        if let Some(prompt) = case.text_param(case.kind.prompt_field()) {
+            case.prompts = vec![prompt.to_owned()];
+        }
+        case
     }
 
     /// Whether it is of a kind whose prompts some server keeps in a cache.

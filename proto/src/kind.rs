@@ -17,6 +17,7 @@ pub enum Kind {
     Completion,
     Embedding,
     Command,
+    Conformance,
 }
 
 /// Whether a case may have `images`. The text is the error for a case that gets it wrong.
@@ -127,6 +128,10 @@ const EMBEDDING: KindSpec = KindSpec {
 /// What it makes is for each case to say, so see `Case::output_spec`.
 const COMMAND: KindSpec = KindSpec { images: Images::Optional, takes_n: false, writes_tokens: false, ..COMPLETION };
 
+/// Each of its questions is sent as a case of another kind.
+const CONFORMANCE: KindSpec =
+    KindSpec { images: Images::Refused("a conformance case draws its own pictures"), ..COMMAND };
+
 impl Kind {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
@@ -141,6 +146,7 @@ impl Kind {
             Kind::Completion => &COMPLETION,
             Kind::Embedding => &EMBEDDING,
             Kind::Command => &COMMAND,
+            Kind::Conformance => &CONFORMANCE,
         }
     }
 

@@ -4,6 +4,7 @@
 //! [`record`] and the types they embed are stored on hosts and in databases: they only ever gain fields with defaults.
 
 mod case;
+pub mod conformance;
 pub mod container;
 pub mod event;
 pub mod file_type;
@@ -16,6 +17,7 @@ pub mod message;
 pub mod metric;
 mod probe;
 pub mod python_json;
+pub mod recall;
 pub mod record;
 pub mod search;
 pub mod secret;

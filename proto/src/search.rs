@@ -23,7 +23,9 @@ pub struct Slo(pub BTreeMap<String, f64>);
 impl Slo {
     /// A request that lacks one of the figures misses.
     pub fn is_met_by(&self, metrics: &Metrics) -> bool {
-        self.0.iter().all(|(name, most)| metrics.get(name).is_some_and(|value| value <= most))
+        // The host notes this only for `grade = "recall"`.
+        let missed_its_code = metrics.get(crate::metric::CORRECT) == Some(&0.0);
+        !missed_its_code && self.0.iter().all(|(name, most)| metrics.get(name).is_some_and(|value| value <= most))
     }
 
     /// "ttft_s <= 0.5, tpot_s <= 0.05".

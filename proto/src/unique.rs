@@ -28,13 +28,16 @@ pub fn opening(number: u64) -> String {
     digits(number).join(" ") + ".\n\n"
 }
 
-pub fn made_up_prompt(number: u64, words: usize) -> String {
-    // Stored runs pair by this text, so it is a generator of our own that no upgrade changes: Knuth's for MMIX.
-    let mut state = number;
-    let filler = std::iter::repeat_with(|| {
+/// Stored runs pair by the texts that come of this, so it is a generator that no upgrade changes: Knuth's for MMIX.
+pub(crate) fn pseudo_random(mut state: u64) -> impl Iterator<Item = usize> {
+    std::iter::repeat_with(move || {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        WORDS[(state >> 33) as usize % WORDS.len()]
-    });
+        (state >> 33) as usize
+    })
+}
+
+pub fn made_up_prompt(number: u64, words: usize) -> String {
+    let filler = pseudo_random(number).map(|draw| WORDS[draw % WORDS.len()]);
     digits(number).into_iter().chain(filler).take(words).collect::<Vec<_>>().join(" ")
 }
 

@@ -15,8 +15,8 @@ use super::sink::Body;
 use super::wav::{self, Format};
 use super::{Answer, BASE64, Client, Inputs, SampleRequest, Workload, protocol, sse};
 
-pub struct Audio {
-    pub case: &'static Case,
+pub struct Audio<'c> {
+    pub case: &'c Case,
     pub inputs: Inputs,
 }
 
@@ -30,7 +30,7 @@ struct SoundFacts {
     first: Option<Duration>,
 }
 
-impl Workload for Audio {
+impl Workload for Audio<'_> {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let case = self.case;
         let speech = self.case.kind == Kind::Speech;

@@ -8,6 +8,8 @@ use hyper::StatusCode;
 use serde_json::{Map, Value, json};
 use valctl_proto::event::{Failure, FailureKind, Identity};
 use valctl_proto::job::{Case, PromptAndSeed};
+use valctl_proto::metric;
+use valctl_proto::recall::{self, Haystack};
 use valctl_proto::unique::{made_up_prompt, opening};
 
 use super::fallbacks::Fallback;
@@ -16,8 +18,8 @@ use super::request::Request;
 use super::transcript::Transcript;
 use super::{Answer, Client, Inputs, SampleRequest, Workload, calibration, data_url, protocol, sse};
 
-pub struct Chat {
-    case: &'static Case,
+pub struct Chat<'c> {
+    case: &'c Case,
     inputs: Inputs,
     /// The first model that the server lists. The case's own `model` overrides it.
     model: Option<String>,
@@ -71,8 +73,8 @@ fn open_with(opening: String, message: &mut Value) {
     }
 }
 
-impl Chat {
-    pub fn new(case: &'static Case, inputs: Inputs, identity: &Identity) -> Self {
+impl<'c> Chat<'c> {
+    pub fn new(case: &'c Case, inputs: Inputs, identity: &Identity) -> Self {
         let mut extras = Vec::new();
         if case.params.get("stream") != Some(&false.into()) {
             extras.push(("stream_options", json!({ "include_usage": true })));
@@ -96,6 +98,14 @@ impl Chat {
         }
     }
 
+    fn made_up(&self, number: u64, words: usize) -> String {
+        if !self.case.recalls {
+            return made_up_prompt(number, words);
+        }
+        let question = if self.case.kind.spec().converses { recall::QUESTION } else { recall::LEAD_IN };
+        Haystack::numbered(number, words as u32).with_question(question)
+    }
+
     /// The case's own messages, then this request's, whose last one carries the pictures.
     fn messages(&self, sample: SampleRequest) -> Vec<Value> {
         let case = self.case;
@@ -104,7 +114,7 @@ impl Chat {
         match case.conversations.get(&sample.draw.prompt) {
             Some(conversation) => messages.extend(conversation.iter().cloned()),
             None => {
-                let made_up = sample.unique.zip(self.words).map(|(number, words)| made_up_prompt(number, words));
+                let made_up = sample.unique.zip(self.words).map(|(number, words)| self.made_up(number, words));
                 let prompt = made_up.as_deref().or(case.prompt(sample.draw));
                 messages.extend(prompt.map(|prompt| json!({ "role": "user", "content": prompt })))
             }
@@ -251,12 +261,20 @@ impl Chat {
         sound.add(&transcript.take_sound()).await;
         let sound = sound.close().await?;
         let input_tokens = transcript.input_tokens();
-        let answer = Answer::new(&reply, latency, move |facts| transcript.read(&sound, facts));
+        // A search chooses its next probe on the host, so a miss has to be known here.
+        let recalled = match sample.unique {
+            Some(number) if self.case.recalls => Some(f64::from(transcript.has_code(recall::code_of(number)))),
+            _ => None,
+        };
+        let answer = Answer::new(&reply, latency, move |facts| {
+            facts.note(metric::CORRECT, recalled);
+            transcript.read(&sound, facts)
+        });
         Ok(Answered { answer, input_tokens })
     }
 }
 
-impl Workload for Chat {
+impl Workload for Chat<'_> {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move { Ok(self.exchange(client, sample).await?.answer) })
     }

@@ -148,6 +148,11 @@ impl Client {
         tokio::time::timeout(limit, asking).await.unwrap_or(Err(NoStatus::TimedOut(limit)))
     }
 
+    /// A page of JSON, or null if the server does not have it.
+    pub async fn json_page(&self, path: &str) -> Value {
+        json::parse(self.page(path).await.unwrap_or_default().as_bytes()).unwrap_or_default()
+    }
+
     /// The start of a page, if the server has it.
     pub async fn page(&self, path: &str) -> Option<String> {
         let asking = async { self.send(|| Request::get(path)).await?.text().await };
@@ -337,7 +342,7 @@ impl Reply<'_> {
         let had_no_key = !self.client.has_own_headers;
         let mut failure = refusal(status, &self.text().await.unwrap_or_default());
         if status == StatusCode::UNAUTHORIZED && had_no_key {
-            failure.message += " (valctl sends a key only with `api_key_env`)";
+            failure.message += " (valctl sends a key only with `api_key_env` or --api-key-env)";
         }
         failure
     }

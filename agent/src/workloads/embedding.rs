@@ -15,8 +15,8 @@ use super::{Answer, BASE64, Client, Inputs, ReplyFacts, SampleRequest, Workload,
 /// The most bytes of one embedding as text. A million dimensions fit.
 const MAX_BYTES: usize = 32 << 20;
 
-pub struct Embedding {
-    pub case: &'static Case,
+pub struct Embedding<'c> {
+    pub case: &'c Case,
     pub inputs: Inputs,
     /// The first model that the server lists. The case's own `model` overrides it.
     pub model: Option<String>,
@@ -35,7 +35,7 @@ struct Entry<'a> {
     embedding: &'a RawValue,
 }
 
-impl Workload for Embedding {
+impl Workload for Embedding<'_> {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let request = move || {
             let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));

@@ -32,17 +32,13 @@ const VERSIONS: [VersionRoute; 5] = [
     VersionRoute { path: "/get_server_info", key: "version", name: SGLANG },
 ];
 
-async fn json(client: &Client, path: &str) -> Value {
-    super::json::parse(client.page(path).await.unwrap_or_default().as_bytes()).unwrap_or_default()
-}
-
 fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty() && text.len() <= MAX_CHARS).map(str::to_owned)
 }
 
 async fn engine(client: &Client, owner: &Value) -> Option<String> {
     for VersionRoute { path, key, name } in VERSIONS {
-        if let Some(version) = text(&json(client, path).await[key]) {
+        if let Some(version) = text(&client.json_page(path).await[key]) {
             // Any server may have a `/version`.
             let name = if path == "/version" && owner != "vllm" { "version" } else { name };
             return Some(format!("{name} {version}"));
@@ -52,7 +48,7 @@ async fn engine(client: &Client, owner: &Value) -> Option<String> {
 }
 
 pub async fn identify(client: &Client) -> Identity {
-    let listed = &json(client, "/v1/models").await["data"];
+    let listed = &client.json_page("/v1/models").await["data"];
     let models = listed.as_array().into_iter().flatten().filter_map(|model| text(&model["id"]));
     let engine = tokio::time::timeout(PATIENCE, engine(client, &listed[0]["owned_by"])).await;
     Identity { engine: engine.ok().flatten(), models: models.take(MAX_MODELS).collect() }

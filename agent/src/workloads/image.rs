@@ -12,8 +12,8 @@ use super::client::check_for_error;
 use super::request::Request;
 use super::{Answer, BASE64, Client, Inputs, ReplyFacts, SampleRequest, Workload, json, protocol};
 
-pub struct Image {
-    pub case: &'static Case,
+pub struct Image<'c> {
+    pub case: &'c Case,
     pub inputs: Inputs,
 }
 
@@ -34,7 +34,7 @@ struct Entry<'a> {
 #[derive(Deserialize)]
 struct Encoded<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl Workload for Image {
+impl Workload for Image<'_> {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         // SGLang defaults to a URL and JPEG; vLLM-Omni gives its step time only when asked.
         let defaults = [

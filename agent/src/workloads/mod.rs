@@ -5,6 +5,7 @@ mod calibration;
 mod chat;
 mod choices;
 mod client;
+mod drawing;
 mod embedding;
 mod fallbacks;
 mod identity;
@@ -67,19 +68,19 @@ pub trait Workload {
     }
 }
 
-pub async fn prepare(
-    case: &'static Case,
+pub async fn prepare<'c>(
+    case: &'c Case,
     inputs: Inputs,
     client: &Client,
     identity: &Identity,
-) -> Result<Box<dyn Workload>> {
+) -> Result<Box<dyn Workload + 'c>> {
     Ok(match case.kind {
         Kind::Image | Kind::Edit => Box::new(image::Image { case, inputs }),
         Kind::Video => Box::new(video::Video::new(case, inputs, client).await),
         Kind::Chat | Kind::Completion => Box::new(chat::Chat::new(case, inputs, identity)),
         Kind::Speech | Kind::Audio => Box::new(audio::Audio { case, inputs }),
         Kind::Embedding => Box::new(embedding::Embedding { case, inputs, model: identity.models.first().cloned() }),
-        Kind::Command => bail!("a `command` case sends no request of its own"),
+        Kind::Command | Kind::Conformance => bail!("a `{}` case has no one kind of request", case.kind),
     })
 }
 
@@ -130,11 +131,23 @@ impl Answer {
     }
 }
 
+/// What is kept of a reply.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keep {
+    /// Only its text, in the journal.
+    Text,
+    Files,
+    /// Both, and the counts that only conformance tests look at.
+    Everything,
+}
+
 /// What was found in a reply.
 pub struct ReplyFacts {
     /// Where outputs are stored, if this sample's are kept.
     store: Option<&'static RunDir>,
     masker: &'static Masker,
+    /// Whether [everything](Keep::Everything) is kept.
+    pub is_for_a_test: bool,
     pub metrics: Metrics,
     pub gaps_us: Vec<u32>,
     pub tokens_source: Option<String>,
@@ -147,6 +160,7 @@ impl ReplyFacts {
         ReplyFacts {
             store,
             masker,
+            is_for_a_test: false,
             metrics: Metrics::new(),
             gaps_us: Vec::new(),
             tokens_source: None,
@@ -264,6 +278,13 @@ impl Inputs {
             images: case.images.iter().map(read).collect::<Result<_>>()?,
             files: files.collect::<Result<_>>()?,
         })
+    }
+
+    /// A disc of this colour, or nothing.
+    pub fn drawn(colour: Option<[u8; 3]>) -> Result<Self> {
+        let file = colour.map(drawing::disc).transpose()?;
+        let images = Vec::from_iter(file.map(|file| Input { name: "disc.png".into(), bytes: file.into() }));
+        Ok(Inputs { images, files: BTreeMap::new() })
     }
 
     /// A multipart body: the fields as text, then each image under each of `image_fields`, then the other files.

@@ -16,6 +16,7 @@ pub struct Tokens {
     timings_of: BTreeMap<u64, f64>,
     pub input: Option<f64>,
     pub cached: Option<f64>,
+    pub total: Option<f64>,
     /// Some of the tokens were reasoning, whether or not its text was sent.
     pub counts_reasoning: bool,
 }
@@ -52,6 +53,7 @@ impl Tokens {
         self.counts_reasoning |= positive(&usage["completion_tokens_details"]["reasoning_tokens"]).is_some();
         let written = positive(&usage["completion_tokens"]);
         raise(&mut self.usage, written);
+        raise(&mut self.total, positive(&usage["total_tokens"]));
         if !has_choices && let Some(count) = written {
             self.usage_of.insert(choice, count);
         }

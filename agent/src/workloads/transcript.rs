@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use serde_json::Value;
+use valctl_proto::conformance::{TEXT_FRAMES, TOTAL_TOKENS};
 use valctl_proto::event::{Failure, MAX_INLINE_BYTES, Medium};
 use valctl_proto::metric;
 
@@ -51,6 +52,14 @@ impl Transcript {
 
     pub fn input_tokens(&self) -> Option<f64> {
         self.tokens.input
+    }
+
+    /// Whether every choice's answer has this code.
+    pub fn has_code(&self, code: u32) -> bool {
+        let after_reasoning = |answer: &'_ str| {
+            answer.rsplit("</think>").next().is_some_and(|rest| valctl_proto::recall::has_code(rest, code))
+        };
+        !self.choices.is_empty() && self.choices.values().all(|choice| after_reasoning(&choice.answer))
     }
 
     /// Whether no choice has begun, so that an error is a refusal of the request.
@@ -259,6 +268,10 @@ impl Transcript {
         facts.note(metric::INPUT_TOKENS, self.tokens.input);
         facts.note(metric::CACHED_TOKENS, self.tokens.cached);
         facts.note_servers_figures(&self.figures);
+        if facts.is_for_a_test {
+            facts.note(TEXT_FRAMES, first_token.map(|_| self.gaps_us.len() as f64 + 1.0));
+            facts.note(TOTAL_TOKENS, self.tokens.total);
+        }
         facts.gaps_us = self.gaps_us;
 
         let call_bytes: usize = self.choices.values().map(ChoiceDraft::bytes_of_calls).sum();
@@ -266,7 +279,7 @@ impl Transcript {
             return Err(protocol("the reply has over 1 MiB of tool calls; lower `max_tokens`"));
         }
         let text_bytes: usize = self.choices.values().map(ChoiceDraft::bytes_of_text).sum();
-        let inline = !facts.keeps() && call_bytes + text_bytes <= MAX_INLINE_BYTES;
+        let inline = (facts.is_for_a_test || !facts.keeps()) && call_bytes + text_bytes <= MAX_INLINE_BYTES;
         if self.choices.is_empty() {
             self.choices.insert(0, ChoiceDraft::default());
         }

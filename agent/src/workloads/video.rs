@@ -19,16 +19,16 @@ const DELETE_TRIES: usize = 100;
 /// The fields for several pictures, as vLLM-Omni and SGLang name them. Each ignores the other's without a word.
 const SEVERAL_PICTURES: [&str; 2] = ["input_references", "reference_image_files"];
 
-pub struct Video {
-    case: &'static Case,
+pub struct Video<'c> {
+    case: &'c Case,
     inputs: Inputs,
     /// The fields that carry the pictures. It is empty if the server has none for that many.
     picture_fields: Vec<&'static str>,
     deletions: RefCell<JoinSet<()>>,
 }
 
-impl Video {
-    pub async fn new(case: &'static Case, inputs: Inputs, client: &Client) -> Self {
+impl<'c> Video<'c> {
+    pub async fn new(case: &'c Case, inputs: Inputs, client: &Client) -> Self {
         let mut picture_fields = vec!["input_reference"];
         if inputs.images.len() > 1 {
             picture_fields = SEVERAL_PICTURES.into();
@@ -66,7 +66,7 @@ async fn delete(client: Client, path: String) {
     }
 }
 
-impl Workload for Video {
+impl Workload for Video<'_> {
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let request = move || {
             let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);

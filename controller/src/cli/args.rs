@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::attendance::AttendanceArgs;
+use super::check::Check;
 use crate::config::slurm;
 use crate::plan::MAX_ROUNDS;
-use crate::run::attend::Attendance;
 
 const EXITS: &str = "Exit codes: 0 passed or done, 1 a check or finding failed, 2 bad plan or argument, 3 the GPU is held,\n\
                      4 host, link or store trouble, 5 inconclusive, 130 Ctrl-C.";
@@ -30,6 +31,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Find out whether a server works, with no plan
+    Check(Box<Check>),
     /// Check hosts, and keep the list of them
     #[command(subcommand)]
     Host(HostCommand),
@@ -318,22 +321,6 @@ pub struct Launch {
     pub issue: Option<String>,
     #[command(flatten)]
     pub attendance: AttendanceArgs,
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct AttendanceArgs {
-    /// Return once the run is on the host
-    #[arg(long)]
-    detach: bool,
-    /// If the GPU is held, leave the run waiting for it instead of exiting with 3
-    #[arg(long)]
-    wait: bool,
-}
-
-impl From<AttendanceArgs> for Attendance {
-    fn from(AttendanceArgs { detach, wait }: AttendanceArgs) -> Self {
-        Attendance { detach, wait }
-    }
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! `launch` and `resume`.
 
 use anyhow::Result;
+use valctl_proto::job::Kind;
 
 use super::args::Launch;
 use super::results;
@@ -106,9 +107,11 @@ fn keep_unfinished(plan: &mut Plan, result: &RunResult) {
     // A failure that the plan allows is the result that it was after.
     let is_settled = |variant: &VariantResult| variant.error.as_ref().is_some_and(|error| error.allowed);
     let is_unfinished = |variant: &str, case: &str| {
-        let variant = result.variant(variant);
-        !variant.is_some_and(is_settled)
-            && !variant.and_then(|variant| variant.case(case)).is_some_and(|case| case.completed)
+        let Some(variant) = result.variant(variant) else { return true };
+        // Results leave out a case with `if_served` unless its kind is served, which a conformance case finds out.
+        let may_yet_be_served =
+            || variant.cases.iter().any(|case| case.kind == Some(Kind::Conformance) && !case.completed);
+        !is_settled(variant) && variant.case(case).map_or_else(may_yet_be_served, |case| !case.completed)
     };
     let unfinished = result.cases().filter(|(variant, case)| is_unfinished(&variant.name, &case.name));
     let first_missing = |case: &CaseResult| (1..).find(|round| case.rounds.iter().all(|done| done.round != *round));

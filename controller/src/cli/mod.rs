@@ -2,9 +2,11 @@
 
 mod archive;
 mod args;
+mod attendance;
 mod baseline;
 mod bisect;
 mod cancel;
+mod check;
 mod clean;
 mod compare;
 mod daemon;
@@ -93,6 +95,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Host(HostCommand::Clean { host, keep_builds }) => {
             clean::clean(app, host.as_deref(), keep_builds).await
         }
+        Command::Check(options) => check::check(app, *options).await,
         Command::Init { path, demo } => plan::init(app, path, demo),
         Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
         Command::Plan(PlanCommand::Show { run }) => plan::show(app, &run).await,

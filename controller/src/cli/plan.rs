@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -25,14 +25,7 @@ pub fn init(app: &App, path: Option<PathBuf>, demo: bool) -> Result<Exit> {
     };
     let path = path.map_or_else(|| name.into(), |path| if path.is_dir() { path.join(name) } else { path });
     let shown = shell_line(&[path.to_string_lossy()]);
-    std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
-        |error| match error.kind() {
-            std::io::ErrorKind::AlreadyExists => {
-                usage(format!("{shown} exists, and was left as it is; name another file: valctl init PATH"))
-            }
-            _ => usage(format!("cannot write {shown}: {error}")),
-        },
-    )?;
+    write_new(&path, text, "valctl init PATH")?;
     let next = if demo {
         format!("valctl launch {shown}")
     } else {
@@ -40,6 +33,18 @@ pub fn init(app: &App, path: Option<PathBuf>, demo: bool) -> Result<Exit> {
     };
     app.show(json!({ "path": path }), || format!("Wrote {shown}\nNext: {next}"))?;
     Ok(Exit::Done)
+}
+
+/// Writes a plan, and overwrites nothing. `how` is the way to name another file.
+pub fn write_new(path: &Path, text: &str, how: &str) -> Result<()> {
+    let shown = shell_line(&[path.to_string_lossy()]);
+    let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| match error.kind() {
+        std::io::ErrorKind::AlreadyExists => {
+            usage(format!("{shown} exists, and was left as it is; name another file: {how}"))
+        }
+        _ => usage(format!("cannot write {shown}: {error}")),
+    })
 }
 
 impl PlanArgs {
@@ -162,6 +167,7 @@ fn text(plan: &Plan) -> String {
         for (task, case) in variant.tasks.iter().filter_map(|task| Some((task, job.case(&task.case)?))) {
             let amount = match (&case.search, case.amount) {
                 (Some(search), _) => format!("a search over {} from {} to {}", search.key, search.low, search.high),
+                _ if case.conformance.is_some() => "the conformance tests".to_owned(),
                 (None, Amount::Seconds(seconds)) => format!("{seconds} s of requests"),
                 (None, _) => count(case.count(task.repeat).unwrap_or(0) as usize, "sample"),
             };

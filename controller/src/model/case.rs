@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use valctl_proto::conformance::{Question, Service};
 use valctl_proto::event::{Medium, ToolCall};
 use valctl_proto::job::Kind;
 
-use super::{CaseReason, Doubt, DoubtKind, Error, Figures, Graded, Round, Searched, Verdict};
+use super::{
+    CaseReason, Doubt, DoubtKind, Error, Figures, Graded, RecallRow, Round, Searched, TestOutcome, TestResult, Verdict,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +61,13 @@ pub struct CaseResult {
     /// With a search, the case's own figures and counts are those at its capacity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<Searched>,
+    /// This and the next two are of a conformance case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Service>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestResult>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recall: Vec<RecallRow>,
     pub samples: Vec<SampleResult>,
     /// Samples of a long load test that count in `metrics` but are not listed.
     pub samples_omitted: u64,
@@ -123,8 +133,14 @@ impl CaseResult {
         self.failed > self.succeeded
     }
 
+    /// Its samples without warm-ups and the questions of conformance tests.
     pub fn measured(&self) -> impl Iterator<Item = &SampleResult> {
-        self.samples.iter().filter(|sample| !sample.warmup)
+        self.samples.iter().filter(|sample| !sample.warmup && sample.question.is_none())
+    }
+
+    /// The names of its conformance tests with this outcome.
+    pub fn tests_with(&self, outcome: TestOutcome) -> Vec<&str> {
+        self.tests.iter().filter(|test| test.outcome == outcome).map(|test| test.name.as_str()).collect()
     }
 
     /// The first error that the plan does not allow, or else the first of all.
@@ -132,9 +148,12 @@ impl CaseResult {
         self.errors().min_by_key(|error| error.allowed)
     }
 
-    /// The samples' errors. Those in a search's probes are results, and are left out.
+    /// The errors of its samples. Those of a search's probes and of conformance tests are results, and are left out.
     pub fn errors(&self) -> impl Iterator<Item = &Error> {
-        self.samples.iter().filter(|sample| sample.probe.is_none()).filter_map(|sample| sample.error.as_ref())
+        self.samples
+            .iter()
+            .filter(|sample| sample.probe.is_none() && sample.question.is_none())
+            .filter_map(|sample| sample.error.as_ref())
     }
 
     /// The error that accounts for the verdict. One that the plan allows does so only if most requests failed.
@@ -157,6 +176,9 @@ pub struct SampleResult {
     /// The value that a search was trying.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<f64>,
+    /// What a conformance test asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Box<Question>>,
     pub completed: bool,
     pub verdict: Verdict,
     pub error: Option<Error>,

@@ -72,6 +72,8 @@ table! {
     /// Reasoning and nothing else. If `max_tokens` cut it: a warning, and inconclusive unless the case measures
     /// only time or log-probabilities.
     NoAnswer => Fail,
+    /// A [conformance test](check.md) failed. It is inconclusive if `answers` did not pass, or if no test was decided.
+    Nonconforming => Fail,
     /// An output could not be looked at here, as a video cannot without ffmpeg, or the store has lost or damaged it.
     NotInspected => Inconclusive,
     /// A baseline from elsewhere has a finding that fails it.
@@ -187,6 +189,11 @@ impl Finding {
     /// " (waived: known issue)", or nothing if it is not waived.
     pub fn waiver_note(&self) -> String {
         self.waived.as_ref().map(|reason| format!(" (waived: {reason})")).unwrap_or_default()
+    }
+
+    /// Whether it says only what the list of conformance tests does.
+    pub fn repeats_a_test(&self) -> bool {
+        self.kind == FindingKind::Nonconforming && self.fails()
     }
 
     pub fn fails(&self) -> bool {

@@ -26,8 +26,8 @@ const PROCESSES: &[&str] = &["--nproc-per-node", "--nproc"];
 const ALL_FLAGS: [&[&str]; 10] =
     [TENSOR, PIPELINE, CONTEXT, DATA, LOCAL_DATA, DATA_TAKES_NO_CARDS, TOTAL, NODES, &BACKENDS, PROCESSES];
 /// The programs whose flags count in a step. Another's `--tp-size` may describe a checkpoint that it converts.
-const ENGINE_PROGRAMS: [&str; 5] =
-    ["vllm", "vllm.entrypoints", "sglang", "sglang.bench_one_batch", "sglang.launch_server"];
+const ENGINE_PROGRAMS: [&str; 6] =
+    ["torchrun", "vllm", "vllm.entrypoints", "sglang", "sglang.bench_one_batch", "sglang.launch_server"];
 const MAX_LISTED: u64 = 16;
 
 #[derive(Debug, PartialEq)]
@@ -107,6 +107,13 @@ fn demand_of_the_line(line: &RunLine) -> Option<Demand> {
         line.values("device").filter(is_one_card).map(|name| format!("--device {name}")).collect();
     demands.push(Demand { cards: devices.len() as u64, words: devices.join(" ") });
     demands.into_iter().max_by_key(|demand| demand.cards)
+}
+
+/// How many cards the command asks for, by its program's flags or its container line.
+pub fn cards_needed(launch: &Launch) -> u64 {
+    let of_the_line = launch.container().as_ref().and_then(demand_of_the_line);
+    let demands = [demand_of_the_program(&Arguments::of(launch)), of_the_line];
+    demands.into_iter().flatten().map(|demand| demand.cards).max().unwrap_or(1)
 }
 
 impl Resolver<'_> {

@@ -19,7 +19,9 @@ use super::matrix::MAX_CELLS;
 use super::raw::{self, Cache, Names, Seeds};
 use super::resolver::Resolver;
 use super::scripts::{MAX_CLIENTS, kind_that_makes, takes_no_seed};
-use super::{CaseRules, FilePath, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight};
+use super::{
+    CaseRules, FilePath, Grade, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight,
+};
 use crate::document::{At, read_text, suggestion};
 use crate::model::FindingKind;
 
@@ -38,6 +40,9 @@ fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
         // Such cases count down from the top, so that the other cases keep the prompts that stored runs have.
         let before = earlier.iter().filter(|other| other.makes_repeats_unique()).count();
         case.first_unique = (MAX_CELLS - before) as u64 * CASE_STRIDE + CASE_STRIDE;
+    } else if case.kind == Kind::Conformance {
+        // Its haystacks look like those of `grade = "recall"`, so it counts down from the top too.
+        case.first_unique = (2 * MAX_CELLS - earlier.len()) as u64 * CASE_STRIDE;
     } else if case.has_unique_prompts()
         && let Some(last) = earlier.iter().rfind(|other| other.has_unique_prompts())
     {
@@ -102,6 +107,7 @@ impl Resolver<'_> {
             for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
                 let mut case = self.cell(whole.clone(), raw, &cell, &at);
                 number_unique_prompts(&mut case, &cases, raw.repeat.unwrap_or(1));
+                self.check_if_served(&case, &cases, &at);
                 let is_shared = written.add(&case, self.host_prompts.get(&raw.name));
                 case.shares_prompts = is_shared && case.makes_repeats_unique();
                 prompt_bytes += bytes_of_prompts(&case);
@@ -175,6 +181,7 @@ impl Resolver<'_> {
             Some(_) if !makes_text => {
                 self.problem(&at.at("grade"), "only text can be graded; use a [[scorer]] for this kind")
             }
+            Some(Grade::Recall) => {}
             Some(_) if !matches!(raw.prompts, Some(Names::One(_))) => self.problem(
                 &at.at("grade"),
                 "`grade` needs answers; set `prompts` to a .jsonl, .json or .csv file that has them",
@@ -314,13 +321,16 @@ impl Resolver<'_> {
             cold: raw.cache == Some(Cache::Cold),
             cache: match raw.cache {
                 Some(Cache::Warm) => CacheUse::Wanted,
-                _ if kind.spec().writes_tokens => CacheUse::Avoided,
+                _ if kind.spec().writes_tokens || kind == Kind::Conformance => CacheUse::Avoided,
                 _ => CacheUse::Ignored,
             },
             shares_prompts: false,
             first_unique: 0,
             search: None,
             writes: raw.medium.map(kind_that_makes),
+            recalls: raw.grade == Some(Grade::Recall),
+            conformance: self.conformance(raw, at),
+            if_served: raw.if_served,
         }
     }
 
@@ -384,7 +394,7 @@ impl Resolver<'_> {
                 &params.at(field),
                 format!("give either one text as `{field}`, or several as `prompts = [...]`"),
             ),
-            (None, None) if case.input_tokens.is_some() || case.kind == Kind::Command => {}
+            (None, None) if case.input_tokens.is_some() || matches!(case.kind, Kind::Command | Kind::Conformance) => {}
             (None, None) if !case.kind.spec().converses || !case.params.contains_key("messages") => {
                 self.problem(
                     params,

@@ -59,7 +59,7 @@ impl Resolver<'_> {
             runnable.dedup();
             let named_cases = if candidates.is_empty() { None } else { raw.cases.as_ref() };
             let cases = self.chosen("case that the candidate runs", named_cases, &runnable, &at.at("cases"));
-            let cases = self.without_searches(cases, all_cases, raw.cases.is_some(), &at);
+            let cases = self.comparable(cases, all_cases, raw.cases.is_some(), &at);
             let compared: Vec<&Case> = all_cases.iter().filter(|case| cases.contains(&case.name)).collect();
             self.check_that_cases_are_scored(&compared, &limits, &at);
             if raw.expect.is_some()
@@ -147,17 +147,22 @@ impl Resolver<'_> {
         BaselineSource::Latest { passed: which == "last-pass", variant }
     }
 
-    /// Drops the cases that are searches. A search sends each variant other requests, so it has nothing to pair.
-    fn without_searches(&mut self, mut cases: Vec<String>, all: &[Case], are_named: bool, at: &At) -> Vec<String> {
-        let is_a_search = |name: &mut String| all.iter().any(|case| case.name == *name && case.search.is_some());
-        let searches: Vec<String> = cases.extract_if(.., is_a_search).collect();
-        if let Some(name) = searches.first()
+    /// Takes out the searches and conformance cases, whose requests differ from one server to the next.
+    fn comparable(&mut self, mut cases: Vec<String>, all: &[Case], are_named: bool, at: &At) -> Vec<String> {
+        let is_adaptive = |case: &&Case| case.search.is_some() || case.conformance.is_some();
+        let adaptive = Vec::from_iter(all.iter().filter(is_adaptive).filter(|case| cases.contains(&case.name)));
+        cases.retain(|name| adaptive.iter().all(|case| case.name != *name));
+        if let Some(Case { name, search, .. }) = adaptive.first()
             && (are_named || cases.is_empty())
         {
-            self.problem(
-                at,
-                format!("case `{name}` is a search, which cannot be compared; put a `min` on its `capacity`"),
-            );
+            let message = if search.is_some() {
+                format!("case `{name}` is a search, which cannot be compared; put a `min` on its `capacity`")
+            } else {
+                format!(
+                    "case `{name}` tests each server on its own; to compare recall, add a case with grade = \"recall\""
+                )
+            };
+            self.problem(at, message);
         }
         cases
     }

@@ -23,6 +23,8 @@ pub enum Grade {
     Contains,
     /// A letter from A to J.
     Choice,
+    /// With `input_tokens`: a code is planted in each made-up prompt, and the reply has to give it.
+    Recall,
     /// The first group of this regular expression's last match.
     #[strum(to_string = "pattern {0}")]
     Pattern(String),
@@ -175,7 +177,7 @@ impl Grader {
             Grade::Choice => LETTER.captures(result).map(|found| found[1].to_uppercase()).ok_or_else(|| {
                 refusal("which is no letter from A to J; give the letter, or the text of one of the row's `choices`")
             }),
-            Grade::Exact | Grade::Contains => Ok(plain(result)),
+            Grade::Exact | Grade::Contains | Grade::Recall => Ok(plain(result)),
             Grade::Pattern(_) => Ok(plain(self.matched(written).unwrap_or(result))),
         }
     }
@@ -186,13 +188,14 @@ impl Grader {
         let given = match self.grade {
             Grade::Number => last_number(reply),
             Grade::Choice => chosen_letter(reply),
-            Grade::Exact | Grade::Contains => Some(plain(reply)),
+            Grade::Exact | Grade::Contains | Grade::Recall => Some(plain(reply)),
             Grade::Pattern(_) => self.matched(reply).map(plain),
         };
         let Some(given) = given.filter(|given| !given.is_empty()) else { return (None, false) };
         let number =
             |text: &str| NUMBER.find(text).filter(|found| found.len() == text.len()).and_then(|_| last_number(text));
         let is_right = expected.iter().any(|expected| match self.grade {
+            Grade::Recall => expected.parse().is_ok_and(|code| valctl_proto::recall::has_code(&given, code)),
             Grade::Contains => contains_words(&given, expected),
             Grade::Pattern(_) if number(expected).is_some() => number(expected) == number(&given),
             _ => given == *expected,

@@ -147,6 +147,12 @@ impl Resolver<'_> {
                 "`input_tokens` makes up its own prompts; remove it or yours. `cache = \"cold\"` makes yours unique",
             );
         }
+        if case.recalls && case.input_tokens.is_none() {
+            self.problem(
+                &at.at("grade"),
+                "`recall` plants a code in made-up prompts; add `input_tokens`, their length",
+            );
+        }
         let lengths = ["max_tokens", "max_completion_tokens", "n_predict"];
         if case.output_tokens.is_some()
             && let Some(key) = lengths.iter().find(|key| case.params.contains_key(**key))

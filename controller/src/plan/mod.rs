@@ -5,8 +5,10 @@ mod arguments;
 mod baseline;
 mod cards;
 mod cases;
+pub mod check;
 mod command;
 mod compares;
+mod conformance;
 mod container;
 mod container_server;
 mod data_row;
@@ -325,9 +327,13 @@ pub enum Purpose {
 impl StoredPlan {
     /// Reads and resolves a plan. Its secrets are taken out first, so nothing that is made from it has one.
     pub fn load(path: &Path, overrides: Overrides, purpose: Purpose) -> Result<Self> {
-        let concealed = Concealed::new(&Document::read(path)?.text, &overrides.vars);
+        Self::of(Document::read(path)?, overrides, purpose)
+    }
+
+    pub fn of(written: Document, overrides: Overrides, purpose: Purpose) -> Result<Self> {
+        let concealed = Concealed::new(&written.text, &overrides.vars);
         concealed.remember();
-        let document = Document { path: path.to_owned(), text: concealed.source };
+        let document = Document { path: written.path, text: concealed.source };
         let overrides = Overrides { vars: concealed.vars, ..overrides };
         let plan = Plan::of(&document, &overrides, purpose)?;
         Ok(StoredPlan { plan, source: document.text, overrides, baselines: Baselines::default() })

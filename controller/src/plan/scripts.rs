@@ -118,8 +118,8 @@ impl Resolver<'_> {
         if case.search.is_some() || case.has_unique_prompts() || case.output_tokens.is_some() {
             let keys = "`search`, `input_tokens`, `output_tokens` and `cache`";
             self.problem(at, format!("{keys} need a server; leave case `{name}` out with `cases`"));
-        } else if case.kind == Kind::Command {
-            self.problem(at, format!("a `command` case needs a server; leave case `{name}` out with `cases`"));
+        } else if matches!(case.kind, Kind::Command | Kind::Conformance) {
+            self.problem(at, format!("a `{}` case needs a server; leave case `{name}` out with `cases`", case.kind));
         }
         let scope = self.scope_of_a_sample(scope, &case.with_params(&lineage.params()), at);
         let launch = self.launch(lineage, &scope, command, at);

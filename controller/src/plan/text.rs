@@ -20,7 +20,7 @@ impl Content {
     pub fn of_field(self, name: &str) -> Self {
         match name {
             "prompt" | "prompts" | "messages" | "input" | "conversations" | "answer" | "answers" | "reasoning"
-            | "tool_calls" | "extract" => Content::Evidence,
+            | "tool_calls" | "extract" | "question" => Content::Evidence,
             "params" if self == Content::Setup => Content::Param,
             _ => self,
         }

@@ -77,6 +77,7 @@ pub async fn attend(
     }
     let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.contact.host.name)).unwrap_or_default();
     let mut progress = Progress::new(plan.job, prefix);
+    let mut judging = Judging::new(measurer);
     let mut gave_up = false;
     let mut answered = 0;
     while !follower.run.state.has_ended() {
@@ -86,12 +87,17 @@ pub async fn attend(
             progress.clear();
             gave_up = !on_waiting(app, &mut follower, attendance.wait, pool).await?;
         }
+        let mut has_a_new_test = false;
         let mut watcher = |entries: &[Entry]| {
             progress.show(entries);
             offer(entries);
-            entries.iter().any(|entry| matches!(entry.event, Event::Waiting { .. }))
+            has_a_new_test |= entries.iter().any(|entry| matches!(entry.event, Event::TestEnded { .. }));
+            has_a_new_test || entries.iter().any(|entry| matches!(entry.event, Event::Waiting { .. }))
         };
         follower.follow(&mut watcher).await?;
+        if has_a_new_test {
+            progress.show_tests(&judging.judge(store, &follower.run, store.plan(follower.run.id).await?).await?);
+        }
     }
     drop(progress);
     // The run's own last record has said what is still stopped, so a link that fails now loses nothing.
@@ -99,7 +105,7 @@ pub async fn attend(
     if let Some(early) = early {
         early.finish().await;
     }
-    let result = Judging::new(measurer).results(store, &follower.run).await?;
+    let result = judging.results(store, &follower.run).await?;
     let failed = result.verdict == Some(Verdict::Fail);
     let exit = if gave_up && !failed { Some(Exit::Held) } else { None };
     Ok(AttendedRun { result, exit })

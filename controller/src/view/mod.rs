@@ -5,6 +5,7 @@
 
 pub mod bisection;
 mod block;
+pub mod conformance;
 pub mod csv;
 pub mod host;
 pub mod junit;

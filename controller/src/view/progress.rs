@@ -1,5 +1,6 @@
 //! Shows a run's progress on standard error: plain lines, and at a terminal a live one below them.
 
+use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use valctl_proto::job::Job;
 use valctl_proto::metric::{self, Unit};
 use valctl_proto::source::short;
 
-use crate::model::figure_in;
+use super::conformance;
+use crate::model::{RunResult, figure_in};
 use crate::store::Entry;
 use crate::terminal::{LIVE, say};
 use crate::text::{Lines, brief, count};
@@ -26,6 +28,10 @@ pub struct Progress {
     vram: Option<u32>,
     last_line: String,
     failures: u32,
+    /// The time of the latest record.
+    last_us: u64,
+    /// For each variant and conformance case, how many of its tests have been shown.
+    tests_told: HashMap<[String; 2], usize>,
     pull: Option<Pull>,
 }
 
@@ -34,6 +40,11 @@ struct Pull {
     process: u32,
     output: Lines,
     lines_seen: usize,
+}
+
+fn clock(t_us: u64) -> String {
+    let seconds = t_us / 1_000_000;
+    format!("[{}:{:02}]", seconds / 60, seconds % 60)
 }
 
 fn trouble(failure: &Failure) -> String {
@@ -50,6 +61,8 @@ impl Progress {
             vram: None,
             last_line: String::new(),
             failures: 0,
+            last_us: 0,
+            tests_told: HashMap::new(),
             pull: None,
         }
     }
@@ -57,9 +70,9 @@ impl Progress {
     pub fn show(&mut self, entries: &[Entry]) {
         for entry in entries {
             for line in self.line(&entry.event).into_iter().chain(self.lines_of_a_pull(entry)) {
-                let seconds = entry.record.t_us / 1_000_000;
-                say(&format!("{}[{}:{:02}] {line}", self.prefix, seconds / 60, seconds % 60));
+                say(&format!("{}{} {line}", self.prefix, clock(entry.record.t_us)));
             }
+            self.last_us = entry.record.t_us;
         }
         if std::io::stderr().is_terminal() {
             self.update_live_line(entries);
@@ -103,6 +116,18 @@ impl Progress {
             });
         }
         shown
+    }
+
+    /// Tells the outcome of each conformance test that has been judged since the last call.
+    pub fn show_tests(&mut self, so_far: &RunResult) {
+        for (variant, case) in so_far.cases() {
+            let told = self.tests_told.entry([variant.name.clone(), case.name.clone()]).or_default();
+            for test in case.tests.iter().skip(*told) {
+                let outcome = conformance::outcome_word(test.outcome);
+                say(&format!("{}{} {}: {outcome}", self.prefix, clock(self.last_us), test.name));
+            }
+            *told = case.tests.len();
+        }
     }
 
     /// Takes the live line away, for a question or the results.
@@ -165,6 +190,13 @@ impl Progress {
             Event::CaseStarted { variant, case, .. } => {
                 self.doing = format!("{variant}, {case}");
                 self.failures = 0;
+                None
+            }
+            Event::Discovered { variant, service, .. } => {
+                Some(format!("{variant} {}", conformance::described(service)))
+            }
+            Event::Sample(Sample { variant, question: Some(question), .. }) => {
+                self.doing = format!("{variant}: testing {}", question.test);
                 None
             }
             Event::Sample(sample) => self.sample(sample),

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric::Level;
 
 use super::host::debt_lines;
-use super::{Block, replies, speed, tables, terminal};
+use super::{Block, conformance, replies, speed, tables, terminal};
 use crate::model::{
     CaseComparison, Check, DistinctFinding, Finding, RunResult, Standing, State, VariantResult, Verdict,
     distinct_findings,
@@ -18,8 +18,10 @@ const QUALIFICATIONS: usize = 3;
 const NAMED_VARIANTS: usize = 3;
 
 pub fn text(run: &RunResult) -> String {
-    let mut blocks = vec![headline(run), findings(&run.findings)];
+    let other_findings = run.findings.iter().filter(|found| !found.repeats_a_test());
+    let mut blocks = vec![headline(run), findings(&Vec::from_iter(other_findings.cloned()))];
     blocks.extend(errors(run));
+    blocks.extend(conformance::lines(run));
     blocks.push(Block::Table(tables::steps(&Vec::from_iter(&run.steps), "verdict")));
     blocks.push(Block::Table(variants(run)));
     blocks.push(Block::Table(tables::cases(run.cases())));

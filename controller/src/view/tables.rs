@@ -2,6 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::{FailureKind, Medium};
+use valctl_proto::job::Kind;
 use valctl_proto::metric::{self, Level, Tag};
 
 use crate::model::{
@@ -74,7 +75,8 @@ fn case_cell(case: &CaseResult, name: &str) -> String {
 }
 
 pub fn cases<'a>(cases: impl Iterator<Item = (&'a VariantResult, &'a CaseResult)>) -> Table {
-    let cases: Vec<_> = cases.filter(|(_, case)| !case.samples.is_empty()).collect();
+    let cases: Vec<_> =
+        cases.filter(|(_, case)| !case.samples.is_empty() && case.kind != Some(Kind::Conformance)).collect();
     let names = main_columns(Level::Case, cases.iter().map(|(_, case)| &case.metrics));
     let mut table = Table::keyed(&["variant", "case"], ["verdict", "ok"].into_iter().chain(names.iter().copied()));
     for (variant, case) in &cases {

@@ -13,6 +13,7 @@ mod caching;
 mod capacity;
 mod causes;
 mod chat;
+mod check;
 mod clients;
 mod consent;
 mod containers;

@@ -76,7 +76,7 @@ fn a_missing_plan_or_an_unknown_choice_is_a_usage_error() {
 #[test]
 fn checking_a_plan_shows_each_variants_resolved_command() {
     let checked = Workstation::new().valctl(&["plan", "check", &shipped_plan("serve.toml")]).succeeds();
-    checked.says("vllm serve Qwen/Qwen-Image-2.1").says("--enable-cpu-offload --quantization fp8");
+    checked.says("vllm serve Qwen/Qwen2.5-7B-Instruct").says("--max-model-len 8192 --quantization fp8");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod sample;
 use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
+use crate::conformance::Service;
 pub use crate::file_type::Medium;
 use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
 use crate::software::Software;
@@ -126,6 +127,20 @@ pub enum Event {
         case: String,
         prompt_tokens: f64,
         cached_tokens: f64,
+    },
+    /// What a conformance case found the server to do.
+    Discovered {
+        variant: String,
+        start: StartId,
+        case: String,
+        service: Service,
+    },
+    /// A conformance test has sent all its questions.
+    TestEnded {
+        variant: String,
+        start: StartId,
+        case: String,
+        test: String,
     },
     /// How the host took a probe when it chose the next one.
     ProbeEnded {

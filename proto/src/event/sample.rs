@@ -6,6 +6,7 @@ use super::StartId;
 use super::failure::Failure;
 use crate::Metrics;
 use crate::case::PromptAndSeed;
+use crate::conformance::Question;
 use crate::file_type::Medium;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +43,9 @@ pub struct Sample {
     /// The first try met a connection that the server had closed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resent: bool,
+    /// What a conformance test asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Box<Question>>,
 }
 
 impl Sample {
@@ -85,7 +89,7 @@ pub struct Choice {
     pub logprobs_sha256: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    /// The answer of a sample whose outputs were not kept. It is absent past [`MAX_INLINE_BYTES`], and in most
+    /// The answer to a conformance test, or of a sample whose outputs were not kept. It is absent past [`MAX_INLINE_BYTES`], and in most
     /// journals of 0.2.0 and before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,

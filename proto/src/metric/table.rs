@@ -51,6 +51,10 @@ table! {
     READY_S = "ready_s", "From the server's start to its first healthy answer":
         Seconds, [Variant], Lower, Time, ANY, Direct, [Column, Baseline];
 
+    // A conformance case.
+    USABLE_CONTEXT_TOKENS = "usable_context_tokens", "Of a `conformance` case: the longest prompt up to which every planted code was recalled":
+        Number, [Case], Higher, Steady, TEXT, Direct, [Column];
+
     // A search, and a case's `slo`.
     CAPACITY = "capacity", "The highest value of a `search` at which 95% of requests succeeded within the `slo`":
         Number, [Case], Higher, Time, ANY, Direct, [Column, Baseline];

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::time::{ClockId, clock_gettime};
@@ -18,16 +18,15 @@ use super::energy::Meter;
 use super::gauges::PromptCounters;
 use super::process::Slots;
 use super::repeats::Numbering;
+use super::request::Request;
 use super::server::Serving;
 use super::{Runner, Start, arrivals, blocking, gauges, script};
 use crate::os::clock::seconds;
 use crate::os::machine;
-use crate::workloads::{self, Inputs, ReplyFacts, SampleRequest, Workload};
+use crate::workloads::{self, Inputs, Keep, SampleRequest, Workload};
 
 /// Replies that may wait to be decoded and stored before new requests wait too.
 const MAX_UNSTORED: usize = 64;
-/// A reply under this size that is not kept costs less to read here than to hand to a thread.
-const SMALL_REPLY: u64 = 16 << 10;
 
 /// Whether a load test keeps this sample's outputs: the first 128, then 64 in each doubling. Each is drawn from its
 /// stretch of samples, since a fixed step would keep meeting the same few prompts.
@@ -192,7 +191,8 @@ impl Sender<'_> {
 
     async fn measure(&self) -> Result<Result<(), Failure>> {
         let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
-        let counters_before = PromptCounters::read(&self.serving.client, self.case).await;
+        let counters_before =
+            if self.case.may_be_cached() { PromptCounters::read(&self.serving.client).await } else { None };
         let meter = Meter::start(self.run).await;
         let cpu_before = thread_cpu_s();
         let mut health = match self.check().await {
@@ -239,7 +239,7 @@ impl Sender<'_> {
     }
 
     async fn record_cache_use(&self, before: PromptCounters) {
-        let after = PromptCounters::read(&self.serving.client, self.case).await;
+        let after = PromptCounters::read(&self.serving.client).await;
         if let Some(PromptCounters { prompt_tokens, cached_tokens }) = after.and_then(|after| after.since(before)) {
             self.run.journal.push(Event::CacheCounted {
                 variant: self.start.variant.name.clone(),
@@ -338,8 +338,12 @@ impl Sender<'_> {
         let unique = self.numbering.next(index, warmup, draw);
         let mut sample = match &self.source {
             SampleSource::Request(workload) => {
-                let keeps = case.amount == Amount::Grid || is_kept(index);
-                self.request(&**workload, SampleRequest { draw, warmup, unique }, keeps, slot).await?
+                let keep = if case.amount == Amount::Grid || is_kept(index) { Keep::Files } else { Keep::Text };
+                let which = SampleRequest { draw, warmup, unique };
+                let client = &self.serving.client;
+                Request { workload: &**workload, client, which, timeout_s: case.timeout_s, keep }
+                    .send(run, slot)
+                    .await?
             }
             SampleSource::Client(launch) => {
                 let role = Role::Client { variant: self.start.variant.name.clone(), case: case.name.clone() };
@@ -381,53 +385,5 @@ impl Sender<'_> {
         if let Some(refusal) = self.serving.refusal_of_the_key(error) {
             self.symptoms.refused_key.set(Some(refusal));
         }
-    }
-
-    /// Sends one request. Its slot is free again at the reply's last byte, before that is read.
-    async fn request(
-        &self,
-        workload: &dyn Workload,
-        request: SampleRequest,
-        keeps: bool,
-        slot: Option<SemaphorePermit<'_>>,
-    ) -> Result<Sample> {
-        let run = self.run;
-        let timeout_s = self.case.timeout_s;
-        let sent_us = run.now_us();
-        let exchange = workload.send(&self.serving.client, request);
-        let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), exchange).await;
-        let done_us = run.now_us();
-        if slot.is_none() {
-            run.sampler().read_now();
-        }
-        drop(slot);
-        let late = || {
-            Failure::new(
-                FailureKind::Timeout,
-                format!("no complete reply within the case's `timeout` of {timeout_s} s"),
-            )
-        };
-        let mut facts = ReplyFacts::new(keeps.then_some(&run.dir), &run.masker);
-        facts.metrics.extend(run.sampler().peaks_since(sent_us));
-        let resent = matches!(&answer, Ok(Ok(answer)) if answer.resent);
-        let (facts, error) = match answer.unwrap_or_else(|_| Err(late())) {
-            Ok(answer) if !facts.keeps() && answer.bytes < SMALL_REPLY => answer.read(facts),
-            Ok(answer) => blocking(move || answer.read(facts)).await,
-            Err(failure) => (facts, Some(failure)),
-        };
-        let ReplyFacts { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = facts;
-        if let Some(error) = disk_error {
-            return Err(error).context("the host cannot store an output");
-        }
-        Ok(Sample { sent_us, done_us, error, metrics, gaps_us, tokens_source, outputs, resent, ..Sample::default() })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn what_a_load_test_keeps_grows_with_the_logarithm_of_its_length() {
-        let kept = |count: u32| (0..count).filter(|&index| super::is_kept(index)).count();
-        assert_eq!([kept(128), kept(256), kept(1 << 20)], [128, 192, 128 + 13 * 64]);
     }
 }

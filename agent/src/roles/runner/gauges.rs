@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use valctl_proto::event::Event;
-use valctl_proto::job::Case;
 
 use super::{Runner, Start};
 use crate::workloads::Client;
@@ -38,11 +37,7 @@ pub struct PromptCounters {
 }
 
 impl PromptCounters {
-    /// Asks the server for its counters, unless the case is of a kind whose prompts no server caches.
-    pub async fn read(client: &Client, case: &Case) -> Option<Self> {
-        if !case.may_be_cached() {
-            return None;
-        }
+    pub async fn read(client: &Client) -> Option<Self> {
         let page = tokio::time::timeout(COUNTERS_TIMEOUT, client.page("/metrics")).await.ok()??;
         Self::on(&page)
     }
@@ -86,6 +81,18 @@ fn value_on(line: &str, name: &str) -> Option<f64> {
 fn gauge(page: &str, names: &[&'static str]) -> Option<(&'static str, f64)> {
     let sum = |name| page.lines().filter_map(|line| value_on(line, name)).reduce(|a, b| a + b);
     names.iter().find_map(|&name| Some((name, sum(name)?)))
+}
+
+/// The requests that the server works on at this moment. SGLang's gauge lags, and llama.cpp's needs a flag, so their
+/// own pages go first.
+pub(super) async fn running_requests(client: &Client) -> Option<f64> {
+    if let Some(loads) = client.json_page("/v1/loads").await["loads"].as_array() {
+        return loads.iter().map(|load| load["num_running_reqs"].as_f64()).sum();
+    }
+    if let Some(slots) = client.json_page("/slots").await.as_array() {
+        return slots.iter().map(|slot| slot["is_processing"].as_bool().map(f64::from)).sum();
+    }
+    gauge(&client.page("/metrics").await?, &RUNNING).map(|(_, count)| count)
 }
 
 /// Samples the gauges until dropped. A server that turns out to have none is not asked again during the case.

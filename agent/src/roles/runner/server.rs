@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hyper::{Method, StatusCode};
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
-use valctl_proto::job::{Server, ServerKind};
+use valctl_proto::job::{Kind, Server, ServerKind};
 
 use super::busy_host::Membership;
 use super::process::{self, Slots, Started};
@@ -46,6 +46,8 @@ pub struct Serving {
     _membership: Option<Membership>,
     was_ready: bool,
     pub identity: Identity,
+    /// What a conformance case has found it to serve.
+    pub serves: Cell<Option<Kind>>,
 }
 
 /// Why a server was left.
@@ -112,7 +114,7 @@ impl Serving {
         match self.server.headers.iter().find_map(|header| header.secret.as_ref()) {
             Some(name) => format!("refused the key; check {name} on the workstation"),
             None if self.server.headers.is_empty() => {
-                "wants a key; name the variable that holds it in `api_key_env`".into()
+                "wants a key; name the variable that holds it in `api_key_env` or --api-key-env".into()
             }
             None => "refused the request; check `headers` and `api_key_env`".into(),
         }
@@ -147,6 +149,7 @@ impl Serving {
                 _reservation: None,
                 _membership: None,
                 was_ready: false,
+                serves: Cell::default(),
                 identity: Identity::default(),
             })
         };

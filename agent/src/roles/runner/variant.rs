@@ -9,7 +9,7 @@ use valctl_proto::job::Server;
 use super::batch::Batch;
 use super::search::{Fault, Probes};
 use super::server::{Leaving, Serving};
-use super::{Runner, Start, case};
+use super::{Runner, Start, case, conformance};
 
 /// How far a start has got. A search may begin a new server in the middle of it.
 #[derive(Default)]
@@ -49,7 +49,12 @@ async fn send_cases(run: &'static Runner, serving: &Serving, start: Start, progr
         };
         let batch = Batch { start, case, repeat: task.repeat, probe: None };
         let Some(search) = &case.search else {
-            if let Some(failure) = case::send(run, serving, batch).await?.lost {
+            let lost = match &case.conformance {
+                Some(options) => conformance::send(run, serving, batch, options).await?,
+                None if case.if_served && serving.serves.get().is_some_and(|kind| kind != case.kind) => None,
+                None => case::send(run, serving, batch).await?.lost,
+            };
+            if let Some(failure) = lost {
                 return Ok(Leaving::Failed(failure));
             }
             progress.tasks_done += 1;

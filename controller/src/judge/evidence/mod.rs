@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
+use valctl_proto::conformance::Service;
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::job::Case;
@@ -154,6 +155,9 @@ pub struct CaseFacts {
     pub client_busy: f64,
     pub energy_j: Option<f64>,
     pub listed: Vec<Listed>,
+    /// What a conformance case found the server to do, and its tests that have sent all their questions.
+    pub service: Option<Service>,
+    pub ended_tests: Vec<String>,
     oddities: usize,
     pub omitted: u64,
     /// The measured text replies that have no file, as they arrived. They are noted only for a case that a
@@ -372,6 +376,10 @@ impl Evidence {
             Event::CacheCounted { variant, start, case, prompt_tokens, cached_tokens } => {
                 self.case(&variant, start, &case).cache.add_counters(prompt_tokens, cached_tokens);
             }
+            Event::Discovered { variant, start, case, service } => {
+                self.case(&variant, start, &case).service = Some(service);
+            }
+            Event::TestEnded { variant, start, case, test } => self.case(&variant, start, &case).ended_tests.push(test),
             Event::ProbeEnded { variant, start, case, met, fell_behind, lost, .. } => {
                 if let Some(probe) = &mut self.case(&variant, start, &case).probe {
                     probe.met_on_host = Some(met);

@@ -101,6 +101,11 @@ impl Evidence {
         let case = facts.probe.as_ref().map(|probe| &probe.case).or(facts.adapted.as_deref()).unwrap_or(case);
         facts.to_us = facts.to_us.max(sample.done_us);
         facts.tally.add(id, &sample);
+        if sample.question.is_some() {
+            // A test is judged from its whole exchanges, and has only a few.
+            let failure = sample.error.clone().map(Diagnosis::of);
+            return facts.listed.push(Listed { id, sample, failure, unkept: None, first_reading: 0 });
+        }
         facts.cache.add(&sample, case, &mut variant.sent);
         sample.gaps_us = Vec::new();
         if !sample.warmup && sample.error.is_none() && has_an_expectation(plan, &case.name) {

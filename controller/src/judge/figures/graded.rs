@@ -1,19 +1,22 @@
 //! Marks replies against a data set's answers, and sets two cases' marks side by side.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use sha2::{Digest, Sha256};
 use valctl_proto::event::{Medium, Sample};
 use valctl_proto::job::Case;
-use valctl_proto::metric;
+use valctl_proto::{metric, recall};
 
 use super::pooled::{Contribution, Pooled, Scale};
 use crate::model::{CaseResult, Flip, Graded, GradedRow};
-use crate::plan::{CaseRules, Grader};
+use crate::plan::{CaseRules, Grade, Grader};
 use crate::text::{brief, count, quoted};
 
 /// Flips past this many are counted, and not listed.
 const MAX_FLIPS: usize = 200;
+/// With `grade = "recall"` each request is a row, until there are this many.
+const RECALL_ROWS: u32 = 10_000;
 const PROMPT_CHARS: usize = 120;
 
 /// A case's marks so far. Their size goes with the data set, however many requests are sent.
@@ -38,18 +41,22 @@ impl Marks {
         if sample.warmup {
             return None;
         }
-        let expected = rules.answers.get(sample.draw.prompt as usize)?;
+        let (index, expected) = if grader.grade == Grade::Recall {
+            (sample.index % RECALL_ROWS, Cow::Owned(vec![recall::code_of(sample.unique?).to_string()]))
+        } else {
+            (sample.draw.prompt, Cow::Borrowed(rules.answers.get(sample.draw.prompt as usize)?))
+        };
         let Some(answers) = answers.iter().copied().collect::<Option<Vec<&str>>>() else {
             self.unread += 1;
             return None;
         };
         let choices = sample.outputs.iter().filter_map(|output| output.choice.as_ref());
         self.cut += choices.filter(|choice| choice.finish_reason.as_deref() == Some("length")).count() as u64;
-        let row = self.rows.entry(sample.draw.prompt).or_default();
+        let row = self.rows.entry(index).or_default();
         let mut right = 0;
         let answers = if answers.is_empty() { vec![""] } else { answers };
         for answer in &answers {
-            let (given, is_right) = grader.mark(answer, expected);
+            let (given, is_right) = grader.mark(answer, &expected);
             if row.of == 0 || (!is_right && row.right == row.of) {
                 row.given = given;
             }
@@ -101,12 +108,15 @@ impl Marks {
             return;
         }
         let described = |(&index, row): (&u32, &GradedRow)| {
-            let prompt = case.prompts.get(index as usize).map_or("", String::as_str);
+            // Made-up prompts pair by their place, as two servers at a `url` get different ones.
+            let made_up = format!("made-up prompt {}", index + 1);
+            let prompt = case.prompts.get(index as usize).unwrap_or(&made_up);
+            let answers = rules.answers.get(index as usize).map(|answers| answers.join(" or "));
             GradedRow {
                 row: index + 1,
                 prompt: brief(prompt, PROMPT_CHARS),
                 prompt_digest: hex::encode(&Sha256::digest(prompt)[..8]),
-                expected: brief(&rules.answers[index as usize].join(" or "), PROMPT_CHARS),
+                expected: brief(answers.as_deref().unwrap_or("its planted code"), PROMPT_CHARS),
                 ..row.clone()
             }
         };

@@ -54,8 +54,12 @@ impl Judge<'_> {
         for doubt in context.doubts {
             result.doubt(doubt.clone());
         }
-        let batches = self.batches(context, &mut result, remarks);
-        if batches.is_empty() && excused {
+        let mut batches = Vec::new();
+        match &context.case.conformance {
+            Some(options) => self.conformance(context, options, &mut result, remarks),
+            None => batches = self.batches(context, &mut result, remarks),
+        }
+        if batches.is_empty() && result.samples.is_empty() && excused {
             return result;
         }
         let tally =

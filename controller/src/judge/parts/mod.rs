@@ -6,6 +6,7 @@ pub mod cards;
 pub mod case;
 pub mod ceilings;
 pub mod clients;
+mod conformance;
 pub mod pins;
 pub mod resumed;
 pub mod step;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use valctl_proto::job::{Launch, Variant};
+use valctl_proto::job::{Case, Launch, Variant};
 use valctl_proto::metric::{self, Better, Sensitivity};
 
 use super::case::CaseContext;
@@ -22,6 +22,13 @@ fn worst_of(starts: &[Figures]) -> Figures {
         worst.set(name, Some(worst.get(name).map_or(value, |known| worse(known, value))));
     }
     worst
+}
+
+/// A case with `if_served` counts only once it has begun, or the server is known to serve its kind.
+fn is_left_out(case: &Case, starts: &[StartFacts]) -> bool {
+    let mut services = starts.iter().flat_map(|start| start.cases.values().flatten()).flat_map(|facts| &facts.service);
+    let has_begun = starts.iter().any(|start| start.cases.contains_key(&case.name));
+    case.if_served && !has_begun && !services.any(|service| service.kind == case.kind)
 }
 
 impl Judge<'_> {
@@ -62,6 +69,9 @@ impl Judge<'_> {
         let saturated = self.test_of_saturation(&result);
         let mut doubts = self.doubts_on_the_cards(variant, &result.gpus, remarks);
         for case in variant.tasks.iter().filter_map(|task| plan.job.case(&task.case)) {
+            if is_left_out(case, starts) {
+                continue;
+            }
             let case = &*variant.adapt(case);
             let case_rules = plan.rules.cases.get(&case.name).unwrap_or(no_case_rules);
             let context = CaseContext {

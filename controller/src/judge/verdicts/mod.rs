@@ -116,7 +116,7 @@ impl RollUp {
         }
         for case in &variant.cases {
             let subject = Subject::case(&variant.name, &case.name);
-            for sample in &case.samples {
+            for sample in case.samples.iter().filter(|sample| sample.question.is_none()) {
                 if let Some(error) = &sample.error {
                     self.add_error(&subject.sample(Some(sample.id)), error);
                 }

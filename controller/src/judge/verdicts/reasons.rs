@@ -6,9 +6,9 @@ use valctl_proto::metric;
 
 use crate::model::{
     CaseReason, CaseResult, Cause, Check, DoubtKind, EARLIER_ROUNDS, Error, Finding, FindingKind, IDENTICAL, Pairing,
-    RunResult, Standing, State, StepResult, Subject, VariantResult, Verdict, distinct_findings,
+    RunResult, Standing, State, StepResult, Subject, TestOutcome, VariantResult, Verdict, distinct_findings,
 };
-use crate::text::{brief, count};
+use crate::text::{brief, count, listing};
 
 const MAX_FINDINGS_OF_A_CASE: usize = 20;
 const MAX_CHARS: usize = 600;
@@ -117,7 +117,7 @@ fn standing(run: &RunResult, variant: &VariantResult) -> Standing {
     if let Some(standing) = about.failure().or_else(|| about.doubt()) {
         return standing;
     }
-    match (about.qualification(), &variant.same_output) {
+    match (about.reservations(), &variant.same_output) {
         _ if variant.verdict == Verdict::Fail => Standing::Fails("failed".into()),
         (Some(text), Some(result)) => Standing::Partly(format!("{text}, with {result}")),
         (Some(text), None) => Standing::Partly(text),
@@ -144,6 +144,35 @@ impl About<'_> {
         self.variant.cases.iter().flat_map(CaseResult::errors)
     }
 
+    fn tests_with(&self, outcome: TestOutcome) -> Vec<&str> {
+        self.variant.cases.iter().flat_map(|case| case.tests_with(outcome)).collect()
+    }
+
+    /// Names the conformance tests that neither passed nor failed, in brackets.
+    fn open_tests(&self) -> String {
+        let mut parts = Vec::new();
+        for outcome in [TestOutcome::Unsupported, TestOutcome::Undecided] {
+            let names = self.tests_with(outcome);
+            if !names.is_empty() {
+                parts.push(format!("{outcome}: {}", names.join(", ")));
+            }
+        }
+        if parts.is_empty() { String::new() } else { format!(" ({})", parts.join("; ")) }
+    }
+
+    /// What a pass does not show: a qualification of any kind, and the conformance tests that were left open.
+    fn reservations(&self) -> Option<String> {
+        let services = self.variant.cases.iter().flat_map(|case| &case.service);
+        let without_chat = services.into_iter().find(|service| service.chat_refusal.is_some());
+        let as_what = without_chat.map(|service| format!(" for {} requests, and refused chat", service.kind));
+        let open = as_what.unwrap_or_default() + &self.open_tests();
+        if open.is_empty() {
+            return self.qualification();
+        }
+        let tests = format!("passed {}{open}", count(self.tests_with(TestOutcome::Pass).len(), "test"));
+        Some(self.qualification().map_or_else(|| tests.clone(), |other| format!("{tests}, and {other}")))
+    }
+
     fn failure(&self) -> Option<Standing> {
         let VariantResult { cases, revision, .. } = self.variant;
         let failed = |error: &Error, when: &str| {
@@ -153,6 +182,8 @@ impl About<'_> {
         let commit = revision.as_ref().map(|revision| &revision.commit);
         if self.run.builds.iter().any(|build| build.error.is_some() && Some(&build.commit) == commit) {
             Some(Standing::Fails("did not build".into()))
+        } else if self.has(FindingKind::Nonconforming) && !self.tests_with(TestOutcome::Fail).is_empty() {
+            Some(Standing::Fails(format!("failed {}", listing(&self.tests_with(TestOutcome::Fail)))))
         } else if let Some(finding) = self.findings().find(|finding| finding.fails()) {
             Some(Standing::Fails(format!("gave bad output ({})", finding.kind.words())))
         } else if let Some(check) = self.check_that(Verdict::Fail) {
@@ -186,6 +217,8 @@ impl About<'_> {
             "diverged from the baseline, so quality is not established".into()
         } else if !self.variant.started {
             "did not run".into()
+        } else if self.has(FindingKind::Nonconforming) {
+            format!("was not shown to work{}", self.open_tests())
         } else if self.has(FindingKind::GpuUnused) {
             "did not use the GPU".into()
         } else if let Some((check, doubt)) = check.and_then(|check| Some((check, check.doubt?))) {

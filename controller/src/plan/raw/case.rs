@@ -34,6 +34,16 @@ pub struct Case {
     pub extract: Table<String>,
     /// Of a `command` case: what it writes to `{{output}}`.
     pub medium: Option<Medium>,
+    /// Of a `conformance` case: the tests to run. Default: all.
+    pub tests: Option<Vec<String>>,
+    /// Of a `conformance` case: what to test the server for. Default: the first kind of request that it answers.
+    #[schemars(with = "Option<KindSchema>")]
+    pub serves: Option<Kind>,
+    /// Of a `conformance` case: test prompts up to this many tokens, however long that takes.
+    pub max_context: Option<u32>,
+    /// Leave this case out if a `conformance` case before it finds that the server serves another kind.
+    #[serde(default)]
+    pub if_served: bool,
     /// The server's own request fields.
     #[serde(default)]
     pub params: Map<String, Value>,

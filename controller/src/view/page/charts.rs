@@ -7,7 +7,7 @@ use valctl_proto::event::FailureKind;
 use valctl_proto::metric::{self, Level, Tag, Unit};
 
 use super::chart::{Chart, Line, Mark, POINTS, Phase, Span};
-use crate::model::{CaseResult, Error, Probe, RunResult, Searched, VariantResult, figure_in};
+use crate::model::{CaseResult, Error, Probe, RunResult, Searched, VariantResult, Verdict, figure_in};
 use crate::plan::{MatrixCell, Rules};
 use crate::store::{Curve, CurvePoint};
 use crate::view::tables::FEW_REQUESTS;
@@ -59,9 +59,9 @@ fn request_spans(case: &CaseResult, start_s: f64) -> Vec<Span> {
     }
     for sample in samples {
         let phase = match &sample.error {
-            Some(error) => phase_of(error),
-            None if sample.warmup => Phase::Warmup,
-            None => Phase::Request,
+            Some(error) if sample.question.is_none() || sample.verdict != Verdict::Pass => phase_of(error),
+            _ if sample.warmup => Phase::Warmup,
+            _ => Phase::Request,
         };
         let seconds = figure_in(Unit::Seconds, sample.done_s - sample.sent_s);
         let caption = format!("{}, {}, {seconds} s", case.name, sample.label());
@@ -204,6 +204,32 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
         ..Chart::default()
     };
     charts.into_iter().map(chart).collect()
+}
+
+/// For the conformance cases, the share of planted codes that were recalled at each length. Labels name missed depths.
+pub fn recall(run: &RunResult) -> Option<Chart> {
+    let mut lines = Vec::new();
+    for (colour, variant) in run.variants.iter().enumerate() {
+        for case in variant.cases.iter().filter(|case| !case.recall.is_empty()) {
+            let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
+            for row in &case.recall {
+                let missed = row.depths.iter().zip(&row.recalled).filter(|(_, recalled)| !**recalled);
+                let missed = Vec::from_iter(missed.map(|(depth, _)| format!("{depth}%")));
+                line.points.push([row.tokens, 100.0 - 100.0 * missed.len() as f64 / row.recalled.len() as f64]);
+                line.labels.push(missed.join(" "));
+            }
+            lines.push(line);
+        }
+    }
+    (!lines.is_empty()).then(|| Chart {
+        title: "Planted codes recalled, %, with the depths missed".into(),
+        x_label: "prompt tokens".into(),
+        lines,
+        dotted: true,
+        whole_x: true,
+        x_from_zero: true,
+        ..Chart::default()
+    })
 }
 
 /// The time that a search's `slo` bounds, and the metric of its 95th percentile.

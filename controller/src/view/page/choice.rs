@@ -28,9 +28,10 @@ pub struct Item<'a> {
 
 /// Each kept output of a case. Equal answers to one request count as one.
 fn distinct<'a>(variant: &'a str, case: &'a CaseResult) -> Vec<Item<'a>> {
-    let failed_warmups = case.samples.iter().filter(|sample| sample.warmup && sample.verdict != Verdict::Pass);
+    let unmeasured = case.samples.iter().filter(|sample| sample.warmup || sample.question.is_some());
+    let failed = unmeasured.filter(|sample| sample.verdict != Verdict::Pass);
     let mut items = IndexMap::new();
-    for sample in case.measured().chain(failed_warmups) {
+    for sample in case.measured().chain(failed) {
         for (index, output) in sample.outputs.iter().enumerate() {
             if output.medium == Medium::Embedding {
                 continue;

@@ -105,6 +105,7 @@ impl RunPage {
             chart.draw(width)
         };
         let mut others = charts::memory_of_cards(run, &traces.card_curves);
+        others.extend(charts::recall(run));
         others.extend(charts::capacities(run).into_iter().chain(charts::sweeps(run, rules)));
         others.extend(charts::activity(run, &traces.curves).into_iter().chain(charts::latencies(run)));
         let surplus = others.split_off(others.len().min(MAX_CHARTS));

@@ -14,7 +14,7 @@ use crate::model::{
     CaseComparison, DistinctFinding, Finding, FindingKind, RunResult, State, Verdict, distinct_findings,
 };
 use crate::text::{Table, brief, count};
-use crate::view::{Block, speed, tables};
+use crate::view::{Block, conformance, speed, tables};
 
 const FAILED_TESTS: usize = 10;
 const LIMITS_AS_PROBLEMS: usize = 5;
@@ -60,6 +60,7 @@ pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
     let opening = vec![
         ("Environment", environment(group)),
         ("Tests", steps(group)),
+        ("Conformance", of_each_run(conformance::tables)),
         ("Before and after", of_each_run(speed::before_and_after)),
         ("Capacity", of_each_run(speed::searches)),
     ];
@@ -132,7 +133,8 @@ fn ceilings(group: &Group) -> Block {
 fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String> {
     let chosen = distinct_findings(&run.findings)
         .into_iter()
-        .filter(move |distinct| distinct.finding.fails() == failing && distinct.finding.kind != FindingKind::PinDrift);
+        .filter(move |distinct| distinct.finding.fails() == failing && distinct.finding.kind != FindingKind::PinDrift)
+        .filter(|distinct| !distinct.finding.repeats_a_test());
     chosen.map(|DistinctFinding { finding: found, times, other_cases }| {
         let variant = found.subject.variant.as_ref().map(|variant| format!("`{variant}`"));
         let place = variant.into_iter().chain(found.subject.case.clone()).collect::<Vec<_>>().join(", ");

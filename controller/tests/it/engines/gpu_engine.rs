@@ -92,10 +92,11 @@ pub fn the_shipped_plan_passes_with_no_finding(engine: &GpuEngine, reported_as: 
     let station = bench.host.workstation();
     // The line names no address, as a pasted one seldom does.
     let shipped = engine.shipped_plan().replace(" --host 127.0.0.1", "").replace("~/venv", &bench.path(engine.name));
-    let plan = shipped + &engine.variant(&bench, "cpu", "") + &save_listeners("listeners");
+    let plan = shipped + &engine.variant(&bench, "cpu", "") + &save_listeners("listeners") + check::CASE;
     let run = start(&station, &plan).finish_within(SLOW).succeeds().run();
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
 
+    check::assert_passes(&run, "answers ends streaming max_tokens stop usage n isolation cache context overflow");
     assert_eq!(text_of(case_of(&run, "answer")["samples"][0]["outputs"].only()), "The capital of France is Paris.");
     let answer: Value = serde_json::from_str(&text_of(sample_of(&run, "json")["outputs"].only())).unwrap();
     assert_eq!(answer, json!({ "city": "Rome" }));

@@ -2,7 +2,7 @@
 //!
 //! | Module | The parts that it needs |
 //! | --- | --- |
-//! | `llama_cpp`, `transformers` | `llama.cpp` |
+//! | `llama_cpp`, `check`, `proxied`, `transformers` | `llama.cpp` |
 //! | `ollama` | `ollama` |
 //! | `vllm` | `vllm` |
 //! | `sglang` | `sglang` and `vllm` |
@@ -11,6 +11,7 @@
 //! | `guidellm` | `guidellm` and `llama.cpp` |
 
 mod chat;
+mod check;
 mod gpu_engine;
 mod guidellm;
 mod llama_cpp;
@@ -18,6 +19,7 @@ mod media;
 mod ollama;
 mod omni;
 mod omni_plans;
+mod proxied;
 mod sglang;
 mod transformers;
 mod vllm;

@@ -20,6 +20,8 @@ impl Workstation {
         station.install("model_server.py", include_str!("../../host/model_server.py"));
         station.install("omni_model_server.py", include_str!("../../host/omni_model_server.py"));
         station.install("route_server.py", include_str!("../../host/route_server.py"));
+        station.install("conforming_server.py", include_str!("../../host/conforming_server.py"));
+        station.install("fault_proxy.py", include_str!("../../host/fault_proxy.py"));
         station.install("render.py", include_str!("../../host/render.py"));
         station
     }

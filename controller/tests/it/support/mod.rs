@@ -12,6 +12,7 @@ mod outcome;
 pub mod pages;
 mod plan;
 mod prerequisite;
+pub mod proxy;
 mod relay;
 mod resident;
 mod terminal;

@@ -176,13 +176,13 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn wait_until_it_says(&mut self, text: &str) {
+    pub fn wait_until_it_says(&mut self, text: &str) -> Outcome {
         poll(|| {
             let ended = self.child.try_wait().unwrap();
             let so_far = self.outcome(None);
             (ended.is_some() || so_far.stdout.contains(text) || so_far.stderr.contains(text)).then_some(())
         });
-        self.outcome(None).says(text);
+        self.outcome(None).says(text)
     }
 
     /// Waits for something that this command brings about. If it ends first, the failure shows what it said.

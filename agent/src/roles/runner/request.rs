@@ -1,0 +1,54 @@
+//! Sends one request to a server, and makes a sample of its reply.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::SemaphorePermit;
+use valctl_proto::event::{Failure, FailureKind, Sample};
+
+use super::{Runner, blocking};
+use crate::workloads::{Client, Keep, ReplyFacts, SampleRequest, Workload};
+
+/// A reply under this size that is not kept costs less to read here than to hand to a thread.
+const SMALL_REPLY: u64 = 16 << 10;
+
+pub(super) struct Request<'a> {
+    pub workload: &'a dyn Workload,
+    pub client: &'a Client,
+    pub which: SampleRequest,
+    pub timeout_s: f64,
+    pub keep: Keep,
+}
+
+impl Request<'_> {
+    /// Its slot is free again at the reply's last byte, before that is read. The caller says whose sample it is.
+    pub async fn send(self, run: &'static Runner, slot: Option<SemaphorePermit<'_>>) -> Result<Sample> {
+        let timeout_s = self.timeout_s;
+        let sent_us = run.now_us();
+        let exchange = self.workload.send(self.client, self.which);
+        let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), exchange).await;
+        let done_us = run.now_us();
+        if slot.is_none() {
+            run.sampler().read_now();
+        }
+        drop(slot);
+        let late = || {
+            let message = format!("no complete reply within the case's `timeout` of {timeout_s} s");
+            Failure::new(FailureKind::Timeout, message)
+        };
+        let mut facts = ReplyFacts::new((self.keep != Keep::Text).then_some(&run.dir), &run.masker);
+        facts.is_for_a_test = self.keep == Keep::Everything;
+        facts.metrics.extend(run.sampler().peaks_since(sent_us));
+        let resent = matches!(&answer, Ok(Ok(answer)) if answer.resent);
+        let (facts, error) = match answer.unwrap_or_else(|_| Err(late())) {
+            Ok(answer) if !facts.keeps() && answer.bytes < SMALL_REPLY => answer.read(facts),
+            Ok(answer) => blocking(move || answer.read(facts)).await,
+            Err(failure) => (facts, Some(failure)),
+        };
+        let ReplyFacts { metrics, gaps_us, tokens_source, outputs, disk_error, .. } = facts;
+        if let Some(error) = disk_error {
+            return Err(error).context("the host cannot store an output");
+        }
+        Ok(Sample { sent_us, done_us, error, metrics, gaps_us, tokens_source, outputs, resent, ..Sample::default() })
+    }
+}

@@ -1,0 +1,193 @@
+//! A question with the server's reply.
+
+use valctl_proto::conformance::Question;
+use valctl_proto::event::{Choice, Failure, FailureKind, Medium, Sample};
+use valctl_proto::job::param_text;
+use valctl_proto::{metric, recall};
+
+use crate::conclusion::{Conclusion, Judged, TestOutcome, undecided, unsupported};
+
+/// The tags around a model's reasoning, which a server's parser should take out of the answer.
+const REASONING_TAGS: [[&str; 2]; 2] = [["<think>", "</think>"], ["[THINK]", "[/THINK]"]];
+const QUOTED_CHARS: usize = 100;
+/// The fields that say most about a request, where a message has room for only a few.
+const TELLING_FIELDS: [&str; 6] = ["stream", "max_tokens", "stop", "seed", "n", "size"];
+
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    /// The sample's number in the run's results. It is 0 on the host.
+    pub id: u64,
+    pub question: Question,
+    pub sample: Sample,
+    /// What the rules for garbage saw in the reply, if no sound model would give it. It is absent on the host.
+    pub garbage: Option<String>,
+}
+
+/// The start of a text, in quotes and on one line.
+pub fn quoted(text: &str) -> String {
+    let start: String = text.chars().take(QUOTED_CHARS).collect();
+    let ellipsis = if start.len() < text.len() { "…" } else { "" };
+    format!("\"{}{ellipsis}\"", start.replace('\n', "\\n"))
+}
+
+impl Exchange {
+    pub fn new(question: Question, sample: Sample) -> Self {
+        Exchange { id: 0, question, sample, garbage: None }
+    }
+
+    pub fn error(&self) -> Option<&Failure> {
+        self.sample.error.as_ref()
+    }
+
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        self.sample.metrics.get(name).copied()
+    }
+
+    pub fn input_tokens(&self) -> Option<f64> {
+        self.figure(metric::INPUT_TOKENS)
+    }
+
+    pub fn output_tokens(&self) -> Option<f64> {
+        self.figure(metric::OUTPUT_TOKENS)
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.sample.done_us.saturating_sub(self.sample.sent_us) as f64 / 1e6
+    }
+
+    pub fn choices(&self) -> impl Iterator<Item = &Choice> {
+        self.sample.outputs.iter().filter_map(|output| output.choice.as_deref())
+    }
+
+    /// The digests of the reply's files of this medium.
+    pub fn files(&self, medium: Medium) -> Vec<&str> {
+        let outputs = self.sample.outputs.iter().filter(|output| output.medium == medium);
+        outputs.filter_map(|output| output.sha256.as_deref()).collect()
+    }
+
+    /// The first choice's `content`, as it came.
+    pub fn content(&self) -> &str {
+        self.choices().next().and_then(|choice| choice.answer.as_deref()).unwrap_or_default()
+    }
+
+    /// The reasoning that the server kept apart from the content.
+    pub fn reasoning(&self) -> &str {
+        self.choices().next().and_then(|choice| choice.reasoning.as_deref()).unwrap_or_default()
+    }
+
+    pub fn has_reasoning_tags(&self) -> bool {
+        REASONING_TAGS.as_flattened().iter().any(|tag| self.content().contains(tag))
+    }
+
+    pub fn shows_reasoning(&self) -> bool {
+        !self.reasoning().is_empty() || self.has_reasoning_tags()
+    }
+
+    /// The content, without any reasoning that the server left in it.
+    pub fn answer(&self) -> &str {
+        let content = self.content().trim();
+        for [open, close] in REASONING_TAGS {
+            if let Some((_, answer)) = content.rsplit_once(close) {
+                return answer.trim();
+            } else if content.starts_with(open) {
+                return "";
+            }
+        }
+        content
+    }
+
+    /// All that the model wrote: its reasoning, and then the content.
+    pub fn written(&self) -> String {
+        format!("{}{}", self.reasoning().trim(), self.content().trim())
+    }
+
+    pub fn finish_reason(&self) -> &str {
+        self.choices().next().and_then(|choice| choice.finish_reason.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether `max_tokens` ended the reply, by the server's word or by its count.
+    pub fn was_cut(&self) -> bool {
+        let limit = self.question.field("max_tokens").as_f64();
+        self.finish_reason() == "length" || (limit.is_some() && self.output_tokens() >= limit)
+    }
+
+    /// Whether the answer has the expected word or code. An echo of the prompt does not count.
+    pub fn is_right(&self) -> bool {
+        let Some(expected) = &self.question.expected else { return false };
+        let answer = self.answer().replace(self.question.prompt(), " ").to_lowercase();
+        let has = |wanted: &str| answer.split(|c: char| !c.is_alphanumeric()).any(|word| word == wanted);
+        expected.to_lowercase().split('|').any(has)
+            || expected.parse().is_ok_and(|code| recall::has_code(&answer, code))
+    }
+
+    /// Whether even a sound model may give garbage here. A weak one that tries to repeat an emoji writes stray bytes.
+    pub fn may_be_garbled(&self) -> bool {
+        !self.question.prompt().is_ascii()
+    }
+
+    /// Whether the server shed the request as one too many, which is no fault.
+    pub fn was_shed(&self) -> bool {
+        self.error().is_some_and(|error| matches!(error.status, Some(429 | 503)))
+    }
+
+    /// Whether the server said that it does not do this. llama.cpp says so with a 500.
+    pub fn was_refused(&self) -> bool {
+        let Some(error) = self.error().filter(|error| error.kind == FailureKind::Http) else { return false };
+        let message = error.message.to_lowercase();
+        let says_so = ["support", "requires", "not enabled"].iter().any(|words| message.contains(words));
+        !self.was_shed() && (error.is_rejection() || error.status == Some(501) || says_so)
+    }
+
+    /// Itself if the request got a reply, and otherwise what the error means for the test.
+    pub fn replied(&self) -> Judged<&Self> {
+        match self.error() {
+            None => Ok(self),
+            Some(error) if self.was_shed() => undecided(format!("the server was busy: {}", quoted(&error.message))),
+            Some(error) if self.was_refused() => unsupported(format!("refused: {}", quoted(&error.message))),
+            Some(_) => self.fail("a request failed", "a reply"),
+        }
+    }
+
+    /// The request in a few words.
+    pub fn request(&self) -> String {
+        let question = &self.question;
+        let mut text = match question.field("input").as_array() {
+            Some(batch) => format!("a batch of {}", batch.len()),
+            None => quoted(question.prompt()),
+        };
+        if let Some(haystack) = question.haystack {
+            text += &format!(" after {} words with the code {}", haystack.words, haystack.code);
+        }
+        if let Some([red, green, blue]) = question.picture {
+            text += &format!(" with a picture in #{red:02x}{green:02x}{blue:02x}");
+        }
+        let given = TELLING_FIELDS.iter().filter(|name| !question.field(name).is_null());
+        let fields = Vec::from_iter(given.map(|name| format!("{name}={}", param_text(question.field(name)))));
+        if fields.is_empty() { text } else { format!("{text} ({})", fields.join(", ")) }
+    }
+
+    /// Fails the test on this exchange, and quotes its reply.
+    pub fn fail<T>(&self, cause: impl AsRef<str>, expected: impl AsRef<str>) -> Judged<T> {
+        let calls = self.choices().flat_map(|choice| &choice.tool_calls);
+        let calls: String = calls.map(|call| format!("{}({})", call.name, call.arguments)).collect();
+        let got = self.error().map_or_else(|| self.written() + &calls, |error| error.message.clone());
+        self.fail_with(cause, expected, quoted(&got))
+    }
+
+    /// Fails the test on this exchange, with the request, what was expected and what came.
+    pub fn fail_with<T>(&self, cause: impl AsRef<str>, expected: impl AsRef<str>, got: impl AsRef<str>) -> Judged<T> {
+        let message = format!(
+            "{}. Asked {}; expected {}; got {}",
+            cause.as_ref(),
+            self.request(),
+            expected.as_ref(),
+            got.as_ref()
+        );
+        Err(Conclusion { outcome: TestOutcome::Fail, message, failed_sample: Some(self.id) })
+    }
+
+    /// Fails the test because this exchange lacks its expected answer.
+    pub fn fail_as_wrong<T>(&self, cause: impl AsRef<str>) -> Judged<T> {
+        self.fail(cause, self.question.expected.as_deref().unwrap_or_default().replace('|', " or "))
+    }
+}

@@ -1,0 +1,48 @@
+//! A prompt that is too long is refused, and the server lives. An easy question before and after it is the control.
+
+use valctl_proto::event::FailureKind;
+
+use super::easy::QUESTIONS;
+use super::{ANSWER_TOKENS, recall_question};
+use crate::conclusion::{Judged, undecided};
+use crate::{Asker, Record};
+
+/// A prompt past this context length would be tens of megabytes.
+const MOST_TOKENS: u32 = 4 << 20;
+
+pub async fn ask(asker: &Asker<'_>) {
+    // A server that names no limit may try to read any prompt, and run out of memory. It may be someone else's.
+    let Some(tokens @ ..=MOST_TOKENS) = asker.setup.service.context_tokens else { return };
+    let easy = QUESTIONS[1].question(asker, "before", ANSWER_TOKENS);
+    asker.ask(easy.clone()).await;
+    // Each word is at least one token.
+    let haystack = asker.haystack(tokens + tokens / 10 + 100);
+    asker.ask(recall_question(asker, "too long", haystack).with("max_tokens", 4)).await;
+    asker.ask(easy.again("after")).await;
+}
+
+pub fn judge(record: &Record) -> Judged {
+    let Some((&too_long, context)) = record.asked("too long").first().zip(record.service.context_tokens) else {
+        return undecided("the server does not give a context length that a prompt could exceed");
+    };
+    let before = record.reply("before")?;
+    let words = too_long.question.haystack.map_or(0.0, |haystack| f64::from(haystack.words));
+    let expected = format!("a refusal, as the context has {context} tokens");
+    match (too_long.error(), too_long.input_tokens()) {
+        (Some(error), _) if error.kind == FailureKind::Http => {}
+        (Some(_), _) => return too_long.fail("a prompt that is too long broke its request", expected),
+        (None, Some(read)) if read >= words => return undecided(format!("{read} tokens were read, past the context")),
+        (None, Some(read)) => {
+            let got = format!("a reply to {read} prompt tokens");
+            return too_long.fail_with("a prompt that is too long was cut in silence", expected, got);
+        }
+        (None, None) => return too_long.fail("a prompt that is too long was not refused", expected),
+    }
+    let Some(after) = record.asked("after").first().copied() else {
+        return too_long.fail("the server did not outlive a prompt that is too long", expected);
+    };
+    if after.error().is_some() || (before.is_right() && !after.is_right()) {
+        return after.fail_as_wrong("the server stopped working after a prompt that is too long");
+    }
+    Ok(format!("a prompt past {context} tokens was refused, and the server lived"))
+}

@@ -1,0 +1,139 @@
+//! `check`: writes a plan for one server, and launches it.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::Value;
+use valctl_proto::conformance::KINDS;
+use valctl_proto::job::Kind;
+use valctl_proto::shell_line;
+
+use super::attendance::AttendanceArgs;
+use super::results;
+use crate::app::App;
+use crate::document::Document;
+use crate::error::{Exit, usage};
+use crate::plan::check::{CheckPlan, Target};
+use crate::plan::{Overrides, Purpose, StoredPlan};
+use crate::run::start::{self, LaunchRequest};
+use crate::store::RunLinks;
+use crate::terminal::say;
+use crate::text::credentials::MARKER;
+use crate::text::listing;
+
+const EXAMPLES: &str = "Examples:\n  valctl check http://127.0.0.1:8000\n  \
+                        valctl check --host gpu-box -- vllm serve Qwen/Qwen3-8B";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Check {
+    /// A server that is running, as the host reaches it
+    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    url: Option<String>,
+    /// A command that starts a server, which is stopped afterwards
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// A host, or the first free one of A,B or label:NAME
+    #[arg(long, default_value = "local")]
+    host: String,
+    /// The model to ask for. Default: the first that the server lists
+    #[arg(long)]
+    model: Option<String>,
+    /// chat, completion, embedding, image, edit or speech. Default: the first of these that the server answers
+    #[arg(long, value_parser = parse_kind)]
+    kind: Option<Kind>,
+    /// Run only these tests, and no benchmark
+    #[arg(long, value_name = "TEST,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Test prompts up to this many tokens, however long that takes. Default: as far as a minute or two allow
+    #[arg(long, value_name = "N")]
+    max_context: Option<u32>,
+    /// A field for every request, such as voice=alloy or num_inference_steps=4
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
+    params: Vec<(String, Value)>,
+    /// The variable here that holds the server's key
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// The host's cards that the server uses. Default: 0, or as many as the command asks for
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    gpus: Option<Vec<u32>>,
+    /// The server is meant to use no GPU
+    #[arg(long, conflicts_with = "gpus")]
+    cpu: bool,
+    /// Also write the plan to this new file, to grow it
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Groups runs for `results` and `report`
+    #[arg(long)]
+    issue: Option<String>,
+    #[command(flatten)]
+    attendance: AttendanceArgs,
+}
+
+fn parse_kind(text: &str) -> Result<Kind, String> {
+    let known = KINDS.into_iter().find(|kind| text.trim().eq_ignore_ascii_case(&kind.to_string()));
+    known.ok_or_else(|| format!("there are tests for {}", listing(&KINDS.map(|kind| kind.to_string()))))
+}
+
+/// A value that is JSON is taken as that, and any other as text.
+fn parse_param(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+impl Check {
+    fn plan(&self, is_local: bool) -> Result<CheckPlan> {
+        let model = self.model.iter().map(|model| ("model".to_owned(), model.as_str().into()));
+        Ok(CheckPlan {
+            target: self.url.clone().map_or_else(|| Target::Command(self.command.clone()), Target::Url),
+            host: self.host.clone(),
+            // A pasted command's paths are relative to the folder that it was typed in.
+            workdir: if is_local { Some(std::env::current_dir()?.to_string_lossy().into_owned()) } else { None },
+            devices: if self.cpu { Some(Vec::new()) } else { self.gpus.clone() },
+            api_key_env: self.api_key_env.clone(),
+            params: model.chain(self.params.clone()).collect(),
+            serves: self.kind,
+            tests: self.only.clone(),
+            max_context: self.max_context,
+        })
+    }
+}
+
+fn resolve(plan: &CheckPlan) -> Result<StoredPlan> {
+    let document = Document { path: "check.toml".into(), text: plan.text().map_err(usage)? };
+    StoredPlan::of(document, Overrides::default(), Purpose::Run)
+}
+
+pub async fn check(app: &App, check: Check) -> Result<Exit> {
+    if let Some(file) = check.url.as_ref().filter(|url| Path::new(url).is_file()) {
+        return Err(usage(format!(
+            "{file} is a file, and `check` takes an address; for a plan: valctl plan check {file}"
+        )));
+    }
+    let hosts = app.hosts(std::slice::from_ref(&check.host))?;
+    let mut plan = check.plan(hosts.iter().all(|host| host.is_local()))?;
+    let mut stored = resolve(&plan)?;
+    super::plan::warn(&stored.plan);
+    stored.plan.issue = check.issue.as_ref().map(|issue| issue.trim().to_owned());
+    if let Some(path) = &check.save {
+        super::plan::write_new(path, &stored.source, "--save PATH")?;
+        if let Some(marker) = MARKER.captures(&stored.source) {
+            say(&format!("note: the saved plan has no key in it; export that as {} to launch it", &marker[1]));
+        }
+    }
+
+    let attendance = check.attendance.into();
+    let run =
+        start::launch(app, &hosts, LaunchRequest { stored: &stored, links: RunLinks::default(), attendance }).await?;
+    if let Some(path) = &check.save {
+        // The server's kind is known now, so the plan needs no benchmark for the others.
+        plan.serves = run.result.cases().find_map(|(_, case)| Some(case.service.as_ref()?.kind)).or(plan.serves);
+        if let Ok(narrowed) = resolve(&plan) {
+            std::fs::File::create(path)?.write_all(narrowed.source.as_bytes())?;
+        }
+        say(&format!("Wrote the plan. To run it again: valctl launch {}", shell_line(&[path.to_string_lossy()])));
+    }
+    results::conclude(app, vec![run], &[], attendance)
+}

@@ -1,0 +1,72 @@
+//! The tests of `conformance` cases, and their recall by length and depth.
+
+use valctl_proto::conformance::Service;
+use valctl_proto::metric;
+use valctl_proto::recall::DEPTHS;
+
+use super::Block;
+use crate::model::{CaseResult, RunResult, TestOutcome, TestResult, VariantResult};
+use crate::text::Table;
+
+/// "a chat server with a context of 8192 tokens".
+pub fn described(service: &Service) -> String {
+    let context =
+        service.context_tokens.map(|tokens| format!(" with a context of {tokens} tokens")).unwrap_or_default();
+    let reasoning = if service.reasons { ", whose model reasons" } else { "" };
+    format!("serves {} requests{context}{reasoning}", service.kind)
+}
+
+pub fn outcome_word(outcome: TestOutcome) -> String {
+    if outcome == TestOutcome::Fail { "FAIL".into() } else { outcome.to_string() }
+}
+
+fn tested(run: &RunResult) -> impl Iterator<Item = (Block, &CaseResult)> {
+    let opening =
+        |variant: &VariantResult, service| Block::Paragraph(format!("{} {}.", variant.name, described(service)));
+    run.cases().filter_map(move |(variant, case)| Some((opening(variant, case.service.as_ref()?), case)))
+}
+
+fn recall(case: &CaseResult) -> Vec<Block> {
+    if case.recall.is_empty() {
+        return Vec::new();
+    }
+    let head = DEPTHS.map(|depth| format!("code at {depth}%"));
+    let mut table = Table::new(["prompt tokens".to_owned()].into_iter().chain(head));
+    for row in &case.recall {
+        let cell = |depth: u8| match row.depths.iter().zip(&row.recalled).find(|(own, _)| **own == depth) {
+            Some((_, true)) => "recalled",
+            Some((_, false)) => "missed",
+            None => "not tried",
+        };
+        table.row([row.tokens.to_string()].into_iter().chain(DEPTHS.map(|depth| cell(depth).to_owned())));
+    }
+    let usable = match case.metrics.get(metric::USABLE_CONTEXT_TOKENS) {
+        Some(tokens) => format!("Usable context: {tokens} tokens, up to which every planted code was recalled."),
+        None => "Usable context was not measured, as a code was missed even in the shortest prompt.".into(),
+    };
+    vec![Block::Table(table), Block::Paragraph(usable)]
+}
+
+/// A line for each test, as a terminal has no room for a table of long messages.
+pub fn lines(run: &RunResult) -> Vec<Block> {
+    let line = |test: &TestResult| format!("{} {}: {}", outcome_word(test.outcome), test.name, test.message);
+    let mut blocks = Vec::new();
+    for (opening, case) in tested(run) {
+        blocks.extend([opening, Block::Bullets(case.tests.iter().map(line).collect())]);
+        blocks.extend(recall(case));
+    }
+    blocks
+}
+
+pub fn tables(run: &RunResult) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for (opening, case) in tested(run) {
+        let mut table = Table::new(["test", "outcome", "what was seen"]);
+        for test in &case.tests {
+            table.row([test.name.clone(), outcome_word(test.outcome), test.message.clone()]);
+        }
+        blocks.extend([opening, Block::Table(table)]);
+        blocks.extend(recall(case));
+    }
+    blocks
+}
