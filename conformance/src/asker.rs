@@ -40,6 +40,8 @@ pub struct Setup {
     pub without_reasoning: Map<String, Value>,
     /// The tokens that a reply needs for reasoning which cannot be turned off.
     pub reasoning_room: u32,
+    /// The tokens that a wordy model may need before it comes to an answer.
+    pub preamble_room: u32,
     /// It answers a short question at once, as on a GPU, so long prompts are cheap.
     pub is_fast: bool,
     /// The number of the next haystack.

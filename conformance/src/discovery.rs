@@ -17,7 +17,9 @@ pub const NAME: &str = "discovery";
 const FIRST_ANSWER_TOKENS: u32 = 16;
 /// Some templates open the reasoning in the prompt, so that only its closing tag shows it, this late.
 const LATE_TAG_TOKENS: u32 = 400;
-const FAST_S: f64 = 0.25;
+const FAST_S: f64 = 0.5;
+/// Where tokens are cheap, every answer gets this much more room.
+const PREAMBLE_TOKENS_IF_FAST: u32 = 64;
 
 /// The pages that may give the context length, and where: on the list of models, llama.cpp's, Ollama's and TGI's.
 const CONTEXT_PAGES: [(&str, &str, &[&str]); 4] = [
@@ -40,12 +42,14 @@ pub async fn discover(
         params: params.clone(),
         without_reasoning: Map::new(),
         reasoning_room: 0,
+        preamble_room: 0,
         is_fast: false,
         next_number: Cell::new(first_number),
     };
     let first = find_the_kind(server, &mut setup).await?;
     if setup.service.kind.spec().writes_tokens {
         setup.is_fast = first.seconds() < FAST_S;
+        setup.preamble_room = if setup.is_fast { PREAMBLE_TOKENS_IF_FAST } else { 0 };
         setup.service.context_tokens = context_tokens(server, params.get("model")).await;
     }
     if setup.service.kind == Kind::Chat {
@@ -142,7 +146,14 @@ async fn look_for_reasoning(server: &dyn Server, setup: &mut Setup, first: Excha
     let mut telling_tokens = FIRST_ANSWER_TOKENS;
     if !reasons && first.was_cut() && !first.is_right() {
         telling_tokens = LATE_TAG_TOKENS;
-        reasons = asker.ask(question.clone().with("max_tokens", telling_tokens)).await.shows_reasoning();
+        let whole = asker.ask(question.clone().with("max_tokens", telling_tokens)).await;
+        reasons = whole.shows_reasoning();
+        if !reasons && whole.is_right() && !whole.was_cut() {
+            // It is only wordy.
+            let words = whole.answer().split_whitespace().count() as u32;
+            setup.preamble_room = setup.preamble_room.max((2 * words).min(LATE_TAG_TOKENS));
+            return;
+        }
     }
     if !reasons {
         return;

@@ -6,9 +6,10 @@ use valctl_proto::job::param_text;
 use valctl_proto::{metric, recall};
 
 use crate::conclusion::{Conclusion, Judged, TestOutcome, undecided, unsupported};
+use crate::markup::last_reasoning_tag;
 
-/// The tags around a model's reasoning, which a server's parser should take out of the answer.
-const REASONING_TAGS: [[&str; 2]; 2] = [["<think>", "</think>"], ["[THINK]", "[/THINK]"]];
+/// How servers that answer 500 for it say that they do not do something.
+const REFUSALS: [&str; 4] = ["not support", "n't support", "requires --", "not enabled"];
 const QUOTED_CHARS: usize = 100;
 /// The fields that say most about a request, where a message has room for only a few.
 const TELLING_FIELDS: [&str; 6] = ["stream", "max_tokens", "stop", "seed", "n", "size"];
@@ -76,7 +77,7 @@ impl Exchange {
     }
 
     pub fn has_reasoning_tags(&self) -> bool {
-        REASONING_TAGS.as_flattened().iter().any(|tag| self.content().contains(tag))
+        last_reasoning_tag(self.content()).is_some()
     }
 
     pub fn shows_reasoning(&self) -> bool {
@@ -86,14 +87,11 @@ impl Exchange {
     /// The content, without any reasoning that the server left in it.
     pub fn answer(&self) -> &str {
         let content = self.content().trim();
-        for [open, close] in REASONING_TAGS {
-            if let Some((_, answer)) = content.rsplit_once(close) {
-                return answer.trim();
-            } else if content.starts_with(open) {
-                return "";
-            }
+        match last_reasoning_tag(content) {
+            Some(tag) if tag.closes => content[tag.end..].trim(),
+            Some(_) => "",
+            None => content,
         }
-        content
     }
 
     /// All that the model wrote: its reasoning, and then the content.
@@ -134,7 +132,7 @@ impl Exchange {
     pub fn was_refused(&self) -> bool {
         let Some(error) = self.error().filter(|error| error.kind == FailureKind::Http) else { return false };
         let message = error.message.to_lowercase();
-        let says_so = ["support", "requires", "not enabled"].iter().any(|words| message.contains(words));
+        let says_so = REFUSALS.iter().any(|words| message.contains(words));
         !self.was_shed() && (error.is_rejection() || error.status == Some(501) || says_so)
     }
 
@@ -145,6 +143,17 @@ impl Exchange {
             Some(error) if self.was_shed() => undecided(format!("the server was busy: {}", quoted(&error.message))),
             Some(error) if self.was_refused() => unsupported(format!("refused: {}", quoted(&error.message))),
             Some(_) => self.fail("a request failed", "a reply"),
+        }
+    }
+
+    /// As [`Exchange::replied`], for the first request with a picture. A server that takes none may well answer it
+    /// with a 500 of its own wording, which cannot be told from a crash.
+    pub fn took_a_picture(&self) -> Judged<&Self> {
+        match self.error() {
+            Some(error) if error.status == Some(500) && !self.was_refused() => {
+                undecided(format!("a request with a picture failed: {}", quoted(&error.message)))
+            }
+            _ => self.replied(),
         }
     }
 
@@ -170,8 +179,15 @@ impl Exchange {
     pub fn fail<T>(&self, cause: impl AsRef<str>, expected: impl AsRef<str>) -> Judged<T> {
         let calls = self.choices().flat_map(|choice| &choice.tool_calls);
         let calls: String = calls.map(|call| format!("{}({})", call.name, call.arguments)).collect();
-        let got = self.error().map_or_else(|| self.written() + &calls, |error| error.message.clone());
-        self.fail_with(cause, expected, quoted(&got))
+        let said = self.content().trim().to_owned() + &calls;
+        let got = match self.error() {
+            Some(error) => quoted(&error.message),
+            None if said.is_empty() && self.shows_reasoning() => {
+                format!("only the reasoning {}", quoted(self.reasoning()))
+            }
+            None => quoted(&said),
+        };
+        self.fail_with(cause, expected, got)
     }
 
     /// Fails the test on this exchange, with the request, what was expected and what came.

@@ -10,6 +10,7 @@ mod conclusion;
 pub mod discovery;
 mod embeddings;
 mod exchange;
+mod markup;
 mod pictures;
 mod record;
 mod speech;

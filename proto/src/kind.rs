@@ -158,6 +158,7 @@ impl Kind {
     /// Whether some case of this kind can make that medium.
     pub fn can_make(self, medium: Medium) -> bool {
         let is_of_a_conversation = self.spec().converses && matches!(medium, Medium::Audio | Medium::Image);
-        self == Kind::Command || self.spec().medium == medium || is_of_a_conversation
+        let is_its_own = self.spec().medium == medium && self != Kind::Conformance;
+        self == Kind::Command || is_its_own || is_of_a_conversation
     }
 }

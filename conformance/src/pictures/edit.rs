@@ -5,7 +5,6 @@ use valctl_proto::job::Kind;
 
 use super::{INPUT_COLOURS, judge_a_change, question};
 use crate::conclusion::{Judged, unsupported};
-use crate::exchange::quoted;
 use crate::{Asker, Record, TestOutcome};
 
 pub async fn ask(asker: &Asker<'_>) {
@@ -19,10 +18,10 @@ pub async fn ask(asker: &Asker<'_>) {
 
 pub fn judge(record: &Record) -> Judged {
     let draws_from_nothing = record.service.kind == Kind::Image;
-    // A model that only draws has many ways to say so.
-    let first_error = record.asked("first").first().and_then(|first| first.error());
-    if let Some(error) = first_error.filter(|error| error.status.is_some() && draws_from_nothing) {
-        return unsupported(format!("refused: {}", quoted(&error.message)));
+    if let Some(first) = record.asked("first").first()
+        && draws_from_nothing
+    {
+        first.took_a_picture()?;
     }
     let all_replied = record.exchanges().all(|exchange| exchange.error().is_none());
     match judge_a_change(record, "input picture") {

@@ -14,9 +14,15 @@ const NEXT_TO_NONE: usize = 2;
 const PLAIN_QUESTIONS: usize = 4;
 
 pub async fn ask(asker: &Asker<'_>) {
-    let mut right = 0;
+    let mut replies = Vec::new();
     for easy in &QUESTIONS {
-        right += usize::from(asker.ask(easy.question(asker, "easy", ANSWER_TOKENS)).await.is_right());
+        replies.push((easy, asker.ask(easy.question(asker, "easy", ANSWER_TOKENS)).await));
+    }
+    let mut right = replies.iter().filter(|(_, reply)| reply.is_right()).count();
+    for (easy, _) in replies.iter().filter(|(_, reply)| !reply.is_right() && reply.was_cut()) {
+        if (NEXT_TO_NONE + 1..ENOUGH).contains(&right) {
+            right += usize::from(asker.ask(easy.question(asker, "with more room", 4 * ANSWER_TOKENS)).await.is_right());
+        }
     }
     if right <= NEXT_TO_NONE && asker.setup.service.kind == Kind::Chat {
         for easy in &QUESTIONS[..PLAIN_QUESTIONS] {
@@ -33,7 +39,8 @@ fn ran_out_while_reasoning(reply: &Exchange) -> bool {
 pub fn judge(record: &Record) -> Judged {
     let replies = record.replies("easy")?;
     let wrong = Vec::from_iter(replies.iter().filter(|reply| !reply.is_right()));
-    let right = replies.len() - wrong.len();
+    let right_with_more_room = record.asked("with more room").iter().filter(|reply| reply.is_right()).count();
+    let right = replies.len() - wrong.len() + right_with_more_room;
     let score = format!("{right} of {} easy questions right", replies.len());
     if right >= ENOUGH {
         return Ok(score);

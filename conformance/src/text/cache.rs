@@ -67,6 +67,14 @@ fn was_a_hit(cold: &Exchange, again: &Exchange) -> bool {
 pub fn judge(record: &Record) -> Judged {
     record.check_for_foreign_codes()?;
     let cold = record.replies("cold")?;
+    for reply in &cold {
+        // Each word is at least one token.
+        let words = reply.question.haystack.map_or(0.0, |haystack| f64::from(haystack.words));
+        if let Some(tokens) = reply.input_tokens().filter(|tokens| *tokens < words && !reply.is_right()) {
+            let expected = format!("over {words} prompt tokens");
+            return reply.fail_with("an earlier turn is left out of the prompt", expected, tokens.to_string());
+        }
+    }
     let mut most_lost = 0;
     for (step, source) in WARM_STEPS {
         let pairs = cold.iter().zip(record.replies(step)?);

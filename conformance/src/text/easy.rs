@@ -28,6 +28,6 @@ pub const QUESTIONS: [Easy; 10] = [
 
 impl Easy {
     pub fn question(&self, asker: &Asker, step: &str, answer_tokens: u32) -> Question {
-        asker.text(step, self.prompt, answer_tokens).expecting(self.answer)
+        asker.text(step, self.prompt, answer_tokens + asker.setup.preamble_room).expecting(self.answer)
     }
 }

@@ -7,6 +7,8 @@ use crate::conclusion::{Judged, undecided};
 use crate::{Asker, Exchange, Record};
 
 const ROOM: u32 = 64;
+/// For a wordy model, if its replies were cut.
+const MORE_ROOM: u32 = 320;
 const ENOUGH: usize = 2;
 const MOST_QUESTIONS: usize = 6;
 /// What is left of a turn's header once its control tokens are taken out.
@@ -23,6 +25,11 @@ pub async fn ask(asker: &Asker<'_>) {
         ended += usize::from(ended_by_itself(&reply));
         if ended > ENOUGH {
             break;
+        }
+    }
+    for easy in &QUESTIONS[..ENOUGH + 1] {
+        if ended == 0 {
+            ended += usize::from(ended_by_itself(&asker.ask(easy.question(asker, "short", MORE_ROOM)).await));
         }
     }
 }
@@ -45,10 +52,10 @@ pub fn judge(record: &Record) -> Judged {
     let ended = replies.iter().filter(|reply| ended_by_itself(reply)).count();
     let right = Vec::from_iter(replies.iter().filter(|reply| reply.is_right()));
     let count = format!("{ended} of {} short replies ended by themselves", replies.len());
-    if ended >= ENOUGH && !right.is_empty() {
+    if ended > 0 && right.len() >= ENOUGH {
         Ok(count)
-    } else if ended == 0 && right.len() >= MOST_QUESTIONS - 1 {
-        right[0].fail("the answers are right, but none ends by itself", format!("an end within {ROOM} tokens"))
+    } else if ended == 0 && right.len() + 2 >= replies.len() {
+        right[0].fail("the answers are right, but none ends by itself", format!("an end within {MORE_ROOM} tokens"))
     } else {
         undecided(format!("{count}, and {} were right", right.len()))
     }

@@ -37,7 +37,7 @@ const STORY: Prompt = Prompt { chat: "Write a long story about the sea.", plain:
 /// Asks for the code that is planted in the haystack.
 fn recall_question(asker: &Asker, step: &str, haystack: Haystack) -> Question {
     let prompt = Prompt { chat: recall::QUESTION, plain: recall::LEAD_IN };
-    asker.text(step, prompt, ANSWER_TOKENS).after(haystack).expecting(haystack.code)
+    asker.text(step, prompt, ANSWER_TOKENS + asker.setup.preamble_room).after(haystack).expecting(haystack.code)
 }
 
 /// A `response_format` for an object that has exactly these properties.

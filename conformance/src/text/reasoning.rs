@@ -5,6 +5,9 @@ use super::{ANSWER_TOKENS, REASONING_TOKENS};
 use crate::conclusion::{Judged, undecided, unsupported};
 use crate::{Asker, Record};
 
+/// So much of its start tells one reasoning from an answer.
+const TELLING_CHARS: usize = 20;
+
 pub async fn ask(asker: &Asker<'_>) {
     let service = &asker.setup.service;
     let mut question = QUESTIONS[0].question(asker, "thought", ANSWER_TOKENS);
@@ -28,6 +31,15 @@ pub fn judge(record: &Record) -> Judged {
             return reply.fail_with(cause, "the answer alone", crate::exchange::quoted(reply.content()));
         } else if reply.answer().is_empty() && !reply.was_cut() {
             return reply.fail_as_wrong("the reply ended with nothing but reasoning; check the reasoning parser");
+        }
+    }
+    if let [whole, streamed] = replies[..]
+        && whole.reasoning().is_empty() != streamed.reasoning().is_empty()
+    {
+        let (apart, mixed) = if whole.reasoning().is_empty() { (streamed, whole) } else { (whole, streamed) };
+        let opening: String = apart.reasoning().trim().chars().take(TELLING_CHARS).collect();
+        if mixed.answer().starts_with(&opening) {
+            return mixed.fail("reasoning is left in the answer, with its tags taken out", "the answer alone");
         }
     }
     if replies.iter().any(|reply| !reply.is_right() || reply.reasoning().is_empty()) {

@@ -32,7 +32,7 @@ pub async fn ask(asker: &Asker<'_>) {
 
 pub fn judge(record: &Record) -> Judged {
     let whole = record.reply("whole")?;
-    if !whole.answer().contains(['{', '}']) && !whole.answer().is_empty() {
+    if !is_an_object(whole) && !whole.answer().contains("\"town\"") && !whole.answer().is_empty() {
         return unsupported("`response_format` was ignored");
     }
     for step in ["whole", "streamed"] {

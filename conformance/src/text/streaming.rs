@@ -45,6 +45,7 @@ pub async fn ask(asker: &Asker<'_>) {
 }
 
 pub fn judge(record: &Record) -> Judged {
+    record.reply("warm-up")?;
     let pairs = Vec::from_iter(record.replies("whole")?.into_iter().zip(record.replies("streamed")?));
     let mut most_frames: f64 = 0.0;
     for tries in pairs.chunk_by(|a, b| a.0.question == b.0.question) {

@@ -51,6 +51,11 @@ fn has_an_unparsed_call(reply: &Exchange) -> bool {
     (call["name"] == TOOL && has_arguments) || answer.contains(&format!("<function={TOOL}>"))
 }
 
+fn names_a_listed_city(reply: &Exchange) -> bool {
+    let mut calls = reply.choices().flat_map(|choice| &choice.tool_calls);
+    calls.all(|call| CITIES.iter().any(|city| call.arguments.contains(&format!("\"{city}\""))))
+}
+
 fn were_dropped(without: &Exchange, with: &Exchange) -> bool {
     let counts = without.input_tokens().zip(with.input_tokens());
     counts.is_some_and(|(without, with)| with < without + TOOL_TOKENS)
@@ -78,9 +83,10 @@ pub async fn ask(asker: &Asker<'_>) {
 
 fn check_call(reply: &Exchange) -> Judged<()> {
     let calls = Vec::from_iter(reply.choices().flat_map(|choice| &choice.tool_calls));
+    let has_markup = reply.answer().contains("\"city\"") || reply.answer().contains("tool_call>");
     if reply.was_cut() {
         return undecided("the model did not finish its call");
-    } else if calls.is_empty() || has_an_unparsed_call(reply) || reply.answer().contains("tool_call>") {
+    } else if calls.is_empty() || has_markup {
         return reply.fail("a call is missing, or its markup is in the answer", EXPECTED);
     }
     for call in calls {
@@ -112,7 +118,14 @@ pub fn judge(record: &Record) -> Judged {
         return undecided("the model called no tool, even with `tool_choice` set to `required`");
     }
     check_call(whole)?;
-    check_call(record.reply("streamed")?)?;
+    let streamed = record.reply("streamed")?;
+    check_call(streamed)?;
+    if names_a_listed_city(whole) && !names_a_listed_city(streamed) {
+        return streamed.fail("a call's arguments are damaged in a stream", EXPECTED);
+    } else if whole.finish_reason() == "tool_calls" && streamed.finish_reason() != "tool_calls" {
+        let cause = "a streamed call ends with another finish reason than the whole one";
+        return streamed.fail_with(cause, "tool_calls", streamed.finish_reason());
+    }
 
     let result = record.reply("result")?;
     if result.is_right() {

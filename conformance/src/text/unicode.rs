@@ -39,7 +39,7 @@ pub async fn ask(asker: &Asker<'_>) {
 
 pub fn judge(record: &Record) -> Judged {
     let passed = format!("{} arrived whole, also in a stream", quoted(TEXT));
-    if !was_forced(record.asked("forced").first().copied().map_or_else(|| record.reply("forced"), Ok)?) {
+    if !record.asked("forced").first().is_some_and(|first| was_forced(first)) {
         return judge_repetitions(&record.asked("repeated")).map(|()| passed);
     }
     let replies = record.replies("forced")?;
@@ -47,7 +47,7 @@ pub fn judge(record: &Record) -> Judged {
         let written: Value = serde_json::from_str(reply.answer()).unwrap_or_default();
         // Some grammars only know that it is a string, and the model then writes a text of its own.
         let is_the_text = reply.answer().contains(" aus Krak") || reply.answer().contains('\u{fffd}');
-        if written[KEY] != TEXT && is_the_text {
+        if written[KEY] != TEXT && is_the_text && !reply.answer().contains(TEXT) {
             return reply.fail("characters beyond ASCII are damaged", quoted(TEXT));
         } else if written[KEY] != TEXT {
             return undecided("the schema's `const` was not followed");

@@ -41,10 +41,8 @@ fn colour_named(reply: &Exchange) -> Option<&'static str> {
 
 pub fn judge(record: &Record) -> Judged {
     let blind = record.reply("blind")?;
-    let first = record.asked("shown").first().copied();
-    // Servers without vision have many ways to say so.
-    if let Some(error) = first.and_then(Exchange::error).filter(|error| error.status.is_some()) {
-        return unsupported(format!("refused: {}", crate::exchange::quoted(&error.message)));
+    if let Some(first) = record.asked("shown").first() {
+        first.took_a_picture()?;
     }
     if was_dropped(blind, record.reply("shown")?) {
         return unsupported("the picture was ignored: the prompt has no more tokens with it");

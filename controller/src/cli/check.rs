@@ -1,5 +1,6 @@
 //! `check`: writes a plan for one server, and launches it.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use valctl_proto::shell_line;
 use super::attendance::AttendanceArgs;
 use super::results;
 use crate::app::App;
-use crate::document::Document;
+use crate::document::{Document, suggestion};
 use crate::error::{Exit, usage};
 use crate::plan::check::{CheckPlan, Target};
 use crate::plan::{Overrides, Purpose, StoredPlan};
@@ -45,10 +46,10 @@ pub struct Check {
     #[arg(long, value_parser = parse_kind)]
     kind: Option<Kind>,
     /// Run only these tests, and no benchmark
-    #[arg(long, value_name = "TEST,...", value_delimiter = ',')]
+    #[arg(long, value_name = "TEST,...", value_delimiter = ',', value_parser = parse_test)]
     only: Vec<String>,
     /// Test prompts up to this many tokens, however long that takes. Default: as far as a minute or two allow
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(256..=4 << 20))]
     max_context: Option<u32>,
     /// A field for every request, such as voice=alloy or num_inference_steps=4
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
@@ -75,6 +76,12 @@ pub struct Check {
 fn parse_kind(text: &str) -> Result<Kind, String> {
     let known = KINDS.into_iter().find(|kind| text.trim().eq_ignore_ascii_case(&kind.to_string()));
     known.ok_or_else(|| format!("there are tests for {}", listing(&KINDS.map(|kind| kind.to_string()))))
+}
+
+fn parse_test(text: &str) -> Result<String, String> {
+    let name = text.trim().to_lowercase();
+    let known = valctl_conformance::names(None);
+    if known.contains(&name.as_str()) { Ok(name) } else { Err(suggestion(&name, known)) }
 }
 
 /// A value that is JSON is taken as that, and any other as text.
@@ -119,8 +126,12 @@ pub async fn check(app: &App, check: Check) -> Result<Exit> {
     stored.plan.issue = check.issue.as_ref().map(|issue| issue.trim().to_owned());
     if let Some(path) = &check.save {
         super::plan::write_new(path, &stored.source, "--save PATH")?;
-        if let Some(marker) = MARKER.captures(&stored.source) {
-            say(&format!("note: the saved plan has no key in it; export that as {} to launch it", &marker[1]));
+        let variables: BTreeSet<String> = MARKER.captures_iter(&stored.source).map(|found| found[1].into()).collect();
+        if !variables.is_empty() {
+            let variables = listing(&Vec::from_iter(variables));
+            say(&format!(
+                "note: the saved plan has a marker in place of each secret; to launch it, export {variables}"
+            ));
         }
     }
 

@@ -54,7 +54,10 @@ impl Resolver<'_> {
         let known = valctl_conformance::names(raw.serves.filter(|kind| KINDS.contains(kind)));
         let tests = Vec::from_iter(raw.tests.iter().flatten().map(|name| name.trim().to_lowercase()));
         for name in tests.iter().filter(|name| !known.contains(&name.as_str())) {
-            self.problem(&at.at("tests"), format!("unknown test `{name}`; {}", suggestion(name, &known)));
+            self.problem(
+                &at.at("tests"),
+                format!("there is no test `{name}` for this kind of server; {}", suggestion(name, &known)),
+            );
         }
         if raw.tests.is_some() && tests.is_empty() {
             self.problem(&at.at("tests"), "name at least one test, or remove `tests` to run them all");

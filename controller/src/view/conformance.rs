@@ -1,14 +1,13 @@
 //! The tests of `conformance` cases, and their recall by length and depth.
 
 use valctl_proto::conformance::Service;
-use valctl_proto::metric;
 use valctl_proto::recall::DEPTHS;
 
 use super::Block;
 use crate::model::{CaseResult, RunResult, TestOutcome, TestResult, VariantResult};
 use crate::text::Table;
 
-/// "a chat server with a context of 8192 tokens".
+/// What follows a variant's name, such as "serves chat requests with a context of 8192 tokens".
 pub fn described(service: &Service) -> String {
     let context =
         service.context_tokens.map(|tokens| format!(" with a context of {tokens} tokens")).unwrap_or_default();
@@ -40,9 +39,9 @@ fn recall(case: &CaseResult) -> Vec<Block> {
         };
         table.row([row.tokens.to_string()].into_iter().chain(DEPTHS.map(|depth| cell(depth).to_owned())));
     }
-    let usable = match case.metrics.get(metric::USABLE_CONTEXT_TOKENS) {
+    let usable = match valctl_conformance::usable_tokens(&case.recall) {
         Some(tokens) => format!("Usable context: {tokens} tokens, up to which every planted code was recalled."),
-        None => "Usable context was not measured, as a code was missed even in the shortest prompt.".into(),
+        None => "Usable context was not measured, as not every code was recalled from the shortest prompt.".into(),
     };
     vec![Block::Table(table), Block::Paragraph(usable)]
 }

@@ -85,7 +85,8 @@ def answer_to(fields, prompt, colour):
         return json.dumps(values, ensure_ascii=False)
     facts = [fact for word, fact in FACTS.items() if re.search(rf"\b{word}\b", question)]
     found = [colour] if colour else facts or re.findall(READ, prompt)
-    return f"It is {found[-1]}." if found else None
+    preamble = " ".join(STORY) + " " if flags.wordy else ""
+    return f"{preamble}It is {found[-1]}." if found else None
 
 
 def choice_for(fields, prompt, colour, index):
@@ -233,6 +234,7 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--serves", default="chat")
     parser.add_argument("--reasons", action="store_true")
+    parser.add_argument("--wordy", action="store_true")
     parser.add_argument("--api-key")
     flags = parser.parse_args()
     with Server(("127.0.0.1", flags.port), Handler) as server:

@@ -116,6 +116,11 @@ def corrupts_its_cache(fields):
 
 
 @fault(ON_REQUEST)
+def keeps_only_the_last_turn(fields):
+    del fields["messages"][:-1]
+
+
+@fault(ON_REQUEST)
 def drops_tool_results(fields):
     for message in fields["messages"]:
         message["content"] = "" if message["role"] == "tool" else message["content"]
@@ -258,6 +263,8 @@ class Handler(BaseHTTPRequestHandler):
         fields = json.loads(body) if self.headers["content-type"] == "application/json" else None
         if name == "hangs-up-on-overflow" and len(body) > 8000:
             return
+        if name == "crashes-on-overflow" and len(body) > 8000:
+            return self.send_error(500, "CUDA out of memory")
         if name == "ignores-the-input-picture":
             body = re.sub(rb"\x89PNG.*IEND....", b"", body, flags=re.DOTALL)
         if fields is not None:

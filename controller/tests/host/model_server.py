@@ -93,7 +93,7 @@ def png(width: int, rows: list[bytearray], compression: int) -> bytes:
 
 
 def picture(flags: argparse.Namespace, size: str, key: str) -> bytes:
-    """Coloured blocks that depend only on `key`, then whatever harm the flags ask for."""
+    """Coloured blocks that depend only on `key`, then whatever fault the flags ask for."""
     if flags.picture == "garbage":
         return b"these bytes are no picture"
     width, height = map(int, size.split("x"))

@@ -106,7 +106,7 @@ fn a_check_that_shows_nothing_does_not_pass_and_the_headline_names_what_was_left
     let check = |tests| station.valctl(&["check", "--cpu", &server.url(), "--only", tests]);
     check("reasoning").exits(Exit::Inconclusive).says("nothing was shown to work");
     check("reasoning,stop").succeeds().says("passed 1 test (unsupported: reasoning)");
-    check("meaning").exits(Exit::Inconclusive);
+    check("meaning,stop").succeeds().says("unsupported meaning: it is no test for a server of chat requests");
     check("stpo").exits(Exit::Usage).says("stop");
 }
 
@@ -137,6 +137,27 @@ fn a_pasted_command_is_started_with_its_key_which_is_stored_nowhere() {
 }
 
 #[test]
+fn a_wordy_model_passes() {
+    let (station, server) = serving(&["--wordy"]);
+    assert_all_pass(&station.check_server(&[&server.url(), "--only", "answers,ends,cache"]).succeeds().run(), 3);
+}
+
+#[test]
+fn a_limit_on_the_usable_context_fails_only_where_recall_was_tried_and_ended() {
+    let (station, server) = serving(&[]);
+    let launch = |max_context: u32, least: u32| {
+        station.launch(&format!(
+            "serve.url = '{}'\n[[case]]\nname = 'c'\nkind = 'conformance'\ntests = ['context']\n\
+             max_context = {max_context}\nmin.usable_context_tokens = {least}\n",
+            server.url()
+        ))
+    };
+    launch(1024, 1024).succeeds();
+    launch(256, 1024).exits(Exit::Inconclusive).says("recall was tried only up to");
+    launch(4096, 4096).exits(Exit::Failed).says("it takes no longer ones");
+}
+
+#[test]
 fn recall_grades_made_up_prompts_for_a_comparison_and_a_search() {
     let (station, server) = serving(&[]);
     let proxy = Listening::start(&station, "fault_proxy.py", &["0", &server.port.to_string()]);
@@ -153,5 +174,5 @@ fn recall_grades_made_up_prompts_for_a_comparison_and_a_search() {
 
     let run = station.launch(&format!("{variants}{case}search.input_tokens = [100, 800, 100]\n")).run();
     let capacity = |variant: &Value| variant["cases"].only()["metrics"]["capacity"].number();
-    assert_eq!(Vec::from_iter(run["variants"].items().iter().map(capacity)), [800.0, 400.0]);
+    assert_eq!(Vec::from_iter(run["variants"].items().iter().map(capacity)), [800.0, 300.0]);
 }

@@ -177,7 +177,7 @@ fn what_a_shell_would_fill_into_a_pasted_line_is_filled_in_or_refused() {
     let argv = check(line).succeeds().says("`sudo` is left out").json()["variants"].only()["argv"].clone();
     let words: Vec<&str> = argv.items().iter().map(Json::text).collect();
     assert_eq!(words.join(" "), "docker run -p 80:80 -v ~/a:/a -v $PWD:/b -u $(id -u) -e A i m 2 $x");
-    for (line, mend) in [
+    for (line, fix) in [
         ("docker run -p 80:80 i --key $KEY", "a secret on a command line"),
         ("docker run -p 80:80 i $other", "add `other` to `vars`"),
         ("docker run -p 80:80 i --host 127.0.0.1", "--host 0.0.0.0"),
@@ -186,7 +186,7 @@ fn what_a_shell_would_fill_into_a_pasted_line_is_filled_in_or_refused() {
         ("docker run -p 80:80 i\ndocker logs -f i", "more than one command"),
         ("docker compose up", "only what `docker run` starts"),
     ] {
-        check(line).exits(Exit::Usage).says(mend);
+        check(line).exits(Exit::Usage).says(fix);
     }
     for (line, warning) in [
         ("sh -c 'docker run i {{port}}'", "not valctl's to stop"),

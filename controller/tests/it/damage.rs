@@ -69,25 +69,25 @@ fn clean_fetches_again_what_the_store_has_lost_and_keeps_what_it_cannot_verify()
 #[ignore = "needs a test host"]
 fn a_damaged_journal_gives_all_that_is_intact_passes_nothing_and_holds_up_no_other_run() {
     let host = TestHost::new();
-    for (harm, samples) in [("flip", 2), ("cut inside", 2), ("cut the end", 3), ("delete", 0)] {
+    for (fault, samples) in [("flip", 2), ("cut inside", 2), ("cut the end", 3), ("delete", 0)] {
         let station = host.workstation();
-        finish_unseen(&host, &station, &harm.replace(' ', "-"));
+        finish_unseen(&host, &station, &fault.replace(' ', "-"));
         let path = host.folder_of(&station, 1).join("journal");
         let mut journal = fs::read(&path).unwrap();
         let before = record::records(&journal).take_while(|record| record.kind() != "sample");
         let at = before.map(|record| record.size()).sum::<usize>() + 5;
-        match harm {
+        match fault {
             "flip" => journal[at] ^= 4,
             "cut inside" => drop(journal.drain(at..at + 10)),
             _ => journal.truncate(journal.len() - 10),
         }
-        if harm == "delete" { fs::remove_file(path) } else { fs::write(path, journal) }.unwrap();
+        if fault == "delete" { fs::remove_file(path) } else { fs::write(path, journal) }.unwrap();
 
         station.launch(&plan(&[("only", "")], "")).succeeds();
         let run = station.valctl(&["attach", "1", "--json"]).exits(Exit::Inconclusive).run();
         let case = run["variants"].only()["cases"].only();
-        assert_eq!((&run["state"], &case["succeeded"]), (&json!("interrupted"), &json!(samples)), "{harm}");
-        assert!(samples == 3 || case["verdict"] == "inconclusive", "{harm}");
+        assert_eq!((&run["state"], &case["succeeded"]), (&json!("interrupted"), &json!(samples)), "{fault}");
+        assert!(samples == 3 || case["verdict"] == "inconclusive", "{fault}");
         run["reason"].mentions("journal on the host is damaged");
         station.valctl(&["host", "clean"]).succeeds().says("Removed 1 run").says("Kept run 1");
     }
@@ -277,11 +277,11 @@ fn in_the_runs_folder(station: &Workstation, commands: &str) {
 
 #[test]
 fn a_live_run_goes_on_when_its_meta_file_is_damaged() {
-    for harm in ["echo junk >meta.json", "mkfifo pipe; mv pipe meta.json"] {
+    for fault in ["echo junk >meta.json", "mkfifo pipe; mv pipe meta.json"] {
         let station = Workstation::new();
         gated_local_run(&station, "1");
-        in_the_runs_folder(&station, harm);
-        assert_eq!(station.valctl(&["status", "--json"]).succeeds().run()["state"], "running", "{harm}");
+        in_the_runs_folder(&station, fault);
+        assert_eq!(station.valctl(&["status", "--json"]).succeeds().run()["state"], "running", "{fault}");
         station.write("go", "");
         station.valctl(&["attach", "1"]).succeeds();
     }

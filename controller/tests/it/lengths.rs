@@ -46,9 +46,9 @@ fn a_cut_prompt_or_a_short_reply_warns_and_lets_no_time_limit_pass() {
 }
 
 #[test]
-fn keys_that_contradict_each_other_are_refused_with_the_mend() {
+fn keys_that_contradict_each_other_are_refused_with_the_fix() {
     let station = Workstation::new();
-    for (keys, mend) in [
+    for (keys, fix) in [
         ("prompts = ['a']", "makes up its own prompts"),
         ("params.max_tokens = 5", "remove `max_tokens`"),
         ("matrix.input_tokens = [0]", "from 1 to"),
@@ -60,6 +60,6 @@ fn keys_that_contradict_each_other_are_refused_with_the_mend() {
         ("search = { concurrency = [1, 2], rate = [1, 2] }", "one setting"),
         ("search.input_tokens = [8, 99]", "remove the other"),
     ] {
-        station.launch(&omni_plan("", &[format!("{SIZED}{keys}")])).exits(Exit::Usage).says(mend);
+        station.launch(&omni_plan("", &[format!("{SIZED}{keys}")])).exits(Exit::Usage).says(fix);
     }
 }

@@ -1,4 +1,4 @@
-//! The link under load and under harm: rekeying, slow readers, delay and silence.
+//! The link under load and under faults: rekeying, slow readers, delay and silence.
 
 use std::io::Read;
 use std::process::Stdio;

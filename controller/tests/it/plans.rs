@@ -1,4 +1,4 @@
-//! Plans are checked before anything starts, and a mistake is pointed at with its mend.
+//! Plans are checked before anything starts, and a mistake is pointed at with its fix.
 
 use crate::support::*;
 
@@ -27,11 +27,11 @@ min = { psnr_db = 30 }
 "#;
 
 #[test]
-fn each_mistake_gets_its_line_its_column_and_its_mend_and_starts_nothing() {
+fn each_mistake_gets_its_line_its_column_and_its_fix_and_starts_nothing() {
     let station = Workstation::new();
     station.write("plan.toml", GOOD);
     station.valctl(&["plan", "check", "plan.toml"]).succeeds();
-    for (right, wrong, place, mend) in [
+    for (right, wrong, place, fix) in [
         ("seeds =", "seedz =", "17:1", "did you mean `seeds`?"),
         ("psnr_db", "psnr", "22:9", "did you mean `psnr_db`?"),
         ("\"image\"", "\"imgae\"", "15:1", "did you mean `image`?"),
@@ -48,7 +48,7 @@ fn each_mistake_gets_its_line_its_column_and_its_mend_and_starts_nothing() {
     ] {
         station.write("plan.toml", GOOD.replace(right, wrong));
         for command in [["plan", "check", "plan.toml"].as_slice(), &["launch", "plan.toml"]] {
-            let refusal = station.valctl(command).exits(Exit::Usage).says(&format!("plan.toml:{place}:")).says(mend);
+            let refusal = station.valctl(command).exits(Exit::Usage).says(&format!("plan.toml:{place}:")).says(fix);
             assert_eq!(refusal.stdout, "");
         }
     }

@@ -220,9 +220,9 @@ fn secrets_and_settings_that_slurm_would_mishandle_are_refused_before_any_contac
         .exits(Exit::Usage)
         .says("`secret_env` is refused");
 
-    for (settings, mend) in [("time = \"soon\"", "\"2h\""), ("args = [\"--array=1-9\"]", "leave it out")] {
+    for (settings, fix) in [("time = \"soon\"", "\"2h\""), ("args = [\"--array=1-9\"]", "leave it out")] {
         configure(&station, settings);
-        station.valctl(&["host", "list"]).exits(Exit::Usage).says("config.toml:5:").says(mend);
+        station.valctl(&["host", "list"]).exits(Exit::Usage).says("config.toml:5:").says(fix);
     }
     station.configure("[hosts.cluster]\nslurm = { partition = \"gpu\" }\n");
     station.valctl(&["host", "list"]).exits(Exit::Usage).says("would be on the login node");

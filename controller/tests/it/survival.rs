@@ -102,14 +102,14 @@ fn clean_removes_only_what_this_workstation_has_collected() {
 
 #[test]
 #[ignore = "needs a test host"]
-fn lingering_off_is_said_with_its_mend_and_no_survival_is_promised() {
+fn lingering_off_is_said_with_its_fix_and_no_survival_is_promised() {
     let host = TestHost::new();
     let station = host.workstation();
-    let mend = "sudo loginctl enable-linger tester";
-    station.valctl(&["host", "check"]).succeeds().never_says(mend);
+    let fix = "sudo loginctl enable-linger tester";
+    station.valctl(&["host", "check"]).succeeds().never_says(fix);
     host.as_root("rm /var/lib/systemd/linger/tester");
-    station.valctl(&["host", "check"]).succeeds().says("lingering off").says(mend);
-    station.detach(&plan(&[("only", "--gate go")], "")).says(mend);
+    station.valctl(&["host", "check"]).succeeds().says("lingering off").says(fix);
+    station.detach(&plan(&[("only", "--gate go")], "")).says(fix);
 
     let relay = Relay::to(host.port);
     host.reach_at(&station, relay.port);

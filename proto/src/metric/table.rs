@@ -53,7 +53,7 @@ table! {
 
     // A conformance case.
     USABLE_CONTEXT_TOKENS = "usable_context_tokens", "Of a `conformance` case: the longest prompt up to which every planted code was recalled":
-        Number, [Case], Higher, Steady, TEXT, Direct, [Column];
+        Number, [Case], Higher, Steady, ANY, Direct, [Column];
 
     // A search, and a case's `slo`.
     CAPACITY = "capacity", "The highest value of a `search` at which 95% of requests succeeded within the `slo`":

@@ -23,6 +23,7 @@ use crate::workloads::{self, Inputs, Keep, SampleRequest};
 
 /// A server may never answer a route that it does not know.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(5);
+const RATE_LIMIT_PAUSES_S: [u64; 2] = [1, 3];
 const POLL: Duration = Duration::from_millis(50);
 /// How long a server has to become idle before a request is abandoned, and then to begin on that request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -105,7 +106,19 @@ impl Recorder<'_> {
         self.lost.borrow().is_some() || self.host_error.borrow().is_some()
     }
 
+    /// A request that meets a rate limit is sent again, after ever longer pauses.
     async fn request(&self, question: &Question) -> Result<Sample> {
+        for pause_s in RATE_LIMIT_PAUSES_S {
+            let sample = self.request_once(question).await?;
+            if sample.error.as_ref().is_none_or(|error| error.status != Some(429)) {
+                return Ok(sample);
+            }
+            tokio::time::sleep(Duration::from_secs(pause_s)).await;
+        }
+        self.request_once(question).await
+    }
+
+    async fn request_once(&self, question: &Question) -> Result<Sample> {
         let case = self.case.asking(question);
         let inputs = Inputs::drawn(question.picture)?;
         let client = &self.serving.client;

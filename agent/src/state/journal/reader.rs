@@ -132,16 +132,16 @@ mod tests {
                 ends.push(bytes.len());
             }
             let read = rng.usize(..8);
-            let harmed = rng.usize(1..=8);
-            let at = rng.usize(ends[harmed - 1]..ends[harmed] - 10);
+            let damaged = rng.usize(1..=8);
+            let at = rng.usize(ends[damaged - 1]..ends[damaged] - 10);
             match rng.u8(..3) {
                 0 => bytes[at] ^= 1 << rng.u8(..8),
                 1 => drop(bytes.drain(at..at + 10)),
                 _ => drop(bytes.splice(at + 5..at + 5, [0xff; 10])),
             }
-            let intact: Vec<u64> = (read + 1..=8).filter(|&seq| seq != harmed).map(|seq| seq as u64).collect();
+            let intact: Vec<u64> = (read + 1..=8).filter(|&seq| seq != damaged).map(|seq| seq as u64).collect();
             let found = numbers(&bytes, Cursor { seq: read as u64, offset: ends[read] as u64 });
-            assert_eq!(found, intact, "round {round}: record {harmed} was harmed after {read} were read");
+            assert_eq!(found, intact, "round {round}: record {damaged} was damaged after {read} were read");
         }
     }
 }

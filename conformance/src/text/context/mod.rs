@@ -31,8 +31,11 @@ const LEAST_FOR_A_COLLAPSE: usize = 3;
 fn lengths(asker: &Asker) -> Vec<f64> {
     let setup = asker.setup;
     let wanted = setup.options.max_context.or(setup.service.context_tokens).unwrap_or(USUAL_CONTEXT).min(MOST_TOKENS);
-    let room =
-        setup.service.context_tokens.unwrap_or(u32::MAX).saturating_sub(2 * ANSWER_TOKENS + setup.reasoning_room);
+    let room = setup
+        .service
+        .context_tokens
+        .unwrap_or(u32::MAX)
+        .saturating_sub(2 * ANSWER_TOKENS + setup.reasoning_room + setup.preamble_room);
     let longest = (f64::from(wanted) * (1.0 + MARGIN)).min(f64::from(room) * (1.0 - MARGIN));
     let round = [SHORTEST].into_iter().chain((10..=22).map(|power| 1 << power));
     let round = round.map(|tokens| f64::from(tokens) * (1.0 + MARGIN));
@@ -125,17 +128,19 @@ pub fn judge(record: &Record) -> Judged {
     check_for_a_collapse(record)?;
 
     let wanted = [record.options.max_context, advertised].into_iter().flatten().min().unwrap_or(USUAL_CONTEXT);
-    let reasoning_room = record.reply("recall")?.question.field("max_tokens").as_f64().unwrap_or(0.0);
+    let reply_room = record.reply("recall")?.question.field("max_tokens").as_f64().unwrap_or(0.0);
     let works = record.exchanges().any(Exchange::is_right);
     let was_read_whole = scale.is_counted || usable_tokens(&recall_by_length(record)).is_some_and(|all| all >= longest);
     if !works {
         undecided("the model answered nothing right, even after a short document")
     } else if !was_read_whole {
         undecided("the server counts no tokens, so a cut prompt would not show")
-    } else if longest + reasoning_room < 0.8 * f64::from(wanted) {
+    } else if longest + reply_room < 0.8 * f64::from(wanted) {
         undecided(format!("right up to {longest} tokens; more would take long, so ask with --max-context {wanted}"))
     } else {
-        Ok(format!("prompts of up to {longest} tokens were read whole"))
+        let is_all_it_takes = advertised.is_some() && record.options.max_context > advertised;
+        let reason = if is_all_it_takes { ", and it takes no longer ones" } else { "" };
+        Ok(format!("prompts of up to {longest} tokens were read whole{reason}"))
     }
 }
 

@@ -68,7 +68,8 @@ impl Judge<'_> {
         if result.service.is_some() {
             result.succeeded = result.samples.iter().filter(|sample| sample.completed).count() as u64;
         }
-        result.metrics.set(metric::USABLE_CONTEXT_TOKENS, usable_tokens(&result.recall));
+        add_tests_of_other_kinds(options, result);
+        result.metrics.set(metric::USABLE_CONTEXT_TOKENS, usable_context(context, result, remarks));
         if let Some(refusal) = result.service.as_ref().and_then(|service| service.chat_refusal.as_ref()) {
             remarks.caveat(format!("{}: a chat request was refused ({}).", context.variant.name, brief(refusal, 200)));
         }
@@ -145,6 +146,41 @@ impl Judge<'_> {
             result.recall = recall;
         }
     }
+}
+
+/// A test that was asked for is listed, even if it is for another kind of server.
+fn add_tests_of_other_kinds(options: &Options, result: &mut CaseResult) {
+    let Some(Service { kind, .. }) = result.service else { return };
+    for name in &options.tests {
+        if result.completed && result.tests.iter().all(|test| test.name != *name) {
+            let message = format!("it is no test for a server of {kind} requests");
+            let outcome = TestOutcome::Unsupported;
+            result.tests.push(TestResult {
+                name: name.clone(),
+                outcome,
+                message,
+                samples: Vec::new(),
+                failed_sample: None,
+            });
+        }
+    }
+}
+
+/// It is withheld from a limit that asks for more than was tried, unless a code was missed or the server takes no more.
+fn usable_context(context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) -> Option<f64> {
+    let tokens = usable_tokens(&result.recall)?;
+    let has_a_miss = result.recall.iter().any(|row| row.recalled.contains(&false));
+    let advertised =
+        result.service.as_ref().and_then(|service| service.context_tokens).map_or(f64::INFINITY, f64::from);
+    let mut limits = context.limits.iter().filter(|limit| limit.metric == metric::USABLE_CONTEXT_TOKENS);
+    if !has_a_miss
+        && limits.any(|limit| limit.value > tokens && limit.value <= advertised && limit.is_missed_by(tokens))
+    {
+        let subject = context.subject.label();
+        remarks.caveat(format!("{subject}: recall was tried only up to {tokens} tokens; see `max_context`."));
+        return None;
+    }
+    Some(tokens)
 }
 
 fn add_findings(context: &CaseContext, result: &CaseResult, remarks: &mut Remarks) {

@@ -95,7 +95,7 @@ impl TestHost {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         needs_root();
         needs_programs(&PROGRAMS);
-        // A test that failed poisons its slot, and leaves nothing that a reset does not mend.
+        // A test that failed poisons its slot, and leaves nothing that a reset does not fix.
         let idle = slots.iter().find_map(|slot| match slot.try_lock() {
             Ok(lease) => Some(lease),
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),

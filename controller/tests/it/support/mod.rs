@@ -1,4 +1,4 @@
-//! What the tests stand on: a workstation, hosts, a terminal and a link that can be harmed.
+//! What the tests stand on: a workstation, hosts, a terminal and a link that can be made to fail.
 
 pub mod browser;
 mod disk;

@@ -31,7 +31,9 @@ pub const REPLY_FAULTS: [Fault; 19] = [
     ["ignores-response_format", "schema", "unsupported", "ignored"],
     ["breaks-json", "schema", "fail", "breaks its schema"],
 ];
-pub const SERVING_FAULTS: [Fault; 9] = [
+pub const SERVING_FAULTS: [Fault; 11] = [
+    ["keeps-only-the-last-turn", "cache", "fail", "earlier turn"],
+    ["crashes-on-overflow", "overflow", "fail", "HTTP 500"],
     ["crosstalk", "isolation", "fail", "of another request"],
     ["garbles-under-load", "isolation", "fail", "right alone"],
     ["matches-too-much", "cache", "fail", "of another request"],

@@ -1,4 +1,4 @@
-//! A loopback TCP relay: the network between a workstation and a host, with the harms that networks do.
+//! A loopback TCP relay: the network between a workstation and a host, with the faults that networks do.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
