@@ -54,7 +54,7 @@ pub fn judge(record: &Record) -> Judged {
     let count = format!("{ended} of {} short replies ended by themselves", replies.len());
     if ended > 0 && right.len() >= ENOUGH {
         Ok(count)
-    } else if ended == 0 && right.len() + 2 >= replies.len() {
+    } else if ended == 0 && right.len() > MOST_QUESTIONS {
         right[0].fail("the answers are right, but none ends by itself", format!("an end within {MORE_ROOM} tokens"))
     } else {
         undecided(format!("{count}, and {} were right", right.len()))

@@ -9,7 +9,7 @@ use valctl_proto::word::Word;
 use super::arguments::Arguments;
 use super::cards::cards_needed;
 use super::command;
-use super::engines::{ENGINES, LOOPBACK};
+use super::engines::{ENGINES, Engine, LOOPBACK};
 
 /// For each kind of server, the keys of its benchmark and its params.
 const BENCHMARKS: [(Kind, &str, &str); 5] = [
@@ -123,6 +123,13 @@ impl Pasted {
         Ok(())
     }
 
+    /// Such as "vllm", where the command or its image is that of a known engine.
+    fn engine_name(&self) -> Option<&'static str> {
+        let line = self.argv.join(" ");
+        let is_named = |engine: &&Engine| engine.programs.iter().chain(engine.images).any(|name| line.contains(name));
+        ENGINES.iter().find(is_named)?.programs.first()?.split(' ').next()
+    }
+
     /// The cards that `CUDA_VISIBLE_DEVICES=` before the command names, which a plan gives as `devices`.
     fn take_devices(&mut self) -> Option<Vec<u32>> {
         let at = self.env.iter().position(|(name, _)| name == "CUDA_VISIBLE_DEVICES")?;
@@ -138,7 +145,6 @@ impl CheckPlan {
     pub fn text(&self) -> Result<String, String> {
         let mut text = format!("name = \"check\"\nhost = {}\n", toml_of(&self.host)?);
         text += &self.server()?;
-        text += "\n[[variant]]\nname = \"server\"\n";
         text += "\n[[case]]\nname = \"conformance\"\nkind = \"conformance\"\ntimeout = \"5m\"\n";
         if let Some(kind) = self.serves {
             let _ = writeln!(text, "serves = \"{kind}\"");
@@ -158,15 +164,21 @@ impl CheckPlan {
         Ok(text)
     }
 
-    /// The plan's tables `[gpu]` and `[serve]`, and the keys that go before them.
+    /// The plan's server and its one variant. An address is a var and an engine names the variant, so that in a report
+    /// no check replaces that of another server.
     fn server(&self) -> Result<String, String> {
         let mut top = String::new();
         let mut serve = String::new();
         let mut devices = self.devices.clone();
+        let mut name = "server";
         match &self.target {
-            Target::Url(url) => serve += &format!("url = {}\nready_timeout = \"6s\"\n", toml_of(base_url(url))?),
+            Target::Url(url) => {
+                let _ = writeln!(top, "vars.url = {}", toml_of(base_url(url))?);
+                serve += "url = \"{{url}}\"\nready_timeout = \"6s\"\n";
+            }
             Target::Command(words) => {
                 let mut pasted = Pasted::read(words)?;
+                name = pasted.engine_name().unwrap_or(name);
                 let several = (pasted.cards > 1).then(|| (0..pasted.cards.min(64) as u32).collect());
                 let visible = pasted.take_devices();
                 devices = devices.or(visible).or(several);
@@ -191,7 +203,7 @@ impl CheckPlan {
         if let Some(devices) = devices {
             let _ = writeln!(top, "gpu.devices = {}", toml_of(devices)?);
         }
-        Ok(format!("{top}\n[serve]\n{serve}"))
+        Ok(format!("{top}\n[serve]\n{serve}\n[[variant]]\nname = \"{name}\"\n"))
     }
 
     /// One for the server's kind or, while that is unknown, one for each kind.

@@ -62,7 +62,7 @@ pub fn tables(run: &RunResult) -> Vec<Block> {
     for (opening, case) in tested(run) {
         let mut table = Table::new(["test", "outcome", "what was seen"]);
         for test in &case.tests {
-            table.row([test.name.clone(), outcome_word(test.outcome), test.message.clone()]);
+            table.row([test.name.clone(), test.outcome.to_string(), test.message.clone()]);
         }
         blocks.extend([opening, Block::Table(table)]);
         blocks.extend(recall(case));

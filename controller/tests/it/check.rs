@@ -137,6 +137,17 @@ fn a_pasted_command_is_started_with_its_key_which_is_stored_nowhere() {
 }
 
 #[test]
+fn in_a_report_no_pass_replaces_the_failure_of_another_server_or_of_other_tests() {
+    let (station, server) = serving(&[]);
+    let proxy = Listening::start(&station, "fault_proxy.py", &["0", &server.port.to_string()]);
+    let broken = format!("{}/ignores-stop", proxy.url());
+    station.check_server(&[&broken, "--only", "stop", "--issue", "1"]).exits(Exit::Failed);
+    station.check_server(&[&broken, "--only", "seed", "--issue", "1"]).succeeds();
+    station.check_server(&[&server.url(), "--only", "stop", "--issue", "1"]).succeeds();
+    station.valctl(&["report", "--issue", "1"]).says("Verdict: fail").says("| stop | fail |");
+}
+
+#[test]
 fn a_wordy_model_passes() {
     let (station, server) = serving(&["--wordy"]);
     assert_all_pass(&station.check_server(&[&server.url(), "--only", "answers,ends,cache"]).succeeds().run(), 3);

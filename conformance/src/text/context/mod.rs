@@ -105,12 +105,14 @@ pub fn judge(record: &Record) -> Judged {
     let scale = Scale::of(record)?;
     let advertised = record.service.context_tokens;
     let mut longest = 0.0;
+    // A server that advertises no length shows its own by refusing.
+    let mut refuses_more = false;
     for exchange in record.asked("recall") {
         let tokens = scale.tokens_of(words_of(exchange)).round();
         match exchange.error() {
             Some(_) if exchange.was_refused() && advertised.is_none() && longest > 0.0 => {
-                return check_for_a_collapse(record)
-                    .map(|()| format!("right up to {longest} tokens; more are refused"));
+                refuses_more = true;
+                break;
             }
             Some(error) if exchange.was_refused() => {
                 return unsupported(format!(
@@ -135,10 +137,10 @@ pub fn judge(record: &Record) -> Judged {
         undecided("the model answered nothing right, even after a short document")
     } else if !was_read_whole {
         undecided("the server counts no tokens, so a cut prompt would not show")
-    } else if longest + reply_room < 0.8 * f64::from(wanted) {
+    } else if !refuses_more && longest + reply_room < 0.8 * f64::from(wanted) {
         undecided(format!("right up to {longest} tokens; more would take long, so ask with --max-context {wanted}"))
     } else {
-        let is_all_it_takes = advertised.is_some() && record.options.max_context > advertised;
+        let is_all_it_takes = refuses_more || (advertised.is_some() && record.options.max_context > advertised);
         let reason = if is_all_it_takes { ", and it takes no longer ones" } else { "" };
         Ok(format!("prompts of up to {longest} tokens were read whole{reason}"))
     }

@@ -56,7 +56,10 @@ impl Judge<'_> {
         }
         let mut batches = Vec::new();
         match &context.case.conformance {
-            Some(options) => self.conformance(context, options, &mut result, remarks),
+            Some(options) => {
+                self.conformance(context, options, &mut result, remarks);
+                result.model = model(context, remarks);
+            }
             None => batches = self.batches(context, &mut result, remarks),
         }
         if batches.is_empty() && result.samples.is_empty() && excused {
@@ -156,7 +159,9 @@ fn model(context: &CaseContext, remarks: &mut Remarks) -> Option<String> {
     }
     match &context.starts.first()?.identity.models[..] {
         [only] => Some(only.clone()),
-        [first, others @ ..] if matches!(context.case.kind, Kind::Chat | Kind::Completion | Kind::Embedding) => {
+        [first, others @ ..]
+            if matches!(context.case.kind, Kind::Chat | Kind::Completion | Kind::Embedding | Kind::Conformance) =>
+        {
             let others: Vec<String> = others.iter().map(|other| format!("`{other}`")).collect();
             remarks.caveat(format!(
                 "{}: the case names no `model`, so the server's first was measured, `{first}`. It also lists {}.",

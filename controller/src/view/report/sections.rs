@@ -133,8 +133,7 @@ fn ceilings(group: &Group) -> Block {
 fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String> {
     let chosen = distinct_findings(&run.findings)
         .into_iter()
-        .filter(move |distinct| distinct.finding.fails() == failing && distinct.finding.kind != FindingKind::PinDrift)
-        .filter(|distinct| !distinct.finding.repeats_a_test());
+        .filter(move |distinct| distinct.finding.fails() == failing && distinct.finding.kind != FindingKind::PinDrift);
     chosen.map(|DistinctFinding { finding: found, times, other_cases }| {
         let variant = found.subject.variant.as_ref().map(|variant| format!("`{variant}`"));
         let place = variant.into_iter().chain(found.subject.case.clone()).collect::<Vec<_>>().join(", ");
