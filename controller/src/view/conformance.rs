@@ -39,8 +39,10 @@ fn recall(case: &CaseResult) -> Vec<Block> {
         };
         table.row([row.tokens.to_string()].into_iter().chain(DEPTHS.map(|depth| cell(depth).to_owned())));
     }
+    let has_a_miss = case.recall.iter().any(|row| row.recalled.contains(&false));
     let usable = match valctl_conformance::usable_tokens(&case.recall) {
-        Some(tokens) => format!("Usable context: {tokens} tokens, up to which every planted code was recalled."),
+        Some(tokens) if has_a_miss => format!("Usable context: {tokens} tokens. Beyond that, a code was missed."),
+        Some(tokens) => format!("Usable context: at least {tokens} tokens. No code was missed."),
         None => "Usable context was not measured, as not every code was recalled from the shortest prompt.".into(),
     };
     vec![Block::Table(table), Block::Paragraph(usable)]
