@@ -11,6 +11,12 @@ mod document {
     }
 }
 
+mod text {
+    pub fn regex(pattern: &str) -> regex::Regex {
+        regex::Regex::new(pattern).unwrap()
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|line: &str| {
     let Ok(words) = command::split(line) else { return };
     // Splitting takes the spaces out of `{{ name }}`.
