@@ -29,6 +29,9 @@ pub use text::context::{RecallRow, recall_by_length, usable_tokens};
 /// The test whose outcome says whether a model works at all.
 pub const ANSWERS: &str = "answers";
 
+/// The lengths in tokens that a test may be asked to reach. A longer prompt would be tens of megabytes.
+pub const CONTEXT_RANGE: std::ops::RangeInclusive<u32> = 256..=4 << 20;
+
 pub struct Test {
     pub name: &'static str,
     pub ask: for<'a> fn(&'a Asker<'a>) -> LocalBoxFuture<'a, ()>,

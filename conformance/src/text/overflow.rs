@@ -5,14 +5,13 @@ use valctl_proto::event::{Failure, FailureKind};
 use super::easy::QUESTIONS;
 use super::{ANSWER_TOKENS, recall_question};
 use crate::conclusion::{Judged, undecided};
-use crate::{Asker, Record};
-
-/// A prompt past this context length would be tens of megabytes.
-const MOST_TOKENS: u32 = 4 << 20;
+use crate::{Asker, CONTEXT_RANGE, Record};
 
 pub async fn ask(asker: &Asker<'_>) {
     // A server that names no limit may try to read any prompt, and run out of memory. It may be someone else's.
-    let Some(tokens @ ..=MOST_TOKENS) = asker.setup.service.context_tokens else { return };
+    let Some(tokens) = asker.setup.service.context_tokens.filter(|tokens| tokens <= CONTEXT_RANGE.end()) else {
+        return;
+    };
     let easy = QUESTIONS[1].question(asker, "before", ANSWER_TOKENS);
     asker.ask(easy.clone()).await;
     // Each word is at least one token.

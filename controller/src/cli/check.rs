@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use serde_json::Value;
+use valctl_conformance::CONTEXT_RANGE;
 use valctl_proto::conformance::KINDS;
 use valctl_proto::job::Kind;
 use valctl_proto::shell_line;
@@ -49,7 +50,7 @@ pub struct Check {
     #[arg(long, value_name = "TEST,...", value_delimiter = ',', value_parser = parse_test)]
     only: Vec<String>,
     /// Test prompts up to this many tokens, however long that takes. Default: as far as a minute or two allow
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(256..=4 << 20))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(i64::from(*CONTEXT_RANGE.start())..=i64::from(*CONTEXT_RANGE.end())))]
     max_context: Option<u32>,
     /// A field for every request, such as voice=alloy or num_inference_steps=4
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]

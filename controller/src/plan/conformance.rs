@@ -1,5 +1,6 @@
 //! Resolves the keys of a `conformance` case, and `if_served` in the cases after it.
 
+use valctl_conformance::CONTEXT_RANGE;
 use valctl_proto::conformance::{KINDS, Options};
 use valctl_proto::job::{Case, Kind};
 
@@ -8,7 +9,6 @@ use super::resolver::Resolver;
 use crate::document::{At, suggestion};
 use crate::text::listing;
 
-const MAX_CONTEXT: std::ops::RangeInclusive<u32> = 256..=4 << 20;
 /// The request fields that each test sets for itself.
 const OWN_FIELDS: [&str; 12] = [
     "messages",
@@ -47,8 +47,8 @@ impl Resolver<'_> {
             let kinds = listing(&KINDS.map(|kind| kind.to_string()));
             self.problem(&at.at("serves"), format!("there are tests only for {kinds}"));
         }
-        if raw.max_context.is_some_and(|tokens| !MAX_CONTEXT.contains(&tokens)) {
-            let range = format!("from {} to {} tokens", MAX_CONTEXT.start(), MAX_CONTEXT.end());
+        if raw.max_context.is_some_and(|tokens| !CONTEXT_RANGE.contains(&tokens)) {
+            let range = format!("from {} to {} tokens", CONTEXT_RANGE.start(), CONTEXT_RANGE.end());
             self.problem(&at.at("max_context"), format!("`max_context` has to be {range}"));
         }
         let known = valctl_conformance::names(raw.serves.filter(|kind| KINDS.contains(kind)));

@@ -11,14 +11,12 @@ use super::easy::{Easy, QUESTIONS};
 use super::{ANSWER_TOKENS, recall_question};
 use crate::conclusion::{Judged, undecided, unsupported};
 use crate::exchange::quoted;
-use crate::{Asker, Exchange, Record};
+use crate::{Asker, CONTEXT_RANGE, Exchange, Record};
 pub use recall::{RecallRow, recall_by_length, usable_tokens};
 use scale::Scale;
 
-const SHORTEST: u32 = 256;
 /// For a server that does not give its context length.
 const USUAL_CONTEXT: u32 = 8192;
-const MOST_TOKENS: u32 = 4 << 20;
 /// Without `max_context`, lengths rise until they would take longer than this. One more prompt may take as long again.
 const BUDGET_S: f64 = 45.0;
 /// Attention makes a prompt's time grow faster than its length.
@@ -30,14 +28,15 @@ const LEAST_FOR_A_COLLAPSE: usize = 3;
 /// In tokens. Each is a little over a round number, so that a limit of that number can pass.
 fn lengths(asker: &Asker) -> Vec<f64> {
     let setup = asker.setup;
-    let wanted = setup.options.max_context.or(setup.service.context_tokens).unwrap_or(USUAL_CONTEXT).min(MOST_TOKENS);
+    let wanted =
+        setup.options.max_context.or(setup.service.context_tokens).unwrap_or(USUAL_CONTEXT).min(*CONTEXT_RANGE.end());
     let room = setup
         .service
         .context_tokens
         .unwrap_or(u32::MAX)
         .saturating_sub(2 * ANSWER_TOKENS + setup.reasoning_room + setup.preamble_room);
     let longest = (f64::from(wanted) * (1.0 + MARGIN)).min(f64::from(room) * (1.0 - MARGIN));
-    let round = [SHORTEST].into_iter().chain((10..=22).map(|power| 1 << power));
+    let round = [*CONTEXT_RANGE.start()].into_iter().chain((10..=22).map(|power| 1 << power));
     let round = round.map(|tokens| f64::from(tokens) * (1.0 + MARGIN));
     round.take_while(|tokens| *tokens < 0.8 * longest).chain([longest]).collect()
 }
