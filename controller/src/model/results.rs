@@ -183,6 +183,9 @@ impl Environment {
 pub struct Error {
     pub kind: FailureKind,
     pub message: String,
+    /// The first real error in the log. The message says it too.
+    #[serde(default)]
+    pub cause: Option<String>,
     /// Whether `allow_failure` covers it.
     pub allowed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -16,6 +16,7 @@ pub fn as_variant(baselines: &Baselines, source: &BaselineSource, measured: &Loo
         let error = |message| Error {
             kind: FailureKind::Protocol,
             message,
+            cause: None,
             allowed: false,
             wanted_mib: None,
             free_mib: None,

@@ -54,7 +54,7 @@ impl Diagnosis {
     pub fn error(&self, allowed: &[&[FailureKind]]) -> Error {
         let Diagnosis { kind, message, amounts: (wanted_mib, free_mib), log_tail, .. } = self.clone();
         let allowed = allowed.iter().any(|kinds| kinds.contains(&kind));
-        Error { kind, message, allowed, wanted_mib, free_mib, log_tail }
+        Error { kind, message, cause: None, allowed, wanted_mib, free_mib, log_tail }
     }
 
     /// `recent` is the log since the failed work began.
