@@ -8,12 +8,14 @@ use valctl_proto::event::{FailureKind, Role};
 use super::{Extracted, Extractor};
 use crate::judge::evidence::diagnosis::Diagnosis;
 use crate::judge::evidence::oom::Writer;
-use crate::judge::evidence::{Evidence, Listed, ProcessFacts, StartFacts, excerpt};
+use crate::judge::evidence::{Evidence, Listed, ProcessFacts, StartFacts, cause, excerpt};
 use crate::plan::Plan;
 use crate::store::{LogPlace, RunRecord, Store};
 use crate::text::Lines;
 
 const SEARCHED_BYTES: usize = 256 << 10;
+/// A server's first error may be far above its last, as each rank prints tracebacks and each CUDA thread its assertion.
+const SEARCHED_FOR_A_CAUSE_BYTES: usize = 4 << 20;
 /// A server's traceback may be journalled a little after its error reply.
 const LOG_LAG_US: u64 = 250_000;
 const MAX_DIAGNOSED: usize = 100;
@@ -127,9 +129,20 @@ pub async fn explain_failures(evidence: &mut Evidence, store: &Store, run: i64, 
     Ok(())
 }
 
+/// When the server became ready, or was sent the last request that it is known to have answered.
+fn last_worked_us(start: &StartFacts) -> u64 {
+    let listed = start.cases.values().flatten().flat_map(|case| &case.listed);
+    let answered = listed.filter(|listed| listed.failure.is_none() && listed.sample.process.is_none());
+    answered.map(|listed| listed.sample.sent_us).chain(start.ready_us).max().unwrap_or(0)
+}
+
 impl Logs<'_> {
     async fn lines(&self, process: u32, from_us: u64, to_us: u64) -> Result<Vec<String>> {
         Ok(Lines::of(&self.store.log_tail(self.run, process, from_us..=to_us, SEARCHED_BYTES).await?))
+    }
+
+    async fn lines_for_a_cause(&self, process: u32, from_us: u64, to_us: u64) -> Result<Vec<String>> {
+        Ok(Lines::of(&self.store.log_tail(self.run, process, from_us..=to_us, SEARCHED_FOR_A_CAUSE_BYTES).await?))
     }
 
     fn stopped_us(&self, process: u32) -> u64 {
@@ -146,25 +159,30 @@ impl Logs<'_> {
 
     /// Explains the failure that ended the start, and those of the servers that its probes took down.
     async fn explain_servers(&self, start: &mut StartFacts) -> Result<()> {
+        let worked_us = last_worked_us(start);
         if let (Some(failure), Some(process)) = (&mut start.failure, start.last_process) {
-            self.explain_server(failure, process, start.last_sent_us).await?;
+            self.explain_server(failure, process, start.last_sent_us, worked_us).await?;
         }
         for case in start.cases.values_mut().flatten() {
             if let Some(probe) = &mut case.probe
                 && let Some(lost) = &mut probe.lost
                 && let Some(process) = case.process
             {
-                self.explain_server(lost, process, case.from_us).await?;
+                self.explain_server(lost, process, case.from_us, case.from_us).await?;
             }
         }
         Ok(())
     }
 
-    async fn explain_server(&self, failure: &mut Diagnosis, process: u32, from_us: u64) -> Result<()> {
+    /// The failed work began at `from_us`, and the server had survived whatever it logged before `worked_us`.
+    async fn explain_server(&self, failure: &mut Diagnosis, process: u32, from_us: u64, worked_us: u64) -> Result<()> {
         let stopped_us = self.stopped_us(process);
         failure.reset();
         failure.consider(&self.lines(process, from_us, stopped_us).await?, Writer::Server);
         failure.log_tail = excerpt::last_lines(&self.lines(process, 0, stopped_us).await?);
+        if let Some(cause) = cause::of_the_end(&self.lines_for_a_cause(process, worked_us, stopped_us).await?) {
+            failure.explain(cause);
+        }
         Ok(())
     }
 
@@ -175,7 +193,7 @@ impl Logs<'_> {
         sent.sort_unstable();
         for case in start.cases.values_mut().flatten() {
             let failed = case.listed.iter_mut().filter(|listed| listed.failure.is_some());
-            for Listed { sample, failure, .. } in Vec::from_iter(failed.take(MAX_DIAGNOSED)) {
+            for (index, Listed { sample, failure, .. }) in Vec::from_iter(failed.take(MAX_DIAGNOSED).enumerate()) {
                 let Some(failure) = failure else { continue };
                 if let Some(script) = sample.process {
                     self.explain_command(failure, script, sample.sent_us).await?;
@@ -191,8 +209,7 @@ impl Logs<'_> {
                 let lines = self.lines(server, sample.sent_us, to_us).await?;
                 failure.reset();
                 // An error reply that names its own cause is believed.
-                let is_vague = failure.message.to_lowercase().ends_with("internal server error");
-                if failure.kind != FailureKind::Http || is_vague {
+                if !failure.names_its_cause() {
                     failure.consider(&lines, Writer::Server);
                 }
                 if let Some(cause) = fatal_oom
@@ -201,6 +218,19 @@ impl Logs<'_> {
                     failure.blame(cause);
                 }
                 failure.log_tail = excerpt::around_the_error(&lines);
+                if failure.is_rejection() || lines.is_empty() {
+                    continue;
+                }
+                // Only a case's first failure is worth the long search: the others come after its cause.
+                let lines =
+                    if index == 0 { self.lines_for_a_cause(server, sample.sent_us, to_us).await? } else { lines };
+                let cause = match failure.kind {
+                    FailureKind::Http => cause::of_a_request(&lines),
+                    _ => cause::of_the_end(&lines),
+                };
+                if let Some(cause) = cause {
+                    failure.explain(cause);
+                }
             }
         }
         Ok(())

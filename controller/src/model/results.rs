@@ -197,6 +197,11 @@ pub struct Error {
 }
 
 impl Error {
+    /// The message on one line, with room for the whole cause.
+    pub fn brief(&self, most: usize) -> String {
+        crate::text::brief(&self.message, most + self.cause.as_ref().map_or(0, |cause| cause.chars().count()))
+    }
+
     /// What happened, as it follows a name in a sentence.
     pub fn phrase(&self) -> String {
         match self.kind {

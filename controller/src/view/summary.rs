@@ -88,7 +88,7 @@ fn errors(run: &RunResult) -> Vec<Block> {
     let mut lines = Vec::new();
     for (place, error) in run.errors() {
         let word = if error.allowed { "allowed" } else { "ERROR" };
-        lines.push(format!("{word} {}: {place} {}", error.kind, brief(&error.message, 400)));
+        lines.push(format!("{word} {}: {place} {}", error.kind, error.brief(400)));
         if !error.allowed && !error.log_tail.is_empty() {
             blocks.push(Block::Bullets(std::mem::take(&mut lines)));
             blocks.push(Block::Code(error.log_tail[error.log_tail.len().saturating_sub(LOG_LINES)..].join("\n")));

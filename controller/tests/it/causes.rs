@@ -18,6 +18,56 @@ fn a_server_that_exits_with_0_after_its_engine_died_has_crashed() {
 }
 
 #[test]
+fn every_view_gives_the_first_error_of_a_failed_start_and_the_draft_masks_it() {
+    let station = Workstation::local();
+    let log = include_str!("../logs/vllm-weights.log").replace("header:", "header of /home/someone/weights:");
+    let wrappers = "RuntimeError: Engine core initialization failed. See root cause above.\n".repeat(5000);
+    station.install("failing", &format!("#!/bin/sh\ncat <<'END'\n{log}{wrappers}END\nexit 1\n"));
+    let cause = "SafetensorError: Error while deserializing header of";
+    let launch = station.launch(&plan(&[], "").replace("model_server.py", "failing")).exits(Exit::Failed);
+    let error = &launch.run()["variants"].only()["error"].clone();
+    error["cause"].mentions(cause);
+    assert_eq!(error["message"], format!("exited with code 1: {}", error["cause"].text()));
+    error["log_tail"].items().last().unwrap().mentions(cause);
+    station.valctl(&["results"]).says("exited with code 1: safetensors.");
+    station.valctl(&["results", "--format", "junit"]).says(error["message"].text());
+    station.valctl(&["report"]).says(cause).never_says("someone");
+    station.valctl(&["report", "--format", "html"]).says(cause).never_says("someone");
+}
+
+#[test]
+fn a_bare_500_gets_its_cause_from_the_log_and_a_later_death_does_not() {
+    const RAISING: &str = r#"#!/usr/bin/env python3
+import os, traceback
+import model_server
+
+requests = []
+
+def work(flags):
+    requests.append(flags)
+    if len(requests) == 1:
+        try:
+            {}["scheduler"]
+        except KeyError:
+            traceback.print_exc()
+        raise model_server.Refusal(500, "Internal Server Error")
+    if len(requests) == 3:
+        os._exit(3)
+
+model_server.work = work
+model_server.main()
+"#;
+    let station = Workstation::local();
+    station.install("raising.py", RAISING);
+    let later = ["\"second", "\"third"].map(|name| TEAPOT.replace("\"teapot", name)).concat();
+    let plan = plan(&[("only", "")], &later).replace("model_server.py", "raising.py");
+    let run = station.launch(&plan).exits(Exit::Failed).run();
+    sample_of(&run, "teapot")["error"]["message"].mentions("Internal Server Error: KeyError: 'scheduler'");
+    let death = &run["variants"].only()["error"];
+    assert!(death["message"] == "exited with code 3" && death["cause"].is_null(), "{death:#}");
+}
+
+#[test]
 fn a_request_that_is_cut_off_by_the_hosts_supervisor_is_no_crash() {
     for (stops_the_shim, exit) in [(true, Exit::Inconclusive), (false, Exit::Failed)] {
         let station = Workstation::local();

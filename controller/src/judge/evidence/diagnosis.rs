@@ -3,6 +3,7 @@
 use valctl_proto::event::{Failure, FailureKind};
 use valctl_proto::metric;
 
+use super::cause::{self, Cause};
 use super::oom::{self, Writer};
 use crate::model::{Error, Figures};
 use crate::text::{brief, count};
@@ -11,6 +12,7 @@ use crate::text::{brief, count};
 pub struct Diagnosis {
     pub kind: FailureKind,
     pub message: String,
+    cause: Option<String>,
     /// The MiB that were wanted, and that were free.
     amounts: (Option<f64>, Option<f64>),
     pub log_tail: Vec<String>,
@@ -26,6 +28,7 @@ impl Diagnosis {
             kind: if is_oom { FailureKind::Oom } else { kind },
             amounts: if is_oom { oom::amounts(&message) } else { (None, None) },
             message,
+            cause: None,
             log_tail: Vec::new(),
             reported,
         }
@@ -52,9 +55,9 @@ impl Diagnosis {
     }
 
     pub fn error(&self, allowed: &[&[FailureKind]]) -> Error {
-        let Diagnosis { kind, message, amounts: (wanted_mib, free_mib), log_tail, .. } = self.clone();
+        let Diagnosis { kind, message, cause, amounts: (wanted_mib, free_mib), log_tail, .. } = self.clone();
         let allowed = allowed.iter().any(|kinds| kinds.contains(&kind));
-        Error { kind, message, cause: None, allowed, wanted_mib, free_mib, log_tail }
+        Error { kind, message, cause, allowed, wanted_mib, free_mib, log_tail }
     }
 
     /// `recent` is the log since the failed work began.
@@ -65,7 +68,42 @@ impl Diagnosis {
         if let Some(line) = oom::cause(recent, writer) {
             self.kind = FailureKind::Oom;
             self.amounts = oom::amounts(line);
-            self.message = format!("{}: {}", self.message, brief(line, 400));
+            self.name_cause(brief(line, 400));
         }
+    }
+
+    /// Whether the server turned the request down without working on it.
+    pub fn is_rejection(&self) -> bool {
+        self.reported.is_rejection()
+    }
+
+    /// Whether it is an error reply that says what went wrong.
+    pub fn names_its_cause(&self) -> bool {
+        let reply = self.reported.message.to_lowercase();
+        let is_vague = reply.ends_with("internal server error") || cause::is_aftermath(&reply);
+        self.reported.kind == FailureKind::Http && !is_vague
+    }
+
+    /// Takes the log's first real error for the cause, unless the failure is known to have another. A reply that names
+    /// its own is believed, as other requests may have failed meanwhile.
+    pub fn explain(&mut self, Cause { text, excerpt }: Cause) {
+        let detail = text.split_once(": ").map_or(text.as_str(), |(_, detail)| detail);
+        if self.kind == FailureKind::Oom {
+            if oom::is_named_in(&text) {
+                self.cause.get_or_insert(text);
+                self.log_tail = excerpt;
+            }
+        } else if self.kind == FailureKind::Http && self.message.contains(detail) {
+            self.cause = Some(text);
+            self.log_tail = excerpt;
+        } else if self.kind != FailureKind::Protocol && !self.names_its_cause() {
+            self.name_cause(text);
+            self.log_tail = excerpt;
+        }
+    }
+
+    fn name_cause(&mut self, cause: String) {
+        self.message = format!("{}: {cause}", self.message.trim_end_matches('.'));
+        self.cause = Some(cause);
     }
 }

@@ -19,9 +19,13 @@ pub fn without_prefix(line: &str) -> &str {
 
 /// The end of a log.
 pub fn last_lines(lines: &[String]) -> Vec<String> {
+    last_of(lines.iter())
+}
+
+pub fn last_of<'a>(lines: impl DoubleEndedIterator<Item = &'a String>) -> Vec<String> {
     // valctl's own polls, and the marks under a line of Python.
     static NOISE: LazyLock<Regex> = LazyLock::new(|| regex(r#""GET /(metrics|health) HTTP/1.1" 200|^[\s^~]*$"#));
-    let telling = lines.iter().rev().map(|line| without_prefix(line)).filter(|line| !NOISE.is_match(line));
+    let telling = lines.rev().map(|line| without_prefix(line)).filter(|line| !NOISE.is_match(line));
     let mut last: Vec<String> = telling.take(LINES).map(|line| line.chars().take(LINE_CHARS).collect()).collect();
     last.reverse();
     last

@@ -1,6 +1,7 @@
 //! A run's events, folded into what the rules ask about. It grows by only a few bytes for each reply of a load test.
 
 pub mod cache;
+pub mod cause;
 pub mod diagnosis;
 pub mod excerpt;
 pub mod oom;

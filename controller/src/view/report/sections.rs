@@ -153,7 +153,7 @@ fn problems(group: &Group) -> Block {
     for (place, error) in group.runs.iter().flat_map(RunResult::errors) {
         let what = match (error.wanted_mib, error.free_mib) {
             (Some(wanted), Some(free)) => format!("ran out of memory, wanting {wanted:.0} MiB with {free:.0} MiB free"),
-            _ => brief(&error.message, 300),
+            _ => error.brief(300),
         };
         let allowed = if error.allowed { " (the plan allows this)" } else { "" };
         lines.push(format!("{place} {}{allowed}.", what.trim_end_matches('.')));

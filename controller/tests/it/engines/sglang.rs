@@ -38,6 +38,7 @@ fn reasoning_is_kept_apart_and_a_dead_engine_is_a_crash() {
 fn a_start_with_too_long_a_context_fails_with_the_engines_own_cause() {
     let error = gpu_engine::failed_start(&SGLANG, "--context-length 100000");
     assert_eq!(error["kind"], "exit", "{error:#}");
+    error["cause"].mentions("context_length (100000) is greater than");
     error["log_tail"].items().last().unwrap().mentions("context_length (100000) is greater than");
 }
 

@@ -36,4 +36,5 @@ fn a_start_with_too_small_a_cache_fails_with_the_engines_own_cause() {
     let error = gpu_engine::failed_start(&VLLM, "--kv-cache-memory-bytes 10M");
     assert_eq!(error["kind"], "oom", "{error:#}");
     error["message"].mentions("KV cache");
+    error["log_tail"].items().last().unwrap().mentions("KV cache");
 }

@@ -8,7 +8,7 @@ use super::*;
 
 #[test]
 #[ignore = "needs real engines"]
-fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named() {
+fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named_and_a_cut_model_fails_with_its_cause() {
     let bench = Bench::new();
     let server = bench.path("llama.cpp/bin/llama-server");
     let model = bench.path(MODEL);
@@ -19,6 +19,12 @@ fn the_shipped_llama_cpp_plan_passes_with_the_engine_and_the_model_named() {
     assert!(run["findings"].items().is_empty(), "{:#}", run["findings"]);
     let report = station.valctl(&["report"]).succeeds();
     report.says("| Engine | llama.cpp b").says("| Model | SmolLM2-135M-Instruct-Q8_0.gguf |").says("| CPU | ");
+
+    // Its last words are "exiting due to model loading error".
+    bench.host.as_user(&format!("rm models/*; head -c 5M {model} >models/$(basename {model})"));
+    let run = launch(&station, &station.read("llama-cpp.toml")).exits(Exit::Failed).run();
+    run["variants"].only()["error"]["cause"].mentions("model is corrupted or incomplete");
+    station.valctl(&["report"]).says("model is corrupted or incomplete");
 }
 
 #[test]
