@@ -10,6 +10,9 @@ use valctl_proto::recall::Haystack;
 
 use crate::exchange::Exchange;
 
+/// The step of every request that is sent beside others.
+pub const AT_ONCE: &str = "together";
+
 /// What the host notes beside a reply.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Watch {

@@ -81,8 +81,8 @@ async fn find_the_kind(server: &dyn Server, setup: &mut Setup) -> Result<Exchang
             None if !is_of_the_kind => continue,
             None => return take_the_kind(setup, exchange, errors),
         };
-        // No other route would fare better with a wrong key, or with a server that does not answer.
-        if matches!(error.status, Some(401 | 403)) || error.kind == FailureKind::Timeout {
+        // No other route would fare better with a wrong key, a rate limit, or a server that does not answer.
+        if matches!(error.status, Some(401 | 403 | 429)) || error.kind == FailureKind::Timeout {
             return Err(error);
         }
         errors.push((kind, error));
@@ -119,7 +119,9 @@ fn nothing_is_served(errors: Vec<(Kind, Failure)>) -> Failure {
     Failure { message, ..error.clone() }
 }
 
+/// The least that any page gives. A list of models may have the model's length, and another page that of one slot.
 async fn context_tokens(server: &dyn Server, model: Option<&Value>) -> Option<u32> {
+    let mut lengths = Vec::new();
     for (path, list, places) in CONTEXT_PAGES {
         let page = server.page(path).await;
         let entry = match page[list].as_array() {
@@ -130,12 +132,10 @@ async fn context_tokens(server: &dyn Server, model: Option<&Value>) -> Option<u3
             }
             None => Some(&page),
         };
-        let found = places.iter().find_map(|place| entry?.pointer(place)?.as_u64());
-        if let Some(tokens @ 1..) = found.and_then(|tokens| u32::try_from(tokens).ok()) {
-            return Some(tokens);
-        }
+        let found = places.iter().filter_map(|place| entry?.pointer(place)?.as_u64());
+        lengths.extend(found.filter_map(|tokens| u32::try_from(tokens).ok()));
     }
-    None
+    lengths.into_iter().filter(|tokens| *tokens > 0).min()
 }
 
 /// Turns a model's reasoning off if the server has a way, and otherwise leaves room for it.

@@ -5,11 +5,36 @@ use valctl_proto::event::{Choice, Failure, FailureKind, Medium, Sample};
 use valctl_proto::job::param_text;
 use valctl_proto::{metric, recall};
 
+use crate::asker::AT_ONCE;
 use crate::conclusion::{Conclusion, Judged, TestOutcome, undecided, unsupported};
-use crate::markup::last_reasoning_tag;
+use crate::markup::{has_reasoning_tags, without_reasoning};
 
 /// How servers that answer 500 for it say that they do not do something.
-const REFUSALS: [&str; 4] = ["not support", "n't support", "requires --", "not enabled"];
+const REFUSALS: [&str; 7] =
+    ["not support", "n't support", "requires --", "not enabled", "not implemented", "is not a multi", "missing data"];
+/// A refusal names what it refuses. A crash, such as "CUDA error: operation not supported", does not.
+const FEATURES: [&str; 16] = [
+    "image",
+    "vision",
+    "modal",
+    "edit",
+    "tool",
+    "function call",
+    "schema",
+    "format",
+    "grammar",
+    "stream",
+    "seed",
+    "stop",
+    "choice",
+    "batch",
+    "param",
+    "model",
+];
+/// How a 503 says that the server has too much to do.
+const BUSY: [&str; 9] = ["busy", "overload", "loading", "capacity", "queue", "slot", "limit", "too many", "try again"];
+const LENGTH: [&str; 4] = ["context", "length", "too long", "tokens"];
+const CRASHES: [&str; 2] = ["memory", "cuda"];
 const QUOTED_CHARS: usize = 100;
 /// The fields that say most about a request, where a message has room for only a few.
 const TELLING_FIELDS: [&str; 6] = ["stream", "max_tokens", "stop", "seed", "n", "size"];
@@ -22,6 +47,8 @@ pub struct Exchange {
     pub sample: Sample,
     /// What the rules for garbage saw in the reply, if no sound model would give it. It is absent on the host.
     pub garbage: Option<String>,
+    /// What they saw that a sound model gives now and then, such as salad. It is absent on the host.
+    pub flaw: Option<String>,
 }
 
 /// The start of a text, in quotes and on one line.
@@ -33,7 +60,7 @@ pub fn quoted(text: &str) -> String {
 
 impl Exchange {
     pub fn new(question: Question, sample: Sample) -> Self {
-        Exchange { id: 0, question, sample, garbage: None }
+        Exchange { id: 0, question, sample, garbage: None, flaw: None }
     }
 
     pub fn error(&self) -> Option<&Failure> {
@@ -77,7 +104,7 @@ impl Exchange {
     }
 
     pub fn has_reasoning_tags(&self) -> bool {
-        last_reasoning_tag(self.content()).is_some()
+        has_reasoning_tags(self.content())
     }
 
     pub fn shows_reasoning(&self) -> bool {
@@ -86,12 +113,7 @@ impl Exchange {
 
     /// The content, without any reasoning that the server left in it.
     pub fn answer(&self) -> &str {
-        let content = self.content().trim();
-        match last_reasoning_tag(content) {
-            Some(tag) if tag.closes => content[tag.end..].trim(),
-            Some(_) => "",
-            None => content,
-        }
+        without_reasoning(self.content()).trim()
     }
 
     /// All that the model wrote: its reasoning, and then the content.
@@ -123,17 +145,33 @@ impl Exchange {
         !self.question.prompt().is_ascii()
     }
 
-    /// Whether the server shed the request as one too many, which is no fault.
-    pub fn was_shed(&self) -> bool {
-        self.error().is_some_and(|error| matches!(error.status, Some(429 | 503)))
-    }
-
-    /// Whether the server said that it does not do this. llama.cpp says so with a 500.
-    pub fn was_refused(&self) -> bool {
+    /// Whether the server answered with an error that has one of these words.
+    fn error_says(&self, any_of: &[&str]) -> bool {
         let Some(error) = self.error().filter(|error| error.kind == FailureKind::Http) else { return false };
         let message = error.message.to_lowercase();
-        let says_so = REFUSALS.iter().any(|words| message.contains(words));
+        any_of.iter().any(|words| message.contains(words))
+    }
+
+    /// Whether the server shed the request as one too many, which is no fault.
+    pub fn was_shed(&self) -> bool {
+        match self.error().and_then(|error| error.status) {
+            Some(429) => true,
+            Some(503) => self.question.step == AT_ONCE || self.error_says(&BUSY),
+            _ => false,
+        }
+    }
+
+    /// Whether the server said that it does not do this. llama.cpp and Ollama say so with a 500.
+    pub fn was_refused(&self) -> bool {
+        let Some(error) = self.error().filter(|error| error.kind == FailureKind::Http) else { return false };
+        let says_so = self.error_says(&REFUSALS) && self.error_says(&FEATURES) && !self.error_says(&CRASHES);
         !self.was_shed() && (error.is_rejection() || error.status == Some(501) || says_so)
+    }
+
+    /// Whether the server refused a long prompt. Some do so with a 500, or in a stream, and then name the length.
+    pub fn was_too_long(&self) -> bool {
+        let names_the_length = self.error_says(&LENGTH) && !self.error_says(&CRASHES);
+        self.question.haystack.is_some() && !self.was_shed() && (self.was_refused() || names_the_length)
     }
 
     /// Itself if the request got a reply, and otherwise what the error means for the test.
@@ -143,17 +181,6 @@ impl Exchange {
             Some(error) if self.was_shed() => undecided(format!("the server was busy: {}", quoted(&error.message))),
             Some(error) if self.was_refused() => unsupported(format!("refused: {}", quoted(&error.message))),
             Some(_) => self.fail("a request failed", "a reply"),
-        }
-    }
-
-    /// As [`Exchange::replied`], for the first request with a picture. A server that takes none may well answer it
-    /// with a 500 of its own wording, which cannot be told from a crash.
-    pub fn took_a_picture(&self) -> Judged<&Self> {
-        match self.error() {
-            Some(error) if error.status == Some(500) && !self.was_refused() => {
-                undecided(format!("a request with a picture failed: {}", quoted(&error.message)))
-            }
-            _ => self.replied(),
         }
     }
 

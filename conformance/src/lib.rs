@@ -10,9 +10,10 @@ mod conclusion;
 pub mod discovery;
 mod embeddings;
 mod exchange;
-mod markup;
+pub mod markup;
 mod pictures;
 mod record;
+mod salad;
 mod speech;
 mod text;
 
@@ -39,8 +40,13 @@ pub struct Test {
 }
 
 impl Test {
+    /// Whatever a test asks, it also fails on a broken request and on salad.
     pub fn judge(&self, record: &Record) -> Conclusion {
-        (self.judge)(record).map_or_else(|conclusion| conclusion, Conclusion::pass)
+        let own = (self.judge)(record).map_or_else(|conclusion| conclusion, Conclusion::pass);
+        if own.outcome == TestOutcome::Fail {
+            return own;
+        }
+        record.check_for_errors().and_then(|()| salad::check(record)).err().unwrap_or(own)
     }
 }
 

@@ -48,6 +48,15 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Fails if one of this test's requests broke, even one that the test can do without.
+    pub fn check_for_errors(&self) -> Judged<()> {
+        let is_excused = |exchange: &Exchange| exchange.was_shed() || exchange.was_refused() || exchange.was_too_long();
+        for exchange in self.exchanges().filter(|exchange| !is_excused(exchange)) {
+            exchange.replied()?;
+        }
+        Ok(())
+    }
+
     /// Fails if one of this test's replies has a code that only another request was given.
     pub fn check_for_foreign_codes(&self) -> Judged<()> {
         let code_of = |exchange: &Exchange| exchange.question.haystack.map(|haystack| haystack.code);

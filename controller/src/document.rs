@@ -15,6 +15,8 @@ use crate::text::printable;
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_SHOWN: usize = 20;
+/// The path of a plan that valctl wrote from a command's flags, and that the user has never seen.
+pub const COMMAND_LINE: &str = "the command line";
 
 /// The way to a value: table keys and list positions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -97,6 +99,12 @@ impl Document {
     }
 
     pub fn refusal(&self, problems: &[Problem]) -> anyhow::Error {
+        if let Some(Problem { at, message }) = problems.first()
+            && self.path == Path::new(COMMAND_LINE)
+        {
+            let param = at.0.iter().skip_while(|step| *step != "params").nth(1);
+            return usage(param.map_or(message.clone(), |name| format!("--param {}: {message}", printable(name))));
+        }
         let root = DeTable::parse(&self.text).ok().map(|table| DeValue::Table(table.into_inner()));
         let span = |at: &At| root.as_ref().map_or(0..0, |root| locate(root, &at.0, 0..0));
         let mut shown: Vec<String> =

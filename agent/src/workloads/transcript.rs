@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use serde_json::Value;
+use valctl_conformance::markup::without_reasoning;
 use valctl_proto::conformance::{TEXT_FRAMES, TOTAL_TOKENS};
 use valctl_proto::event::{Failure, MAX_INLINE_BYTES, Medium};
 use valctl_proto::metric;
@@ -40,6 +41,40 @@ pub struct Transcript {
     pub opens_with_first_token: bool,
     first_frame: Option<Duration>,
     finished: Option<Duration>,
+    call_form: CallForm,
+}
+
+/// How a reply's tool calls were written. valctl reads more forms than OpenAI's clients do.
+#[derive(Default)]
+#[cfg_attr(test, derive(Debug, PartialEq))]
+struct CallForm {
+    has_a_name: bool,
+    has_an_id: bool,
+    has_parsed_arguments: bool,
+    lacks_an_index: bool,
+}
+
+impl CallForm {
+    fn note(&mut self, piece: &Value, is_streamed: bool) {
+        let has_text = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
+        let arguments = &piece["function"]["arguments"];
+        self.has_a_name |= has_text(&piece["function"]["name"]);
+        self.has_an_id |= has_text(&piece["id"]);
+        self.has_parsed_arguments |= !arguments.is_null() && !arguments.is_string();
+        self.lacks_an_index |= is_streamed && !piece["index"].is_u64();
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        if self.has_parsed_arguments {
+            Err(protocol("a tool call's `arguments` is not a string with JSON in it, as OpenAI's clients need"))
+        } else if self.has_a_name && !self.has_an_id {
+            Err(protocol("a tool call has no `id`, which a client needs to send its result"))
+        } else if self.lacks_an_index {
+            Err(protocol("a streamed tool call has no `index`, which a client needs to join its pieces"))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Transcript {
@@ -56,10 +91,8 @@ impl Transcript {
 
     /// Whether every choice's answer has this code.
     pub fn has_code(&self, code: u32) -> bool {
-        let after_reasoning = |answer: &'_ str| {
-            answer.rsplit("</think>").next().is_some_and(|rest| valctl_proto::recall::has_code(rest, code))
-        };
-        !self.choices.is_empty() && self.choices.values().all(|choice| after_reasoning(&choice.answer))
+        let has_it = |choice: &ChoiceDraft| valctl_proto::recall::has_code(without_reasoning(&choice.answer), code);
+        !self.choices.is_empty() && self.choices.values().all(has_it)
     }
 
     /// Whether no choice has begun, so that an error is a refusal of the request.
@@ -171,6 +204,9 @@ impl Transcript {
                 self.pictures.push(picture.to_owned());
             }
         }
+        for piece in said["tool_calls"].as_array().into_iter().flatten() {
+            self.call_form.note(piece, at.is_some());
+        }
         // A plain completion has its text in the choice itself.
         let added = if said.is_null() { draft.add_text(&choice["text"]) } else { draft.add(said)? };
         self.text_bytes += added;
@@ -269,6 +305,7 @@ impl Transcript {
         facts.note(metric::CACHED_TOKENS, self.tokens.cached);
         facts.note_servers_figures(&self.figures);
         if facts.is_for_a_test {
+            self.call_form.check()?;
             facts.note(TEXT_FRAMES, first_token.map(|_| self.gaps_us.len() as f64 + 1.0));
             facts.note(TOTAL_TOKENS, self.tokens.total);
         }

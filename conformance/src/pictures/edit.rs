@@ -18,11 +18,6 @@ pub async fn ask(asker: &Asker<'_>) {
 
 pub fn judge(record: &Record) -> Judged {
     let draws_from_nothing = record.service.kind == Kind::Image;
-    if let Some(first) = record.asked("first").first()
-        && draws_from_nothing
-    {
-        first.took_a_picture()?;
-    }
     let all_replied = record.exchanges().all(|exchange| exchange.error().is_none());
     match judge_a_change(record, "input picture") {
         Err(conclusion) if conclusion.outcome == TestOutcome::Fail && draws_from_nothing && all_replied => {

@@ -1,6 +1,7 @@
 //! A request among others gives what it gives alone. Batching changes a picture a little, so it need only be nearest.
 
 use super::{SCENES, psnr, question};
+use crate::asker::AT_ONCE;
 use crate::conclusion::{Judged, undecided};
 use crate::{Asker, Record};
 
@@ -12,14 +13,14 @@ pub async fn ask(asker: &Asker<'_>) {
     for question in &alone {
         asker.ask(question.clone()).await;
     }
-    asker.ask_at_once(alone.iter().map(|question| question.again("together"))).await;
+    asker.ask_at_once(alone.iter().map(|question| question.again(AT_ONCE))).await;
 }
 
 pub fn judge(record: &Record) -> Judged {
-    record.reply("together")?;
+    record.reply(AT_ONCE)?;
     let alone = record.replies("alone")?;
     let mut all_are_their_own = true;
-    for reply in record.replies("together")? {
+    for reply in record.replies(AT_ONCE)? {
         let (own, other): (Vec<&_>, Vec<&_>) =
             alone.iter().partition(|control| control.question.fields == reply.question.fields);
         let ([own], [other]) = (&own[..], &other[..]) else { return undecided("a control is missing") };

@@ -9,6 +9,7 @@ use valctl_proto::metric;
 use valctl_proto::recall::{self, Haystack};
 
 use super::recall_question;
+use crate::asker::AT_ONCE;
 use crate::conclusion::{Judged, undecided};
 use crate::{Asker, Exchange, Record, Watch};
 
@@ -42,7 +43,7 @@ pub async fn ask(asker: &Asker<'_>) {
         asker.server.ask(cold.again("again"), Watch::Cache).await;
         documents.push((haystack, cold));
     }
-    let other = |_| recall_question(asker, "other", asker.haystack(0)).with("max_tokens", 1);
+    let other = |_| recall_question(asker, AT_ONCE, asker.haystack(0)).with("max_tokens", 1);
     asker.ask_at_once((0..OTHER_PROMPTS).map(other)).await;
     for (_, cold) in &documents {
         asker.ask(cold.again("later")).await;

@@ -4,6 +4,7 @@
 //! so a few such misses are no failure.
 
 use super::recall_question;
+use crate::asker::AT_ONCE;
 use crate::conclusion::{Judged, undecided};
 use crate::exchange::quoted;
 use crate::{Asker, Exchange, Record};
@@ -14,7 +15,7 @@ const WORDS: u32 = 16;
 const TOO_MANY_LOST: usize = 4;
 
 pub async fn ask(asker: &Asker<'_>) {
-    let question = |index: usize| recall_question(asker, "together", asker.haystack(WORDS)).streamed(index % 2 == 1);
+    let question = |index: usize| recall_question(asker, AT_ONCE, asker.haystack(WORDS)).streamed(index % 2 == 1);
     for _ in 0..MOST_WAVES {
         let mut lost = 0;
         for reply in asker.ask_at_once((0..REQUESTS).map(question)).await {
@@ -31,7 +32,7 @@ pub async fn ask(asker: &Asker<'_>) {
 
 pub fn judge(record: &Record) -> Judged {
     record.check_for_foreign_codes()?;
-    let served = record.asked("together").into_iter().filter(|exchange| !exchange.was_shed());
+    let served = record.asked(AT_ONCE).into_iter().filter(|exchange| !exchange.was_shed());
     let together: Vec<&Exchange> = served.map(Exchange::replied).collect::<Judged<_>>()?;
     let alone = record.replies("alone")?;
     let is_right_alone = |reply: &Exchange| {

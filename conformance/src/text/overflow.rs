@@ -1,7 +1,5 @@
 //! A prompt that is too long is refused, and the server lives. An easy question before and after it is the control.
 
-use valctl_proto::event::{Failure, FailureKind};
-
 use super::easy::QUESTIONS;
 use super::{ANSWER_TOKENS, recall_question};
 use crate::conclusion::{Judged, undecided};
@@ -20,13 +18,6 @@ pub async fn ask(asker: &Asker<'_>) {
     asker.ask(easy.again("after")).await;
 }
 
-/// Some servers refuse with a 500, or in a stream, and then name the length.
-fn is_a_refusal(error: &Failure) -> bool {
-    let message = error.message.to_lowercase();
-    let names_the_length = ["context", "length", "too long", "tokens"].iter().any(|words| message.contains(words));
-    error.is_rejection() || (error.kind == FailureKind::Http && names_the_length)
-}
-
 pub fn judge(record: &Record) -> Judged {
     let Some((&too_long, context)) = record.asked("too long").first().zip(record.service.context_tokens) else {
         return undecided("the server does not give a context length that a prompt could exceed");
@@ -36,7 +27,7 @@ pub fn judge(record: &Record) -> Judged {
     let expected = format!("a refusal, as the context has {context} tokens");
     match (too_long.error(), too_long.input_tokens()) {
         _ if too_long.was_shed() => return undecided("the server was too busy to look at the prompt"),
-        (Some(error), _) if is_a_refusal(error) => {}
+        _ if too_long.was_too_long() => {}
         (Some(_), _) => return too_long.fail("a prompt that is too long broke its request", expected),
         (None, Some(read)) if read >= words => return undecided(format!("{read} tokens were read, past the context")),
         (None, Some(read)) => {
@@ -48,7 +39,9 @@ pub fn judge(record: &Record) -> Judged {
     let Some(after) = record.asked("after").first().copied() else {
         return too_long.fail("the server did not outlive a prompt that is too long", expected);
     };
-    if after.error().is_some() || (before.is_right() && !after.is_right()) {
+    if after.was_shed() {
+        return undecided("the server was too busy to show that it still works");
+    } else if after.error().is_some() || (before.is_right() && !after.is_right()) {
         return after.fail_as_wrong("the server stopped working after a prompt that is too long");
     }
     Ok(format!("a prompt past {context} tokens was refused, and the server lived"))

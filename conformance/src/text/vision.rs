@@ -41,9 +41,6 @@ fn colour_named(reply: &Exchange) -> Option<&'static str> {
 
 pub fn judge(record: &Record) -> Judged {
     let blind = record.reply("blind")?;
-    if let Some(first) = record.asked("shown").first() {
-        first.took_a_picture()?;
-    }
     if was_dropped(blind, record.reply("shown")?) {
         return unsupported("the picture was ignored: the prompt has no more tokens with it");
     }

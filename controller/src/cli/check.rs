@@ -15,7 +15,7 @@ use valctl_proto::shell_line;
 use super::attendance::AttendanceArgs;
 use super::results;
 use crate::app::App;
-use crate::document::{Document, suggestion};
+use crate::document::{COMMAND_LINE, Document, suggestion};
 use crate::error::{Exit, usage};
 use crate::plan::check::{CheckPlan, Target};
 use crate::plan::{Overrides, Purpose, StoredPlan};
@@ -87,8 +87,13 @@ fn parse_test(text: &str) -> Result<String, String> {
 
 /// A value that is JSON is taken as that, and any other as text.
 fn parse_param(text: &str) -> Result<(String, Value), String> {
-    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or("write it as NAME=VALUE")?;
+    let value: Value = serde_json::from_str(value).unwrap_or_else(|_| value.into());
+    if toml::Value::try_from(&value).is_err() {
+        return Err("a value cannot have a null, or a whole number over 63 bits; leave that out".into());
+    }
+    Ok((name.trim().to_owned(), value))
 }
 
 impl Check {
@@ -110,7 +115,7 @@ impl Check {
 }
 
 fn resolve(plan: &CheckPlan) -> Result<StoredPlan> {
-    let document = Document { path: "check.toml".into(), text: plan.text().map_err(usage)? };
+    let document = Document { path: COMMAND_LINE.into(), text: plan.text().map_err(usage)? };
     StoredPlan::of(document, Overrides::default(), Purpose::Run)
 }
 

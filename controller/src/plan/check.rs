@@ -216,6 +216,7 @@ impl CheckPlan {
             let mut params: Map<String, Value> = toml::from_str(own_params).expect("the table above is TOML");
             params.extend(self.params.clone());
             let _ = writeln!(text, "\n[[case]]\nname = \"{kind}\"\nkind = \"{kind}\"\ntimeout = \"5m\"\n{keys}");
+            text += "allow_failure = \"rate_limit\"\n";
             if !params.is_empty() {
                 let _ = writeln!(text, "params = {}", toml_of(&params)?);
             }

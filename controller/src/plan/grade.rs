@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use valctl_conformance::markup::without_reasoning;
 
 use crate::text::regex;
 
@@ -138,15 +139,6 @@ fn chosen_letter(reply: &str) -> Option<String> {
     letters(pattern).all(|other| other.as_str() == first).then(|| first.to_owned())
 }
 
-/// The reply without the model's thoughts, which a server without a reasoning parser leaves in it.
-fn without_thoughts(reply: &str) -> &str {
-    match reply.rsplit_once("</think>") {
-        Some((_, answer)) => answer,
-        None if reply.trim_start().starts_with("<think>") => "",
-        None => reply,
-    }
-}
-
 impl Grader {
     pub fn new(grade: &Grade) -> Result<Self, String> {
         let pattern = match grade {
@@ -184,7 +176,7 @@ impl Grader {
 
     /// The answer that a reply gives, and whether it is one of those expected.
     pub fn mark(&self, reply: &str, expected: &[String]) -> (Option<String>, bool) {
-        let reply = without_thoughts(reply);
+        let reply = without_reasoning(reply);
         let given = match self.grade {
             Grade::Number => last_number(reply),
             Grade::Choice => chosen_letter(reply),

@@ -163,7 +163,8 @@ class Handler(BaseHTTPRequestHandler):
             name = fields["tools"][0]["function"]["name"]
             pieces = [{"name": name, "arguments": '{"city": '}, {"arguments": '"Rome"}'}]
             pieces = pieces if fields["stream"] else [{"name": name, "arguments": '{"city": "Rome"}'}]
-            choices = [([("tool_calls", [{"index": 0, "function": piece}]) for piece in pieces], "tool_calls")]
+            calls = [{"index": 0, "id": "call_1", "function": piece} for piece in pieces]
+            choices = [([("tool_calls", [call]) for call in calls], "tool_calls")]
         written = sum(len(tokens) for tokens, _ in choices)
         usage = {"prompt_tokens": len(words), "completion_tokens": written, "total_tokens": len(words) + written}
         usage["prompt_tokens_details"] = {"cached_tokens": cached}

@@ -7,7 +7,9 @@ The first part of a request's path names the fault, as in /ignores-stop/v1/chat/
 import contextlib
 import copy
 import http.client
+import itertools
 import json
+import random
 import re
 import sys
 import time
@@ -17,6 +19,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 ON_REQUEST = {}
 # Each changes a whole reply, or one frame of a stream, in place. It also gets the request's fields.
 ON_REPLY = {}
+# Each gets a request's fields, and gives the status and the message of an error that is sent in place of a reply.
+IN_PLACE = {}
+SCRIPTS = "ountския 的(); ibileово Verzug 因.Forms etherال 을ulsion ピatk"
+WORDS = "pollen velt harbor ounce tints lam bluish reflect minus Prison vign fel crop sight qualify metering engross"
+request_numbers = itertools.count()
 in_flight = []
 remembered = {}
 
@@ -51,6 +58,44 @@ def append_at_the_end(reply, text):
         if choice.get("finish_reason") == "stop":
             part = choice["message"] if "message" in choice else choice.setdefault("delta", {})
             part["content"] = (part.get("content") or "") + text
+
+
+def calls(reply):
+    return [call for part in parts(reply) for call in part.get("tool_calls") or []]
+
+
+def shuffled(words):
+    return " " + " ".join(random.sample(words.split(), len(words.split())))
+
+
+def has_a_picture(fields):
+    return "image_url" in json.dumps(fields)
+
+
+def fails(name, when, status, message):
+    IN_PLACE[name] = lambda fields: (status, message) if when(fields) else None
+
+
+def is_longer_than(characters):
+    return lambda fields: len(json.dumps(fields)) > characters
+
+
+def is_the_benchmark(fields):
+    return fields.get("max_tokens") == 48 and fields.get("ignore_eos")
+
+
+fails("crashes-on-pictures", has_a_picture, 500, "Internal Server Error")
+fails("lacks-a-kernel-for-pictures", has_a_picture, 500, "CUDA error: operation not supported")
+fails("loses-its-encoder", has_a_picture, 503, "Service Unavailable")
+fails("has-no-projector", has_a_picture, 500, "image input is not supported - hint: provide the mmproj")
+fails("crashes-on-schemas", lambda fields: "response_format" in fields, 500, "Internal Server Error")
+fails("takes-a-quarter", is_longer_than(2500), 400, "the prompt is too long")
+fails("takes-two-thirds", is_longer_than(6000), 500, "the context length is exceeded")
+fails("takes-nearly-all", is_longer_than(8000), 400, "the prompt is too long")
+IN_PLACE["has-small-slots"] = IN_PLACE["takes-a-quarter"]
+fails("limits-the-benchmark", is_the_benchmark, 429, "slow down")
+fails("limits-now-and-then", lambda fields: is_the_benchmark(fields) and next(request_numbers) % 2, 429, "slow down")
+fails("crashes-in-the-benchmark", is_the_benchmark, 500, "Internal Server Error")
 
 
 def without_codes(text):
@@ -170,6 +215,24 @@ def goes_on_into_a_turn(reply, _):
 
 
 @fault(ON_REPLY)
+def goes_on_in_many_scripts(reply, _):
+    append_at_the_end(reply, shuffled(SCRIPTS))
+
+
+@fault(ON_REPLY)
+def goes_on_in_random_words(reply, _):
+    append_at_the_end(reply, shuffled(WORDS))
+
+
+@fault(ON_REPLY)
+def rambles(reply, _):
+    """As a weak model does, which is no fault."""
+    append_at_the_end(reply, " That is what I know about it." * 8)
+    for choice in reply.get("choices", []):
+        choice["finish_reason"] = choice.get("finish_reason") and "length"
+
+
+@fault(ON_REPLY)
 def streams_the_stop_string(reply, fields):
     for stop in fields.get("stop", []) if fields.get("stream") else []:
         fields["said"] = fields.get("said", "") + "".join(part.get("content") or "" for part in parts(reply))
@@ -247,6 +310,24 @@ def loses_streamed_arguments(reply, fields):
 
 
 @fault(ON_REPLY)
+def parses_arguments(reply, fields):
+    for call in [] if fields.get("stream") else calls(reply):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+
+
+@fault(ON_REPLY)
+def drops_call_ids(reply, _):
+    for call in calls(reply):
+        call.pop("id", None)
+
+
+@fault(ON_REPLY)
+def drops_call_indexes(reply, _):
+    for call in calls(reply):
+        call.pop("index", None)
+
+
+@fault(ON_REPLY)
 def leaves_reasoning_in_the_answer(reply, _):
     for part in parts(reply):
         if "reasoning_content" in part:
@@ -257,6 +338,12 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def send_json(self, status, body):
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
     def forward(self):
         _, name, path = self.path.split("/", 2)
         body = self.rfile.read(int(self.headers["content-length"] or 0))
@@ -265,6 +352,13 @@ class Handler(BaseHTTPRequestHandler):
             return
         if name == "crashes-on-overflow" and len(body) > 8000:
             return self.send_error(500, "CUDA out of memory")
+        if error := fields and name in IN_PLACE and IN_PLACE[name](fields):
+            remembered["refused", name] = True
+            return self.send_json(error[0], {"error": {"message": error[1]}})
+        if name == "limits-the-benchmark" and ("refused", name) in remembered:
+            return self.send_json(429, {})
+        if name == "has-small-slots" and path == "props":
+            return self.send_json(200, {"default_generation_settings": {"n_ctx": 512}})
         if name == "ignores-the-input-picture":
             body = re.sub(rb"\x89PNG.*IEND....", b"", body, flags=re.DOTALL)
         if fields is not None:

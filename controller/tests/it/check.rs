@@ -71,12 +71,59 @@ fn faults_that_only_a_strong_model_shows_are_found() {
         ["ignores-tools", "tools", "unsupported", "leaves them out"],
         ["leaves-calls-in-the-answer", "tools", "fail", "tool parser"],
         ["loses-streamed-arguments", "tools", "fail", "no JSON object"],
+        ["parses-arguments", "tools", "fail", "`arguments` is not a string"],
+        ["drops-call-ids", "tools", "fail", "no `id`"],
+        ["drops-call-indexes", "tools", "fail", "no `index`"],
         ["drops-tool-results", "tools", "fail", "result out of the prompt"],
         ["leaves-reasoning-in-the-answer", "reasoning", "fail", "reasoning parser"],
         ["leaves-reasoning-in-the-answer", "answers", "pass", "10 of 10"],
         ["keeps-the-first-picture", "vision", "fail", "an earlier one"],
     ];
     station.assert_finds(server.port, &faults, &[]);
+}
+
+#[test]
+fn errors_and_early_refusals_fail_and_their_sound_twins_do_not() {
+    let (station, server) = serving(&[]);
+    let faults = [
+        ["crashes-on-pictures", "vision", "fail", "HTTP 500"],
+        ["lacks-a-kernel-for-pictures", "vision", "fail", "HTTP 500"],
+        ["loses-its-encoder", "vision", "fail", "HTTP 503"],
+        ["has-no-projector", "vision", "unsupported", "not supported"],
+        ["crashes-on-schemas", "unicode", "fail", "HTTP 500"],
+        ["takes-a-quarter", "context", "fail", "advertises 2048 tokens"],
+        ["takes-two-thirds", "context", "fail", "advertises 2048 tokens"],
+        ["takes-nearly-all", "context", "pass", "no longer ones"],
+        ["has-small-slots", "context", "pass", "read whole"],
+        ["rambles", "answers", "pass", "10 of 10"],
+    ];
+    station.assert_finds(server.port, &faults, &[]);
+    let meant = ["takes-a-quarter", "context", "pass", "read whole"];
+    station.assert_finds(server.port, &[meant], &["--max-context", "512"]);
+}
+
+#[test]
+fn a_rate_limit_in_the_benchmark_is_no_failure_and_a_server_error_is() {
+    let (station, server) = serving(&["--serves", "completion"]);
+    let proxy = Listening::start(&station, "fault_proxy.py", &["0", &server.port.to_string()]);
+    let check = |fault| station.check_server(&[&format!("{}/{fault}", proxy.url()), "--max-context", "256"]);
+    check("limits-the-benchmark").succeeds().says("HTTP 429");
+    check("limits-now-and-then").succeeds().says("HTTP 429");
+    check("crashes-in-the-benchmark").exits(Exit::Failed).says("HTTP 500");
+}
+
+#[test]
+fn a_bad_param_is_reported_as_the_flag_that_it_is() {
+    let station = Workstation::local();
+    let url = format!("127.0.0.1:{}", free_port());
+    for (param, words) in [
+        ("temperature=1", "--param temperature: each test sets"),
+        ("size=big", "--param size: write the size"),
+        ("voice=null", "cannot have a null"),
+        ("=1", "NAME=VALUE"),
+    ] {
+        station.valctl(&["check", &url, "--param", param]).exits(Exit::Usage).says(words).never_says(".toml");
+    }
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub enum FailureKind {
     Exit,
     Protocol,
     Crash,
+    /// Only `allow_failure` has this kind. It covers an `Http` failure with the status 429.
+    RateLimit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

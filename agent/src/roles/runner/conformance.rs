@@ -106,11 +106,11 @@ impl Recorder<'_> {
         self.lost.borrow().is_some() || self.host_error.borrow().is_some()
     }
 
-    /// A request that meets a rate limit is sent again, after ever longer pauses.
+    /// A request that meets a rate limit or a busy server is sent again, after ever longer pauses.
     async fn request(&self, question: &Question) -> Result<Sample> {
         for pause_s in RATE_LIMIT_PAUSES_S {
             let sample = self.request_once(question).await?;
-            if sample.error.as_ref().is_none_or(|error| error.status != Some(429)) {
+            if sample.error.as_ref().is_none_or(|error| !matches!(error.status, Some(429 | 503))) {
                 return Ok(sample);
             }
             tokio::time::sleep(Duration::from_secs(pause_s)).await;

@@ -282,6 +282,8 @@ impl Serving {
         }
         match status {
             Ok(status) if status.is_success() => Ok(()),
+            // A gateway's rate limit covers this route too.
+            Ok(StatusCode::TOO_MANY_REQUESTS) if !self.is_ours() => Ok(()),
             Ok(StatusCode::NOT_FOUND) => {
                 Err(Unhealthy::ForNow(format!("{path}: HTTP 404; set `ready_path` to a route that it has")))
             }

@@ -1,16 +1,16 @@
-//! Prompts of rising lengths, up to the advertised one. None is cut in silence, and easy answers do not collapse.
+//! Prompts of rising lengths, up to the advertised one. None is refused or cut, and easy answers do not collapse.
 //!
 //! The shortest length is the control. Recall by length and depth is a figure, and decides nothing.
 
 mod recall;
 mod scale;
 
+use valctl_proto::conformance::{Options, Service};
 use valctl_proto::recall::{DEPTHS, Haystack};
 
 use super::easy::{Easy, QUESTIONS};
 use super::{ANSWER_TOKENS, recall_question};
-use crate::conclusion::{Judged, undecided, unsupported};
-use crate::exchange::quoted;
+use crate::conclusion::{Judged, undecided};
 use crate::{Asker, CONTEXT_RANGE, Exchange, Record};
 pub use recall::{RecallRow, recall_by_length, usable_tokens};
 use scale::Scale;
@@ -24,6 +24,8 @@ const GROWTH: f64 = 1.2;
 /// The length of a made-up prompt is known to within a few percent.
 const MARGIN: f64 = 0.04;
 const LEAST_FOR_A_COLLAPSE: usize = 3;
+/// A server that takes this share of a length has kept its word. It may need the rest for itself.
+const MOST: f64 = 0.8;
 
 /// In tokens. Each is a little over a round number, so that a limit of that number can pass.
 fn lengths(asker: &Asker) -> Vec<f64> {
@@ -41,8 +43,29 @@ fn lengths(asker: &Asker) -> Vec<f64> {
     round.take_while(|tokens| *tokens < 0.8 * longest).chain([longest]).collect()
 }
 
+/// The length that the server is held to, if it advertises one.
+fn promised_tokens(service: &Service, options: &Options) -> Option<f64> {
+    Some(f64::from(service.context_tokens?.min(options.max_context.unwrap_or(u32::MAX))))
+}
+
+fn reply_room(exchange: &Exchange) -> f64 {
+    exchange.question.field("max_tokens").as_f64().unwrap_or(0.0)
+}
+
 pub async fn ask(asker: &Asker<'_>) {
     let scale = Scale::measure(asker).await;
+    let refused = ask_at_rising_lengths(asker, &scale).await.filter(Exchange::was_too_long);
+    // Lengths double, so a refusal near the end does not show how far short of it the server stops.
+    if let Some((refused, promised)) = refused.zip(promised_tokens(&asker.setup.service, &asker.setup.options)) {
+        let words = scale.words_for((MOST - MARGIN) * promised - reply_room(&refused));
+        if words < words_of(&refused) {
+            asker.ask(recall_question(asker, "shorter", asker.haystack(words))).await;
+        }
+    }
+}
+
+/// Gives the request at which it stopped short, if it did.
+async fn ask_at_rising_lengths(asker: &Asker<'_>, scale: &Scale) -> Option<Exchange> {
     let budget_s = if asker.setup.options.max_context.is_some() { f64::INFINITY } else { BUDGET_S };
     let mut spent_s = 0.0;
     // Those that ask for a fact, as the others have a code of their own.
@@ -53,8 +76,8 @@ pub async fn ask(asker: &Asker<'_>) {
         for depth_pct in DEPTHS {
             replies.push(ask_for_a_code(asker, scale.words_for(tokens), depth_pct).await);
         }
-        if replies.iter().any(|reply| reply.error().is_some() || scale.was_cut(reply)) {
-            return;
+        if let Some(reply) = replies.iter().find(|reply| reply.error().is_some() || scale.was_cut(reply)) {
+            return Some(reply.clone());
         }
         let slowest_s = replies.iter().map(Exchange::seconds).fold(0.0, f64::max);
         spent_s += replies.iter().map(Exchange::seconds).sum::<f64>();
@@ -66,12 +89,11 @@ pub async fn ask(asker: &Asker<'_>) {
         let longer = &lengths[index + 1..];
         let predicted_s = |length: f64| slowest_s * (length / tokens).powf(GROWTH);
         if longer.first().is_some_and(|&next| spent_s + DEPTHS.len() as f64 * predicted_s(next) > budget_s) {
-            if let Some(&last) = longer.iter().rfind(|&&length| predicted_s(length) <= 2.0 * budget_s) {
-                ask_for_a_code(asker, scale.words_for(last), DEPTHS[0]).await;
-            }
-            return;
+            let &last = longer.iter().rfind(|&&length| predicted_s(length) <= 2.0 * budget_s)?;
+            return Some(ask_for_a_code(asker, scale.words_for(last), DEPTHS[0]).await);
         }
     }
+    None
 }
 
 async fn ask_for_a_code(asker: &Asker<'_>, words: u32, depth_pct: u8) -> Exchange {
@@ -100,43 +122,55 @@ fn words_of(exchange: &Exchange) -> u32 {
     exchange.question.haystack.map_or(0, |haystack| haystack.words)
 }
 
+/// Clients size their prompts by the advertised length, so it fails a server to refuse one that is well within it.
+fn check_refusal(record: &Record, refused: &Exchange, tokens: f64) -> Judged<()> {
+    let Some(promised) = promised_tokens(record.service, record.options) else { return Ok(()) };
+    if !refused.was_too_long() || tokens + reply_room(refused) >= MOST * promised {
+        return Ok(());
+    }
+    let advertised = record.service.context_tokens.unwrap_or_default();
+    let cause = format!(
+        "the server advertises {advertised} tokens, and refused a prompt of about {tokens}; if a lower limit is meant, \
+         give it as --max-context"
+    );
+    refused.fail(cause, "a reply")
+}
+
 pub fn judge(record: &Record) -> Judged {
+    if let [empty, filled] = record.asked("scale")[..]
+        && empty.error().is_none()
+    {
+        check_refusal(record, filled, f64::from(*CONTEXT_RANGE.start()))?;
+    }
     let scale = Scale::of(record)?;
     let advertised = record.service.context_tokens;
-    let mut longest = 0.0;
-    // A server that advertises no length shows its own by refusing.
+    let mut longest: f64 = 0.0;
     let mut refuses_more = false;
-    for exchange in record.asked("recall") {
+    for exchange in [record.asked("recall"), record.asked("shorter")].concat() {
         let tokens = scale.tokens_of(words_of(exchange)).round();
-        match exchange.error() {
-            Some(_) if exchange.was_refused() && advertised.is_none() && longest > 0.0 => {
-                refuses_more = true;
-                break;
-            }
-            Some(error) if exchange.was_refused() => {
-                return unsupported(format!(
-                    "a prompt of about {tokens} tokens was refused: {}",
-                    quoted(&error.message)
-                ));
-            }
-            _ => longest = exchange.replied()?.input_tokens().unwrap_or(tokens),
+        check_refusal(record, exchange, tokens)?;
+        if exchange.was_too_long() && longest > 0.0 {
+            refuses_more = true;
+            continue;
         }
+        let read = exchange.replied()?.input_tokens().unwrap_or(tokens);
+        longest = longest.max(read);
         if scale.was_cut(exchange) {
             let expected = format!("about {tokens} prompt tokens, or a refusal");
-            return exchange.fail_with("a prompt was cut in silence", expected, longest.to_string());
+            return exchange.fail_with("a prompt was cut in silence", expected, read.to_string());
         }
     }
     check_for_a_collapse(record)?;
 
     let wanted = [record.options.max_context, advertised].into_iter().flatten().min().unwrap_or(USUAL_CONTEXT);
-    let reply_room = record.reply("recall")?.question.field("max_tokens").as_f64().unwrap_or(0.0);
+    let reply_room = reply_room(record.reply("recall")?);
     let works = record.exchanges().any(Exchange::is_right);
     let was_read_whole = scale.is_counted || usable_tokens(&recall_by_length(record)).is_some_and(|all| all >= longest);
     if !works {
         undecided("the model answered nothing right, even after a short document")
     } else if !was_read_whole {
         undecided("the server counts no tokens, so a cut prompt would not show")
-    } else if !refuses_more && longest + reply_room < 0.8 * f64::from(wanted) {
+    } else if !refuses_more && longest + reply_room < MOST * f64::from(wanted) {
         undecided(format!("right up to {longest} tokens; more would take long, so ask with --max-context {wanted}"))
     } else {
         let is_all_it_takes = refuses_more || (advertised.is_some() && record.options.max_context > advertised);

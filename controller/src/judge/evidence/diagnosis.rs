@@ -54,9 +54,18 @@ impl Diagnosis {
         (bad > 0.0).then(|| Diagnosis::of(Failure::new(FailureKind::Exit, message)))
     }
 
+    /// Its kind, where a rate limit is one of its own.
+    pub fn narrowest_kind(&self) -> FailureKind {
+        if self.kind == FailureKind::Http && self.reported.status == Some(429) {
+            FailureKind::RateLimit
+        } else {
+            self.kind
+        }
+    }
+
     pub fn error(&self, allowed: &[&[FailureKind]]) -> Error {
         let Diagnosis { kind, message, cause, amounts: (wanted_mib, free_mib), log_tail, .. } = self.clone();
-        let allowed = allowed.iter().any(|kinds| kinds.contains(&kind));
+        let allowed = allowed.iter().any(|kinds| kinds.contains(&kind) || kinds.contains(&self.narrowest_kind()));
         Error { kind, message, cause, allowed, wanted_mib, free_mib, log_tail }
     }
 

@@ -114,7 +114,7 @@ impl Evidence {
 
         let failure = sample.error.take().map(Diagnosis::of);
         let new_failure =
-            failure.as_ref().map(|failure| failure.kind).filter(|kind| !facts.listed_failures.contains(kind));
+            failure.as_ref().map(Diagnosis::narrowest_kind).filter(|kind| !facts.listed_failures.contains(kind));
         facts.listed_failures.extend(new_failure);
         let rules = plan.rules.cases.get(&case.name);
         let mut mark =

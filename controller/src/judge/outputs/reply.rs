@@ -2,6 +2,7 @@
 
 use jsonschema::Validator;
 use serde_json::{Value, json};
+use valctl_conformance::markup::is_only_reasoning;
 use valctl_proto::event::{Choice, Output, Sample, ToolCall};
 use valctl_proto::job::Case;
 use valctl_proto::metric;
@@ -47,12 +48,6 @@ fn objection(validator: &Validator, value: &Value) -> Option<String> {
     Some(format!("{}{}", brief(&error.to_string(), 200), if place.is_empty() { place } else { format!(" at {place}") }))
 }
 
-/// A server without a reasoning parser leaves the model's own tags in the answer.
-fn is_only_thinking(answer: &str) -> bool {
-    let Some(thought) = answer.trim_start().strip_prefix("<think>") else { return false };
-    thought.split_once("</think>").is_none_or(|(_, rest)| rest.trim().is_empty())
-}
-
 impl ReplyForm {
     /// What is wrong with one text output of a sample. `answer` is absent if it was not kept.
     pub fn findings(&self, case: &Case, sample: &Sample, output: &Output, answer: Option<&str>) -> Vec<Finding> {
@@ -60,7 +55,7 @@ impl ReplyForm {
         let is_blank = answer.map_or(output.bytes == 0, |answer| answer.trim().is_empty());
         let was_cut = choice.finish_reason.as_deref() == Some("length");
         if choice.tool_calls.is_empty() {
-            if (is_blank && choice.reasoning_bytes.is_some()) || answer.is_some_and(is_only_thinking) {
+            if (is_blank && choice.reasoning_bytes.is_some()) || answer.is_some_and(is_only_reasoning) {
                 return vec![self.no_answer(was_cut)];
             } else if is_blank && !(was_cut && self.asks_for_a_form()) {
                 return vec![Finding::of(FindingKind::Blank, "it has no text")];
@@ -85,7 +80,7 @@ impl ReplyForm {
         } else if was_served && (self.choices > 1 || !self.tools.is_empty()) {
             let cause = "this run's valctl did not keep choices and tool calls apart; launch it again";
             Some(Finding::of(FindingKind::NotInspected, cause))
-        } else if had_no_content || answer.is_some_and(is_only_thinking) {
+        } else if had_no_content || answer.is_some_and(is_only_reasoning) {
             Some(self.no_answer(
                 figure(metric::OUTPUT_TOKENS).zip(self.max_tokens).is_some_and(|(tokens, most)| tokens >= most),
             ))

@@ -59,6 +59,8 @@ pub struct Request {
     was_cut: Option<bool>,
     output_tokens: Option<f64>,
     forced: bool,
+    /// It answers a conformance test, where a weak model may repeat itself until it is cut.
+    may_ramble: bool,
     /// Its tokens were drawn at random, so even a sound model now and then writes a byte that is no character.
     is_sampled: bool,
     keeps_control_tokens: bool,
@@ -76,6 +78,7 @@ impl Request {
             was_cut: finish_reason.map(|reason| reason == "length"),
             output_tokens: sample.metrics.get(metric::OUTPUT_TOKENS).copied(),
             forced: case.is_forced(),
+            may_ramble: sample.question.is_some() && finish_reason.is_none_or(|reason| reason == "length"),
             is_sampled: case.kind.spec().writes_tokens && !case.is_greedy(),
             is_a_completion: case.kind == Kind::Completion,
             keeps_control_tokens: shows_its_end || case.params.get("skip_special_tokens") == Some(&false.into()),
@@ -126,6 +129,7 @@ impl Request {
 
     fn counts_loop(&self, text: &str, found: &Loop) -> bool {
         let is_a_fault = match self.was_cut {
+            _ if self.may_ramble => false,
             _ if self.forced => {
                 let is_from_the_prompt = !found.piece.is_ascii() && self.prompt.contains(found.piece.trim());
                 is_stuck(text, found) && !is_from_the_prompt
@@ -183,7 +187,9 @@ impl Request {
         match slip {
             _ if self.speaks_of(topics) => Reading::Sound,
             Slip::Nul | Slip::RawTokens | Slip::Mojibake => Reading::Broken,
-            Slip::FurtherTurn | Slip::Counting if self.forced || self.is_a_completion => Reading::Sound,
+            Slip::FurtherTurn | Slip::Counting if self.forced || self.may_ramble || self.is_a_completion => {
+                Reading::Sound
+            }
             Slip::Counting if self.was_cut == Some(false) => Reading::Sound,
             Slip::Cumulative | Slip::NoSpaces | Slip::FurtherTurn | Slip::Counting => Reading::Flawed,
         }
@@ -203,7 +209,7 @@ impl Request {
             Salad::LittleWords => signs.looping.is_some(),
             Salad::Dashes | Salad::RandomWords | Salad::MixedScripts => false,
         };
-        !(self.speaks_of(&["gibberish", "nonsense"]) || (self.forced && comes_of_forcing))
+        !(self.speaks_of(&["gibberish", "nonsense"]) || ((self.forced || self.may_ramble) && comes_of_forcing))
     }
 
     fn speaks_of(&self, words: &[&str]) -> bool {

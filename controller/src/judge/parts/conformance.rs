@@ -103,7 +103,13 @@ impl Judge<'_> {
         let garbage = if !question.kind.spec().writes_tokens {
             own.findings.into_iter().filter(|found| GARBAGE.contains(&found.kind)).collect()
         } else if sample.completed && !exchange.may_be_garbled() {
-            self.review_files(&context, &listed.sample, &sample).findings
+            let mut review = self.review_files(&context, &listed.sample, &sample);
+            // The tests weigh these. After a wrong answer they say nothing that the answer does not.
+            if exchange.is_right() {
+                exchange.flaw = review.by_share.first().map(|found| found.message.clone());
+                review.findings.extend(review.by_share.into_iter().map(Finding::into_warning));
+            }
+            review.findings
         } else {
             Vec::new()
         };

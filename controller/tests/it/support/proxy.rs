@@ -10,8 +10,10 @@ use super::{Exit, Json, Outcome, Running, Workstation};
 pub type Fault = [&'static str; 4];
 
 /// These and [`SERVING_FAULTS`] show with a model of 135M parameters.
-pub const REPLY_FAULTS: [Fault; 19] = [
+pub const REPLY_FAULTS: [Fault; 21] = [
     ["loses-the-prompt", "answers", "fail", "expected Paris"],
+    ["goes-on-in-many-scripts", "answers", "fail", "go on in garbage"],
+    ["goes-on-in-random-words", "answers", "fail", "go on in garbage"],
     ["never-ends", "ends", "fail", ""],
     ["leaks-its-end-token", "ends", "fail", "<|im_end|>"],
     ["goes-on-into-a-turn", "ends", "fail", "turn"],
