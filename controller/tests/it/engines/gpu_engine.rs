@@ -16,6 +16,8 @@ pub struct GpuEngine {
     pub reasoning_parser: &'static str,
     /// The title of the process that runs the model.
     pub process: &'static str,
+    /// What the server logs when that process is killed.
+    pub death_notice: &'static str,
     pub cached_tokens_counter: &'static str,
 }
 
@@ -203,6 +205,7 @@ pub fn reasoning_is_kept_apart_and_a_dead_engine_is_a_crash(engine: &GpuEngine) 
     let error = &run["variants"].only()["error"];
     assert_eq!(error["kind"], "crash", "{error:#}");
     assert!(!error["message"].text().contains("foreground"), "{error:#}");
+    error["cause"].mentions(engine.death_notice);
     bench.host.assert_nothing_is_left();
 }
 

@@ -12,6 +12,7 @@ const SGLANG: GpuEngine = GpuEngine {
     cpu_env: "SGLANG_USE_CPU_ENGINE = 1, TORCHDYNAMO_DISABLE = 1, SGLANG_HOST_IP = '127.0.0.1'",
     reasoning_parser: "deepseek-r1",
     process: "sglang::scheduler",
+    death_notice: "crashed with exit code -9",
     cached_tokens_counter: "cached_tokens_total",
 };
 

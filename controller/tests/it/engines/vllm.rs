@@ -9,6 +9,7 @@ pub const VLLM: GpuEngine = GpuEngine {
     cpu_env: "VLLM_NO_USAGE_STATS = 1, VLLM_HOST_IP = '127.0.0.1'",
     reasoning_parser: "olmo3",
     process: "VLLM::EngineCore",
+    death_notice: "engine core exited unexpectedly",
     cached_tokens_counter: "prompt_tokens_cached_total",
 };
 

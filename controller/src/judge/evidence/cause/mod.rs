@@ -40,6 +40,17 @@ struct Candidate<'a> {
     most_lines: usize,
 }
 
+impl Candidate<'_> {
+    /// Whether no work came after it. Whoever reports a death goes on to tidy up.
+    fn is_final(&self) -> bool {
+        if self.error.is_real() { self.own_lines == 0 && self.most_lines <= STRAGGLERS } else { self.is_nearly_final() }
+    }
+
+    fn is_nearly_final(&self) -> bool {
+        self.own_lines.max(self.most_lines) <= PARTING_LINES
+    }
+}
+
 /// Why a server died, or stopped answering, at the end of these lines.
 pub fn of_the_end(log: &[String]) -> Option<Cause> {
     let lines = Vec::from_iter(log.iter().map(|line| Line::of(line)));
@@ -47,12 +58,8 @@ pub fn of_the_end(log: &[String]) -> Option<Cause> {
     let entries = entries::read(&lines);
     let candidates = candidates(&entries, has_logger);
 
-    let is_final = |found: &&Candidate| found.own_lines == 0 && found.most_lines <= STRAGGLERS;
-    let first = first_real(candidates.iter().filter(is_final).map(|found| found.error));
-    let mut nearly_final = candidates
-        .iter()
-        .filter(|found| found.own_lines.max(found.most_lines) <= PARTING_LINES)
-        .map(|found| found.error);
+    let first = first_real(candidates.iter().filter(|found| found.is_final()).map(|found| found.error));
+    let mut nearly_final = candidates.iter().filter(|found| found.is_nearly_final()).map(|found| found.error);
     let error = match first {
         Some(error) if error.is_real() => error,
         // Something has died, so the lines after its exception were only its way out.

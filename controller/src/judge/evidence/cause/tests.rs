@@ -4,7 +4,7 @@ use super::*;
 use crate::text::Lines;
 
 /// The logs of real engines in `tests/logs`, each with the start of its cause. Their long stacks are cut.
-const REAL: [(&str, &str); 15] = [
+const REAL: [(&str, &str); 16] = [
     ("llama-cpp-flag", "error: invalid argument: --no-such-flag"),
     ("llama-cpp-value", "error while handling argument \"-ctk\": Unsupported cache type: q9"),
     ("llama-cpp-missing", "gguf_init_from_file: failed to open GGUF file 'missing.gguf' (No such file"),
@@ -23,6 +23,7 @@ const REAL: [(&str, &str); 15] = [
     ("sglang-flag", "sglang serve: error: argument --quantization: invalid choice: 'q9'"),
     ("sglang-context", "ValueError: Warning: User-specified context_length (100000) is greater"),
     ("sglang-weights", "safetensors._safetensors_rust.SafetensorError: Error while deserializing header"),
+    ("sglang-killed", "Subprocess scheduler_0 (pid=168) crashed with exit code -9"),
     ("sglang-serving", "IndexError: index out of range in self"),
 ];
 const CUDA: &str = "RuntimeError: CUDA error: an illegal memory access was encountered";
@@ -142,7 +143,7 @@ fn errors_of_native_code_are_causes() {
 
 #[test]
 fn the_stacks_of_a_segfault_are_a_cause_and_those_of_an_abort_are_not() {
-    let aftermath = logged("APIServer", "ERROR", &traceback("EngineDeadError: see above"));
+    let aftermath = real("sglang-killed");
     let dump = |signal: &str| cause(&format!("Fatal Python error: {signal}\n\n{STACKS}{aftermath}"));
     assert_eq!(dump("Segmentation fault").unwrap(), "Fatal Python error: Segmentation fault");
     assert_eq!(dump("Aborted"), None);
