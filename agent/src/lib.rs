@@ -16,6 +16,8 @@ mod workloads;
 
 use std::process::ExitCode;
 
+pub use workloads::replay;
+
 #[cfg(feature = "fuzz")]
 pub mod parsers {
     pub use crate::state::journal::Reader;

@@ -91,6 +91,9 @@ _valctl() {
             valctl,resume)
                 cmd="valctl__subcmd__resume"
                 ;;
+            valctl,show)
+                cmd="valctl__subcmd__show"
+                ;;
             valctl,status)
                 cmd="valctl__subcmd__status"
                 ;;
@@ -192,6 +195,9 @@ _valctl() {
                 ;;
             valctl__subcmd__help,resume)
                 cmd="valctl__subcmd__help__subcmd__resume"
+                ;;
+            valctl__subcmd__help,show)
+                cmd="valctl__subcmd__help__subcmd__show"
                 ;;
             valctl__subcmd__help,status)
                 cmd="valctl__subcmd__help__subcmd__status"
@@ -305,7 +311,7 @@ _valctl() {
 
     case "${cmd}" in
         valctl)
-            opts="-v -h -V --json --ssh-config --verbose --help --version check host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
+            opts="-v -h -V --json --ssh-config --verbose --help --version check host init plan launch bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -719,7 +725,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help)
-            opts="check host init plan launch bisect status attach logs cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
+            opts="check host init plan launch bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1237,6 +1243,20 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help__subcmd__resume)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__help__subcmd__show)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -1923,7 +1943,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__report)
-            opts="-o -v -h --issue --format --output --json --ssh-config --verbose --help"
+            opts="-o -v -h --issue --format --output --bug --variant --case --sample --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1942,6 +1962,18 @@ _valctl() {
                     return 0
                     ;;
                 -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --variant)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --case)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sample)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1990,6 +2022,40 @@ _valctl() {
             fi
             case "${prev}" in
                 --host)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__show)
+            opts="-v -h --variant --case --sample --limit --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --variant)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --case)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sample)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --limit)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

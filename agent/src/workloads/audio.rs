@@ -31,13 +31,16 @@ struct SoundFacts {
 }
 
 impl Workload for Audio<'_> {
+    fn request(&self, sample: SampleRequest) -> Request {
+        let path = if self.case.kind == Kind::Speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
+        Request::post_json(path, self.inputs.json(sample.fields(self.case, &[])))
+    }
+
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let case = self.case;
         let speech = self.case.kind == Kind::Speech;
-        let path = if speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
-        let request = move || Request::post_json(path, self.inputs.json(sample.fields(case, &[])));
         Box::pin(async move {
-            let mut reply = client.send(request).await?;
+            let mut reply = client.send(|| self.request(sample)).await?;
             reply = reply.unless_json("audio").await?;
             if reply.header("x-audio-truncated").is_some_and(|flag| flag.eq_ignore_ascii_case("true") || flag == "1") {
                 return Err(protocol("the server says that it cut the audio short; raise `max_new_tokens`"));

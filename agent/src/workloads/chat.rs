@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
-use valctl_proto::event::{Failure, FailureKind, Identity};
+use valctl_proto::event::{Adjustments, Failure, FailureKind, Identity};
 use valctl_proto::job::{Case, PromptAndSeed};
 use valctl_proto::metric;
 use valctl_proto::recall::{self, Haystack};
@@ -98,6 +98,18 @@ impl<'c> Chat<'c> {
         }
     }
 
+    /// One that has already learned this of its server.
+    pub fn adjusted(self, adjustments: &Adjustments) -> Self {
+        let is_taken = |fallback: &Fallback| adjustments.refused_fields.iter().any(|name| name == fallback.field());
+        let fallbacks = RefCell::new(self.possible_fallbacks().filter(is_taken).collect());
+        Chat { words: adjustments.words, fallbacks, ..self }
+    }
+
+    fn possible_fallbacks(&self) -> impl Iterator<Item = Fallback> {
+        let omissions = self.extras.iter().map(|(name, _)| Fallback::Omit(name));
+        omissions.chain([Fallback::MaxCompletionTokens, Fallback::FewerLogprobs])
+    }
+
     fn made_up(&self, number: u64, words: usize) -> String {
         if !self.case.recalls {
             return made_up_prompt(number, words);
@@ -171,6 +183,11 @@ impl<'c> Chat<'c> {
         fields
     }
 
+    fn request_with(&self, sample: SampleRequest, fallbacks: &[Fallback]) -> Request {
+        let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
+        Request::post_json(route, self.inputs.json(self.fields(sample, fallbacks)))
+    }
+
     /// The prompt that a completion with `echo` begins with. With no tokens to add, that is all that was asked for.
     fn echo(&self, sample: SampleRequest) -> Option<String> {
         let has = |name: &str, value: Value| self.case.params.get(name) == Some(&value);
@@ -182,8 +199,7 @@ impl<'c> Chat<'c> {
 
     /// Takes up the fallbacks that a refusal of these fields calls for, and says whether there are any.
     fn fall_back(&self, refusal: &Failure, sent: &Map<String, Value>) -> bool {
-        let omissions = self.extras.iter().map(|(name, _)| Fallback::Omit(name));
-        let all = omissions.chain([Fallback::MaxCompletionTokens, Fallback::FewerLogprobs]);
+        let all = self.possible_fallbacks();
         let called_for: Vec<Fallback> = all.filter(|fallback| fallback.answers(&refusal.message, sent)).collect();
         let mut taken = self.fallbacks.borrow_mut();
         // A request that was sent beside this one may have been refused first.
@@ -210,9 +226,7 @@ impl<'c> Chat<'c> {
         sample: SampleRequest,
         fallbacks: &[Fallback],
     ) -> Result<Answered, Unanswered> {
-        let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
-        let request = || Request::post_json(route, self.inputs.json(self.fields(sample, fallbacks)));
-        let mut reply = client.exchange(request).await?;
+        let mut reply = client.exchange(|| self.request_with(sample, fallbacks)).await?;
         match reply.status() {
             StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => {
                 return Err(Unanswered::Refused(reply.refusal().await));
@@ -275,6 +289,16 @@ impl<'c> Chat<'c> {
 }
 
 impl Workload for Chat<'_> {
+    fn request(&self, sample: SampleRequest) -> Request {
+        self.request_with(sample, &self.fallbacks.borrow())
+    }
+
+    fn adjustments(&self) -> Option<Adjustments> {
+        let refused_fields = self.fallbacks.borrow().iter().map(|fallback| fallback.field().to_owned()).collect();
+        let adjustments = Adjustments { words: self.words, refused_fields, ..Adjustments::default() };
+        (adjustments != Adjustments::default()).then_some(adjustments)
+    }
+
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move { Ok(self.exchange(client, sample).await?.answer) })
     }

@@ -222,7 +222,7 @@ impl Client {
 }
 
 /// Whether a path ends in a version, as OpenVINO's `/v3` and Gemini's `/v1beta/openai` do.
-fn ends_in_a_version(path: &str) -> bool {
+pub fn ends_in_a_version(path: &str) -> bool {
     let last = path.trim_end_matches("/openai").rsplit('/').next().unwrap_or_default();
     last.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }

@@ -36,13 +36,14 @@ struct Entry<'a> {
 }
 
 impl Workload for Embedding<'_> {
+    fn request(&self, sample: SampleRequest) -> Request {
+        let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));
+        Request::post_json("/v1/embeddings", self.inputs.json(sample.fields(self.case, &defaults)))
+    }
+
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
-        let request = move || {
-            let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));
-            Request::post_json("/v1/embeddings", self.inputs.json(sample.fields(self.case, &defaults)))
-        };
         Box::pin(async move {
-            let mut reply = client.send(request).await?;
+            let mut reply = client.send(|| self.request(sample)).await?;
             let (body, latency) = reply.body().await?;
             Ok(Answer::new(&reply, latency, move |facts| read(&body, facts)))
         })

@@ -17,6 +17,15 @@ pub enum Fallback {
 }
 
 impl Fallback {
+    /// The field that the server refused.
+    pub fn field(self) -> &'static str {
+        match self {
+            Fallback::Omit(name) => name,
+            Fallback::MaxCompletionTokens => "max_tokens",
+            Fallback::FewerLogprobs => "top_logprobs",
+        }
+    }
+
     /// Whether this refusal of these fields calls for it. It never does once it has been applied, so retries end.
     pub fn answers(self, refusal: &str, sent: &Map<String, Value>) -> bool {
         match self {

@@ -35,22 +35,23 @@ struct Entry<'a> {
 struct Encoded<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Workload for Image<'_> {
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn request(&self, sample: SampleRequest) -> Request {
         // SGLang defaults to a URL and JPEG; vLLM-Omni gives its step time only when asked.
         let defaults = [
             ("response_format", "b64_json".into()),
             ("output_format", "png".into()),
             ("return_stage_metrics", true.into()),
         ];
-        let request = move || {
-            let fields = sample.fields(self.case, &defaults);
-            match self.case.kind {
-                Kind::Edit => Request::post_form("/v1/images/edits", self.inputs.form(fields, &["image"])),
-                _ => Request::post_json("/v1/images/generations", self.inputs.json(fields)),
-            }
-        };
+        let fields = sample.fields(self.case, &defaults);
+        match self.case.kind {
+            Kind::Edit => Request::post_form("/v1/images/edits", self.inputs.form(fields, &["image"])),
+            _ => Request::post_json("/v1/images/generations", self.inputs.json(fields)),
+        }
+    }
+
+    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
-            let mut reply = client.send(request).await?;
+            let mut reply = client.send(|| self.request(sample)).await?;
             let bare = reply.is("image/");
             let (body, latency) = reply.body().await?;
             Ok(Answer::new(&reply, latency, move |facts| {

@@ -13,6 +13,7 @@ mod image;
 mod json;
 mod logprobs;
 mod pool;
+pub mod replay;
 mod request;
 mod sink;
 pub mod sse;
@@ -32,9 +33,9 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
-use reqwest::multipart::{Form, Part};
+use reqwest::multipart::Part;
 use serde_json::{Map, Value};
-use valctl_proto::event::{Failure, FailureKind, Identity, Medium, Output};
+use valctl_proto::event::{Adjustments, Failure, FailureKind, Identity, Medium, Output};
 use valctl_proto::job::{Case, Kind, PromptAndSeed, param_text};
 use valctl_proto::word::Word;
 use valctl_proto::{Metrics, file_type, metric};
@@ -45,6 +46,7 @@ use crate::state::layout::RunDir;
 use client::Reply;
 pub use client::{Access, Client, NoStatus};
 pub use identity::identify;
+use request::{Field, Request};
 
 const MAX_INPUT: u64 = 256 << 20;
 const MAX_OUTPUTS: usize = 1000;
@@ -54,6 +56,14 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 pub trait Workload {
+    /// What is sent for a sample, as things stand.
+    fn request(&self, sample: SampleRequest) -> Request;
+
+    /// How its requests have been fitted to the server so far, if they have.
+    fn adjustments(&self) -> Option<Adjustments> {
+        None
+    }
+
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
 
@@ -232,13 +242,14 @@ fn protocol(message: impl Into<String>) -> Failure {
     Failure::new(FailureKind::Protocol, message)
 }
 
+#[derive(Clone)]
 pub struct Input {
-    name: String,
-    bytes: Bytes,
+    pub name: String,
+    pub bytes: Bytes,
 }
 
 impl Input {
-    fn media_type(&self) -> &'static str {
+    pub fn media_type(&self) -> &'static str {
         let extension = self.name.rsplit('.').next().unwrap_or_default();
         match file_type::of(extension) {
             // WebM holds sound as often as video, so the server is left to find out which.
@@ -261,7 +272,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn read(case: &Case, locate: impl Fn(&Word) -> PathBuf) -> Result<Self> {
-        let read = |word: &Word| {
+        Inputs::of(case, |word| {
             let path = locate(word);
             let unreadable = || format!("cannot read the input {} on the host", path.display());
             let facts = path.metadata().with_context(unreadable)?;
@@ -272,10 +283,13 @@ impl Inputs {
             );
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             Ok(Input { name, bytes: std::fs::read(&path).with_context(unreadable)?.into() })
-        };
+        })
+    }
+
+    pub fn of(case: &Case, read: impl Fn(&Word) -> Result<Input>) -> Result<Self> {
         let files = case.files.iter().map(|(field, word)| Ok((field.clone(), read(word)?)));
         Ok(Inputs {
-            images: case.images.iter().map(read).collect::<Result<_>>()?,
+            images: case.images.iter().map(&read).collect::<Result<_>>()?,
             files: files.collect::<Result<_>>()?,
         })
     }
@@ -288,19 +302,12 @@ impl Inputs {
     }
 
     /// A multipart body: the fields as text, then each image under each of `image_fields`, then the other files.
-    fn form(&self, fields: Map<String, Value>, image_fields: &[&'static str]) -> Form {
-        let mut form = Form::new();
-        for (name, value) in fields {
-            form = form.text(name, param_text(&value));
-        }
+    fn form(&self, fields: Map<String, Value>, image_fields: &[&'static str]) -> Vec<(String, Field)> {
+        let mut form = Vec::from_iter(fields.into_iter().map(|(name, value)| (name, Field::Text(param_text(&value)))));
         for field in image_fields {
-            for image in &self.images {
-                form = form.part(*field, image.part());
-            }
+            form.extend(self.images.iter().map(|image| (field.to_string(), Field::File(image.clone()))));
         }
-        for (field, file) in &self.files {
-            form = form.part(field.clone(), file.part());
-        }
+        form.extend(self.files.iter().map(|(field, file)| (field.clone(), Field::File(file.clone()))));
         form
     }
 

@@ -9,17 +9,25 @@ use hyper::{Method, Uri};
 use reqwest::multipart::Form;
 use serde_json::Value;
 
+use super::Input;
+
 pub struct Request {
     method: Method,
     /// The route, such as `/v1/models`, without any path that the server's URL has.
     pub path: String,
-    payload: Payload,
+    pub payload: Payload,
 }
 
-enum Payload {
+pub enum Payload {
     Empty,
     Json(Value),
-    Form(Form),
+    /// The fields of a multipart form, each with its name.
+    Form(Vec<(String, Field)>),
+}
+
+pub enum Field {
+    Text(String),
+    File(Input),
 }
 
 impl Request {
@@ -35,7 +43,7 @@ impl Request {
         Request { method: Method::POST, path: path.to_owned(), payload: Payload::Json(body) }
     }
 
-    pub fn post_form(path: &str, form: Form) -> Self {
+    pub fn post_form(path: &str, form: Vec<(String, Field)>) -> Self {
         Request { method: Method::POST, path: path.to_owned(), payload: Payload::Form(form) }
     }
 
@@ -47,7 +55,14 @@ impl Request {
             Payload::Json(body) => {
                 head.header(CONTENT_TYPE, "application/json").body(serde_json::to_vec(&body)?.into())
             }
-            Payload::Form(form) => {
+            Payload::Form(fields) => {
+                let mut form = Form::new();
+                for (name, field) in fields {
+                    form = match field {
+                        Field::Text(text) => form.text(name, text),
+                        Field::File(file) => form.part(name, file.part()),
+                    };
+                }
                 let media_type = format!("multipart/form-data; boundary={}", form.boundary());
                 // Some servers take no chunked body, so the pieces are counted first. They share the files' memory.
                 let pieces: Vec<Bytes> = form.into_stream().try_collect().await?;
@@ -69,14 +84,14 @@ mod tests {
 
     #[test]
     fn a_form_gives_its_length_and_its_boundary() {
-        let form = Form::new().text("prompt", "a cat");
-        let boundary = form.boundary().to_owned();
+        let form = vec![("prompt".to_owned(), Field::Text("a cat".into()))];
         let encoding = Request::post_form("/", form).encode(Uri::from_static("/"));
         let (head, body) = encoding.now_or_never().unwrap().unwrap().into_parts();
         let body = body.collect().now_or_never().unwrap().unwrap().to_bytes();
+        let media_type = head.headers[CONTENT_TYPE].to_str().unwrap();
+        let boundary = media_type.strip_prefix("multipart/form-data; boundary=").unwrap();
         let field = "Content-Disposition: form-data; name=\"prompt\"\r\n\r\na cat";
         assert_eq!(body, format!("--{boundary}\r\n{field}\r\n--{boundary}--\r\n"));
         assert_eq!(head.headers[CONTENT_LENGTH], body.len().to_string());
-        assert_eq!(head.headers[CONTENT_TYPE], format!("multipart/form-data; boundary={boundary}"));
     }
 }

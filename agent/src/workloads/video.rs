@@ -7,7 +7,7 @@ use futures_util::future::LocalBoxFuture;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use valctl_proto::event::{Failure, FailureKind, Medium};
+use valctl_proto::event::{Adjustments, Failure, FailureKind, Medium};
 use valctl_proto::job::Case;
 
 use super::client::{Reply, check_for_error, error_in, refusal};
@@ -27,15 +27,24 @@ pub struct Video<'c> {
     deletions: RefCell<JoinSet<()>>,
 }
 
+fn picture_fields(inputs: &Inputs) -> Vec<&'static str> {
+    if inputs.images.len() > 1 { SEVERAL_PICTURES.into() } else { vec!["input_reference"] }
+}
+
 impl<'c> Video<'c> {
     pub async fn new(case: &'c Case, inputs: Inputs, client: &Client) -> Self {
-        let mut picture_fields = vec!["input_reference"];
-        if inputs.images.len() > 1 {
-            picture_fields = SEVERAL_PICTURES.into();
-            if let Some(routes) = client.page("/openapi.json").await.filter(|page| page.contains("/v1/videos")) {
-                picture_fields.retain(|field| routes.contains(&format!("\"{field}\"")));
-            }
+        let mut video = Video::adjusted(case, inputs, &Adjustments::default());
+        if video.inputs.images.len() > 1
+            && let Some(routes) = client.page("/openapi.json").await.filter(|page| page.contains("/v1/videos"))
+        {
+            video.picture_fields.retain(|field| routes.contains(&format!("\"{field}\"")));
         }
+        video
+    }
+
+    pub fn adjusted(case: &'c Case, inputs: Inputs, adjustments: &Adjustments) -> Self {
+        let mut picture_fields = picture_fields(&inputs);
+        picture_fields.retain(|field| adjustments.absent_fields.iter().all(|absent| absent != field));
         Video { case, inputs, picture_fields, deletions: RefCell::default() }
     }
 }
@@ -67,17 +76,25 @@ async fn delete(client: Client, path: String) {
 }
 
 impl Workload for Video<'_> {
+    fn request(&self, sample: SampleRequest) -> Request {
+        let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);
+        let path = if self.case.sync { "/v1/videos/sync" } else { "/v1/videos" };
+        Request::post_form(path, self.inputs.form(fields, &self.picture_fields))
+    }
+
+    fn adjustments(&self) -> Option<Adjustments> {
+        let wanted = picture_fields(&self.inputs).into_iter();
+        let absent_fields =
+            Vec::from_iter(wanted.filter(|field| !self.picture_fields.contains(field)).map(String::from));
+        (!absent_fields.is_empty()).then(|| Adjustments { absent_fields, ..Adjustments::default() })
+    }
+
     fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
-        let request = move || {
-            let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);
-            let path = if self.case.sync { "/v1/videos/sync" } else { "/v1/videos" };
-            Request::post_form(path, self.inputs.form(fields, &self.picture_fields))
-        };
         Box::pin(async move {
             if self.picture_fields.is_empty() {
                 return Err(protocol("this server takes one picture for a video and would drop the rest; give one"));
             }
-            let reply = client.send(request).await?;
+            let reply = client.send(|| self.request(sample)).await?;
             if self.case.sync { blocking(reply).await } else { job(client, reply, &self.deletions).await }
         })
     }

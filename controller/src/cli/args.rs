@@ -57,6 +57,17 @@ pub enum Command {
     Attach { run: String },
     /// Print what a run's servers and commands printed
     Logs(Logs),
+    /// Print a run's prompts and replies, failures first
+    Show {
+        /// A run's number, or `last`
+        #[arg(default_value = "last")]
+        run: String,
+        #[command(flatten)]
+        part: Part,
+        /// How many samples to print
+        #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+        limit: u32,
+    },
     /// Stop a run, and put back what it stopped
     Cancel { run: String },
     /// Start a new run of what an ended one did not finish
@@ -135,6 +146,11 @@ pub enum Command {
         /// Write it to this file, with the renders to attach beside it
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
+        /// Write bug.md and repro.sh for the first failure, into the folder that -o names
+        #[arg(long, requires = "output", conflicts_with_all = ["format", "issue"])]
+        bug: bool,
+        #[command(flatten)]
+        part: Part,
     },
     /// Write runs to one masked archive, with their plans, evidence, outputs and baselines
     Export {
@@ -356,6 +372,19 @@ pub struct Logs {
     /// The exact bytes, with colours and redrawn lines
     #[arg(long, conflicts_with = "json")]
     pub raw: bool,
+}
+
+#[derive(Args)]
+pub struct Part {
+    /// Only this variant
+    #[arg(long, value_name = "NAME")]
+    pub variant: Option<String>,
+    /// Only this case
+    #[arg(long, value_name = "NAME")]
+    pub case: Option<String>,
+    /// Only the sample with this number
+    #[arg(long, value_name = "N")]
+    pub sample: Option<u64>,
 }
 
 #[derive(Args)]

@@ -5,6 +5,8 @@ mod args;
 mod attendance;
 mod baseline;
 mod bisect;
+#[cfg(target_os = "linux")]
+mod bug;
 mod cancel;
 mod check;
 mod clean;
@@ -21,6 +23,7 @@ mod remove;
 mod report;
 mod results;
 mod runs;
+mod show;
 
 use std::io::Write;
 
@@ -104,6 +107,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Status { run } => runs::status(app, run.as_deref()).await,
         Command::Attach { run } => runs::attach(app, &run).await,
         Command::Logs(logs) => logs::logs(app, logs).await,
+        Command::Show { run, part, limit } => show::show(app, &run, &part, limit as usize).await,
         Command::Cancel { run } => cancel::cancel(app, &run).await,
         Command::Resume { run, hosts, attendance } => launch::resume(app, &run, &hosts, attendance.into()).await,
         Command::Approve { run } => runs::approve(app, &run).await,
@@ -117,7 +121,13 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Recheck { run, plan, run_scorers } => recheck::recheck(app, &run, plan.as_deref(), run_scorers).await,
         Command::Note { run, text } => report::note(app, &run, &text).await,
         Command::Baseline { run, margin } => baseline::baseline(app, run, margin).await,
-        Command::Report { which, format, output } => report::report(app, &which, format, output.as_deref()).await,
+        #[cfg(target_os = "linux")]
+        Command::Report { which, bug: true, output: Some(dir), part, .. } => bug::bug(app, &which, &part, &dir).await,
+        Command::Report { bug: true, .. } => Err(usage("--bug needs Linux; `valctl export` takes a run there")),
+        Command::Report { part, .. } if part.variant.is_some() || part.case.is_some() || part.sample.is_some() => {
+            Err(usage("--variant, --case and --sample choose the failure for --bug; a draft covers whole runs"))
+        }
+        Command::Report { which, format, output, .. } => report::report(app, &which, format, output.as_deref()).await,
         Command::Export { which, output } => archive::export(app, &which, &output).await,
         Command::Import { file } => archive::import(app, &file).await,
         Command::Remove { runs, dry_run } => remove::remove(app, &runs, dry_run).await,

@@ -13,7 +13,7 @@ use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
 use crate::software::Software;
 pub use failure::{Failure, FailureKind};
 pub use process::{Exit, Process, Role};
-pub use sample::{Choice, MAX_INLINE_BYTES, Output, Position, Sample, ToolCall, is_sha256};
+pub use sample::{Adjustments, Choice, MAX_INLINE_BYTES, Output, Position, Sample, ToolCall, is_sha256};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -46,6 +46,23 @@ pub struct Sample {
     /// What a conformance test asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<Box<Question>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adjustments: Option<Box<Adjustments>>,
+}
+
+/// How a request was fitted to its server. With this and the job, the request can be made again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Adjustments {
+    /// The length of a made-up prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub words: Option<usize>,
+    /// The fields that the server had refused, and that were left out or changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused_fields: Vec<String>,
+    /// The fields for a video's pictures that the server was found to lack.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub absent_fields: Vec<String>,
 }
 
 impl Sample {

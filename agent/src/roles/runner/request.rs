@@ -49,6 +49,18 @@ impl Request<'_> {
         if let Some(error) = disk_error {
             return Err(error).context("the host cannot store an output");
         }
-        Ok(Sample { sent_us, done_us, error, metrics, gaps_us, tokens_source, outputs, resent, ..Sample::default() })
+        let adjustments = self.workload.adjustments().map(Box::new);
+        Ok(Sample {
+            sent_us,
+            done_us,
+            error,
+            metrics,
+            gaps_us,
+            tokens_source,
+            outputs,
+            resent,
+            adjustments,
+            ..Sample::default()
+        })
     }
 }

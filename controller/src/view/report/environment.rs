@@ -14,7 +14,7 @@ use crate::view::Block;
 use crate::view::host::driver_text;
 
 /// Whether a variable only says where things are or how to fetch them, and not how a model runs.
-fn is_incidental(name: &str) -> bool {
+pub fn is_incidental(name: &str) -> bool {
     name.starts_with("HF_")
         || name == "CUDA_DEVICE_ORDER"
         || ["_VISIBLE_DEVICES", "_HOME", "_PATH", "_DIR", "_ROOT", "_CACHE", "_HOST", "_IP"]

@@ -1,5 +1,7 @@
 //! The draft comment: what the evidence of some runs supports, in words that are safe to post.
 
+#[cfg(target_os = "linux")]
+pub mod bug;
 mod commands;
 mod comparisons;
 mod environment;

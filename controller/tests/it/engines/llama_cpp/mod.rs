@@ -1,5 +1,6 @@
 //! llama.cpp, with SmolLM2-135M and an embedding model.
 
+mod bug_reports;
 mod routes;
 mod weights;
 
