@@ -179,6 +179,15 @@ impl Case {
         case
     }
 
+    /// A case that asks this one's model for a single token.
+    pub fn tiny(&self) -> Case {
+        let mut params = self.params.clone();
+        params.retain(|name, _| name == "model");
+        params.insert("max_tokens".into(), 1.into());
+        let prompts = vec!["Hello".to_owned()];
+        Case { params, prompts, conversations: BTreeMap::new(), output_tokens: None, unseeded: true, ..self.clone() }
+    }
+
     /// Whether it is of a kind whose prompts some server keeps in a cache.
     pub fn may_be_cached(&self) -> bool {
         matches!(self.kind, Kind::Chat | Kind::Completion | Kind::Embedding | Kind::Speech)

@@ -188,7 +188,28 @@ pub struct Gpu {
     /// In a run's journal: whether it began beside something that may be the server of a `url`. 0.1.0 did not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub has_a_server: Option<bool>,
+    /// In a run's journal: the settings that make it slower than others of its model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handicaps: Vec<Handicap>,
     pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Handicap {
+    PowerLimit { watts: u32, default_watts: u32 },
+    NarrowLink { lanes: u32, max_lanes: u32 },
+}
+
+impl std::fmt::Display for Handicap {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Handicap::PowerLimit { watts, default_watts } => {
+                write!(out, "a power limit lowered from {default_watts} to {watts} W")
+            }
+            Handicap::NarrowLink { lanes, max_lanes } => write!(out, "a PCIe link of {lanes} of its {max_lanes} lanes"),
+        }
+    }
 }
 
 impl Gpu {

@@ -17,7 +17,7 @@ BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
     *(scores.compare, scores.large, scores.ssim, scores.lpips),
     *(load.rate, load.timing, load.memory, load.reply, engine.engine, gpu.gpu),
-    *(store.results, store.report, store.cases),
+    *(store.results, store.report, store.cases, store.hours),
 ]
 
 

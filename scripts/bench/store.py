@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from link import CASE, DEMO
+from load import chat, peaks, server
 from rig import NO_GPU, Rig, Row, in_turns, ms, need, ratio, timed
 
 
@@ -77,3 +78,45 @@ def cases(rig: Rig) -> Iterator[Row]:
 
     (cpu_s,) = in_turns(3, each)
     yield Row("CPU for each of 10,000 tiny cases on `local`, server included", ms(cpu_s), "", cpu_s * 1000, " ms", 3)
+
+
+def stretch_the_run(path: Path, seconds: int) -> None:
+    """Makes the run last so long, with the samples of the GPU and the host that it would then have."""
+    with closing(sqlite3.connect(path)) as database, database:
+        last_seq, last_us = database.execute("SELECT max(seq), max(t_us) FROM events").fetchone()
+        scale = seconds * 1e6 / last_us
+        times = [
+            f"'$.sample.{name}', CAST((json ->> '$.sample.{name}') * :scale AS INT)" for name in ("sent_us", "done_us")
+        ]
+        database.execute(
+            f"UPDATE events SET json = json_set(json, {', '.join(times)}) WHERE kind = 'sample'", {"scale": scale}
+        )
+        for table in ("events", "logs", "gpu_samples"):
+            # Records are numbered by tens, which leaves room between them.
+            database.execute(f"UPDATE {table} SET seq = -10 * seq, t_us = CAST(t_us * ? AS INT)", [scale])
+            database.execute(f"UPDATE {table} SET seq = -seq")
+        (host,) = database.execute("SELECT json FROM events WHERE kind = 'host'").fetchone()
+        for tick in range(5 * seconds):
+            seq, t_us = 10 * (tick * last_seq // (5 * seconds)), tick * 200_000
+            gpu = "INSERT INTO gpu_samples (run, seq, t_us, gpu, used_mib, util_pct) VALUES (1, ?, ?, 0, 8000, 90)"
+            database.execute(gpu, [seq + 1, t_us])
+            if tick % 5 == 0:
+                database.execute("INSERT INTO events VALUES (1, ?, ?, 'host', ?)", [seq + 2, t_us, host])
+
+
+def hours(rig: Rig) -> Iterator[Row]:
+    """Cases of ten requests a second. They are sent at full speed, and their time is stretched afterwards."""
+    runner, following, judging = [], [], []
+    with server(rig) as url:
+        for seconds in (3600, 36_000):
+            plan = chat(url, f"requests = {10 * seconds}\nconcurrency = 16\nwaive.gpu_unused = 'no model'")
+            of_the_runner, of_the_controller = peaks(rig, plan.removeprefix(NO_GPU))
+            stretch_the_run(rig.folder / "store/valctl.db", seconds)
+            runner.append(of_the_runner)
+            following.append(of_the_controller)
+            judging.append(max(usage(rig, "recheck", "1")[1], usage(rig, "report", "-o", "report.html")[1]))
+    work = "a case of one hour and of ten"
+    yield Row(f"Memory of the runner, {work}", "{:.0f} and {:.0f} MiB".format(*runner), "", max(runner), " MiB", 30)
+    for what, sizes in [("launching", following), ("judging and charting", judging)]:
+        both = "{:.0f} and {:.0f} MiB".format(*sizes)
+        yield Row(f"Memory of the controller, {what} {work}", both, "", sizes[1] / sizes[0], "x", 1.2)

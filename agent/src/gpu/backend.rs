@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use valctl_proto::event::GpuSample;
-use valctl_proto::host::{Driver, Gpu};
+use valctl_proto::host::{Driver, Gpu, Handicap};
 
 /// Any call may hang with the driver, so they go through [`super::deadline::ask`].
 pub trait Backend: Sync {
@@ -37,6 +37,13 @@ pub trait Device: Send + Sync {
     fn energy_j(&self) -> Option<f64>;
 
     fn sensors(&self) -> Sensors;
+
+    fn handicaps(&self) -> Vec<Handicap> {
+        Vec::new()
+    }
+
+    /// Tells the number of each error that the driver reports from now on. It returns only if there will be none.
+    fn tell_xids(&self, _tell: &dyn Fn(u64)) {}
 
     /// The files that give a container this card, where no toolkit has to.
     fn nodes(&self) -> Vec<String> {

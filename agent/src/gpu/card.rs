@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use valctl_proto::host::Gpu;
+use valctl_proto::host::{Gpu, Handicap};
 
 use super::backend::{Client, Device, Sensors};
 use super::deadline::{Silent, ask};
@@ -48,6 +48,16 @@ impl Card {
 
     pub fn nodes(&self) -> Vec<String> {
         self.ask(|device| device.nodes()).unwrap_or_default()
+    }
+
+    pub fn handicaps(&self) -> Vec<Handicap> {
+        self.ask(|device| device.handicaps()).unwrap_or_default()
+    }
+
+    /// Calls `tell` with each Xid, from a thread that nothing waits for.
+    pub(super) fn watch_xids(&self, tell: impl Fn(u64) + Send + 'static) {
+        let device = self.device.clone();
+        std::thread::spawn(move || device.tell_xids(&tell));
     }
 
     pub(super) fn sensors(&self) -> Sensors {

@@ -131,6 +131,13 @@ pub fn has_a_device_open(pid: u32) -> Option<bool> {
     Some(files.iter().any(|file| starts.iter().any(|start| file.starts_with(start))))
 }
 
+/// Whether the process has a GPU or another accelerator open, of any vendor. It may, if its files cannot be seen.
+pub fn may_use_an_accelerator(pid: u32) -> bool {
+    const DEVICES: [&str; 5] = ["/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/dxg", "/dev/accel"];
+    let is_a_device = |file: &String| DEVICES.iter().any(|start| file.starts_with(start));
+    tree::open_files(pid).is_none_or(|files| files.iter().any(is_a_device))
+}
+
 /// Whether the driver's pid is a process here that could be on a GPU. In a container it is often the outer machine's.
 pub fn is_visible(pid: u32) -> bool {
     tree::stat(pid).is_some() && has_a_device_open(pid) != Some(false)

@@ -6,13 +6,15 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
 use valctl_proto::event::GpuSample;
-use valctl_proto::host::{Driver, Gpu, Vendor};
+use valctl_proto::host::{Driver, Gpu, Handicap, Vendor};
 
 use super::backend::{Backend, Client, Device, FOR_HEAT, Sensors, mib};
 
@@ -20,6 +22,9 @@ use super::backend::{Backend, Client, Device, FOR_HEAT, Sensors, mib};
 const CONTROL_DEVICE: &str = "/dev/nvidiactl";
 const HEAT: ThrottleReasons = ThrottleReasons::SW_THERMAL_SLOWDOWN.union(ThrottleReasons::HW_THERMAL_SLOWDOWN);
 const MAX_PROCESSES: u32 = 1024;
+const EVENT_WAIT_MS: u32 = 10_000;
+/// A broken card may report errors without end.
+const MAX_XIDS: u32 = 1000;
 
 pub struct Nvidia;
 
@@ -299,6 +304,41 @@ impl Device for Card {
     /// Cards before Volta have no energy counter.
     fn energy_j(&self) -> Option<f64> {
         Some(self.device.total_energy_consumption().ok()? as f64 / 1000.0)
+    }
+
+    /// The link's generation is left out, as an idle card lowers it by itself.
+    fn handicaps(&self) -> Vec<Handicap> {
+        let device = &self.device;
+        let mut found = Vec::new();
+        if let (Ok(limit_mw), Ok(default_mw)) = (device.enforced_power_limit(), device.power_management_limit_default())
+            && limit_mw / 1000 < default_mw / 1000
+        {
+            found.push(Handicap::PowerLimit { watts: limit_mw / 1000, default_watts: default_mw / 1000 });
+        }
+        if let (Ok(lanes @ 1..), Ok(max_lanes)) = (device.current_pcie_link_width(), device.max_pcie_link_width())
+            && lanes < max_lanes
+        {
+            found.push(Handicap::NarrowLink { lanes, max_lanes });
+        }
+        found
+    }
+
+    fn tell_xids(&self, tell: &dyn Fn(u64)) {
+        let Ok(events) = self.device.nvml().create_event_set() else { return };
+        let Ok(events) = self.device.register_events(EventTypes::CRITICAL_XID_ERROR, events) else { return };
+        let mut told = 0;
+        while told < MAX_XIDS {
+            match events.wait(EVENT_WAIT_MS) {
+                Ok(event) => {
+                    told += 1;
+                    if let Some(XidError::Value(code)) = event.event_data {
+                        tell(code);
+                    }
+                }
+                Err(NvmlError::Timeout) => {}
+                Err(_) => return,
+            }
+        }
     }
 
     fn sensors(&self) -> Sensors {

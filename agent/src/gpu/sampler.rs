@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use valctl_proto::Metrics;
-use valctl_proto::event::{Event, GpuSample};
+use valctl_proto::event::{Event, GpuSample, Incident};
 use valctl_proto::metric;
 
 use super::peaks::{GAP_US, Highs, Peaks};
@@ -67,6 +67,10 @@ struct Focus {
     unattributed: bool,
     stalled: bool,
     since_us: u64,
+    /// When one of its cards last showed any utilisation.
+    worked_us: u64,
+    /// One of its cards has given no figure for that.
+    lacks_utilisation: bool,
     /// The cards outside `devices` that its processes were seen on.
     strayed_to: BTreeSet<u32>,
     /// The memory that no listed process explains, by device.
@@ -105,6 +109,8 @@ impl Sampler {
         let watch = |(&device, uuid): (&u32, &String)| {
             let card = super::card(uuid)?;
             let described = card.describe(device)?;
+            let journal = journal.clone();
+            card.watch_xids(move |code| journal.push(Event::Incident(Incident::Xid { gpu: device, code })));
             let by_process = described.unified && described.used_mib.is_none();
             Ok(Watched {
                 card,
@@ -199,6 +205,12 @@ impl Sampler {
     /// Whether the whole process was suspended at some time during this step or variant.
     pub fn saw_a_stall(&self) -> bool {
         self.inner().focus.stalled
+    }
+
+    /// Whether the measured cards have done any work since then. It is unknown if there are none, or they do not say.
+    pub fn has_worked_since(&self, t_us: u64) -> Option<bool> {
+        let focus = &self.inner().focus;
+        (!focus.devices.is_empty() && !focus.lacks_utilisation).then_some(focus.worked_us >= t_us)
     }
 
     /// The sum of the measured cards' counters, if each has one. A reading takes some milliseconds.
@@ -402,6 +414,13 @@ impl Inner {
             let GpuSample { used_mib, own_mib, .. } = std::mem::take(interval);
             let sensors = card.sensors();
             *throttled = sensors.throttled;
+            if self.focus.devices.contains(device) {
+                match sensors.sample.util_pct {
+                    Some(0) => {}
+                    Some(_) => self.focus.worked_us = self.journal.clock.now_us(),
+                    None => self.focus.lacks_utilisation = true,
+                }
+            }
             self.journal.push(Event::Gpu(GpuSample { gpu: *device, used_mib, own_mib, ..sensors.sample }));
         }
     }

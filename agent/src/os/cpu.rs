@@ -41,6 +41,15 @@ fn in_seconds(ticks: u64) -> f64 {
     ticks as f64 / procfs::ticks_per_second() as f64
 }
 
+/// A process's ticks, with those of its children that have ended.
+fn ticks_with_children(stat: &Stat) -> u64 {
+    stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64
+}
+
+pub fn seconds_with_children(stat: &Stat) -> f64 {
+    in_seconds(ticks_with_children(stat))
+}
+
 /// Each CPU's busy ticks in the text of `/proc/stat`. Interrupts are left out, as our own requests cause many.
 fn busy_ticks(stat: &str) -> HashMap<u32, u64> {
     let of_one_cpu = |line: &str| {
@@ -151,7 +160,7 @@ fn ticks_of(ours: &[Ours], stats: &[Stat]) -> u64 {
     for stat in stats {
         let is_in_a_container = || containers.iter().any(|own| own.has_group(&group_of(stat.pid as u32)));
         if families.contains(&ProcessId::from(stat)) || is_in_a_container() {
-            ticks += stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64;
+            ticks += ticks_with_children(stat);
         } else if stat.comm.starts_with("valctl") {
             ticks += stat.utime + stat.stime;
         }

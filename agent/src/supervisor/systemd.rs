@@ -1,6 +1,7 @@
 //! Transient units of the account's own systemd: one for the runner, and a slice with one for each process.
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,6 +15,13 @@ use crate::state::layout::{self, Meta, RunDir, is_run_id};
 pub const FINALIZE_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// A shim has been stopped by then, so systemd has only to kill.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// From version 243 on, systemd stops a whole unit when the kernel kills one of its processes, unless it is told not to.
+/// That would look like a logout, and not like the server's failure. Earlier versions refuse the setting.
+static HAS_AN_OOM_POLICY: LazyLock<bool> = LazyLock::new(|| {
+    let shown = tool::run(&["systemctl", "--user", "show", "--property=DefaultOOMPolicy"], tool::QUICK);
+    shown.is_ok_and(|shown| shown.starts_with("DefaultOOMPolicy="))
+});
 
 pub struct Systemd;
 
@@ -72,12 +80,15 @@ impl Supervise for Systemd {
 
     fn start_shim(&self, run: &RunDir, process: u32) -> Result<Option<String>> {
         let unit = format!("valctl-{}-{process}.service", run.id);
-        let options = [
+        let mut options = vec![
             "--description=valctl workload".to_owned(),
             format!("--slice={}", slice(run)),
             format!("--property=TimeoutStopSec={}", GRACE.as_secs() + 5),
             "--property=TasksMax=infinity".to_owned(),
         ];
+        if *HAS_AN_OOM_POLICY {
+            options.push("--property=OOMPolicy=continue".to_owned());
+        }
         start(&unit, &options, "shim", &run.process(process).join(layout::SPEC))?;
         Ok(Some(unit))
     }

@@ -22,6 +22,7 @@ use valctl_proto::job::Header;
 use super::pool::{Connection, Pool, Trouble};
 use super::request::Request;
 use super::sink::{Body, Sink};
+use super::traffic::Traffic;
 use super::{json, protocol};
 use crate::os::listener::address_of;
 
@@ -95,6 +96,7 @@ pub struct Client {
     /// Whether the plan gives any headers, a key included.
     has_own_headers: bool,
     pool: Arc<Pool>,
+    pub traffic: Arc<Traffic>,
     scratch: PathBuf,
     reply_limit: u64,
 }
@@ -112,6 +114,7 @@ impl Client {
             headers,
             has_own_headers,
             pool: Arc::new(Pool::new(address, access.tls)),
+            traffic: Arc::default(),
             scratch,
             reply_limit,
         })
@@ -195,9 +198,17 @@ impl Client {
             match self.pool.send(request).await {
                 Ok((response, connection)) => {
                     let connection = Some(connection);
-                    let mut reply =
-                        Reply { client: self, response, connection, sent, resent, first_byte: None, bytes: 0 };
-                    let moved = reply.redirect(path.path(), is_a_get).map_err(NoStatus::Failed)?;
+                    let mut reply = Reply {
+                        client: self,
+                        response,
+                        connection,
+                        is_a_get,
+                        sent,
+                        resent,
+                        first_byte: None,
+                        bytes: 0,
+                    };
+                    let moved = reply.redirect(path.path()).map_err(NoStatus::Failed)?;
                     let Some(moved) = moved else { return Ok(reply) };
                     if redirects.len() == MAX_REDIRECTS {
                         let message = format!("the server redirects more than {MAX_REDIRECTS} times");
@@ -266,6 +277,7 @@ pub struct Reply<'a> {
     response: hyper::Response<Incoming>,
     /// The connection goes back to the pool at the body's end.
     connection: Option<Connection>,
+    is_a_get: bool,
     pub sent: Instant,
     pub resent: bool,
     pub first_byte: Option<Duration>,
@@ -282,7 +294,7 @@ impl Reply<'_> {
     }
 
     /// Where to send the same request instead. Another origin is refused, as it would get the key and be measured.
-    fn redirect(&self, path: &str, is_a_get: bool) -> Result<Option<Url>, Failure> {
+    fn redirect(&self, path: &str) -> Result<Option<Url>, Failure> {
         let status = self.status().as_u16();
         if !self.status().is_redirection() {
             return Ok(None);
@@ -297,7 +309,7 @@ impl Reply<'_> {
                 );
                 Err(Failure::http(status, &message))
             }
-            Ok(moved) if !is_a_get && !matches!(status, 307 | 308) => {
+            Ok(moved) if !self.is_a_get && !matches!(status, 307 | 308) => {
                 let path = moved.path();
                 let message = format!("redirects to {path} without the request's body; check `url` and the key");
                 Err(Failure::http(status, &message))
@@ -319,6 +331,9 @@ impl Reply<'_> {
         };
         let frame = frame.map_err(|error| protocol(format!("the reply was cut short: {}", cause(&error))))?;
         let chunk = frame.into_data().unwrap_or_default();
+        if !self.is_a_get {
+            self.client.traffic.hear();
+        }
         self.first_byte.get_or_insert_with(|| self.sent.elapsed());
         self.bytes += chunk.len() as u64;
         let limit = self.client.reply_limit;

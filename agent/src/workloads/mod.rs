@@ -19,6 +19,7 @@ mod sink;
 pub mod sse;
 pub mod tls;
 mod tokens;
+mod traffic;
 pub mod transcript;
 mod video;
 pub mod wav;
@@ -265,6 +266,7 @@ impl Input {
 }
 
 /// A case's files, read once before its first request.
+#[derive(Default)]
 pub struct Inputs {
     images: Vec<Input>,
     files: BTreeMap<String, Input>,

@@ -11,6 +11,7 @@ pub mod parts;
 pub mod runs;
 #[cfg(test)]
 mod tests;
+pub mod trends;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -117,7 +118,8 @@ impl Judge<'_> {
         let plan = self.plan();
         let evidence = self.evidence;
         let mut remarks = Remarks::default();
-        let steps = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
+        let mut steps: Vec<_> = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
+        steps.iter_mut().for_each(|step| self.name_incidents_of_a_step(step));
         let mut variants: Vec<_> =
             plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
         self.garbage_against_baselines(&variants, &mut remarks);
@@ -129,6 +131,7 @@ impl Judge<'_> {
         }
         remarks.findings.extend(evidence.software.iter().flat_map(|software| pins::drift(&plan.rules.pins, software)));
         self.host_findings(&mut remarks);
+        self.name_handicaps(&variants, &mut remarks);
         verdicts::waive(&mut remarks.findings, &variants, &plan.rules);
         verdicts::settle_divergence(&mut remarks.findings, &remarks.checks, &plan.rules);
         for sample in variants.iter_mut().flat_map(|variant| &mut variant.cases).flat_map(|case| &mut case.samples) {

@@ -58,6 +58,9 @@ pub struct CaseResult {
     pub graded: Option<Graded>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<Round>,
+    /// Seconds since the case began, each with the mean latency then. Of several rounds, it is the last one's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub latency_curve: Vec<[f64; 2]>,
     /// With a search, the case's own figures and counts are those at its capacity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<Searched>,

@@ -207,6 +207,7 @@ impl Error {
         match self.kind {
             FailureKind::Oom => "ran out of memory".into(),
             FailureKind::Timeout => "timed out".into(),
+            FailureKind::Hang => "hung".into(),
             kind => format!("failed ({kind} error)"),
         }
     }

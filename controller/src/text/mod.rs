@@ -55,6 +55,12 @@ pub fn abridged(text: &str) -> String {
     format!("{}… [{}]", &text[..text.floor_char_boundary(400)], &hex::encode(sha2::Sha256::digest(text))[..12])
 }
 
+pub fn time_span(seconds: f64) -> String {
+    let units = [(86_400.0, "days"), (3600.0, "h"), (60.0, "min")];
+    let (length, name) = units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "s"));
+    format!("{:.0} {name}", seconds / length)
+}
+
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -9,6 +9,7 @@ pub mod conformance;
 pub mod csv;
 pub mod host;
 pub mod junit;
+mod live_trends;
 mod markdown;
 pub mod page;
 pub mod progress;

@@ -5,12 +5,13 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use valctl_proto::event::{Event, Failure, QueueReason, Role, Sample};
+use valctl_proto::event::{Activity, Event, Failure, Incident, QueueReason, Role, Sample};
 use valctl_proto::job::Job;
 use valctl_proto::metric::{self, Unit};
 use valctl_proto::source::short;
 
 use super::conformance;
+use super::live_trends::LiveTrends;
 use crate::model::{RunResult, figure_in};
 use crate::store::Entry;
 use crate::terminal::{LIVE, say};
@@ -33,6 +34,9 @@ pub struct Progress {
     /// For each variant and conformance case, how many of its tests have been shown.
     tests_told: HashMap<[String; 2], usize>,
     pull: Option<Pull>,
+    trends: LiveTrends,
+    /// What the server did in the case's last silence. Each slow picture has one, and the first tells enough.
+    silent: Option<Activity>,
 }
 
 /// The latest download of an image.
@@ -64,12 +68,15 @@ impl Progress {
             last_us: 0,
             tests_told: HashMap::new(),
             pull: None,
+            trends: LiveTrends::default(),
+            silent: None,
         }
     }
 
     pub fn show(&mut self, entries: &[Entry]) {
         for entry in entries {
-            for line in self.line(&entry.event).into_iter().chain(self.lines_of_a_pull(entry)) {
+            let trends = self.trends.add(entry.record.t_us, &entry.event, &self.job);
+            for line in self.line(&entry.event).into_iter().chain(self.lines_of_a_pull(entry)).chain(trends) {
                 say(&format!("{}{} {line}", self.prefix, clock(entry.record.t_us)));
             }
             self.last_us = entry.record.t_us;
@@ -190,6 +197,7 @@ impl Progress {
             Event::CaseStarted { variant, case, .. } => {
                 self.doing = format!("{variant}, {case}");
                 self.failures = 0;
+                self.silent = None;
                 None
             }
             Event::Discovered { variant, service, .. } => {
@@ -211,6 +219,11 @@ impl Progress {
                 self.vram = gpu.used_mib;
                 None
             }
+            Event::Silence { variant, seconds, activity } => {
+                let line = doing(format!("{variant}: no byte has come for {seconds:.0} s, and the server {activity}"));
+                if self.silent.replace(*activity) == Some(*activity) { None } else { line }
+            }
+            Event::Incident(incident @ Incident::Xid { .. }) => Some(incident.to_string()),
             Event::Leaked { mib } => Some(format!("{mib} MiB of VRAM did not come back")),
             Event::Disturbed { cause, .. } => Some(format!("disturbed: {cause}")),
             Event::Notice { message } => Some(message.clone()),

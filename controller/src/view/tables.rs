@@ -16,6 +16,9 @@ const PAIRS_SHOWN: usize = 8;
 /// Throughput and tails say nothing about so few requests.
 pub const FEW_REQUESTS: u64 = 3;
 
+/// A case whose latency curve ends sooner shows none of the figures of long runs. That of a minute ends just before it.
+const LONG_S: f64 = 55.0;
+
 pub fn verdict_word(verdict: Verdict, error: Option<&Error>) -> String {
     match error {
         Some(error) if error.allowed && verdict == Verdict::Fail => {
@@ -52,6 +55,9 @@ pub fn steps(steps: &[&StepResult], title: &str) -> Table {
 }
 
 pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
+    if metric::named(name).has(Tag::NeedsTime) && !variant.cases.iter().any(is_long) {
+        return String::new();
+    }
     let fullest = if cell(&variant.metrics, metric::VRAM_CARD_PEAK_MIB).is_empty() {
         metric::VRAM_PEAK_MIB
     } else {
@@ -60,8 +66,14 @@ pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
     cell(&variant.metrics, name) + if name == fullest && variant.saturated { " (saturated)" } else { "" }
 }
 
+fn is_long(case: &CaseResult) -> bool {
+    case.latency_curve.last().is_some_and(|&[seconds, _]| seconds >= LONG_S)
+}
+
 fn case_cell(case: &CaseResult, name: &str) -> String {
-    if metric::named(name).has(Tag::NeedsLoad) && case.succeeded + case.failed <= FEW_REQUESTS {
+    let metric = metric::named(name);
+    let has_few_requests = case.succeeded + case.failed <= FEW_REQUESTS;
+    if (metric.has(Tag::NeedsLoad) && has_few_requests) || (metric.has(Tag::NeedsTime) && !is_long(case)) {
         return String::new();
     }
     let first_time =

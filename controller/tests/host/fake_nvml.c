@@ -12,6 +12,9 @@
  *   hidden           MiB in use on card 0 that no listed process accounts for
  *   idle             if 1, utilisation reads 0 although memory is in use
  *   throttle         the mask of reasons for lowered clocks (64: too hot)
+ *   power_limit_w    below the default of 350
+ *   lanes            the PCIe link's width, of 16
+ *   xid              an error to report, once, to whoever waits for events
  *   counted_watts    how fast the energy counter runs; without it there is none
  *   memory_absurd    if 1, the memory calls succeed with the largest number in every field
  *   init_error, memory_error, process_error, sensor_error
@@ -28,7 +31,9 @@ typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { u64 total, free, used; } Memory1;
-enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, MAX_PROCESSES = 256 };
+typedef struct { void *device; u64 type, data; unsigned gpu_instance, compute_instance; } Event;
+enum { XID_EVENT = 8 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, GPU_IS_LOST = 15, MAX_PROCESSES = 256 };
 #define MIB (1ULL << 20)
 #define TOTAL (24576 * MIB)
 #define RESERVED (400 * MIB)
@@ -161,6 +166,21 @@ int nvmlDeviceGetTotalEnergyConsumption(void *d, u64 *millijoules) {
   clock_gettime(CLOCK_MONOTONIC, &clock);
   *millijoules = setting("counted_watts") * (clock.tv_sec * 1000ULL + clock.tv_nsec / 1000000);
   return setting("counted_watts") ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetPowerManagementDefaultLimit(void *d, unsigned *milliwatts) { *milliwatts = 350000; return OK; }
+int nvmlDeviceGetEnforcedPowerLimit(void *d, unsigned *milliwatts) { *milliwatts = 1000 * (setting("power_limit_w") ?: 350); return OK; }
+int nvmlDeviceGetMaxPcieLinkWidth(void *d, unsigned *lanes) { *lanes = 16; return OK; }
+int nvmlDeviceGetCurrPcieLinkWidth(void *d, unsigned *lanes) { *lanes = setting("lanes") ?: 16; return OK; }
+int nvmlEventSetCreate(void **set) { *set = HANDLE(0); return OK; }
+int nvmlEventSetFree(void *set) { return OK; }
+int nvmlDeviceRegisterEvents(void *d, u64 types, void *set) { return OK; }
+int nvmlEventSetWait_v2(void *set, Event *event, unsigned timeout_ms) {
+  usleep(50000);
+  *event = (Event){HANDLE(0), XID_EVENT, setting("xid")};
+  static u64 reported;
+  if (event->data == reported) return TIMEOUT;
+  reported = event->data;
+  return OK;
 }
 int nvmlDeviceGetTemperature(void *d, int sensor, unsigned *celsius) { *celsius = 55; return setting("sensor_error"); }
 int nvmlDeviceGetClockInfo(void *d, int clock, unsigned *mhz) { *mhz = 1695; return setting("sensor_error"); }

@@ -8,6 +8,7 @@ Flags set how it starts and how it answers. A request's `behave` object override
 import argparse
 import base64
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -57,9 +58,17 @@ def parse_flags() -> argparse.Namespace:
     flag("--spike", type=int, default=0, help="further MiB held for --spike-ms")
     flag("--spike-ms", type=float, default=40)
     flag("--fail", choices=["oom", "http", "hidden", "exit", "hang", "html"])
+    flag("--spin-s", type=float, default=0, help="keep a core busy for this long")
     flag("--most-at-once", type=int, help="a request that finds this many running ends as --overload says")
     flag("--overload", choices=["http", "exit"], default="http")
     flag("--max-references", type=int, help="an edit with more runs out of memory")
+
+    flag = parser.add_argument_group("as requests add up").add_argument
+    flag("--leak-vram", type=int, default=0, help="MiB that each request keeps")
+    flag("--leak-ram", type=int, default=0, help="MiB that each request keeps")
+    flag("--decay-s", type=float, default=0, help="each request takes this much longer than the last")
+    flag("--level-off", type=int, default=sys.maxsize, help="those three stop after this many requests")
+    flag("--fail-after", type=int, default=0, help="--fail spares this many requests")
 
     flag = parser.add_argument_group("each picture").add_argument
     flag("--noise", type=int, default=0, help="levels by which each sample may stray from the seed's picture")
@@ -214,7 +223,26 @@ RUNNING: set[int] = set()
 RUNNING_LOCK = threading.Lock()
 
 
+SERVED = itertools.count(1)
+HOARD: list[bytes] = []
+
+
+def age(flags: argparse.Namespace) -> None:
+    served = next(SERVED)
+    if served <= flags.fail_after:
+        flags.fail = None
+    if served <= flags.level_off:
+        HOARD.append(b"x" * (flags.leak_ram << 20))
+    if flags.leak_vram:
+        hold_vram(flags.vram + flags.leak_vram * min(served, flags.level_off))
+    flags.delay_s += flags.decay_s * min(served, flags.level_off)
+
+
 def work(flags: argparse.Namespace) -> None:
+    age(flags)
+    until = time.monotonic() + flags.spin_s
+    while time.monotonic() < until:
+        pass
     with RUNNING_LOCK:
         if flags.most_at_once is not None and len(RUNNING) >= flags.most_at_once:
             flags.fail = flags.overload

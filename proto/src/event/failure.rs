@@ -17,6 +17,8 @@ pub enum FailureKind {
     Crash,
     /// Only `allow_failure` has this kind. It covers an `Http` failure with the status 429.
     RateLimit,
+    /// The server lives, but answers nothing.
+    Hang,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The facts of a run, in the order the host saw them. Times are microseconds since the run was submitted.
 
 mod failure;
+mod host;
 mod process;
 mod sample;
 
@@ -12,6 +13,7 @@ pub use crate::file_type::Medium;
 use crate::host::{Approval, Debt, Driver, Gpu, Holder, Machine};
 use crate::software::Software;
 pub use failure::{Failure, FailureKind};
+pub use host::{Activity, HostSample, Incident};
 pub use process::{Exit, Process, Role};
 pub use sample::{Adjustments, Choice, MAX_INLINE_BYTES, Output, Position, Sample, ToolCall, is_sha256};
 
@@ -172,6 +174,14 @@ pub enum Event {
         mib: u64,
     },
     Gpu(GpuSample),
+    Host(HostSample),
+    Incident(Incident),
+    /// The requests in flight have got no byte for this long.
+    Silence {
+        variant: String,
+        seconds: f64,
+        activity: Activity,
+    },
     /// The server's own gauges.
     Gauges {
         variant: String,

@@ -120,6 +120,8 @@ pub enum Tag {
     Column,
     /// It says nothing about a few requests, so tables show it only for more.
     NeedsLoad,
+    /// It matters to long runs, so tables show it only for a case that took a minute, and for its variant.
+    NeedsTime,
     /// `valctl baseline` writes a limit for it.
     Baseline,
     /// A page shows it under each output.

@@ -96,6 +96,18 @@ table! {
         Mib, [Variant], Lower, Memory, ANY, Direct, [Column];
     SERVER_PEAK_MIB = "server_peak_mib", "The server's own claim":
         Mib, [Case, Sample], Lower, Memory, ANY, Peak(SERVER_PEAK_MIB), [Column];
+    RAM_PEAK_MIB = "ram_peak_mib", "Our processes' own RAM, resident or swapped, without mapped files such as weights":
+        Mib, [Variant, Case], Lower, Memory, ANY, Direct, [Column, NeedsTime];
+    CPU_CORES_MEAN = "cpu_cores_mean", "The cores that our processes used, over a second or more":
+        Number, [Variant, Case], Lower, Time, ANY, Direct, [NeedsTime];
+
+    // Trends, of a case with enough requests under a steady load.
+    VRAM_GROWTH_MIB = "vram_growth_mib", "The rise of VRAM over the case's second half":
+        Mib, [Case], Lower, Memory, ANY, Direct, [Column, NeedsTime];
+    RAM_GROWTH_MIB = "ram_growth_mib", "The same for our processes' RAM":
+        Mib, [Case], Lower, Memory, ANY, Direct, [Column, NeedsTime];
+    SLOWDOWN = "slowdown", "The last quarter's latency, for each token if they are counted, over the first quarter's":
+        Ratio, [Case], Lower, Time, ANY, Direct, [Column, NeedsTime];
 
     // Throughput.
     RPS = "rps", "Successful requests":

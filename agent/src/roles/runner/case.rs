@@ -93,6 +93,8 @@ struct Symptoms {
     failed: Cell<bool>,
     /// A request got no reply at all, so the server may be gone.
     unanswered: Cell<bool>,
+    /// A request ran out of time, so the server may hang.
+    timed_out: Cell<bool>,
     /// The server has refused the plan's key, as it would every further request.
     refused_key: Cell<Option<Failure>>,
 }
@@ -163,7 +165,11 @@ async fn prepare(
     let path = move |word: &_| machine::home().join(run.fill(word, &Slots::default()));
     let inputs = blocking(move || Inputs::read(case, path)).await?;
     let mut workload = workloads::prepare(case, inputs, &serving.client, &serving.identity).await?;
-    workload.calibrate(&serving.client, case.first_unique + unique_offset).await;
+    let _waiting = serving.client.traffic.wait();
+    tokio::select! {
+        () = workload.calibrate(&serving.client, case.first_unique + unique_offset) => {}
+        _ = serving.hang.wait() => {}
+    }
     Ok(workload)
 }
 
@@ -202,6 +208,8 @@ impl Sender<'_> {
         };
         let complete = health.is_ok();
         let energy_j = meter.used_j().await;
+        let run = self.run;
+        blocking(|| run.host.record()).await;
         if complete {
             health = self.check().await;
         }
@@ -264,9 +272,17 @@ impl Sender<'_> {
         }
     }
 
+    async fn check_for_a_hang(&self) -> Result<(), Failure> {
+        if self.symptoms.timed_out.take() {
+            self.serving.hang_watch(self.run, self.start, self.case).look_into_a_timeout().await;
+        }
+        self.serving.hang.failure().map_or(Ok(()), Err)
+    }
+
     /// Makes sure that the server is still healthy, if there is reason to doubt it.
     async fn check(&self) -> Result<(), Failure> {
         self.check_key()?;
+        self.check_for_a_hang().await?;
         if self.symptoms.failed.take() || self.serving.has_exited() { self.serving.recover().await } else { Ok(()) }
     }
 
@@ -292,6 +308,7 @@ impl Sender<'_> {
                 }
                 let slot = slots.acquire().await.expect("the semaphore stays open");
                 self.check_key()?;
+                self.check_for_a_hang().await?;
                 if self.symptoms.unanswered.take() {
                     self.serving.recover().await?;
                 }
@@ -340,8 +357,7 @@ impl Sender<'_> {
             SampleSource::Request(workload) => {
                 let keep = if case.amount == Amount::Grid || is_kept(index) { Keep::Files } else { Keep::Text };
                 let which = SampleRequest { draw, warmup, unique };
-                let client = &self.serving.client;
-                Request { workload: &**workload, client, which, timeout_s: case.timeout_s, keep }
+                Request { workload: &**workload, serving: self.serving, which, timeout_s: case.timeout_s, keep }
                     .send(run, slot)
                     .await?
             }
@@ -379,8 +395,10 @@ impl Sender<'_> {
     fn note_failure(&self, error: &Failure) {
         self.symptoms.failed.set(true);
         self.serving.failed_at.set(Some(Instant::now()));
-        if error.kind == FailureKind::Crash {
-            self.symptoms.unanswered.set(true);
+        match error.kind {
+            FailureKind::Crash => self.symptoms.unanswered.set(true),
+            FailureKind::Timeout => self.symptoms.timed_out.set(matches!(self.source, SampleSource::Request(_))),
+            _ => {}
         }
         if let Some(refusal) = self.serving.refusal_of_the_key(error) {
             self.symptoms.refused_key.set(Some(refusal));

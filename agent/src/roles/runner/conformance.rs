@@ -124,8 +124,13 @@ impl Recorder<'_> {
         let client = &self.serving.client;
         let workload = workloads::prepare(&case, inputs, client, &self.serving.identity).await?;
         let which = SampleRequest { draw: PromptAndSeed { prompt: 0, seed: FIRST_SEED }, warmup: false, unique: None };
-        let request =
-            Request { workload: &*workload, client, which, timeout_s: case.timeout_s, keep: Keep::Everything };
+        let request = Request {
+            workload: &*workload,
+            serving: self.serving,
+            which,
+            timeout_s: case.timeout_s,
+            keep: Keep::Everything,
+        };
         request.send(self.run, None).await
     }
 

@@ -133,7 +133,7 @@ impl Runner {
 
     /// Passes the plan's `env` and the secrets into the container by name, so that no value is on a command line.
     fn pass_variables(&self, line: &mut RunLine, launch: &Launch, role: &Role, slots: &Slots) -> Vec<(String, String)> {
-        let mut own = BTreeMap::from([("PYTHONUNBUFFERED".to_owned(), "1".to_owned())]);
+        let mut own = BTreeMap::from(process::FOR_PYTHON.map(|(name, value)| (name.to_owned(), value.to_owned())));
         own.extend(launch.env.iter().map(|(name, word)| (name.clone(), self.fill(word, slots))));
         own.extend(self.secrets_for(role));
         let value_of = |name: &str| own.get(name).cloned().or_else(|| self.login_variable(name));

@@ -9,6 +9,8 @@ mod conformance;
 mod container;
 mod energy;
 mod gauges;
+mod hang;
+mod host_watch;
 mod process;
 mod repeats;
 mod request;
@@ -61,6 +63,7 @@ pub struct Runner {
     /// The numbers of the processes that have been started, and that the runner has not begun to stop.
     running: Mutex<BTreeSet<u32>>,
     own_work: busy_host::OwnWork,
+    host: host_watch::HostWatch,
     /// The sampler starts when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
     /// What the vendor's runtime calls each of the plan's devices.
@@ -94,6 +97,7 @@ pub fn main(dir: RunDir) -> Result<()> {
     let run = Runner {
         watchdog: Watchdog::start(&dir)?,
         owed: Mutex::default(),
+        host: host_watch::HostWatch::new(journal.clone()),
         dir,
         meta,
         job,
@@ -191,7 +195,9 @@ impl Runner {
     async fn work(&'static self, turn: &mut turn::Turn) -> Result<()> {
         let mut gpus = Vec::new();
         for (&index, uuid) in &self.meta.gpus {
-            gpus.push(Gpu { has_a_server: Some(turn.left_a_server_on(uuid)), ..gpu::card(uuid)?.describe(index)? });
+            let card = gpu::card(uuid)?;
+            let has_a_server = Some(turn.left_a_server_on(uuid));
+            gpus.push(Gpu { has_a_server, handicaps: card.handicaps(), ..card.describe(index)? });
         }
         self.journal.push(Event::Environment {
             machine: machine::describe(self.meta.supervisor),
@@ -205,6 +211,7 @@ impl Runner {
             self.journal.push(Event::Notice { message: notice.into() });
         }
         self.record_software().await;
+        self.host.start();
         for step in &self.job.steps {
             turn.check(&step.devices).await?;
             script::step(self, step).await?;
@@ -248,6 +255,7 @@ impl Runner {
             self.journal.push(Event::Notice { message });
         }
         self.sampler().focus(&gpus);
+        self.host.adopt(Vec::new());
         self.journal.push(Event::VariantStarted {
             variant: variant.name.clone(),
             start: start.id,
@@ -266,6 +274,7 @@ impl Runner {
         let (metrics, unattributed) = self.sampler().totals();
         let card_peaks_mib = self.sampler().peak_of_each_card();
         self.sampler().focus(&[]);
+        self.host.adopt(Vec::new());
         self.journal.push(Event::VariantEnded {
             variant: variant.name.clone(),
             start: start.id,

@@ -25,9 +25,9 @@ use crate::containers::{self, Created};
 use crate::gpu::{self, release};
 use crate::os::files::{read_json, write_json};
 use crate::os::handoff::{Offer, ProcessSetup};
-use crate::os::machine;
 use crate::os::ours::Ours;
 use crate::os::tree::ProcessId;
+use crate::os::{machine, stacks};
 use crate::roles::shim;
 use crate::state::layout;
 use crate::supervisor::{self, strays};
@@ -35,6 +35,9 @@ use crate::supervisor::{self, strays};
 /// Variables of the login that change what a model server does, and so belong in the evidence.
 const STEERING: [&str; 11] =
     ["CUDA_", "HIP_", "HSA_", "HF_", "PYTORCH_", "TORCH", "NCCL_", "VLLM_", "TRANSFORMERS_", "DIFFUSERS_", "OMP_"];
+
+/// Python prints at once with these, and gives its stacks when it crashes or hangs.
+pub const FOR_PYTHON: [(&str, &str); 2] = [("PYTHONUNBUFFERED", "1"), stacks::VARIABLE];
 
 /// The values of the slots that change from one process to the next.
 #[derive(Clone, Default)]
@@ -107,7 +110,7 @@ impl Runner {
         let cards: Option<Vec<&str>> =
             devices.iter().map(|device| Some(self.runtime_names.get()?.get(device)?.as_str())).collect();
         own.extend(cards.iter().flat_map(|cards| gpu::selection(cards)).map(|(name, value)| (name.to_owned(), value)));
-        let mut env: BTreeMap<OsString, OsString> = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
+        let mut env: BTreeMap<OsString, OsString> = FOR_PYTHON.map(|(name, value)| (name.into(), value.into())).into();
         env.extend(self.setup.env.iter().cloned());
         if cards.is_some_and(|cards| gpu::has_more_than(cards.len())) {
             let (name, value) = gpu::NO_VULKAN;
@@ -249,6 +252,7 @@ fn start_shim(
     // A build comes before the sampler.
     if is_alone && let Some(sampler) = run.sampler.get() {
         sampler.adopt(ours.clone());
+        run.host.adopt(ours.clone());
     }
     let _membership = run.own_work.add(ours.clone());
     run.running().insert(number);
@@ -306,6 +310,9 @@ impl Started {
             run.journal.push(Event::Stopping { process: number });
         }
         blocking(move || {
+            if is_alone && run.sampler.get().is_some() {
+                run.host.record();
+            }
             if let Some(container) = container {
                 container.remove()?;
             }

@@ -6,15 +6,16 @@ use anyhow::{Context, Result};
 use tokio::sync::SemaphorePermit;
 use valctl_proto::event::{Failure, FailureKind, Sample};
 
+use super::server::Serving;
 use super::{Runner, blocking};
-use crate::workloads::{Client, Keep, ReplyFacts, SampleRequest, Workload};
+use crate::workloads::{Keep, ReplyFacts, SampleRequest, Workload};
 
 /// A reply under this size that is not kept costs less to read here than to hand to a thread.
 const SMALL_REPLY: u64 = 16 << 10;
 
 pub(super) struct Request<'a> {
     pub workload: &'a dyn Workload,
-    pub client: &'a Client,
+    pub serving: &'a Serving,
     pub which: SampleRequest,
     pub timeout_s: f64,
     pub keep: Keep,
@@ -25,7 +26,15 @@ impl Request<'_> {
     pub async fn send(self, run: &'static Runner, slot: Option<SemaphorePermit<'_>>) -> Result<Sample> {
         let timeout_s = self.timeout_s;
         let sent_us = run.now_us();
-        let exchange = self.workload.send(self.client, self.which);
+        let Serving { client, hang, .. } = self.serving;
+        let exchange = async {
+            let _waiting = client.traffic.wait();
+            tokio::select! {
+                biased;
+                answer = self.workload.send(client, self.which) => answer,
+                hang = hang.wait() => Err(Failure { message: format!("the server {}", hang.message), ..hang }),
+            }
+        };
         let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), exchange).await;
         let done_us = run.now_us();
         if slot.is_none() {

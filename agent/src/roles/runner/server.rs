@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hyper::{Method, StatusCode};
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
-use valctl_proto::job::{Kind, Server, ServerKind};
+use valctl_proto::job::{Case, Kind, Server, ServerKind};
 
 use super::busy_host::Membership;
+use super::hang::{Hang, HangWatch};
 use super::process::{self, Slots, Started};
 use super::{Runner, Start, blocking};
 use crate::os::listener::{self, Reservation};
 use crate::os::machine;
 use crate::os::ours::Ours;
-use crate::os::tree;
+use crate::os::{stacks, tree};
 use crate::workloads::{self, Access, Client, NoStatus, tls};
 
 /// How long a server has to be healthy again after a request failed.
@@ -33,6 +34,7 @@ const FORWARDERS: &str = "docker-proxy dockerd rootlesskit rootlessport conmon p
 
 pub struct Serving {
     pub client: Client,
+    pub hang: Hang,
     /// When a request last failed.
     pub failed_at: Cell<Option<Instant>>,
     server: &'static Server,
@@ -141,6 +143,7 @@ impl Serving {
         let serving_at = |url: String, port: u16| -> Result<Serving> {
             Ok(Serving {
                 client: Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?,
+                hang: Hang::default(),
                 failed_at: Cell::default(),
                 server,
                 port,
@@ -157,7 +160,9 @@ impl Serving {
             ServerKind::Url { url, port } => {
                 let listeners = blocking(|| whoever_serves(url)).await;
                 run.sampler().adopt(listeners.clone().unwrap_or_default());
-                let _membership = listeners.map(|listeners| run.own_work.add(working_processes(listeners)));
+                let workers = listeners.map(working_processes);
+                run.host.adopt(workers.clone().unwrap_or_default());
+                let _membership = workers.map(|workers| run.own_work.add(workers));
                 Ok(Ok(Serving { _membership, ..serving_at(url.clone(), *port)? }))
             }
             ServerKind::Command { launch, port } => {
@@ -194,6 +199,9 @@ impl Serving {
             Leaving::Failed(failure) => Some(failure),
         };
         let Some(process) = self.process else { return Ok(failure) };
+        if self.hang.failure().is_some() {
+            blocking(|| stacks::print(&run.host.look().0)).await;
+        }
         let trouble = process.stop(run).await?.trouble;
         Ok(trouble.map(|trouble| Failure::new(FailureKind::Exit, trouble)).or(failure))
     }
@@ -263,8 +271,16 @@ impl Serving {
         self.process.as_ref().is_some_and(|process| process.exit().is_some())
     }
 
+    pub(super) fn hang_watch<'a>(&'a self, run: &'static Runner, start: Start, case: &'a Case) -> HangWatch<'a> {
+        let Serving { client, identity, hang, .. } = self;
+        HangWatch { run, start, case, client, identity, hang, may_be_a_gateway: !self.is_ours() }
+    }
+
     /// Waits for the server to be healthy after a failed request, which may have killed it or left it useless.
     pub async fn recover(&self) -> Result<(), Failure> {
+        if let Some(hang) = self.hang.failure() {
+            return Err(hang);
+        }
         let lost = |last| Failure::new(FailureKind::Crash, format!("stopped answering its health check ({last})"));
         self.healthy_within(RECOVERY, false, |_| {}, lost).await
     }

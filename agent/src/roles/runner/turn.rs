@@ -96,6 +96,7 @@ impl Turn {
         let mut stop_failure = None;
         let mut last_seen = Vec::<Holder>::new();
         let mut quiet_until = start + SETTLING;
+        let mut last_wait = None;
         loop {
             let gpus = self.look(devices)?;
             let held = blockers(&gpus);
@@ -133,7 +134,12 @@ impl Turn {
             } else if !may_clear_by_itself || Instant::now() > quiet_until {
                 let holders: Vec<Holder> = held.iter().filter(|holder| !covered(holder)).cloned().collect();
                 let stop_failure = stop_failure.clone().or_else(|| self.respawned(&holders));
-                self.announce(Event::Waiting { holders, snag: stop_failure });
+                let wait = Event::Waiting { holders, snag: stop_failure };
+                // A holder that is going away looks like another for a moment, and its owner need not hear of that.
+                let is_as_before = last_wait.replace(without_figures(&wait)) == Some(without_figures(&wait));
+                if is_as_before || !matches!(self.announced, Some(Event::Waiting { .. })) {
+                    self.announce(wait);
+                }
             }
             pause(start, if held.iter().all(draining) { QUEUE_POLL / 5 } else { HOLDER_POLL })?;
         }

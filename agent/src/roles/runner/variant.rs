@@ -48,31 +48,43 @@ async fn send_cases(run: &'static Runner, serving: &Serving, start: Start, progr
             Cow::Owned(case) => Box::leak(Box::new(case)),
         };
         let batch = Batch { start, case, repeat: task.repeat, probe: None };
-        let Some(search) = &case.search else {
-            let lost = match &case.conformance {
-                Some(options) => conformance::send(run, serving, batch, options).await?,
-                None if case.if_served && serving.serves.get().is_some_and(|kind| kind != case.kind) => None,
-                None => case::send(run, serving, batch).await?.lost,
-            };
-            if let Some(failure) = lost {
-                return Ok(Leaving::Failed(failure));
-            }
-            progress.tasks_done += 1;
-            continue;
+        let leaving = tokio::select! {
+            leaving = send_next(run, serving, batch, progress) => leaving?,
+            never = serving.hang_watch(run, start, case).watch() => match never {},
         };
-        let fault = progress.probes.send_next(run, serving, batch, search).await?;
-        if progress.probes.next(search).is_none() {
-            *progress = Progress { tasks_done: progress.tasks_done + 1, probes: Probes::default() };
-        }
-        let needs_a_new_server = match fault {
-            Fault::None => false,
-            Fault::Doubtful => serving.is_ours(),
-            // A server that is not ours is never stopped. It is waited for, in case something else starts it again.
-            Fault::Lost => true,
-        };
-        if needs_a_new_server {
-            return Ok(Leaving::ForANewOne);
+        if let Some(leaving) = leaving {
+            return Ok(leaving);
         }
     }
     Ok(Leaving::Done)
+}
+
+/// Sends a case, or the next probe of its search. Gives the reason if the server has to be left after it.
+async fn send_next(
+    run: &'static Runner,
+    serving: &Serving,
+    batch: Batch,
+    progress: &mut Progress,
+) -> Result<Option<Leaving>> {
+    let case = batch.case;
+    let Some(search) = &case.search else {
+        let lost = match &case.conformance {
+            Some(options) => conformance::send(run, serving, batch, options).await?,
+            None if case.if_served && serving.serves.get().is_some_and(|kind| kind != case.kind) => None,
+            None => case::send(run, serving, batch).await?.lost,
+        };
+        progress.tasks_done += 1;
+        return Ok(lost.map(Leaving::Failed));
+    };
+    let fault = progress.probes.send_next(run, serving, batch, search).await?;
+    if progress.probes.next(search).is_none() {
+        *progress = Progress { tasks_done: progress.tasks_done + 1, probes: Probes::default() };
+    }
+    let needs_a_new_server = match fault {
+        Fault::None => false,
+        Fault::Doubtful => serving.is_ours(),
+        // A server that is not ours is never stopped. It is waited for, in case something else starts it again.
+        Fault::Lost => true,
+    };
+    Ok(needs_a_new_server.then_some(Leaving::ForANewOne))
 }

@@ -8,6 +8,8 @@ pub mod oom;
 pub mod samples;
 pub mod tally;
 pub mod test_counts;
+pub mod timeline;
+pub mod usage;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,7 +17,9 @@ use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
 use valctl_proto::conformance::Service;
-use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Process, Role, Sample, StartId};
+use valctl_proto::event::{
+    Event, Exit, Failure, FailureKind, HostSample, Identity, Incident, Process, Role, Sample, StartId,
+};
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::job::Case;
 use valctl_proto::software::Software;
@@ -30,6 +34,8 @@ use diagnosis::Diagnosis;
 use samples::{Omitted, Unkept};
 use tally::Tally;
 use test_counts::TestCounts;
+use timeline::Timeline;
+use usage::Usage;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -44,6 +50,8 @@ pub struct Evidence {
     pub disturbances: Vec<Disturbance>,
     /// Each leak in MiB, after the variant that had just run if it was not a step.
     pub leaks: Vec<(Option<String>, u64)>,
+    /// The machine's own errors, each with its time.
+    pub incidents: Vec<(u64, Incident)>,
     pub approvals: Vec<Approval>,
     pub holders: Vec<String>,
     pub notices: Vec<String>,
@@ -51,6 +59,7 @@ pub struct Evidence {
     /// How many records the journal has lost to damage. The missing part of a log that is judged counts as one.
     pub lost_records: u64,
     samples_seen: u64,
+    latest_host: HostSample,
     last_variant: Option<String>,
 }
 
@@ -121,6 +130,7 @@ pub struct StartFacts {
     /// It is read from the GPU samples once the start has ended.
     pub highest_utilisation: Option<u32>,
     pub identity: Identity,
+    pub usage: Usage,
     sent: Sent,
     /// Each case once or, with a search, once for each probe.
     pub cases: IndexMap<String, Vec<CaseFacts>>,
@@ -177,6 +187,8 @@ pub struct CaseFacts {
     /// The gauges are vLLM-Omni's.
     pub gauges_lag: bool,
     pub tally: Tally,
+    pub timeline: Timeline,
+    pub usage: Usage,
     pub running: Series,
     pub waiting: Series,
 }
@@ -290,6 +302,19 @@ impl Evidence {
             grader: rules.and_then(|rules| Grader::new(rules.grade.as_ref()?).ok()),
             ..CaseFacts::default()
         });
+    }
+
+    /// Counts a record of the host for the start and the case that are under way.
+    fn add_host_sample(&mut self, sample: HostSample) {
+        self.latest_host = sample.or(self.latest_host);
+        let starts = self.last_variant.as_ref().and_then(|name| self.variants.get_mut(name));
+        let Some(start) = starts.and_then(|starts| starts.last_mut()).filter(|start| start.to_us.is_none()) else {
+            return;
+        };
+        start.usage.add(&sample);
+        if let Some(case) = start.cases.values_mut().flatten().next_back().filter(|case| case.wall_s.is_none()) {
+            case.usage.add(&sample);
+        }
     }
 
     pub fn add(&mut self, t_us: u64, event: Event, plan: &Plan) {
@@ -418,12 +443,15 @@ impl Evidence {
                     open.span_us = *open.span_us.start()..=t_us;
                 }
             }
+            Event::Host(sample) => self.add_host_sample(sample),
+            Event::Incident(incident) => self.incidents.push((t_us, incident)),
             Event::Notice { message } => self.notices.push(message),
             Event::Ended { debts, .. } => self.debts = debts,
             Event::Queued { .. }
             | Event::Waiting { .. }
             | Event::Running {}
             | Event::NotReady { .. }
+            | Event::Silence { .. }
             | Event::Closing { .. }
             | Event::Log { .. }
             | Event::Gpu(_) => {}

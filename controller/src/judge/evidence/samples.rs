@@ -93,6 +93,7 @@ impl Evidence {
             sample.metrics.extend(latency_s.map(|latency_s| (metric::SCHEDULED_LATENCY_S.into(), wait_s + latency_s)));
         }
         let Some(case) = plan.job.case(&sample.case) else { return };
+        let host = self.latest_host;
         let variant = self.start(&sample.variant, sample.start);
         name_the_only_card(&mut sample.metrics, &variant.gpus);
         variant.last_sent_us = variant.last_sent_us.max(sample.sent_us);
@@ -106,6 +107,7 @@ impl Evidence {
             let failure = sample.error.clone().map(Diagnosis::of);
             return facts.listed.push(Listed { id, sample, failure, unkept: None, first_reading: 0 });
         }
+        facts.timeline.add(&sample, case, &host);
         facts.cache.add(&sample, case, &mut variant.sent);
         sample.gaps_us = Vec::new();
         if !sample.warmup && sample.error.is_none() && has_an_expectation(plan, &case.name) {

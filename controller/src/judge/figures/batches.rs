@@ -5,6 +5,8 @@ use valctl_proto::metric::{self, Level};
 
 use crate::judge::evidence::CaseFacts;
 use crate::judge::evidence::tally::Tally;
+use crate::judge::evidence::usage::Usage;
+use crate::judge::trends::Trends;
 use crate::model::{Figures, Series};
 
 /// One pass over a case's requests: that of a round, or of a probe.
@@ -50,10 +52,17 @@ impl Method {
         let mut figures = tally.figures(wall_s, &self.own_metrics);
         let mut waiting = Series::default();
         let mut running = Series::default();
+        let mut usage = Usage::default();
         for batch in batches {
             waiting.merge(&batch.facts.waiting);
             running.merge(&batch.facts.running);
+            usage.merge(&batch.facts.usage);
+            let trends = Trends::of(&batch.facts.timeline, batch.case).map(|trends| trends.figures());
+            for (name, value) in trends.iter().flat_map(Figures::iter) {
+                figures.set(name, Some(figures.get(name).map_or(value, |worst| worst.max(value))));
+            }
         }
+        usage.give_to(&mut figures);
         // A gauge that never showed a request is not keeping up, as SGLang's moves only every 40 steps.
         if running.max() != Some(0.0) || waiting.max() > Some(0.0) {
             figures.set(metric::QUEUE_MEAN, waiting.mean());

@@ -141,6 +141,7 @@ impl Judge<'_> {
                 result.doubt(doubt);
             }
         }
+        self.add_trends(context, &counted, result, remarks);
         conditions::of_what_is_left_out(context, &tally, result, remarks);
         conditions::of_the_work(context, &counted, &tally, &method, result, remarks);
         let listed = counted.iter().flat_map(|batch| &batch.facts.listed).filter(|listed| !listed.sample.warmup);

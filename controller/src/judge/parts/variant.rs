@@ -95,6 +95,7 @@ impl Judge<'_> {
         result.metrics = worst_of(&of_each_start);
         result.saturated = saturated(&result.metrics);
         self.note_whose_memory_it_is(&mut result, remarks);
+        self.name_incidents(&mut result, remarks);
 
         let subject = Subject::variant(&variant.name);
         let disturbances = starts.iter().flat_map(|start| self.evidence.disturbed(start.from_us, start.until_us()));
@@ -155,6 +156,7 @@ impl Judge<'_> {
             figures = process.extracted.clone();
         }
         figures.merge(&start.metrics);
+        start.usage.give_to(&mut figures);
         figures
     }
 

@@ -9,6 +9,7 @@ mod garbage;
 mod properties;
 mod rounds;
 mod searches;
+mod trends;
 mod verdicts;
 
 use std::collections::BTreeMap;

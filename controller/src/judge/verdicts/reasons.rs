@@ -13,7 +13,8 @@ use crate::text::{brief, count, listing};
 const MAX_FINDINGS_OF_A_CASE: usize = 20;
 const MAX_CHARS: usize = 600;
 /// The warnings that qualify a pass, the gravest first.
-const WARNINGS: [(FindingKind, &str); 6] = [
+const WARNINGS: [(FindingKind, &str); 7] = [
+    (FindingKind::GpuError, "passed, but its GPU reported an error"),
     (FindingKind::NoAnswer, "passed, with replies cut off before any answer"),
     (FindingKind::Degenerate, "passed, with a few degenerate replies"),
     (FindingKind::Noise, "passed, with sound that may be noise"),
@@ -221,6 +222,10 @@ impl About<'_> {
             format!("was not shown to work{}", self.open_tests())
         } else if self.has(FindingKind::GpuUnused) {
             "did not use the GPU".into()
+        } else if self.findings().any(|found| found.kind == FindingKind::Growing && found.weighs()) {
+            "kept taking more VRAM".into()
+        } else if self.has(FindingKind::Slowing) {
+            "kept getting slower".into()
         } else if let Some((check, doubt)) = check.and_then(|check| Some((check, check.doubt?))) {
             format!("gave no clear result on `{}`, as {}", check.metric, doubt.cause())
         } else if check.is_some_and(|check| check.baseline.is_some() && check.value.is_none()) {

@@ -165,6 +165,33 @@ pub fn activity(run: &RunResult, curves: &[Curve]) -> Vec<Chart> {
     charts.into_iter().flatten().collect()
 }
 
+pub fn host(run: &RunResult, curves: &[Curve]) -> Vec<Chart> {
+    let charts = [
+        over_time("RAM of our processes, MiB", run, curves, |point| point.ram_mib),
+        over_time("CPU of our processes, cores", run, curves, |point| point.cpu_cores),
+        over_time("Other work on the host, % of its CPUs", run, curves, |point| point.other_cpu_pct),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+/// For each case with enough requests for a trend, how long they took as it went on.
+pub fn latency_over_time(run: &RunResult) -> Vec<Chart> {
+    let mut charts: IndexMap<&String, Chart> = IndexMap::new();
+    for (colour, variant) in run.variants.iter().enumerate() {
+        for case in variant.cases.iter().filter(|case| !case.latency_curve.is_empty()) {
+            let chart = charts.entry(&case.name).or_insert_with(|| Chart {
+                title: format!("{}: latency over time, s", case.name),
+                x_label: "seconds since the case began".into(),
+                x_from_zero: true,
+                ..Chart::default()
+            });
+            let points = case.latency_curve.clone();
+            chart.lines.push(Line { name: variant.name.clone(), colour, points, ..Line::default() });
+        }
+    }
+    charts.into_values().collect()
+}
+
 /// The steps of the cumulative distribution of `values`, in percent, thinned to about [`POINTS`].
 fn cumulative(mut values: Vec<f64>) -> Vec<[f64; 2]> {
     values.sort_by(f64::total_cmp);

@@ -29,6 +29,7 @@ pub struct Traces {
     pub curves: Vec<Curve>,
     /// For each variant, the curves of its single cards if it has several.
     pub card_curves: Vec<Vec<(u32, Curve)>>,
+    host_curves: Vec<Curve>,
     /// The last lines of each step and variant, those that did not pass first.
     tails: Vec<(String, String)>,
     tails_left_out: usize,
@@ -39,6 +40,7 @@ impl Traces {
         let mut traces = Traces::default();
         for variant in &run.variants {
             traces.curves.push(store.curve(run.id, variant, chart::POINTS).await?);
+            traces.host_curves.push(store.host_curve(run.id, variant, chart::POINTS).await?);
             traces.card_curves.push(card_curves(store, run.id, variant).await?);
         }
         let verdicts = run.steps.iter().map(|step| (&step.name, step.verdict));
@@ -107,7 +109,9 @@ impl RunPage {
         let mut others = charts::memory_of_cards(run, &traces.card_curves);
         others.extend(charts::recall(run));
         others.extend(charts::capacities(run).into_iter().chain(charts::sweeps(run, rules)));
-        others.extend(charts::activity(run, &traces.curves).into_iter().chain(charts::latencies(run)));
+        others.extend(charts::latency_over_time(run));
+        others.extend(charts::activity(run, &traces.curves).into_iter().chain(charts::host(run, &traces.host_curves)));
+        others.extend(charts::latencies(run));
         let surplus = others.split_off(others.len().min(MAX_CHARTS));
         let mut errors = run.errors();
         errors.retain(|(_, error)| !error.allowed && !error.log_tail.is_empty());

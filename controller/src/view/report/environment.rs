@@ -56,6 +56,7 @@ fn card(gpu: &Gpu) -> String {
         parts.push("unified memory".into());
     }
     parts.extend(gpu.compute_capability.as_ref().map(|level| format!("compute capability {level}")));
+    parts.extend(gpu.handicaps.iter().map(|handicap| format!("with {handicap}")));
     parts.join(", ")
 }
 

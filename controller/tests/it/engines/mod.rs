@@ -5,6 +5,7 @@
 //! | `llama_cpp`, `check`, `proxied`, `transformers` | `llama.cpp` |
 //! | `ollama` | `ollama` |
 //! | `vllm` | `vllm` |
+//! | `soak` | `llama.cpp` and `vllm` |
 //! | `sglang` | `sglang` and `vllm` |
 //! | `omni`, `omni_plans` | `vllm-omni` |
 //! | `media` | `media` |
@@ -21,6 +22,7 @@ mod omni;
 mod omni_plans;
 mod proxied;
 mod sglang;
+mod soak;
 mod transformers;
 mod vllm;
 

@@ -1,0 +1,46 @@
+//! Whether requests wait for a server, and when it last sent them a byte. Pages such as `/metrics` do not count, as a
+//! server whose engine hangs still gives those.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+pub struct Traffic {
+    began: Instant,
+    waiting: AtomicU32,
+    /// Milliseconds from `began` to the last byte.
+    heard_ms: AtomicU64,
+}
+
+/// A request counts as waiting until this is dropped.
+pub struct Waiting<'a>(&'a Traffic);
+
+impl Default for Traffic {
+    fn default() -> Self {
+        Traffic { began: Instant::now(), waiting: AtomicU32::new(0), heard_ms: AtomicU64::new(0) }
+    }
+}
+
+impl Traffic {
+    pub fn wait(&self) -> Waiting<'_> {
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        Waiting(self)
+    }
+
+    pub(super) fn hear(&self) {
+        self.heard_ms.store(self.began.elapsed().as_millis() as u64, Ordering::Relaxed);
+    }
+
+    pub fn has_waiting_requests(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    pub fn since_the_last_byte(&self) -> Duration {
+        self.began.elapsed().saturating_sub(Duration::from_millis(self.heard_ms.load(Ordering::Relaxed)))
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,153 @@
+//! Whether a server's memory keeps growing, or its work keeps slowing, while its load stays the same.
+
+use valctl_proto::job::Case;
+use valctl_proto::metric::{self, Unit};
+
+use super::evidence::timeline::{Timeline, Trace};
+use crate::model::{Figures, Finding, FindingKind, figure_in};
+use crate::text::time_span;
+
+/// Fewer requests show no trend. Nor do fewer than a few for each one in flight, as those end in waves.
+const LEAST_REQUESTS: u64 = 24;
+const LEAST_WAVES: u64 = 4;
+/// Less growth than this over half a case is the ordinary restlessness of an allocator.
+const LEAST_VRAM_GROWTH_MIB: f64 = 32.0;
+const LEAST_RAM_GROWTH_MIB: f64 = 64.0;
+/// A caching allocator takes fewer steps than this in half a case, each for a request that is larger than all before it.
+const LEAST_VRAM_STEPS: f64 = 5.0;
+const MUCH_SLOWER: f64 = 1.5;
+/// A quarter that is slower than the one before by this factor has slowed.
+const SLOWER: f64 = 1.07;
+/// Latency that rises by less may be the scheduler's doing.
+const LEAST_SLOWING_S: f64 = 0.01;
+/// Prompts or replies whose sizes differ by more are other work.
+const SAME_WORK: f64 = 1.25;
+/// If other work takes so many more percent of the CPUs, that may be what slows the server.
+const BUSIER_HOST_PCT: f64 = 15.0;
+/// Under a `rate`, latency that rises by this share of the time that passes is a queue that grows.
+const BACKLOG: f64 = 0.02;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+pub enum Memory {
+    #[strum(to_string = "VRAM")]
+    Vram,
+    #[strum(to_string = "RAM")]
+    Ram,
+}
+
+/// The trends of one batch that has enough requests.
+pub struct Trends<'a> {
+    timeline: &'a Timeline,
+    case: &'a Case,
+}
+
+/// Whether these levels, one for each eighth of a case, rise all along and have not levelled off.
+fn keeps_rising(levels: [f64; 8]) -> bool {
+    // The first eighth is left out, as it has the warm-up.
+    let over_a_quarter: Vec<f64> = levels[1..].windows(3).map(|three| three[2] - three[0]).collect();
+    let usual = (levels[7] - levels[3]) / 2.0;
+    let rises_all_along = over_a_quarter.iter().all(|&rise| rise >= 0.3 * usual);
+    let keeps_its_pace = over_a_quarter[4] >= 0.5 * over_a_quarter[0];
+    let steps = levels.windows(2).filter(|pair| pair[1] > pair[0]).count();
+    rises_all_along && keeps_its_pace && steps >= 5
+}
+
+/// Whether these times, one for each quarter, rose steadily and much. So did those that doubled and stayed there.
+fn keeps_slowing(times: [f64; 4]) -> bool {
+    let [first, _, third, last] = times;
+    let rises = times.windows(2).filter(|pair| pair[1] >= SLOWER * pair[0]).count();
+    let has_recovered = times.windows(2).any(|pair| pair[0] >= SLOWER * pair[1]);
+    (rises >= 2 && !has_recovered && last >= MUCH_SLOWER * first) || third.min(last) >= 2.0 * first
+}
+
+impl<'a> Trends<'a> {
+    pub fn of(timeline: &'a Timeline, case: &'a Case) -> Option<Self> {
+        let waves = if case.rate.is_some() { 0 } else { LEAST_WAVES * u64::from(case.concurrency) };
+        (timeline.requests >= LEAST_REQUESTS.max(waves)).then_some(Trends { timeline, case })
+    }
+
+    /// The sizes of prompts and of replies in each quarter, where they are known.
+    fn work(&self) -> impl Iterator<Item = [f64; 4]> {
+        [Trace::Input, Trace::Output].into_iter().filter_map(|trace| self.timeline.levels(trace))
+    }
+
+    /// Whether requests came faster than the server could take them, so that ever more were in it.
+    fn has_a_backlog(&self) -> bool {
+        let rise = |trace| self.timeline.levels::<4>(trace).map_or(0.0, |levels| levels[3] - levels[0]);
+        self.case.rate.is_some() && rise(Trace::Latency) > BACKLOG * rise(Trace::Time)
+    }
+
+    /// The memory in each eighth, unless the load rose too.
+    fn memory(&self, memory: Memory) -> Option<[f64; 8]> {
+        let has_risen = |sizes: [f64; 4]| sizes.is_sorted() && sizes[3] > 1.1 * sizes[0];
+        if self.work().any(has_risen) || self.has_a_backlog() {
+            return None;
+        }
+        self.timeline.levels(if memory == Memory::Vram { Trace::Vram } else { Trace::Ram })
+    }
+
+    /// The pace in each quarter, if the first and the last had the same work.
+    fn paces(&self) -> Option<[f64; 4]> {
+        let is_the_same = |[first, .., last]: [f64; 4]| first.max(last) <= SAME_WORK * first.min(last);
+        if self.work().all(is_the_same) && !self.has_a_backlog() { self.timeline.levels(Trace::Pace) } else { None }
+    }
+
+    pub fn figures(&self) -> Figures {
+        let growth = |memory| self.memory(memory).map(|levels| levels[7] - levels[3]);
+        let mut figures = Figures::default();
+        figures.set(metric::VRAM_GROWTH_MIB, growth(Memory::Vram));
+        figures.set(metric::RAM_GROWTH_MIB, growth(Memory::Ram));
+        figures.set(metric::SLOWDOWN, self.paces().map(|paces| paces[3] / paces[0]));
+        figures
+    }
+
+    /// `cards_mib` is the size of the cards together, if it is known.
+    pub fn growing(&self, memory: Memory, cards_mib: Option<f64>) -> Option<Finding> {
+        let levels = self.memory(memory)?;
+        let growth_mib = levels[7] - levels[3];
+        let vram_steps = self.timeline.sum_over_the_second_half(Trace::VramRose);
+        let is_enough = match memory {
+            Memory::Vram => growth_mib >= LEAST_VRAM_GROWTH_MIB && vram_steps >= LEAST_VRAM_STEPS,
+            Memory::Ram => growth_mib >= LEAST_RAM_GROWTH_MIB,
+        };
+        if !is_enough || !keeps_rising(levels) {
+            return None;
+        }
+        let times: [f64; 8] = self.timeline.levels(Trace::Time)?;
+        let mib_per_s = growth_mib / (times[7] - times[3]);
+        let mut message = format!(
+            "{memory} rose in every quarter, from {:.0} to {:.0} MiB, and has not levelled off: {} MiB a request, or {} a minute",
+            levels[0],
+            levels[7],
+            figure_in(Unit::Number, growth_mib / (self.timeline.requests as f64 / 2.0)),
+            figure_in(Unit::Number, (600.0 * mib_per_s).round() / 10.0),
+        );
+        let (holder, room_mib) = match memory {
+            Memory::Vram => ("card", cards_mib.map(|mib| (mib - levels[7]).max(0.0))),
+            Memory::Ram => ("host", self.timeline.levels::<8>(Trace::AvailableRam).map(|levels| levels[7])),
+        };
+        if let Some(room_mib) = room_mib {
+            message += &format!("; at that pace the {holder} is full in {}", time_span(room_mib / mib_per_s));
+        }
+        let finding = Finding::of(FindingKind::Growing, message);
+        // A prompt cache in RAM, as llama.cpp has, grows for a long time before it reaches its limit.
+        Some(if memory == Memory::Ram { finding.into_warning() } else { finding })
+    }
+
+    pub fn slowing(&self) -> Option<Finding> {
+        let paces = self.paces()?;
+        let [first_s, .., last_s] = self.timeline.levels::<4>(Trace::Latency)?;
+        let other_cpu_pct = self.timeline.levels::<4>(Trace::OtherCpu);
+        let host_got_busier = other_cpu_pct.is_some_and(|[first, .., last]| last - first > BUSIER_HOST_PCT);
+        if !keeps_slowing(paces) || last_s - first_s < LEAST_SLOWING_S || host_got_busier {
+            return None;
+        }
+        let message = format!(
+            "the same work became {:.1} times slower: a request took {} s in the first quarter, and {} s in the last",
+            paces[3] / paces[0],
+            figure_in(Unit::Seconds, first_s),
+            figure_in(Unit::Seconds, last_s),
+        );
+        Some(Finding::of(FindingKind::Slowing, message))
+    }
+}
