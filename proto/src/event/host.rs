@@ -9,7 +9,7 @@ pub struct HostSample {
     /// The interval's highest private memory of our processes, resident or swapped.
     pub ram_mib: Option<u32>,
     /// The cores that our processes used. It is absent for an interval that is too short to tell.
-    pub cpu_cores: Option<f32>,
+    pub cpu_cores: Option<f64>,
     /// The share of the run's CPUs that all other work took.
     pub other_cpu_pct: Option<u32>,
     /// The memory that the host could still give.

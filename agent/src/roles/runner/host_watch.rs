@@ -134,7 +134,7 @@ impl Watched {
         let others = self.allowance.as_ref().zip(in_use);
         let others = others.map(|(allowance, in_use)| allowance.taken_by_others(in_use, own.unwrap_or(0.0)));
         HostSample {
-            cpu_cores: own.map(|cores| (cores as f32 * 100.0).round() / 100.0),
+            cpu_cores: own.map(|cores| (cores * 100.0).round() / 100.0),
             other_cpu_pct: others.map(|share| (100.0 * share).round() as u32),
             ..HostSample::default()
         }

@@ -21,7 +21,7 @@ impl Usage {
         if let Some(cores) = sample.cpu_cores
             && std::mem::replace(&mut self.has_begun, true)
         {
-            self.cores += f64::from(cores);
+            self.cores += cores;
             self.intervals += 1;
         }
     }
