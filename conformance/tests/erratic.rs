@@ -21,7 +21,7 @@ struct Erratic {
 fn output(rng: &mut Rng, medium: Medium) -> Output {
     let mut text = || (0..rng.usize(..12)).map(|_| PIECES[rng.usize(..PIECES.len())]).collect::<String>();
     let mut choice = Choice { answer: Some(text()), ..Choice::default() };
-    let call = ToolCall { name: text(), arguments: text() };
+    let call = ToolCall { name: text(), arguments: text(), ..ToolCall::default() };
     choice.tool_calls.extend(rng.bool().then_some(call));
     choice.finish_reason = rng.choice(["stop", "length"]).map(String::from);
     Output { medium, bytes: 1, sha256: Some(rng.u8(..4).to_string()), choice: Some(choice.into()) }

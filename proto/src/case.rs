@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::conformance::{Options, Question};
+use crate::dialogue::Dialogue;
 use crate::file_type::Medium;
 use crate::kind::{Kind, KindSpec};
 use crate::search::Search;
-use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, RATE, REFERENCES};
+use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, PAUSE, PREFIX_TOKENS, RATE, REFERENCES, TURNS};
 use crate::unique::CALIBRATIONS;
 use crate::word::Word;
 
@@ -59,6 +60,9 @@ pub struct Case {
     /// The whole `messages` of the prompts that came with them, by the prompt's index.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub conversations: BTreeMap<u32, Vec<Value>>,
+    /// Set if its rows are sent turn by turn. Its amount, concurrency and rate then count conversations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dialogue: Option<Dialogue>,
     pub seeds: Option<Vec<i64>>,
     /// No seed is sent.
     #[serde(default)]
@@ -152,7 +156,11 @@ impl Case {
     /// Applies one setting of a matrix or a search. The plan has checked that the value fits the key.
     pub fn set(&mut self, key: &str, value: &Value) {
         let count = value.as_u64().and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
+        let converses = self.kind.spec().converses;
         match key {
+            TURNS if converses => self.dialogue.get_or_insert_default().turns = Some(count),
+            PREFIX_TOKENS if converses => self.dialogue.get_or_insert_default().prefix_tokens = Some(count),
+            PAUSE if converses => self.dialogue.get_or_insert_default().pause_s = value.as_f64().unwrap_or(0.0),
             CONCURRENCY => self.concurrency = count,
             RATE => self.rate = Some(value.as_f64().unwrap_or(0.0)),
             REFERENCES => self.images.truncate(count as usize),
@@ -185,7 +193,8 @@ impl Case {
         params.retain(|name, _| name == "model");
         params.insert("max_tokens".into(), 1.into());
         let prompts = vec!["Hello".to_owned()];
-        Case { params, prompts, conversations: BTreeMap::new(), output_tokens: None, unseeded: true, ..self.clone() }
+        let conversations = BTreeMap::new();
+        Case { params, prompts, conversations, dialogue: None, output_tokens: None, unseeded: true, ..self.clone() }
     }
 
     /// Whether it is of a kind whose prompts some server keeps in a cache.
@@ -200,7 +209,7 @@ impl Case {
 
     /// Whether a server gets each prompt as it is written only once, and after that with a unique opening.
     pub fn makes_repeats_unique(&self) -> bool {
-        let measures_speed = self.is_load_test() || self.search.is_some();
+        let measures_speed = self.is_load_test() || self.search.is_some() || self.dialogue.is_some();
         self.cache == CacheUse::Avoided && measures_speed && !self.has_unique_prompts()
     }
 

@@ -6,6 +6,7 @@
 mod case;
 pub mod conformance;
 pub mod container;
+pub mod dialogue;
 pub mod event;
 pub mod file_type;
 pub mod frame;

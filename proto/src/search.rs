@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
-use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, RATE, REFERENCES};
+use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, PREFIX_TOKENS, RATE, REFERENCES, TURNS};
 
 /// What a search can vary beside a param.
-pub const SETTINGS: [&str; 5] = [CONCURRENCY, RATE, REFERENCES, INPUT_TOKENS, OUTPUT_TOKENS];
+pub const SETTINGS: [&str; 7] = [CONCURRENCY, RATE, REFERENCES, INPUT_TOKENS, OUTPUT_TOKENS, TURNS, PREFIX_TOKENS];
 /// Until a probe misses, each is this many times the one before. Starting low spares the server its heaviest loads.
 const GROWTH: f64 = 4.0;
 /// A search without a `step` ends when the lowest miss is at most this many times the highest hit.

@@ -10,6 +10,7 @@ use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric;
 
 use super::client::{Reply, check_for_error, hidden_error};
+use super::playback::Playback;
 use super::request::Request;
 use super::sink::Body;
 use super::wav::{self, Format};
@@ -28,15 +29,20 @@ struct SoundFacts {
     channels: Option<u64>,
     tokens: Option<(f64, &'static str)>,
     first: Option<Duration>,
+    playback: Playback,
 }
 
 impl Workload for Audio<'_> {
-    fn request(&self, sample: SampleRequest) -> Request {
+    fn request(&self, sample: &SampleRequest) -> Request {
         let path = if self.case.kind == Kind::Speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
         Request::post_json(path, self.inputs.json(sample.fields(self.case, &[])))
     }
 
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(
+        &'a self,
+        client: &'a Client,
+        sample: &'a SampleRequest,
+    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         let case = self.case;
         let speech = self.case.kind == Kind::Speech;
         Box::pin(async move {
@@ -51,10 +57,12 @@ impl Workload for Audio<'_> {
                 rate: number("x-audio-sample-rate"),
                 channels: number("x-audio-channels"),
                 tokens: number("x-vllm-omni-output-tokens").map(|count| (count as f64, "X-VLLM-OMNI-OUTPUT-TOKENS")),
-                first: None,
+                ..SoundFacts::default()
             };
             let (body, latency) = if reply.is("text/event-stream") {
                 events(&mut reply, &mut about).await?
+            } else if reply.header("content-length").is_none() {
+                chunks(&mut reply, &mut about.playback).await?
             } else {
                 reply.body().await?
             };
@@ -75,10 +83,22 @@ impl Workload for Audio<'_> {
                     facts.metrics.remove(metric::AUDIO_S);
                     facts.metrics.remove(metric::RTF);
                 }
+                facts.note_underrun(&about.playback);
                 Ok(())
             }))
         })
     }
+}
+
+/// Reads sound that is sent as it is made.
+async fn chunks(reply: &mut Reply<'_>, playback: &mut Playback) -> Result<(Body, Duration), Failure> {
+    let mut sink = reply.sink();
+    while let Some(chunk) = reply.chunk().await? {
+        playback.add(reply.sent.elapsed(), chunk.len());
+        sink.add(&chunk).await;
+    }
+    let latency = reply.sent.elapsed();
+    Ok((sink.close().await?, latency))
 }
 
 /// Reads a stream of events, and joins their pieces of sound. Only `speech.audio.done` ends such a stream well.
@@ -111,6 +131,7 @@ async fn events(reply: &mut Reply<'_>, about: &mut SoundFacts) -> Result<(Body, 
             }
             Ok(())
         })?;
+        about.playback.add(now, sound.len());
         sink.add(&sound).await;
     }
     let latency = done.ok_or_else(|| protocol("the stream ended before `speech.audio.done`"))?;

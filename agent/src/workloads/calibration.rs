@@ -7,13 +7,23 @@ const SHORT: [usize; 2] = [8, 40];
 /// A count that is further off than this comes from a server that cut the prompt, and more words would not help.
 const PLAUSIBLE: f64 = 0.1;
 
+/// The tokens of the longer of the two short prompts, and those of each word.
+async fn count_short_prompts(count: &mut impl AsyncFnMut(usize) -> Option<f64>) -> Option<(f64, f64)> {
+    let first = count(SHORT[0]).await?;
+    let second = count(SHORT[1]).await.filter(|&second| second > first)?;
+    Some((second, (second - first) / (SHORT[1] - SHORT[0]) as f64))
+}
+
+/// The tokens of each word, for texts whose length does not include the chat template.
+pub async fn tokens_a_word(mut count: impl AsyncFnMut(usize) -> Option<f64>) -> f64 {
+    count_short_prompts(&mut count).await.map_or(1.0, |(_, per_word)| per_word)
+}
+
 /// How many words make a prompt of `tokens` tokens. `count` sends a prompt of so many words, and gives its tokens. A
 /// server that does not count them gets a word for each token.
 pub async fn words_for(tokens: u32, mut count: impl AsyncFnMut(usize) -> Option<f64>) -> usize {
     let wanted = f64::from(tokens);
-    let Some(first) = count(SHORT[0]).await else { return tokens as usize };
-    let Some(second) = count(SHORT[1]).await.filter(|&second| second > first) else { return tokens as usize };
-    let per_word = (second - first) / (SHORT[1] - SHORT[0]) as f64;
+    let Some((second, per_word)) = count_short_prompts(&mut count).await else { return tokens as usize };
     let corrected =
         |words: usize, counted: f64| (words as f64 + (wanted - counted) / per_word).round().max(1.0) as usize;
     let mut words = corrected(SHORT[1], second);

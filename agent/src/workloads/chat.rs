@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
+use valctl_proto::dialogue::split;
 use valctl_proto::event::{Adjustments, Failure, FailureKind, Identity};
 use valctl_proto::job::{Case, PromptAndSeed};
 use valctl_proto::metric;
@@ -16,7 +17,10 @@ use super::fallbacks::Fallback;
 use super::identity::opens_streams_with_first_token;
 use super::request::Request;
 use super::transcript::Transcript;
-use super::{Answer, Client, Inputs, SampleRequest, Workload, calibration, data_url, protocol, sse};
+use super::{Answer, Client, Inputs, SampleRequest, Workload, calibration, data_url, history, protocol, sse};
+
+/// The length of a made-up reply in a recorded conversation, unless the case has `output_tokens`.
+const REPLY_WORDS: u32 = 64;
 
 pub struct Chat<'c> {
     case: &'c Case,
@@ -30,6 +34,8 @@ pub struct Chat<'c> {
     opens_with_first_token: bool,
     /// The length of a made-up prompt.
     words: Option<usize>,
+    /// The number and the length of the made-up system prompt.
+    prefix: Option<(u64, usize)>,
     output_tokens: Option<u32>,
 }
 
@@ -94,6 +100,7 @@ impl<'c> Chat<'c> {
             fallbacks: RefCell::default(),
             opens_with_first_token: opens_streams_with_first_token(identity),
             words: None,
+            prefix: None,
             output_tokens: case.output_tokens,
         }
     }
@@ -102,7 +109,7 @@ impl<'c> Chat<'c> {
     pub fn adjusted(self, adjustments: &Adjustments) -> Self {
         let is_taken = |fallback: &Fallback| adjustments.refused_fields.iter().any(|name| name == fallback.field());
         let fallbacks = RefCell::new(self.possible_fallbacks().filter(is_taken).collect());
-        Chat { words: adjustments.words, fallbacks, ..self }
+        Chat { words: adjustments.words, prefix: adjustments.prefix, fallbacks, ..self }
     }
 
     fn possible_fallbacks(&self) -> impl Iterator<Item = Fallback> {
@@ -118,19 +125,41 @@ impl<'c> Chat<'c> {
         Haystack::numbered(number, words as u32).with_question(question)
     }
 
-    /// The case's own messages, then this request's, whose last one carries the pictures.
-    fn messages(&self, sample: SampleRequest) -> Vec<Value> {
+    /// The messages that set this request apart from the case's others.
+    fn own_messages(&self, sample: &SampleRequest) -> Vec<Value> {
         let case = self.case;
-        let mut messages = case.params.get("messages").and_then(Value::as_array).cloned().unwrap_or_default();
-        let shared = messages.len();
-        match case.conversations.get(&sample.draw.prompt) {
-            Some(conversation) => messages.extend(conversation.iter().cloned()),
-            None => {
-                let made_up = sample.unique.zip(self.words).map(|(number, words)| self.made_up(number, words));
+        let made_up = sample.unique.zip(self.words);
+        match (case.dialogue, case.conversations.get(&sample.draw.prompt), made_up) {
+            (Some(dialogue), Some(_), _) => {
+                history::written(dialogue.history, &case.written_turns(sample.draw), &sample.replies)
+            }
+            (Some(dialogue), None, Some((number, words))) => {
+                let reply_words = case.output_tokens.unwrap_or(REPLY_WORDS) as usize;
+                history::made_up(dialogue.history, number, words, reply_words, &sample.replies)
+            }
+            (None, Some(messages), _) => messages.clone(),
+            (_, None, _) => {
+                let made_up = made_up.map(|(number, words)| self.made_up(number, words));
                 let prompt = made_up.as_deref().or(case.prompt(sample.draw));
-                messages.extend(prompt.map(|prompt| json!({ "role": "user", "content": prompt })))
+                Vec::from_iter(prompt.map(|prompt| json!({ "role": "user", "content": prompt })))
             }
         }
+    }
+
+    /// The case's own messages, then this request's. The last one of the first turn carries the pictures.
+    fn messages(&self, sample: &SampleRequest) -> Vec<Value> {
+        let case = self.case;
+        let mut messages = case.params.get("messages").and_then(Value::as_array).cloned().unwrap_or_default();
+        if let Some((number, words)) = self.prefix {
+            let prefix = made_up_prompt(number, words);
+            // Some templates take only one system message.
+            match messages.first_mut().filter(|first| first["role"] == "system") {
+                Some(system) => prepend(&(prefix + "\n\n"), system),
+                None => messages.insert(0, json!({ "role": "system", "content": prefix })),
+            }
+        }
+        let shared = messages.len();
+        messages.extend(self.own_messages(sample));
         let own_start = if messages.len() > shared { shared } else { 0 };
         if sample.warmup
             && sample.unique.is_none()
@@ -139,7 +168,9 @@ impl<'c> Chat<'c> {
         {
             prepend(prefix, message);
         }
-        if let Some(content) = messages.last_mut().and_then(|last| last.get_mut("content"))
+        let first_turn =
+            if sample.replies.is_empty() { messages.len() } else { shared + split(&messages[shared..])[0].asked.len() };
+        if let Some(content) = messages[..first_turn].last_mut().and_then(|last| last.get_mut("content"))
             && !self.inputs.images.is_empty()
         {
             let picture = |image| json!({ "type": "image_url", "image_url": { "url": data_url(image) } });
@@ -163,7 +194,7 @@ impl<'c> Chat<'c> {
         messages
     }
 
-    fn fields(&self, sample: SampleRequest, fallbacks: &[Fallback]) -> Map<String, Value> {
+    fn fields(&self, sample: &SampleRequest, fallbacks: &[Fallback]) -> Map<String, Value> {
         let mut fields = Map::new();
         fields.extend(self.model.clone().map(|model| ("model".to_owned(), model.into())));
         fields.insert("stream".into(), true.into());
@@ -183,13 +214,13 @@ impl<'c> Chat<'c> {
         fields
     }
 
-    fn request_with(&self, sample: SampleRequest, fallbacks: &[Fallback]) -> Request {
+    fn request_with(&self, sample: &SampleRequest, fallbacks: &[Fallback]) -> Request {
         let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
         Request::post_json(route, self.inputs.json(self.fields(sample, fallbacks)))
     }
 
     /// The prompt that a completion with `echo` begins with. With no tokens to add, that is all that was asked for.
-    fn echo(&self, sample: SampleRequest) -> Option<String> {
+    fn echo(&self, sample: &SampleRequest) -> Option<String> {
         let has = |name: &str, value: Value| self.case.params.get(name) == Some(&value);
         if self.case.kind.spec().converses || !has("echo", true.into()) || has("max_tokens", 0.into()) {
             return None;
@@ -209,7 +240,7 @@ impl<'c> Chat<'c> {
     }
 
     /// Sends a request, and again in another form for as long as its refusals call for a fallback.
-    async fn exchange(&self, client: &Client, sample: SampleRequest) -> Result<Answered, Failure> {
+    async fn exchange(&self, client: &Client, sample: &SampleRequest) -> Result<Answered, Failure> {
         loop {
             let fallbacks = self.fallbacks.borrow().clone();
             match self.attempt(client, sample, &fallbacks).await {
@@ -223,7 +254,7 @@ impl<'c> Chat<'c> {
     async fn attempt(
         &self,
         client: &Client,
-        sample: SampleRequest,
+        sample: &SampleRequest,
         fallbacks: &[Fallback],
     ) -> Result<Answered, Unanswered> {
         let mut reply = client.exchange(|| self.request_with(sample, fallbacks)).await?;
@@ -289,17 +320,22 @@ impl<'c> Chat<'c> {
 }
 
 impl Workload for Chat<'_> {
-    fn request(&self, sample: SampleRequest) -> Request {
+    fn request(&self, sample: &SampleRequest) -> Request {
         self.request_with(sample, &self.fallbacks.borrow())
     }
 
     fn adjustments(&self) -> Option<Adjustments> {
         let refused_fields = self.fallbacks.borrow().iter().map(|fallback| fallback.field().to_owned()).collect();
-        let adjustments = Adjustments { words: self.words, refused_fields, ..Adjustments::default() };
+        let adjustments =
+            Adjustments { words: self.words, prefix: self.prefix, refused_fields, ..Adjustments::default() };
         (adjustments != Adjustments::default()).then_some(adjustments)
     }
 
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(
+        &'a self,
+        client: &'a Client,
+        sample: &'a SampleRequest,
+    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move { Ok(self.exchange(client, sample).await?.answer) })
     }
 
@@ -307,17 +343,24 @@ impl Workload for Chat<'_> {
         Box::pin(async move {
             let Some(tokens) = self.case.input_tokens else { return };
             let patience = Duration::from_secs_f64(self.case.timeout_s);
+            let dialogue = self.case.dialogue;
             let mut numbers = first_unique..;
             self.output_tokens = Some(1);
             let count = async |words| {
                 self.words = Some(words);
                 let draw = PromptAndSeed { prompt: 0, seed: valctl_proto::job::FIRST_SEED };
-                let request = SampleRequest { draw, warmup: true, unique: numbers.next() };
-                let in_time = tokio::time::timeout(patience, self.exchange(client, request)).await.ok()?;
+                let request = SampleRequest { draw, warmup: true, unique: numbers.next(), replies: Vec::new() };
+                let in_time = tokio::time::timeout(patience, self.exchange(client, &request)).await.ok()?;
                 in_time.ok()?.input_tokens
             };
-            let words = calibration::words_for(tokens, count).await;
-            self.words = Some(words);
+            if let Some(dialogue) = dialogue {
+                let per_word = calibration::tokens_a_word(count).await;
+                let words_for = |tokens: u32| (f64::from(tokens) / per_word).round().max(1.0) as usize;
+                self.words = Some(words_for(tokens));
+                self.prefix = dialogue.prefix_tokens.map(|tokens| (first_unique, words_for(tokens)));
+            } else {
+                self.words = Some(calibration::words_for(tokens, count).await);
+            }
             self.output_tokens = self.case.output_tokens;
         })
     }

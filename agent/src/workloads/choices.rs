@@ -111,7 +111,7 @@ impl ChoiceDraft {
     }
 
     pub fn bytes_of_calls(&self) -> usize {
-        self.calls.iter().map(|call| call.name.len() + call.arguments.len() + 32).sum()
+        self.calls.iter().map(|call| call.id.len() + call.name.len() + call.arguments.len() + 32).sum()
     }
 
     pub fn bytes_of_text(&self) -> usize {
@@ -149,7 +149,9 @@ impl ChoiceDraft {
         let reasoning = masked_whole(self.reasoning);
         let stored = if reasoning.is_empty() { None } else { facts.take(Medium::Text, reasoning.as_bytes())? };
         let Some(output) = facts.take(Medium::Text, answer.as_bytes())? else { return Ok(()) };
-        let call = |call: &Call| ToolCall { name: masked(&call.name), arguments: masked(&call.arguments) };
+        let id = |call: &Call| if facts.is_history { masked(&call.id) } else { String::new() };
+        let call =
+            |call: &Call| ToolCall { id: id(call), name: masked(&call.name), arguments: masked(&call.arguments) };
         let choice = Choice {
             finish_reason: self.finish_reason.map(|reason| masked(&reason).chars().take(100).collect()),
             reasoning_bytes: stored.as_ref().map(|stored| stored.bytes),

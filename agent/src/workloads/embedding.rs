@@ -36,12 +36,16 @@ struct Entry<'a> {
 }
 
 impl Workload for Embedding<'_> {
-    fn request(&self, sample: SampleRequest) -> Request {
+    fn request(&self, sample: &SampleRequest) -> Request {
         let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));
         Request::post_json("/v1/embeddings", self.inputs.json(sample.fields(self.case, &defaults)))
     }
 
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(
+        &'a self,
+        client: &'a Client,
+        sample: &'a SampleRequest,
+    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             let mut reply = client.send(|| self.request(sample)).await?;
             let (body, latency) = reply.body().await?;

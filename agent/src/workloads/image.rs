@@ -35,7 +35,7 @@ struct Entry<'a> {
 struct Encoded<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Workload for Image<'_> {
-    fn request(&self, sample: SampleRequest) -> Request {
+    fn request(&self, sample: &SampleRequest) -> Request {
         // SGLang defaults to a URL and JPEG; vLLM-Omni gives its step time only when asked.
         let defaults = [
             ("response_format", "b64_json".into()),
@@ -49,7 +49,11 @@ impl Workload for Image<'_> {
         }
     }
 
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(
+        &'a self,
+        client: &'a Client,
+        sample: &'a SampleRequest,
+    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             let mut reply = client.send(|| self.request(sample)).await?;
             let bare = reply.is("image/");

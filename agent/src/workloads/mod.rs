@@ -8,10 +8,12 @@ mod client;
 mod drawing;
 mod embedding;
 mod fallbacks;
+mod history;
 mod identity;
 mod image;
 mod json;
 mod logprobs;
+mod playback;
 mod pool;
 pub mod replay;
 mod request;
@@ -36,7 +38,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::Part;
 use serde_json::{Map, Value};
-use valctl_proto::event::{Adjustments, Failure, FailureKind, Identity, Medium, Output};
+use valctl_proto::event::{Adjustments, Choice, Failure, FailureKind, Identity, Medium, Output};
 use valctl_proto::job::{Case, Kind, PromptAndSeed, param_text};
 use valctl_proto::word::Word;
 use valctl_proto::{Metrics, file_type, metric};
@@ -47,6 +49,7 @@ use crate::state::layout::RunDir;
 use client::Reply;
 pub use client::{Access, Client, NoStatus};
 pub use identity::identify;
+use playback::Playback;
 use request::{Field, Request};
 
 const MAX_INPUT: u64 = 256 << 20;
@@ -58,7 +61,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 pub trait Workload {
     /// What is sent for a sample, as things stand.
-    fn request(&self, sample: SampleRequest) -> Request;
+    fn request(&self, sample: &SampleRequest) -> Request;
 
     /// How its requests have been fitted to the server so far, if they have.
     fn adjustments(&self) -> Option<Adjustments> {
@@ -66,7 +69,8 @@ pub trait Workload {
     }
 
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>>;
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest)
+    -> LocalBoxFuture<'a, Result<Answer, Failure>>;
 
     /// Finds out how to make prompts of the case's length. Its own requests take numbers from `first_unique` on.
     fn calibrate<'a>(&'a mut self, _client: &'a Client, _first_unique: u64) -> LocalBoxFuture<'a, ()> {
@@ -96,17 +100,19 @@ pub async fn prepare<'c>(
 }
 
 /// Which of a case's requests to send.
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct SampleRequest {
     pub draw: PromptAndSeed,
     pub warmup: bool,
     /// The number of its prompt, in a case that makes each one unique.
     pub unique: Option<u64>,
+    /// The replies to the earlier turns of its conversation.
+    pub replies: Vec<Choice>,
 }
 
 impl SampleRequest {
     /// The request's fields: `defaults`, overridden by the case's, with this sample's prompt and seed.
-    fn fields(self, case: &Case, defaults: &[(&str, Value)]) -> Map<String, Value> {
+    fn fields(&self, case: &Case, defaults: &[(&str, Value)]) -> Map<String, Value> {
         let mut fields: Map<String, Value> =
             defaults.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
         fields.extend(case.params.clone());
@@ -159,6 +165,8 @@ pub struct ReplyFacts {
     masker: &'static Masker,
     /// Whether [everything](Keep::Everything) is kept.
     pub is_for_a_test: bool,
+    /// Whether a later turn is sent with this reply, so that the journal needs its text and its calls' ids.
+    pub is_history: bool,
     pub metrics: Metrics,
     pub gaps_us: Vec<u32>,
     pub tokens_source: Option<String>,
@@ -172,6 +180,7 @@ impl ReplyFacts {
             store,
             masker,
             is_for_a_test: false,
+            is_history: false,
             metrics: Metrics::new(),
             gaps_us: Vec::new(),
             tokens_source: None,
@@ -186,6 +195,12 @@ impl ReplyFacts {
 
     fn note(&mut self, name: &str, value: Option<f64>) {
         self.metrics.extend(value.filter(|value| value.is_finite()).map(|value| (name.to_owned(), value)));
+    }
+
+    /// Notes the underrun of the sound that has just been taken, if its length is known.
+    fn note_underrun(&mut self, playback: &Playback) {
+        let audio_s = self.metrics.get(metric::AUDIO_S);
+        self.note(metric::UNDERRUN_S, audio_s.and_then(|&audio_s| playback.underrun_s(audio_s)));
     }
 
     /// Notes the output's tokens and the counter that gave them. A count of zero means that the server does not count.

@@ -14,6 +14,8 @@ pub struct Tokens {
     usage_of: BTreeMap<u64, f64>,
     /// llama.cpp's `timings`, which are always one choice's.
     timings_of: BTreeMap<u64, f64>,
+    /// From those too, each choice's drafted and accepted tokens.
+    drafts_of: BTreeMap<u64, (f64, f64)>,
     pub input: Option<f64>,
     pub cached: Option<f64>,
     pub total: Option<f64>,
@@ -58,6 +60,8 @@ impl Tokens {
             self.usage_of.insert(choice, count);
         }
         self.timings_of.extend(positive(&timings["predicted_n"]).map(|count| (choice, count)));
+        let drafts = positive(&timings["draft_n"]).zip(timings["draft_n_accepted"].as_f64());
+        self.drafts_of.extend(drafts.map(|counts| (choice, counts)));
 
         let timed_input = timings["prompt_n"].as_f64().map(|read| read + timings["cache_n"].as_f64().unwrap_or(0.0));
         let input = positive(&usage["prompt_tokens"]).or(positive(&text_stage["num_tokens_in"])).or(timed_input);
@@ -65,6 +69,11 @@ impl Tokens {
         // Of several choices, the later ones find the first one's prompt in the cache.
         let cached = usage["prompt_tokens_details"]["cached_tokens"].as_f64().or(timings["cache_n"].as_f64());
         self.cached = self.cached.iter().copied().chain(cached.filter(|&count| count >= 0.0)).reduce(f64::min);
+    }
+
+    /// The drafted and the accepted tokens of all the choices, if any were drafted.
+    pub fn drafts(&self) -> Option<(f64, f64)> {
+        self.drafts_of.values().copied().reduce(|sum, own| (sum.0 + own.0, sum.1 + own.1))
     }
 
     /// The tokens of all the choices together, with the counter that gave them.

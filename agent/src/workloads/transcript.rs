@@ -12,6 +12,7 @@ use valctl_proto::metric;
 
 use super::choices::{ChoiceDraft, TextSpan};
 use super::client::{check_for_error, hidden_error};
+use super::playback::Playback;
 use super::tokens::Tokens;
 use super::wav::{self, Format};
 use super::{BASE64, MAX_OUTPUTS, ReplyFacts, logprobs, protocol, sse};
@@ -30,6 +31,7 @@ pub struct Transcript {
     sound_format: Option<Format>,
     sound_is_raw: bool,
     sound_s: Option<f64>,
+    playback: Playback,
     first_content: Option<Duration>,
     first_sound: Option<Duration>,
     gaps_us: Vec<u32>,
@@ -196,7 +198,12 @@ impl Transcript {
         if let Some(audio) = audio.filter(|audio| !audio.is_empty()) {
             draft.has_media = true;
             self.first_sound = self.first_sound.or(at);
-            return self.add_sound(audio, &choice["audio_metadata"]);
+            let before = self.sound.len();
+            self.add_sound(audio, &choice["audio_metadata"])?;
+            if let Some(at) = at {
+                self.playback.add(at, self.sound.len() - before);
+            }
+            return Ok(());
         }
         for part in said["content"].as_array().into_iter().flatten() {
             if let Some((_, picture)) = part["image_url"]["url"].as_str().and_then(|url| url.split_once(";base64,")) {
@@ -303,6 +310,9 @@ impl Transcript {
         facts.note_tokens(self.output_tokens());
         facts.note(metric::INPUT_TOKENS, self.tokens.input);
         facts.note(metric::CACHED_TOKENS, self.tokens.cached);
+        let (drafted, accepted) = self.tokens.drafts().unzip();
+        facts.note(metric::DRAFTED_TOKENS, drafted);
+        facts.note(metric::ACCEPTED_TOKENS, accepted);
         facts.note_servers_figures(&self.figures);
         if facts.is_for_a_test {
             self.call_form.check()?;
@@ -316,7 +326,11 @@ impl Transcript {
             return Err(protocol("the reply has over 1 MiB of tool calls; lower `max_tokens`"));
         }
         let text_bytes: usize = self.choices.values().map(ChoiceDraft::bytes_of_text).sum();
-        let inline = (facts.is_for_a_test || !facts.keeps()) && call_bytes + text_bytes <= MAX_INLINE_BYTES;
+        let fits = call_bytes + text_bytes <= MAX_INLINE_BYTES;
+        if facts.is_history && !fits {
+            return Err(protocol("the reply is over 1 MiB, too long for a later turn; lower `max_tokens`"));
+        }
+        let inline = fits && (facts.is_for_a_test || facts.is_history || !facts.keeps());
         if self.choices.is_empty() {
             self.choices.insert(0, ChoiceDraft::default());
         }
@@ -326,6 +340,7 @@ impl Transcript {
         if !sound.is_empty() {
             facts.note(metric::AUDIO_S, self.sound_s);
             facts.sound(sound, self.sound_format)?;
+            facts.note_underrun(&self.playback);
         }
         self.pictures.iter().try_for_each(|picture| {
             facts.output(Medium::Image, base64::read::DecoderReader::new(picture.as_bytes(), &BASE64))

@@ -76,7 +76,7 @@ async fn delete(client: Client, path: String) {
 }
 
 impl Workload for Video<'_> {
-    fn request(&self, sample: SampleRequest) -> Request {
+    fn request(&self, sample: &SampleRequest) -> Request {
         let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);
         let path = if self.case.sync { "/v1/videos/sync" } else { "/v1/videos" };
         Request::post_form(path, self.inputs.form(fields, &self.picture_fields))
@@ -89,7 +89,11 @@ impl Workload for Video<'_> {
         (!absent_fields.is_empty()).then(|| Adjustments { absent_fields, ..Adjustments::default() })
     }
 
-    fn send<'a>(&'a self, client: &'a Client, sample: SampleRequest) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(
+        &'a self,
+        client: &'a Client,
+        sample: &'a SampleRequest,
+    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             if self.picture_fields.is_empty() {
                 return Err(protocol("this server takes one picture for a video and would drop the rest; give one"));

@@ -9,7 +9,8 @@ use valctl_proto::event::{Medium, ToolCall};
 use valctl_proto::job::Kind;
 
 use super::{
-    CaseReason, Doubt, DoubtKind, Error, Figures, Graded, RecallRow, Round, Searched, TestOutcome, TestResult, Verdict,
+    CaseReason, Doubt, DoubtKind, Error, Figures, Graded, RecallRow, Round, Searched, TestOutcome, TestResult,
+    TurnResult, Verdict,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,6 +59,8 @@ pub struct CaseResult {
     pub graded: Option<Graded>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<Round>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<TurnResult>,
     /// Seconds since the case began, each with the mean latency then. Of several rounds, it is the last one's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub latency_curve: Vec<[f64; 2]>,
@@ -171,7 +174,16 @@ pub struct SampleResult {
     pub id: u64,
     /// The seed, if one was sent.
     pub seed: Option<i64>,
+    /// In a conversation, it is what this turn adds.
     pub prompt: Option<String>,
+    /// These two count from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
+    /// A digest of the conversation that the turn was sent with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<String>,
     pub warmup: bool,
     /// The round, counting from 1, in a run that has several.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -205,8 +217,16 @@ pub struct SampleResult {
 }
 
 impl SampleResult {
-    /// "seed 42" or, where none was sent, "sample 7".
+    /// It is the same for two samples that asked the same, whatever their seeds.
+    pub fn asked(&self) -> (&Option<String>, &Option<String>) {
+        (&self.prompt, &self.history)
+    }
+
+    /// "conversation 2, turn 3", "seed 42" or, where none was sent, "sample 7".
     pub fn label(&self) -> String {
+        if let (Some(conversation), Some(turn)) = (self.conversation, self.turn) {
+            return format!("conversation {conversation}, turn {turn}");
+        }
         self.seed.map_or_else(|| format!("sample {}", self.id), |seed| format!("seed {seed}"))
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use valctl_media::Channels;
 use valctl_proto::event::Medium;
 
-use super::{Change, Difference, Figures, Flip, Revision, Subject, Verdict};
+use super::{Change, Difference, Figures, Flip, Revision, Subject, TurnComparison, Verdict};
 
 #[derive(Clone, Debug, Default)]
 pub struct CaseComparison {
@@ -20,6 +20,7 @@ pub struct CaseComparison {
     /// The figures before and after, for a run with rounds or revisions.
     pub changes: Vec<Change>,
     pub baseline_revision: Option<Revision>,
+    pub turns: Vec<TurnComparison>,
     /// There is always at least one pair. Where the candidate gave no output, one pair says so.
     pub pairs: Vec<Pair>,
 }
@@ -64,6 +65,7 @@ impl CaseComparison {
             }
             if index == first {
                 row.flips.clone_from(&self.flips);
+                row.turns.clone_from(&self.turns);
                 row.changes.clone_from(&self.changes);
                 row.baseline_revision.clone_from(&self.baseline_revision);
             }
@@ -95,6 +97,10 @@ pub struct Pair {
     pub case: Option<String>,
     pub sample: Option<u64>,
     pub seed: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
     pub output: usize,
     /// The baseline's sample, if the baseline is a variant.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,6 +142,8 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     flips: Vec<Flip>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    turns: Vec<TurnComparison>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     changes: Vec<Change>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     baseline_revision: Option<Revision>,
@@ -165,6 +173,7 @@ pub mod as_rows {
             }
             comparison.intervals.extend(row.intervals);
             comparison.flips.extend(row.flips);
+            comparison.turns.extend(row.turns);
             comparison.changes.extend(row.changes);
             comparison.baseline_revision = comparison.baseline_revision.take().or(row.baseline_revision);
             comparison.pairs.push(row.pair);

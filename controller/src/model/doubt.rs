@@ -130,6 +130,8 @@ table! {
     UnequalCaching: [Voids TIMES], "one side had much more of its prompts from a cache",
         fix "set `cache = \"cold\"`, or `cache = \"warm\"` if the caches are what you compare", waiver CacheHits;
     UnequalWork: [Voids Metrics::All], "the two sides did different amounts of work", waiver UnequalWork;
+    MadeUpText: [Voids Metrics::Named(&[metric::ACCEPTANCE_RATE, metric::ACCEPTANCE_LENGTH])],
+        "made-up prompts and forced replies are not drafted as real text is", fix "give it real `prompts`";
     UnprovenParam: [Voids Metrics::Named(&[metric::CAPACITY])], "nothing shows that the server reads the searched key",
         fix "check its name, or widen the `search` until a probe misses";
     FallingBehind: [Flatters Metrics::Named(&[metric::CAPACITY])], "the server may not have kept up with the arrivals",

@@ -16,6 +16,7 @@ mod outline;
 mod results;
 mod series;
 mod speed;
+mod turn;
 pub mod upgrade;
 mod verdict;
 
@@ -32,4 +33,5 @@ pub use outline::Outline;
 pub use results::*;
 pub use series::Series;
 pub use speed::{Build, Change, Probe, Revision, Round, Searched};
+pub use turn::{TurnComparison, TurnResult};
 pub use verdict::{CaseReason, Cause, Reasons, Standing, Verdict};

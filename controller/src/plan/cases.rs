@@ -6,7 +6,7 @@ use serde_json::Value;
 use valctl_proto::event::Medium;
 use valctl_proto::job::parse_size;
 use valctl_proto::job::{
-    Amount, CONCURRENCY, CacheUse, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE,
+    Amount, CONCURRENCY, CacheUse, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, PREFIX_TOKENS, RATE, TURNS,
 };
 use valctl_proto::kind::Images;
 use valctl_proto::metric;
@@ -300,6 +300,7 @@ impl Resolver<'_> {
             params: raw.params.clone(),
             prompts: Vec::new(),
             conversations: Default::default(),
+            dialogue: self.dialogue(raw, at),
             seeds,
             unseeded: matches!(raw.seeds, Some(Seeds::Sent(false))) || takes_no_seed(raw),
             warmup: raw.warmup.unwrap_or(0),
@@ -343,6 +344,8 @@ impl Resolver<'_> {
             (RATE, raw.rate.map(Value::from)),
             (INPUT_TOKENS, raw.input_tokens.map(Value::from)),
             (OUTPUT_TOKENS, raw.output_tokens.map(Value::from)),
+            (TURNS, raw.turns.map(Value::from)),
+            (PREFIX_TOKENS, raw.prefix_tokens.map(Value::from)),
         ];
         for (key, value) in own {
             if let Some(value) = value
@@ -359,6 +362,7 @@ impl Resolver<'_> {
             case.concurrency = if case.kind == Kind::Command { MAX_CLIENTS } else { MAX_CONCURRENCY };
         }
         self.check_lengths(&case, raw, at);
+        self.check_dialogue(&case, raw, at);
 
         if raw.logprobs {
             self.ask_for_logprobs(&mut case, at);

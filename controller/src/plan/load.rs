@@ -1,7 +1,11 @@
 //! Resolves the keys of a case that set its load and its size: what a matrix may vary, `slo` and `search`.
 
 use serde_json::{Number, Value};
-use valctl_proto::job::{CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, REFERENCES};
+use valctl_proto::dialogue::MAX_TURNS;
+use valctl_proto::job::{
+    CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, PAUSE, PREFIX_TOKENS, RATE, REFERENCES,
+    TURNS,
+};
 use valctl_proto::metric::{self, Better, Level, Sensitivity, Tag};
 use valctl_proto::search::{SETTINGS, Search, Slo};
 
@@ -20,10 +24,16 @@ fn objection(case: &Case, key: &str, value: &Value) -> Option<String> {
         let is_within = value.as_u64().is_some_and(|count| (1..=most.into()).contains(&count));
         (!is_within).then(|| format!("`{key}` has to be a whole number from 1 to {most}"))
     };
+    let converses = case.kind.spec().converses;
     match key {
         CONCURRENCY if case.kind == Kind::Command => counted(MAX_CLIENTS),
         CONCURRENCY => counted(MAX_CONCURRENCY),
         INPUT_TOKENS | OUTPUT_TOKENS if case.kind.spec().writes_tokens => counted(MAX_TOKENS),
+        TURNS if converses => counted(MAX_TURNS),
+        PREFIX_TOKENS if converses => counted(MAX_TOKENS),
+        PAUSE if converses && value.as_f64().is_none_or(|seconds| !(0.0..=86_400.0).contains(&seconds)) => {
+            Some("in a matrix, `pause` is a number of seconds, from 0 to 86400".into())
+        }
         REFERENCES => counted(case.images.len() as u32)
             .map(|_| format!("`references` has to be from 1 to the {} of `images`", case.images.len())),
         RATE if value.as_f64().is_some_and(|rate| (1e-4..=1e6).contains(&rate)) => None,
@@ -101,6 +111,8 @@ impl Resolver<'_> {
             RATE => raw.rate.is_some(),
             INPUT_TOKENS => raw.input_tokens.is_some(),
             OUTPUT_TOKENS => raw.output_tokens.is_some(),
+            TURNS => raw.turns.is_some(),
+            PREFIX_TOKENS => raw.prefix_tokens.is_some(),
             _ => raw.params.get(key).is_some_and(|value| !value.is_number()),
         };
         let is_near = |setting: &&&str| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), setting) >= 0.75;

@@ -12,6 +12,7 @@ mod conformance;
 mod container;
 mod container_server;
 mod data_row;
+mod dialogue;
 mod engines;
 mod grade;
 mod headers;

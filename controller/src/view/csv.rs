@@ -41,6 +41,8 @@ struct Row<'a> {
     prompt: &'a str,
     round: Option<u32>,
     probe: Option<f64>,
+    conversation: Option<u32>,
+    turn: Option<u32>,
     metrics: Option<&'a Figures>,
     /// In a pair's row, the figures of its whole case.
     shared_metrics: Option<&'a Figures>,
@@ -88,6 +90,9 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
                     ..base.clone()
                 });
             }
+            for turn in &case.turns {
+                rows.push(Row { level: "turn", turn: Some(turn.turn), metrics: Some(&turn.metrics), ..base.clone() });
+            }
             for probe in case.search.iter().flat_map(|searched| &searched.probes) {
                 let round = probe.round;
                 let metrics = Some(&probe.metrics);
@@ -100,6 +105,8 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
                 warmup: Some(sample.warmup),
                 round: sample.round,
                 probe: sample.probe,
+                conversation: sample.conversation,
+                turn: sample.turn,
                 verdict: Some(sample.verdict),
                 error: sample.error.as_ref(),
                 prompt: sample.prompt.as_deref().unwrap_or_default(),
@@ -115,6 +122,8 @@ fn rows(run: &RunResult) -> Vec<Row<'_>> {
             case: comparison.case(),
             sample: pair.sample,
             seed: pair.seed,
+            conversation: pair.conversation,
+            turn: pair.turn,
             baseline: &pair.baseline,
             verdict: pair.verdict,
             channels: pair.channels.map_or("", |channels| channels.name()),
@@ -162,15 +171,22 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
     let all = || runs.iter().flat_map(|run| rows(run).into_iter().map(move |row| (run, row)));
     let names: BTreeSet<&str> =
         all().flat_map(|(_, row)| row.figures()).flat_map(|metrics| metrics.iter().map(|(name, _)| name)).collect();
-    // Only runs with rounds or a search have these, so the columns of other runs stay where they are.
+    // Only runs with rounds, a search or conversations have these, so the columns of other runs stay where they are.
     let has_rounds_or_probes = all().any(|(_, row)| row.round.is_some() || row.probe.is_some());
-    let places: &[&str] = if has_rounds_or_probes { &["round", "probe"] } else { &[] };
+    let has_turns = all().any(|(_, row)| row.turn.is_some());
+    let mut places = if has_rounds_or_probes { vec!["round", "probe"] } else { Vec::new() };
+    if has_turns {
+        places.extend(["conversation", "turn"]);
+    }
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(KEYS.into_iter().chain(places.iter().chain(&names).copied()).map(text))?;
     for (run, row) in all() {
         let mut cells = key_cells(run, &row);
         if has_rounds_or_probes {
             cells.extend([or_blank(row.round), or_blank(row.probe)]);
+        }
+        if has_turns {
+            cells.extend([or_blank(row.conversation), or_blank(row.turn)]);
         }
         cells.extend(names.iter().map(|name| or_blank(row.figure(name))));
         writer.write_record(cells)?;

@@ -22,5 +22,6 @@ pub mod status;
 pub mod summary;
 pub mod tables;
 pub mod terminal;
+mod turns;
 
 pub use block::Block;

@@ -240,9 +240,11 @@ impl Progress {
         let repeat = self.job.variant(variant).and_then(|variant| variant.task(case)).map_or(1, |task| task.repeat);
         let total = planned.count(repeat).map(|total| format!("/{total}")).unwrap_or_default();
         self.failures += u32::from(sample.error.is_some());
-        let which = if sample.warmup { "warm-up".to_owned() } else { format!("{}{total}", index + 1) };
+        let turn = sample.turn.as_ref().map(|turn| format!(", turn {}/{}", turn.number, turn.of)).unwrap_or_default();
+        let which = if sample.warmup { "warm-up".to_owned() } else { format!("{}{total}{turn}", index + 1) };
         self.doing = format!("{variant}, {case}: {which} done");
-        if *index >= TOLD && !(index + 1).is_power_of_two() {
+        let goes_on = sample.error.is_none() && sample.turn.as_ref().is_some_and(|turn| turn.number < turn.of);
+        if (*index >= TOLD && !(index + 1).is_power_of_two()) || (goes_on && *index > 0) {
             return None;
         }
         let outcome = match &sample.error {

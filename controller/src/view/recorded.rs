@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::Value;
-use valctl_proto::event::{Event, Identity, Process, Role, Sample};
+use valctl_proto::event::{Choice, Event, Identity, Process, Role, Sample};
 use valctl_proto::job::{Case, Job};
 
 use crate::store::Store;
@@ -26,6 +26,8 @@ pub struct Recorded {
     /// The case with its variant's params and its probe's value.
     pub case: Arc<Case>,
     pub target: Target,
+    /// The replies to the earlier turns of its conversation.
+    pub replies: Vec<Choice>,
 }
 
 /// The samples that are `wanted`, in the order in which they ended.
@@ -40,6 +42,8 @@ pub async fn load(
     let mut probe = None;
     // A case may hold a whole data set, so the samples of a batch share it.
     let mut batch: Option<Arc<Case>> = None;
+    // The replies so far of each conversation that is under way.
+    let mut conversations: HashMap<u32, Vec<Choice>> = HashMap::new();
     let mut id = 0;
     let visit = |_, event| match event {
         Event::ProcessStarted(process) => {
@@ -55,10 +59,18 @@ pub async fn load(
         Event::CaseStarted { probe: value, .. } => {
             probe = value;
             batch = None;
+            conversations.clear();
         }
         Event::Sample(sample) => {
             id += 1;
-            if !wanted(id, &sample) {
+            let is_wanted = wanted(id, &sample);
+            let mut so_far = conversations.remove(&sample.index).unwrap_or_default();
+            let replies = if is_wanted { so_far.clone() } else { Vec::new() };
+            if sample.error.is_none() && sample.turn.as_ref().is_some_and(|turn| turn.number < turn.of) {
+                so_far.push(sample.reply());
+                conversations.insert(sample.index, so_far);
+            }
+            if !is_wanted {
                 return;
             }
             if batch.as_ref().is_none_or(|case| case.name != sample.case) {
@@ -66,7 +78,7 @@ pub async fn load(
             }
             let Some(case) = batch.clone() else { return };
             let target = targets.get(&sample.variant).cloned().unwrap_or_default();
-            found.push(Recorded { id, sample, case, target });
+            found.push(Recorded { id, sample, case, target, replies });
         }
         _ => {}
     };
@@ -96,7 +108,9 @@ impl Recorded {
     fn field_as_sent(&self, name: &str) -> Option<Value> {
         use valctl_agent::replay::{Inputs, Payload, request_of};
         self.target.url.as_ref()?;
-        let request = request_of(&self.case, &self.sample, Inputs::drawn(None).ok()?, &self.target.identity).ok()?;
+        let request =
+            request_of(&self.case, &self.sample, &self.replies, Inputs::drawn(None).ok()?, &self.target.identity)
+                .ok()?;
         let Payload::Json(body) = request.payload else { return None };
         body.get(name).cloned()
     }

@@ -24,6 +24,11 @@ pub struct Shown {
     /// The conformance test that sent it, with its part in that test.
     pub test: Option<String>,
     pub warmup: bool,
+    /// These two count from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
     /// A sample that the results do not list has none.
     pub verdict: Option<Verdict>,
     pub prompt: Value,
@@ -150,6 +155,8 @@ impl Shown {
             case: sample.case.clone(),
             test: sample.question.as_ref().map(|question| format!("{}, {}", question.test, question.step)),
             warmup: sample.warmup,
+            conversation: sample.turn.as_ref().map(|_| sample.index.saturating_add(1)),
+            turn: sample.turn.as_ref().map(|turn| turn.number),
             verdict: judged.map(|judged| judged.verdict),
             prompt: recorded.prompt(),
             expected: sample.question.as_ref().and_then(|question| question.expected.clone()),
@@ -180,7 +187,10 @@ impl Shown {
         let test = self.test.as_ref().map(|test| format!(" ({test})")).unwrap_or_default();
         let warmup = if self.warmup { ", warm-up" } else { "" };
         let verdict = self.verdict.map(|verdict| format!(": {}", verdict.to_string().to_uppercase()));
-        let title = format!("{}, {}{test}{warmup}{}", self.variant, self.case, verdict.unwrap_or_default());
+        let turn =
+            self.conversation.zip(self.turn).map(|(number, turn)| format!(", conversation {number}, turn {turn}"));
+        let turn = turn.unwrap_or_default();
+        let title = format!("{}, {}{test}{turn}{warmup}{}", self.variant, self.case, verdict.unwrap_or_default());
         let mut parts = self.prompt_parts();
         parts.extend(self.expected.clone().map(|answer| ("expected".to_owned(), answer)));
         parts.extend(self.replies.iter().flat_map(Reply::parts));

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric::Level;
 
 use super::host::debt_lines;
-use super::{Block, conformance, replies, speed, tables, terminal};
+use super::{Block, conformance, replies, speed, tables, terminal, turns};
 use crate::model::{
     CaseComparison, Check, DistinctFinding, Finding, RunResult, Standing, State, VariantResult, Verdict,
     distinct_findings,
@@ -26,6 +26,7 @@ pub fn text(run: &RunResult) -> String {
     blocks.push(Block::Table(variants(run)));
     blocks.push(Block::Table(tables::cases(run.cases())));
     blocks.extend(speed::searches(run));
+    blocks.extend(turns::tables(run));
     if run.verdict.is_some() {
         blocks.extend(speed::before_and_after(run));
         blocks.extend(comparisons(&run.comparisons));

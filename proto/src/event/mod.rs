@@ -130,6 +130,13 @@ pub enum Event {
         prompt_tokens: f64,
         cached_tokens: f64,
     },
+    /// What the server's own counters say of speculative decoding in that time.
+    DraftsCounted {
+        variant: String,
+        start: StartId,
+        case: String,
+        counts: Drafts,
+    },
     /// What a conformance case found the server to do.
     Discovered {
         variant: String,
@@ -262,6 +269,13 @@ pub struct Identity {
     pub engine: Option<String>,
     /// The models that `/v1/models` lists, in its order.
     pub models: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drafts {
+    pub drafts: f64,
+    pub drafted_tokens: f64,
+    pub accepted_tokens: f64,
 }
 
 /// Why an approved stop did not free the GPU.

@@ -7,6 +7,7 @@ use super::failure::Failure;
 use crate::Metrics;
 use crate::case::PromptAndSeed;
 use crate::conformance::Question;
+use crate::dialogue::Turn;
 use crate::file_type::Medium;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,8 +16,10 @@ pub struct Sample {
     #[serde(default)]
     pub start: StartId,
     pub case: String,
-    /// Warm-ups and measured samples are counted apart.
+    /// Warm-ups and measured samples are counted apart. The turns of a conversation share theirs.
     pub index: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
     pub warmup: bool,
     pub draw: PromptAndSeed,
     /// The number of its prompt, in a case that makes each one unique.
@@ -57,6 +60,9 @@ pub struct Adjustments {
     /// The length of a made-up prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub words: Option<usize>,
+    /// The number and the words of the made-up system prompt that conversations share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<(u64, usize)>,
     /// The fields that the server had refused, and that were left out or changed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refused_fields: Vec<String>,
@@ -66,6 +72,16 @@ pub struct Adjustments {
 }
 
 impl Sample {
+    /// The number of its turn, which is 1 outside a conversation.
+    pub fn turn_number(&self) -> u32 {
+        self.turn.as_ref().map_or(1, |turn| turn.number.max(1))
+    }
+
+    /// Its first reply of text, as a later turn would be sent with it.
+    pub fn reply(&self) -> Choice {
+        self.outputs.iter().find_map(|output| output.choice.as_deref()).cloned().unwrap_or_default()
+    }
+
     /// The digests of all the files that were kept for it.
     pub fn digests(&self) -> impl Iterator<Item = &String> {
         let choices = self.outputs.iter().filter_map(|output| output.choice.as_ref());
@@ -106,8 +122,8 @@ pub struct Choice {
     pub logprobs_sha256: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    /// The answer to a conformance test, or of a sample whose outputs were not kept. It is absent past [`MAX_INLINE_BYTES`], and in most
-    /// journals of 0.2.0 and before.
+    /// The answer to a conformance test, in a live conversation, or of a sample whose outputs were not kept. It is
+    /// absent past [`MAX_INLINE_BYTES`], and in most journals of 0.2.0 and before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
     /// The reasoning that goes with `answer`, if there was any.
@@ -125,6 +141,9 @@ pub struct Position {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
+    /// It is kept only where a later turn has to name it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub id: String,
     pub name: String,
     /// The arguments as the server sent them, whether or not they are JSON.
     pub arguments: String,

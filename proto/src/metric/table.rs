@@ -159,6 +159,19 @@ table! {
     TTFB_S = "ttfb_s", "To the first byte of sound": Seconds, [Sample], Lower, Time, SOUND, Direct, [Statistics];
     TTFB_P50_S = "ttfb_p50_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 50), [Column];
     TTFB_P95_S = "ttfb_p95_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 95), [Baseline, LoadSweep];
+    UNDERRUN_S = "underrun_s", "Of streamed WAV or raw sound: how long a player that starts at the first chunk has to wait for later ones":
+        Seconds, [Sample], Lower, Time, TOKENS, Direct, [Statistics];
+    UNDERRUN_P95_S = "underrun_p95_s": Seconds, [Case], Lower, Time, TOKENS, Percentile(UNDERRUN_S, 95), [Column];
+
+    // Speculative decoding, by the counts of vLLM or llama.cpp.
+    ACCEPTANCE_RATE = "acceptance_rate", "The share of drafted tokens that were accepted":
+        Number, [Case], Higher, Steady, TEXT, Direct, [Column];
+    ACCEPTANCE_LENGTH = "acceptance_length", "1 + the tokens accepted for each draft. llama.cpp does not count its drafts":
+        Number, [Case], Higher, Steady, TEXT, Direct, [Column];
+    DRAFTED_TOKENS = "drafted_tokens", "A reply's drafted tokens, where it says":
+        Number, [Sample], Neither, Steady, TEXT, Direct, [NoLimit];
+    ACCEPTED_TOKENS = "accepted_tokens", "Those of them that were accepted":
+        Number, [Sample], Neither, Steady, TEXT, Direct, [NoLimit];
 
     // What an output is like.
     OPAQUE_FRACTION = "opaque_fraction", "The share of pixels that are opaque":

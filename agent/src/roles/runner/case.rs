@@ -14,8 +14,9 @@ use valctl_proto::metric;
 use valctl_proto::search::Backlog;
 
 use super::batch::{Batch, MAX_SAMPLES};
+use super::conversation::Conversation;
 use super::energy::Meter;
-use super::gauges::PromptCounters;
+use super::gauges::{Counters, PromptCounters};
 use super::process::Slots;
 use super::repeats::Numbering;
 use super::request::Request;
@@ -63,7 +64,7 @@ struct Totals {
 }
 
 impl Totals {
-    fn add(&mut self, case: &Case, sample: &Sample, scheduled_us: Option<u64>) {
+    fn add(&mut self, case: &Case, sample: &Sample) {
         let span = self.span.get_or_insert(Span { first_sent_us: sample.sent_us, last_done_us: 0, busy_us: 0 });
         span.first_sent_us = span.first_sent_us.min(sample.sent_us);
         span.last_done_us = span.last_done_us.max(sample.done_us);
@@ -80,7 +81,8 @@ impl Totals {
         if case.search.as_ref().is_some_and(|search| search.slo.is_met_by(&sample.metrics)) {
             counts.within_slo += 1;
         }
-        if let Some(scheduled_us) = scheduled_us {
+        // Later turns take longer by themselves.
+        if let Some(scheduled_us) = sample.scheduled_us.filter(|_| sample.turn_number() == 1) {
             counts.backlog.add(seconds(scheduled_us), seconds(sample.done_us.saturating_sub(scheduled_us)));
         }
     }
@@ -189,7 +191,7 @@ impl Sender<'_> {
             if let Err(failure) = self.check().await {
                 return Ok(Err(failure));
             }
-            self.sample(index, warmup, None, None).await?;
+            self.row(index, warmup, None, None).await?;
             self.settle().await;
         }
         Ok(Ok(()))
@@ -198,7 +200,7 @@ impl Sender<'_> {
     async fn measure(&self) -> Result<Result<(), Failure>> {
         let count = self.case.count(self.repeat).unwrap_or(MAX_SAMPLES) as u32;
         let counters_before =
-            if self.case.may_be_cached() { PromptCounters::read(&self.serving.client).await } else { None };
+            if self.case.may_be_cached() { Counters::read(&self.serving.client).await } else { Counters::default() };
         let meter = Meter::start(self.run).await;
         let cpu_before = thread_cpu_s();
         let mut health = match self.check().await {
@@ -229,10 +231,8 @@ impl Sender<'_> {
                 energy_j,
             });
         }
-        if let Some(before) = counters_before
-            && health.is_ok()
-        {
-            self.record_cache_use(before).await;
+        if counters_before != Counters::default() && health.is_ok() {
+            self.record_counts(counters_before).await;
         }
         Ok(health)
     }
@@ -246,16 +246,17 @@ impl Sender<'_> {
         }
     }
 
-    async fn record_cache_use(&self, before: PromptCounters) {
-        let after = PromptCounters::read(&self.serving.client).await;
-        if let Some(PromptCounters { prompt_tokens, cached_tokens }) = after.and_then(|after| after.since(before)) {
-            self.run.journal.push(Event::CacheCounted {
-                variant: self.start.variant.name.clone(),
-                start: self.start.id,
-                case: self.case.name.clone(),
-                prompt_tokens,
-                cached_tokens,
-            });
+    async fn record_counts(&self, before: Counters) {
+        let Counters { prompts, drafts } = Counters::read(&self.serving.client).await.since(before);
+        let variant = || self.start.variant.name.clone();
+        let case = || self.case.name.clone();
+        let start = self.start.id;
+        if let Some(PromptCounters { prompt_tokens, cached_tokens }) = prompts {
+            let counted = Event::CacheCounted { variant: variant(), start, case: case(), prompt_tokens, cached_tokens };
+            self.run.journal.push(counted);
+        }
+        if let Some(counts) = drafts {
+            self.run.journal.push(Event::DraftsCounted { variant: variant(), start, case: case(), counts });
         }
     }
 
@@ -332,7 +333,7 @@ impl Sender<'_> {
             if run.now_us() >= end_us || self.serving.has_exited() {
                 break;
             }
-            in_flight.push(self.sample(index, false, scheduled_us, Some(slot)));
+            in_flight.push(self.row(index, false, scheduled_us, Some(slot)));
             scheduled_us = scheduled_us.zip(gaps_us.next()).map(|(at, gap)| at + gap);
         }
         while let Some(done) = in_flight.next().await {
@@ -342,54 +343,75 @@ impl Sender<'_> {
         Ok(if self.serving.has_exited() { self.serving.recover().await } else { health })
     }
 
-    async fn sample(
+    /// Sends one row, which is one sample or the turns of a conversation. It holds its slot until the last reply's end.
+    async fn row(
         &self,
         index: u32,
         warmup: bool,
-        scheduled_us: Option<u64>,
-        slot: Option<SemaphorePermit<'_>>,
+        mut scheduled_us: Option<u64>,
+        mut slot: Option<SemaphorePermit<'_>>,
     ) -> Result<()> {
         let run = self.run;
         let case = self.case;
         let draw = case.draw(if warmup && case.amount == Amount::Grid { 0 } else { index }, self.repeat);
         let unique = self.numbering.next(index, warmup, draw);
-        let mut sample = match &self.source {
+        let mut conversation = Conversation::new(case, SampleRequest { draw, warmup, unique, replies: Vec::new() });
+        loop {
+            let own_slot = if conversation.is_at_its_last_turn() { slot.take() } else { None };
+            let mut sample = Sample {
+                variant: self.start.variant.name.clone(),
+                start: self.start.id,
+                case: case.name.clone(),
+                index,
+                turn: conversation.turn(),
+                warmup,
+                draw,
+                unique,
+                scheduled_us,
+                ..self.sample(index, &conversation, own_slot).await?
+            };
+            if let Some(error) = &sample.error {
+                self.note_failure(error);
+            }
+            if !warmup {
+                self.totals.borrow_mut().add(case, &sample);
+            }
+            let next_us = conversation.go_on(&sample);
+            sample.error = run.confirmed(sample.error).await;
+            run.journal.push(Event::Sample(sample));
+            let Some(next_us) = next_us else { return Ok(()) };
+            if let Some(early_us) = next_us.checked_sub(run.now_us()) {
+                tokio::time::sleep(Duration::from_micros(early_us)).await;
+            }
+            scheduled_us = scheduled_us.and(Some(next_us));
+        }
+    }
+
+    async fn sample(
+        &self,
+        index: u32,
+        conversation: &Conversation,
+        slot: Option<SemaphorePermit<'_>>,
+    ) -> Result<Sample> {
+        let Sender { run, case, serving, .. } = *self;
+        let which = &conversation.which;
+        match &self.source {
             SampleSource::Request(workload) => {
                 let keep = if case.amount == Amount::Grid || is_kept(index) { Keep::Files } else { Keep::Text };
-                let which = SampleRequest { draw, warmup, unique };
-                Request { workload: &**workload, serving: self.serving, which, timeout_s: case.timeout_s, keep }
-                    .send(run, slot)
-                    .await?
+                let is_history = conversation.needs_the_reply();
+                let request =
+                    Request { workload: &**workload, serving, which, timeout_s: case.timeout_s, keep, is_history };
+                request.send(run, self.is_serial() || which.warmup, slot).await
             }
             SampleSource::Client(launch) => {
                 let role = Role::Client { variant: self.start.variant.name.clone(), case: case.name.clone() };
-                let mut sample = script::sample(run, role, case, launch, &[], draw, self.serving.slots()).await?;
-                drop(slot);
+                let mut sample = script::sample(run, role, case, launch, &[], which.draw, serving.slots()).await?;
                 if let Some(&wall_s) = sample.metrics.get(metric::WALL_S) {
                     sample.metrics.insert(metric::LATENCY_S.to_owned(), wall_s);
                 }
-                sample
+                Ok(sample)
             }
-        };
-        if let Some(error) = &sample.error {
-            self.note_failure(error);
         }
-        if !warmup {
-            self.totals.borrow_mut().add(case, &sample, scheduled_us);
-        }
-        sample.error = run.confirmed(sample.error).await;
-        run.journal.push(Event::Sample(Sample {
-            variant: self.start.variant.name.clone(),
-            start: self.start.id,
-            case: case.name.clone(),
-            index,
-            warmup,
-            draw,
-            unique,
-            scheduled_us,
-            ..sample
-        }));
-        Ok(())
     }
 
     fn note_failure(&self, error: &Failure) {

@@ -13,7 +13,7 @@ use valctl_proto::job::{Case, FIRST_SEED, PromptAndSeed};
 use valctl_proto::metric;
 
 use super::batch::Batch;
-use super::gauges::{self, PromptCounters};
+use super::gauges::{self, Counters};
 use super::repeats::Numbering;
 use super::request::Request;
 use super::server::Serving;
@@ -123,22 +123,23 @@ impl Recorder<'_> {
         let inputs = Inputs::drawn(question.picture)?;
         let client = &self.serving.client;
         let workload = workloads::prepare(&case, inputs, client, &self.serving.identity).await?;
-        let which = SampleRequest { draw: PromptAndSeed { prompt: 0, seed: FIRST_SEED }, warmup: false, unique: None };
+        let which = &SampleRequest { draw: PromptAndSeed { prompt: 0, seed: FIRST_SEED }, ..SampleRequest::default() };
         let request = Request {
             workload: &*workload,
             serving: self.serving,
             which,
             timeout_s: case.timeout_s,
+            is_history: false,
             keep: Keep::Everything,
         };
-        request.send(self.run, None).await
+        request.send(self.run, true, None).await
     }
 
     async fn request_and_count_the_cache(&self, question: &Question) -> Result<Sample> {
-        let before = PromptCounters::read(&self.serving.client).await;
+        let before = Counters::read(&self.serving.client).await;
         let mut sample = self.request(question).await?;
-        let after = PromptCounters::read(&self.serving.client).await;
-        if let Some(counted) = after.zip(before).and_then(|(after, before)| after.since(before)) {
+        let after = Counters::read(&self.serving.client).await;
+        if let Some(counted) = after.since(before).prompts {
             sample.metrics.entry(metric::CACHED_TOKENS.to_owned()).or_insert(counted.cached_tokens);
         }
         Ok(sample)

@@ -1,9 +1,9 @@
-//! The server's own counts of running and waiting requests and of cached tokens, from its Prometheus page.
+//! The server's own counts of running and waiting requests, and of cached and drafted tokens, from its Prometheus page.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use valctl_proto::event::Event;
+use valctl_proto::event::{Drafts, Event};
 
 use super::{Runner, Start};
 use crate::workloads::Client;
@@ -27,6 +27,12 @@ const WAITING: [&str; 4] = [
 /// The counters of all prompt tokens, and of those that came from the cache.
 const VLLM_COUNTERS: [&str; 2] = ["vllm:prompt_tokens_total", "vllm:prefix_cache_hits_total"];
 const SGLANG_COUNTERS: [&str; 2] = ["sglang:prompt_tokens_total", "sglang:cached_tokens_total"];
+/// vLLM's counters of drafts, of their tokens, and of those that were accepted.
+const DRAFT_COUNTERS: [&str; 3] = [
+    "vllm:spec_decode_num_drafts_total",
+    "vllm:spec_decode_num_draft_tokens_total",
+    "vllm:spec_decode_num_accepted_tokens_total",
+];
 /// A case waits this long for the counters, before its first request and after its last.
 const COUNTERS_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -36,12 +42,43 @@ pub struct PromptCounters {
     pub cached_tokens: f64,
 }
 
-impl PromptCounters {
-    pub async fn read(client: &Client) -> Option<Self> {
-        let page = tokio::time::timeout(COUNTERS_TIMEOUT, client.page("/metrics")).await.ok()??;
-        Self::on(&page)
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counters {
+    pub prompts: Option<PromptCounters>,
+    pub drafts: Option<Drafts>,
+}
+
+impl Counters {
+    pub async fn read(client: &Client) -> Self {
+        let page = tokio::time::timeout(COUNTERS_TIMEOUT, client.page("/metrics")).await;
+        Self::on(&page.ok().flatten().unwrap_or_default())
     }
 
+    fn on(page: &str) -> Self {
+        let drafts = match DRAFT_COUNTERS.map(|name| gauge(page, &[name]).map(|(_, count)| count)) {
+            [Some(drafts), Some(drafted_tokens), Some(accepted_tokens)] => {
+                Some(Drafts { drafts, drafted_tokens, accepted_tokens })
+            }
+            _ => None,
+        };
+        Counters { prompts: PromptCounters::on(page), drafts }
+    }
+
+    /// What was counted since `earlier`. Counters that stood still or went back say nothing.
+    pub fn since(self, earlier: Self) -> Self {
+        let drafts = self.drafts.zip(earlier.drafts).map(|(now, earlier)| Drafts {
+            drafts: now.drafts - earlier.drafts,
+            drafted_tokens: now.drafted_tokens - earlier.drafted_tokens,
+            accepted_tokens: now.accepted_tokens - earlier.accepted_tokens,
+        });
+        Counters {
+            prompts: self.prompts.zip(earlier.prompts).and_then(|(now, earlier)| now.since(earlier)),
+            drafts: drafts.filter(|counted| counted.drafts > 0.0 && counted.accepted_tokens >= 0.0),
+        }
+    }
+}
+
+impl PromptCounters {
     fn on(page: &str) -> Option<Self> {
         let has = |start: &str| page.lines().any(|line| line.starts_with(start));
         // SGLang leaves a counter off its page until it first counts.
@@ -56,8 +93,7 @@ impl PromptCounters {
         Some(PromptCounters { prompt_tokens: count(prompt), cached_tokens: count(cached) })
     }
 
-    /// The tokens counted since `earlier`. They are unknown if the counters stood still or went back.
-    pub fn since(self, earlier: Self) -> Option<Self> {
+    fn since(self, earlier: Self) -> Option<Self> {
         let prompt_tokens = self.prompt_tokens - earlier.prompt_tokens;
         let cached_tokens = self.cached_tokens - earlier.cached_tokens;
         (prompt_tokens > 0.0 && cached_tokens >= 0.0).then_some(PromptCounters { prompt_tokens, cached_tokens })
@@ -143,6 +179,20 @@ mod tests {
         assert_eq!([between(late, early), between(late, late)], [None; 2]);
         assert_eq!(between("sglang:num_queue_reqs 0\n", "sglang:prompt_tokens_total 50\n"), counted(50.0, 0.0));
         assert_eq!(between("vllm:prompt_tokens_total 1\n", "vllm:prompt_tokens_total 9\n"), None);
+    }
+
+    #[test]
+    fn drafts_are_counted_between_two_pages_and_not_again_for_each_position() {
+        let page = |counts: [u32; 3]| {
+            let lines =
+                DRAFT_COUNTERS.iter().zip(counts).map(|(name, count)| format!("{name}{{engine=\"0\"}} {count}\n"));
+            Counters::on(
+                &(lines.collect::<String>() + "vllm:spec_decode_num_accepted_tokens_per_pos_total{position=\"0\"} 9"),
+            )
+        };
+        let counted = Drafts { drafts: 10.0, drafted_tokens: 30.0, accepted_tokens: 12.0 };
+        assert_eq!(page([11, 33, 14]).since(page([1, 3, 2])).drafts, Some(counted));
+        assert_eq!(page([1, 3, 2]).since(page([1, 3, 2])).drafts, None);
     }
 
     #[test]

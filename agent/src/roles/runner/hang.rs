@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use valctl_proto::event::{Activity, Event, Failure, FailureKind, Identity};
-use valctl_proto::job::{Case, PromptAndSeed};
+use valctl_proto::job::Case;
 
 use super::{Runner, Start, blocking};
 use crate::gpu;
@@ -165,7 +165,7 @@ impl HangWatch<'_> {
         }
         let tiny = self.case.tiny();
         let workload = workloads::prepare(&tiny, Inputs::default(), self.client, self.identity).await.ok()?;
-        let which = SampleRequest { draw: PromptAndSeed::default(), warmup: false, unique: None };
+        let which = &SampleRequest::default();
         let silence = async {
             let window = tool::scaled(WINDOW);
             let mut idle_windows = 0;

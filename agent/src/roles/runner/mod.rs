@@ -7,6 +7,7 @@ mod busy_host;
 mod case;
 mod conformance;
 mod container;
+mod conversation;
 mod energy;
 mod gauges;
 mod hang;

@@ -16,14 +16,17 @@ const SMALL_REPLY: u64 = 16 << 10;
 pub(super) struct Request<'a> {
     pub workload: &'a dyn Workload,
     pub serving: &'a Serving,
-    pub which: SampleRequest,
+    pub which: &'a SampleRequest,
     pub timeout_s: f64,
     pub keep: Keep,
+    /// Whether a later turn is sent with its reply.
+    pub is_history: bool,
 }
 
 impl Request<'_> {
-    /// Its slot is free again at the reply's last byte, before that is read. The caller says whose sample it is.
-    pub async fn send(self, run: &'static Runner, slot: Option<SemaphorePermit<'_>>) -> Result<Sample> {
+    /// Its slot is free again at the reply's last byte, before that is read. For one that `is_alone`, the VRAM is read
+    /// then too. The caller says whose sample it is.
+    pub async fn send(self, run: &'static Runner, is_alone: bool, slot: Option<SemaphorePermit<'_>>) -> Result<Sample> {
         let timeout_s = self.timeout_s;
         let sent_us = run.now_us();
         let Serving { client, hang, .. } = self.serving;
@@ -37,7 +40,7 @@ impl Request<'_> {
         };
         let answer = tokio::time::timeout(Duration::from_secs_f64(timeout_s), exchange).await;
         let done_us = run.now_us();
-        if slot.is_none() {
+        if is_alone {
             run.sampler().read_now();
         }
         drop(slot);
@@ -47,6 +50,7 @@ impl Request<'_> {
         };
         let mut facts = ReplyFacts::new((self.keep != Keep::Text).then_some(&run.dir), &run.masker);
         facts.is_for_a_test = self.keep == Keep::Everything;
+        facts.is_history = self.is_history;
         facts.metrics.extend(run.sampler().peaks_since(sent_us));
         let resent = matches!(&answer, Ok(Ok(answer)) if answer.resent);
         let (facts, error) = match answer.unwrap_or_else(|_| Err(late())) {

@@ -6,12 +6,12 @@ use valctl_proto::metric;
 use super::agreement::{Agreement, Replies};
 use super::pairs::{self, Pairs, Sides, is_unkept};
 use super::ratios::{self, Ratio, Starts};
-use super::work;
+use super::{turns, work};
 use crate::judge::figures::graded;
 use crate::judge::figures::pooled::Pooled;
 use crate::judge::measured::Lookup;
 use crate::model::{CaseComparison, CaseResult, Doubt, DoubtKind, Figures, Finding, FindingKind, Pair, Pairing};
-use crate::text::listing;
+use crate::text::{count, listing};
 
 /// A comparison, with what it takes to judge it.
 #[derive(Default)]
@@ -49,7 +49,7 @@ fn agreement(measured: &Lookup, replies: Vec<(usize, Replies)>, pairs: &mut [Pai
 impl Compared {
     /// `accepted` are the differences between the sides that the plan takes as they are.
     pub fn of(measured: &Lookup, sides: Sides, starts: Starts, accepted: &[DoubtKind]) -> Self {
-        let Pairs { mut pairs, replies, had_other_prompts } = sides.pair();
+        let Pairs { mut pairs, replies, had_other_prompts, parted_turns } = sides.pair();
         let mut compared = Compared {
             findings: pairs.iter_mut().filter_map(|pair| pairs::score(measured, pair, sides.channels)).collect(),
             has_a_counterpart: had_other_prompts || pairs.iter().any(Pair::is_paired),
@@ -66,6 +66,13 @@ impl Compared {
         if had_other_prompts {
             compared.output_doubts.push(DoubtKind::OtherPrompts.into());
         }
+        if parted_turns > 0 {
+            let turns = count(parted_turns, "later turn");
+            let note = format!(
+                "replies are compared up to where each conversation parts from the baseline's, which leaves out {turns}; `conversation = \"recorded\"` compares them all"
+            );
+            compared.comparison.notes.push(note);
+        }
         if sides.ours.measured().any(is_unkept) {
             compared.output_doubts.push(DoubtKind::NotKept.into());
             compared.comparison.notes.push("the pairs are only those whose outputs the load test kept".into());
@@ -78,6 +85,9 @@ impl Compared {
         {
             compared.add_answers(sides.ours, theirs);
             compared.add_ratios(sides.ours, theirs, starts, accepted);
+            if !compared.ratios.is_empty() {
+                compared.comparison.turns = turns::between(sides.ours, theirs, &compared.comparison.pairs);
+            }
         }
         compared
     }

@@ -41,10 +41,10 @@ fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(
     let mut cases = Vec::new();
     for (ours, theirs) in child.cases.iter().filter_map(|case| Some((case, parent.case(&case.name)?))) {
         let known: HashMap<_, _> =
-            theirs.measured().filter_map(|sample| Some(((&sample.prompt, sample.seed), content(sample)?))).collect();
+            theirs.measured().filter_map(|sample| Some(((sample.asked(), sample.seed), content(sample)?))).collect();
         for sample in ours.measured() {
             let Some(found) = content(sample) else { continue };
-            let Some(expected) = known.get(&(&sample.prompt, sample.seed)) else { continue };
+            let Some(expected) = known.get(&(sample.asked(), sample.seed)) else { continue };
             if found != *expected {
                 return None;
             }

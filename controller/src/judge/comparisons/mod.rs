@@ -12,6 +12,7 @@ mod ratios;
 mod rounds;
 pub mod runs;
 pub mod tokens;
+mod turns;
 mod work;
 
 use std::collections::HashMap;
@@ -237,10 +238,11 @@ impl Judge<'_> {
             if ours.tally.kept + (ours.unkept_replies.len() as u64) < ours.tally.succeeded {
                 return None;
             }
-            let theirs: HashMap<u32, u64> =
-                theirs.unkept_replies.iter().map(|reply| (reply.index, reply.hash)).collect();
-            are_equal
-                .extend(ours.unkept_replies.iter().filter_map(|reply| Some(*theirs.get(&reply.index)? == reply.hash)));
+            let theirs: HashMap<u64, u64> =
+                theirs.unkept_replies.iter().map(|reply| (reply.request, reply.hash)).collect();
+            are_equal.extend(
+                ours.unkept_replies.iter().filter_map(|reply| Some(*theirs.get(&reply.request)? == reply.hash)),
+            );
         }
         Some(are_equal)
     }

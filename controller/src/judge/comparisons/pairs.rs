@@ -1,6 +1,6 @@
 //! Pairs a candidate's outputs with a baseline's, and scores them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use valctl_media::Channels;
 use valctl_media::damage::Damage;
@@ -32,13 +32,15 @@ pub struct Pairs<'a> {
     pub replies: Vec<(usize, Replies<'a>)>,
     /// Some outputs have no pair because the sides were sent different prompts on purpose.
     pub had_other_prompts: bool,
+    /// The turns that have no pair because an earlier reply of their conversation was not the baseline's.
+    pub parted_turns: usize,
 }
 
 /// What makes two samples answers to one request.
-type Request<'a> = (Option<i64>, &'a Option<String>, Option<u64>);
+type Request<'a> = (Option<i64>, (&'a Option<String>, &'a Option<String>), Option<u64>);
 
 fn request(sample: &SampleResult) -> Request<'_> {
-    (sample.seed, &sample.prompt, sample.probe.map(f64::to_bits))
+    (sample.seed, sample.asked(), sample.probe.map(f64::to_bits))
 }
 
 /// A long load test keeps the outputs of only some samples.
@@ -79,6 +81,8 @@ impl<'a> Sides<'a> {
         let is_whole = self.theirs().is_some_and(|case| case.completed && case.failed == 0);
         let overlaps = self.ours.measured().any(|sample| by_request.contains_key(&request(sample)));
 
+        let their_conversations: HashSet<_> = by_request.values().flatten().map(|sample| sample.conversation).collect();
+
         let mut found = Pairs::default();
         let mut repeats: HashMap<Request, usize> = HashMap::new();
         for sample in self.ours.measured().filter(|sample| !is_unkept(sample)) {
@@ -92,6 +96,9 @@ impl<'a> Sides<'a> {
             let is_beyond_the_baseline = was_not_asked && self.is_open_ended && is_whole && overlaps;
             if was_not_asked && prompts_differ {
                 found.had_other_prompts = true;
+            } else if same.is_empty() && sample.turn > Some(1) {
+                found.parted_turns +=
+                    usize::from(!is_beyond_the_baseline || their_conversations.contains(&sample.conversation));
             } else if !is_beyond_the_baseline {
                 self.pair_sample(sample, theirs, failure, &mut found);
             }
@@ -114,7 +121,13 @@ impl<'a> Sides<'a> {
         failure: Option<&Error>,
         found: &mut Pairs<'a>,
     ) {
-        let pair = Pair { sample: Some(sample.id), seed: sample.seed, ..self.first_pair() };
+        let pair = Pair {
+            sample: Some(sample.id),
+            seed: sample.seed,
+            conversation: sample.conversation,
+            turn: sample.turn,
+            ..self.first_pair()
+        };
         let is_of_a_client = self.ours.kind == Some(Kind::Command);
         if sample.outputs.is_empty() {
             found.pairs.push(match theirs {

@@ -63,8 +63,11 @@ pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option
 }
 
 /// Whether one side had much more of its prompts from a cache, as when only one caches a shared system prompt, or when
-/// one filled the cache of a server that both use.
+/// one filled the cache of a server that both use. In a conversation, that difference is what is measured.
 pub fn unequal_caching(ours: &CaseResult, theirs: &CaseResult) -> Option<Doubt> {
+    if !ours.turns.is_empty() {
+        return None;
+    }
     let tokens = ours.metrics.get(metric::INPUT_TOKENS_MEAN)?.min(theirs.metrics.get(metric::INPUT_TOKENS_MEAN)?);
     let [ours, theirs] = [ours, theirs].map(|case| case.metrics.get(metric::CACHED_FRACTION).unwrap_or(0.0));
     let difference = (ours - theirs).abs() * tokens;

@@ -9,6 +9,7 @@ pub mod samples;
 pub mod tally;
 pub mod test_counts;
 pub mod timeline;
+pub mod turns;
 pub mod usage;
 
 use std::borrow::Cow;
@@ -18,7 +19,7 @@ use std::ops::RangeInclusive;
 use indexmap::IndexMap;
 use valctl_proto::conformance::Service;
 use valctl_proto::event::{
-    Event, Exit, Failure, FailureKind, HostSample, Identity, Incident, Process, Role, Sample, StartId,
+    Drafts, Event, Exit, Failure, FailureKind, HostSample, Identity, Incident, Process, Role, Sample, StartId,
 };
 use valctl_proto::host::{Approval, Debt, Driver, Gpu, Machine};
 use valctl_proto::job::Case;
@@ -35,6 +36,7 @@ use samples::{Omitted, Unkept};
 use tally::Tally;
 use test_counts::TestCounts;
 use timeline::Timeline;
+use turns::TurnTallies;
 use usage::Usage;
 
 #[derive(Default)]
@@ -184,9 +186,11 @@ pub struct CaseFacts {
     pub form: ReplyForm,
     pub grader: Option<Grader>,
     pub cache: CacheFacts,
+    pub drafts: Option<Drafts>,
     /// The gauges are vLLM-Omni's.
     pub gauges_lag: bool,
     pub tally: Tally,
+    pub turns: TurnTallies,
     pub timeline: Timeline,
     pub usage: Usage,
     pub running: Series,
@@ -195,8 +199,8 @@ pub struct CaseFacts {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct UnkeptReply {
-    /// The sample's index, which is the same for the same request in each variant.
-    pub index: u32,
+    /// A hash of the sample's index, its turn and its history, which is the same for the same request in each variant.
+    pub request: u64,
     /// A hash of the content of all its choices. It is never stored, as it may differ between builds.
     pub hash: u64,
 }
@@ -401,6 +405,9 @@ impl Evidence {
             }
             Event::CacheCounted { variant, start, case, prompt_tokens, cached_tokens } => {
                 self.case(&variant, start, &case).cache.add_counters(prompt_tokens, cached_tokens);
+            }
+            Event::DraftsCounted { variant, start, case, counts } => {
+                self.case(&variant, start, &case).drafts = Some(counts);
             }
             Event::Discovered { variant, start, case, service } => {
                 self.case(&variant, start, &case).service = Some(service);

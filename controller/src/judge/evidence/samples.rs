@@ -71,7 +71,9 @@ fn unkept_reply(sample: &Sample) -> Option<UnkeptReply> {
             choice.reasoning.hash(&mut hasher);
         }
     }
-    Some(UnkeptReply { index: sample.index, hash: hasher.finish() })
+    let mut request = DefaultHasher::new();
+    (sample.index, sample.turn.as_ref().map(|turn| (turn.number, &turn.replies))).hash(&mut request);
+    Some(UnkeptReply { request: request.finish(), hash: hasher.finish() })
 }
 
 impl Evidence {
@@ -107,6 +109,7 @@ impl Evidence {
             let failure = sample.error.clone().map(Diagnosis::of);
             return facts.listed.push(Listed { id, sample, failure, unkept: None, first_reading: 0 });
         }
+        facts.turns.add(id, &sample);
         facts.timeline.add(&sample, case, &host);
         facts.cache.add(&sample, case, &mut variant.sent);
         sample.gaps_us = Vec::new();

@@ -79,8 +79,9 @@ pub struct Tally {
     /// Successful samples that lack one of the figures which the `slo` bounds.
     pub unknown_to_slo: u64,
     outputs: HashMap<Medium, u64>,
-    /// When the first and the last request were sent.
+    /// When the first and the last request were sent, and the number of those. Of a conversation, only the first counts.
     sent_us: Option<(u64, u64)>,
+    pub arrivals: u64,
     /// How many other tallies were merged in.
     merged_batches: u64,
     /// For how long those sent requests.
@@ -111,6 +112,7 @@ impl Tally {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
         self.timed_out += other.timed_out;
+        self.arrivals += other.arrivals;
         self.kept += other.kept;
         self.within_slo += other.within_slo;
         self.unknown_to_slo += other.unknown_to_slo;
@@ -147,8 +149,11 @@ impl Tally {
         if sample.warmup {
             return;
         }
-        let (first, last) = self.sent_us.unwrap_or((u64::MAX, 0));
-        self.sent_us = Some((first.min(sample.sent_us), last.max(sample.sent_us)));
+        if sample.turn_number() == 1 {
+            let (first, last) = self.sent_us.unwrap_or((u64::MAX, 0));
+            self.sent_us = Some((first.min(sample.sent_us), last.max(sample.sent_us)));
+            self.arrivals += 1;
+        }
         self.in_flight_us += sample.done_us.saturating_sub(sample.sent_us);
         if sample.error.is_some() {
             self.failed += 1;
@@ -209,10 +214,12 @@ impl Tally {
     }
 
     /// The mean number of requests in flight in a closed loop, if the client left over a tenth of its slots idle.
-    /// Replies to the last requests count too, so the true mean is lower still.
-    pub fn short_of(&self, concurrency: u32) -> Option<f64> {
+    /// Replies to the last requests count too, so the true mean is lower still. So does the pause before a later turn.
+    pub fn short_of(&self, concurrency: u32, pause_s: f64) -> Option<f64> {
         let (first, last) = self.sent_us.filter(|(first, last)| last - first >= MIN_SENDING_US)?;
-        Some(self.in_flight_us as f64 / (last - first) as f64).filter(|&mean| mean < 0.9 * f64::from(concurrency))
+        let pauses_us = (self.sent() - self.arrivals) as f64 * pause_s * 1e6;
+        Some((self.in_flight_us as f64 + pauses_us) / (last - first) as f64)
+            .filter(|&mean| mean < 0.9 * f64::from(concurrency))
     }
 
     /// `wall_s` is absent for a case that did not end, and for scripts, whose time includes loading.
@@ -232,7 +239,7 @@ impl Tally {
             && self.spreads.contains_key(metric::CLIENT_WAIT_S)
         {
             // A batch of n requests has n - 1 gaps between them.
-            let gaps = sent - 1 - self.merged_batches;
+            let gaps = self.arrivals.saturating_sub(1 + self.merged_batches);
             let sending_s = (last - first + self.merged_sending_us) as f64 / 1e6;
             figures.set(metric::SENT_RPS, Some(gaps as f64 / sending_s));
         }
@@ -255,6 +262,11 @@ impl Tally {
     /// The figure's sum. It is `None` if some samples lack the figure, as that total would understate the work.
     pub fn total(&self, name: &str) -> Option<f64> {
         self.spreads.get(name).filter(|spread| spread.count == self.succeeded).map(|spread| spread.sum)
+    }
+
+    /// The figure's sum over the samples that have it.
+    pub fn sum(&self, name: &str) -> Option<f64> {
+        self.spreads.get(name).map(|spread| spread.sum)
     }
 
     fn aggregate(&self, aggregate: Aggregate, wall_s: Option<f64>) -> Option<f64> {
@@ -282,8 +294,8 @@ mod tests {
     #[test]
     fn a_closed_loop_is_short_of_its_concurrency_under_nine_tenths_and_only_over_some_seconds() {
         let tally = |in_flight_us, last| Tally { sent_us: Some((0, last)), in_flight_us, ..Tally::default() };
-        assert_eq!(tally(35_000_000, 10_000_000).short_of(4), Some(3.5));
-        assert_eq!(tally(36_000_000, 10_000_000).short_of(4), None);
-        assert_eq!(tally(1_000_000, 4_000_000).short_of(4), None);
+        assert_eq!(tally(35_000_000, 10_000_000).short_of(4, 0.0), Some(3.5));
+        assert_eq!(tally(36_000_000, 10_000_000).short_of(4, 0.0), None);
+        assert_eq!(tally(1_000_000, 4_000_000).short_of(4, 0.0), None);
     }
 }

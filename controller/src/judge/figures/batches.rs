@@ -1,5 +1,6 @@
 //! A case is sent once in each round, or once for each probe of its search. This adds those batches up.
 
+use valctl_proto::event::Drafts;
 use valctl_proto::job::Case;
 use valctl_proto::metric::{self, Level};
 
@@ -40,6 +41,19 @@ pub fn total(batches: &[&Batch]) -> Tally {
     tally
 }
 
+/// How speculative decoding did, by the server's counters or else by what its replies say.
+fn acceptance(batches: &[&Batch], tally: &Tally) -> Figures {
+    let counted =
+        |of: fn(Drafts) -> f64| batches.iter().filter_map(|batch| batch.facts.drafts).map(of).reduce(|a, b| a + b);
+    let accepted = counted(|counts| counts.accepted_tokens).or(tally.sum(metric::ACCEPTED_TOKENS));
+    let drafted = counted(|counts| counts.drafted_tokens).or(tally.sum(metric::DRAFTED_TOKENS));
+    let drafts = counted(|counts| counts.drafts);
+    let mut figures = Figures::default();
+    figures.set(metric::ACCEPTANCE_RATE, accepted.zip(drafted).map(|(accepted, drafted)| accepted / drafted));
+    figures.set(metric::ACCEPTANCE_LENGTH, accepted.zip(drafts).map(|(accepted, drafts)| 1.0 + accepted / drafts));
+    figures
+}
+
 impl Method {
     pub fn figures_of(&self, batch: &Batch) -> Figures {
         self.figures(&[batch], &batch.tally)
@@ -69,6 +83,7 @@ impl Method {
             figures.set(metric::QUEUE_PEAK, waiting.max());
             figures.set(metric::RUNNING_PEAK, running.max().filter(|&peak| peak > 0.0));
         }
+        figures.merge(&acceptance(batches, tally));
         if let Some(joules) = sum(|facts| facts.energy_j) {
             figures.set(metric::ENERGY_J, Some(joules / batches.len() as f64));
             figures.set(metric::ENERGY_PER_REQUEST_J, Some(joules / tally.succeeded as f64));

@@ -84,6 +84,12 @@ pub fn of_the_work(
         remarks.findings.push(if wrong.prompt_was_cut { finding.into_doubt() } else { finding });
     }
 
+    if case.is_forced() && result.metrics.get(metric::ACCEPTANCE_RATE).is_some() {
+        let doubt = Doubt::from(DoubtKind::MadeUpText);
+        remarks.caveat(format!("{}: {}.", context.subject.label(), doubt.text()));
+        context.doubt(result, doubt);
+    }
+
     if all_facts().any(|facts| facts.gauges_lag) && case.concurrency > 1 {
         context.doubt(result, DoubtKind::LaggingGauge);
         remarks.caveat(

@@ -4,8 +4,8 @@ use valctl_proto::job::{Case, MAX_CONCURRENCY};
 use valctl_proto::metric;
 use valctl_proto::metric::Unit;
 
-use crate::judge::evidence::CaseFacts;
 use crate::judge::evidence::tally::Tally;
+use crate::judge::evidence::{CaseFacts, Listed, turns};
 use crate::model::Figures;
 use crate::model::figure_in;
 use crate::plan::Bound;
@@ -21,17 +21,18 @@ const SHORT: f64 = 0.05;
 
 /// How valctl fell short of the load, if it did.
 pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<String> {
-    let sent = facts.tally.succeeded + facts.tally.failed;
+    let sent = facts.tally.arrivals;
     let least = if case.rate.is_some() { 2 } else { u64::from(case.concurrency) };
     if facts.wall_s.is_some() && (1..least).contains(&sent) {
         let asked = case.rate.map_or(format!("{least} in flight"), |rate| format!("a rate of {rate} a second"));
-        return Some(format!("{} cannot make {asked}; raise `requests`", count(sent as usize, "request")));
+        let sent = count(sent as usize, if case.dialogue.is_some() { "conversation" } else { "request" });
+        return Some(format!("{sent} cannot make {asked}; raise `requests`"));
     }
     let Some(rate) = case.rate else {
         if case.concurrency <= 1 {
             return None;
         }
-        let mean = facts.tally.short_of(case.concurrency)?;
+        let mean = facts.tally.short_of(case.concurrency, case.dialogue.map_or(0.0, |dialogue| dialogue.pause_s))?;
         return Some(format!(
             "valctl kept only {mean:.1} of {} requests in flight, so the server was under less load than asked for",
             case.concurrency
@@ -74,7 +75,7 @@ pub struct WrongLength {
 pub fn wrong_length(case: &Case, tally: &Tally) -> Option<WrongLength> {
     let choices = case.number_param("n").unwrap_or(1) as f64;
     let asked = [
-        (metric::INPUT_TOKENS, case.input_tokens.map(f64::from)),
+        (metric::INPUT_TOKENS, case.input_tokens.filter(|_| case.dialogue.is_none()).map(f64::from)),
         (metric::OUTPUT_TOKENS, case.output_tokens.map(|tokens| f64::from(tokens) * choices)),
     ];
     let mut differences = Vec::new();
@@ -110,6 +111,9 @@ pub fn wrong_length(case: &Case, tally: &Tally) -> Option<WrongLength> {
 
 /// Every word is at least one token, so a server that counts fewer tokens than words did not read them all.
 pub fn cut_prompt(case: &Case, facts: &CaseFacts) -> Option<WrongLength> {
+    if case.dialogue.is_some() {
+        return cut_conversation(case, facts);
+    }
     let mut seen = std::collections::HashSet::new();
     let served = facts.listed.iter().map(|listed| &listed.sample).filter(|sample| seen.insert(sample.draw.prompt));
     let counts = served.filter_map(|sample| {
@@ -120,4 +124,20 @@ pub fn cut_prompt(case: &Case, facts: &CaseFacts) -> Option<WrongLength> {
         "the server counted {tokens} input tokens for a prompt of {words} words, so it cut the prompt; give it a longer context"
     );
     Some(WrongLength { message, is_short: true, prompt_was_cut: true })
+}
+
+/// The first turn for which the server counted fewer tokens than its conversation is known to have.
+fn cut_conversation(case: &Case, facts: &CaseFacts) -> Option<WrongLength> {
+    facts.listed.iter().find_map(|Listed { sample, .. }| {
+        let tokens = *sample.metrics.get(metric::INPUT_TOKENS)?;
+        let least = turns::least_tokens(case, sample);
+        (tokens < (1.0 - SHORT) * least).then(|| WrongLength {
+            message: format!(
+                "at turn {} the server counted {tokens} input tokens, of at least {least}, so it cut the conversation; give it a longer context",
+                sample.turn_number()
+            ),
+            is_short: true,
+            prompt_was_cut: true,
+        })
+    })
 }

@@ -18,6 +18,7 @@ fn first_text(sample: &SampleResult) -> Option<&OutputResult> {
 /// Whether two cases send the same request for the same prompt, as the rows of a sweep over load do.
 fn ask_alike(a: &Case, b: &Case) -> bool {
     (&a.params, &a.images, &a.files, a.output_tokens) == (&b.params, &b.images, &b.files, b.output_tokens)
+        && a.dialogue == b.dialogue
 }
 
 impl Judge<'_> {
@@ -36,7 +37,7 @@ impl Judge<'_> {
             let mut differing = Vec::new();
             let mut first_cases = Vec::new();
             for (sample, reply) in result.measured().filter_map(|sample| Some((sample, first_text(sample)?))) {
-                let (first_case, first) = *known[place].1.entry(&sample.prompt).or_insert((&result.name, reply));
+                let (first_case, first) = *known[place].1.entry(sample.asked()).or_insert((&result.name, reply));
                 if !std::ptr::eq(first, reply) {
                     repeats.push(Replies { prompt: sample.prompt.as_deref(), baseline: first, candidate: reply });
                 }

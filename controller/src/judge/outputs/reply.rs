@@ -135,7 +135,7 @@ impl ReplyForm {
         bad_call.or_else(|| self.wrong_choice_of_tool(&choice.tool_calls).map(Fault::new))
     }
 
-    fn bad_call(&self, ToolCall { name, arguments }: &ToolCall) -> Option<Fault> {
+    fn bad_call(&self, ToolCall { name, arguments, .. }: &ToolCall) -> Option<Fault> {
         let tool = brief(name, 60);
         let Some(schema) = self.tools.get(name) else {
             return Some(Fault::new(format!("it calls `{tool}`, which is no tool of this case")));
@@ -231,7 +231,7 @@ mod tests {
         let objects = |tool_choice: &Value, one_call_at_most, names: &[&str], answer| {
             let tools = HashMap::from([("f".to_owned(), None), ("g".to_owned(), None)]);
             let form = ReplyForm { tools, tool_choice: tool_choice.clone(), one_call_at_most, ..ReplyForm::default() };
-            let call = |name: &&str| ToolCall { name: name.to_string(), arguments: "{}".into() };
+            let call = |name: &&str| ToolCall { name: name.to_string(), arguments: "{}".into(), ..ToolCall::default() };
             let choice = Choice { tool_calls: names.iter().map(call).collect(), ..Choice::default() };
             form.fault(&choice, Some(answer)).is_some()
         };

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 use strum::VariantArray;
 use valctl_media::Error;
+use valctl_proto::dialogue::{self, Turn};
 use valctl_proto::event::{Choice, FailureKind, Medium, Output, Sample};
 use valctl_proto::job::{Case, Kind};
 use valctl_proto::{metric, unique};
@@ -42,6 +43,9 @@ impl Judge<'_> {
             id: *id,
             seed: context.case.seed(sample.draw),
             prompt: prompt_as_sent(context.case, sample),
+            conversation: sample.turn.as_ref().map(|_| sample.index.saturating_add(1)),
+            turn: sample.turn.as_ref().map(|turn| turn.number),
+            history: sample.turn.as_ref().map(|turn| history_of(context.case, sample, turn)),
             probe: probe.as_ref().map(|probe| probe.value),
             warmup: sample.warmup,
             completed: failure.is_none(),
@@ -233,11 +237,24 @@ impl Judge<'_> {
 /// Samples pair by this, so it tells unique prompts apart. Of a made-up one it is the start.
 fn prompt_as_sent(case: &Case, sample: &Sample) -> Option<String> {
     let own = case.prompt(sample.draw);
+    let turn = sample.turn_number();
     match (sample.unique, case.input_tokens) {
-        (Some(number), Some(tokens)) => Some(format!("{}… ({tokens} tokens)", unique::made_up_prompt(number, 8))),
+        (Some(number), Some(tokens)) => {
+            Some(format!("{}… ({tokens} tokens)", dialogue::made_up_question(number, turn, 8)))
+        }
+        _ if sample.turn.is_some() => {
+            let added = case.written_turns(sample.draw).get(turn as usize - 1)?.asked.last()?;
+            Some(abridged(&dialogue::text_of(added)))
+        }
         (Some(number), None) => Some(abridged(&(unique::opening(number) + own.unwrap_or_default()))),
         (None, _) => own.map(abridged),
     }
+}
+
+/// Two turns have the same digest if all that was sent before their replies is the same.
+fn history_of(case: &Case, sample: &Sample, turn: &Turn) -> String {
+    let sent = serde_json::json!([case.prompt(sample.draw), sample.unique, turn.number, turn.replies]);
+    hex::encode(&Sha256::digest(sent.to_string())[..8])
 }
 
 /// The digest of a choice that has tool calls, or only reasoning. A plain answer's is that of its file.

@@ -1,13 +1,16 @@
 //! Judges one case of one variant: its figures, what they were taken under, and the limits on them.
 
+use valctl_proto::dialogue::History;
 use valctl_proto::job::{
-    CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, RATE, Variant, param_text,
+    CONCURRENCY, Case, INPUT_TOKENS, Kind, MAX_CONCURRENCY, OUTPUT_TOKENS, PREFIX_TOKENS, RATE, TURNS, Variant,
+    param_text,
 };
 use valctl_proto::metric::{self, Level, Sensitivity};
 
 use super::capacity;
 use crate::judge::evidence::StartFacts;
 use crate::judge::evidence::tally::Tally;
+use crate::judge::evidence::turns::TurnTallies;
 use crate::judge::figures::batches::{self, Batch, Method};
 use crate::judge::figures::{Figure, conditions, graded, pooled};
 use crate::judge::{Judge, Remarks};
@@ -125,6 +128,9 @@ impl Judge<'_> {
         for batch in all.iter().filter(|batch| self.has_rounds() && search.is_none() && batch.completed) {
             result.rounds.push(Round { round: batch.round, metrics: method.figures_of(batch) });
         }
+        let mut turns = TurnTallies::default();
+        counted.iter().for_each(|batch| turns.merge(&batch.facts.turns));
+        result.turns = turns.results();
         result.succeeded = tally.succeeded;
         result.failed = tally.failed;
         result.samples_omitted = all.iter().map(|batch| batch.facts.omitted).sum();
@@ -232,6 +238,7 @@ fn describe(case: &Case, rules: &CaseRules) -> String {
     let mut parts = Vec::new();
     match &case.prompts[..] {
         [] => {}
+        rows if case.dialogue.is_some() => parts.push(count(rows.len(), "conversation")),
         [only] => parts.push(format!("{:?}", brief(only, 120))),
         several => parts.push(count(several.len(), "prompt")),
     }
@@ -247,6 +254,15 @@ fn describe(case: &Case, rules: &CaseRules) -> String {
         && is_fixed(OUTPUT_TOKENS)
     {
         parts.push(format!("replies forced to {tokens} tokens"));
+    }
+    if let Some(dialogue) = case.dialogue {
+        let at_most = if case.input_tokens.is_some() { "" } else { "up to " };
+        let turns = dialogue.turns.filter(|_| is_fixed(TURNS));
+        parts.extend(turns.map(|turns| format!("{at_most}{}", count(turns as usize, "turn"))));
+        let prefix = dialogue.prefix_tokens.filter(|_| is_fixed(PREFIX_TOKENS));
+        parts.extend(prefix.map(|tokens| format!("a shared system prompt of {tokens} tokens")));
+        parts.push(if dialogue.history == History::Live { "live history" } else { "recorded history" }.to_owned());
+        parts.extend((dialogue.pause_s > 0.0).then(|| format!("{} s between turns", dialogue.pause_s)));
     }
     if case.cold {
         parts.push("cold cache".to_owned());

@@ -60,7 +60,11 @@ fn reasoning(thought: &str, mut sample: Sample) -> Sample {
 }
 
 fn calling(arguments: &str, mut sample: Sample) -> Sample {
-    choice_of(&mut sample).tool_calls.push(ToolCall { name: "weather".into(), arguments: arguments.into() });
+    choice_of(&mut sample).tool_calls.push(ToolCall {
+        name: "weather".into(),
+        arguments: arguments.into(),
+        ..ToolCall::default()
+    });
     sample
 }
 

@@ -63,6 +63,14 @@ pub struct Case {
     pub logprobs: bool,
     /// Make up prompts of this many tokens, each unique from its first.
     pub input_tokens: Option<u32>,
+    /// Send each row turn by turn, with the model's own replies ("live") or the file's ("recorded").
+    pub conversation: Option<Conversation>,
+    /// The turns of a made-up conversation, of `input_tokens` each; or the most that are sent of a file's.
+    pub turns: Option<u32>,
+    /// The length of a system prompt that all made-up conversations share.
+    pub prefix_tokens: Option<u32>,
+    /// The time between a reply and the next turn. Default: none.
+    pub pause: Option<Scalar>,
     /// Force replies to this many tokens.
     pub output_tokens: Option<u32>,
     /// A load test or search gives repeated prompts a unique opening. With "cold" every prompt gets one, and with
@@ -120,6 +128,13 @@ pub enum Medium {
 pub enum Cache {
     Cold,
     Warm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Conversation {
+    Live,
+    Recorded,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

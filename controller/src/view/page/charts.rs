@@ -233,6 +233,34 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
     charts.into_iter().map(chart).collect()
 }
 
+/// For each case of conversations, what a turn takes as they grow.
+pub fn by_turn(run: &RunResult) -> Vec<Chart> {
+    let figures = [(metric::TTFT_P50_S, "median TTFT, s"), (metric::CACHED_FRACTION, "cached share of the context")];
+    let mut charts: IndexMap<String, Chart> = IndexMap::new();
+    for (colour, variant) in run.variants.iter().enumerate() {
+        for (case, (name, what)) in variant.cases.iter().flat_map(|case| figures.map(|figure| (case, figure))) {
+            let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
+            for turn in &case.turns {
+                let Some(value) = turn.metrics.get(name) else { continue };
+                line.points.push([turn.turn.into(), value]);
+                line.labels.push(if turn.failed > 0 { format!("{} failed", turn.failed) } else { String::new() });
+            }
+            if line.points.len() > 1 {
+                let title = format!("{}: {what}, by turn", case.name);
+                let chart = Chart {
+                    title: title.clone(),
+                    x_label: "turn".into(),
+                    dotted: true,
+                    whole_x: true,
+                    ..Chart::default()
+                };
+                charts.entry(title).or_insert(chart).lines.push(line);
+            }
+        }
+    }
+    charts.into_values().collect()
+}
+
 /// For the conformance cases, the share of planted codes that were recalled at each length. Labels name missed depths.
 pub fn recall(run: &RunResult) -> Option<Chart> {
     let mut lines = Vec::new();

@@ -38,7 +38,7 @@ fn distinct<'a>(variant: &'a str, case: &'a CaseResult) -> Vec<Item<'a>> {
             }
             let Some(path) = output.path.as_deref() else { continue };
             let item = Item { variant, case: &case.name, sample, output, path, index, pair: None, times: 0 };
-            let key = (path, &output.content, &sample.prompt, sample.seed, sample.verdict);
+            let key = (path, &output.content, sample.asked(), sample.seed, sample.verdict);
             items.entry(key).or_insert(item).times += 1;
         }
     }

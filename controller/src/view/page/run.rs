@@ -107,7 +107,7 @@ impl RunPage {
             chart.draw(width)
         };
         let mut others = charts::memory_of_cards(run, &traces.card_curves);
-        others.extend(charts::recall(run));
+        others.extend(charts::recall(run).into_iter().chain(charts::by_turn(run)));
         others.extend(charts::capacities(run).into_iter().chain(charts::sweeps(run, rules)));
         others.extend(charts::latency_over_time(run));
         others.extend(charts::activity(run, &traces.curves).into_iter().chain(charts::host(run, &traces.host_curves)));

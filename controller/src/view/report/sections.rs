@@ -14,7 +14,7 @@ use crate::model::{
     CaseComparison, DistinctFinding, Finding, FindingKind, RunResult, State, Verdict, distinct_findings,
 };
 use crate::text::{Table, brief, count};
-use crate::view::{Block, conformance, speed, tables};
+use crate::view::{Block, conformance, speed, tables, turns};
 
 const FAILED_TESTS: usize = 10;
 const LIMITS_AS_PROBLEMS: usize = 5;
@@ -63,6 +63,7 @@ pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
         ("Conformance", of_each_run(conformance::tables)),
         ("Before and after", of_each_run(speed::before_and_after)),
         ("Capacity", of_each_run(speed::searches)),
+        ("Conversations", of_each_run(turns::tables)),
     ];
     let mut figures = vec![("Results", results(group)), ("Beside published figures", references(group))];
     // Whoever asks for these figures wants to read them first.

@@ -12,7 +12,7 @@ use valctl_proto::event::{Identity, Sample, StartId};
 use valctl_proto::job::{CacheUse, Case};
 use valctl_proto::metric;
 
-use super::Evidence;
+use super::{Evidence, turns};
 
 use crate::model::Cached;
 use own_tokens::OwnTokens;
@@ -88,6 +88,9 @@ impl CacheFacts {
         if !is_a_request || sample.error.is_some() || (sample.warmup && case.warmup_prefix.is_some()) {
             return;
         }
+        if case.dialogue.is_some() {
+            return self.add_turn(sample, case, sent);
+        }
         if self.digests.is_empty() {
             self.digests = case.prompt_digests();
             self.own_tokens = own_tokens::of_each_prompt(case);
@@ -126,6 +129,18 @@ impl CacheFacts {
                 self.suspects += u64::from(was_sent || may_be_left_over);
                 self.suspect_repeats += u64::from(was_sent);
             }
+        }
+    }
+
+    /// Hits on a conversation's earlier turns, or on a shared system prompt, are what it measures. So a turn is a hit
+    /// only if what it adds was cached, which takes an earlier launch.
+    fn add_turn(&mut self, sample: &Sample, case: &Case, sent: &Sent) {
+        let own = turns::least_new_tokens(case, sample);
+        self.measured += 1;
+        self.counters_mislead = true;
+        match (sample.metrics.get(metric::CACHED_TOKENS), sample.metrics.get(metric::INPUT_TOKENS)) {
+            (Some(&cached), Some(&input)) => self.hits += u64::from(cached > 0.0 && is_hit(input, cached, own, false)),
+            _ => self.suspects += u64::from(sent.url.is_some() && sample.unique.is_none() && own >= LONG_TOKENS),
         }
     }
 

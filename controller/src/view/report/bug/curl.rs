@@ -35,9 +35,9 @@ pub struct Curl<'a> {
 impl Curl<'_> {
     /// A call of the script's function `post`.
     pub fn command(&mut self, recorded: &Recorded) -> Result<String> {
-        let Recorded { id, sample, case, target } = recorded;
+        let Recorded { id, sample, case, target, replies } = recorded;
         let inputs = Inputs::of(case, |word| self.input(word))?;
-        let request = request_of(case, sample, inputs, &target.identity)?;
+        let request = request_of(case, sample, replies, inputs, &target.identity)?;
         let route = if self.has_own_version { request.path.trim_start_matches("/v1") } else { &request.path };
         let was_abandoned = sample.metrics.contains_key(HELD_S);
         let limit_s =
