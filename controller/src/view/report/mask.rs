@@ -37,6 +37,8 @@ static OF_COMMANDS: Patterns = LazyLock::new(|| {
 });
 static ADDRESS: LazyLock<Regex> =
     LazyLock::new(|| regex(r"\b\d+(?:\.\d+){3,}\b|\b[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}\b"));
+/// How llama.cpp begins a line of its log: with the time, which can look like an address, and the level.
+static LOG_TIME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\d+\.[0-5]\d\.\d{3}\.\d{3} [DIWE] "));
 /// Names that identify nobody. Masking them would hide ordinary words, as in "root cause".
 const COMMON_NAMES: &str = "127.0.0.1 address admin gpu host local localhost max min model root server ubuntu user";
 
@@ -184,7 +186,13 @@ impl Mask {
         }
         let is_public = |address: IpAddr| !address.is_loopback() && !address.is_unspecified();
         let text = ADDRESS.replace_all(&text, |found: &Captures| {
-            if found[0].parse().is_ok_and(is_public) { self.placeholder("<address>") } else { found[0].to_owned() }
+            let (before, rest) = text.split_at(found.get_match().start());
+            let is_a_time = || (before.is_empty() || before.ends_with('\n')) && LOG_TIME.is_match(rest);
+            if found[0].parse().is_ok_and(is_public) && !is_a_time() {
+                self.placeholder("<address>")
+            } else {
+                found[0].to_owned()
+            }
         });
         self.known_words(&text)
     }
@@ -249,6 +257,7 @@ mod tests {
                 "models--ada--llama, %2Fsrv%2Fada%2F, <ada>, <gpu>",
                 "models--<user>--llama, %2Fsrv%2F<user>%2F, <<user>>, <gpu>",
             ),
+            ("0.22.140.100 E srv 10.22.140.100 left", "0.22.140.100 E srv <address> left"),
             ("tower7.lab.example, box.lab.example and gpu", "<host>, <host> and gpu"),
             ("https://Box.Lab.Example/v1 has a GPU", "https://<host>/v1 has a GPU"),
             (

@@ -89,14 +89,12 @@ impl BugReport {
 impl Material<'_> {
     fn title(&self) -> String {
         let what = match self.fault.symptom {
-            Symptom::Server(error) | Symptom::Request(error) => {
-                self.mask.apply(error.cause.as_ref().unwrap_or(&error.message))
-            }
-            Symptom::Test(test) => self.mask.apply(test.message.split(". Asked ").next().unwrap_or_default()),
-            Symptom::Reply(finding) => self.mask.evidence(&finding.message),
+            Symptom::Server(error) | Symptom::Request(error) => error.cause.as_ref().unwrap_or(&error.message),
+            Symptom::Test(test) => test.message.split(". Asked ").next().unwrap_or_default(),
+            Symptom::Reply(finding) => &finding.message,
         };
-        let engine = self.fault.variant.engine.as_ref().map_or("Server".to_owned(), |name| self.mask.apply(name));
-        brief(&format!("{engine}: {what}"), 160)
+        let engine = self.fault.variant.engine.as_deref().unwrap_or("Server");
+        brief(&self.mask.apply(&format!("{engine}: {what}")), 160)
     }
 
     /// What was expected, and what came.
@@ -104,23 +102,14 @@ impl Material<'_> {
         let (expected, came) = match self.fault.symptom {
             Symptom::Server(error) => {
                 let has_served = self.fault.variant.cases.iter().any(|case| !case.samples.is_empty());
-                let expected =
-                    if has_served { "the server goes on answering" } else { "the server starts and answers" };
-                (expected.to_owned(), self.mask.apply(&format!("the server {}", error_text(error))))
+                let expected = if has_served { "goes on answering" } else { "starts and answers" };
+                (format!("the server {expected}"), format!("the server {}", error_text(error)))
             }
-            Symptom::Request(error) => ("a complete reply".to_owned(), self.mask.apply(&error_text(error))),
-            Symptom::Reply(found) => {
-                ("a sound reply".to_owned(), self.mask.evidence(&format!("{} ({})", found.message, found.kind)))
-            }
-            Symptom::Test(test) => {
-                // The message quotes the server's error if there was one, and otherwise only prompts and replies.
-                let has_an_error = self.fault.error().is_some();
-                let came =
-                    if has_an_error { self.mask.apply(&test.message) } else { self.mask.evidence(&test.message) };
-                (format!("the server passes the test `{}`", test.name), came)
-            }
+            Symptom::Request(error) => ("a complete reply".to_owned(), error_text(error)),
+            Symptom::Reply(found) => ("a sound reply".to_owned(), format!("{} ({})", found.message, found.kind)),
+            Symptom::Test(test) => (format!("the server passes the test `{}`", test.name), test.message.clone()),
         };
-        [format!("Expected: {expected}."), format!("Came: {}", brief(&came, MAX_TEXT_CHARS))]
+        [format!("Expected: {expected}."), format!("Got: {}", brief(&self.mask.apply(&came), MAX_TEXT_CHARS))]
     }
 
     /// The fault in words, with the prompt and the reply. Outputs that are no text join the report's files.
