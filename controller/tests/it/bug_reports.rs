@@ -163,3 +163,16 @@ fn a_test_that_fails_only_under_load_fails_again_as_its_requests_go_together() {
     };
     assert!(printed.split("== Request").skip(1).any(lacks_its_code), "{printed}");
 }
+
+#[test]
+#[ignore = "needs curl and shellcheck"]
+fn a_hang_is_reported_with_its_stacks_and_the_request_that_got_no_reply() {
+    let mut station = station();
+    station.set_env("VALCTL_WAIT_SCALE", "0.1");
+    station.launch(&plan(&[("hangs", "--fail hang --fail-after 1")], "seeds = [1, 2, 3]")).exits(Exit::Failed);
+    let text = report(&station, &[]);
+    println!("{text}");
+    for part in ["Got: the server hung", "most recent call first", " in hang", "\"seed\":2"] {
+        assert!(text.contains(part), "{part} is not in {text}");
+    }
+}

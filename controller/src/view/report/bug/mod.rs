@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 use indexmap::IndexMap;
 use valctl_agent::replay::ends_in_a_version;
-use valctl_proto::event::Medium;
+use valctl_proto::event::{FailureKind, Medium};
 use valctl_proto::job::Kind;
 
 use super::{Mask, environment, section};
@@ -231,7 +231,7 @@ impl Material<'_> {
     async fn log(&self) -> Result<Vec<Block>> {
         let run = self.source.run.id;
         let variant = self.fault.variant;
-        let has_hung = variant.error.iter().chain(self.fault.error()).any(|error| error.kind.to_string() == "hang");
+        let has_hung = variant.error.iter().chain(self.fault.error()).any(|error| error.kind == FailureKind::Hang);
         let process = match self.failed.and_then(|failed| failed.target.process.as_ref()) {
             Some(started) => Some(started.process),
             None => IndexMap::<_, _>::from_iter(self.store.last_processes(run).await?).get(&variant.name).copied(),
