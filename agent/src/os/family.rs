@@ -17,6 +17,12 @@ pub struct Family {
     newcomers: HashSet<u32>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Ram {
+    pub private_mib: u32,
+    pub shared_mib: u32,
+}
+
 /// What a family has done since its processes began.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
@@ -70,9 +76,12 @@ impl Family {
     }
 
     /// Nothing if no member is left, or the kernel does not say.
-    pub fn ram_mib(&self) -> Option<u32> {
-        let each_kib = self.members.iter().filter_map(|&member| memory::private_kib(&read(member, "status")));
-        each_kib.reduce(|a, b| a + b).map(|kib| kib.div_ceil(1024) as u32)
+    pub fn ram(&self) -> Option<Ram> {
+        let statuses = Vec::from_iter(self.members.iter().map(|&member| read(member, "status")));
+        let private_kib = statuses.iter().filter_map(|status| memory::private_kib(status)).reduce(|a, b| a + b)?;
+        // The members mostly share the same pages.
+        let shared_kib = statuses.iter().filter_map(|status| memory::field(status, "RssShmem")).max().unwrap_or(0);
+        Some(Ram { private_mib: private_kib.div_ceil(1024) as u32, shared_mib: (shared_kib >> 10) as u32 })
     }
 
     pub fn work(&self) -> Option<Work> {
@@ -105,15 +114,15 @@ mod tests {
         let mut server = command.spawn().unwrap();
         let mut family = Family::of(vec![Ours::Tree(ProcessId::of(server.id()).unwrap())]);
         family.refresh();
-        assert!(family.ram_mib().is_some_and(|mib| mib < 10));
+        assert!(family.ram().is_some_and(|ram| ram.private_mib < 10));
 
         std::io::Write::write_all(server.stdin.as_mut().unwrap(), b"\n").unwrap();
         server.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         family.refresh();
-        assert!(family.ram_mib().is_some_and(|mib| (80..120).contains(&mib)));
+        assert!(family.ram().is_some_and(|ram| (80..120).contains(&ram.private_mib)));
 
         server.wait().unwrap();
         family.refresh();
-        assert!(family.ram_mib().is_none() && family.work().is_none());
+        assert!(family.ram().is_none() && family.work().is_none());
     }
 }

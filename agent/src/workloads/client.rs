@@ -22,7 +22,7 @@ use valctl_proto::job::Header;
 use super::pool::{Connection, Pool, Trouble};
 use super::request::Request;
 use super::sink::{Body, Sink};
-use super::traffic::Traffic;
+use super::traffic::{self, Traffic};
 use super::{json, protocol};
 use crate::os::listener::address_of;
 
@@ -331,7 +331,7 @@ impl Reply<'_> {
         };
         let frame = frame.map_err(|error| protocol(format!("the reply was cut short: {}", cause(&error))))?;
         let chunk = frame.into_data().unwrap_or_default();
-        if !self.is_a_get {
+        if !self.is_a_get && !traffic::is_a_keep_alive(&chunk) {
             self.client.traffic.hear();
         }
         self.first_byte.get_or_insert_with(|| self.sent.elapsed());

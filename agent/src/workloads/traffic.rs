@@ -14,6 +14,12 @@ pub struct Traffic {
 /// A request counts as waiting until this is dropped.
 pub struct Waiting<'a>(&'a Traffic);
 
+/// Whether a chunk has only spaces, or a stream's comment. A server's front sends those whatever its engine does.
+pub fn is_a_keep_alive(chunk: &[u8]) -> bool {
+    let text = chunk.trim_ascii();
+    text.is_empty() || (text.starts_with(b":") && !text.contains(&b'\n') && text.len() < chunk.len())
+}
+
 impl Default for Traffic {
     fn default() -> Self {
         Traffic { began: Instant::now(), waiting: AtomicU32::new(0), heard_ms: AtomicU64::new(0) }
@@ -42,5 +48,15 @@ impl Traffic {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.0.waiting.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pings_are_no_bytes_of_a_reply() {
+        let is_one = |chunk: &str| super::is_a_keep_alive(chunk.as_bytes());
+        assert!([": ping\n\n", ": ping - 12:00\r\n\r\n", "\n", " "].into_iter().all(is_one));
+        assert!(![": ping\n\ndata: {}\n\n", "data: {}\n\n", ":1}"].into_iter().any(is_one));
     }
 }

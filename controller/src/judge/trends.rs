@@ -8,13 +8,17 @@ use crate::model::{Figures, Finding, FindingKind, figure_in};
 use crate::text::time_span;
 
 /// Fewer requests show no trend. Nor do fewer than a few for each one in flight, as those end in waves.
-const LEAST_REQUESTS: u64 = 24;
-const LEAST_WAVES: u64 = 4;
+const LEAST_REQUESTS: u64 = 16;
+const LEAST_WAVES: u64 = 3;
+/// Times are noisier than memory.
+const LEAST_TIMED_REQUESTS: u64 = 32;
 /// Less growth than this over half a case is the ordinary restlessness of an allocator.
 const LEAST_VRAM_GROWTH_MIB: f64 = 32.0;
 const LEAST_RAM_GROWTH_MIB: f64 = 64.0;
 /// A caching allocator takes fewer steps than this in half a case, each for a request that is larger than all before it.
 const LEAST_VRAM_STEPS: f64 = 5.0;
+/// So much growth is worth a word even if it may be an allocator's.
+const NOTABLE_VRAM_GROWTH_MIB: f64 = 512.0;
 const MUCH_SLOWER: f64 = 1.5;
 /// A quarter that is slower than the one before by this factor has slowed.
 const SLOWER: f64 = 1.07;
@@ -41,23 +45,29 @@ pub struct Trends<'a> {
     case: &'a Case,
 }
 
-/// Whether these levels, one for each eighth of a case, rise all along and have not levelled off.
+/// Whether these levels, one for each eighth of a case, rise all through its second half and have not levelled off.
 fn keeps_rising(levels: [f64; 8]) -> bool {
-    // The first eighth is left out, as it has the warm-up.
-    let over_a_quarter: Vec<f64> = levels[1..].windows(3).map(|three| three[2] - three[0]).collect();
-    let usual = (levels[7] - levels[3]) / 2.0;
-    let rises_all_along = over_a_quarter.iter().all(|&rise| rise >= 0.3 * usual);
-    let keeps_its_pace = over_a_quarter[4] >= 0.5 * over_a_quarter[0];
-    let steps = levels.windows(2).filter(|pair| pair[1] > pair[0]).count();
-    rises_all_along && keeps_its_pace && steps >= 5
+    let rise_over_a_quarter = |to: usize| levels[to] - levels[to - 2];
+    let [early, third, between, last] = [3, 5, 6, 7].map(rise_over_a_quarter);
+    let rises_all_along = third.min(between) >= 0.15 * (third + last);
+    // The early rise may be a warm-up's, and the third quarter's may be large by chance.
+    let keeps_its_pace = last >= 0.7 * third || last >= 0.5 * third.max(early);
+    let steps = levels[3..].windows(2).filter(|pair| pair[1] > pair[0]).count();
+    rises_all_along && keeps_its_pace && steps >= 3
 }
 
-/// Whether these times, one for each quarter, rose steadily and much. So did those that doubled and stayed there.
-fn keeps_slowing(times: [f64; 4]) -> bool {
-    let [first, _, third, last] = times;
-    let rises = times.windows(2).filter(|pair| pair[1] >= SLOWER * pair[0]).count();
-    let has_recovered = times.windows(2).any(|pair| pair[0] >= SLOWER * pair[1]);
-    (rises >= 2 && !has_recovered && last >= MUCH_SLOWER * first) || third.min(last) >= 2.0 * first
+/// Whether a time rose steadily and much, or doubled for the whole last quarter.
+fn keeps_slowing(timeline: &Timeline, trace: Trace) -> Option<bool> {
+    let quarters @ [first, .., last] = timeline.levels::<4>(trace)?;
+    let rises = quarters.windows(2).filter(|pair| pair[1] >= SLOWER * pair[0]).count();
+    let has_recovered = quarters.windows(2).any(|pair| pair[0] >= SLOWER * pair[1]);
+    let is_steady = rises >= 2 && !has_recovered && last >= MUCH_SLOWER * first;
+    // By chance, noisy times have medians that are far apart, but not their bulks.
+    let [most_at_first] = timeline.values(trace, 0, 4).percentiles([85.0])?;
+    let [most_at_last] = timeline.values(trace, 3, 4).percentiles([15.0])?;
+    let [first_s, .., last_s] = timeline.levels::<4>(Trace::Latency)?;
+    let is_clear = timeline.requests >= LEAST_TIMED_REQUESTS && most_at_last > most_at_first;
+    Some(is_clear && last_s - first_s >= LEAST_SLOWING_S && (is_steady || last >= 2.0 * first))
 }
 
 impl<'a> Trends<'a> {
@@ -115,12 +125,13 @@ impl<'a> Trends<'a> {
         }
         let times: [f64; 8] = self.timeline.levels(Trace::Time)?;
         let mib_per_s = growth_mib / (times[7] - times[3]);
+        let rounded = |mib: f64| if mib < 10.0 { format!("{mib:.2}") } else { format!("{mib:.0}") };
         let mut message = format!(
-            "{memory} rose in every quarter, from {:.0} to {:.0} MiB, and has not levelled off: {} MiB a request, or {} a minute",
+            "{memory} rose from {:.0} to {:.0} MiB, and has not levelled off: {} MiB a request, or {} MiB a minute",
             levels[0],
             levels[7],
-            figure_in(Unit::Number, growth_mib / (self.timeline.requests as f64 / 2.0)),
-            figure_in(Unit::Number, (600.0 * mib_per_s).round() / 10.0),
+            rounded(growth_mib / (self.timeline.requests as f64 / 2.0)),
+            rounded(60.0 * mib_per_s),
         );
         let (holder, room_mib) = match memory {
             Memory::Vram => ("card", cards_mib.map(|mib| (mib - levels[7]).max(0.0))),
@@ -134,12 +145,37 @@ impl<'a> Trends<'a> {
         Some(if memory == Memory::Ram { finding.into_warning() } else { finding })
     }
 
+    /// A remark on VRAM that rose by much, but not as a leak does.
+    pub fn uneven_growth(&self) -> Option<String> {
+        let growth_mib = self.figures().get(metric::VRAM_GROWTH_MIB).filter(|&mib| mib >= NOTABLE_VRAM_GROWTH_MIB)?;
+        Some(format!(
+            "VRAM rose by {growth_mib:.0} MiB in its second half, unevenly as a cache does; a longer case would tell"
+        ))
+    }
+
+    /// A remark on requests that became slower where the load or the host may be the cause.
+    pub fn excused_slowing(&self, host_was_busy: bool) -> Option<String> {
+        let cause = if self.has_a_backlog() {
+            "requests came faster than they were served"
+        } else if self.paces().is_some() && (host_was_busy || self.host_got_busier()) {
+            "other work kept the host busy, so launch it again when the host is quiet"
+        } else {
+            return None;
+        };
+        let [first_s, .., last_s] = self.timeline.levels::<4>(Trace::Latency)?;
+        let remark =
+            format!("requests became {:.1} times slower, which is not called `slowing`, as {cause}", last_s / first_s);
+        keeps_slowing(self.timeline, Trace::Latency)?.then_some(remark)
+    }
+
+    fn host_got_busier(&self) -> bool {
+        self.timeline.levels::<4>(Trace::OtherCpu).is_some_and(|[first, .., last]| last - first > BUSIER_HOST_PCT)
+    }
+
     pub fn slowing(&self) -> Option<Finding> {
         let paces = self.paces()?;
         let [first_s, .., last_s] = self.timeline.levels::<4>(Trace::Latency)?;
-        let other_cpu_pct = self.timeline.levels::<4>(Trace::OtherCpu);
-        let host_got_busier = other_cpu_pct.is_some_and(|[first, .., last]| last - first > BUSIER_HOST_PCT);
-        if !keeps_slowing(paces) || last_s - first_s < LEAST_SLOWING_S || host_got_busier {
+        if !keeps_slowing(self.timeline, Trace::Pace)? || self.host_got_busier() {
             return None;
         }
         let message = format!(

@@ -152,7 +152,7 @@ table! {
     LaggingGauge: [Flatters Metrics::Named(&[metric::QUEUE_MEAN, metric::QUEUE_PEAK])],
         "vLLM-Omni's gauges can miss a request that waits inside a stage";
     StillGrowing: [Flatters Metrics::Named(&[metric::RAM_PEAK_MIB])], "RAM was still growing",
-        fix "a longer `duration` would tell where it ends", passed "with RAM that was still growing", waiver Growing;
+        fix "a longer `duration` would tell where it ends", waiver Growing;
     Saturated: [Flatters Metrics::All], "its peak is within 3% of the card, so it shows the card's size and not the need";
     BadBaseline: [Flatters Metrics::All], "the baseline gave bad output";
 

@@ -92,11 +92,11 @@ table! {
     /// A variant with `devices` held no VRAM, or its cards stayed at 0% through 3 s of requests. If it is meant to run on the
     /// CPU, set `devices = []`. Work that takes under half a percent of a card reads 0% too, and needs a waiver.
     GpuUnused => Inconclusive,
-    /// Under a steady load, memory rose in every quarter of a case and has not levelled off. For RAM it only warns, and
+    /// Under a steady load, memory rose all through a case's second half and has not levelled off. For RAM it only warns, and
     /// a limit on `ram_peak_mib` cannot pass.
     Growing => Inconclusive,
     /// On a quiet host, the same work became steadily slower, by half or more; or twice as slow for the case's whole
-    /// second half.
+    /// last quarter.
     Slowing => Inconclusive,
     /// NVIDIA's driver reported an Xid error on one of the variant's cards.
     GpuError => Pass,

@@ -17,13 +17,13 @@ pub struct LiveTrends {
     host: HostSample,
     began_us: u64,
     looked_at: u64,
-    /// Whether growing VRAM, growing RAM and slowing have been told.
+    /// Whether growing VRAM, growing RAM and slowing were there at the last look.
     told: [bool; 3],
     is_disturbed: bool,
 }
 
 impl LiveTrends {
-    /// Gives a line for each trend that this event brings to light.
+    /// Gives a line for each trend that this event brings to light, or ends.
     pub fn add(&mut self, t_us: u64, event: &Event, job: &Job) -> Vec<String> {
         let sample = match event {
             Event::Sample(sample) if sample.question.is_none() => sample,
@@ -42,11 +42,12 @@ impl LiveTrends {
         let Some(trends) = Trends::of(&self.timeline, case) else { return Vec::new() };
         let found = [trends.growing(Memory::Vram, None), trends.growing(Memory::Ram, None), trends.slowing()];
         let mut lines = Vec::new();
-        for (finding, told) in found.into_iter().zip(&mut self.told) {
-            if let Some(finding) = finding
-                && !std::mem::replace(told, true)
-            {
-                lines.push(format!("{}, {}: {} so far: {}", sample.variant, case.name, finding.kind, finding.message));
+        let endings = ["VRAM has levelled off", "RAM has levelled off", "it is no longer slowing steadily"];
+        for ((finding, told), ending) in found.into_iter().zip(&mut self.told).zip(endings) {
+            if std::mem::replace(told, finding.is_some()) != finding.is_some() {
+                let news =
+                    finding.map_or(ending.to_owned(), |found| format!("{} so far: {}", found.kind, found.message));
+                lines.push(format!("{}, {}: {news}", sample.variant, case.name));
             }
         }
         lines

@@ -16,8 +16,8 @@ const PAIRS_SHOWN: usize = 8;
 /// Throughput and tails say nothing about so few requests.
 pub const FEW_REQUESTS: u64 = 3;
 
-/// A case whose latency curve ends sooner shows none of the figures of long runs. That of a minute ends just before it.
-const LONG_S: f64 = 55.0;
+/// A shorter case shows none of the figures of long runs.
+const LONG_S: f64 = 59.0;
 
 pub fn verdict_word(verdict: Verdict, error: Option<&Error>) -> String {
     match error {
@@ -67,7 +67,8 @@ pub fn variant_cell(variant: &VariantResult, name: &str) -> String {
 }
 
 fn is_long(case: &CaseResult) -> bool {
-    case.latency_curve.last().is_some_and(|&[seconds, _]| seconds >= LONG_S)
+    let span = case.samples.first().zip(case.samples.last());
+    span.is_some_and(|(first, last)| last.done_s - first.sent_s >= LONG_S)
 }
 
 fn case_cell(case: &CaseResult, name: &str) -> String {

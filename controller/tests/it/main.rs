@@ -18,6 +18,7 @@ mod check;
 mod clients;
 mod consent;
 mod containers;
+mod conversations;
 mod daemon;
 mod damage;
 mod earned;

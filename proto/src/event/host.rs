@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct HostSample {
     /// The interval's highest private memory of our processes, resident or swapped.
     pub ram_mib: Option<u32>,
+    /// Their shared memory. It is kept apart, as it has weights that are mapped from a file system in RAM.
+    pub shared_mib: u32,
     /// The cores that our processes used. It is absent for an interval that is too short to tell.
     pub cpu_cores: Option<f64>,
     /// The share of the run's CPUs that all other work took.

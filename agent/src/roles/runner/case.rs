@@ -152,7 +152,7 @@ pub(super) async fn send(run: &'static Runner, serving: &Serving, batch: Batch) 
     if health.is_ok() {
         health = tokio::select! {
             sent = sender.measure() => sent?,
-            never = gauges::watch(run, &serving.client, start, &case.name) => match never {},
+            never = gauges::watch(run, &serving.client, start, case) => match never {},
         };
     }
     Ok(Sent { counts: sender.totals.into_inner().counts, lost: health.err() })

@@ -4,11 +4,15 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use valctl_proto::event::{Drafts, Event};
+use valctl_proto::job::Case;
 
 use super::{Runner, Start};
+use crate::os::tool;
 use crate::workloads::Client;
 
 const EVERY: Duration = Duration::from_millis(250);
+/// A server of text that has been silent for this long is asked only as often, so that the asking is not taken for work.
+const IN_A_SILENCE: Duration = Duration::from_secs(5);
 const MAX_MISSES: u32 = 3;
 /// The gauges' names in vLLM-Omni, vLLM, SGLang and llama.cpp. Of a server that has several, the first counts.
 const RUNNING: [&str; 4] = [
@@ -132,11 +136,16 @@ pub(super) async fn running_requests(client: &Client) -> Option<f64> {
 }
 
 /// Samples the gauges until dropped. A server that turns out to have none is not asked again during the case.
-pub(super) async fn watch(run: &Runner, client: &Client, start: Start, case: &str) -> Infallible {
+pub(super) async fn watch(run: &Runner, client: &Client, start: Start, case: &Case) -> Infallible {
     let mut seen = false;
     let mut misses = 0;
+    let mut has_asked = false;
     while seen || misses < MAX_MISSES {
-        tokio::time::sleep(EVERY).await;
+        let silence = tool::scaled(IN_A_SILENCE);
+        let is_silent = client.traffic.has_waiting_requests() && client.traffic.since_the_last_byte() > silence;
+        let streams_text = case.kind.spec().writes_tokens && case.params.get("stream") != Some(&false.into());
+        tokio::time::sleep(if is_silent && streams_text && has_asked { silence } else { EVERY }).await;
+        has_asked = true;
         let page = client.page("/metrics").await.unwrap_or_default();
         let running = gauge(&page, &RUNNING);
         let waiting = gauge(&page, &WAITING);
@@ -146,7 +155,7 @@ pub(super) async fn watch(run: &Runner, client: &Client, start: Start, case: &st
             run.journal.push(Event::Gauges {
                 variant: start.variant.name.clone(),
                 start: start.id,
-                case: case.to_owned(),
+                case: case.name.clone(),
                 running: running.map(|(_, count)| count),
                 waiting: waiting.map(|(_, count)| count),
                 source: name.split(':').next().map(str::to_owned),

@@ -23,7 +23,7 @@ const WINDOWS_TO_GIVE_UP: u32 = 12;
 /// A tiny request has failed sooner if the server does nothing about it.
 const IDLE_WINDOWS_OF_A_TINY_REQUEST: u32 = 2;
 /// A server that only answers valctl's polls uses less than this.
-const IDLE_CORES: f64 = 0.1;
+const IDLE_CORES: f64 = 0.03;
 /// One that reads or downloads its weights moves more than this.
 const IDLE_BYTES_PER_S: f64 = 1e6;
 
@@ -197,8 +197,8 @@ mod tests {
     fn a_server_is_idle_only_if_its_cpu_its_disk_and_its_gpu_are_known_to_be() {
         let of =
             |cpu_s, io_bytes, gpu| activity(Work::default(), Work { cpu_s, io_bytes, ..Work::default() }, 5.0, gpu);
-        assert_eq!(of(0.2, 100_000, Some(false)), Activity::Idle);
-        assert_eq!(of(0.2, 0, None), Activity::Unknown);
+        assert_eq!(of(0.1, 100_000, Some(false)), Activity::Idle);
+        assert_eq!(of(0.1, 0, None), Activity::Unknown);
         assert_eq!([of(1.0, 0, None), of(0.0, 1 << 30, Some(false)), of(0.0, 0, Some(true))], [Activity::Busy; 3]);
         let stopped = |cpu_s| Work { cpu_s, has_a_stopped_process: true, ..Work::default() };
         assert_eq!(activity(stopped(0.0), stopped(5.0), 5.0, Some(true)), Activity::Stopped);

@@ -27,7 +27,7 @@ struct Watched {
     family: Family,
     /// The highest since the last record.
     peak_mib: Option<u32>,
-    journalled_mib: Option<u32>,
+    journalled_mib: u32,
     counters: Counters,
     oom_kills: Option<u64>,
 }
@@ -47,7 +47,7 @@ impl HostWatch {
             allowance: Allowance::find(),
             family: Family::default(),
             peak_mib: None,
-            journalled_mib: None,
+            journalled_mib: 0,
             counters: Counters::default(),
             oom_kills: None,
         }))
@@ -111,16 +111,18 @@ impl Watched {
             self.family.refresh();
             self.look_for_oom_kills();
         }
-        let ram_mib = self.family.ram_mib();
-        self.peak_mib = self.peak_mib.max(ram_mib);
-        let has_moved = ram_mib.unwrap_or(0).abs_diff(self.journalled_mib.unwrap_or(0)) >= MOVE_MIB;
+        let ram = self.family.ram();
+        self.peak_mib = self.peak_mib.max(ram.map(|ram| ram.private_mib));
+        let all_mib = ram.map_or(0, |ram| ram.private_mib + ram.shared_mib);
+        let has_moved = all_mib.abs_diff(self.journalled_mib) >= MOVE_MIB;
         if !(is_due || must_record || has_moved) {
             return;
         }
         let mut sample = if is_due { self.cpu_since_the_last_count() } else { HostSample::default() };
         sample.ram_mib = self.peak_mib.take();
         sample.available_mib = memory::available_mib();
-        self.journalled_mib = ram_mib;
+        sample.shared_mib = ram.map_or(0, |ram| ram.shared_mib);
+        self.journalled_mib = all_mib;
         self.journal.push(Event::Host(sample));
     }
 

@@ -22,7 +22,7 @@ pub enum Trace {
     Vram,
     /// 1 if that was higher than for the request before, or else 0.
     VramRose,
-    /// These three are of the host's latest record.
+    /// These three are of the host's latest record. Shared memory counts here, as it can leak too.
     Ram,
     AvailableRam,
     OtherCpu,
@@ -80,7 +80,7 @@ impl Timeline {
             (Trace::Output, tokens.or(figure(metric::AUDIO_S)).or(text_bytes.reduce(|a, b| a + b))),
             (Trace::Vram, vram_mib),
             (Trace::VramRose, Some(f64::from(vram_mib > before_mib))),
-            (Trace::Ram, host.ram_mib.map(f64::from)),
+            (Trace::Ram, host.ram_mib.map(|mib| f64::from(mib) + f64::from(host.shared_mib))),
             (Trace::AvailableRam, host.available_mib.map(f64::from)),
             (Trace::OtherCpu, host.other_cpu_pct.map(f64::from)),
         ]);
@@ -102,14 +102,19 @@ impl Timeline {
         self.requests += 1;
     }
 
-    /// The trace's level in each of `N` equal parts of the requests. It is a median, so a stall or a spike moves none.
-    pub fn levels<const N: usize>(&self, trace: Trace) -> Option<[f64; N]> {
+    /// The trace's values in one of so many equal parts of the requests. The first part is 0.
+    pub fn values(&self, trace: Trace, part: usize, of: usize) -> Series {
         let count = self.buckets.len();
-        let level = |part: usize| {
-            let buckets = &self.buckets[part * count / N..(part + 1) * count / N];
-            buckets.iter().filter_map(|bucket| bucket.mean(trace)).collect::<Series>().median()
-        };
-        (0..N).map(level).collect::<Option<Vec<f64>>>()?.try_into().ok()
+        self.buckets[part * count / of..(part + 1) * count / of]
+            .iter()
+            .filter_map(|bucket| bucket.mean(trace))
+            .collect()
+    }
+
+    /// The trace's level in each of `N` equal parts. It is a median, so a stall or a spike moves none.
+    pub fn levels<const N: usize>(&self, trace: Trace) -> Option<[f64; N]> {
+        let levels: Option<Vec<f64>> = (0..N).map(|part| self.values(trace, part, N).median()).collect();
+        levels?.try_into().ok()
     }
 
     pub fn sum_over_the_second_half(&self, trace: Trace) -> f64 {

@@ -20,6 +20,8 @@ impl Judge<'_> {
         let mut vram = None;
         let mut ram = None;
         let mut slowing = None;
+        let mut uneven_growth = None;
+        let mut excused_slowing = None;
         for batch in batches {
             let Some(trends) = Trends::of(&batch.facts.timeline, batch.case) else { continue };
             result.latency_curve = batch.facts.timeline.latency_curve(batch.facts.from_us as f64 / 1e6);
@@ -27,11 +29,17 @@ impl Judge<'_> {
             let is_sound = |name| doubts.iter().all(|doubt| doubt.effect_on(name).is_none());
             if is_sound(metric::VRAM_GROWTH_MIB) && result.vram_doubt.is_none() {
                 vram = vram.or_else(|| trends.growing(Memory::Vram, self.size_of_the_cards_mib(context)));
+                uneven_growth = uneven_growth.or_else(|| trends.uneven_growth());
             }
             if is_sound(metric::SLOWDOWN) {
                 slowing = slowing.or_else(|| trends.slowing());
             }
+            excused_slowing = excused_slowing.or_else(|| trends.excused_slowing(!is_sound(metric::SLOWDOWN)));
             ram = ram.or_else(|| trends.growing(Memory::Ram, None));
+        }
+        let doubtful = [uneven_growth.filter(|_| vram.is_none()), excused_slowing.filter(|_| slowing.is_none())];
+        for remark in doubtful.into_iter().flatten() {
+            remarks.caveat(format!("{}: {remark}.", context.subject.label()));
         }
         if ram.is_some() {
             context.doubt(result, DoubtKind::StillGrowing);

@@ -58,6 +58,10 @@ fn memory_is_growing_only_if_it_rises_all_along_under_the_same_load() {
     let grows = |shape: fn(f64) -> f64| has_a_trend(|at| Request { vram_mib: 8000.0 + 1000.0 * shape(at), ..STEADY });
     assert!(grows(|at| at) && grows(|at| at * at) && grows(|at| (at * 12.0).floor() / 12.0));
     assert!(grows(|at| at + 5.0 * at.min(0.05)), "a leak after a warm-up");
+    assert!(
+        grows(|at| at + 20.0 * at.min(0.3)) && grows(|at| (at - 0.4).max(0.0)),
+        "after a long one, or beginning late"
+    );
     assert!(!grows(|at| at.min(0.7)) && !grows(|at| 1.0 - (-4.0 * at).exp()) && !grows(|at| (at + 0.01).ln()));
     assert!(!grows(|at| f64::from(at > 0.6)) && !grows(|at| (at * 4.0).fract()) && !grows(|at| at / 50.0));
     assert!(!has_a_trend(|at| Request { vram_mib: 8000.0 + 1000.0 * at, tokens: 100.0 + 900.0 * at, ..STEADY }));
@@ -78,14 +82,14 @@ fn growing_vram_leaves_the_case_open_and_growing_ram_only_a_limit_on_it() {
 fn work_is_slowing_only_if_it_is_the_same_and_the_host_is_no_busier() {
     let slows = |shape: fn(f64) -> f64| has_a_trend(|at| Request { latency_s: shape(at), ..STEADY });
     assert!(slows(|at| 1.0 + 2.8 * at) && slows(|at| 1.0 + 4.0 * (at - 0.5).max(0.0)));
-    assert!(slows(|at| if at < 0.4 { 1.0 } else { 3.0 }));
+    assert!(slows(|at| if at < 0.4 { 1.0 } else { 3.0 }) && slows(|at| 1.0 + 30.0 * (at - 0.72).max(0.0)));
     assert!(!slows(|at| 1.0 + 0.3 * at) && !slows(|at| 3.0 - 2.0 * at) && !slows(|at| 0.001 + 0.003 * at));
     assert!(!slows(|at| if (0.9..0.95).contains(&at) { 50.0 } else { 1.0 }), "a stall");
     let slower = |at: f64| Request { latency_s: 1.0 + 2.0 * at, ..STEADY };
     assert!(!has_a_trend(|at| Request { tokens: 100.0 - 80.0 * at, ..slower(at) }));
     assert!(!has_a_trend(|at| Request { other_cpu_pct: (40.0 * at) as u32, ..slower(at) }));
     let queue = run_of(200, "rate = 1", |at| Request { latency_s: 1.0 + 60.0 * at, ..STEADY });
-    assert!(trends(&queue).is_empty());
+    assert!(trends(&queue).is_empty() && queue.caveats.concat().contains("came faster than they were served"));
     let run = run_of(200, "", slower);
     assert_eq!((trends(&run), run.verdict), (vec![FindingKind::Slowing], Some(Verdict::Inconclusive)));
     assert!((run.variants[0].cases[0].metrics.get(metric::SLOWDOWN).unwrap() - 2.2).abs() < 0.05);
@@ -107,6 +111,13 @@ fn a_caching_allocator_under_mixed_sizes_and_noisy_times_hardly_ever_show_a_tren
         })
     });
     assert!(alarms.count() <= 2);
+}
+
+#[test]
+fn a_few_very_noisy_times_hardly_ever_show_a_trend() {
+    let mut rng = fastrand::Rng::with_seed(29);
+    let mut noisy = || run_of(32, "", |_| Request { latency_s: (4.0 * rng.f64()).exp(), ..STEADY });
+    assert!((0..300).filter(|_| !trends(&noisy()).is_empty()).count() <= 2);
 }
 
 proptest! {

@@ -271,6 +271,8 @@ impl About<'_> {
             Some(format!("passed with a waiver ({})", finding.kind.words()))
         } else if compared < pairs().count() {
             Some(format!("passed, with {compared} of {} compared", count(pairs().count(), "output")))
+        } else if self.has(FindingKind::Growing) {
+            Some("passed, with RAM that was still growing".into())
         } else if let Some(qualifier) = doubted {
             Some(format!("passed {qualifier}"))
         } else {

@@ -39,3 +39,32 @@ fn a_start_with_too_small_a_cache_fails_with_the_engines_own_cause() {
     error["message"].mentions("KV cache");
     error["log_tail"].items().last().unwrap().mentions("KV cache");
 }
+
+#[test]
+#[ignore = "needs real engines"]
+fn the_shipped_agent_plan_shows_the_prefix_cache_by_turn() {
+    let bench = Bench::new();
+    let station = bench.host.workstation();
+    let plan = shipped(&station, "agent.toml", |plan| {
+        let (server, rest) = plan.split_once("[[variant]]").unwrap();
+        let (_, case) = rest.split_once("[[case]]").unwrap();
+        let uncached = VLLM.variant(&bench, "uncached", "--no-enable-prefix-caching");
+        let cached = VLLM.variant(&bench, "cached", "--enable-prefix-caching");
+        let server = server.replace("~/venv", &bench.path("vllm")).replace("8192", "1024");
+        let case = case.replace("= 2000", "= 128").replace("= 200", "= 16").replace("= 64", "= 2");
+        // No test is judged by its speed.
+        format!("{server}{uncached}{cached}[[case]]{}", case.replace("ttft_ratio = 0.8", ""))
+    });
+    let run = gpu_engine::start(&station, &plan).finish_within(SLOW).succeeds().run();
+    for (variant, least, most) in [("uncached", 0.0, 0.0), ("cached", 0.7, 1.0)] {
+        let turns = &run["variants"].named(variant)["cases"].only()["turns"];
+        assert_eq!(turns.each("succeeded"), [4; 6]);
+        for figures in &turns.each("metrics")[1..] {
+            assert!(
+                figures["ttft_p50_s"].is_number() && (least..=most).contains(&figures["cached_fraction"].number()),
+                "{turns:#}"
+            );
+        }
+    }
+    println!("{}", station.valctl(&["results"]).succeeds().says("times the TTFT of uncached").stdout);
+}

@@ -1,6 +1,7 @@
 //! llama.cpp, with SmolLM2-135M and an embedding model.
 
 mod bug_reports;
+mod drafts;
 mod routes;
 mod weights;
 
