@@ -39,6 +39,12 @@ pub enum Memory {
     Ram,
 }
 
+impl Memory {
+    fn trace(self) -> Trace {
+        if self == Memory::Vram { Trace::Vram } else { Trace::Ram }
+    }
+}
+
 /// The trends of one batch that has enough requests.
 pub struct Trends<'a> {
     timeline: &'a Timeline,
@@ -56,17 +62,22 @@ fn keeps_rising(levels: [f64; 8]) -> bool {
     rises_all_along && keeps_its_pace && steps >= 3
 }
 
+/// Whether most values of the last quarter are above most of an earlier one. By chance, noisy values have medians that
+/// are far apart, but not their bulks.
+fn ends_clearly_above(timeline: &Timeline, trace: Trace, earlier_quarter: usize) -> bool {
+    let high_then = timeline.values(trace, earlier_quarter, 4).percentiles([85.0]);
+    let low_now = timeline.values(trace, 3, 4).percentiles([15.0]);
+    high_then.zip(low_now).is_some_and(|(then, now)| now > then)
+}
+
 /// Whether a time rose steadily and much, or doubled for the whole last quarter.
 fn keeps_slowing(timeline: &Timeline, trace: Trace) -> Option<bool> {
     let quarters @ [first, .., last] = timeline.levels::<4>(trace)?;
     let rises = quarters.windows(2).filter(|pair| pair[1] >= SLOWER * pair[0]).count();
     let has_recovered = quarters.windows(2).any(|pair| pair[0] >= SLOWER * pair[1]);
     let is_steady = rises >= 2 && !has_recovered && last >= MUCH_SLOWER * first;
-    // By chance, noisy times have medians that are far apart, but not their bulks.
-    let [most_at_first] = timeline.values(trace, 0, 4).percentiles([85.0])?;
-    let [most_at_last] = timeline.values(trace, 3, 4).percentiles([15.0])?;
     let [first_s, .., last_s] = timeline.levels::<4>(Trace::Latency)?;
-    let is_clear = timeline.requests >= LEAST_TIMED_REQUESTS && most_at_last > most_at_first;
+    let is_clear = timeline.requests >= LEAST_TIMED_REQUESTS && ends_clearly_above(timeline, trace, 0);
     Some(is_clear && last_s - first_s >= LEAST_SLOWING_S && (is_steady || last >= 2.0 * first))
 }
 
@@ -93,7 +104,7 @@ impl<'a> Trends<'a> {
         if self.work().any(has_risen) || self.has_a_backlog() {
             return None;
         }
-        self.timeline.levels(if memory == Memory::Vram { Trace::Vram } else { Trace::Ram })
+        self.timeline.levels(memory.trace())
     }
 
     /// The pace in each quarter, if the first and the last had the same work.
@@ -120,7 +131,7 @@ impl<'a> Trends<'a> {
             Memory::Vram => growth_mib >= LEAST_VRAM_GROWTH_MIB && vram_steps >= LEAST_VRAM_STEPS,
             Memory::Ram => growth_mib >= LEAST_RAM_GROWTH_MIB,
         };
-        if !is_enough || !keeps_rising(levels) {
+        if !is_enough || !keeps_rising(levels) || !ends_clearly_above(self.timeline, memory.trace(), 1) {
             return None;
         }
         let times: [f64; 8] = self.timeline.levels(Trace::Time)?;

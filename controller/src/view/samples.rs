@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::Value;
 use valctl_proto::event::{Medium, Output, ToolCall};
+use valctl_proto::secret::MASK;
 
 use super::recorded::Recorded;
 use crate::model::{CaseResult, Error, Finding, RunResult, SampleResult, TestOutcome, TestResult, Verdict};
 use crate::store::Store;
+use crate::text::credentials::MARKER;
 use crate::text::{brief, count, steers};
 
 /// The most that is read of one reply's text.
@@ -208,7 +210,7 @@ fn content_text(content: &Value) -> String {
     };
     match content {
         Value::Null => String::new(),
-        Value::String(text) => text.clone(),
+        Value::String(text) => MARKER.replace_all(text, MASK).into_owned(),
         Value::Array(parts) if parts.iter().all(Value::is_object) => Vec::from_iter(parts.iter().map(part)).join("\n"),
         other => other.to_string(),
     }

@@ -59,7 +59,7 @@ fn made_up_conversations_grow_turn_by_turn_and_the_gain_of_a_cache_is_named_with
     assert!(station.recorded("warm").iter().all(|asked| asked["in_flight"].number() <= 2.0));
     assert_eq!(run["comparisons"].items().len(), 16);
     assert_eq!(run["comparisons"][0]["turns"].each("identical"), [4; 4]);
-    station.valctl(&["results"]).succeeds().says("cached share").says("times the TTFT of cold");
+    station.valctl(&["results"]).succeeds().says("cached share").says("At the median later turn, `warm` has");
     station.valctl(&["report"]).succeeds().says("Conversations").says("of the context cached against 0%");
     station.valctl(&["results", "--csv"]).succeeds().says(",conversation,turn,").says(",turn,warm,talk,");
     station.valctl(&["report", "-o", "report.html"]).succeeds();
@@ -97,7 +97,7 @@ fn a_failed_turn_ends_its_conversation_and_its_request_can_be_sent_again() {
     assert_eq!((case["turns"].each("succeeded"), &case["failed"]), (vec![json!(2), json!(2), json!(0)], &json!(2)));
     station.valctl(&["show", "1"]).succeeds().says("turn 3: FAIL").says("That was turn 2, indeed.");
     station.valctl(&["report", "--bug", "-o", "bug"]).succeeds();
-    let script = station.read("bug/repro.sh");
+    let script = station.run("sh", &["-c", "cat bug/r*"]).stdout;
     let failed = station.recorded("only").into_iter().filter(|asked| asked["messages"].items().len() == 6);
     assert!(failed.into_iter().any(|asked| script.contains(&asked["messages"].to_string())), "{script}");
 }

@@ -20,7 +20,7 @@ fn sources(src: &Path) -> Vec<(String, String)> {
     let mut sources = Vec::new();
     for entry in walkdir::WalkDir::new(src).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
         let path = entry.path().strip_prefix(src).unwrap().to_str().unwrap().to_owned();
-        if path != "lib.rs" && !path.starts_with("bin/") && !path.contains("tests/") {
+        if path != "lib.rs" && !path.starts_with("bin/") && !path.contains("tests/") && !path.ends_with("/tests.rs") {
             let text = std::fs::read_to_string(entry.path()).unwrap();
             sources.push((path, text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()));
         }

@@ -20,7 +20,7 @@ fn llama_cpp(bench: &Bench) -> String {
 }
 
 fn vllm(bench: &Bench) -> String {
-    let command = VLLM.shipped_command().replace("{{model}}", "HuggingFaceTB/SmolLM2-135M-Instruct");
+    let command = "vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --port {{port}} --max-model-len 1024";
     format!("serve.command = {command:?}\n{}", VLLM.variant(bench, "cpu", ""))
 }
 
@@ -51,7 +51,10 @@ fn vllm_with_its_engine_stopped_is_a_hang_with_its_stacks() {
     let bench = Bench::new();
     let station = bench.host.workstation();
     let mut running = station.start_launch(&on_the_cpu(&soak(&station, &vllm(&bench))));
-    poll_for(SLOW, || station.valctl(&["logs", "1"]).stdout.contains("POST /v1/chat/completions").then_some(()));
+    poll_for(SLOW, || {
+        let has_a_request = station.valctl(&["logs", "1"]).stdout.contains("POST /v1/chat/completions");
+        (has_a_request || running.has_ended()).then_some(())
+    });
     bench.host.signal("STOP", &bench.host.pids(VLLM.process));
     running.wait_until_it_says("no byte has come for 30 s, and the server is stopped");
     let run = running.finish().exits(Exit::Failed).run();

@@ -66,5 +66,5 @@ fn the_shipped_agent_plan_shows_the_prefix_cache_by_turn() {
             );
         }
     }
-    println!("{}", station.valctl(&["results"]).succeeds().says("times the TTFT of uncached").stdout);
+    println!("{}", station.valctl(&["results"]).succeeds().says("At the median later turn, `cached` has").stdout);
 }

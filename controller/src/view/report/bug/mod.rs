@@ -171,7 +171,7 @@ impl Material<'_> {
     fn write_script(&self, mut words: Words, dir: &Path, report: &mut BugReport) -> Vec<Block> {
         let server = self.invocation().map(|invocation| invocation.lines(&mut words)).unwrap_or_default();
         let mut variables = std::mem::take(&mut words.used);
-        let expectation = self.expectation().join(" ");
+        let expectation = format!("In the recorded run: {}", self.expectation().join(" "));
         let mut steps = Vec::new();
         let url = self.failed.and_then(|failed| failed.target.url.as_ref());
         if url.is_some() && !server.is_empty() {
@@ -202,6 +202,12 @@ impl Material<'_> {
             let mut sending = format!("Run `bash {SCRIPT} URL` with the server's address. It needs only curl");
             if !curl.files.is_empty() {
                 sending += &format!(", and beside it {}", listing(&Vec::from_iter(curl.files.keys())));
+            }
+            if failed.sample.question.is_none() && failed.sample.index as usize >= self.samples.len() {
+                sending += &format!(
+                    ". The fault came with the case's request {}, and may need those before it",
+                    failed.sample.index + 1
+                );
             }
             steps.push(Block::Paragraph(sending + "."));
             if script.len() <= MAX_QUOTED_SCRIPT_BYTES {
