@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::Engine;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use valctl_proto::event::Failure;
 use valctl_proto::job::{Case, Kind};
@@ -38,11 +38,7 @@ impl Workload for Audio<'_> {
         Request::post_json(path, self.inputs.json(sample.fields(self.case, &[])))
     }
 
-    fn send<'a>(
-        &'a self,
-        client: &'a Client,
-        sample: &'a SampleRequest,
-    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {
         let case = self.case;
         let speech = self.case.kind == Kind::Speech;
         Box::pin(async move {

@@ -1,9 +1,9 @@
 //! `chat` and `completion`: `/v1/chat/completions` and `/v1/completions`, streamed.
 
-use std::cell::RefCell;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
 use valctl_proto::dialogue::split;
@@ -30,7 +30,7 @@ pub struct Chat<'c> {
     /// Fields that some servers need and stricter servers refuse.
     extras: Vec<(&'static str, Value)>,
     /// The fallbacks that the server's refusals have called for so far.
-    fallbacks: RefCell<Vec<Fallback>>,
+    fallbacks: Mutex<Vec<Fallback>>,
     opens_with_first_token: bool,
     /// The length of a made-up prompt.
     words: Option<usize>,
@@ -97,7 +97,7 @@ impl<'c> Chat<'c> {
             inputs,
             model: identity.models.first().cloned(),
             extras,
-            fallbacks: RefCell::default(),
+            fallbacks: Mutex::default(),
             opens_with_first_token: opens_streams_with_first_token(identity),
             words: None,
             prefix: None,
@@ -108,8 +108,12 @@ impl<'c> Chat<'c> {
     /// One that has already learned this of its server.
     pub fn adjusted(self, adjustments: &Adjustments) -> Self {
         let is_taken = |fallback: &Fallback| adjustments.refused_fields.iter().any(|name| name == fallback.field());
-        let fallbacks = RefCell::new(self.possible_fallbacks().filter(is_taken).collect());
+        let fallbacks = Mutex::new(self.possible_fallbacks().filter(is_taken).collect());
         Chat { words: adjustments.words, prefix: adjustments.prefix, fallbacks, ..self }
+    }
+
+    fn fallbacks(&self) -> MutexGuard<'_, Vec<Fallback>> {
+        self.fallbacks.lock().expect("no panic under this lock")
     }
 
     fn possible_fallbacks(&self) -> impl Iterator<Item = Fallback> {
@@ -195,7 +199,7 @@ impl<'c> Chat<'c> {
     }
 
     fn fields(&self, sample: &SampleRequest, fallbacks: &[Fallback]) -> Map<String, Value> {
-        let mut fields = Map::new();
+        let mut fields = Map::with_capacity(12);
         fields.extend(self.model.clone().map(|model| ("model".to_owned(), model.into())));
         fields.insert("stream".into(), true.into());
         fields.extend(self.extras.iter().map(|(name, value)| (name.to_string(), value.clone())));
@@ -232,7 +236,7 @@ impl<'c> Chat<'c> {
     fn fall_back(&self, refusal: &Failure, sent: &Map<String, Value>) -> bool {
         let all = self.possible_fallbacks();
         let called_for: Vec<Fallback> = all.filter(|fallback| fallback.answers(&refusal.message, sent)).collect();
-        let mut taken = self.fallbacks.borrow_mut();
+        let mut taken = self.fallbacks();
         // A request that was sent beside this one may have been refused first.
         taken.retain(|fallback| !called_for.contains(fallback));
         taken.extend(&called_for);
@@ -242,7 +246,7 @@ impl<'c> Chat<'c> {
     /// Sends a request, and again in another form for as long as its refusals call for a fallback.
     async fn exchange(&self, client: &Client, sample: &SampleRequest) -> Result<Answered, Failure> {
         loop {
-            let fallbacks = self.fallbacks.borrow().clone();
+            let fallbacks = self.fallbacks().clone();
             match self.attempt(client, sample, &fallbacks).await {
                 Ok(answered) => return Ok(answered),
                 Err(Unanswered::Refused(refusal)) if self.fall_back(&refusal, &self.fields(sample, &fallbacks)) => {}
@@ -321,21 +325,17 @@ impl<'c> Chat<'c> {
 
 impl Workload for Chat<'_> {
     fn request(&self, sample: &SampleRequest) -> Request {
-        self.request_with(sample, &self.fallbacks.borrow())
+        self.request_with(sample, &self.fallbacks())
     }
 
     fn adjustments(&self) -> Option<Adjustments> {
-        let refused_fields = self.fallbacks.borrow().iter().map(|fallback| fallback.field().to_owned()).collect();
+        let refused_fields = self.fallbacks().iter().map(|fallback| fallback.field().to_owned()).collect();
         let adjustments =
             Adjustments { words: self.words, prefix: self.prefix, refused_fields, ..Adjustments::default() };
         (adjustments != Adjustments::default()).then_some(adjustments)
     }
 
-    fn send<'a>(
-        &'a self,
-        client: &'a Client,
-        sample: &'a SampleRequest,
-    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move { Ok(self.exchange(client, sample).await?.answer) })
     }
 

@@ -45,6 +45,13 @@ impl ChoiceDraft {
         text.as_str().map_or(0, str::len)
     }
 
+    /// Gives the bytes that were added.
+    pub fn add_texts(&mut self, answer: &str, reasoning: &str) -> usize {
+        self.answer += answer;
+        self.reasoning += reasoning;
+        answer.len() + reasoning.len()
+    }
+
     /// Takes away an echoed prompt and its tokens, which are no part of the answer. If the tokens do not spell it, the
     /// answer's own cannot be told, so all go.
     pub fn drop_echo(&mut self, prompt: &str) {

@@ -89,6 +89,8 @@ impl Access {
 #[derive(Clone)]
 pub struct Client {
     pub base: String,
+    /// The path of `base`, which comes before every route.
+    base_path: String,
     /// Whether `base` has a version of its own, such as `/v3`, which takes the place of the routes' `/v1`.
     has_own_version: Arc<AtomicBool>,
     /// The headers of every request. The pool reaches one origin, so they go to no other.
@@ -106,11 +108,13 @@ impl Client {
         let address = address_of(&base).context("the server's URL has no host")?;
         let mut headers = access.headers;
         let has_own_headers = !headers.is_empty();
-        headers.entry(HOST).or_insert(Url::parse(&base)?.authority().parse()?);
+        let url = Url::parse(&base)?;
+        headers.entry(HOST).or_insert(url.authority().parse()?);
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Ok(Client {
-            has_own_version: Arc::new(ends_in_a_version(Url::parse(&base)?.path()).into()),
+            has_own_version: Arc::new(ends_in_a_version(url.path()).into()),
             base,
+            base_path: url.path().trim_end_matches('/').to_owned(),
             headers,
             has_own_headers,
             pool: Arc::new(Pool::new(address, access.tls)),
@@ -120,18 +124,23 @@ impl Client {
         })
     }
 
-    fn url_of(&self, path: &str) -> anyhow::Result<Url> {
+    /// What the first line of a request asks for.
+    fn target_of(&self, path: &str) -> anyhow::Result<Uri> {
         let path = match path.strip_prefix("/v1") {
             Some(route) if route.starts_with('/') && self.has_own_version.load(Ordering::Relaxed) => route,
             _ => path,
         };
-        Ok(Url::parse(&format!("{}{path}", self.base))?)
+        // Parsing a URL takes a twentieth of a request's time, and valctl's own routes have nothing to escape.
+        if path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'/') {
+            return Ok(Uri::try_from([&self.base_path, path].concat())?);
+        }
+        target_in(&Url::parse(&format!("{}{path}", self.base))?)
     }
 
     /// Finds out whether the routes below a URL's path begin with `/v1`, by asking for the list of models both ways.
     pub async fn find_routes(&self, limit: Duration) {
-        let has_a_path = Url::parse(&self.base).is_ok_and(|url| url.path() != "/");
-        if !has_a_path || self.status(Method::GET, "/v1/models", limit).await != Ok(StatusCode::NOT_FOUND) {
+        if self.base_path.is_empty() || self.status(Method::GET, "/v1/models", limit).await != Ok(StatusCode::NOT_FOUND)
+        {
             return;
         }
         let guess = self.has_own_version.load(Ordering::Relaxed);
@@ -164,13 +173,11 @@ impl Client {
 
     /// The request as it is sent. `moved` is where a redirect has sent it.
     async fn encode(&self, request: Request, moved: Option<&Url>) -> anyhow::Result<hyper::Request<reqwest::Body>> {
-        let url = match moved {
-            Some(moved) => moved.clone(),
-            None => self.url_of(&request.path)?,
+        let target = match moved {
+            Some(moved) => target_in(moved)?,
+            None => self.target_of(&request.path)?,
         };
-        let uri: Uri = url.as_str().parse()?;
-        let target = uri.path_and_query().context("the URL has no path")?.clone();
-        let mut request = request.encode(target.into()).await?;
+        let mut request = request.encode(target).await?;
         for (name, value) in &self.headers {
             request.headers_mut().insert(name, value.clone());
         }
@@ -230,6 +237,11 @@ impl Client {
         let reply = self.exchange(build).await?;
         if reply.status().is_success() { Ok(reply) } else { Err(reply.refusal().await) }
     }
+}
+
+fn target_in(url: &Url) -> anyhow::Result<Uri> {
+    let uri: Uri = url.as_str().parse()?;
+    Ok(uri.path_and_query().context("the URL has no path")?.clone().into())
 }
 
 /// Whether a path ends in a version, as OpenVINO's `/v3` and Gemini's `/v1beta/openai` do.
@@ -319,7 +331,9 @@ impl Reply<'_> {
     }
 
     pub fn is(&self, media_type: &str) -> bool {
-        self.header(CONTENT_TYPE.as_str()).is_some_and(|value| value.to_lowercase().starts_with(media_type))
+        let start =
+            self.response.headers().get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..media_type.len()));
+        start.is_some_and(|start| start.eq_ignore_ascii_case(media_type.as_bytes()))
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {

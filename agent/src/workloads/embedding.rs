@@ -1,7 +1,7 @@
 //! `embedding`: `/v1/embeddings`.
 
 use base64::Engine;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use valctl_proto::event::{Failure, Medium};
@@ -41,11 +41,7 @@ impl Workload for Embedding<'_> {
         Request::post_json("/v1/embeddings", self.inputs.json(sample.fields(self.case, &defaults)))
     }
 
-    fn send<'a>(
-        &'a self,
-        client: &'a Client,
-        sample: &'a SampleRequest,
-    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             let mut reply = client.send(|| self.request(sample)).await?;
             let (body, latency) = reply.body().await?;

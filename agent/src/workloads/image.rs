@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use base64::read::DecoderReader;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use valctl_proto::event::{Failure, Medium};
 use valctl_proto::job::{Case, Kind};
@@ -49,11 +49,7 @@ impl Workload for Image<'_> {
         }
     }
 
-    fn send<'a>(
-        &'a self,
-        client: &'a Client,
-        sample: &'a SampleRequest,
-    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             let mut reply = client.send(|| self.request(sample)).await?;
             let bare = reply.is("image/");

@@ -19,6 +19,7 @@ pub mod replay;
 mod request;
 mod sink;
 pub mod sse;
+mod text_frame;
 pub mod tls;
 mod tokens;
 mod traffic;
@@ -35,7 +36,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use reqwest::multipart::Part;
 use serde_json::{Map, Value};
 use valctl_proto::event::{Adjustments, Choice, Failure, FailureKind, Identity, Medium, Output};
@@ -59,7 +60,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-pub trait Workload {
+pub trait Workload: Send + Sync {
     /// What is sent for a sample, as things stand.
     fn request(&self, sample: &SampleRequest) -> Request;
 
@@ -69,8 +70,7 @@ pub trait Workload {
     }
 
     /// The timed part of a sample. It decodes nothing that it does not need in order to go on.
-    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest)
-    -> LocalBoxFuture<'a, Result<Answer, Failure>>;
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>>;
 
     /// Finds out how to make prompts of the case's length. Its own requests take numbers from `first_unique` on.
     fn calibrate<'a>(&'a mut self, _client: &'a Client, _first_unique: u64) -> LocalBoxFuture<'a, ()> {

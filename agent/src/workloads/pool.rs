@@ -1,11 +1,13 @@
 //! Connections to the server under test. They are ours to manage, because telling a connection that had gone stale from
 //! a server that dropped a request takes knowing whether it was used before, and whether any byte came back.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use hyper::body::Incoming;
@@ -21,11 +23,15 @@ const MAX_IDLE: Duration = Duration::from_secs(2);
 /// A connection that the server was already closing ends at once. One that ends later had a request at work.
 const STALE_WITHIN: Duration = Duration::from_secs(1);
 
+/// Connections, each with the time since when it has been idle.
+type Idle = Vec<(Connection, Instant)>;
+
 pub struct Pool {
     /// The server's `host:port`.
     address: String,
     tls: Option<TlsConnector>,
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    /// A connection is read by the thread that made it, so only that thread uses it again.
+    idle: Mutex<HashMap<ThreadId, Idle>>,
     /// The server offers to keep connections and closes them, as llama.cpp does after a stream. From then on each
     /// request gets a new one, so a server that drops requests cannot hide behind further second tries.
     unreliable: AtomicBool,
@@ -55,20 +61,21 @@ impl Pool {
         Pool { address, tls, idle: Mutex::default(), unreliable: AtomicBool::new(false) }
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, HashMap<ThreadId, Idle>> {
         self.idle.lock().expect("no panic under this lock")
     }
 
     /// Takes back a connection whose reply was read to its end.
     pub fn keep(&self, connection: Connection) {
+        let mut idle = self.idle();
         if !self.unreliable.load(Ordering::Relaxed) {
-            self.idle().push((connection, Instant::now()));
+            idle.entry(thread::current().id()).or_default().push((connection, Instant::now()));
         }
     }
 
     async fn kept(&self) -> Option<Connection> {
         loop {
-            let (mut connection, since) = self.idle().pop()?;
+            let (mut connection, since) = self.idle().get_mut(&thread::current().id())?.pop()?;
             if since.elapsed() < MAX_IDLE && connection.sender.ready().await.is_ok() {
                 return Some(connection);
             }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Uri};
 use reqwest::multipart::Form;
 use serde_json::Value;
@@ -53,7 +53,9 @@ impl Request {
         let request = match self.payload {
             Payload::Empty => head.body(reqwest::Body::default()),
             Payload::Json(body) => {
-                head.header(CONTENT_TYPE, "application/json").body(serde_json::to_vec(&body)?.into())
+                let mut bytes = Vec::with_capacity(512);
+                serde_json::to_writer(&mut bytes, &body)?;
+                head.header(CONTENT_TYPE, HeaderValue::from_static("application/json")).body(bytes.into())
             }
             Payload::Form(fields) => {
                 let mut form = Form::new();

@@ -33,7 +33,11 @@ impl Traffic {
     }
 
     pub(super) fn hear(&self) {
-        self.heard_ms.store(self.began.elapsed().as_millis() as u64, Ordering::Relaxed);
+        let now_ms = self.began.elapsed().as_millis() as u64;
+        // Every thread comes here for every token, and a write would take the cache line from the others.
+        if self.heard_ms.load(Ordering::Relaxed) < now_ms {
+            self.heard_ms.store(now_ms, Ordering::Relaxed);
+        }
     }
 
     pub fn has_waiting_requests(&self) -> bool {

@@ -13,6 +13,7 @@ use valctl_proto::metric;
 use super::choices::{ChoiceDraft, TextSpan};
 use super::client::{check_for_error, hidden_error};
 use super::playback::Playback;
+use super::text_frame::TextFrame;
 use super::tokens::Tokens;
 use super::wav::{self, Format};
 use super::{BASE64, MAX_OUTPUTS, ReplyFacts, logprobs, protocol, sse};
@@ -127,10 +128,31 @@ impl Transcript {
         if self.done {
             return Ok(());
         }
+        match TextFrame::read(&data) {
+            Some(frame) => self.text_frame(&frame, at),
+            None => self.any_frame(data, at),
+        }
+    }
+
+    fn text_frame(&mut self, frame: &TextFrame, at: Duration) -> Result<(), Failure> {
+        self.first_frame.get_or_insert(at);
+        let added = self.choices.entry(frame.index).or_default().add_texts(&frame.answer, &frame.reasoning);
+        self.note_text(frame.index, added, Some(at));
+        self.check_size()
+    }
+
+    fn any_frame(&mut self, data: Vec<u8>, at: Duration) -> Result<(), Failure> {
         let frame = sse::json(&data)?;
         self.add_logprobs(&data);
         drop(data);
         self.frame(&frame, "delta", Some(at))
+    }
+
+    fn check_size(&self) -> Result<(), Failure> {
+        if self.text_bytes > MAX_TEXT || self.choices.len() > MAX_OUTPUTS {
+            return Err(protocol(format!("the reply has over 64 MiB of text, or over {MAX_OUTPUTS} choices")));
+        }
+        Ok(())
     }
 
     pub fn add_logprobs(&mut self, frame: &[u8]) {
@@ -161,9 +183,7 @@ impl Transcript {
             last = choice["index"].as_u64().unwrap_or(position);
             self.piece(last, choice, &choice[part], frame["modality"] == "audio", at)?;
         }
-        if self.text_bytes > MAX_TEXT || self.choices.len() > MAX_OUTPUTS {
-            return Err(protocol(format!("the reply has over 64 MiB of text, or over {MAX_OUTPUTS} choices")));
-        }
+        self.check_size()?;
         self.tokens.note(frame, last, !choices.is_empty());
         if frame["metrics"].as_object().is_some_and(|metrics| !metrics.is_empty()) {
             self.figures = frame["metrics"].clone();
@@ -216,21 +236,27 @@ impl Transcript {
         }
         // A plain completion has its text in the choice itself.
         let added = if said.is_null() { draft.add_text(&choice["text"]) } else { draft.add(said)? };
+        self.note_text(index, added, at);
+        Ok(())
+    }
+
+    /// Notes that a choice has got so many bytes of text.
+    fn note_text(&mut self, index: u64, added: usize, at: Option<Duration>) {
         self.text_bytes += added;
-        let Some(at) = at else { return Ok(()) };
+        let Some(at) = at else { return };
         if added == 0 {
-            return Ok(());
+            return;
         }
+        let draft = self.choices.entry(index).or_default();
         if let Some(span) = draft.span
             && self.gaps_us.len() < MAX_GAPS
         {
             self.gaps_us.push(u32::try_from((at - span.last).as_micros()).unwrap_or(u32::MAX));
         }
         draft.span.get_or_insert(TextSpan { first: at, last: at }).last = at;
-        if !draft.answer.trim_start().is_empty() {
-            self.first_content.get_or_insert(at);
+        if self.first_content.is_none() && !draft.answer.trim_start().is_empty() {
+            self.first_content = Some(at);
         }
-        Ok(())
     }
 
     /// Adds a piece of sound. Each is encoded on its own, so a WAV's header is taken off before the samples are joined.
@@ -394,6 +420,35 @@ mod tests {
                 assert_eq!(parse([&bytes[..at], &bytes[at..]]).unwrap(), whole);
             }
         }
+    }
+
+    #[test]
+    fn a_text_frame_reads_as_the_general_reader_would_read_it() {
+        let mut rng = fastrand::Rng::with_seed(14);
+        let values =
+            [json!(null), json!(""), json!(" "), json!("a"), json!("é\n\""), json!("error"), json!(1), json!({})];
+        let mut some_of = |keys: &[&str]| {
+            let picks = Vec::from_iter(keys.iter().map(|&key| (key, values.get(rng.usize(..4 * values.len())))));
+            Value::from_iter(picks.into_iter().filter_map(|(key, value)| Some((key, value?.clone()))))
+        };
+        let mut text_frames = 0;
+        for _ in 0..500 {
+            let mut quick = Transcript { reads_logprobs: true, ..Transcript::default() };
+            let mut general = Transcript { reads_logprobs: true, ..Transcript::default() };
+            for at in (0..8).map(Duration::from_secs) {
+                let mut choice = some_of(&["index", "text", "finish_reason", "logprobs"]);
+                if at.as_secs() % 4 != 0 {
+                    choice["delta"] = some_of(&["role", "content", "reasoning", "reasoning_content", "tool_calls"]);
+                }
+                let mut frame = some_of(&["id", "object", "usage", "error"]);
+                frame["choices"] = json!([choice]);
+                let data = frame.to_string().into_bytes();
+                text_frames += usize::from(TextFrame::read(&data).is_some());
+                assert_eq!(quick.event(data.clone(), at), general.any_frame(data, at), "{frame}");
+                assert_eq!(quick, general, "{frame}");
+            }
+        }
+        assert!(text_frames > 500, "{text_frames}");
     }
 
     #[test]

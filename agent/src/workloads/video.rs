@@ -1,9 +1,9 @@
 //! `video`: a job on `/v1/videos`, which is deleted afterwards, or one blocking call to `/v1/videos/sync`.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -24,7 +24,7 @@ pub struct Video<'c> {
     inputs: Inputs,
     /// The fields that carry the pictures. It is empty if the server has none for that many.
     picture_fields: Vec<&'static str>,
-    deletions: RefCell<JoinSet<()>>,
+    deletions: Mutex<JoinSet<()>>,
 }
 
 fn picture_fields(inputs: &Inputs) -> Vec<&'static str> {
@@ -45,7 +45,7 @@ impl<'c> Video<'c> {
     pub fn adjusted(case: &'c Case, inputs: Inputs, adjustments: &Adjustments) -> Self {
         let mut picture_fields = picture_fields(&inputs);
         picture_fields.retain(|field| adjustments.absent_fields.iter().all(|absent| absent != field));
-        Video { case, inputs, picture_fields, deletions: RefCell::default() }
+        Video { case, inputs, picture_fields, deletions: Mutex::default() }
     }
 }
 
@@ -54,12 +54,12 @@ impl<'c> Video<'c> {
 struct Cleanup<'a> {
     client: &'a Client,
     path: &'a str,
-    deletions: &'a RefCell<JoinSet<()>>,
+    deletions: &'a Mutex<JoinSet<()>>,
 }
 
 impl Drop for Cleanup<'_> {
     fn drop(&mut self) {
-        let mut deletions = self.deletions.borrow_mut();
+        let mut deletions = self.deletions.lock().expect("no panic under this lock");
         while deletions.try_join_next().is_some() {}
         deletions.spawn(delete(self.client.clone(), self.path.to_owned()));
     }
@@ -89,11 +89,7 @@ impl Workload for Video<'_> {
         (!absent_fields.is_empty()).then(|| Adjustments { absent_fields, ..Adjustments::default() })
     }
 
-    fn send<'a>(
-        &'a self,
-        client: &'a Client,
-        sample: &'a SampleRequest,
-    ) -> LocalBoxFuture<'a, Result<Answer, Failure>> {
+    fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             if self.picture_fields.is_empty() {
                 return Err(protocol("this server takes one picture for a video and would drop the rest; give one"));
@@ -104,7 +100,8 @@ impl Workload for Video<'_> {
     }
 
     fn settle(&self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(async { drop(self.deletions.take().join_all().await) })
+        let deletions = std::mem::take(&mut *self.deletions.lock().expect("no panic under this lock"));
+        Box::pin(async { drop(deletions.join_all().await) })
     }
 }
 
@@ -146,7 +143,7 @@ async fn state(reply: Reply<'_>) -> Result<Value, Failure> {
     }
 }
 
-async fn job(client: &Client, reply: Reply<'_>, deletions: &RefCell<JoinSet<()>>) -> Result<Answer, Failure> {
+async fn job(client: &Client, reply: Reply<'_>, deletions: &Mutex<JoinSet<()>>) -> Result<Answer, Failure> {
     let sent = reply.sent;
     let resent = reply.resent;
     let mut job = state(reply).await?;

@@ -119,7 +119,7 @@ table! {
     // The work was not what the plan asked for.
     TooLittleLoad: [Voids TIMES, Flatters MEMORY, Flatters ERRORS], "valctl sent less load than was asked for",
         passed "under less load than was asked for";
-    BusyClient: [Understates TIMES], "valctl's sending thread was at its limit";
+    BusyClient: [Understates TIMES], "one of valctl's sending threads was at its limit";
     Shortened: [Voids TIMES, Flatters MEMORY, Flatters ERRORS], "prompts or replies were shorter than was asked for",
         passed "on fewer tokens than were asked for", waiver WrongLength;
     Cached: [Flatters TIMES], "prompts came from the server's cache",

@@ -111,7 +111,7 @@ table! {
     /// The earlier run that is the baseline differed in flags, packages or GPU.
     BaselineDiffers => Pass,
     /// valctl sent less load than was asked for, or the case has too few requests for it, which makes time limits
-    /// inconclusive; or its sending thread was over 90% busy.
+    /// inconclusive; or a sending thread was over 90% busy.
     ClientBottleneck => Pass,
     /// Prompts were served from the server's cache, or may have been where it does not say. Limits on times, rates and
     /// capacity cannot pass, unless the case has `cache = "warm"`.

@@ -66,3 +66,14 @@ fn a_stopped_server_at_a_url_is_a_hang_and_gets_no_signal() {
     error_of(&run, "default")["message"].mentions("hung").mentions("is stopped");
     assert!(!server.has_ended());
 }
+
+#[test]
+fn a_hang_and_a_timeout_each_end_the_requests_of_every_thread() {
+    for (timeout, kind) in [("10m", "hang"), ("1s", "timeout")] {
+        let load = format!("timeout = '{timeout}'\nrequests = 150\nconcurrency = 150");
+        let plan = omni_plan("--fail hang", &[omni_case("chat", "chat", "", &load)]);
+        let run = impatient().launch(&plan).exits(Exit::Failed).run();
+        let errors = case_of(&run, "chat")["samples"].each("error");
+        assert_eq!(Vec::from_iter(errors.iter().map(|error| &error["kind"])), [kind; 150]);
+    }
+}

@@ -1,6 +1,8 @@
 //! Load: when requests leave, what is made of their times, and what a long test keeps.
 
+use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -230,4 +232,43 @@ fn a_load_test_ends_when_a_running_server_dies_and_its_limits_do_not_pass() {
     assert_eq!(run["variants"].only()["error"]["kind"], "crash");
     assert_eq!(run["checks"].only()["outcome"], "inconclusive");
     assert!(case_of(&run, "chat")["failed"].number() < 10.0);
+}
+
+/// The threads that this workstation's runner has started for streams.
+fn further_threads(station: &Workstation) -> usize {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let text = |file: PathBuf| fs::read_to_string(file).unwrap_or_default();
+    let runner = format!("\0runner\0{}", station.path("").display());
+    let runners = entries("/proc".into()).filter(|process| text(process.join("cmdline")).contains(&runner));
+    let threads = runners.flat_map(|process| entries(process.join("task")));
+    threads.filter(|thread| text(thread.join("comm")) == "streams\n").count()
+}
+
+#[test]
+fn a_heavy_load_is_spread_over_threads_and_no_sample_is_lost_or_doubled() {
+    let station = Workstation::local();
+    let held = |name: &str, load| omni_case(name, "chat", &format!("stream = false, behave.gate = '{name}'"), load);
+    let cases = [
+        held("light", "requests = 64\nconcurrency = 64"),
+        held("heavy", "requests = 150\nconcurrency = 150"),
+        omni_case("streams", "chat", "behave.delay_s = 0.3", "requests = 600\nconcurrency = 150"),
+    ];
+    let running = station.start_launch(&omni_plan("--tokens 21", &cases));
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    for (gate, requests, threads) in [("light", 64, 1), ("heavy", 64 + 150, cpus.min(3))] {
+        let arrived = || fs::read_to_string(station.path("requests")).unwrap_or_default().matches("seed").count();
+        wait_until("the server holds every request", || arrived() == requests);
+        assert_eq!(1 + further_threads(&station), threads);
+        station.write(gate, "");
+    }
+    let run = running.finish().succeeds().run();
+
+    let seeds = Vec::from_iter((42..642).map(f64::from));
+    let streams = case_of(&run, "streams");
+    assert_eq!(sorted(&measured(streams), "/seed"), seeds);
+    assert_eq!(sorted(&measured(streams), "/metrics/output_tokens"), [21.0; 600]);
+    assert!(sorted(&measured(streams), "/metrics/ttft_s")[0] >= 0.3);
+    let recorded = station.recorded("requests");
+    let received = Vec::from_iter(recorded.iter().filter(|request| request["fields"]["stream"] == true));
+    assert_eq!(sorted(&received, "/fields/seed"), seeds);
 }

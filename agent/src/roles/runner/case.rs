@@ -1,12 +1,12 @@
 //! Sends one batch to a server: warm-ups one at a time, then the samples in a closed loop or at their arrival times.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use valctl_proto::event::{Event, Failure, FailureKind, Role, Sample};
 use valctl_proto::job::{Amount, Case, Launch};
@@ -103,7 +103,7 @@ struct Symptoms {
 
 /// What makes a sample: a request of valctl's own, or the command of a `command` case.
 enum SampleSource {
-    Request(Box<dyn Workload>),
+    Request(Arc<dyn Workload>),
     Client(&'static Launch),
 }
 
@@ -139,7 +139,7 @@ pub(super) async fn send(run: &'static Runner, serving: &Serving, batch: Batch) 
     let source = match start.variant.task(&case.name).and_then(|task| task.client.as_ref()) {
         Some(launch) => SampleSource::Client(launch),
         None => match prepare(run, serving, case, numbering.offset).await {
-            Ok(workload) => SampleSource::Request(workload),
+            Ok(workload) => SampleSource::Request(workload.into()),
             Err(error) => {
                 let failure = Failure::new(FailureKind::Protocol, format!("{error:#}"));
                 return Ok(Sent { counts: Counts::default(), lost: Some(failure) });
@@ -175,10 +175,6 @@ async fn prepare(
     Ok(workload)
 }
 
-fn thread_cpu_s() -> f64 {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default().as_secs_f64()
-}
-
 impl Sender<'_> {
     /// Whether each reply is stored before the next request, so that nothing of ours runs beside a timed one.
     fn is_serial(&self) -> bool {
@@ -202,13 +198,14 @@ impl Sender<'_> {
         let counters_before =
             if self.case.may_be_cached() { Counters::read(&self.serving.client).await } else { Counters::default() };
         let meter = Meter::start(self.run).await;
-        let cpu_before = thread_cpu_s();
+        let cpu_before = self.run.threads.cpu_times().await;
         let mut health = match self.check().await {
             Ok(()) if self.is_serial() => self.one_by_one(count, false).await?,
             Ok(()) => self.load(count).await?,
             lost => lost,
         };
         let complete = health.is_ok();
+        let busiest_s = self.run.threads.cpu_times().await.busiest_since(&cpu_before);
         let energy_j = meter.used_j().await;
         let run = self.run;
         blocking(|| run.host.record()).await;
@@ -220,8 +217,7 @@ impl Sender<'_> {
         }
         if complete {
             let wall_s = self.wall_s();
-            let client_busy =
-                if self.is_serial() || wall_s == 0.0 { 0.0 } else { (thread_cpu_s() - cpu_before) / wall_s };
+            let client_busy = if self.is_serial() || wall_s == 0.0 { 0.0 } else { busiest_s / wall_s };
             self.run.journal.push(Event::CaseEnded {
                 variant: self.start.variant.name.clone(),
                 start: self.start.id,
@@ -399,9 +395,12 @@ impl Sender<'_> {
             SampleSource::Request(workload) => {
                 let keep = if case.amount == Amount::Grid || is_kept(index) { Keep::Files } else { Keep::Text };
                 let is_history = conversation.needs_the_reply();
-                let request =
-                    Request { workload: &**workload, serving, which, timeout_s: case.timeout_s, keep, is_history };
-                request.send(run, self.is_serial() || which.warmup, slot).await
+                let request = Request { workload, serving, which, timeout_s: case.timeout_s, keep, is_history };
+                if self.is_serial() || which.warmup {
+                    request.send_alone(run).await
+                } else {
+                    request.send_under_load(run, slot).await
+                }
             }
             SampleSource::Client(launch) => {
                 let role = Role::Client { variant: self.start.variant.name.clone(), case: case.name.clone() };

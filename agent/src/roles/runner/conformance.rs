@@ -122,17 +122,17 @@ impl Recorder<'_> {
         let case = self.case.asking(question);
         let inputs = Inputs::drawn(question.picture)?;
         let client = &self.serving.client;
-        let workload = workloads::prepare(&case, inputs, client, &self.serving.identity).await?;
+        let workload = workloads::prepare(&case, inputs, client, &self.serving.identity).await?.into();
         let which = &SampleRequest { draw: PromptAndSeed { prompt: 0, seed: FIRST_SEED }, ..SampleRequest::default() };
         let request = Request {
-            workload: &*workload,
+            workload: &workload,
             serving: self.serving,
             which,
             timeout_s: case.timeout_s,
             is_history: false,
             keep: Keep::Everything,
         };
-        request.send(self.run, true, None).await
+        request.send_alone(self.run).await
     }
 
     async fn request_and_count_the_cache(&self, question: &Question) -> Result<Sample> {

@@ -19,6 +19,7 @@ mod script;
 mod search;
 mod secrets;
 mod server;
+mod threads;
 mod turn;
 mod variant;
 
@@ -65,6 +66,7 @@ pub struct Runner {
     running: Mutex<BTreeSet<u32>>,
     own_work: busy_host::OwnWork,
     host: host_watch::HostWatch,
+    threads: threads::Threads,
     /// The sampler starts when the run has its turn, so that it never records another run's memory.
     sampler: OnceLock<Sampler>,
     /// What the vendor's runtime calls each of the plan's devices.
@@ -95,10 +97,12 @@ pub fn main(dir: RunDir) -> Result<()> {
     let mut job = read_json(&dir.job())?;
     setup.typed.put_into_requests(&mut job)?;
     let masker = Masker::new(setup.secrets.values().chain(setup.typed.masked_in_replies()));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let run = Runner {
         watchdog: Watchdog::start(&dir)?,
         owed: Mutex::default(),
         host: host_watch::HostWatch::new(journal.clone()),
+        threads: threads::Threads::new(runtime.handle().clone()),
         dir,
         meta,
         job,
@@ -114,7 +118,6 @@ pub fn main(dir: RunDir) -> Result<()> {
     };
     let run: &'static Runner = Box::leak(Box::new(run));
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (ending, reason) = runtime.block_on(run.until_it_ends());
     run.journal.push(Event::Closing { ending, reason: reason.map(|reason| run.masker.text(&reason)) });
     let synced = run.journal.sync();

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -33,7 +34,7 @@ const LAST_WORDS: Duration = Duration::from_millis(250);
 const FORWARDERS: &str = "docker-proxy dockerd rootlesskit rootlessport conmon pasta slirp4netns nginx caddy haproxy envoy traefik socat ssh";
 
 pub struct Serving {
-    pub client: Client,
+    pub client: Arc<Client>,
     pub hang: Hang,
     /// When a request last failed.
     pub failed_at: Cell<Option<Instant>>,
@@ -142,7 +143,7 @@ impl Serving {
         };
         let serving_at = |url: String, port: u16| -> Result<Serving> {
             Ok(Serving {
-                client: Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?,
+                client: Client::new(url, access, run.dir.file("scratch"), run.job.limits.reply_bytes)?.into(),
                 hang: Hang::default(),
                 failed_at: Cell::default(),
                 server,

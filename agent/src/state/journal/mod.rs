@@ -120,7 +120,9 @@ impl Journal {
     }
 
     fn append(&self, event: &Event, body: &[u8]) {
-        let json = serde_json::to_vec(event).expect("events are plain data");
+        // Most samples fit in this, which spares growing it three times.
+        let mut json = Vec::with_capacity(1000);
+        serde_json::to_writer(&mut json, event).expect("events are plain data");
         let mut pending = self.pending();
         let record = Record { seq: pending.last_seq + 1, t_us: self.clock.now_us(), json: &json, body };
         if record.size() > MAX_RECORD {

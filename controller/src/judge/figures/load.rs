@@ -60,8 +60,9 @@ pub fn shortfall(case: &Case, facts: &CaseFacts, figures: &Figures) -> Option<St
 
 pub fn busy_client(facts: &CaseFacts) -> Option<String> {
     let percent = 100.0 * facts.client_busy.min(1.0);
-    (percent > 90.0)
-        .then(|| format!("valctl's sending thread was {percent:.0}% busy, so the server may be able to do more"))
+    (percent > 90.0).then(|| {
+        format!("valctl's busiest sending thread was {percent:.0}% busy, so the server may be able to do more")
+    })
 }
 
 pub struct WrongLength {
