@@ -9,13 +9,20 @@ use std::time::{Duration, Instant};
 
 const HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 const MODELS: &str = r#"{"object":"list","data":[{"id":"nothing"}]}"#;
+const SHORT_FRAME: &str =
+    r#"{"id":"1","object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":"a"}}]}"#;
+/// A stream of several tokens has frames as vLLM writes them.
+const FULL_FRAME: &str = concat!(
+    r#"{"id":"chatcmpl-8f1c2b7e5d3a4c69","object":"chat.completion.chunk","created":1767225600,"model":"nothing","#,
+    r#""choices":[{"index":0,"delta":{"content":" a"},"logprobs":null,"finish_reason":null,"token_ids":null}]}"#
+);
 
 fn chunk(data: &str) -> String {
     format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8)
 }
 
 fn serve(mut stream: &TcpStream, [first_ms, gap_ms, frames]: [u64; 3]) -> io::Result<()> {
-    let token = chunk(r#"{"id":"1","object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":"a"}}]}"#);
+    let token = chunk(if frames == 1 { SHORT_FRAME } else { FULL_FRAME });
     let usage = format!(r#""usage":{{"prompt_tokens":1,"completion_tokens":{frames},"total_tokens":{}}}"#, frames + 1);
     let end = chunk(&format!(r#"{{"id":"1","choices":[{{"index":0,"delta":{{}},"finish_reason":"stop"}}],{usage}}}"#))
         + &chunk("[DONE]")

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from link import noise_png, talkative
-from rig import NO_GPU, Rig, Row, in_turns, need
+from rig import HOST, NO_GPU, Rig, Row, in_turns, need
 
 BODY = '{"model":"nothing","stream":true,"messages":[{"role":"user","content":"x"}]}'
 
@@ -126,7 +126,7 @@ def peaks(rig: Rig, plan: str, exit_code: int = 0) -> tuple[float, float]:
             time.sleep(0.01)
     if process.returncode != exit_code:
         raise RuntimeError(rig.valctl("results"))
-    rig.valctl("host", "clean", "testhost")
+    rig.valctl("host", "clean", HOST)
     return runner, controller
 
 

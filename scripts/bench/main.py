@@ -9,6 +9,7 @@ import link
 import load
 import scores
 import store
+import streams
 from rig import Unavailable, rig
 
 # Above this share, the machine was not idle, whatever it looked like from inside.
@@ -16,7 +17,7 @@ STOLEN = 0.03
 BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
     *(scores.compare, scores.large, scores.ssim, scores.lpips),
-    *(load.rate, load.timing, load.memory, load.reply, engine.engine, gpu.gpu),
+    *(load.rate, load.timing, load.memory, load.reply, streams.tokens, streams.threads, engine.engine, gpu.gpu),
     *(store.results, store.report, store.cases, store.hours),
 ]
 

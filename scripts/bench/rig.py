@@ -15,6 +15,8 @@ from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TESTHOST = REPOSITORY / "controller/tests/host/testhost"
+# `BENCH_HOST=local` is for a machine without sshd.
+HOST = os.environ.get("BENCH_HOST", "testhost")
 NO_GPU = "[gpu]\ndevices = []\n"
 
 
@@ -85,7 +87,9 @@ class Rig:
         return self.folder / "store"
 
     def host(self) -> Path:
-        """Starts the test host if it is not up, and gives its user's home."""
+        """Starts the test host if it is not up, and gives the folder that its state is in."""
+        if HOST == "local":
+            return self.folder / "state"
         if not self.ssh_config.exists():
             if os.geteuid() != 0:
                 raise Unavailable("needs root, for the test host")
@@ -107,12 +111,12 @@ class Rig:
     def ssh(self, *args: str, keep: bool = True) -> str:
         return self.run("ssh", "-F", self.ssh_config, *args, keep=keep)
 
-    def plan(self, text: str, host: str = "testhost") -> Path:
+    def plan(self, text: str, host: str = HOST) -> Path:
         path = self.folder / "plan.toml"
         path.write_text(f'host = "{host}"\n{text}')
         return path
 
-    def launch(self, text: str, host: str = "testhost") -> Any:
+    def launch(self, text: str, host: str = HOST) -> Any:
         return json.loads(self.valctl("launch", self.plan(text, host), "--json"))["runs"][0]
 
 
