@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -11,6 +12,7 @@ use crate::conformance::{Options, Question};
 use crate::dialogue::Dialogue;
 use crate::file_type::Medium;
 use crate::kind::{Kind, KindSpec};
+use crate::rows::RowExtras;
 use crate::search::Search;
 use crate::setting::{CONCURRENCY, INPUT_TOKENS, OUTPUT_TOKENS, PAUSE, PREFIX_TOKENS, RATE, REFERENCES, TURNS};
 use crate::unique::CALIBRATIONS;
@@ -56,10 +58,16 @@ pub struct Case {
     /// The server's own fields, less the prompt and the seed.
     pub params: Map<String, Value>,
     /// The prompts are empty only for a chat case that brings its own `messages`, or has `input_tokens`.
-    pub prompts: Vec<String>,
+    pub prompts: Arc<Vec<String>>,
     /// The whole `messages` of the prompts that came with them, by the prompt's index.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub conversations: BTreeMap<u32, Vec<Value>>,
+    pub conversations: Arc<BTreeMap<u32, Vec<Value>>>,
+    /// The request fields and files of the prompts that came with some, by the prompt's index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rows: Arc<BTreeMap<u32, RowExtras>>,
+    /// Set only as a job is stored: the index of the earlier case that has this one's prompts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_stored_with: Option<usize>,
     /// Set if its rows are sent turn by turn. Its amount, concurrency and rate then count conversations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dialogue: Option<Dialogue>,
@@ -182,7 +190,7 @@ impl Case {
             *text = haystack.with_question(text);
         }
         if let Some(prompt) = case.text_param(case.kind.prompt_field()) {
-            case.prompts = vec![prompt.to_owned()];
+            case.prompts = vec![prompt.to_owned()].into();
         }
         case
     }
@@ -192,9 +200,17 @@ impl Case {
         let mut params = self.params.clone();
         params.retain(|name, _| name == "model");
         params.insert("max_tokens".into(), 1.into());
-        let prompts = vec!["Hello".to_owned()];
-        let conversations = BTreeMap::new();
-        Case { params, prompts, conversations, dialogue: None, output_tokens: None, unseeded: true, ..self.clone() }
+        let prompts = vec!["Hello".to_owned()].into();
+        Case {
+            params,
+            prompts,
+            conversations: Arc::default(),
+            rows: Arc::default(),
+            dialogue: None,
+            output_tokens: None,
+            unseeded: true,
+            ..self.clone()
+        }
     }
 
     /// Whether it is of a kind whose prompts some server keeps in a cache.
@@ -228,6 +244,14 @@ impl Case {
         let digest = |index: usize| {
             let mut hasher = shared.clone();
             (self.prompts.get(index), self.conversations.get(&(index as u32))).hash(&mut hasher);
+            // Of a row's own fields, a cache knows only what becomes part of the prompt.
+            if let Some(row) = self.rows.get(&(index as u32)) {
+                ["model", "tools", "ref_text", "ref_audio"]
+                    .iter()
+                    .filter_map(|name| row.params.get(*name))
+                    .for_each(|value| value.hash(&mut hasher));
+                row.images.iter().chain(row.files.values()).for_each(|file| file.shown().hash(&mut hasher));
+            }
             hasher.finish()
         };
         (0..self.prompts.len().max(1)).map(digest).collect()
@@ -265,7 +289,11 @@ impl Case {
 
     /// The seed that is sent, if one is.
     pub fn seed(&self, draw: PromptAndSeed) -> Option<i64> {
-        (!self.unseeded).then_some(draw.seed)
+        let of_its_row = self.rows.get(&draw.prompt).and_then(|row| row.params.get("seed")?.as_i64());
+        match of_its_row {
+            Some(seed) if !self.overrides_field("seed") => Some(seed),
+            _ => (!self.unseeded).then_some(draw.seed),
+        }
     }
 
     /// Whether a search changes what its requests ask, so that equal prompts need not give equal outputs.

@@ -10,6 +10,7 @@ pub use crate::case::*;
 use crate::host::Gpu;
 pub use crate::kind::Kind;
 pub use crate::launch::{Launch, Place};
+pub use crate::rows::RowExtras;
 pub use crate::setting::*;
 use crate::software::SoftwareQuery;
 use crate::source::{Commit, Source};
@@ -28,6 +29,7 @@ pub struct Job {
     pub probe: SoftwareQuery,
     pub steps: Vec<Step>,
     pub variants: Vec<Variant>,
+    #[serde(with = "crate::rows::stored_once")]
     pub cases: Vec<Case>,
     /// How many times each variant is started.
     #[serde(default = "one")]

@@ -20,6 +20,7 @@ mod probe;
 pub mod python_json;
 pub mod recall;
 pub mod record;
+mod rows;
 pub mod search;
 pub mod secret;
 mod setting;

@@ -37,6 +37,8 @@ pub enum Request {
     History { repo: Word, good: String, bad: String },
     /// Answered by `Chunk`s and `Done`.
     Read { path: Word, limit: u64 },
+    /// As `Read`, for at most `bytes` of a file of any size.
+    ReadPart { path: Word, from: u64, bytes: u64 },
     /// Appends the frame's body to a file of a run that is about to be submitted. Not answered: `Submit` tells.
     Put { run: String, path: String, executable: bool },
     /// Answered by `Done` once the runner lives.

@@ -48,6 +48,7 @@ impl TypedSecrets {
             secret::replace_in(&mut case.params, &self.0)?;
             secret::replace_in(&mut case.prompts, &self.0)?;
             secret::replace_in(&mut case.conversations, &self.0)?;
+            secret::replace_in(&mut case.rows, &self.0)?;
         }
         for variant in &mut job.variants {
             secret::replace_in(&mut variant.params, &self.0)?;

@@ -35,11 +35,11 @@ struct SoundFacts {
 impl Workload for Audio<'_> {
     fn request(&self, sample: &SampleRequest) -> Request {
         let path = if self.case.kind == Kind::Speech { "/v1/audio/speech" } else { "/v1/audio/generate" };
-        Request::post_json(path, self.inputs.json(sample.fields(self.case, &[])))
+        Request::post_json(path, self.inputs.for_row(sample).json(sample.fields(self.case, &[])))
     }
 
     fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {
-        let case = self.case;
+        let case = self.case.for_row(sample.draw);
         let speech = self.case.kind == Kind::Speech;
         Box::pin(async move {
             let mut reply = client.send(|| self.request(sample)).await?;

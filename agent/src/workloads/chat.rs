@@ -175,14 +175,14 @@ impl<'c> Chat<'c> {
         let first_turn =
             if sample.replies.is_empty() { messages.len() } else { shared + split(&messages[shared..])[0].asked.len() };
         if let Some(content) = messages[..first_turn].last_mut().and_then(|last| last.get_mut("content"))
-            && !self.inputs.images.is_empty()
+            && !self.inputs.for_row(sample).images.is_empty()
         {
             let picture = |image| json!({ "type": "image_url", "image_url": { "url": data_url(image) } });
             let parts = match content.take() {
                 Value::Array(parts) => parts,
                 text => vec![json!({ "type": "text", "text": text })],
             };
-            *content = self.inputs.images.iter().map(picture).chain(parts).collect();
+            *content = self.inputs.for_row(sample).images.iter().map(picture).chain(parts).collect();
         }
         let opened = if case.cold && (shared > 0 || self.words.is_none()) {
             messages.first_mut()
@@ -203,6 +203,7 @@ impl<'c> Chat<'c> {
         fields.extend(self.model.clone().map(|model| ("model".to_owned(), model.into())));
         fields.insert("stream".into(), true.into());
         fields.extend(self.extras.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        fields.extend(self.case.row_params(sample.draw));
         fields.extend(self.case.params.clone());
         fields.extend(self.output_tokens.map(|count| ("max_tokens".to_owned(), count.into())));
         fields.extend(self.case.seed(sample.draw).map(|seed| ("seed".to_owned(), seed.into())));
@@ -220,7 +221,7 @@ impl<'c> Chat<'c> {
 
     fn request_with(&self, sample: &SampleRequest, fallbacks: &[Fallback]) -> Request {
         let route = if self.case.kind.spec().converses { "/v1/chat/completions" } else { "/v1/completions" };
-        Request::post_json(route, self.inputs.json(self.fields(sample, fallbacks)))
+        Request::post_json(route, self.inputs.for_row(sample).json(self.fields(sample, fallbacks)))
     }
 
     /// The prompt that a completion with `echo` begins with. With no tokens to add, that is all that was asked for.

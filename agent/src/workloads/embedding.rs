@@ -38,7 +38,7 @@ struct Entry<'a> {
 impl Workload for Embedding<'_> {
     fn request(&self, sample: &SampleRequest) -> Request {
         let defaults = Vec::from_iter(self.model.as_deref().map(|model| ("model", model.into())));
-        Request::post_json("/v1/embeddings", self.inputs.json(sample.fields(self.case, &defaults)))
+        Request::post_json("/v1/embeddings", self.inputs.for_row(sample).json(sample.fields(self.case, &defaults)))
     }
 
     fn send<'a>(&'a self, client: &'a Client, sample: &'a SampleRequest) -> BoxFuture<'a, Result<Answer, Failure>> {

@@ -44,8 +44,8 @@ impl Workload for Image<'_> {
         ];
         let fields = sample.fields(self.case, &defaults);
         match self.case.kind {
-            Kind::Edit => Request::post_form("/v1/images/edits", self.inputs.form(fields, &["image"])),
-            _ => Request::post_json("/v1/images/generations", self.inputs.json(fields)),
+            Kind::Edit => Request::post_form("/v1/images/edits", self.inputs.for_row(sample).form(fields, &["image"])),
+            _ => Request::post_json("/v1/images/generations", self.inputs.for_row(sample).json(fields)),
         }
     }
 

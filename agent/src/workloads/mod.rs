@@ -54,6 +54,8 @@ use playback::Playback;
 use request::{Field, Request};
 
 const MAX_INPUT: u64 = 256 << 20;
+/// For all of a case's files, which the runner holds in memory.
+const MAX_INPUTS: u64 = 2 << 30;
 const MAX_OUTPUTS: usize = 1000;
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -115,6 +117,7 @@ impl SampleRequest {
     fn fields(&self, case: &Case, defaults: &[(&str, Value)]) -> Map<String, Value> {
         let mut fields: Map<String, Value> =
             defaults.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        fields.extend(case.row_params(self.draw));
         fields.extend(case.params.clone());
         fields.extend(case.prompt(self.draw).map(|prompt| (case.kind.prompt_field().to_owned(), prompt.into())));
         fields.extend(case.seed(self.draw).map(|seed| ("seed".to_owned(), seed.into())));
@@ -285,6 +288,8 @@ impl Input {
 pub struct Inputs {
     images: Vec<Input>,
     files: BTreeMap<String, Input>,
+    /// All the inputs of each row that has some of its own, by the prompt's index.
+    rows: BTreeMap<u32, Inputs>,
 }
 
 impl Inputs {
@@ -303,19 +308,42 @@ impl Inputs {
         })
     }
 
+    /// Reads each file once, however many rows have it.
     pub fn of(case: &Case, read: impl Fn(&Word) -> Result<Input>) -> Result<Self> {
-        let files = case.files.iter().map(|(field, word)| Ok((field.clone(), read(word)?)));
-        Ok(Inputs {
-            images: case.images.iter().map(&read).collect::<Result<_>>()?,
-            files: files.collect::<Result<_>>()?,
-        })
+        let mut known: BTreeMap<String, Input> = BTreeMap::new();
+        let mut bytes = 0;
+        let mut read_once = |word: &Word| -> Result<Input> {
+            if let Some(input) = known.get(&word.shown()) {
+                return Ok(input.clone());
+            }
+            let input = read(word)?;
+            bytes += input.bytes.len() as u64;
+            ensure!(bytes <= MAX_INPUTS, "the case's inputs are over 2 GiB together; lower `requests`");
+            known.insert(word.shown(), input.clone());
+            Ok(input)
+        };
+        let mut named_by = |case: &Case| -> Result<Self> {
+            let images = case.images.iter().map(&mut read_once).collect::<Result<_>>()?;
+            let files = case.files.iter().map(|(field, word)| Ok((field.clone(), read_once(word)?)));
+            Ok(Inputs { images, files: files.collect::<Result<_>>()?, rows: BTreeMap::new() })
+        };
+        let mut inputs = named_by(case)?;
+        for (&prompt, _) in case.rows.iter().filter(|(_, row)| !row.images.is_empty() || !row.files.is_empty()) {
+            inputs.rows.insert(prompt, named_by(&case.for_row(PromptAndSeed { prompt, seed: 0 }))?);
+        }
+        Ok(inputs)
+    }
+
+    /// Those that a request carries.
+    fn for_row(&self, sample: &SampleRequest) -> &Self {
+        self.rows.get(&sample.draw.prompt).unwrap_or(self)
     }
 
     /// A disc of this colour, or nothing.
     pub fn drawn(colour: Option<[u8; 3]>) -> Result<Self> {
         let file = colour.map(drawing::disc).transpose()?;
         let images = Vec::from_iter(file.map(|file| Input { name: "disc.png".into(), bytes: file.into() }));
-        Ok(Inputs { images, files: BTreeMap::new() })
+        Ok(Inputs { images, ..Inputs::default() })
     }
 
     /// A multipart body: the fields as text, then each image under each of `image_fields`, then the other files.

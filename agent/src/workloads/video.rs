@@ -79,7 +79,7 @@ impl Workload for Video<'_> {
     fn request(&self, sample: &SampleRequest) -> Request {
         let fields = sample.fields(self.case, &[("return_stage_metrics", true.into())]);
         let path = if self.case.sync { "/v1/videos/sync" } else { "/v1/videos" };
-        Request::post_form(path, self.inputs.form(fields, &self.picture_fields))
+        Request::post_form(path, self.inputs.for_row(sample).form(fields, &self.picture_fields))
     }
 
     fn adjustments(&self) -> Option<Adjustments> {

@@ -1,10 +1,12 @@
 //! `init`, `plan check` and `plan show`.
 
+use std::collections::HashSet;
 use std::fmt::Write as _;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 use valctl_proto::job::{Amount, Job, Launch, Variant};
 use valctl_proto::shell_line;
@@ -16,6 +18,7 @@ use crate::error::{Exit, usage};
 use crate::plan::{Bound, Overrides, Plan, Purpose, StoredPlan};
 use crate::terminal::say;
 use crate::text::count;
+use crate::view::first_request::FirstRequest;
 
 pub fn init(app: &App, path: Option<PathBuf>, demo: bool) -> Result<Exit> {
     let (name, text) = if demo {
@@ -89,7 +92,11 @@ pub async fn show(app: &App, name: &str) -> Result<Exit> {
 }
 
 pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
-    let plan = StoredPlan::load(&args.plan, args.overrides(), Purpose::Run)?.plan;
+    let mut stored = StoredPlan::load(&args.plan, args.overrides(), Purpose::Run)?;
+    // A file of prompts may hold one of the plan's secrets.
+    stored.conceal()?;
+    let plan = stored.plan;
+    let first_requests = first_requests(&plan);
     warn(&plan);
     let job = &plan.job;
     let steps: Vec<_> =
@@ -101,10 +108,26 @@ pub fn check(app: &App, args: &PlanArgs) -> Result<Exit> {
         "rounds": job.rounds,
         "steps": steps,
         "variants": variants,
+        "first_requests": first_requests,
         "warnings": plan.warnings,
     });
-    app.show(data, || text(&plan))?;
+    app.show(data, || text(&plan, &first_requests))?;
     Ok(Exit::Done)
+}
+
+/// By the name of each case, as the first variant that serves it sends it. A matrix has only its first cell's.
+fn first_requests(plan: &Plan) -> IndexMap<&str, FirstRequest> {
+    let mut requests = IndexMap::new();
+    let mut seen = HashSet::new();
+    for variant in plan.job.variants.iter().filter(|variant| variant.server.is_some()) {
+        for task in &variant.tasks {
+            let is_first = seen.insert(plan.rules.cases.get(&task.case).map(|rules| &rules.cell.base));
+            if is_first && let Some(case) = plan.job.case_for(&variant.name, &task.case) {
+                requests.extend(FirstRequest::of(plan, &case).map(|request| (task.case.as_str(), request)));
+            }
+        }
+    }
+    requests
 }
 
 fn variant_json(job: &Job, variant: &Variant) -> Value {
@@ -127,7 +150,7 @@ fn variant_json(job: &Job, variant: &Variant) -> Value {
     })
 }
 
-fn text(plan: &Plan) -> String {
+fn text(plan: &Plan, first_requests: &IndexMap<&str, FirstRequest>) -> String {
     let job = &plan.job;
     let mut out = format!(
         "Plan {} is valid: {}, {}, {}.\n",
@@ -181,6 +204,9 @@ fn text(plan: &Plan) -> String {
                 out += &format!("    $ {}\n", line(launch));
             }
         }
+    }
+    for (case, request) in first_requests {
+        let _ = writeln!(out, "\nfirst request of case {case}\n  {}", request.line());
     }
     let compares = plan.rules.compares.iter().filter(|compare| job.variant(&compare.candidate).is_some());
     for (index, compare) in compares.enumerate() {

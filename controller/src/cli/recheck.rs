@@ -181,13 +181,13 @@ fn keep_answers(edited: &mut Plan, ran: &Plan) -> Result<()> {
         if rules.grade.is_none() || !rules.answers.is_empty() {
             continue;
         }
-        let is_graded_alike =
-            |earlier: &&CaseRules| earlier.grade == rules.grade && earlier.answer_field == rules.answer_field;
+        let is_graded_alike = |earlier: &&CaseRules| earlier.grade == rules.grade && earlier.fields == rules.fields;
         let Some(earlier) = ran.rules.cases.get(&case.name).filter(is_graded_alike) else {
             let name = &case.name;
             return Err(usage(format!("case `{name}`: grading it anew needs its data set; put that on this machine")));
         };
         rules.answers.clone_from(&earlier.answers);
+        rules.has_more_rows = earlier.has_more_rows;
     }
     Ok(())
 }

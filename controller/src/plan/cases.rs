@@ -18,11 +18,10 @@ use super::ReplyForm;
 use super::matrix::MAX_CELLS;
 use super::raw::{self, Cache, Names, Seeds};
 use super::resolver::Resolver;
+use super::rows::{MAX_PROMPTS_BYTES, json_bytes};
 use super::scripts::{MAX_CLIENTS, kind_that_makes, takes_no_seed};
-use super::{
-    CaseRules, FilePath, Grade, Grader, Limit, MAX_PROMPTS_BYTES, MatrixCell, Prompts, Purpose, mean_of, weight,
-};
-use crate::document::{At, read_text, suggestion};
+use super::{CaseRules, FieldRules, Grade, Grader, Limit, MatrixCell, mean_of, weight};
+use crate::document::{At, suggestion};
 use crate::model::FindingKind;
 
 pub const MAX_GRID: u64 = 100_000;
@@ -31,6 +30,7 @@ const MAX_REQUESTS: u32 = 10_000_000;
 const TOP_LOGPROBS: u32 = 20;
 /// The most outputs that the host takes from one reply.
 const MAX_BATCH: usize = 1000;
+const MAX_BYTES_OF_ALL_CELLS: usize = 2 << 30;
 const WARMUP_PREFIX: &str = "(warm-up) ";
 
 /// Gives a case numbers that no earlier one has. Their lowest digits go on from the last case's, so that the first words
@@ -51,11 +51,26 @@ fn number_unique_prompts(case: &mut Case, earlier: &[Case], repeat: u32) {
     }
 }
 
-/// Roughly how many bytes a case's prompts and conversations take as JSON.
-fn bytes_of_prompts(case: &Case) -> u64 {
-    let prompts: usize = case.prompts.iter().map(|prompt| prompt.len() + 3).sum();
-    let messages: usize = case.conversations.values().flatten().map(|message| message.to_string().len()).sum();
-    (prompts + messages) as u64
+/// The bytes of a plan's prompts.
+#[derive(Default)]
+struct PromptBytes {
+    /// The cells of a matrix share their rows, so those count once.
+    stored: usize,
+    of_the_last_case: usize,
+    /// Each cell's prompts are gone through, to find those that a cache may have.
+    of_all_cells: usize,
+}
+
+impl PromptBytes {
+    /// Adds a case, and says whether the plan is still within its limits.
+    fn add(&mut self, case: &Case, last: Option<&Case>) -> bool {
+        if last.is_none_or(|last| !case.shares_rows_with(last)) {
+            self.of_the_last_case = json_bytes(&(&case.prompts, &case.conversations, &case.rows));
+            self.stored += self.of_the_last_case;
+        }
+        self.of_all_cells += self.of_the_last_case;
+        self.stored <= MAX_PROMPTS_BYTES && self.of_all_cells <= MAX_BYTES_OF_ALL_CELLS
+    }
 }
 
 /// The prompts that a plan's cases so far send as they are written.
@@ -96,29 +111,37 @@ impl Resolver<'_> {
     pub(super) fn cases(&mut self) -> Vec<Case> {
         let raws = &self.raw.case;
         let mut cases = Vec::new();
-        let mut prompt_bytes = 0;
+        let mut prompt_bytes = PromptBytes::default();
         let mut written = WrittenPrompts::default();
         for (index, raw) in raws.iter().enumerate() {
             let at = At::root("case").at(index);
             self.check_name(&raw.name, &at, raws[..index].iter().any(|earlier| earlier.name == raw.name));
             let mut rules = self.case_rules(raw, &at);
             let mut whole = self.case(raw, &at);
-            self.prompts(raw, &rules, &at.at("prompts")).give_to(&mut whole, &mut rules);
-            for cell in self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix")) {
+            let cells = self.cells(&raw.name, raw.matrix.as_ref(), &at.at("matrix"));
+            let first_cell = self.cell(whole.clone(), raw, &cells.first().cloned().unwrap_or_default(), &at);
+            let problems_before = self.problems.len();
+            self.prompts(raw, &first_cell, &mut whole, &mut rules, &at.at("prompts"));
+            let has_its_prompts = self.problems.len() == problems_before;
+            for cell in cells {
                 let mut case = self.cell(whole.clone(), raw, &cell, &at);
+                if has_its_prompts {
+                    self.check_dialogue(&case, raw, &at);
+                }
+                self.check_request(&case, raw, &at.at("params"));
                 number_unique_prompts(&mut case, &cases, raw.repeat.unwrap_or(1));
                 self.check_if_served(&case, &cases, &at);
                 let is_shared = written.add(&case, self.host_prompts.get(&raw.name));
                 case.shares_prompts = is_shared && case.makes_repeats_unique();
-                prompt_bytes += bytes_of_prompts(&case);
+                let prompts_fit = prompt_bytes.add(&case, cases.last());
                 self.carry(weight::of(&(&case.params, &case.seeds, &case.images, &case.files, &rules)), &at);
                 if self.is_too_heavy() {
                     return cases;
                 }
-                if cases.len() == MAX_CELLS || prompt_bytes > 2 * MAX_PROMPTS_BYTES {
+                if cases.len() == MAX_CELLS || !prompts_fit {
                     self.problem(
                         &at,
-                        format!("a plan may have {MAX_CELLS} cases with 32 MiB of prompts in all; split this one"),
+                        format!("a plan may have {MAX_CELLS} cases with {} MiB of prompts, and 2 GiB over all cells; split this one", MAX_PROMPTS_BYTES >> 20),
                     );
                     return cases;
                 }
@@ -151,10 +174,10 @@ impl Resolver<'_> {
             extract: self.extract(&raw.extract, at),
             outputs: raw.outputs,
             transparent: raw.transparent,
-            prompt_field: raw.fields.prompt.clone(),
-            answer_field: raw.fields.answer.clone(),
+            fields: FieldRules::of(&raw.fields),
             grade: raw.grade.clone(),
             answers: Vec::new(),
+            has_more_rows: false,
             slo: self.slo(raw, &limits, at),
             waive: raw.waive.clone().into_iter().collect(),
             limits,
@@ -213,38 +236,6 @@ impl Resolver<'_> {
         }
     }
 
-    fn prompts(&mut self, raw: &raw::Case, rules: &CaseRules, at: &At) -> Prompts {
-        let placeholder = || Prompts::from(vec![String::new()]);
-        let file = match &raw.prompts {
-            None => return Prompts::default(),
-            Some(Names::Many(prompts)) if prompts.is_empty() => {
-                self.problem(at, "there are no prompts here; give at least one");
-                return placeholder();
-            }
-            Some(Names::Many(prompts)) => return prompts.clone().into(),
-            Some(Names::One(file)) => file,
-        };
-        let path = match self.location(file, at).path {
-            FilePath::Workstation(path) if self.purpose == Purpose::Judge && !path.exists() => {
-                self.host_prompts.insert(raw.name.clone(), Word::text(path.to_string_lossy()));
-                return placeholder();
-            }
-            FilePath::Workstation(path) => path,
-            FilePath::Host(path) => {
-                self.host_prompts.insert(raw.name.clone(), path);
-                return placeholder();
-            }
-        };
-        let name = path.to_string_lossy();
-        let read = read_text(&path, MAX_PROMPTS_BYTES)
-            .map_err(|cause| format!("{cause}; `prompts` is a file, or a list in square brackets"))
-            .and_then(|text| Prompts::parse(&name, &text, raw.kind, rules).map_err(|cause| format!("{file} {cause}")));
-        read.unwrap_or_else(|message| {
-            self.problem(at, message);
-            placeholder()
-        })
-    }
-
     /// The case without its prompts, and before its matrix is applied.
     fn case(&mut self, raw: &raw::Case, at: &At) -> Case {
         let amount = match (raw.requests, self.seconds(&raw.duration, &at.at("duration"))) {
@@ -276,7 +267,8 @@ impl Resolver<'_> {
         if seeds.as_ref().is_some_and(Vec::is_empty) {
             self.problem(&at.at("seeds"), "give at least one seed, or `false` to send none");
         }
-        if raw.fields.prompt.is_some() && !matches!(raw.prompts, Some(Names::One(_))) {
+        let has_a_file = matches!(raw.prompts, Some(Names::One(_)));
+        if (FieldRules { answer: None, ..FieldRules::of(&raw.fields) }) != FieldRules::default() && !has_a_file {
             self.problem(&at.at("fields"), "`fields` goes with a file of `prompts`; add that, or remove this");
         }
         let kind = raw.kind;
@@ -287,7 +279,8 @@ impl Resolver<'_> {
         let images = raw.images.iter().flat_map(Names::all).enumerate();
         let images: Vec<Word> = images.map(|(index, image)| self.input(image, &at.at("images").at(index))).collect();
         match kind.spec().images {
-            Images::Required(fix) if images.is_empty() => self.problem(&at.at("kind"), fix),
+            // The rows of a file may bring their own.
+            Images::Required(fix) if images.is_empty() && !has_a_file => self.problem(&at.at("kind"), fix),
             Images::Refused(fix) if !images.is_empty() => self.problem(&at.at("images"), fix),
             _ => {}
         }
@@ -298,8 +291,10 @@ impl Resolver<'_> {
             name: raw.name.clone(),
             kind,
             params: raw.params.clone(),
-            prompts: Vec::new(),
+            prompts: Default::default(),
             conversations: Default::default(),
+            rows: Default::default(),
+            rows_stored_with: None,
             dialogue: self.dialogue(raw, at),
             seeds,
             unseeded: matches!(raw.seeds, Some(Seeds::Sent(false))) || takes_no_seed(raw),
@@ -362,14 +357,12 @@ impl Resolver<'_> {
             case.concurrency = if case.kind == Kind::Command { MAX_CLIENTS } else { MAX_CONCURRENCY };
         }
         self.check_lengths(&case, raw, at);
-        self.check_dialogue(&case, raw, at);
 
         if raw.logprobs {
             self.ask_for_logprobs(&mut case, at);
         }
         let params = at.at("params");
         self.take_seed_and_prompt(&mut case, raw, &params);
-        self.check_request(&case, raw, &params);
         case
     }
 
@@ -385,7 +378,7 @@ impl Resolver<'_> {
         }
         let field = case.kind.prompt_field();
         match (case.params.shift_remove(field), &raw.prompts) {
-            (Some(Value::String(prompt)), None) => case.prompts = vec![prompt],
+            (Some(Value::String(prompt)), None) => case.prompts = vec![prompt].into(),
             (Some(Value::Array(batch)), None)
                 if case.kind == Kind::Embedding && (1..=MAX_BATCH).contains(&batch.len()) =>
             {
@@ -421,7 +414,8 @@ impl Resolver<'_> {
         if nested.is_some() || ["grammar", "guided_grammar", "ebnf"].iter().any(|key| case.params.contains_key(*key)) {
             self.warn(format!("case `{}`: valctl does not check replies against a grammar", raw.name));
         }
-        if let Some(cause) = ReplyForm::of(case).unusable {
+        let form = ReplyForm::of(case);
+        if let Some(cause) = form.unusable.as_ref().or(form.rows.values().find_map(|row| row.unusable.as_ref())) {
             self.warn(format!("case `{}`: {cause}, so its replies cannot be checked", raw.name));
         }
     }

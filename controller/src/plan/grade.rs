@@ -156,12 +156,16 @@ impl Grader {
     /// What a row's answer asks for. GSM8K's work comes first, and its result after `####`.
     pub fn expected(&self, written: &str) -> Result<String, String> {
         static COMMA: LazyLock<Regex> = LazyLock::new(|| regex(r"^-?[0-9]+,[0-9]{1,2}$"));
+        static IN_ACCOUNTS: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:\W?\(\W?[0-9.,]+\)|\W?[0-9.,]+ ?[-−])$"));
         static LETTER: LazyLock<Regex> = LazyLock::new(|| regex(r"^\(?([A-Ja-j])(?:$|[).:])"));
         let result = written.rsplit("####").next().unwrap_or_default().trim();
         let refusal = |fix: &str| format!("has the answer {:?}, {fix}", crate::text::brief(result, SHOWN));
         match self.grade {
             _ if result.is_empty() => Err("has an empty answer; fill it in, or delete the row".into()),
             Grade::Number if COMMA.is_match(result) => Err(refusal("whose comma is ambiguous; write a decimal point")),
+            Grade::Number if IN_ACCOUNTS.is_match(result) => {
+                Err(refusal("which may be negative; write it bare, or with a minus before it"))
+            }
             Grade::Number => match last_number(result) {
                 Some(number) if is_plainly_a_number(result) => Ok(number),
                 _ => Err(refusal("which is not one plain number; fix it, or choose another `grade`")),

@@ -87,8 +87,16 @@ impl Resolver<'_> {
         if source.is_dir() {
             self.problem(at, "this is a folder; list its files one by one");
         }
-        let path = format!("{}/{}", self.files.len(), source.file_name().unwrap_or_default().to_string_lossy());
-        self.send(&source, &format!("inputs/{path}"), at);
+        self.input_in(&self.files.len().to_string(), &source, at)
+    }
+
+    /// Sends a workstation file to this folder of the run's inputs, unless it is there already.
+    pub(super) fn input_in(&mut self, folder: &str, source: &Path, at: &At) -> Word {
+        let path = format!("{folder}/{}", source.file_name().unwrap_or_default().to_string_lossy());
+        let upload = format!("inputs/{path}");
+        if self.files.iter().all(|file| file.path != upload) {
+            self.send(source, &upload, at);
+        }
         Word::under(Slot::Inputs, &path)
     }
 

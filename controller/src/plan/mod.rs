@@ -11,7 +11,6 @@ mod compares;
 mod conformance;
 mod container;
 mod container_server;
-mod data_row;
 mod dialogue;
 mod engines;
 mod grade;
@@ -30,6 +29,7 @@ mod prompts;
 pub mod raw;
 mod reply_form;
 mod resolver;
+pub mod rows;
 mod scorers;
 mod scripts;
 pub mod secrets;
@@ -61,9 +61,9 @@ use crate::document::Document;
 use crate::model::FindingKind;
 pub use baseline::{BaselineSource, Baselines, Collected};
 pub use grade::{Grade, Grader};
-pub use prompts::{MAX_PROMPTS_BYTES, Prompts};
 pub use raw::{Expect, Fields, PackagePin, Report};
 pub use reply_form::ReplyForm;
+pub use rows::{FieldRules, Prompts};
 use secrets::Concealed;
 
 pub const MAX_ROUNDS: u32 = 100;
@@ -167,12 +167,14 @@ pub struct CaseRules {
     pub extract: Extract,
     pub outputs: Option<u32>,
     pub transparent: bool,
-    /// The key or column that holds the prompt in its data set.
-    pub prompt_field: Option<String>,
-    pub answer_field: Option<String>,
+    #[serde(flatten)]
+    pub fields: FieldRules,
     pub grade: Option<Grade>,
     /// The answers that are right for each prompt.
     pub answers: Vec<Vec<String>>,
+    /// The graded data set goes on after the rows that were read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_rows: bool,
     pub slo: Slo,
     pub waive: BTreeMap<String, String>,
     pub limits: Vec<Limit>,

@@ -1,10 +1,11 @@
 //! What a chat case's params ask of each reply, with its schemas compiled.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use jsonschema::Validator;
 use serde_json::Value;
-use valctl_proto::job::Case;
+use valctl_proto::job::{Case, PromptAndSeed};
 
 use crate::text::brief;
 
@@ -32,10 +33,26 @@ pub struct ReplyForm {
     pub is_graded: bool,
     /// The case measures the pace of tokens or their probabilities, for which reasoning serves as well as an answer.
     pub is_about_tokens: bool,
+    /// The forms of the rows that have request fields of their own, by the prompt's index.
+    pub rows: BTreeMap<u32, Arc<ReplyForm>>,
 }
 
 impl ReplyForm {
     pub fn of(case: &Case) -> Self {
+        let mut compiled = HashMap::new();
+        let mut rows = BTreeMap::new();
+        for (&prompt, row) in case.rows.iter().filter(|(_, row)| !row.params.is_empty()) {
+            let compile = || Arc::new(ReplyForm::of_params(&case.for_row(PromptAndSeed { prompt, seed: 0 })));
+            rows.insert(prompt, compiled.entry(&row.params).or_insert_with(compile).clone());
+        }
+        ReplyForm { rows, ..ReplyForm::of_params(case) }
+    }
+
+    pub fn for_row(&self, draw: PromptAndSeed) -> &Self {
+        self.rows.get(&draw.prompt).map_or(self, Arc::as_ref)
+    }
+
+    fn of_params(case: &Case) -> Self {
         let param = |name: &str| case.params.get(name).unwrap_or(&Value::Null);
         let mut unusable = None;
         let mut compile = |schema: &Value, whose: &str| {
@@ -80,6 +97,7 @@ impl ReplyForm {
             may_have_markup: !case.kind.spec().converses || passes_its_end || is_unparsed,
             is_graded: case.graded,
             is_about_tokens: case.is_load_test() || case.is_forced() || case.has_logprobs(),
+            rows: BTreeMap::new(),
         }
     }
 }

@@ -32,8 +32,7 @@ pub fn compare(ran: &Plan, original: &Plan, edited: &Plan) -> WorkloadChanges {
         if let Some(sent) = ran.job.case(&case.name)
             && !edited.host_prompts.contains_key(&case.name)
         {
-            case.prompts.clone_from(&sent.prompts);
-            case.conversations.clone_from(&sent.conversations);
+            case.share_rows_of(sent);
             original.host_prompts.remove(&case.name);
         }
     }
@@ -65,6 +64,7 @@ fn parts(plan: &Plan) -> IndexMap<String, Value> {
         parts.insert(format!("variant `{}`", variant.name), json!(Variant { tasks: Vec::new(), ..variant.clone() }));
     }
     for mut case in plan.job.cases.iter().cloned() {
+        case.keep_drawn_prompts();
         // These two follow from `grade` and `slo`, which are rules.
         case.graded = false;
         if let Some(search) = &mut case.search {

@@ -4,6 +4,7 @@ pub mod attend;
 pub mod baselines;
 pub mod catch_up;
 pub mod consent;
+mod host_prompts;
 mod latest;
 pub mod placement;
 pub mod reported;

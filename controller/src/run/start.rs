@@ -11,12 +11,12 @@ use valctl_proto::secret::MIN_MASKED_BYTES;
 
 use super::attend::{self, Attendance, AttendedRun};
 use super::placement::{self, Candidate};
-use super::{baselines, catch_up, consent, latest, revisions};
+use super::{baselines, catch_up, consent, host_prompts, latest, revisions};
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{held, usage};
 use crate::judge::parts::pins;
-use crate::plan::{BaselineSource, MAX_PROMPTS_BYTES, Plan, Prompts, StoredPlan};
+use crate::plan::{BaselineSource, Plan, StoredPlan};
 use crate::remote::follow::{self, Follower};
 use crate::remote::link::{Link, Lost, unexpected};
 use crate::store::{RunLinks, RunRecord, Selection, Store};
@@ -156,13 +156,7 @@ pub async fn launch(app: &App, hosts: &[Host], request: LaunchRequest<'_>) -> Re
 pub async fn gather(app: &App, link: &mut Link, stored: &mut StoredPlan) -> Result<()> {
     let store = app.store().await?;
     let plan = &mut stored.plan;
-    for (name, path) in std::mem::take(&mut plan.host_prompts) {
-        let Some(case) = plan.job.cases.iter_mut().find(|case| case.name == name) else { continue };
-        let text = baselines::host_text(link, &path, MAX_PROMPTS_BYTES).await?;
-        let rules = plan.rules.cases.entry(name).or_default();
-        let prompts = Prompts::parse(&path.shown(), &text, case.kind, rules);
-        prompts.map_err(|cause| usage(format!("{} on the host {cause}", path.shown())))?.give_to(case, rules);
-    }
+    host_prompts::gather(link, plan).await?;
     // What a build installs can be checked against the pins only once it has run.
     if plan.rules.pins.strict && !plan.job.launches().any(|launch| launch.place.has_venv_in_source()) {
         let reply = link.call(Request::Software { query: plan.job.probe.clone() }).await?;

@@ -7,6 +7,7 @@ pub mod bisection;
 mod block;
 pub mod conformance;
 pub mod csv;
+pub mod first_request;
 pub mod host;
 pub mod junit;
 mod live_trends;

@@ -21,6 +21,7 @@ mod containers;
 mod conversations;
 mod daemon;
 mod damage;
+mod data_sets;
 mod earned;
 mod engines;
 mod faults;

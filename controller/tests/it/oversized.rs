@@ -102,7 +102,7 @@ fn a_small_plan_that_resolves_to_a_huge_one_is_refused() {
     };
     let long_prompt = under_a_matrix(format!("prompt = '{}'", "a".repeat(1 << 20)));
     let long_list = under_a_matrix(format!("prompt = 'a', sigmas = [{}]", "1,".repeat(1 << 19)));
-    for (plan, limit) in [(chain, "128 MiB"), (long_prompt, "32 MiB"), (long_list, "128 MiB")] {
+    for (plan, limit) in [(chain, "128 MiB"), (long_prompt, "56 MiB"), (long_list, "128 MiB")] {
         station.write("plan.toml", plan);
         confined(&station, "plan check plan.toml").exits(Exit::Usage).says(limit);
     }

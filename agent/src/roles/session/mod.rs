@@ -98,6 +98,16 @@ impl Session {
                 self.wire.send_file(File::open(&path).with_context(unreadable)?, |_| Reply::Chunk)?;
                 Reply::Done
             }
+            Request::ReadPart { path, from, bytes } => {
+                use std::io::{Read, Seek, SeekFrom};
+                let path = machine::path(&path);
+                let unreadable = || format!("cannot read {} on the host", path.display());
+                ensure!(fs::metadata(&path).with_context(unreadable)?.is_file(), "{} is not a file", path.display());
+                let mut file = File::open(&path).with_context(unreadable)?;
+                file.seek(SeekFrom::Start(from))?;
+                self.wire.send_file(file.take(bytes), |_| Reply::Chunk)?;
+                Reply::Done
+            }
             Request::Put { run, path, executable } => {
                 let stored = self.state.run(&run).and_then(|run| submit::put(&run, &path, executable, body));
                 self.put_failure = self.put_failure.take().or(stored.err());

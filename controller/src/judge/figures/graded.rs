@@ -98,7 +98,11 @@ impl Marks {
         });
         let sent = self.rows.len();
         let all = rules.answers.len();
-        let partly = (1..all).contains(&sent).then(|| format!("only {sent} of the data set's {all} rows were graded"));
+        let partly = if rules.has_more_rows && sent > 0 {
+            Some(format!("only {sent} of the data set's rows were graded"))
+        } else {
+            (1..all).contains(&sent).then(|| format!("only {sent} of the data set's {all} rows were graded"))
+        };
         cut.into_iter().chain(partly)
     }
 
@@ -115,7 +119,7 @@ impl Marks {
             GradedRow {
                 row: index + 1,
                 prompt: brief(prompt, PROMPT_CHARS),
-                prompt_digest: hex::encode(&Sha256::digest(prompt)[..8]),
+                prompt_digest: hex::encode(&Sha256::digest(case.with_row_digest(index, prompt.clone()))[..8]),
                 expected: brief(answers.as_deref().unwrap_or("its planted code"), PROMPT_CHARS),
                 ..row.clone()
             }

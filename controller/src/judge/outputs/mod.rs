@@ -61,7 +61,9 @@ pub fn findings_without_files(
     rules: Option<&CaseRules>,
     form: &ReplyForm,
 ) -> Vec<Finding> {
-    let miscounted = miscount(case, rules, sample).map(|message| Finding::of(FindingKind::MissingOutputs, message));
+    let form = form.for_row(sample.draw);
+    let miscounted = miscount(&case.for_row(sample.draw), rules, sample)
+        .map(|message| Finding::of(FindingKind::MissingOutputs, message));
     let mut findings = Vec::from_iter(miscounted);
     findings.extend(form.too_many_tokens(sample).map(|message| Finding::of(FindingKind::Malformed, message)));
     for output in sample.outputs.iter().filter(|output| !has_a_file(output)) {

@@ -42,7 +42,8 @@ impl Judge<'_> {
         let mut result = SampleResult {
             id: *id,
             seed: context.case.seed(sample.draw),
-            prompt: prompt_as_sent(context.case, sample),
+            prompt: prompt_as_sent(context.case, sample)
+                .map(|prompt| context.case.with_row_digest(sample.draw.prompt, prompt)),
             conversation: sample.turn.as_ref().map(|_| sample.index.saturating_add(1)),
             turn: sample.turn.as_ref().map(|turn| turn.number),
             history: sample.turn.as_ref().map(|turn| history_of(context.case, sample, turn)),
@@ -85,7 +86,8 @@ impl Judge<'_> {
             let file = output.sha256.as_ref().and_then(|sha256| self.measured.file(sha256));
             if output.medium == Medium::Image
                 && let Some(huge) = file.and_then(|file| file.huge_size)
-                && let Some(message) = outputs::wrong_size(Some(huge), &Asked::of(context.case, Some(context.rules)))
+                && let Some(message) =
+                    outputs::wrong_size(Some(huge), &Asked::of(&context.case.for_row(sample.draw), Some(context.rules)))
             {
                 findings.push(Finding::of(FindingKind::WrongSize, message));
                 figures.push((output.medium, Figures::default()));
@@ -148,11 +150,11 @@ impl Judge<'_> {
         listed.content = inspection.ok().map(|inspection| inspection.content.clone());
         if let Some(answer) = inspection.ok().and_then(|inspection| inspection.text.as_ref()) {
             listed.content = output.choice.as_ref().and_then(|choice| digest(answer, choice)).or(listed.content.take());
-            return form.findings(context.case, sample, output, Some(answer));
+            return form.for_row(sample.draw).findings(context.case, sample, output, Some(answer));
         }
-        let mut asked = Asked::of(context.case, Some(context.rules));
+        let mut asked = Asked::of(&context.case.for_row(sample.draw), Some(context.rules));
         if output.medium == Medium::Audio {
-            asked.script = Script::of(context.case, sample, reply);
+            asked.script = Script::of(&context.case.for_row(sample.draw), sample, reply);
         }
         outputs::findings(inspection, &asked)
     }

@@ -70,6 +70,7 @@ pub struct Request {
 
 impl Request {
     pub fn of(case: &Case, sample: &Sample, output: &Output) -> Self {
+        let case = &case.for_row(sample.draw);
         let finish_reason = output.choice.as_ref().and_then(|choice| choice.finish_reason.as_ref());
         // vLLM's tool parsers need the control tokens, so they show in a reply that is forced past its end.
         let shows_its_end = case.is_forced() && case.params.contains_key("tools");

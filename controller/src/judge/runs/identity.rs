@@ -106,6 +106,7 @@ impl RunIdentity {
 pub fn work(job: &Job, variant: &str, case: &str) -> Option<(Case, Option<Vec<String>>)> {
     let client = job.variant(variant).and_then(|variant| variant.task(case)?.client.as_ref()).map(Launch::shown);
     let mut case = job.case(case)?.clone();
+    case.keep_drawn_prompts();
     if !case.makes_repeats_unique() {
         case.cache = CacheUse::Ignored;
     }

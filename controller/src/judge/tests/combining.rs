@@ -45,7 +45,7 @@ fn only_the_same_work_replaces_a_failure() {
     let failed = story("").replies(&[PARIS; 2], &[BLANK; 2]);
     let passed = |keys: &str| story(keys).replies(&[PARIS; 2], &[PARIS; 2]);
     let mut shorter = passed("");
-    shorter.plan.job.cases[0].prompts = vec!["Hi".into()];
+    shorter.plan.job.cases[0].prompts = vec!["Hi".into()].into();
     let mut with_own_params = passed("");
     with_own_params.plan.job.variants[1].params.insert("max_tokens".into(), 8.into());
     for other in [passed("requests = 2"), passed("params.max_tokens = 8"), shorter, with_own_params] {

@@ -1,7 +1,7 @@
 //! `[[case]]` as its author typed it.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use valctl_proto::job::Kind;
 
@@ -51,7 +51,7 @@ pub struct Case {
     /// Request field to file.
     #[serde(default)]
     pub files: Table<String>,
-    /// A list, or a file: JSON Lines, JSON, CSV, or text with one prompt a line.
+    /// A list, or a file: JSON Lines, JSON, CSV, TSV, or text with one prompt a line. It may be gzipped.
     pub prompts: Option<Names>,
     /// The data set's own names for its fields, where valctl does not know them.
     #[serde(default)]
@@ -140,8 +140,28 @@ pub enum Conversation {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct DataFields {
-    pub prompt: Option<String>,
+    /// A field, a list of fields to join, or a template such as "{context}\n\nQuestion: {question}".
+    pub prompt: Option<Names>,
     pub answer: Option<String>,
+    /// How to read an answer that could mean two things.
+    pub answer_is: Option<AnswerIs>,
+    /// Fields that are left out.
+    pub ignore: Option<Names>,
+    /// Fields that are sent as fields of the request.
+    pub send: Option<Names>,
+    /// The name of each column, for a table without a header.
+    pub columns: Option<Names>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AnswerIs {
+    Text,
+    List,
+    #[serde(rename = "place_from_0")]
+    PlaceFrom0,
+    #[serde(rename = "place_from_1")]
+    PlaceFrom1,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

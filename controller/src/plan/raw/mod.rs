@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use case::{Cache, Case, Conversation, Medium, Seeds};
+pub use case::{AnswerIs, Cache, Case, Conversation, DataFields, Medium, Seeds};
 pub use judging::{Baseline, Channels, Compare, Expect, Fields, Report, RunName, Scorer};
 pub use values::{AllowFailure, Command, Limits, Matrix, Names, OrTable, Scalar, Table};
 

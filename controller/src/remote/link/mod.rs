@@ -209,13 +209,24 @@ impl Link {
     }
 
     /// A file of the host, in chunks.
-    pub async fn read_file(
+    pub async fn read_file(&mut self, path: Word, limit: u64, chunk: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.send(&Request::Read { path, limit }, &[]).await?;
+        self.chunks(limit, chunk).await
+    }
+
+    /// Fewer than `bytes` come only if the file ends.
+    pub async fn read_part(
         &mut self,
         path: Word,
-        limit: u64,
-        mut chunk: impl FnMut(&[u8]) -> Result<()>,
+        from: u64,
+        bytes: u64,
+        chunk: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.send(&Request::Read { path, limit }, &[]).await?;
+        self.send(&Request::ReadPart { path, from, bytes }, &[]).await?;
+        self.chunks(bytes, chunk).await
+    }
+
+    async fn chunks(&mut self, limit: u64, mut chunk: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut size = 0;
         while let (Reply::Chunk, bytes) = self.receive().await? {
             size += bytes.len() as u64;

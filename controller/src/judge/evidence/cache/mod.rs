@@ -74,7 +74,8 @@ fn has_a_picture(case: &Case, sample: &Sample) -> bool {
     let shared = case.params.get("messages").and_then(|messages| messages.as_array());
     let messages = shared.into_iter().chain(case.conversations.get(&sample.draw.prompt)).flatten();
     let mut parts = messages.filter_map(|message| message["content"].as_array()).flatten();
-    !case.images.is_empty() || parts.any(|part| part["type"] == "image_url")
+    let has_its_own = case.rows.get(&sample.draw.prompt).is_some_and(|row| !row.images.is_empty());
+    has_its_own || !case.images.is_empty() || parts.any(|part| part["type"] == "image_url")
 }
 
 fn is_hit(input: f64, cached: f64, own: f64, is_repeat: bool) -> bool {

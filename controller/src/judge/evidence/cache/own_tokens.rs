@@ -95,7 +95,10 @@ fn system_prompt_of(case: &Case, index: usize) -> String {
     let is_system = |message: &&Value| message["role"] == "system";
     let in_params = case.params.get("messages").and_then(Value::as_array).into_iter().flatten();
     let shared = in_params.filter(|message| !case.prompts.is_empty() || is_system(message));
-    text_in(shared.chain(case.conversations.get(&(index as u32)).into_iter().flatten().filter(is_system)))
+    let text = text_in(shared.chain(case.conversations.get(&(index as u32)).into_iter().flatten().filter(is_system)));
+    // Chat templates put the tools there too.
+    let tools = case.rows.get(&(index as u32)).and_then(|row| row.params.get("tools"));
+    text + &tools.map(Value::to_string).unwrap_or_default()
 }
 
 fn text_in<'a>(messages: impl Iterator<Item = &'a Value>) -> String {

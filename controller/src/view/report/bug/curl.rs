@@ -36,7 +36,7 @@ impl Curl<'_> {
     /// A call of the script's function `post`.
     pub fn command(&mut self, recorded: &Recorded) -> Result<String> {
         let Recorded { id, sample, case, target, replies } = recorded;
-        let inputs = Inputs::of(case, |word| self.input(word))?;
+        let inputs = Inputs::of(&case.for_row(sample.draw), |word| self.input(word))?;
         let request = request_of(case, sample, replies, inputs, &target.identity)?;
         let route = if self.has_own_version { request.path.trim_start_matches("/v1") } else { &request.path };
         let was_abandoned = sample.metrics.contains_key(HELD_S);
