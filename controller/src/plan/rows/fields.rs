@@ -45,13 +45,16 @@ fn holds_prose(value: &Value) -> bool {
 impl Field {
     fn is_named_with(&self, words: &str) -> bool {
         let mut parts = self.plain_name.split(|c: char| !c.is_alphabetic());
-        parts.any(|word| is_among(word, words)) || self.name.ends_with("Id") || self.name.ends_with("ID")
+        parts.any(|word| is_among(word, words))
     }
 
     /// Whether it is an answer, or only sorts the rows.
     pub fn is_not_for_the_model(&self) -> bool {
-        let is_a_label = self.is_named_with(names::WORDS_OF_BOOKKEEPING) && !holds_prose(&structured(&self.value));
-        is_a_label || self.is_named_with(names::WORDS_OF_ANSWERS) || names::ANSWER.contains(&self.plain_name.as_str())
+        let is_an_id = self.name.ends_with("Id") || self.name.ends_with("ID");
+        let is_a_label =
+            (is_an_id || self.is_named_with(names::WORDS_OF_BOOKKEEPING)) && !holds_prose(&structured(&self.value));
+        let is_an_answer = self.is_named_with(names::WORDS_OF_ANSWERS) && !self.is_named_with(names::WORDS_OF_PROMPTS);
+        is_a_label || is_an_answer || names::ANSWER.contains(&self.plain_name.as_str())
     }
 
     /// Whether it is a number, or true or false.

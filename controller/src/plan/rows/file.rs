@@ -89,7 +89,8 @@ impl<'a> Records<'a> {
         if let Some((_, format, fix)) = OTHER_FORMATS.iter().find(|(first, ..)| start.starts_with(first)) {
             return Err(format!("is a {format} file; {fix}"));
         }
-        if start.iter().take(100).any(|byte| *byte == 0) {
+        // UTF-16 has a zero beside each Latin letter.
+        if start.iter().take(4).any(|byte| *byte == 0) {
             return Err(NOT_UTF8.into());
         }
         let looks_like_json = [&b"{\""[..], b"[{", b"[\n", b"[\r"].iter().any(|first| start.starts_with(first));

@@ -49,7 +49,7 @@ pub fn of_sharegpt(entries: &[Value]) -> Result<Vec<Value>, &'static str> {
     let mut unanswered_calls = Vec::new();
     for entry in entries {
         let text = entry["value"].as_str().ok_or("has a message without text")?;
-        match entry["from"].as_str().unwrap_or_default().to_lowercase().as_str() {
+        match entry["from"].as_str().unwrap_or_default().trim().to_lowercase().as_str() {
             "system" => messages.push(message("system", text)),
             "human" | "user" => messages.push(message("user", text)),
             "gpt" | "chatgpt" | "assistant" | "model" | "bing" | "bard" => messages.push(message("assistant", text)),

@@ -129,6 +129,7 @@ impl Prompts {
         let mut reader = RowReader { case, rules: &rules.fields, grader, warnings: Vec::new() };
         let mut prompts = Prompts { has_turns: case.dialogue.is_some(), ..Prompts::default() };
         let mut answers = Vec::new();
+        let mut has_only_texts = true;
         let mut odd_rows: BTreeMap<&str, usize> = BTreeMap::new();
         let is_open_ended = case.count(1).is_none() || case.search.is_some();
         let drawn = case.prompts_drawn();
@@ -138,6 +139,7 @@ impl Prompts {
             match reader.read(record).map_err(at_its_place)? {
                 Reading::Odd(oddity) => *odd_rows.entry(oddity).or_default() += 1,
                 Reading::Row(mut row) => {
+                    has_only_texts &= row.shape == Shape::Text;
                     answers.extend(row.answers.take());
                     prompts.add(*row, &mut reader).map_err(at_its_place)?;
                 }
@@ -165,6 +167,11 @@ impl Prompts {
         if prompts.texts.is_empty() {
             let only = if odd_rows.is_empty() { String::new() } else { format!(", only odd rows ({oddities})") };
             return Err(format!("has no prompts{only}; give at least one"));
+        }
+        if has_only_texts && case.dialogue.is_some() {
+            return Err(
+                "has no turns; give a file of conversations, or make them up with `turns` and `input_tokens`".into()
+            );
         }
         prompts.answers = Answers::settle(&answers)?;
         prompts.warnings = reader.warnings;

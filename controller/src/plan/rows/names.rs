@@ -31,11 +31,14 @@ pub const WORDS_OF_ANSWERS: &str = "answer answers solution solutions output out
     explanation rationale reasoning cot equation chosen rejected gold truth expected test tests meta metadata moderation \
     kwargs";
 
+/// These words outweigh those, as in `answer_choices` and `gold_passage`.
+pub const WORDS_OF_PROMPTS: &str = "prompt question instruction instructions system input context passage document article choices options format schema";
+
 /// A field with one of these words in its name only sorts the rows, unless it holds prose.
 pub const WORDS_OF_BOOKKEEPING: &str = "id ids idx index uid uuid key hash no nr number category categories subcategory \
     class classes cluster subject topic domain subdomain type task tag tags label labels level difficulty challenge \
     source src dataset subset split origin language lang locale model url title name author license version date time \
-    timestamp created score scores rating length len count turn redacted entry note notes comment unnamed";
+    timestamp created score scores rating length len count turn redacted entry note notes comment comments remark remarks unnamed";
 
 /// The fields of OpenAI's and vLLM's requests that a row may have beside its prompt.
 pub const OF_TEXT_REQUESTS: &str = "tools tool_choice parallel_tool_calls response_format max_tokens \

@@ -55,7 +55,7 @@ pub struct RowReader<'a> {
 }
 
 fn is_a_conversation(value: &Value) -> bool {
-    structured(value).as_array().is_some_and(|entries| entries.first().is_some_and(is_a_message))
+    structured(value).as_array().is_some_and(|entries| entries.iter().any(is_a_message))
 }
 
 impl RowReader<'_> {

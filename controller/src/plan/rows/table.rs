@@ -11,6 +11,7 @@ use crate::text::brief;
 /// Spreadsheets often have a title above the header.
 const MAX_TITLE_ROWS: usize = 10;
 const SEPARATORS: [char; 4] = ['\t', ';', '|', ','];
+const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
 const HOW_TO_QUOTE: &str = "put the whole cell in quotes, and double each quote inside it";
 
 pub struct TableRecords<'a> {
@@ -178,6 +179,10 @@ impl<'a> TableRecords<'a> {
         let Some((number, cells)) = self.cells()? else { return Ok(None) };
         if cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
             return Err(format!("line {number} has more cells than the header; put text with separators in quotes"));
+        }
+        let first_cell = cells.iter().find(|cell| !cell.is_empty()).map(|cell| cell.to_lowercase()).unwrap_or_default();
+        if self.header.len() > 1 && TOTALS.contains(&first_cell.trim_end_matches(':')) {
+            return Err(format!("line {number} is a spreadsheet's row of totals; delete it"));
         }
         let mut fields = Map::new();
         for (index, (name, cell)) in self.header.iter().zip(cells).enumerate() {

@@ -141,6 +141,9 @@ fn a_bad_row_is_named_by_its_line() {
         ("p.csv", "prompt,answer\na,(3)", number, "may be negative"),
         ("p.csv", "prompt,answer\na,3-", number, "may be negative"),
         ("p.csv", "prompt,answer\na,", number, "line 2 has an empty answer"),
+        ("p.csv", "prompt,answer\na,1\nTotal,1", number, "line 3 is a spreadsheet's row of totals"),
+        ("p.jsonl", r#"{"prompt": "a", "gold_passage": "b"}"#, "", "`gold_passage` that would not be sent"),
+        ("p.txt", "a", "conversation = 'live'", "has no turns"),
         ("p.txt", "a", number, "has no answers"),
     ] {
         let refusal = read(name, text.as_bytes(), keys).unwrap_err();
