@@ -156,6 +156,16 @@ mod tests {
     }
 
     #[test]
+    fn rows_that_were_stored_and_never_sent_are_no_change() {
+        let with = |prompts: &str| {
+            plan(&PLAN.replace("input_tokens = 32\nrequests = 5", &format!("requests = 2\nprompts = {prompts}")))
+        };
+        let ran = with("['a', 'b', 'c']");
+        assert_eq!(compare(&ran, &ran, &with("['a', 'b']")).changes, [""; 0]);
+        assert_eq!(compare(&ran, &ran, &with("['a', 'c']")).changes.len(), 1);
+    }
+
+    #[test]
     fn what_the_launch_left_out_is_no_change() {
         let mut ran = plan(PLAN);
         ran.keep(|variant, _| variant == "a");

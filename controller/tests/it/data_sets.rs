@@ -59,14 +59,19 @@ fn each_format_is_sent_whole_and_as_plan_check_showed_it() {
 }
 
 #[test]
-fn a_reply_is_held_against_its_own_rows_fields() {
+fn a_reply_is_held_against_its_own_rows_fields_and_a_bug_report_sends_them() {
     let station = Workstation::local();
-    let row = |format: Value| format!("{}\n", json!({ "prompt": "Hello", "response_format": format }));
+    station.write("a.png", "picture");
+    let row =
+        |format: Value| format!("{}\n", json!({ "prompt": "Hello", "image": "a.png", "response_format": format }));
     station.write("d.jsonl", row(Value::Null) + &row(json!({ "type": "json_object" })));
     let run = station.launch(&omni_plan("", &[case("c", "chat", "d.jsonl", "")])).exits(Exit::Failed).run();
     let samples = &case_of(&run, "c")["samples"];
     assert_eq!(samples.each("verdict"), ["pass", "fail"]);
     assert_ne!(samples[0]["prompt"], samples[1]["prompt"]);
+    station.valctl(&["report", "1", "--bug", "-o", "bug"]).succeeds();
+    let script = station.read("bug/repro.sh");
+    assert!(script.contains("json_object") && script.contains("base64,cGljdHVyZQ=="), "{script}");
 }
 
 #[test]

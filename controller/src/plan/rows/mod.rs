@@ -163,9 +163,9 @@ impl Prompts {
                 break;
             }
         }
-        let oddities = Vec::from_iter(odd_rows.iter().map(|(oddity, rows)| format!("{rows} that {oddity}"))).join(", ");
+        let oddities = Vec::from_iter(odd_rows.iter().map(|(oddity, rows)| format!("{oddity} ({rows})"))).join(", ");
         if prompts.texts.is_empty() {
-            let only = if odd_rows.is_empty() { String::new() } else { format!(", only odd rows ({oddities})") };
+            let only = if odd_rows.is_empty() { String::new() } else { format!(", only odd rows: {oddities}") };
             return Err(format!("has no prompts{only}; give at least one"));
         }
         if has_only_texts && case.dialogue.is_some() {

@@ -203,7 +203,7 @@ fn sharegpt_keeps_its_turns_and_tool_calls_and_counts_its_odd_rows() {
     let [_, call, result, _] = &prompts.conversations[&0][..] else { panic!("{prompts:?}") };
     assert!(prompts.has_turns && call["tool_calls"][0]["id"] == result["tool_call_id"] && result["content"] == "7");
     assert_eq!(prompts.extras[&0].params["tools"], json!([{ "type": "function", "function": { "name": "f" } }]));
-    assert_eq!(prompts.warnings, ["has 2 odd rows to skip: 1 that begins with a reply, 1 that is empty"]);
+    assert_eq!(prompts.warnings, ["has 2 odd rows to skip: begins with a reply (1), is empty (1)"]);
     let first_turns = rows("p.jsonl", r#"{"turns": ["a", "b"]}"#, "kind = 'completion'");
     assert!(first_turns.texts == ["a"] && first_turns.warnings[0].contains("only the first turn"));
 }
