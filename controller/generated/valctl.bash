@@ -91,6 +91,9 @@ _valctl() {
             valctl,resume)
                 cmd="valctl__subcmd__resume"
                 ;;
+            valctl,serve)
+                cmd="valctl__subcmd__serve"
+                ;;
             valctl,show)
                 cmd="valctl__subcmd__show"
                 ;;
@@ -195,6 +198,9 @@ _valctl() {
                 ;;
             valctl__subcmd__help,resume)
                 cmd="valctl__subcmd__help__subcmd__resume"
+                ;;
+            valctl__subcmd__help,serve)
+                cmd="valctl__subcmd__help__subcmd__serve"
                 ;;
             valctl__subcmd__help,show)
                 cmd="valctl__subcmd__help__subcmd__show"
@@ -311,7 +317,7 @@ _valctl() {
 
     case "${cmd}" in
         valctl)
-            opts="-v -h -V --json --ssh-config --verbose --help --version check host init plan launch bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
+            opts="-v -h -V --json --ssh-config --verbose --help --version check host init plan launch serve bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -451,12 +457,16 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__check)
-            opts="-v -h --host --model --kind --only --max-context --param --api-key-env --gpus --cpu --save --issue --detach --wait --json --ssh-config --verbose --help"
+            opts="-v -h --against --host --model --kind --only --max-context --param --api-key-env --gpus --cpu --save --issue --detach --wait --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --against)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --host)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -725,7 +735,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__help)
-            opts="check host init plan launch bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
+            opts="check host init plan launch serve bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1256,6 +1266,20 @@ _valctl() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        valctl__subcmd__help__subcmd__serve)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         valctl__subcmd__help__subcmd__show)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -1673,7 +1697,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__launch)
-            opts="-v -h --var --variant --case --rounds --host --each --issue --detach --wait --json --ssh-config --verbose --help"
+            opts="-v -h --var --variant --case --rounds --host --each --against --issue --detach --wait --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1696,6 +1720,10 @@ _valctl() {
                     return 0
                     ;;
                 --host)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --against)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -2021,6 +2049,40 @@ _valctl() {
                 return 0
             fi
             case "${prev}" in
+                --host)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ssh-config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        valctl__subcmd__serve)
+            opts="-v -h --variant --for --var --host --wait --json --ssh-config --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --variant)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --for)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --var)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --host)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

@@ -39,9 +39,30 @@ pub struct Job {
     pub first_round: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// The first round screens the variants: the workstation may drop those that cannot win a ranking.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub screens: bool,
+    /// How long the one variant's server is kept up for other runs, once it is ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serve_s: Option<f64>,
+    /// The run whose server gets the cases, so that this one starts none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against: Option<ServedRun>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServedRun {
+    pub uuid: String,
+    /// Its number on the workstation.
+    pub id: i64,
 }
 
 impl Job {
+    /// Whether the variant's server was running before this run, and so may remember its prompts.
+    pub fn finds_running(&self, variant: &Variant) -> bool {
+        self.against.is_some() || variant.url().is_some()
+    }
+
     /// Each start with its round. Every second round goes backwards, so that drift favours no variant.
     pub fn starts(&self) -> Vec<(u32, &Variant)> {
         let mut starts = Vec::new();

@@ -12,7 +12,7 @@ use crate::source::Commit;
 use crate::word::Word;
 
 /// Raised with every change to this module, so that an agent from another build is refused by name.
-pub const PROTOCOL: u32 = 6;
+pub const PROTOCOL: u32 = 7;
 
 /// The line that ends whatever a login shell prints. Frames follow it.
 pub const GREETING: &str = "valctl-agent-7f3a speaks";
@@ -58,6 +58,8 @@ pub enum Request {
     Cancel { run: String },
     /// Answered by `Done`.
     Approve { run: String, approvals: Vec<Approval> },
+    /// Replies to a run's `Screening` event with the variants that cannot win. Answered by `Done`.
+    Screen { run: String, question: u32, losers: Vec<String> },
     /// Stops holders outside any run. Answered by `Settled`.
     Hold { issue: String, approvals: Vec<Approval>, policy: Policy },
     /// Starts, or forgets, the debts with these names, or all. Answered by `Settled`.

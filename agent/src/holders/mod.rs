@@ -3,7 +3,7 @@
 mod cgroup;
 pub mod debts;
 mod identify;
-mod measured;
+pub mod measured;
 pub mod restore;
 pub mod stop;
 pub mod unit;

@@ -1,8 +1,10 @@
 //! Which processes count as those of a server or command.
 
+use serde::{Deserialize, Serialize};
+
 use super::tree::{self, ProcessId};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ours {
     /// A process and all below it.
     Tree(ProcessId),

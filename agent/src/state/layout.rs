@@ -144,6 +144,11 @@ impl RunDir {
         self.file("artifacts").join(sha256)
     }
 
+    /// Holds the workstation's answer to a question of the screening.
+    pub fn losers(&self, question: u32) -> PathBuf {
+        self.file(&format!("losers-{question}.json"))
+    }
+
     pub fn process(&self, number: u32) -> PathBuf {
         self.file("processes").join(number.to_string())
     }

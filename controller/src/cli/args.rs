@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::attendance::AttendanceArgs;
 use super::check::Check;
+use super::serve::Serve;
 use crate::config::slurm;
 use crate::plan::MAX_ROUNDS;
 
@@ -49,6 +50,8 @@ pub enum Command {
     Plan(PlanCommand),
     /// Run a plan, follow it and judge it. Ctrl-C detaches
     Launch(Launch),
+    /// Start a plan's server, and keep it up for curl and for --against
+    Serve(Serve),
     /// Find the first commit of a plan's repository at which it fails
     Bisect(Bisect),
     /// List open runs and the latest ended ones
@@ -318,7 +321,7 @@ fn parse_margin(text: &str) -> Result<f64, &'static str> {
     }
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
@@ -333,6 +336,9 @@ pub struct Launch {
     /// Run on every one of the hosts, at once
     #[arg(long)]
     pub each: bool,
+    /// Send the cases to the server of this `valctl serve` run, and start none
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["hosts", "each"])]
+    pub against: Option<String>,
     #[arg(long)]
     pub issue: Option<String>,
     #[command(flatten)]

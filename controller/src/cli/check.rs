@@ -19,6 +19,7 @@ use crate::document::{COMMAND_LINE, Document, suggestion};
 use crate::error::{Exit, usage};
 use crate::plan::check::{CheckPlan, Target};
 use crate::plan::{Overrides, Purpose, StoredPlan};
+use crate::run::served::Served;
 use crate::run::start::{self, LaunchRequest};
 use crate::store::RunLinks;
 use crate::terminal::say;
@@ -32,11 +33,14 @@ const EXAMPLES: &str = "Examples:\n  valctl check http://127.0.0.1:8000\n  \
 #[command(after_help = EXAMPLES)]
 pub struct Check {
     /// A server that is running, as the host reaches it
-    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    #[arg(required_unless_present_any = ["command", "against"], conflicts_with = "command")]
     url: Option<String>,
     /// A command that starts a server, which is stopped afterwards
     #[arg(last = true)]
     command: Vec<String>,
+    /// The server of this `valctl serve` run
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["url", "command", "host", "gpus", "cpu", "save"])]
+    against: Option<String>,
     /// A host, or the first free one of A,B or label:NAME
     #[arg(long, default_value = "local")]
     host: String,
@@ -119,15 +123,28 @@ fn resolve(plan: &CheckPlan) -> Result<StoredPlan> {
     StoredPlan::of(document, Overrides::default(), Purpose::Run)
 }
 
-pub async fn check(app: &App, check: Check) -> Result<Exit> {
+pub async fn check(app: &App, mut check: Check) -> Result<Exit> {
     if let Some(file) = check.url.as_ref().filter(|url| Path::new(url).is_file()) {
         return Err(usage(format!(
             "{file} is a file, and `check` takes an address; for a plan: valctl plan check {file}"
         )));
     }
-    let hosts = app.hosts(std::slice::from_ref(&check.host))?;
+    let mut served = None;
+    let hosts = match &check.against {
+        Some(name) => {
+            let served = served.insert(Served::find(app, name).await?);
+            check.url = Some(served.serving.url.clone());
+            check.host.clone_from(&served.run.host);
+            vec![app.host_of(&served.run)]
+        }
+        None => app.hosts(std::slice::from_ref(&check.host))?,
+    };
     let mut plan = check.plan(hosts.iter().all(|host| host.is_local()))?;
     let mut stored = resolve(&plan)?;
+    if let Some(served) = &served {
+        stored.plan.adopt_server_of(&served.plan);
+        served.admit(app, &mut stored.plan).await?;
+    }
     super::plan::warn(&stored.plan);
     stored.plan.issue = check.issue.as_ref().map(|issue| issue.trim().to_owned());
     if let Some(path) = &check.save {

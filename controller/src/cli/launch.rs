@@ -8,10 +8,12 @@ use super::results;
 use crate::app::App;
 use crate::config::Host;
 use crate::error::{Exit, HostError, usage};
-use crate::model::{CaseResult, RunResult, VariantResult};
+use crate::judge::ranking;
+use crate::model::{CaseResult, RunResult, State, VariantResult};
 use crate::plan::{Plan, Purpose, StoredPlan};
 use crate::run::attend::{Attendance, AttendedRun};
 use crate::run::results::results_of;
+use crate::run::served::Served;
 use crate::run::start::{self, LaunchRequest, secrets};
 use crate::run::{catch_up, placement};
 use crate::store::{RunLinks, Selection};
@@ -22,7 +24,14 @@ pub async fn launch(app: &App, launch: Launch) -> Result<Exit> {
     let plan = &mut stored.plan;
     super::plan::warn(plan);
     plan.issue = launch.issue.map(|issue| issue.trim().to_owned()).or(plan.issue.take());
-    let hosts = app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?;
+    let hosts = match &launch.against {
+        Some(name) => {
+            let served = Served::find(app, name).await?;
+            served.admit(app, plan).await?;
+            vec![app.host_of(&served.run)]
+        }
+        None => app.hosts(if launch.hosts.is_empty() { &plan.hosts } else { &launch.hosts })?,
+    };
     let request = LaunchRequest { stored: &stored, links: RunLinks::default(), attendance: launch.attendance.into() };
     if launch.each { each(app, &hosts, request).await } else { one(app, &hosts, request).await }
 }
@@ -89,7 +98,14 @@ pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attenda
     stored.plan.job.steps.retain(|step| {
         !result.steps.iter().any(|done| done.name == step.name && (done.completed || done.error.is_some()))
     });
-    keep_unfinished(&mut stored.plan, &result);
+    if stored.plan.job.screens {
+        keep_contenders(&mut stored.plan, &result);
+    } else {
+        keep_unfinished(&mut stored.plan, &result);
+    }
+    if let Some(served) = &stored.plan.job.against {
+        Served::find(app, &served.uuid).await?;
+    }
     if stored.plan.job.steps.is_empty() && stored.plan.job.variants.is_empty() {
         return Err(usage(format!("run {id} left nothing unfinished; to run it all again, use `valctl launch`")));
     }
@@ -114,8 +130,7 @@ fn keep_unfinished(plan: &mut Plan, result: &RunResult) {
         !is_settled(variant) && variant.case(case).map_or_else(may_yet_be_served, |case| !case.completed)
     };
     let unfinished = result.cases().filter(|(variant, case)| is_unfinished(&variant.name, &case.name));
-    let first_missing = |case: &CaseResult| (1..).find(|round| case.rounds.iter().all(|done| done.round != *round));
-    match unfinished.filter_map(|(_, case)| first_missing(case)).min() {
+    match unfinished.filter_map(|(_, case)| first_missing_round(case)).min() {
         Some(round) if plan.job.rounds > 1 => {
             // A search has no rounds to take over, so all begins again.
             let has_a_search = plan.job.cases.iter().any(|case| case.search.is_some());
@@ -124,4 +139,18 @@ fn keep_unfinished(plan: &mut Plan, result: &RunResult) {
         }
         _ => plan.keep(is_unfinished),
     }
+}
+
+/// A ranking goes on with the variants that can still win, from the first round that one of them did not finish.
+fn keep_contenders(plan: &mut Plan, result: &RunResult) {
+    let losers = ranking::losers(result, plan);
+    let has_lost = |variant: &str| result.state == State::Finished || losers.iter().any(|loser| loser == variant);
+    let going_on = result.cases().filter(|(variant, _)| !has_lost(&variant.name) && variant.error.is_none());
+    let round = going_on.filter_map(|(_, case)| first_missing_round(case)).min().unwrap_or(1);
+    plan.job.first_round = round.min(plan.job.rounds);
+    plan.keep(|variant, _| !has_lost(variant));
+}
+
+fn first_missing_round(case: &CaseResult) -> Option<u32> {
+    (1..).find(|round| case.rounds.iter().all(|done| done.round != *round))
 }

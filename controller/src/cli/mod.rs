@@ -23,6 +23,7 @@ mod remove;
 mod report;
 mod results;
 mod runs;
+mod serve;
 mod show;
 
 use std::io::Write;
@@ -103,6 +104,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Plan(PlanCommand::Check(plan)) => plan::check(app, &plan),
         Command::Plan(PlanCommand::Show { run }) => plan::show(app, &run).await,
         Command::Launch(launch) => launch::launch(app, launch).await,
+        Command::Serve(options) => serve::serve(app, options).await,
         Command::Bisect(options) => bisect::bisect(app, options).await,
         Command::Status { run } => runs::status(app, run.as_deref()).await,
         Command::Attach { run } => runs::attach(app, &run).await,

@@ -159,7 +159,10 @@ fn text(plan: &Plan, first_requests: &IndexMap<&str, FirstRequest>) -> String {
         count(job.variants.len(), "variant"),
         count(job.cases.len(), "case")
     );
-    if job.rounds > 1 {
+    if let Some(rank) = &plan.rules.rank {
+        let again = count(job.rounds as usize - 1, "more round");
+        let _ = writeln!(out, "Each variant starts once, and the leaders by `{}` get {again}.", rank.by);
+    } else if job.rounds > 1 {
         let _ = writeln!(out, "Each variant starts {} times, in alternating order.", job.rounds);
     }
     if let Some(source) = &job.source {

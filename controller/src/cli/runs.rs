@@ -12,6 +12,7 @@ use crate::error::{Exit, held, usage};
 use crate::remote::follow::{self, Follower};
 use crate::remote::link::ConnectMode;
 use crate::run::attend::{self, Attendance, Joining};
+use crate::run::served::Serving;
 use crate::run::{catch_up, consent};
 use crate::store::{Entry, RunRecord, Selection};
 use crate::terminal::{on_interrupt, say};
@@ -42,8 +43,12 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
         let started = chrono::DateTime::parse_from_rfc3339(&run.created_at)
             .map(|time| crate::text::local_time(time.timestamp()))
             .unwrap_or_default();
-        let note =
-            if disconnected { "disconnected".to_owned() } else { brief(run.reason.as_deref().unwrap_or_default(), 60) };
+        let serving = Serving::of(store, run).await?;
+        let note = match &serving {
+            _ if disconnected => "disconnected".to_owned(),
+            Some(serving) => serving.text(),
+            None => brief(run.reason.as_deref().unwrap_or_default(), 60),
+        };
         table.row([
             run.id.to_string(),
             run.name.clone(),
@@ -56,6 +61,10 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
         ]);
         let mut entry = summary(run);
         entry["disconnected"] = disconnected.into();
+        if let Some(serving) = serving {
+            entry["url"] = serving.url.into();
+            entry["left_s"] = serving.left_s.into();
+        }
         listed.push(entry);
     }
     let mut text =

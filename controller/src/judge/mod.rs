@@ -8,6 +8,7 @@ mod figures;
 pub mod measured;
 mod outputs;
 pub mod parts;
+pub mod ranking;
 pub mod runs;
 #[cfg(test)]
 mod tests;
@@ -110,6 +111,14 @@ impl Judge<'_> {
         self.plan().job.rounds > 1
     }
 
+    /// The round that completes a variant. Until a ranking's leaders are started again, that is the first for all.
+    fn last_round(&self, variant: &String) -> u32 {
+        let job = &self.plan().job;
+        let mut latest_starts = self.evidence.variants.values().filter_map(|starts| starts.last());
+        let is_screening = job.screens && job.first_round == 1 && latest_starts.all(|start| start.round == 1);
+        if is_screening || self.evidence.dropped.contains(variant) { 1 } else { job.rounds }
+    }
+
     fn waives(&self, case: &str, kind: FindingKind) -> bool {
         self.plan().rules.cases.get(case).is_some_and(|rules| rules.waives(kind))
     }
@@ -140,6 +149,7 @@ impl Judge<'_> {
         let mut result = RunResult {
             environment: self.environment(),
             rounds: self.has_rounds().then_some(plan.job.rounds),
+            against: plan.job.against.as_ref().map(|served| served.id),
             builds: self.builds(),
             steps,
             variants,
@@ -168,6 +178,7 @@ impl Judge<'_> {
             variant.ceilings = ceilings::ceilings(variant, &plan.rules);
         }
         explain(&mut result);
+        self.rank(&mut result);
         result
     }
 
@@ -201,6 +212,12 @@ impl Judge<'_> {
         if let Some(theirs) = self.inputs.senders_verdict {
             remarks.caveat(format!("This run was imported, and is judged here from its sender's evidence. The sender's verdict was {theirs}."));
         }
+        if let Some(served) = &self.plan().job.against {
+            remarks.caveat(format!(
+                "The server was warm: run {} had started it, so its caches and memory may hold earlier work.",
+                served.id
+            ));
+        }
         for notice in &evidence.notices {
             remarks.caveat(notice);
         }
@@ -228,6 +245,7 @@ impl Judge<'_> {
             let id = earlier.id;
             let verdict = crate::text::or_blank(earlier.verdict);
             remarks.caveat(match self.plan().job.first_round {
+                _ if self.plan().job.screens => format!("This run goes on with the ranking of run {id}."),
                 0 | 1 => format!("This run holds only what run {id} did not finish. That run's verdict was {verdict}."),
                 round => format!(
                     "This run goes on from round {round}. Its ratios also cover the earlier rounds, of run {id}, \

@@ -126,6 +126,14 @@ impl Check {
         format!("{}{value}{interval}{}{limit}{missed}{note}", self.metric, self.against())
     }
 
+    /// "fp8, cat: psnr_db 7.05 against bf16, limit >= 30".
+    pub fn text_with_subject(&self) -> String {
+        match self.subject.label() {
+            label if label.is_empty() => self.text(),
+            label => format!("{label}: {}", self.text()),
+        }
+    }
+
     /// Rounds the value. One that fails is never rounded onto its limit.
     fn shown(&self, value: f64) -> String {
         let rounded = figure(&self.metric, value);

@@ -13,6 +13,7 @@ mod imported;
 #[cfg(test)]
 mod manual;
 mod outline;
+mod ranking;
 mod results;
 mod series;
 mod speed;
@@ -30,6 +31,7 @@ pub use figures::{Figures, figure, figure_in, span};
 pub use finding::{DistinctFinding, Finding, FindingKind, Severity, distinct_findings};
 pub use imported::{Imported, ScorerFigures, ScorerQuestion, SendersView};
 pub use outline::Outline;
+pub use ranking::{RANKING, RankRow, Ranking};
 pub use results::*;
 pub use series::Series;
 pub use speed::{Build, Change, Probe, Revision, Round, Searched};

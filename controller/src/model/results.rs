@@ -10,7 +10,8 @@ use valctl_proto::host::{Approval, Debt, Gpu, Machine};
 use valctl_proto::software::Software;
 
 use super::{
-    Build, CaseComparison, CaseResult, Check, Figures, Finding, Pair, Revision, ScorerFigures, Standing, Verdict,
+    Build, CaseComparison, CaseResult, Check, Figures, Finding, Pair, Ranking, Revision, ScorerFigures, Standing,
+    Verdict,
 };
 use crate::text::count;
 
@@ -73,6 +74,11 @@ pub struct RunResult {
     /// How many times each variant is started, if more than once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rounds: Option<u32>,
+    /// The served run whose server it used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub against: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranking: Option<Ranking>,
     /// It would have passed, had there been an earlier run to compare with. So it can be the first `last-pass`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub first_baseline: bool,
@@ -111,6 +117,11 @@ impl RunResult {
         self.variants.iter().find(|variant| variant.name == name)
     }
 
+    /// Whether what happened to this variant counts for the run. In a ranking, only the winner's fate does.
+    pub fn answers_for(&self, variant: Option<&String>) -> bool {
+        variant.is_none() || self.ranking.as_ref().is_none_or(|ranking| ranking.winner.as_ref() == variant)
+    }
+
     /// Every case with its variant.
     pub fn cases(&self) -> impl Iterator<Item = (&VariantResult, &CaseResult)> {
         self.variants.iter().flat_map(|variant| variant.cases.iter().map(move |case| (variant, case)))
@@ -127,11 +138,20 @@ impl RunResult {
 
     /// Every error with where it happened. A case gives only its first.
     pub fn errors(&self) -> Vec<(String, &Error)> {
+        self.errors_of(self.variants.iter())
+    }
+
+    /// The errors that the run [answers for](Self::answers_for).
+    pub fn own_errors(&self) -> Vec<(String, &Error)> {
+        self.errors_of(self.variants.iter().filter(|variant| self.answers_for(Some(&variant.name))))
+    }
+
+    fn errors_of<'a>(&'a self, variants: impl Iterator<Item = &'a VariantResult>) -> Vec<(String, &'a Error)> {
         let mut errors = Vec::new();
         for step in &self.steps {
             errors.extend(step.error.as_ref().map(|error| (format!("step {}", step.name), error)));
         }
-        for variant in &self.variants {
+        for variant in variants {
             errors.extend(variant.error.as_ref().map(|error| (format!("{}: the server", variant.name), error)));
             for case in &variant.cases {
                 let Some(error) = case.first_error() else { continue };

@@ -106,11 +106,15 @@ impl Resolver<'_> {
             rounds: self.overrides.rounds.or(raw.rounds).unwrap_or(1),
             first_round: 1,
             source,
+            screens: false,
+            serve_s: None,
+            against: None,
         };
         self.rules.rounds_are_chosen = self.overrides.rounds.or(raw.rounds).is_some();
         if !(1..=MAX_ROUNDS).contains(&job.rounds) {
             self.problem(&At::root("rounds"), format!("`rounds` has to be from 1 to {MAX_ROUNDS}"));
         }
+        self.rank(&mut job);
         self.leave_the_hosts_packages_out(&mut job);
         let launches = job.variants.iter().flat_map(|variant| variant.launches());
         let launches = launches.filter(|launch| launch.container().is_none());

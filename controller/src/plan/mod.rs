@@ -26,6 +26,7 @@ pub mod manifest;
 mod matrix;
 mod pins;
 mod prompts;
+mod rank;
 pub mod raw;
 mod reply_form;
 mod resolver;
@@ -34,6 +35,7 @@ mod scorers;
 mod scripts;
 pub mod secrets;
 mod select;
+pub mod served;
 mod server;
 mod source;
 mod steps;
@@ -61,6 +63,7 @@ use crate::document::Document;
 use crate::model::FindingKind;
 pub use baseline::{BaselineSource, Baselines, Collected};
 pub use grade::{Grade, Grader};
+pub use rank::Rank;
 pub use raw::{Expect, Fields, PackagePin, Report};
 pub use reply_form::ReplyForm;
 pub use rows::{FieldRules, Prompts};
@@ -105,6 +108,8 @@ pub struct Rules {
     pub cases: BTreeMap<String, CaseRules>,
     pub compares: Vec<Compare>,
     pub scorers: Vec<Scorer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<Rank>,
     pub report: Report,
     /// Whether `rounds` was given. If so, even one start of each variant decides a time ratio.
     pub rounds_are_chosen: bool,
@@ -354,6 +359,7 @@ impl Plan {
     pub fn of(document: &Document, overrides: &Overrides, purpose: Purpose) -> Result<Self> {
         let mut plan = job::resolve(&document.parse()?, document, overrides, purpose)?;
         plan.select(overrides)?;
+        plan.check_that_the_ranked_case_is_left()?;
         Ok(plan)
     }
 

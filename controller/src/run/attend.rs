@@ -7,10 +7,12 @@ use valctl_proto::event::{Event, StopFailure};
 use valctl_proto::message::Request;
 
 use super::results::{Judging, results_of};
+use super::served::Serving;
 use super::{consent, placement};
 use crate::app::App;
 use crate::config::Host;
 use crate::error::Exit;
+use crate::judge::ranking;
 use crate::measure::{EarlyMeasuring, Measurer};
 use crate::model::{RunResult, State, Verdict};
 use crate::plan::Plan;
@@ -60,6 +62,7 @@ pub async fn attend(
         return detach(app, follower, pool).await;
     }
 
+    let is_only_to_start = plan.job.serve_s.is_some() && matches!(joining, Joining::AtTheStart { .. });
     let measurer = Measurer::new(Some(store));
     // On this very machine, scoring would run beside the requests being timed.
     let early = (!follower.contact.host.is_local()).then(|| EarlyMeasuring::start(measurer.clone(), plan.rules));
@@ -87,16 +90,33 @@ pub async fn attend(
             progress.clear();
             gave_up = !on_waiting(app, &mut follower, attendance.wait, pool).await?;
         }
+        if is_only_to_start && Serving::of(store, &follower.run).await?.is_some() {
+            return Ok(AttendedRun { result: follower.run.head(), exit: Some(Exit::Done) });
+        }
         let mut has_a_new_test = false;
+        let mut question = None;
         let mut watcher = |entries: &[Entry]| {
             progress.show(entries);
             offer(entries);
             has_a_new_test |= entries.iter().any(|entry| matches!(entry.event, Event::TestEnded { .. }));
-            has_a_new_test || entries.iter().any(|entry| matches!(entry.event, Event::Waiting { .. }))
+            question = entries.iter().rev().find_map(question_of).or(question);
+            let has_news =
+                entries.iter().any(|entry| matches!(entry.event, Event::Waiting { .. } | Event::Served { .. }));
+            has_a_new_test || question.is_some() || has_news
         };
         follower.follow(&mut watcher).await?;
-        if has_a_new_test {
-            progress.show_tests(&judging.judge(store, &follower.run, store.plan(follower.run.id).await?).await?);
+        if has_a_new_test || question.is_some() {
+            let stored = store.plan(follower.run.id).await?;
+            let so_far = judging.judge(store, &follower.run, stored.clone()).await?;
+            progress.show_tests(&so_far);
+            if let Some(question) = question {
+                let losers = ranking::losers(&so_far, &stored.plan);
+                let run = follower.run.uuid.clone();
+                follower
+                    .contact
+                    .tell(|| Request::Screen { run: run.clone(), question, losers: losers.clone() })
+                    .await?;
+            }
         }
     }
     drop(progress);
@@ -109,6 +129,10 @@ pub async fn attend(
     let failed = result.verdict == Some(Verdict::Fail);
     let exit = if gave_up && !failed { Some(Exit::Held) } else { None };
     Ok(AttendedRun { result, exit })
+}
+
+fn question_of(entry: &Entry) -> Option<u32> {
+    if let Event::Screening { question } = entry.event { Some(question) } else { None }
 }
 
 /// Stays only long enough to learn whether the run is running, queued or waiting.

@@ -10,4 +10,5 @@ pub mod placement;
 pub mod reported;
 pub mod results;
 pub mod revisions;
+pub mod served;
 pub mod start;

@@ -66,9 +66,11 @@ struct Prepared {
 async fn prepare(app: &App, chosen: &mut Candidate, request: LaunchRequest<'_>) -> Result<Prepared> {
     let Candidate { host, link, holders, report, .. } = chosen;
     let mut stored = request.stored.clone();
-    if request.attendance.detach && report.at_logout == AtLogout::Killed {
+    let serves = stored.plan.job.serve_s.is_some();
+    if (request.attendance.detach || serves) && report.at_logout == AtLogout::Killed {
         let cause = linger_warning(report).unwrap_or_default();
-        return Err(usage(format!("host {}: nothing was started; leave out --detach. There, {cause}", host.name)));
+        let fix = if serves { "use `launch`" } else { "leave out --detach" };
+        return Err(usage(format!("host {}: nothing was started; {fix}. There, {cause}", host.name)));
     }
     stored.plan.job.release_devices_for(&report.elsewhere);
     // Whatever can still go wrong with the plan does so before anyone is asked for anything.

@@ -26,6 +26,7 @@ pub(super) fn state_after(event: &Event) -> Option<(State, Option<String>)> {
             Some(format!("held by {}", holders.iter().map(Holder::label).collect::<Vec<_>>().join(", "))),
         ),
         Event::Running {} => (State::Running, None),
+        Event::Served { url, .. } => (State::Running, Some(format!("serving {url}"))),
         Event::Ended { ending: Ending::Finished, reason, .. } => (State::Finished, reason.clone()),
         Event::Ended { ending: Ending::Cancelled, reason, .. } => (State::Cancelled, reason.clone()),
         Event::Ended { ending: Ending::Interrupted, reason, .. } => (State::Interrupted, reason.clone()),

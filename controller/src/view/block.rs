@@ -6,12 +6,21 @@ use crate::text::Table;
 #[derive(Clone, Debug, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Block {
-    Heading { level: usize, text: String },
-    Verdict { word: String, text: String },
+    Heading {
+        level: usize,
+        text: String,
+    },
+    Verdict {
+        word: String,
+        text: String,
+    },
     Paragraph(String),
     Bullets(Vec<String>),
     Table(Table),
     Code(String),
+    /// A line to paste into a shell, so it is never wrapped or cut.
+    #[serde(rename = "code")]
+    Command(String),
 }
 
 impl Block {
@@ -26,7 +35,11 @@ impl Block {
 
     pub fn texts_mut(&mut self) -> Vec<&mut String> {
         match self {
-            Block::Heading { text, .. } | Block::Verdict { text, .. } | Block::Paragraph(text) | Block::Code(text) => {
+            Block::Heading { text, .. }
+            | Block::Verdict { text, .. }
+            | Block::Paragraph(text)
+            | Block::Code(text)
+            | Block::Command(text) => {
                 vec![text]
             }
             Block::Bullets(items) => items.iter_mut().collect(),

@@ -31,7 +31,12 @@ fn suite(run: &RunResult) -> TestSuite {
         let why = step.doubt.as_deref().unwrap_or_default().to_owned();
         case(&run.plan, &format!("step {}", step.name), step.verdict, step.error.as_ref(), why, &step.metrics)
     }));
-    for variant in &run.variants {
+    for row in run.ranking.iter().flat_map(|ranking| &ranking.rows).filter(|row| !run.answers_for(Some(&row.variant))) {
+        let mut status = TestCaseStatus::skipped();
+        status.set_message(row.out.as_deref().unwrap_or("did not win"));
+        suite.add_test_case(TestCase::new(&row.variant, status).set_classname(&run.plan).clone());
+    }
+    for variant in run.variants.iter().filter(|variant| run.answers_for(Some(&variant.name))) {
         let class = format!("{}.{}", run.plan, variant.name);
         if let Some(error) = &variant.error {
             suite.add_test_case(case(&class, "server", Verdict::Fail, Some(error), String::new(), &variant.metrics));
@@ -50,7 +55,7 @@ fn suite(run: &RunResult) -> TestSuite {
             suite.add_test_case(test);
         }
     }
-    for check in &run.checks {
+    for check in run.checks.iter().filter(|check| run.answers_for(check.subject.variant.as_ref())) {
         let bound = if check.max.is_some() { "max" } else { "min" };
         let name = format!("{}: {bound} {}{}", check.subject.label(), check.metric, check.against());
         let mut limit = case(&format!("{}.limits", run.plan), &name, check.outcome, None, check.text(), &none);

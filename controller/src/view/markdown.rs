@@ -49,7 +49,7 @@ pub fn render(blocks: &[Block]) -> String {
             lines.extend(table.rows.iter().map(|cells| row(cells)));
             lines.join("\n")
         }
-        Block::Code(code) => {
+        Block::Code(code) | Block::Command(code) => {
             let code = printable(code);
             let fence = "`".repeat(code.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
             format!("{fence}sh\n{code}\n{fence}")

@@ -14,6 +14,7 @@ mod live_trends;
 mod markdown;
 pub mod page;
 pub mod progress;
+pub mod ranking;
 pub mod recorded;
 pub mod replies;
 pub mod report;

@@ -178,6 +178,15 @@ impl Progress {
             Event::StepEnded { step, error, .. } => {
                 Some(format!("step {step}: {}", error.as_ref().map_or_else(|| "done".into(), trouble)))
             }
+            Event::VariantStarted { variant, round: 1, .. } if self.job.screens => {
+                let number = self.job.variants.iter().position(|own| own.name == *variant)? + 1;
+                doing(format!("{variant}: starting, {number} of {}", self.job.variants.len()))
+            }
+            Event::VariantStarted { variant, round, .. } if self.job.screens => {
+                doing(format!("{variant}: starting again, {} of {} times", round - 1, self.job.rounds - 1))
+            }
+            Event::Dropped { variant } => Some(format!("{variant}: cannot win, and gets no further case or round")),
+            Event::Served { url, .. } => doing(format!("serving {url}")),
             Event::VariantStarted { variant, round, .. } if self.job.rounds > 1 => {
                 doing(format!("{variant}: starting round {round} of {}", self.job.rounds))
             }
@@ -234,7 +243,7 @@ impl Progress {
     fn sample(&mut self, sample: &Sample) -> Option<String> {
         let Sample { variant, case, index, .. } = sample;
         let planned = self.job.case(case)?;
-        if planned.search.is_some() {
+        if planned.search.is_some() || self.job.screens {
             return None;
         }
         let repeat = self.job.variant(variant).and_then(|variant| variant.task(case)).map_or(1, |task| task.repeat);

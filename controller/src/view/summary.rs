@@ -4,9 +4,9 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric::Level;
 
 use super::host::debt_lines;
-use super::{Block, conformance, replies, speed, tables, terminal, turns};
+use super::{Block, conformance, ranking, replies, speed, tables, terminal, turns};
 use crate::model::{
-    CaseComparison, Check, DistinctFinding, Finding, RunResult, Standing, State, VariantResult, Verdict,
+    CaseComparison, Check, DistinctFinding, Finding, Ranking, RunResult, Standing, State, VariantResult, Verdict,
     distinct_findings,
 };
 use crate::text::{Table, brief, count, listing};
@@ -16,8 +16,36 @@ const FAILED_TESTS: usize = 10;
 /// The most remarks on variants that the first line has.
 const QUALIFICATIONS: usize = 3;
 const NAMED_VARIANTS: usize = 3;
+const NOTES_OF_A_RANKING: usize = 3;
 
 pub fn text(run: &RunResult) -> String {
+    let blocks = match &run.ranking {
+        Some(ranking) => ranked(run, ranking),
+        None => in_full(run),
+    };
+    terminal::render(blocks) + &debt_lines(&run.host, &run.still_stopped)
+}
+
+/// A ranking fits one screen, as it says of each loser only why it is out. The report has the rest.
+fn ranked(run: &RunResult, ranking: &Ranking) -> Vec<Block> {
+    let mut blocks = vec![Block::Paragraph(format!("{}; {}", first_words(run), ranking::headline(run, ranking)))];
+    blocks.extend(ranking::blocks(ranking));
+    let losers =
+        Vec::from_iter(ranking.rows.iter().map(|row| &row.variant).filter(|name| !run.answers_for(Some(name))));
+    let is_of_a_loser = |note: &&String| losers.iter().any(|name| note.starts_with(&format!("{name}, ")));
+    let mut lines = run.why.clone();
+    if ranking.winner.is_none() {
+        lines.extend(run.errors().first().map(|(place, error)| format!("{place} {}", error.brief(400))));
+    }
+    let notes = run.caveats.iter().filter(|note| !is_of_a_loser(note)).chain(&run.notes);
+    lines.extend(notes.take(NOTES_OF_A_RANKING).map(|note| format!("note: {note}")));
+    lines.extend(run.holders.clone());
+    lines.push(format!("Every figure, finding and note: valctl report {}", run.id));
+    blocks.push(Block::Bullets(lines));
+    blocks
+}
+
+fn in_full(run: &RunResult) -> Vec<Block> {
     let other_findings = run.findings.iter().filter(|found| !found.repeats_a_test());
     let mut blocks = vec![headline(run), findings(&Vec::from_iter(other_findings.cloned()))];
     blocks.extend(errors(run));
@@ -33,17 +61,20 @@ pub fn text(run: &RunResult) -> String {
         blocks.push(checks(&run.checks));
     }
     blocks.push(remarks(run));
-    terminal::render(blocks) + &debt_lines(&run.host, &run.still_stopped)
+    blocks
 }
 
 fn headline(run: &RunResult) -> Block {
+    Block::Paragraph([first_words(run)].into_iter().chain(qualifications(run)).collect::<Vec<_>>().join("; "))
+}
+
+fn first_words(run: &RunResult) -> String {
     let verdict = run.verdict.map_or_else(|| "no verdict yet".into(), |verdict| verdict.to_string().to_uppercase());
     let issue = run.issue.as_ref().map(|issue| format!(", issue {issue}")).unwrap_or_default();
     let gpu = run.environment.gpu_model().map(|gpu| format!(" ({gpu})")).unwrap_or_default();
     let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     let RunResult { id, plan, host, state, .. } = run;
-    let line = format!("Run {id}: {verdict}. {plan}{issue} on {host}{gpu}, {state}{reason}");
-    Block::Paragraph([line].into_iter().chain(qualifications(run)).collect::<Vec<_>>().join("; "))
+    format!("Run {id}: {verdict}. {plan}{issue} on {host}{gpu}, {state}{reason}")
 }
 
 /// People read the first line alone, so it says what went wrong, what a pass did not show, and what was gained.

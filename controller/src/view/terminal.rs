@@ -25,6 +25,7 @@ pub fn render(blocks: Vec<Block>) -> String {
             Block::Verdict { word, text } => out += &line(&format!("{}. {text}", word.to_uppercase())),
             Block::Bullets(items) => out.extend(items.iter().map(|item| line(item))),
             Block::Table(table) => out += &table.text_within(WIDTH),
+            Block::Command(command) => out += &format!("{command}\n"),
             Block::Code(code) => out.extend(code.lines().map(quoted)),
         }
     }

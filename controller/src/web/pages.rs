@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -14,6 +15,7 @@ use crate::measure::Measurer;
 use crate::model::{RunResult, Verdict};
 use crate::run::reported::{all_reported, reported};
 use crate::run::results::Judging;
+use crate::run::served::Serving;
 use crate::store::{RunRecord, Selection};
 use crate::view;
 use crate::view::host::debt_lines;
@@ -77,6 +79,14 @@ impl Site {
         entry
     }
 
+    async fn listed_with_time_left(&self, run: &RunRecord) -> Result<Value> {
+        let mut entry = self.listed(run);
+        if let Some(serving) = Serving::of(&self.store, run).await? {
+            entry["reason"] = serving.text().into();
+        }
+        Ok(entry)
+    }
+
     pub(super) async fn overview(self: &Arc<Self>, params: &Params) -> Result<Content> {
         let open = self.store.runs(&Selection { unjudged: true, ..Selection::default() }).await?;
         // An empty `issue` asks for the runs that have none.
@@ -100,7 +110,7 @@ impl Site {
         };
         let hosts = self.hosts(&open)?;
         let issues = Vec::from_iter(issues.into_iter().enumerate().map(issue));
-        let open = Vec::from_iter(open.iter().map(|run| self.listed(run)));
+        let open = try_join_all(open.iter().map(|run| self.listed_with_time_left(run))).await?;
         self.page("overview.html", json!({ "hosts": hosts, "open": open, "issues": issues }))
     }
 
@@ -124,7 +134,7 @@ impl Site {
         self.page(
             "run.html",
             json!({
-                "run": self.listed(&run), "prose": prose, "evidence": evidence, "lines": lines,
+                "run": self.listed_with_time_left(&run).await?, "prose": prose, "evidence": evidence, "lines": lines,
                 "done": done, "total": cases().count() + result.steps.len(),
                 "findings": view::summary::findings(&result.findings),
                 "stopped": debt_lines(&run.host, &result.still_stopped).trim(),

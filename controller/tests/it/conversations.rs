@@ -61,7 +61,7 @@ fn made_up_conversations_grow_turn_by_turn_and_the_gain_of_a_cache_is_named_with
     assert_eq!(run["comparisons"][0]["turns"].each("identical"), [4; 4]);
     station.valctl(&["results"]).succeeds().says("cached share").says("At the median later turn, `warm` has");
     station.valctl(&["report"]).succeeds().says("Conversations").says("of the context cached against 0%");
-    station.valctl(&["results", "--csv"]).succeeds().says(",conversation,turn,").says(",turn,warm,talk,");
+    station.valctl(&["results", "--format", "csv"]).succeeds().says(",conversation,turn,").says(",turn,warm,talk,");
     station.valctl(&["report", "-o", "report.html"]).succeeds();
     assert!(station.read("report.html").contains("median TTFT, s, by turn"));
 }

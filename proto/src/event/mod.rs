@@ -95,6 +95,19 @@ pub enum Event {
         #[serde(default)]
         identity: Identity,
     },
+    /// The server is kept up for other runs, until the run's clock shows `until_us`.
+    Served {
+        url: String,
+        until_us: u64,
+    },
+    /// The runner waits a little to be told which variants cannot win. Questions count from 1.
+    Screening {
+        question: u32,
+    },
+    /// The variant cannot win, so it gets no further case or round.
+    Dropped {
+        variant: String,
+    },
     /// valctl is about to stop this process, so what it prints from here on explains no failure.
     Stopping {
         process: u32,

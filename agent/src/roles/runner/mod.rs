@@ -15,9 +15,11 @@ mod host_watch;
 mod process;
 mod repeats;
 mod request;
+mod screening;
 mod script;
 mod search;
 mod secrets;
+mod served;
 mod server;
 mod threads;
 mod turn;
@@ -76,6 +78,9 @@ pub struct Runner {
     watchdog: Watchdog,
     /// What was stopped for this run, in case its record on the disk is deleted.
     owed: Mutex<Vec<Debt>>,
+    screening: Mutex<screening::Screening>,
+    /// The folder of the run whose server this one uses.
+    served: Option<RunDir>,
 }
 
 /// One start of a variant.
@@ -94,13 +99,15 @@ pub fn main(dir: RunDir) -> Result<()> {
     write_json(&dir.file(RUNNER_ID), &ProcessId::own())?;
     let (setup, _) = handoff::collect(&dir.path)?;
     let journal = Journal::open(&dir.journal(), Some(meta.clock), |_| {})?;
-    let mut job = read_json(&dir.job())?;
+    let mut job: Job = read_json(&dir.job())?;
     setup.typed.put_into_requests(&mut job)?;
     let masker = Masker::new(setup.secrets.values().chain(setup.typed.masked_in_replies()));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let run = Runner {
         watchdog: Watchdog::start(&dir)?,
         owed: Mutex::default(),
+        screening: Mutex::default(),
+        served: job.against.as_ref().map(|served| dir.state().run(&served.uuid)).transpose()?,
         host: host_watch::HostWatch::new(journal.clone()),
         threads: threads::Threads::new(runtime.handle().clone()),
         dir,
@@ -152,6 +159,7 @@ impl Runner {
         let trouble = async {
             while !self.dir.is_cancelled() {
                 ensure!(!self.dir.lacks_its_files(), "the run's files on the host were deleted");
+                ensure!(!self.has_lost_its_server(), "the served run ended while this one needed its server");
                 if let Some(failure) = self.journal.failure() {
                     bail!(failure);
                 }
@@ -226,8 +234,13 @@ impl Runner {
         }
         busy_host::watch(self);
         let mut failed = Vec::new();
+        let mut is_screening = self.job.screens && self.job.first_round == 1;
         for (number, (round, variant)) in (1..).zip(self.job.starts()) {
-            if failed.contains(&&variant.name) {
+            if is_screening && round > 1 {
+                self.keep_the_leaders().await;
+                is_screening = false;
+            }
+            if failed.contains(&&variant.name) || self.has_dropped(&variant.name) {
                 continue;
             }
             turn.check(&variant.devices).await?;
@@ -322,9 +335,13 @@ impl Runner {
         self.running().iter().any(|&number| self.dir.process(number).join(shim::TOLD_TO_STOP).exists())
     }
 
+    fn has_lost_its_server(&self) -> bool {
+        self.served.as_ref().is_some_and(served::has_withdrawn)
+    }
+
     /// Never returns if the run is about to end as interrupted, so that nothing is blamed on its servers or commands.
     async fn halt_if_stopped_from_outside(&self) {
-        if self.was_stopped_from_outside() {
+        if self.was_stopped_from_outside() || self.has_lost_its_server() {
             std::future::pending::<()>().await;
         }
     }

@@ -53,6 +53,8 @@ pub struct Slots {
 
 pub struct Started {
     pub number: u32,
+    /// What the journal says of its start.
+    pub recorded: Process,
     shim: ProcessId,
     pub ours: Vec<Ours>,
     pub container: Option<Arc<Created>>,
@@ -243,7 +245,8 @@ fn start_shim(
     let unit = supervisor::of(run.meta.supervisor).start_shim(&run.dir, number)?;
     let argv = process.argv.iter().map(|word| setup.typed.masked(word)).collect();
     let workdir = setup.typed.masked(&process.workdir);
-    run.journal.push(Event::ProcessStarted(Process { unit: unit.clone(), argv, workdir, ..process }));
+    let recorded = Process { unit: unit.clone(), argv, workdir, ..process };
+    run.journal.push(Event::ProcessStarted(recorded.clone()));
     let link = offer.accept().context("a shim did not come up")?;
     let shim = read_json(&dir.join(layout::SHIM_ID))?;
     let mut ours = vec![Ours::Tree(shim)];
@@ -260,7 +263,7 @@ fn start_shim(
     setup.send(&link)?;
     let (sender, exit) = watch::channel(None);
     std::thread::spawn(move || sender.send(Some(relay(run, number, link))));
-    Ok(Started { number, shim, ours, container, is_alone, at, exit, _membership })
+    Ok(Started { number, recorded, shim, ours, container, is_alone, at, exit, _membership })
 }
 
 /// Copies the spool into the journal until the shim has gone, so that last words come before the exit.

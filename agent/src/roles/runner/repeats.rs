@@ -38,7 +38,7 @@ impl Numbering {
         if case.shares_prompts || earlier_probes > 0 || was_sent_to_its_url(job, start, case) {
             sent.extend(&digests);
         }
-        let offset = offset_of_start(run_id, start, case) + earlier_probes * BATCH_STRIDE;
+        let offset = offset_of_start(job, run_id, start, case) + earlier_probes * BATCH_STRIDE;
         Numbering { case, offset, digests, sent: sent.into() }
     }
 
@@ -59,8 +59,8 @@ impl Numbering {
 
 /// Where the numbers of a start begin. A server of our own is new at each start, so it needs no offset. One at a `url`
 /// remembers other rounds, variants and runs.
-fn offset_of_start(run_id: &str, start: Start, case: &Case) -> u64 {
-    if start.variant.url().is_none() {
+fn offset_of_start(job: &Job, run_id: &str, start: Start, case: &Case) -> u64 {
+    if !job.finds_running(start.variant) {
         return 0;
     }
     if case.cache != CacheUse::Avoided {
@@ -73,9 +73,11 @@ fn offset_of_start(run_id: &str, start: Start, case: &Case) -> u64 {
 
 /// Whether an earlier round or variant has sent this case to the same model of a server that was already running.
 fn was_sent_to_its_url(job: &Job, start: Start, case: &Case) -> bool {
-    let Some(url) = start.variant.url() else { return false };
+    if !job.finds_running(start.variant) {
+        return false;
+    }
     let shares_its_cache = |other: &Variant| {
-        other.url() == Some(url)
+        other.url() == start.variant.url()
             && other.params.get("model") == start.variant.params.get("model")
             && other.task(&case.name).is_some()
     };

@@ -92,7 +92,10 @@ pub(super) async fn sample(
 
 pub(super) async fn samples(run: &'static Runner, start: Start) -> Result<()> {
     let variant = start.variant;
-    for task in &variant.tasks {
+    for (index, task) in variant.tasks.iter().enumerate() {
+        if index > 0 && run.drops_midway(start).await {
+            break;
+        }
         let case = run.job.case(&task.case).context("the job is inconsistent")?;
         let launch = task.launch.as_ref().context("the job is inconsistent")?;
         let case = variant.adapt(case);

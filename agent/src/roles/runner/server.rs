@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hyper::{Method, StatusCode};
 use valctl_proto::event::{Event, Exit, Failure, FailureKind, Identity, Role};
 use valctl_proto::job::{Case, Kind, Server, ServerKind};
@@ -13,6 +13,7 @@ use valctl_proto::job::{Case, Kind, Server, ServerKind};
 use super::busy_host::Membership;
 use super::hang::{Hang, HangWatch};
 use super::process::{self, Slots, Started};
+use super::served::{self, Borrowed};
 use super::{Runner, Start, blocking};
 use crate::os::listener::{self, Reservation};
 use crate::os::machine;
@@ -44,6 +45,8 @@ pub struct Serving {
     proven: Cell<Vec<u64>>,
     /// The server's process, unless it was already running.
     process: Option<Started>,
+    /// The server, if it is a served run's.
+    borrowed: Option<Borrowed>,
     _reservation: Option<Reservation>,
     /// Counts the CPU time of a server that was already running on this host as the run's own.
     _membership: Option<Membership>,
@@ -150,6 +153,7 @@ impl Serving {
                 port,
                 proven: Cell::default(),
                 process: None,
+                borrowed: None,
                 _reservation: None,
                 _membership: None,
                 was_ready: false,
@@ -157,6 +161,15 @@ impl Serving {
                 identity: Identity::default(),
             })
         };
+        if let Some(served) = &run.served {
+            let borrowed = blocking(move || Borrowed::new(run, start, served)).await?;
+            let served::Offer { port, ref ours, .. } = borrowed.offer;
+            run.sampler().adopt(ours.clone());
+            run.host.adopt(ours.clone());
+            let _membership = Some(run.own_work.add(ours.clone()));
+            let serving = serving_at(format!("http://127.0.0.1:{port}"), port)?;
+            return Ok(Ok(Serving { borrowed: Some(borrowed), _membership, ..serving }));
+        }
         match &server.origin {
             ServerKind::Url { url, port } => {
                 let listeners = blocking(|| whoever_serves(url)).await;
@@ -186,19 +199,28 @@ impl Serving {
         }
     }
 
+    pub async fn keep_up(&self, run: &'static Runner, seconds: f64) -> Result<Leaving> {
+        let process = self.process.as_ref().context("the job is inconsistent")?;
+        served::keep_up(run, process, self.port, seconds).await?;
+        Ok(Leaving::Done)
+    }
+
     pub async fn stop(self, run: &'static Runner, leaving: Leaving) -> Result<Option<Failure>> {
         run.sampler().read_now();
         run.sampler().look_at_other_cards();
-        if self.is_ours()
+        if (self.is_ours() || self.borrowed.is_some())
             && let Some(at) = self.failed_at.get()
         {
             tokio::time::sleep(LAST_WORDS.saturating_sub(at.elapsed())).await;
         }
         let failure = match leaving {
-            Leaving::Done => self.process.as_ref().and_then(Started::exit).map(|exit| self.died(&exit)),
+            Leaving::Done => self.exit().map(|exit| self.died(&exit)),
             Leaving::ForANewOne => None,
             Leaving::Failed(failure) => Some(failure),
         };
+        if let Some(borrowed) = self.borrowed {
+            borrowed.give_back(run).await;
+        }
         let Some(process) = self.process else { return Ok(failure) };
         if self.hang.failure().is_some() {
             blocking(|| stacks::print(&run.host.look().0)).await;
@@ -268,8 +290,12 @@ impl Serving {
         self.process.is_some()
     }
 
+    fn exit(&self) -> Option<Exit> {
+        self.process.as_ref().and_then(Started::exit).or_else(|| self.borrowed.as_ref()?.exit())
+    }
+
     pub fn has_exited(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.exit().is_some())
+        self.exit().is_some()
     }
 
     pub(super) fn hang_watch<'a>(&'a self, run: &'static Runner, start: Start, case: &'a Case) -> HangWatch<'a> {
@@ -351,9 +377,10 @@ impl Serving {
             }
         };
         let exited = async {
-            match &self.process {
-                Some(process) => process.ended().await,
-                None => std::future::pending().await,
+            match (&self.process, &self.borrowed) {
+                (Some(process), _) => process.ended().await,
+                (_, Some(borrowed)) => borrowed.ended().await,
+                (None, None) => std::future::pending().await,
             }
         };
         tokio::select! {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use valctl_proto::event::{Event, QueueReason, StopFailure};
-use valctl_proto::host::{Approval, DebtCause, Driver, Gpu, Holder, HolderKind, Target, blockers};
+use valctl_proto::host::{Approval, DebtCause, Driver, Gpu, Holder, HolderKind, Target, Ticket, blockers};
 
-use super::{Runner, blocking};
+use super::{Runner, blocking, served};
 use crate::gpu::release;
-use crate::holders::{self, debts, stop};
+use crate::holders::{self, debts, measured, stop};
 use crate::os::files::{entries, read_json};
 use crate::roles::finalize;
 use crate::state::queue;
@@ -53,7 +53,10 @@ impl Turn {
                 break Vec::new();
             }
             let ahead = queue::ahead(&state, &run.dir.id)?;
+            let is_served = |earlier: &Ticket| state.run(&earlier.run).is_ok_and(|run| served::is_serving(&run));
             let reason = match ahead.len() {
+                0 if run.served.is_some() => break Vec::new(),
+                1.. if ahead.iter().any(is_served) => "behind `valctl serve`; cancel it, or use --against".to_owned(),
                 0 => match queue::claim(run.meta.gpus.values()) {
                     Some(locks) => break locks,
                     None => "another account's valctl run has the GPU".to_owned(),
@@ -158,6 +161,13 @@ impl Turn {
         ensure!(survey.gpus.len() == uuids.len(), "a GPU of this run is no longer there");
         if let Some(objection) = survey.gpus.iter().find_map(|gpu| self.run.job.gpu.objection(gpu)) {
             bail!("{objection}");
+        }
+        if self.run.served.is_some() {
+            // The served server is meant to be there, and the driver may not say whose its memory is.
+            let is_anothers = |holder: &Holder| holder.kind != HolderKind::Valctl && !measured::is_unseen(holder);
+            for gpu in &mut survey.gpus {
+                gpu.holders.retain(is_anothers);
+            }
         }
         Ok(survey.gpus)
     }

@@ -22,22 +22,25 @@ struct Progress {
 pub(super) async fn serve(run: &'static Runner, start: Start, server: &'static Server) -> Result<Option<Failure>> {
     let mut progress = Progress::default();
     let mut gives_up_when_refused = server.gives_up_when_refused;
-    while progress.tasks_done < start.variant.tasks.len() {
+    loop {
         let mut serving = match Serving::start(run, start, server).await? {
             Ok(serving) => serving,
             Err(failure) => return Ok(Some(failure)),
         };
         let leaving = match serving.get_ready(run, start, gives_up_when_refused).await {
-            Ok(()) => send_cases(run, &serving, start, &mut progress).await?,
+            Ok(()) => match run.job.serve_s {
+                Some(seconds) => serving.keep_up(run, seconds).await?,
+                None => send_cases(run, &serving, start, &mut progress).await?,
+            },
             Err(failure) => Leaving::Failed(failure),
         };
         // A server that a search has brought down may be started again by its owner.
         gives_up_when_refused = false;
-        if let Some(failure) = serving.stop(run, leaving).await? {
-            return Ok(Some(failure));
+        let failure = serving.stop(run, leaving).await?;
+        if failure.is_some() || progress.tasks_done == start.variant.tasks.len() {
+            return Ok(failure);
         }
     }
-    Ok(None)
 }
 
 async fn send_cases(run: &'static Runner, serving: &Serving, start: Start, progress: &mut Progress) -> Result<Leaving> {
@@ -48,12 +51,17 @@ async fn send_cases(run: &'static Runner, serving: &Serving, start: Start, progr
             Cow::Owned(case) => Box::leak(Box::new(case)),
         };
         let batch = Batch { start, case, repeat: task.repeat, probe: None };
+        let done_before = progress.tasks_done;
         let leaving = tokio::select! {
             leaving = send_next(run, serving, batch, progress) => leaving?,
             never = serving.hang_watch(run, start, case).watch() => match never {},
         };
         if let Some(leaving) = leaving {
             return Ok(leaving);
+        }
+        let is_between_cases = (done_before + 1..start.variant.tasks.len()).contains(&progress.tasks_done);
+        if is_between_cases && run.drops_midway(start).await {
+            progress.tasks_done = start.variant.tasks.len();
         }
     }
     Ok(Leaving::Done)

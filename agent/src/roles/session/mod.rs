@@ -132,6 +132,10 @@ impl Session {
                 submit::approve(&self.state.run(&run)?, &approvals)?;
                 Reply::Done
             }
+            Request::Screen { run, question, losers } => {
+                crate::os::files::write_json(&self.state.run(&run)?.losers(question), &losers)?;
+                Reply::Done
+            }
             Request::Hold { issue, approvals, policy } => Reply::Settled(self.hold(&issue, &approvals, &policy)?),
             Request::Restore { names, dismiss, remembered } => {
                 self.remembered = remembered;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use valctl_proto::JOURNAL_FORMAT;
 use valctl_proto::host::{Approval, Ticket};
+use valctl_proto::job::Job;
 use valctl_proto::message::Submission;
 
 use crate::os::clock::{Clock, wait_until};
@@ -67,7 +68,7 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
     files::sync_dir(run.path.parent().context("no folder")?)?;
 
     let setup = ProcessSetup { secret_env, ..ProcessSetup::of_this_process(secrets, umask) };
-    let started = start(state, &run, &meta, &setup);
+    let started = start(state, &run, &meta, &job, &setup);
     drop(life);
     match &started {
         Ok(()) => {}
@@ -77,9 +78,14 @@ pub fn submit(state: &State, submission: Submission, umask: u32) -> Result<()> {
     started
 }
 
-fn start(state: &State, run: &RunDir, meta: &Meta, setup: &ProcessSetup) -> Result<()> {
+fn start(state: &State, run: &RunDir, meta: &Meta, job: &Job, setup: &ProcessSetup) -> Result<()> {
     if !meta.is_scheduled() {
-        queue::join(state, &Ticket { run: run.id.clone(), gpus: meta.gpus.values().cloned().collect() })?;
+        // The served run has the GPUs. Those that use its server queue for that instead, and so only for each other.
+        let gpus = match &job.against {
+            Some(served) => vec![served.uuid.clone()],
+            None => meta.gpus.values().cloned().collect(),
+        };
+        queue::join(state, &Ticket { run: run.id.clone(), gpus })?;
     }
     supervisor::of(meta.supervisor).start_runner(run, meta, setup)
 }

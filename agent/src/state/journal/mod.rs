@@ -146,7 +146,10 @@ impl Journal {
 
     /// Copies what a spool file holds beyond `offset`, no faster than the disk takes it.
     pub fn copy_log(&self, process: u32, spool: &File, offset: &mut u64) -> io::Result<()> {
-        let end = spool.metadata()?.len();
+        self.copy_log_up_to(process, spool, offset, spool.metadata()?.len())
+    }
+
+    pub fn copy_log_up_to(&self, process: u32, spool: &File, offset: &mut u64, end: u64) -> io::Result<()> {
         while *offset < end && self.wait_for_disk(|pending| pending.bytes.len() > BACKLOG).failure.is_none() {
             let mut chunk = vec![0; LOG_CHUNK.min((end - *offset) as usize)];
             spool.read_exact_at(&mut chunk, *offset)?;

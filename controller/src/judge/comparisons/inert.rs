@@ -119,7 +119,7 @@ impl Judge<'_> {
             };
             let Some(theirs) = theirs else { continue };
             let Some((pairs, cases)) = equal_pairs(theirs, variant) else { continue };
-            let movement = Movement::between(variant, theirs, self.starts(baseline));
+            let movement = Movement::between(variant, theirs, self.starts(&variant.name, baseline));
             if !movement.changes.is_empty() {
                 result.get_or_insert(format!("the same output as `{label}`, and {}", listing(&movement.changes)));
             }

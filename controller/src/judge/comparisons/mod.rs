@@ -13,7 +13,7 @@ mod rounds;
 pub mod runs;
 pub mod tokens;
 mod turns;
-mod work;
+pub mod work;
 
 use std::collections::HashMap;
 
@@ -112,11 +112,11 @@ impl Judge<'_> {
         awaiting.map(check).collect()
     }
 
-    fn starts(&self, baseline: &BaselineSource) -> Starts {
-        if self.has_rounds() {
-            let paired = matches!(baseline, BaselineSource::Variant(_));
-            Starts::Rounds { planned: self.plan().job.rounds as usize, paired }
-        } else if self.plan().rules.rounds_are_chosen {
+    fn starts(&self, candidate: &String, baseline: &BaselineSource) -> Starts {
+        let planned = self.last_round(candidate) as usize;
+        if planned > 1 {
+            Starts::Rounds { planned, paired: matches!(baseline, BaselineSource::Variant(_)) }
+        } else if self.plan().rules.rounds_are_chosen && !self.has_rounds() {
             Starts::One
         } else {
             Starts::OneByDefault
@@ -180,7 +180,8 @@ impl Judge<'_> {
         if self.plan().job.case(name).is_some_and(|case| case.cache == CacheUse::Wanted) {
             accepted.push(DoubtKind::UnequalCaching);
         }
-        let mut compared = Compared::of(self.measured, sides, self.starts(&compare.baseline), &accepted);
+        let mut compared =
+            Compared::of(self.measured, sides, self.starts(&compare.candidate, &compare.baseline), &accepted);
         if origins.is_own && origins.baseline_is_own {
             compared.unkept_are_equal = self.compare_unkept(&candidate.name, &template.baseline, name);
         }

@@ -49,6 +49,8 @@ pub struct Evidence {
     pub steps: IndexMap<String, StepFacts>,
     /// Each variant's starts, in order.
     pub variants: IndexMap<String, Vec<StartFacts>>,
+    /// The variants that a ranking's first round was the last for.
+    pub dropped: Vec<String>,
     pub disturbances: Vec<Disturbance>,
     /// Each leak in MiB, after the variant that had just run if it was not a step.
     pub leaks: Vec<(Option<String>, u64)>,
@@ -452,12 +454,15 @@ impl Evidence {
             }
             Event::Host(sample) => self.add_host_sample(sample),
             Event::Incident(incident) => self.incidents.push((t_us, incident)),
+            Event::Dropped { variant } => self.dropped.push(variant),
             Event::Notice { message } => self.notices.push(message),
             Event::Ended { debts, .. } => self.debts = debts,
             Event::Queued { .. }
             | Event::Waiting { .. }
             | Event::Running {}
             | Event::NotReady { .. }
+            | Event::Served { .. }
+            | Event::Screening { .. }
             | Event::Silence { .. }
             | Event::Closing { .. }
             | Event::Log { .. }

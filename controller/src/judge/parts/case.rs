@@ -110,7 +110,7 @@ impl Judge<'_> {
         let search = context.case.search.as_ref();
         result.search =
             search.map(|search| capacity::searched(search, &context.rules.slo, all, &method, self.has_rounds()));
-        result.completed = (job.first_round..=job.rounds).all(|round| match search {
+        result.completed = (job.first_round..=self.last_round(&context.variant.name)).all(|round| match search {
             Some(search) => capacity::has_ended(search, all, round),
             None => all.iter().any(|batch| batch.round == round && batch.completed),
         });
@@ -140,7 +140,7 @@ impl Judge<'_> {
         }
         result.model = model(context, remarks);
         let mut samples = all.iter().flat_map(|batch| &batch.facts.listed).map(|listed| &listed.sample);
-        result.own_prompts = context.variant.url().is_some() && samples.any(|sample| sample.unique.is_some());
+        result.own_prompts = job.finds_running(context.variant) && samples.any(|sample| sample.unique.is_some());
 
         for batch in all {
             for doubt in self.doubts_on_the_host(batch.facts.from_us, batch.facts.to_us) {

@@ -64,7 +64,7 @@ impl Judge<'_> {
             }
         }
         let job = &self.plan().job;
-        result.completed = job.first_round + rounds_ended > job.rounds;
+        result.completed = job.first_round + rounds_ended > self.last_round(&context.variant.name);
         if result.service.is_some() {
             result.succeeded = result.samples.iter().filter(|sample| sample.completed).count() as u64;
         }

@@ -60,7 +60,7 @@ impl Judge<'_> {
             started: !starts.is_empty(),
             started_s: starts.last().map(|facts| facts.from_us as f64 / 1e6),
             ended_s: last.to_us.map(|us| us as f64 / 1e6),
-            completed: last.to_us.is_some() && last.failure.is_none() && last.round == plan.job.rounds,
+            completed: last.to_us.is_some() && last.failure.is_none() && last.round == self.last_round(&variant.name),
             error: last.failure.as_ref().map(|failure| failure.error(&[&rules.allow])),
             ..VariantResult::default()
         };
@@ -85,7 +85,8 @@ impl Judge<'_> {
                 subject: Subject::case(&variant.name, &case.name),
                 doubts: &doubts,
             };
-            let excused = result.error.as_ref().is_some_and(|error| !error.allowed) || self.has_failed_build();
+            let has_failed = result.error.as_ref().is_some_and(|error| !error.allowed) || self.has_failed_build();
+            let excused = has_failed || self.evidence.dropped.contains(&variant.name);
             let judged = self.case(&context, excused, remarks);
             result.cases.push(CaseResult { saturated: saturated(&judged.metrics), ..judged });
         }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::identity::RunIdentity;
 use crate::judge::explain;
 use crate::judge::verdicts::of_what_is_left;
-use crate::model::{CaseResult, RunResult, Subject, VariantResult, Verdict};
+use crate::model::{CaseResult, Ranking, RunResult, Subject, VariantResult, Verdict};
 use crate::plan::Rules;
 
 /// A judged run, and what its report needs from elsewhere.
@@ -401,6 +401,12 @@ impl Group {
 
     pub fn variants(&self) -> impl Iterator<Item = (&RunResult, &VariantResult)> {
         self.runs.iter().flat_map(|run| run.variants.iter().map(move |variant| (run, variant)))
+    }
+
+    /// The newest run, if it has a ranking.
+    pub fn ranked(&self) -> Option<(&RunResult, &Ranking)> {
+        let run = self.runs.last()?;
+        Some((run, run.ranking.as_ref()?))
     }
 
     /// A run's number for a table's column, which stays empty and so is left out when there is only one.

@@ -7,6 +7,7 @@ mod doubts;
 mod extracts;
 mod garbage;
 mod properties;
+mod ranking;
 mod rounds;
 mod searches;
 mod trends;
@@ -179,4 +180,10 @@ fn measure(wanted: Wanted, known: &mut Measurements) {
 
 fn reported(runs: &[RunResult]) -> Vec<ReportedRun> {
     runs.iter().map(|run| ReportedRun { run: run.clone(), ..ReportedRun::default() }).collect()
+}
+
+/// By how much one start is off: a log-normal factor with a deviation of 10%.
+fn drift(rng: &mut fastrand::Rng) -> f64 {
+    let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+    (0.1 * normal).exp()
 }

@@ -14,10 +14,10 @@ fn with_rounds(planned: u32, latencies: &[[f64; 2]]) -> Story {
     story
 }
 
-/// The check of each of 1,000 launches, in which every start is off by a log-normal factor with a deviation of 10%.
+/// The check of each of 1,000 launches, in which every start drifts.
 fn simulated(rounds: usize, slowdown: f64) -> Vec<Check> {
     let mut rng = fastrand::Rng::with_seed(16);
-    let mut drift = || (0.1 * (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()).exp();
+    let mut drift = || drift(&mut rng);
     let launch = |_| {
         let latencies = Vec::from_iter((0..rounds).map(|_| [drift(), slowdown * drift()]));
         with_rounds(rounds as u32, &latencies).judged().checks.remove(0)

@@ -5,7 +5,7 @@
 
 pub mod reasons;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use valctl_proto::metric;
 
@@ -50,6 +50,8 @@ pub struct RollUp {
     counted: HashMap<Subject, Verdict>,
     /// What stays with its subject, as an allowed failure does.
     local: HashMap<Subject, Verdict>,
+    /// The variants that the run does not answer for.
+    losers: HashSet<String>,
 }
 
 fn lower(verdicts: &mut HashMap<Subject, Verdict>, subject: Subject, verdict: Verdict) {
@@ -64,7 +66,9 @@ fn has_worked(case: &CaseResult) -> bool {
 impl RollUp {
     /// Steps and samples come with a verdict on what only they know: their tests, and the limits on each.
     pub fn of(run: &RunResult) -> Self {
-        let mut roll_up = RollUp::default();
+        let names = run.variants.iter().map(|variant| &variant.name);
+        let losers = names.filter(|name| !run.answers_for(Some(name))).cloned().collect();
+        let mut roll_up = RollUp { losers, ..RollUp::default() };
         for finding in &run.findings {
             roll_up.count(&finding.subject, finding.weight());
         }
@@ -85,8 +89,11 @@ impl RollUp {
 
     fn count(&mut self, subject: &Subject, verdict: Verdict) {
         if verdict != Verdict::Pass {
+            let is_of_a_loser = subject.variant.as_ref().is_some_and(|variant| self.losers.contains(variant));
             for holder in subject.with_holders() {
-                lower(&mut self.counted, holder, verdict);
+                if !is_of_a_loser || holder.variant.is_some() {
+                    lower(&mut self.counted, holder, verdict);
+                }
             }
         }
     }

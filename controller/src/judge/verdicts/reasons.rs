@@ -84,7 +84,7 @@ fn of_a_run(run: &RunResult) -> Vec<String> {
     let mut failures = Vec::new();
     let mut doubts = Vec::new();
     let mut allowed = Vec::new();
-    for (place, error) in run.errors() {
+    for (place, error) in run.own_errors() {
         let list = if error.allowed { &mut allowed } else { &mut failures };
         list.push(format!("{place} {}", error.message));
     }
@@ -95,14 +95,15 @@ fn of_a_run(run: &RunResult) -> Vec<String> {
     for step in &run.steps {
         doubts.extend(step.doubt.as_ref().map(|doubt| format!("step {} {doubt}", step.name)));
     }
-    for found in distinct_findings(&run.findings).iter().map(|distinct| distinct.finding).filter(|found| found.weighs())
-    {
+    let counts = |subject: &Subject| run.answers_for(subject.variant.as_ref());
+    let findings: Vec<Finding> = run.findings.iter().filter(|found| counts(&found.subject)).cloned().collect();
+    for found in distinct_findings(&findings).iter().map(|distinct| distinct.finding).filter(|found| found.weighs()) {
         let list = if found.fails() { &mut failures } else { &mut doubts };
         list.push(format!("{} {}: {}", found.subject.label(), found.kind, found.message));
     }
-    for check in run.checks.iter().filter(|check| check.outcome != Verdict::Pass) {
+    for check in run.checks.iter().filter(|check| check.outcome != Verdict::Pass && counts(&check.subject)) {
         let list = if check.outcome == Verdict::Fail { &mut failures } else { &mut doubts };
-        list.push(format!("{}: {}", check.subject.label(), check.text()));
+        list.push(check.text_with_subject());
     }
     [failures, doubts, allowed].concat().iter().map(|reason| brief(reason, MAX_CHARS)).collect()
 }
@@ -218,6 +219,8 @@ impl About<'_> {
             "diverged from the baseline, so quality is not established".into()
         } else if !self.variant.started {
             "did not run".into()
+        } else if self.variant.cases.is_empty() {
+            "was served, and nothing was checked".into()
         } else if self.has(FindingKind::Nonconforming) {
             format!("was not shown to work{}", self.open_tests())
         } else if self.has(FindingKind::GpuUnused) {
@@ -276,7 +279,8 @@ impl About<'_> {
         } else if let Some(qualifier) = doubted {
             Some(format!("passed {qualifier}"))
         } else {
-            warning.map(|(_, text)| (*text).to_owned())
+            let warm = self.run.against.map(|_| "passed on a server that was already warm");
+            warning.map(|(_, text)| *text).or(warm).map(str::to_owned)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `[[compare]]`, `[[scorer]]` and `[report]` as their author typed them.
+//! `[[compare]]`, `[[scorer]]`, `[rank]` and `[report]` as their author typed them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,6 +82,16 @@ pub struct Scorer {
     /// With `batch`: score each output against its baseline.
     #[serde(default)]
     pub baseline: bool,
+}
+
+/// Names the best variant of those that meet every limit. The others do not fail the run.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rank {
+    /// A metric of a case, such as "goodput_rps".
+    pub by: String,
+    /// The case that gives it, if there are several.
+    pub case: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

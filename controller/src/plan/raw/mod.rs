@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use case::{AnswerIs, Cache, Case, Conversation, DataFields, Medium, Seeds};
-pub use judging::{Baseline, Channels, Compare, Expect, Fields, Report, RunName, Scorer};
+pub use judging::{Baseline, Channels, Compare, Expect, Fields, Rank, Report, RunName, Scorer};
 pub use values::{AllowFailure, Command, Limits, Matrix, Names, OrTable, Scalar, Table};
 
 /// A valctl plan: what to run on a GPU host, and what counts as working.
@@ -33,6 +33,7 @@ pub struct RawPlan {
     /// For the whole run, from its turn. Default: 24h.
     pub timeout: Option<Scalar>,
     /// Start every variant this many times, in alternating order, and judge ratios by their intervals. Default: 1.
+    /// With `[rank]`, it is how often the leaders start again. Default: 4.
     pub rounds: Option<u32>,
     pub vars: Table<Scalar>,
     pub env: Table<Scalar>,
@@ -48,6 +49,7 @@ pub struct RawPlan {
     pub case: Vec<Case>,
     pub compare: Vec<Compare>,
     pub scorer: Vec<Scorer>,
+    pub rank: Option<Rank>,
     pub report: Report,
 }
 

@@ -82,6 +82,8 @@ pub struct Line {
     pub readout: String,
     /// Whether this line is a limit on the line of its colour.
     pub is_a_limit: bool,
+    /// Its points are not joined.
+    pub is_scattered: bool,
     pub points: Vec<[f64; 2]>,
     /// A label for each point, or no labels.
     pub labels: Vec<String>,
@@ -114,6 +116,7 @@ pub struct DrawnLine {
     pub readout: String,
     pub dashes: &'static str,
     pub is_a_limit: bool,
+    pub is_scattered: bool,
     pub colour: [u8; 3],
     pub points: Vec<[f64; 2]>,
     pub labels: Vec<String>,
@@ -209,6 +212,7 @@ impl Chart {
             readout: line.readout.clone(),
             dashes: if line.is_a_limit { LIMIT_DASHES } else { DASHES[line.colour / COLOURS.len() % DASHES.len()] },
             is_a_limit: line.is_a_limit,
+            is_scattered: line.is_scattered,
             colour: COLOURS[line.colour % COLOURS.len()],
             points: line.points.iter().map(|point| [x(point[0]), y(point[1])]).collect(),
             labels: line.labels.clone(),

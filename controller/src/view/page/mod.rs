@@ -10,6 +10,7 @@ pub mod pictures;
 mod prose;
 pub mod raster;
 mod run;
+mod trade_offs;
 
 use std::sync::LazyLock;
 

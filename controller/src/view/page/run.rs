@@ -9,6 +9,7 @@ use super::chart::{self, Chart, Drawn};
 use super::charts;
 use super::gallery::{self, Card, Media};
 use super::grid::Grid;
+use super::trade_offs;
 use crate::model::{RunResult, VariantResult, Verdict};
 use crate::plan::Rules;
 use crate::store::{Curve, Store};
@@ -106,7 +107,8 @@ impl RunPage {
             chart.texts_mut().for_each(hide);
             chart.draw(width)
         };
-        let mut others = charts::memory_of_cards(run, &traces.card_curves);
+        let mut others: Vec<Chart> = run.ranking.iter().flat_map(trade_offs::charts).collect();
+        others.extend(charts::memory_of_cards(run, &traces.card_curves));
         others.extend(charts::recall(run).into_iter().chain(charts::by_turn(run)));
         others.extend(charts::capacities(run).into_iter().chain(charts::sweeps(run, rules)));
         others.extend(charts::latency_over_time(run));

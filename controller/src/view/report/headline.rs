@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use valctl_proto::event::FailureKind;
 
 use crate::judge::runs::combine::Group;
-use crate::model::{Standing, StepResult, Verdict};
+use crate::model::{RANKING, Standing, StepResult, Verdict};
 use crate::text::{count, listing};
-use crate::view::{Block, speed};
+use crate::view::{Block, ranking, speed};
 
 /// The most capacities that a headline gives. The rest are only in their section.
 const MAX_CAPACITIES: usize = 6;
@@ -38,9 +38,12 @@ fn step_clause(step: &StepResult) -> String {
 
 /// What a group's sentence says of its pins, its variants and its steps.
 fn clauses(group: &Group) -> Vec<String> {
+    let ranked = group.ranked();
     let mut alike: IndexMap<Standing, Vec<String>> = IndexMap::new();
     for (name, standing) in standings(group) {
-        alike.entry(standing).or_default().push(format!("`{name}`"));
+        if ranked.is_none_or(|(_, ranking)| ranking.row(name).is_none()) {
+            alike.entry(standing).or_default().push(format!("`{name}`"));
+        }
     }
     alike.sort_by(|a, _, b, _| b.cmp(a));
     let named = |names: &[String]| if names.len() > 6 { count(names.len(), "variant") } else { listing(names) };
@@ -49,11 +52,16 @@ fn clauses(group: &Group) -> Vec<String> {
     if findings.any(|finding| finding.fails() && finding.subject.variant.is_none()) {
         clauses.push("the software differs from the plan's strict pins".to_owned());
     }
+    if let Some((run, ranking)) = ranked {
+        clauses.push(ranking::headline(run, ranking));
+        clauses
+            .extend(run.checks.iter().filter(|check| check.metric == RANKING).filter_map(|check| check.note.clone()));
+    }
     for (standing, names) in &alike {
         clauses.push(format!("{} {}", named(names), standing.text()));
     }
     for step in group.runs.iter().flat_map(|run| &run.steps) {
-        if step.verdict != Verdict::Pass || alike.is_empty() {
+        if step.verdict != Verdict::Pass || (alike.is_empty() && ranked.is_none()) {
             clauses.push(step_clause(step));
         }
     }

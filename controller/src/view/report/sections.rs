@@ -14,7 +14,7 @@ use crate::model::{
     CaseComparison, DistinctFinding, Finding, FindingKind, RunResult, State, Verdict, distinct_findings,
 };
 use crate::text::{Table, brief, count};
-use crate::view::{Block, conformance, speed, tables, turns};
+use crate::view::{Block, conformance, ranking, speed, tables, turns};
 
 const FAILED_TESTS: usize = 10;
 const LIMITS_AS_PROBLEMS: usize = 5;
@@ -57,7 +57,10 @@ pub fn method(groups: &[Group]) -> Block {
 /// A group's sections in order, each with its title.
 pub fn of(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
     let of_each_run = |blocks: fn(&RunResult) -> Vec<Block>| group.runs.iter().flat_map(blocks).collect();
+    let ranking =
+        group.ranked().map(|(_, ranking)| [ranking::blocks(ranking), vec![ranking::method(ranking)]].concat());
     let opening = vec![
+        ("Ranking", ranking.unwrap_or_default()),
         ("Environment", environment(group)),
         ("Tests", steps(group)),
         ("Conformance", of_each_run(conformance::tables)),

@@ -44,7 +44,7 @@ impl GpuEngine {
     }
 
     /// The shipped plan with these flags, and these cases in place of its own.
-    fn plan(&self, bench: &Bench, flags: &str, cases: &[String]) -> String {
+    pub fn plan(&self, bench: &Bench, flags: &str, cases: &[String]) -> String {
         let shipped = self.shipped_plan().replace("~/venv", &bench.path(self.name));
         let (server, _) = shipped.split_once("[[case]]").unwrap();
         format!("{server}{}{}", self.variant(bench, "cpu", flags), cases.concat())

@@ -2,6 +2,7 @@
 
 use super::gpu_engine::GpuEngine;
 use super::*;
+use crate::support::proxy::{tests_of, tests_with};
 
 pub const VLLM: GpuEngine = GpuEngine {
     name: "vllm",
@@ -67,4 +68,29 @@ fn the_shipped_agent_plan_shows_the_prefix_cache_by_turn() {
         }
     }
     println!("{}", station.valctl(&["results"]).succeeds().says("At the median later turn, `cached` has").stdout);
+}
+
+#[test]
+#[ignore = "needs real engines"]
+fn two_launches_and_a_check_run_against_one_start() {
+    let bench = Bench::new();
+    let station = bench.host.workstation();
+    let run = |args: &[&str]| station.start(args).finish_within(SLOW).succeeds();
+    let model = ["--var", "model=HuggingFaceTB/SmolLM2-135M-Instruct"];
+    let write_plan = |prompt: &str| {
+        station.write("plan.toml", VLLM.plan(&bench, "", &[case("ask", prompt, "max_tokens = 4, temperature = 0", "")]))
+    };
+    write_plan("Hello.");
+    run(&[&["serve", "plan.toml"][..], &model].concat());
+    for prompt in ["Why is the sky blue?", "Describe a harbour."] {
+        write_plan(prompt);
+        run(&[&["launch", "plan.toml", "--against", "1"][..], &model].concat())
+            .says("already warm")
+            .says("vLLM 0.32.0");
+    }
+    let checked = run(&["check", "--against", "1", "--only", "max_tokens,stop", "--json"]).run();
+    assert_eq!(tests_with(&checked, "pass").len(), 2, "{:#}", tests_of(&checked));
+    station.valctl(&["logs", "4"]).says("POST /v1/chat/completions");
+    station.valctl(&["cancel", "1"]).succeeds();
+    bench.host.assert_nothing_is_left();
 }

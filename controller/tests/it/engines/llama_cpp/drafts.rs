@@ -7,9 +7,12 @@ use super::*;
 fn the_acceptance_rate_is_the_one_that_the_server_logs() {
     let bench = Bench::new();
     let station = bench.host.workstation();
-    let prompt = "Copy this: one two three four five six seven, one two three four five six eight, one two three four";
-    let cases = [case("copy", prompt, "max_tokens = 32, temperature = 0", "seeds = [1, 2]\ncache = 'warm'")];
-    let drafting = format!("--parallel 1 --spec-type draft-simple -md {}", bench.path(&MODEL.replace("Q8_0", "Q2_K")));
+    let prompt = "Why is the sky blue?";
+    let cases = [case("copy", prompt, "max_tokens = 24, temperature = 0", "seeds = [1, 2]\ncache = 'warm'")];
+    let drafting = format!(
+        "--parallel 1 --spec-type draft-simple --spec-draft-p-min 0 --spec-draft-n-max 3 -td 1 -md {}",
+        bench.path(&MODEL.replace("Q8_0", "Q2_K"))
+    );
     let run =
         launch(&station, &Engine::LlamaCpp.plan(&bench, &cases).replace("--parallel 4", &drafting)).succeeds().run();
     let log = station.valctl(&["logs", "1"]).succeeds().stdout;

@@ -4,6 +4,33 @@ use super::*;
 
 #[test]
 #[ignore = "needs real engines"]
+fn the_shipped_tuning_plan_rules_out_the_ruined_quantisation_however_fast() {
+    let bench = Bench::new();
+    let station = bench.host.workstation();
+    let plan = shipped(&station, "tune.toml", |plan| {
+        let server = format!("server = {:?}", bench.path("llama.cpp/bin/llama-server"));
+        let plan = plan.replace("server = \"llama-server\"", &server).replace("~/models", &bench.path("gguf"));
+        let fewer =
+            plan.replace("\"Q4_K_M\", ", "").replace("[1, 4]", "[4]").replace("[\"f16\", \"q8_0\"]", "[\"q8_0\"]");
+        let shorter =
+            fewer.replace("\"topics.txt\"", "['Why is the sky blue?', 'Describe a harbour.']").replace("= 32", "= 4");
+        // No test is judged by its speed.
+        format!(
+            "rounds = 1\n{}",
+            shorter
+                .replace("= 16\nconc", "= 4\nconc")
+                .replace("ttft_s = 10", "ttft_s = 600")
+                .replace("2048", "2048 --threads 1")
+        )
+    });
+    let run = launch(&station, &plan).succeeds().run();
+    let rows = run["ranking"]["rows"].items();
+    assert_eq!(rows.iter().map(|row| row["out"].is_string()).collect::<Vec<_>>(), [false, false, true], "{rows:#?}");
+    assert_eq!((&rows[2]["settings"]["type"], &rows[2]["value"]), (&Value::from("TQ1_0"), &Value::Null));
+}
+
+#[test]
+#[ignore = "needs real engines"]
 fn quantisations_rank_in_their_order_and_the_ruined_one_fails_with_no_limit() {
     let bench = Bench::new();
     let station = bench.host.workstation();
