@@ -128,7 +128,9 @@ impl Judge<'_> {
         let evidence = self.evidence;
         let mut remarks = Remarks::default();
         let mut steps: Vec<_> = plan.job.steps.iter().map(|step| self.step(step, &mut remarks)).collect();
-        steps.iter_mut().for_each(|step| self.name_incidents_of_a_step(step));
+        for step in &mut steps {
+            self.name_incidents_of_a_step(step);
+        }
         let mut variants: Vec<_> =
             plan.job.variants.iter().map(|variant| self.variant(variant, &mut remarks)).collect();
         self.garbage_against_baselines(&variants, &mut remarks);

@@ -47,7 +47,9 @@ fn each_format_is_sent_whole_and_as_plan_check_showed_it() {
     let checked = station.valctl(&["plan", "check", "plan.toml", "--json"]).succeeds();
     let shown: Value = serde_json::from_str(&checked.stdout).unwrap();
     let mut sent = requests_with(&station, "messages");
-    sent.iter_mut().for_each(|fields| drop(fields.as_object_mut().unwrap().shift_remove("model")));
+    for fields in &mut sent {
+        fields.as_object_mut().unwrap().shift_remove("model");
+    }
     for (file, part) in files {
         let body = &shown["first_requests"][file.replace('.', "-")]["body"];
         assert!(body.to_string().contains(part) && sent.contains(body), "{file}: {body}");

@@ -129,7 +129,9 @@ impl Judge<'_> {
             result.rounds.push(Round { round: batch.round, metrics: method.figures_of(batch) });
         }
         let mut turns = TurnTallies::default();
-        counted.iter().for_each(|batch| turns.merge(&batch.facts.turns));
+        for batch in &counted {
+            turns.merge(&batch.facts.turns);
+        }
         result.turns = turns.results();
         result.succeeded = tally.succeeded;
         result.failed = tally.failed;

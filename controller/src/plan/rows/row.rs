@@ -13,6 +13,8 @@ use super::{FieldRules, PLACEHOLDER, names};
 use crate::plan::Grader;
 use crate::text::brief;
 
+type Object = Map<String, Value>;
+
 /// The end of the route that each kind of case sends to.
 const ROUTES: [(&str, Kind); 5] = [
     ("/chat/completions", Kind::Chat),
@@ -104,10 +106,7 @@ impl RowReader<'_> {
     }
 
     /// Of a line of OpenAI's batch files: the prompt and the line's other fields, then the rest of the request.
-    fn unwrap_batch_line(
-        &mut self,
-        mut line: Map<String, Value>,
-    ) -> Result<(Map<String, Value>, Map<String, Value>), String> {
+    fn unwrap_batch_line(&mut self, mut line: Object) -> Result<(Object, Object), String> {
         let body = line.get("body").filter(|_| line.contains_key("url") || line.contains_key("custom_id"));
         let Some(Value::Object(mut body)) = body.map(structured) else { return Ok((line, Map::new())) };
         if let Some(url) = line.get("url").and_then(Value::as_str) {

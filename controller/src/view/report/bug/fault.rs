@@ -48,7 +48,7 @@ pub fn faults(run: &RunResult) -> Vec<Fault<'_>> {
                 if let Some(error) = &sample.error {
                     add(Symptom::Request(error), Some(sample), error.allowed);
                 } else if let Some(found) = findings.get(&sample.id).into_iter().flatten().find(|found| found.fails()) {
-                    add(Symptom::Reply(*found), Some(sample), false);
+                    add(Symptom::Reply(found), Some(sample), false);
                 }
             }
         }
