@@ -17,7 +17,8 @@ STOLEN = 0.03
 BENCHMARKS = [
     *(link.check, link.launch, link.logs, link.fetch),
     *(scores.compare, scores.large, scores.ssim, scores.lpips),
-    *(load.rate, load.timing, load.memory, load.reply, streams.tokens, streams.threads, engine.engine, gpu.gpu),
+    *(load.rate, load.timing, load.memory, load.reply, streams.tokens, streams.threads),
+    *(engine.engine, gpu.gpu, gpu.gpu_watch),
     *(store.results, store.report, store.cases, store.hours),
 ]
 
