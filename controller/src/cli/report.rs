@@ -24,7 +24,9 @@ pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path
     let store = app.store().await?;
     let chosen = super::results::choose(app, which).await?;
     let sources = all_reported(store, &chosen).await?;
-    let named_html = path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case("html"));
+    let named_html = path
+        .and_then(Path::extension)
+        .is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
     let is_html = format.map_or(named_html, |format| format == ReportFormat::Html);
     let stem = if is_html { None } else { path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy()) };
     let draft = Draft::new(sources, &chosen.absent, stem.as_deref());

@@ -274,7 +274,7 @@ pub struct VariantResult {
     /// The devices that were sampled for it.
     pub gpus: Vec<u32>,
     pub started: bool,
-    /// Seconds since the run was submitted. Of several starts, these are of the last.
+    /// Seconds since the run was submitted. Of several starts, these are of the one that failed or took the most VRAM.
     pub started_s: Option<f64>,
     pub ended_s: Option<f64>,
     /// The highest VRAM in each of a few equal parts of its time.

@@ -5,16 +5,11 @@ use valctl_proto::job::param_text;
 use valctl_proto::metric;
 
 use super::Block;
+use super::speed::percent;
 use crate::model::{RankRow, Ranking, RunResult, Standing, figure};
 use crate::text::{Table, count, listing, or_blank};
 
-/// A ratio as a change. It has a decimal where rounding would make it none, or all.
-fn percent(ratio: f64) -> String {
-    let decimals = usize::from(ratio < 0.1 || (ratio - 1.0).abs() < 0.1);
-    format!("{:+.decimals$}%", 100.0 * (ratio - 1.0))
-}
-
-/// "+42% (+31% to +54%)".
+/// "+42.0% (+31.2% to +53.7%)".
 fn gain(row: &RankRow) -> Option<String> {
     let interval = row.interval.map(|[low, high]| format!(" ({} to {})", percent(low), percent(high)));
     Some(percent(row.ratio?) + &interval.unwrap_or_default())

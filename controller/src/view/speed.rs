@@ -20,7 +20,7 @@ const PROBE_COLUMNS: [&str; 9] = [
     metric::VRAM_PEAK_MIB,
 ];
 
-fn percent(ratio: f64) -> String {
+pub fn percent(ratio: f64) -> String {
     format!("{:+.1}%", 100.0 * (ratio - 1.0))
 }
 

@@ -286,3 +286,15 @@ fn headings_and_lists_follow_the_store_and_keep_what_the_reader_chose() {
     browser.open(&page("/runs/4/log?of=other"));
     browser.wait_for_text("has no log of a step or variant");
 }
+
+#[test]
+fn a_sweep_draws_no_cell_in_which_most_requests_failed_and_labels_one_in_which_some_did() {
+    let station = Workstation::local();
+    let cells = "{ spared = [9, 3, 1] }";
+    let variant =
+        format!("[[variant]]\nname = 'v'\nmatrix = {cells}\nargs = '--fail http --fail-after {{{{spared}}}}'\n");
+    station.launch(&format!("serve.command = '{SERVER}'\n{variant}{TEAPOT}seeds = [1, 2, 3, 4]\n"));
+    station.valctl(&["report", "-o", "report.htm"]).succeeds();
+    let page = station.read("report.htm");
+    assert!(page.contains(">1 failed</text>") && !page.contains(">3 failed</text>"), "{page}");
+}

@@ -24,6 +24,12 @@ fn worst_of(starts: &[Figures]) -> Figures {
     worst
 }
 
+/// The start that is under way or has failed, or else the one with the most VRAM.
+fn start_to_chart(starts: &[StartFacts]) -> Option<&StartFacts> {
+    let peak_mib = |start: &StartFacts| start.metrics.get(metric::VRAM_PEAK_MIB).unwrap_or(0.0) as u64;
+    starts.iter().max_by_key(|start| (start.to_us.is_none() || start.failure.is_some(), peak_mib(start)))
+}
+
 /// A case with `if_served` counts only once it has begun, or the server is known to serve its kind.
 fn is_left_out(case: &Case, starts: &[StartFacts]) -> bool {
     let mut services = starts.iter().flat_map(|start| start.cases.values().flatten()).flat_map(|facts| &facts.service);
@@ -44,6 +50,7 @@ impl Judge<'_> {
         let last = starts.last().unwrap_or(&unseen);
         let process = first.process.and_then(|number| self.evidence.processes.get(&number));
         let launch = variant.launches().next();
+        let charted = start_to_chart(starts);
         let mut result = VariantResult {
             name: variant.name.clone(),
             argv: process
@@ -58,8 +65,8 @@ impl Judge<'_> {
             engine: first.identity.engine.clone(),
             gpus: last.gpus.clone(),
             started: !starts.is_empty(),
-            started_s: starts.last().map(|facts| facts.from_us as f64 / 1e6),
-            ended_s: last.to_us.map(|us| us as f64 / 1e6),
+            started_s: charted.map(|facts| facts.from_us as f64 / 1e6),
+            ended_s: charted.and_then(|facts| facts.to_us).map(|us| us as f64 / 1e6),
             completed: last.to_us.is_some() && last.failure.is_none() && last.round == self.last_round(&variant.name),
             error: last.failure.as_ref().map(|failure| failure.error(&[&rules.allow])),
             ..VariantResult::default()

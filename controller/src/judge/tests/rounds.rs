@@ -82,3 +82,19 @@ fn a_fault_in_any_round_fails_the_run() {
     assert_eq!(run.verdict, Some(Verdict::Fail));
     assert_eq!(Vec::from_iter(run.variants[1].cases[0].samples.iter().flat_map(|sample| sample.round)), [1, 1, 2, 2]);
 }
+
+#[test]
+fn the_start_that_is_charted_is_the_one_with_the_most_vram() {
+    let mut story = with_rounds(3, &[[1.0, 1.0]; 3]);
+    let mut began_s = Vec::new();
+    for (t_us, event) in story.events.iter_mut().enumerate() {
+        match event {
+            Event::VariantStarted { variant, .. } if variant == "b" => began_s.push(t_us as f64 / 1e6),
+            Event::VariantEnded { metrics, .. } => {
+                metrics.insert(metric::VRAM_PEAK_MIB.into(), if began_s.len() == 2 { 24000.0 } else { 900.0 });
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(story.judged().variants[1].started_s, Some(began_s[1]));
+}

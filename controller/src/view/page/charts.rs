@@ -29,7 +29,7 @@ fn spans(variant: &VariantResult, end_s: f64) -> Vec<Span> {
         spans.push(Span { phase: Phase::Loading, from_s: 0.0, to_s: ready_s, caption });
     }
     for case in &variant.cases {
-        spans.extend(request_spans(case, start_s));
+        spans.extend(request_spans(case, start_s, variant.ended_s.unwrap_or(f64::INFINITY)));
     }
     if let Some(error) = &variant.error {
         spans.push(Span { phase: phase_of(error), from_s: end_s, to_s: end_s, caption: "the server ended".into() });
@@ -38,10 +38,10 @@ fn spans(variant: &VariantResult, end_s: f64) -> Vec<Span> {
     spans
 }
 
-fn request_spans(case: &CaseResult, start_s: f64) -> Vec<Span> {
+fn request_spans(case: &CaseResult, start_s: f64, end_s: f64) -> Vec<Span> {
     let mut spans = Vec::new();
-    // Of several starts, the curve is the last one's.
-    let mut samples: Vec<_> = case.samples.iter().filter(|sample| sample.sent_s >= start_s).collect();
+    // The curve is that of one start.
+    let mut samples: Vec<_> = case.samples.iter().filter(|sample| (start_s..=end_s).contains(&sample.sent_s)).collect();
     if samples.len() > REQUESTS_MARKED {
         if let Some(first) = samples.iter().find(|sample| !sample.warmup)
             && let Some(last) = samples.last()
@@ -313,8 +313,9 @@ pub fn capacities(run: &RunResult) -> Vec<Chart> {
             };
             let mut probes = Vec::from_iter(&searched.probes);
             probes.sort_by(|a, b| a.value.total_cmp(&b.value));
-            let point =
-                |probe: &&Probe| Some(([probe.metrics.get(x)?, probe.metrics.get(y)?], probe.value.to_string()));
+            // A probe may have missed by another bound than the one that is drawn.
+            let label = |probe: &Probe| format!("{}{}", probe.value, if probe.met { "" } else { " missed" });
+            let point = |probe: &&Probe| Some(([probe.metrics.get(x)?, probe.metrics.get(y)?], label(probe)));
             let (points, labels): (Vec<_>, _) = probes.iter().filter_map(point).unzip();
             if points.len() > 1 {
                 let chart = charts.entry(&case.name).or_insert_with(|| Chart {
@@ -350,12 +351,22 @@ fn axes(cell: &MatrixCell) -> Vec<Axis<'_>> {
     axes
 }
 
+/// The label of a cell that must not be taken for a good one.
+fn trouble_of(case: &CaseResult) -> String {
+    match case.failed {
+        0 if case.verdict == Verdict::Fail => "fails".into(),
+        0 => String::new(),
+        failed => format!("{failed} failed"),
+    }
+}
+
 /// The cases along one axis of a matrix, each at its setting.
 type Sweep<'a> = Vec<(f64, &'a CaseResult)>;
 
 pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
     let mut series: IndexMap<&String, IndexMap<String, Sweep>> = IndexMap::new();
-    for (variant, case) in run.cases().filter(|(_, case)| case.succeeded > 0) {
+    // The few requests that outlive an overload look fast.
+    for (variant, case) in run.cases().filter(|(_, case)| case.succeeded > 0 && !case.mostly_failed()) {
         if let Some(rules) = rules.cases.get(&case.name) {
             for axis in axes(&rules.cell) {
                 let name = format!("{}, {}", variant.name, axis.series);
@@ -379,10 +390,11 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
         metrics.extend(metric::tagged(Level::Case, Tag::Sweep));
         for metric in metrics {
             let line = |(colour, (name, cells)): (usize, (&String, &Sweep))| {
-                let mut points: Vec<[f64; 2]> =
-                    cells.iter().filter_map(|(x, case)| Some([*x, case.metrics.get(metric)?])).collect();
-                points.sort_by(|a, b| a[0].total_cmp(&b[0]));
-                Line { name: name.clone(), colour, points, ..Line::default() }
+                let mut cells = cells.clone();
+                cells.sort_by(|a, b| a.0.total_cmp(&b.0));
+                let point = |(x, case): (f64, &CaseResult)| Some(([x, case.metrics.get(metric)?], trouble_of(case)));
+                let (points, labels) = cells.into_iter().filter_map(point).unzip();
+                Line { name: name.clone(), colour, points, labels, ..Line::default() }
             };
             let lines: Vec<Line> = series.iter().enumerate().map(line).filter(|line| line.points.len() > 1).collect();
             if lines.is_empty() {
