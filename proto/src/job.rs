@@ -55,6 +55,8 @@ pub struct ServedRun {
     pub uuid: String,
     /// Its number on the workstation.
     pub id: i64,
+    /// Whether an earlier run has sent it cases.
+    pub was_used: bool,
 }
 
 impl Job {

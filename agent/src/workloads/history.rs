@@ -42,7 +42,9 @@ fn live_reply(reply: &Choice, recorded: &Value, asked: &mut [Value]) -> Option<V
     let has_results = asked.iter().any(|message| message["role"] == "tool");
     if recorded_calls.is_empty() {
         let file_fits_better = has_results || (!reply.tool_calls.is_empty() && !recorded["content"].is_null());
-        return (!file_fits_better).then(|| said("assistant", text));
+        // No result answers these calls, and chat templates refuse that, so they go as text.
+        let calls = reply.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
+        return (!file_fits_better).then(|| said("assistant", &calls.fold(text.to_owned(), |text, call| text + &call)));
     }
     let mut unmatched: Vec<&ToolCall> = reply.tool_calls.iter().collect();
     let mut calls = Vec::new();

@@ -98,13 +98,16 @@ pub async fn resume(app: &App, name: &str, hosts: &[String], attendance: Attenda
     stored.plan.job.steps.retain(|step| {
         !result.steps.iter().any(|done| done.name == step.name && (done.completed || done.error.is_some()))
     });
-    if stored.plan.job.screens {
+    if stored.plan.job.serve_s.is_some() {
+        return Err(usage(format!("run {id} only kept a server up; to start that again, use `valctl serve`")));
+    } else if stored.plan.job.screens {
         keep_contenders(&mut stored.plan, &result);
     } else {
         keep_unfinished(&mut stored.plan, &result);
     }
-    if let Some(served) = &stored.plan.job.against {
+    if let Some(served) = &mut stored.plan.job.against {
         Served::find(app, &served.uuid).await?;
+        served.was_used = true;
     }
     if stored.plan.job.steps.is_empty() && stored.plan.job.variants.is_empty() {
         return Err(usage(format!("run {id} left nothing unfinished; to run it all again, use `valctl launch`")));

@@ -1,6 +1,6 @@
 //! `serve`: starts a plan's server as a run of its own, and returns once it is ready.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,9 +15,10 @@ use crate::config::Host;
 use crate::error::{Exit, usage};
 use crate::plan::{Overrides, Purpose, StoredPlan};
 use crate::run::attend::Attendance;
-use crate::run::served::Serving;
+use crate::run::served::{self, Serving};
 use crate::run::start::{self, LaunchRequest};
 use crate::store::RunLinks;
+use crate::terminal::say;
 
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 const EXAMPLES: &str = "Examples:\n  valctl serve serve.toml --for 30m\n  valctl launch serve.toml --against 12";
@@ -60,6 +61,14 @@ fn tunnel(host: &Host, url: &str) -> String {
     shell_line(&words)
 }
 
+/// The command that launches the same variant of the same plan.
+fn launch_line(plan: &Path, overrides: &Overrides) -> String {
+    let mut words = vec!["valctl".to_owned(), "launch".to_owned(), plan.to_string_lossy().into_owned()];
+    words.extend(overrides.variants.iter().flat_map(|name| ["--variant".to_owned(), name.clone()]));
+    words.extend(overrides.vars.iter().flat_map(|(name, value)| ["--var".to_owned(), format!("{name}={value}")]));
+    shell_line(&words)
+}
+
 pub async fn serve(app: &App, serve: Serve) -> Result<Exit> {
     let variants = Vec::from_iter(serve.variant);
     let overrides = Overrides { vars: serve.vars.into_iter().collect(), variants, ..Overrides::default() };
@@ -82,12 +91,14 @@ pub async fn serve(app: &App, serve: Serve) -> Result<Exit> {
         return results::conclude(app, vec![attended], &[], attendance);
     };
     let id = run.id;
+    if let Some(step) = served::failed_step(store, &run).await? {
+        say(&format!("warning: step {step} did not pass; see `valctl results {id}`"));
+    }
     let host = app.host_of(&run);
     let tunnel = (!host.is_local()).then(|| tunnel(&host, &serving.url));
     let mut text = format!("Run {id} on {} is {}.\n", host.name, serving.text());
     text.extend(tunnel.iter().map(|line| format!("  Reach it here:  {line}\n")));
-    text +=
-        &format!("  Send it cases:  valctl launch {} --against {id}\n", shell_line(&[serve.plan.to_string_lossy()]));
+    text += &format!("  Send it cases:  {} --against {id}\n", launch_line(&serve.plan, &stored.overrides));
     text += &format!("  Check it:       valctl check --against {id}\n  End it:         valctl cancel {id}\n");
     let shown = json!({ "run": id, "url": serving.url, "left_s": serving.left_s, "host": host.name, "tunnel": tunnel });
     app.show(shown, || text)?;

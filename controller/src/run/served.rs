@@ -6,8 +6,10 @@ use valctl_proto::event::Event;
 use valctl_proto::job::ServedRun;
 
 use super::catch_up;
+use super::results::results_of;
 use crate::app::App;
 use crate::error::usage;
+use crate::model::{StepResult, Verdict};
 use crate::plan::Plan;
 use crate::store::{RunRecord, Selection, Store};
 use crate::text::time_span;
@@ -34,6 +36,13 @@ impl Serving {
     pub fn text(&self) -> String {
         format!("serving {}, {} left", self.url, time_span(self.left_s as f64))
     }
+}
+
+/// The name of a step that ran before the server, and did not pass.
+pub async fn failed_step(store: &Store, run: &RunRecord) -> Result<Option<String>> {
+    let is_allowed = |step: &StepResult| step.error.as_ref().is_some_and(|error| error.allowed);
+    let mut steps = results_of(store, run).await?.steps.into_iter();
+    Ok(steps.find(|step| step.verdict != Verdict::Pass && !is_allowed(step)).map(|step| step.name))
 }
 
 /// The run that `--against` names.
@@ -64,9 +73,27 @@ impl Served {
 
     /// Makes the plan send its cases to this run's server, if that is the one that it would start.
     pub async fn admit(&self, app: &App, plan: &mut Plan) -> Result<()> {
-        for file in plan.files.iter_mut().filter(|file| file.sha256.is_none()) {
-            file.sha256 = Some(app.store().await?.artifacts.import(&file.source)?);
+        let store = app.store().await?;
+        let id = self.run.id;
+        if !plan.job.steps.is_empty()
+            && let Some(step) = failed_step(store, &self.run).await?
+        {
+            return Err(usage(format!("step {step} did not pass in run {id}; fix it, and serve the plan again")));
         }
-        plan.send_to(ServedRun { uuid: self.run.uuid.clone(), id: self.run.id }, &self.plan)
+        for file in plan.files.iter_mut().filter(|file| file.sha256.is_none()) {
+            file.sha256 = Some(store.artifacts.import(&file.source)?);
+        }
+        let was_used = self.was_used(store).await?;
+        plan.send_to(ServedRun { uuid: self.run.uuid.clone(), id, was_used }, &self.plan)
+    }
+
+    async fn was_used(&self, store: &Store) -> Result<bool> {
+        let on_its_host = store.runs(&Selection { host: Some(self.run.host.clone()), ..Selection::default() }).await?;
+        for later in on_its_host.iter().filter(|run| run.id > self.run.id) {
+            if store.plan(later.id).await?.plan.job.against.is_some_and(|served| served.uuid == self.run.uuid) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

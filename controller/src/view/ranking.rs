@@ -6,7 +6,7 @@ use valctl_proto::metric;
 
 use super::Block;
 use super::speed::percent;
-use crate::model::{RankRow, Ranking, RunResult, Standing, figure};
+use crate::model::{RankRow, Ranking, RunResult, Standing, Verdict, figure};
 use crate::text::{Table, count, listing, or_blank};
 
 /// "+42.0% (+31.2% to +53.7%)".
@@ -23,7 +23,7 @@ pub fn headline(run: &RunResult, ranking: &Ranking) -> String {
         return format!("no winner, with {out} of {} out", count(rows.len(), "variant"));
     };
     let name = &winner.variant;
-    let wins = if tied.is_empty() { "wins" } else { "leads" };
+    let wins = if tied.is_empty() && run.verdict == Some(Verdict::Pass) { "wins" } else { "leads" };
     let mut text = format!("`{name}` {wins} with `{by}` {}", or_blank(winner.value.map(|value| figure(by, value))));
     if let Some(gain) = gain(winner) {
         text += &format!(", {gain} against `{first}`");
@@ -49,7 +49,7 @@ fn outcome(ranking: &Ranking, row: &RankRow) -> String {
     if let Some(reason) = &row.out {
         format!("out: {reason}")
     } else if ranking.winner.as_ref() == Some(&row.variant) && ranking.tied.is_empty() {
-        "wins".into()
+        "best".into()
     } else if ranking.winner.as_ref() == Some(&row.variant) || ranking.tied.contains(&row.variant) {
         "tied".into()
     } else if row.value.is_none() {

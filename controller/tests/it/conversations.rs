@@ -168,3 +168,34 @@ fn sound_that_comes_slower_than_it_plays_has_an_underrun_and_a_whole_reply_has_n
     }
     assert!(sample_of(&run, "whole")["metrics"]["underrun_s"].is_null());
 }
+
+#[test]
+fn conversations_that_die_early_are_not_faster_and_their_unsent_turns_are_counted() {
+    let station = station();
+    let case = "turns = 30\ninput_tokens = 3\nrequests = 1\nallow_failure = 'http'\n[[compare]]\nbaseline = 'a'\nmax.ttft_ratio = 1000";
+    station
+        .launch(&plan(&[("a", ""), ("b", "--fail-at 12")], case))
+        .exits(Exit::Inconclusive)
+        .says("18 later turns unsent");
+}
+
+#[test]
+fn a_server_that_leaves_out_the_system_prompt_or_the_replies_has_cut_the_conversation() {
+    let station = station();
+    let said = |role: &str, words: usize| json!({ "role": role, "content": "word ".repeat(words) });
+    for (system, reply) in [(200, 1), (1, 200)] {
+        let messages = [said("system", system), said("user", 2), said("assistant", reply), said("user", 2)];
+        station.write("rows.jsonl", json!({ "messages": messages }).to_string());
+        let case = "prompts = 'rows.jsonl'\nconversation = 'recorded'";
+        station.launch(&plan(&[("cuts", "--context 20")], case)).exits(Exit::Inconclusive).says("cut the conversation");
+    }
+}
+
+#[test]
+fn turns_that_have_no_pair_though_no_reply_differed_are_not_taken_for_the_same() {
+    let station = station();
+    station.launch(&plan(&[("a", "")], &format!("{MADE_UP}requests = 1"))).succeeds();
+    let case =
+        format!("{MADE_UP}requests = 1\nconversation = 'recorded'\n[[compare]]\nbaseline.run = 1\nexpect = 'same'");
+    station.launch(&plan(&[("a", "--part-at 3")], &case)).exits(Exit::Inconclusive).never_says("parts from");
+}

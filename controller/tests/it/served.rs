@@ -125,3 +125,13 @@ fn after_cancel_the_deadline_or_a_killed_runner_nothing_is_left_and_the_holder_i
         is_restored();
     });
 }
+
+#[test]
+fn a_secret_that_the_served_log_would_not_mask_is_never_sent() {
+    let mut served = Served::new(&with_flags("--record seen", ""));
+    served.0.set_env("TEAM", "zq-team-secret-222");
+    let plan = with_flags("--record seen", "")
+        .replace("[serve]", "secret_env = ['TEAM']\n[serve]\nheaders.X-Team = '{{TEAM}}'");
+    served.launch(&plan).finish().exits(Exit::Inconclusive).says("would not mask");
+    assert_eq!(served.0.recorded("seen").len(), 1);
+}

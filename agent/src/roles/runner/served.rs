@@ -6,8 +6,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use valctl_proto::event::{Event, Exit, Process, Role};
 
 use super::process::Started;
@@ -30,12 +31,20 @@ pub struct Offer {
     process: Process,
     /// How much the server had logged when it was ready.
     start_up_bytes: u64,
+    /// A salted digest of each secret that is masked in its log.
+    masked: Vec<String>,
+}
+
+fn digests_of_secrets(run: &Runner, served: &RunDir) -> Vec<String> {
+    let digest = |secret: &String| hex::encode(Sha256::digest(format!("{}{secret}", served.id)));
+    run.setup.secrets.values().map(digest).collect()
 }
 
 /// Keeps a ready server up until the time has passed, or it ends by itself.
 pub async fn keep_up(run: &'static Runner, server: &Started, port: u16, seconds: f64) -> Result<()> {
     let start_up_bytes = fs::metadata(run.dir.process(server.number).join(SPOOL))?.len();
-    let offer = Offer { port, ours: server.ours.clone(), process: server.recorded.clone(), start_up_bytes };
+    let masked = digests_of_secrets(run, &run.dir);
+    let offer = Offer { port, ours: server.ours.clone(), process: server.recorded.clone(), start_up_bytes, masked };
     write_json(&run.dir.file(OFFER), &offer)?;
     let until_us = run.now_us() + (seconds * 1e6) as u64;
     run.journal.push(Event::Served { url: format!("http://127.0.0.1:{port}"), until_us });
@@ -74,6 +83,10 @@ impl Borrowed {
     /// Records the server as the variant's own, with its log from its start-up and from now on.
     pub fn new(run: &'static Runner, start: Start, served: &RunDir) -> Result<Self> {
         let offer: Offer = read_json(&served.file(OFFER)).context("the served run has ended")?;
+        ensure!(
+            digests_of_secrets(run, served).iter().all(|digest| offer.masked.contains(digest)),
+            "nothing was sent, as this plan has a secret that the served server's log would not mask; serve the plan again with that secret"
+        );
         let spool =
             File::open(served.process(offer.process.process).join(SPOOL)).context("the served server has ended")?;
         let number = run.processes.fetch_add(1, Ordering::Relaxed);

@@ -113,9 +113,15 @@ impl Judge<'_> {
     }
 
     fn starts(&self, candidate: &String, baseline: &BaselineSource) -> Starts {
-        let planned = self.last_round(candidate) as usize;
-        if planned > 1 {
-            Starts::Rounds { planned, paired: matches!(baseline, BaselineSource::Variant(_)) }
+        let last = self.last_round(candidate);
+        if last > 1 {
+            // A ranking's first round chose the candidate, so it would favour it.
+            let first = if self.plan().job.screens { 2 } else { 1 };
+            Starts::Rounds {
+                first,
+                planned: (last + 1 - first) as usize,
+                paired: matches!(baseline, BaselineSource::Variant(_)),
+            }
         } else if self.plan().rules.rounds_are_chosen && !self.has_rounds() {
             Starts::One
         } else {
@@ -138,7 +144,8 @@ impl Judge<'_> {
             };
             let baseline_is_own = baseline_is_own == Some(true);
             let Some((candidate, is_own)) = self.side(variants, &compare.candidate, name) else { continue };
-            if is_own || baseline_is_own {
+            // A resumed ranking leaves out only variants that have lost.
+            if is_own || (baseline_is_own && !self.plan().job.screens) {
                 let origins = Origins { candidate, is_own, baseline, baseline_is_own };
                 cases.extend(self.compare_case(compare, name, origins, remarks));
             }

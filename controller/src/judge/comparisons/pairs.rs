@@ -43,6 +43,12 @@ fn request(sample: &SampleResult) -> Request<'_> {
     (sample.seed, sample.asked(), sample.probe.map(f64::to_bits))
 }
 
+fn says_the_same(ours: &SampleResult, theirs: &SampleResult) -> bool {
+    let reply =
+        |sample: &SampleResult| sample.outputs.first().map(|output| (output.sha256.clone(), output.content.clone()));
+    reply(ours) == reply(theirs)
+}
+
 /// A long load test keeps the outputs of only some samples.
 pub fn is_unkept(sample: &SampleResult) -> bool {
     !sample.outputs.is_empty() && sample.outputs.iter().all(|output| output.sha256.is_none())
@@ -85,6 +91,8 @@ impl<'a> Sides<'a> {
 
         let mut found = Pairs::default();
         let mut repeats: HashMap<Request, usize> = HashMap::new();
+        // The conversations in which no reply so far is unlike the baseline's, so that each turn should have a pair.
+        let mut unparted = HashSet::new();
         for sample in self.ours.measured().filter(|sample| !is_unkept(sample)) {
             let repeat = *repeats.entry(request(sample)).and_modify(|count| *count += 1).or_default();
             let same = by_request.get(&request(sample)).map_or(&[][..], Vec::as_slice);
@@ -94,9 +102,16 @@ impl<'a> Sides<'a> {
             let failure = failure.or(self.baseline.and_then(|variant| variant.error.as_ref()));
             let was_not_asked = sample.completed && theirs.is_none() && failure.is_none();
             let is_beyond_the_baseline = was_not_asked && self.is_open_ended && is_whole && overlaps;
+            let conversation = (sample.round, sample.probe.map(f64::to_bits), sample.conversation);
+            let may_have_parted = sample.turn > Some(1) && !unparted.contains(&conversation);
+            if theirs.map_or(failure.is_some(), |theirs| says_the_same(sample, theirs)) && !may_have_parted {
+                unparted.insert(conversation);
+            } else if !same.is_empty() {
+                unparted.remove(&conversation);
+            }
             if was_not_asked && prompts_differ {
                 found.had_other_prompts = true;
-            } else if same.is_empty() && sample.turn > Some(1) {
+            } else if same.is_empty() && may_have_parted {
                 found.parted_turns +=
                     usize::from(!is_beyond_the_baseline || their_conversations.contains(&sample.conversation));
             } else if !is_beyond_the_baseline {

@@ -20,6 +20,8 @@ pub enum Starts {
     One,
     /// `paired` sides ran in turns, in one run.
     Rounds {
+        /// The first round that counts.
+        first: u32,
         planned: usize,
         paired: bool,
     },
@@ -63,7 +65,8 @@ pub fn between(ours: &CaseResult, theirs: &CaseResult, starts: Starts) -> Vec<Ra
             continue;
         }
         let is_paired = matches!(starts, Starts::Rounds { paired: true, .. });
-        let estimate = Estimate::of(&of, ours, theirs, is_paired);
+        let first_round = if let Starts::Rounds { first, .. } = starts { first } else { 0 };
+        let estimate = Estimate::of(&of, ours, theirs, is_paired, first_round);
         if let Starts::Rounds { planned, .. } = starts {
             let rounds = estimate.as_ref().map_or(0, |estimate| estimate.rounds);
             // Stopping as soon as the figures look decided would decide too often.

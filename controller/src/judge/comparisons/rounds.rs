@@ -33,8 +33,9 @@ fn logarithms(case: &CaseResult, name: &str) -> Vec<(u32, f64)> {
 
 impl Estimate {
     /// Estimates the ratio of the figure `name`. If the sides ran in turns, they are `paired` round by round.
-    pub fn of(name: &str, ours: &CaseResult, theirs: &CaseResult, paired: bool) -> Option<Self> {
+    pub fn of(name: &str, ours: &CaseResult, theirs: &CaseResult, paired: bool, first_round: u32) -> Option<Self> {
         let mut after = logarithms(ours, name);
+        after.retain(|(round, _)| ours.rounds.is_empty() || *round >= first_round);
         let mut before = logarithms(theirs, name);
         if paired {
             after.retain(|(round, _)| before.iter().any(|(other, _)| other == round));

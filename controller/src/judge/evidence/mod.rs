@@ -389,6 +389,7 @@ impl Evidence {
             Event::Ready { variant, start, url, ready_s, identity } => {
                 self.note_server(&variant, start, ready_s.is_none().then_some(&url), &identity);
                 let facts = self.start(&variant, start);
+                facts.sent.was_used = plan.job.against.as_ref().is_some_and(|served| served.was_used);
                 if facts.ready_us.is_none() {
                     facts.ready_us = Some(t_us);
                     facts.identity = identity;

@@ -113,7 +113,8 @@ impl Evidence {
         facts.timeline.add(&sample, case, &host);
         facts.cache.add(&sample, case, &mut variant.sent);
         sample.gaps_us = Vec::new();
-        if !sample.warmup && sample.error.is_none() && has_an_expectation(plan, &case.name) {
+        let is_kept = sample.digests().next().is_some();
+        if !sample.warmup && sample.error.is_none() && !is_kept && has_an_expectation(plan, &case.name) {
             facts.unkept_replies.extend(unkept_reply(&sample));
         }
 
@@ -124,7 +125,6 @@ impl Evidence {
         let rules = plan.rules.cases.get(&case.name);
         let mut mark =
             |answers: &[Option<&str>]| facts.tally.marks.add(facts.grader.as_ref()?, rules?, &sample, answers);
-        let is_kept = sample.digests().next().is_some();
         let may_be_omitted = facts.listed.len() >= most_listed && new_failure.is_none() && !is_kept;
         if failure.is_some() && may_be_omitted && facts.oddities == LISTED_ODDITIES {
             mark(&[]);

@@ -72,6 +72,8 @@ pub struct Tally {
     pub succeeded: u64,
     pub failed: u64,
     pub timed_out: u64,
+    /// The turns that were never sent, as an earlier one of their conversation failed.
+    pub unsent_turns: u64,
     /// Successful samples whose outputs were kept, and so could be looked at.
     pub kept: u64,
     slo: Slo,
@@ -112,6 +114,7 @@ impl Tally {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
         self.timed_out += other.timed_out;
+        self.unsent_turns += other.unsent_turns;
         self.arrivals += other.arrivals;
         self.kept += other.kept;
         self.within_slo += other.within_slo;
@@ -158,6 +161,7 @@ impl Tally {
         if sample.error.is_some() {
             self.failed += 1;
             self.timed_out += u64::from(sample.error.as_ref().is_some_and(|error| error.kind == FailureKind::Timeout));
+            self.unsent_turns += sample.turn.as_ref().map_or(0, |turn| u64::from(turn.of.saturating_sub(turn.number)));
             return;
         }
         self.succeeded += 1;

@@ -1,6 +1,7 @@
 //! A case's totals for each turn of its conversations, and what each turn is known to hold.
 
-use valctl_proto::dialogue::{self, MAX_TURNS, WrittenTurn};
+use serde_json::Value;
+use valctl_proto::dialogue::{self, Dialogue, History, MAX_TURNS, WrittenTurn};
 use valctl_proto::event::Sample;
 use valctl_proto::job::Case;
 use valctl_proto::metric;
@@ -53,24 +54,30 @@ impl TurnTallies {
     }
 }
 
-/// Every word is at least one token.
-fn words_in(turn: &WrittenTurn) -> f64 {
-    let own = turn.asked.iter().filter(|message| message["role"] != "system");
-    own.map(|message| dialogue::text_of(message).split_whitespace().count() as f64).sum()
+/// Every word is at least one token. A chat template may leave out the reasoning of earlier replies.
+fn words_in(message: &Value) -> f64 {
+    valctl_conformance::markup::without_reasoning(&dialogue::text_of(message)).split_whitespace().count() as f64
 }
 
 /// The fewest tokens that a turn adds to its conversation, a system prompt aside.
 pub fn least_new_tokens(case: &Case, sample: &Sample) -> f64 {
-    let written = || case.written_turns(sample.draw).get(sample.turn_number() as usize - 1).map_or(0.0, words_in);
+    let asked =
+        |turn: &WrittenTurn| turn.asked.iter().filter(|message| message["role"] != "system").map(words_in).sum();
+    let written = || case.written_turns(sample.draw).get(sample.turn_number() as usize - 1).map_or(0.0, asked);
     case.input_tokens.map_or_else(written, f64::from)
 }
 
-/// The fewest tokens that a turn has with all that was asked before it.
+/// The fewest tokens that a turn has with all that is known to come before it. Live replies are not counted.
 pub fn least_tokens(case: &Case, sample: &Sample) -> f64 {
     let turn = sample.turn_number();
-    let prefix = case.dialogue.and_then(|dialogue| dialogue.prefix_tokens).unwrap_or(0);
-    match case.input_tokens {
-        Some(tokens) => f64::from(prefix) + f64::from(turn) * f64::from(tokens),
-        None => case.written_turns(sample.draw).iter().take(turn as usize).map(words_in).sum(),
+    let Dialogue { history, prefix_tokens, .. } = case.dialogue.unwrap_or_default();
+    let known_replies = if history == History::Recorded { turn - 1 } else { 0 };
+    if let Some(tokens) = case.input_tokens {
+        let replies = f64::from(known_replies) * f64::from(case.output_tokens.unwrap_or(0));
+        return f64::from(prefix_tokens.unwrap_or(0)) + f64::from(turn) * f64::from(tokens) + replies;
     }
+    let turns = case.written_turns(sample.draw);
+    let asked = turns.iter().take(turn as usize).flat_map(|turn| turn.asked);
+    let replies = turns.iter().take(known_replies as usize).filter_map(|turn| turn.reply);
+    asked.chain(replies).map(words_in).sum()
 }

@@ -108,6 +108,11 @@ pub fn of_what_is_left_out(context: &CaseContext, tally: &Tally, result: &mut Ca
     if tally.failed as f64 > MOST_FAILED * tally.sent() as f64 && !limits_errors {
         context.doubt(result, DoubtKind::ManyFailed);
     }
+    if tally.unsent_turns as f64 > MOST_FAILED * tally.sent() as f64 {
+        let detail = format!("failures left {} unsent", count(tally.unsent_turns as usize, "later turn"));
+        remarks.caveat(format!("{}: {detail}.", context.subject.label()));
+        context.doubt(result, DoubtKind::Incomplete.because(detail));
+    }
     for (name, measured) in tally.measured() {
         let due = if needs_files(name, context.case) { tally.kept } else { tally.succeeded };
         if measured < due {

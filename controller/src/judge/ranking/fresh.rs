@@ -68,6 +68,14 @@ impl Rounds {
         Some(interval_of_the_mean(&self.log_ratios(theirs)?)?.map(f64::exp))
     }
 
+    /// Whether one start's figure beats each fresh round by more than two starts drift apart.
+    pub fn is_far_behind(&self, value: f64, better: Better) -> bool {
+        const FAR: f64 = 1.2;
+        let is_beaten =
+            |(_, own): (u32, f64)| if better == Better::Higher { value > own * FAR } else { value * FAR < own };
+        self.fresh().all(is_beaten)
+    }
+
     /// Whether the fresh rounds leave it open which of the two is better.
     pub fn is_tied_with(&self, theirs: &Rounds) -> bool {
         let differences = || self.pairs(theirs).into_iter().map(|[ours, theirs]| ours - theirs).collect();

@@ -9,11 +9,10 @@ use valctl_proto::metric::{self, Sensitivity, Unit};
 use valctl_proto::shell_line;
 
 use super::comparisons::work;
-use super::figures::Figure;
 use super::verdicts::RollUp;
 use super::{Judge, explain};
 use crate::model::{
-    CaseResult, Check, Doubt, DoubtKind, FindingKind, RANKING, RankRow, Ranking, RunResult, Standing, State,
+    CaseResult, Check, Doubt, DoubtKind, Effect, FindingKind, RANKING, RankRow, Ranking, RunResult, Standing, State,
     VariantResult, Verdict,
 };
 use crate::plan::{BaselineSource, Plan, Rank};
@@ -28,7 +27,7 @@ fn rounds_of(case: &CaseResult, name: &str) -> Rounds {
 }
 
 /// Why the variant cannot win, whatever its further cases or rounds would show.
-fn why_out(run: &RunResult, variant: &VariantResult, rank: &Rank) -> Option<String> {
+fn why_out(run: &RunResult, variant: &VariantResult, rank: &Rank, value: Option<f64>) -> Option<String> {
     let has_diverged = run.findings.iter().any(|found| {
         found.kind == FindingKind::Diverged && found.weighs() && found.subject.variant.as_ref() == Some(&variant.name)
     });
@@ -38,7 +37,7 @@ fn why_out(run: &RunResult, variant: &VariantResult, rank: &Rank) -> Option<Stri
         Standing::Cannot(reason) if variant.error.is_some() || variant.completed => Some(reason.clone()),
         _ if has_diverged => Some("diverged from the baseline".into()),
         _ if ranked?.mostly_failed() => Some("failed on most requests".into()),
-        _ => match ranked?.metrics.get(&rank.by) {
+        _ => match value {
             None => Some(format!("has no `{}`", rank.by)),
             Some(0.0) if metric::named(&rank.by).better == metric::Better::Higher => {
                 Some(format!("has a `{}` of 0", rank.by))
@@ -149,14 +148,15 @@ impl Contest<'_> {
         let is_its_quality = |check: &&Check| {
             check.subject.variant.as_ref() == Some(&variant.name) && Some(&check.metric) == ranking.quality.as_ref()
         };
+        let value = rounds.fresh_mean().or(rounds.first());
         RankRow {
             variant: variant.name.clone(),
             settings: settings.into_iter().flatten().collect(),
-            value: rounds.fresh_mean().or(rounds.first()),
+            value,
             rounds: rounds.fresh().count(),
             ratio: rounds.ratio(first),
             interval: rounds.interval_of_the_ratio(first),
-            out: why_out(self.run, variant, self.rank),
+            out: why_out(self.run, variant, self.rank, value),
             vram_peak_mib: variant.metrics.get(metric::VRAM_PEAK_MIB),
             quality: self
                 .run
@@ -193,30 +193,41 @@ impl Contest<'_> {
         let Some(best_at_first) = contenders().min_by(|a, b| best_first(better, at_first(a), at_first(b))) else {
             return Some((Verdict::Fail, "every variant is out".into()));
         };
-        let doubt = if best_at_first.rounds == 0 {
-            let name = &best_at_first.variant;
-            format!("`{name}` was not started again, and the leaders before it are out; launch the plan without those")
-        } else {
-            let winner = ranking.winner.as_ref()?;
-            let (row, doubt) = contenders().find_map(|row| Some((row, self.doubt_on(row, winner)?)))?;
-            format!("the figure of `{}` is in doubt: {}", row.variant, doubt.text())
+        let winner = ranking.winner.as_deref().unwrap_or_default();
+        let is_overlooked = |row: &&RankRow| {
+            let is_far_better = row.value.is_some_and(|value| self.rounds(winner).is_far_behind(value, better));
+            row.rounds == 0 && (is_far_better || row.variant == best_at_first.variant)
         };
-        Some((Verdict::Inconclusive, doubt))
+        if let Some(RankRow { variant, .. }) = contenders().find(is_overlooked) {
+            let doubt = format!(
+                "`{variant}` was not started again, and the leaders before it have fallen back; launch the plan without those"
+            );
+            return Some((Verdict::Inconclusive, doubt));
+        }
+        let (row, doubt) = contenders().find_map(|row| Some((row, self.doubt_on(row, winner, ranking)?)))?;
+        Some((Verdict::Inconclusive, format!("the figure of `{}` is in doubt: {}", row.variant, doubt.text())))
     }
 
     /// Why a variant's figure cannot be set against the winner's.
-    fn doubt_on(&self, row: &RankRow, winner: &str) -> Option<Doubt> {
+    fn doubt_on(&self, row: &RankRow, winner: &str, ranking: &Ranking) -> Option<Doubt> {
         let Rank { by, case } = self.rank;
         let theirs = self.case(&row.variant)?;
         let ours = self.case(winner)?;
-        if let Some(doubt) = Figure::of_case(theirs, by).first_doubt() {
+        // What only flatters a variant that has lost anyway changes nothing.
+        let has_lost = row.variant != winner && row.variant != ranking.first && !ranking.tied.contains(&row.variant);
+        let matters = |doubt: &&Doubt| {
+            doubt.range.is_none() && doubt.effect_on(by).is_some_and(|effect| !has_lost || effect != Effect::Flatters)
+        };
+        if let Some(doubt) = theirs.doubts.iter().find(matters) {
             return Some(doubt.clone());
         }
         if row.variant == winner || ours.search.is_some() {
             return None;
         }
         let depends_on_length = by.starts_with("latency") || metric::named(by).unit == Unit::Rps;
+        let wrote_less = theirs.metrics.get(metric::OUTPUT_TOKENS_MEAN) < ours.metrics.get(metric::OUTPUT_TOKENS_MEAN);
         if depends_on_length
+            && !(has_lost && wrote_less)
             && !self.judge.waives(case, FindingKind::UnequalWork)
             && let Some(unequal) = work::unequal(theirs, ours, winner)
         {

@@ -82,3 +82,16 @@ fn a_much_better_variant_wins_or_ties() {
     );
     assert!(led >= 900, "{led}");
 }
+
+#[test]
+fn leaders_that_fall_far_behind_a_variant_with_one_start_do_not_pass() {
+    let run = launch(5, "", |variant, round| after(if round == 1 { [2.0, 0.1, 0.1, 0.1, 0.5][variant] } else { 2.0 }));
+    assert!(run.verdict == Some(Verdict::Inconclusive) && run.why[0].contains("`v4`"), "{:?}", run.why);
+}
+
+#[test]
+fn a_limit_on_a_ratio_goes_by_the_fresh_rounds() {
+    let limit = "[[compare]]\nbaseline = 'v0'\nmax.latency_ratio = 2";
+    let run = launch(2, limit, |variant, round| after(if (variant, round) == (1, 1) { 0.1 } else { 1.0 }));
+    assert_eq!((run.checks[0].value, run.checks[0].of), (Some(1.0), Some(4)));
+}

@@ -66,7 +66,7 @@ fn has_worked(case: &CaseResult) -> bool {
 impl RollUp {
     /// Steps and samples come with a verdict on what only they know: their tests, and the limits on each.
     pub fn of(run: &RunResult) -> Self {
-        let names = run.variants.iter().map(|variant| &variant.name);
+        let names = run.ranking.iter().flat_map(|ranking| &ranking.rows).map(|row| &row.variant);
         let losers = names.filter(|name| !run.answers_for(Some(name))).cloned().collect();
         let mut roll_up = RollUp { losers, ..RollUp::default() };
         for finding in &run.findings {

@@ -195,7 +195,8 @@ impl About<'_> {
                 metric => format!("missed the limit on `{metric}`"),
             }))
         } else if let Some(error) = &self.variant.error {
-            let has_begun = cases.iter().any(|case| !case.samples.is_empty());
+            let was_served = cases.is_empty() && self.variant.metrics.get(metric::READY_S).is_some();
+            let has_begun = was_served || cases.iter().any(|case| !case.samples.is_empty());
             Some(failed(error, if has_begun { "midway" } else { "while starting" }))
         } else if let Some(error) = self.errors().find(|error| !error.allowed) {
             Some(Standing::Fails(error.phrase()))

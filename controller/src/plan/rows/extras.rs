@@ -29,6 +29,11 @@ fn is_a_url(text: &str) -> bool {
     ["http://", "https://", "data:"].iter().any(|scheme| text.starts_with(scheme))
 }
 
+pub fn is_a_picture(value: &Value) -> bool {
+    let extension = value.as_str().and_then(|text| text.trim().rsplit_once('.'));
+    extension.is_some_and(|(_, extension)| is_among(&extension.to_lowercase(), PICTURE_EXTENSIONS))
+}
+
 /// A data set is someone else's text, so it can have only pictures and sound sent, and no key or other file.
 fn path_of(value: &Value, what: &str, extensions: &str) -> Result<String, String> {
     let has_only_a_path = value["bytes"].is_null() && value["array"].is_null();
@@ -43,11 +48,18 @@ fn path_of(value: &Value, what: &str, extensions: &str) -> Result<String, String
 }
 
 /// A table has only text, so a request field is read as what its text spells.
-fn typed(name: &str, value: &Value) -> Value {
-    let figure = value.as_str().and_then(|text| serde_json::from_str::<Value>(&text.to_lowercase()).ok());
-    match figure {
-        Some(figure) if (figure.is_number() || figure.is_boolean()) && !is_among(name, names::OF_TEXTS) => figure,
-        _ => structured(value),
+fn typed(name: &str, value: &Value) -> Result<Value, String> {
+    let Some(text) = value.as_str().map(str::trim) else { return Ok(value.clone()) };
+    let refusal =
+        |example: &str| format!("has {:?} for `{name}`; write a plain number, such as {example}", brief(text, 40));
+    if is_among(name, names::OF_WHOLE_NUMBERS) {
+        // pandas writes the whole numbers of a column with gaps as "100.0".
+        return text.strip_suffix(".0").unwrap_or(text).parse::<i64>().map(Value::from).map_err(|_| refusal("1200"));
+    }
+    match serde_json::from_str::<Value>(&text.to_lowercase()) {
+        Ok(figure) if (figure.is_number() || figure.is_boolean()) && !is_among(name, names::OF_TEXTS) => Ok(figure),
+        _ if is_among(name, names::OF_FRACTIONS) => Err(refusal("0.5")),
+        _ => Ok(structured(value)),
     }
 }
 
@@ -66,7 +78,9 @@ impl Extras {
         };
         let usual = usual.split(' ').filter(|name| spec.converses || !name.contains("tool"));
         for name in usual.chain(rules.send.iter().map(String::as_str)) {
-            extras.params.extend(fields.take(&[name]).map(|value| (name.to_owned(), typed(name, &value))));
+            if let Some(value) = fields.take(&[name]) {
+                extras.params.insert(name.to_owned(), typed(name, &value)?);
+            }
         }
         // LLaMA-Factory and Glaive list the functions bare.
         for tool in extras.params.get_mut("tools").and_then(Value::as_array_mut).into_iter().flatten() {

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 use valctl_proto::job::param_text;
 
+use super::extras::is_a_picture;
 use super::literal::structured;
 use super::names::{self, is_among};
 use crate::document::suggestion;
@@ -11,6 +12,7 @@ use crate::text::brief;
 /// A text of more words or bytes is no id, category or source.
 const MAX_LABEL_WORDS: usize = 15;
 const MAX_LABEL_BYTES: usize = 500;
+const MAX_WORD_BYTES: usize = 200;
 
 /// A name in lower case, with `_` between its words.
 pub fn plain_name(name: &str) -> String {
@@ -48,13 +50,24 @@ impl Field {
         parts.any(|word| is_among(word, words))
     }
 
-    /// Whether it is an answer, or only sorts the rows.
-    pub fn is_not_for_the_model(&self) -> bool {
+    /// Whether it is surely of no use to a model: it is the answer, or an id or a label of one word.
+    pub fn goes_without_saying(&self) -> bool {
+        let is_one_word =
+            |text: &str| text.len() <= MAX_WORD_BYTES && text.is_ascii() && !text.trim().contains(char::is_whitespace);
+        let is_plain = self.value.as_str().map_or(self.is_a_figure(), is_one_word);
+        (self.is_a_label() && is_plain) || names::ANSWER.contains(&self.plain_name.as_str())
+    }
+
+    fn is_a_label(&self) -> bool {
         let is_an_id = self.name.ends_with("Id") || self.name.ends_with("ID");
-        let is_a_label =
-            (is_an_id || self.is_named_with(names::WORDS_OF_BOOKKEEPING)) && !holds_prose(&structured(&self.value));
+        let has_the_name = is_an_id || self.is_named_with(names::WORDS_OF_BOOKKEEPING);
+        has_the_name && !holds_prose(&structured(&self.value)) && !is_a_picture(&self.value)
+    }
+
+    /// Whether its name says that it is about the answer, or only sorts the rows.
+    pub fn is_not_for_the_model(&self) -> bool {
         let is_an_answer = self.is_named_with(names::WORDS_OF_ANSWERS) && !self.is_named_with(names::WORDS_OF_PROMPTS);
-        is_a_label || is_an_answer || names::ANSWER.contains(&self.plain_name.as_str())
+        self.is_a_label() || is_an_answer || names::ANSWER.contains(&self.plain_name.as_str())
     }
 
     /// Whether it is a number, or true or false.

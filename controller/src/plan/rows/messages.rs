@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use valctl_proto::job::param_text;
 
+use super::extras::is_a_picture;
 use super::literal::structured;
 
 pub fn is_a_message(value: &Value) -> bool {
@@ -31,10 +32,20 @@ pub fn text_of(message: &Value) -> String {
     }
 }
 
+/// Whether a message has pictures or a list, such as of tool calls, beside its text.
+fn has_attachments(entry: &Value) -> bool {
+    let is_attached = |value: &Value| is_a_picture(value) || value.as_array().is_some_and(|list| !list.is_empty());
+    let mut fields = entry.as_object().into_iter().flatten();
+    fields.any(|(name, value)| name != "value" && name != "content" && name != "text" && is_attached(value))
+}
+
 /// MT-Bench's and Arena-Hard's turns, which are all the user's.
 pub fn of_turns(turns: &[Value]) -> Option<Vec<Value>> {
     let mut messages = Vec::new();
     for turn in turns {
+        if has_attachments(turn) {
+            return None;
+        }
         if !messages.is_empty() {
             messages.push(message("assistant", Value::Null));
         }
@@ -48,6 +59,9 @@ pub fn of_sharegpt(entries: &[Value]) -> Result<Vec<Value>, &'static str> {
     let mut messages: Vec<Value> = Vec::new();
     let mut unanswered_calls = Vec::new();
     for entry in entries {
+        if has_attachments(entry) {
+            return Err("has a message with pictures or tool calls beside its text, which only `messages` can hold");
+        }
         let text = entry["value"].as_str().ok_or("has a message without text")?;
         match entry["from"].as_str().unwrap_or_default().trim().to_lowercase().as_str() {
             "system" => messages.push(message("system", text)),

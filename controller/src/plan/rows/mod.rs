@@ -195,7 +195,7 @@ impl Prompts {
                     "has turns without replies, so there are none to send back; use `conversation = \"live\"`".into()
                 );
             }
-        } else {
+        } else if !converses || row.extras.params.get("continue_final_message") != Some(&Value::Bool(true)) {
             messages = as_one_request(messages, row.shape, reader)?;
         }
         // This text names the row in results and pairs it with a baseline, so it has every message.

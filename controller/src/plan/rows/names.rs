@@ -48,6 +48,10 @@ pub const OF_SOUND_REQUESTS: &str = "ref_text voice instructions speed task_type
 pub const OF_PICTURE_REQUESTS: &str = "negative_prompt size num_inference_steps guidance_scale num_frames seed";
 /// Those of them that are text, even if they spell a number.
 pub const OF_TEXTS: &str = "stop ref_text voice instructions negative_prompt model user";
+pub const OF_WHOLE_NUMBERS: &str =
+    "max_tokens max_completion_tokens min_tokens top_k seed num_inference_steps num_frames dimensions";
+pub const OF_FRACTIONS: &str =
+    "temperature top_p min_p presence_penalty frequency_penalty repetition_penalty speed guidance_scale";
 
 pub fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|known| known == name)

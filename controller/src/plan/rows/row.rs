@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use valctl_proto::job::{Case, Kind, param_text};
+use valctl_proto::secret::is_credential;
 
 use super::answers::{self, Answers, LETTERS, Options};
 use super::extras::Extras;
@@ -122,6 +123,13 @@ impl RowReader<'_> {
         line.extend(["messages", "prompt", "input"].into_iter().filter_map(|name| body.shift_remove_entry(name)));
         // Streaming is how a reply is timed, so that is for the plan to say.
         body.retain(|name, value| !name.starts_with("stream") && !value.is_null() && !self.rules.ignore.contains(name));
+        if let Some((name, _)) =
+            body.iter().find(|(name, value)| value.as_str().is_some_and(|text| is_credential(name, text)))
+        {
+            return Err(format!(
+                "has a key under `{name}`, which would be stored; set `fields.ignore = [{name:?}]`, and give the server's key as `api_key_env`"
+            ));
+        }
         if !self.rules.send.iter().any(|name| name == "model") && body.shift_remove("model").is_some() {
             self.warn(
                 "names a `model`, but the server's or the plan's is used; to send it, set `fields.send = [\"model\"]`"
@@ -201,9 +209,10 @@ impl RowReader<'_> {
         Ok(prompt)
     }
 
-    /// Refuses a field that is not sent and that a model may need. If the plan has chosen the prompt, it only warns.
+    /// Refuses a field that is not sent and that a model may need. It only warns if the plan has chosen the prompt, or
+    /// if the field's name speaks against that need.
     fn account_for_the_rest(&mut self, fields: &Fields, messages: &[Value]) -> Result<(), String> {
-        let mut unknown = fields.left().filter(|field| !field.is_not_for_the_model()).peekable();
+        let mut unknown = fields.left().filter(|field| !field.goes_without_saying()).peekable();
         if unknown.peek().is_none() {
             return Ok(());
         }
@@ -220,7 +229,7 @@ impl RowReader<'_> {
         for field in unknown.filter(|field| !says_nothing_new(field)) {
             let name = brief(&field.name, 40);
             let ignore = format!("`fields.ignore = [{name:?}]`");
-            if field.is_a_figure() || self.rules.prompt.is_some() {
+            if field.is_a_figure() || field.is_not_for_the_model() || self.rules.prompt.is_some() {
                 self.warn(format!("has a field `{name}`, which is not sent; if that is right, set {ignore}"));
                 continue;
             }

@@ -45,7 +45,7 @@ fn every_usual_shape_gives_the_same_prompts_plain_or_gzipped() {
 }
 
 #[test]
-fn public_data_sets_are_sent_whole_without_a_warning() {
+fn public_data_sets_are_sent_whole() {
     for (row, sent) in [
         (json!({ "instruction": "Q", "input": "P", "output": "a", "text": "Do: Q\nWith: P\na" }), "Q\n\nP"),
         (json!({ "instruction": "Q", "context": "", "response": "a", "category": "open_qa" }), "Q"),
@@ -62,7 +62,9 @@ fn public_data_sets_are_sent_whole_without_a_warning() {
         (json!({ "prompt": "Q", "prompt_id": "1", "messages": [{ "role": "user", "content": "Q" }] }), "Q"),
     ] {
         let prompts = rows("p.jsonl", &row.to_string(), "");
-        assert!(prompts.texts == [sent] && prompts.warnings.is_empty(), "{row}: {prompts:?}");
+        let of_graders = ["`Equation`", "`canonical_solution`", "`test`", "`cot_content`"];
+        let is_expected = |warning: &String| of_graders.iter().any(|name| warning.contains(name));
+        assert!(prompts.texts == [sent] && prompts.warnings.iter().all(is_expected), "{row}: {prompts:?}");
     }
 }
 
@@ -240,5 +242,29 @@ proptest! {
             let prompts = read(name, text.as_bytes(), "").map(|prompts| prompts.texts).unwrap_or_default();
             prop_assert!(prompts.iter().all(|prompt| !prompt.trim().is_empty()));
         }
+    }
+}
+
+#[test]
+fn a_field_that_only_its_name_speaks_against_is_named_and_a_picture_or_a_key_is_refused() {
+    for (name, value) in
+        [("source", "The cat sat."), ("source", "今天天气很好"), ("response_a", "Paris"), ("test_log", "ok")]
+    {
+        let row = json!({ "id": "a-1", "question": "Well?", name: value }).to_string();
+        let warnings = rows("p.jsonl", &row, "").warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(name), "{warnings:?}");
+    }
+    for (file, text, cause) in [
+        ("p.jsonl", r#"{"question": "What is it?", "file_name": "a.png"}"#, "`file_name` that would not be sent"),
+        (
+            "p.jsonl",
+            r#"{"custom_id": "1", "body": {"prompt": "Hi", "api_key": "sk-0123456789abcdef"}}"#,
+            "would be stored",
+        ),
+        ("p.csv", "prompt;max_tokens\nHi;1.200", "such as 1200"),
+        ("p.csv", "prompt;temperature\nHi;0,5", "such as 0.5"),
+    ] {
+        let refusal = read(file, text.as_bytes(), "").unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
     }
 }

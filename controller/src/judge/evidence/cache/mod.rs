@@ -34,6 +34,8 @@ const NEAR_REPEAT_CACHED: f64 = 0.85;
 pub struct Sent {
     /// The address of a server that was already running. It may have been sent anything before this run.
     url: Option<String>,
+    /// An earlier run has sent it cases, so even a short prompt is likely a repeat.
+    pub(super) was_used: bool,
     /// SGLang counts no cached tokens in a prompt that has a picture.
     hides_hits_with_pictures: bool,
     /// The digests of the prompts that went as they are written, and of the starts of near repeats.
@@ -47,7 +49,8 @@ impl Evidence {
         let same_server = earlier.find(|sent| url.is_some() && sent.url.as_ref() == url);
         let prompts = same_server.map(std::mem::take).unwrap_or_default().prompts;
         let hides_hits_with_pictures = identity.engine.as_ref().is_some_and(|engine| engine.starts_with("SGLang"));
-        self.start(variant, start).sent = Sent { url: url.cloned(), hides_hits_with_pictures, prompts };
+        self.start(variant, start).sent =
+            Sent { url: url.cloned(), was_used: false, hides_hits_with_pictures, prompts };
     }
 }
 
@@ -124,7 +127,8 @@ impl CacheFacts {
             }
             _ => {
                 let is_alike_in_every_launch = is_as_written || case.cache != CacheUse::Avoided;
-                let is_long_and_alike = is_near_repeat || (is_alike_in_every_launch && own >= LONG_TOKENS);
+                let is_long_and_alike =
+                    is_near_repeat || (is_alike_in_every_launch && (own >= LONG_TOKENS || sent.was_used));
                 let may_be_left_over = sent.url.is_some() && is_long_and_alike;
                 let was_sent = is_repeat || start_was_sent;
                 self.suspects += u64::from(was_sent || may_be_left_over);
