@@ -15,6 +15,9 @@ pub struct Table {
     /// How many columns say what a row is about. The others hold what was found.
     #[serde(skip)]
     keys: usize,
+    /// It keeps one line for each row, however wide that is.
+    #[serde(skip)]
+    pub stays_upright: bool,
 }
 
 fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -32,7 +35,7 @@ fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 
 impl Table {
     pub fn new<S: ToString>(head: impl IntoIterator<Item = S>) -> Self {
-        Table { head: head.into_iter().map(|title| title.to_string()).collect(), rows: Vec::new(), keys: 1 }
+        Table { head: head.into_iter().map(|title| title.to_string()).collect(), keys: 1, ..Table::default() }
     }
 
     /// With columns that name each row, and then columns of figures.
@@ -50,7 +53,12 @@ impl Table {
         let filled: Vec<usize> = (0..self.head.len()).filter(is_filled).collect();
         let pick = |row: &Vec<String>| filled.iter().map(|&column| row[column].clone()).collect();
         let keys = filled.iter().filter(|&&column| column < self.keys).count();
-        Table { head: pick(&self.head), rows: self.rows.iter().map(pick).collect(), keys }
+        Table {
+            head: pick(&self.head),
+            rows: self.rows.iter().map(pick).collect(),
+            keys,
+            stays_upright: self.stays_upright,
+        }
     }
 
     /// In aligned columns; nothing if there are no rows.
@@ -62,7 +70,7 @@ impl Table {
     /// As [`Table::text`] if that fits `width`. Otherwise its rows become columns or, if they are too many, paragraphs.
     pub fn text_within(self, width: usize) -> String {
         let table = self.trimmed();
-        let fits = |text: &String| text.lines().all(|line| display_width(line) <= width);
+        let fits = |text: &String| table.stays_upright || text.lines().all(|line| display_width(line) <= width);
         let upright = Some(table.clone().text()).filter(fits);
         let turned = || (table.rows.len() < width).then(|| table.turned()).filter(fits);
         upright.or_else(turned).unwrap_or_else(|| table.paragraphs(width))

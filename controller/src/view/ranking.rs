@@ -46,33 +46,35 @@ fn base(row: &RankRow) -> &str {
 }
 
 fn outcome(ranking: &Ranking, row: &RankRow) -> String {
-    if let Some(reason) = &row.out {
-        format!("out: {reason}")
-    } else if ranking.winner.as_ref() == Some(&row.variant) && ranking.tied.is_empty() {
-        "best".into()
-    } else if ranking.winner.as_ref() == Some(&row.variant) || ranking.tied.contains(&row.variant) {
-        "tied".into()
-    } else if row.value.is_none() {
-        "not run".into()
-    } else if row.rounds == 0 {
-        "one start".into()
-    } else {
-        or_blank(ranking.winner.as_ref().map(|_| "behind"))
-    }
+    let is_the_winner = ranking.winner.as_ref() == Some(&row.variant);
+    let place = match &row.out {
+        Some(reason) => format!("out: {reason}"),
+        None if is_the_winner && ranking.tied.is_empty() => "best".into(),
+        None if is_the_winner || ranking.tied.contains(&row.variant) => "tied".into(),
+        None if row.value.is_none() => "not run".into(),
+        None if row.rounds == 0 => "one start".into(),
+        None => or_blank(ranking.winner.as_ref().map(|_| "behind")),
+    };
+    let against_the_first = if row.variant == ranking.first { Some("the first".into()) } else { gain(row) };
+    let parts = [Some(place), against_the_first.filter(|_| row.out.is_none())];
+    Vec::from_iter(parts.into_iter().flatten().filter(|part| !part.is_empty())).join(", ")
 }
 
 fn table(ranking: &Ranking) -> Table {
     let Ranking { by, rows, .. } = ranking;
     let settings: IndexSet<&str> = rows.iter().flat_map(|row| row.settings.keys()).map(String::as_str).collect();
-    let needs_names = settings.is_empty() || rows.iter().any(|row| base(row) != base(&rows[0]));
+    let settings_of =
+        |row: &RankRow| Vec::from_iter(settings.iter().map(|key| or_blank(row.settings.get(*key).map(param_text))));
+    let distinct: IndexSet<Vec<String>> = rows.iter().map(settings_of).collect();
+    let needs_names = distinct.len() < rows.len() || rows.iter().any(|row| row.settings.is_empty());
     let keys = Vec::from_iter(["variant"].into_iter().chain(settings.iter().copied()));
     let quality = ranking.quality.as_deref().unwrap_or_default();
-    let mut table = Table::keyed(&keys, [by, "against the first", "VRAM, MiB", quality, "result"]);
+    let mut table = Table::keyed(&keys, [by, "VRAM, MiB", quality, "result"]);
+    table.stays_upright = true;
     for row in rows {
         let mut cells = vec![if needs_names { base(row).to_owned() } else { String::new() }];
-        cells.extend(settings.iter().map(|key| or_blank(row.settings.get(*key).map(param_text))));
+        cells.extend(settings_of(row));
         cells.push(or_blank(row.value.map(|value| figure(by, value))));
-        cells.push(if row.variant == ranking.first { "the first".into() } else { or_blank(gain(row)) });
         cells.push(or_blank(row.vram_peak_mib.map(|mib| figure(metric::VRAM_PEAK_MIB, mib))));
         cells.push(or_blank(row.quality.map(|value| figure(quality, value))));
         cells.push(outcome(ranking, row));

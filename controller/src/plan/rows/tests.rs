@@ -35,7 +35,7 @@ fn every_usual_shape_gives_the_same_prompts_plain_or_gzipped() {
         ("p.jsonl", "[{\"role\": \"user\", \"content\": \"One, two\"}, {\"role\": \"assistant\"}]\n\"Three\""),
         ("p.csv", "id,Prompt\n1,\"One, two\"\n,\n2,Three\n"),
         ("p.csv", "My prompts\nprompt;id\nOne, two;1\nThree;2\n"),
-        ("p.csv", ",question,source\n0,\"One, two\",a book\n1,Three,\n"),
+        ("p.csv", ",question,source\n0,\"One, two\",books\n1,Three,\n"),
         ("p.tsv", "id\tquestion\n1\tOne, two\n2\tThree"),
     ] {
         let prompts = rows(name, text, "");

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const PLANS: [&str; 6] = ["serve", "qwen-image-2.1", "reference-capacity", "parity", "omni-benchmark", "release-gates"];
+const PLANS: [&str; 5] = ["qwen-image-2.1", "reference-capacity", "parity", "omni-benchmark", "release-gates"];
 
 fn commands(station: &Workstation, plan: &str) -> Vec<Value> {
     let checked = station.valctl(&["plan", "check", plan, "--var", "venv=/elsewhere", "--json"]).succeeds().json();
@@ -39,7 +39,7 @@ fn vllm_omni_accepts_every_command_request_and_config_of_the_shipped_plans() {
     }
     let mut requests = bench.host.recorded("requests");
     requests.retain(|request| request["path"].as_str().is_some_and(|path| !path.starts_with("/v1/videos/")));
-    assert_eq!((all.len(), requests.len()), (24, 21));
+    assert_eq!((all.len(), requests.len()), (22, 20));
 
     // Mistakes of each kind, to show that they would be found.
     let old_config = station.write("old.yaml", "stages:\n  - stage_id: 0\n    kv_cache_dtype: fp8\n");

@@ -10,22 +10,14 @@ fn the_shipped_tuning_plan_rules_out_the_ruined_quantisation_however_fast() {
     let plan = shipped(&station, "tune.toml", |plan| {
         let server = format!("server = {:?}", bench.path("llama.cpp/bin/llama-server"));
         let plan = plan.replace("server = \"llama-server\"", &server).replace("~/models", &bench.path("gguf"));
-        let fewer =
-            plan.replace("\"Q4_K_M\", ", "").replace("[1, 4]", "[4]").replace("[\"f16\", \"q8_0\"]", "[\"q8_0\"]");
-        let shorter =
-            fewer.replace("\"topics.txt\"", "['Why is the sky blue?', 'Describe a harbour.']").replace("= 32", "= 4");
+        let fewer = plan.replace("\"Q4_K_M\", ", "").replace("[1, 4]", "[1]").replace("2048", "2048 --threads 1");
         // No test is judged by its speed.
-        format!(
-            "rounds = 1\n{}",
-            shorter
-                .replace("= 16\nconc", "= 4\nconc")
-                .replace("ttft_s = 10", "ttft_s = 600")
-                .replace("2048", "2048 --threads 1")
-        )
+        let shorter = fewer.replace("= 16", "= 4").replace("requests = 8", "requests = 4").replace("= 10", "= 600");
+        format!("rounds = 1\n{shorter}")
     });
     let run = launch(&station, &plan).succeeds().run();
     let rows = run["ranking"]["rows"].items();
-    assert_eq!(rows.iter().map(|row| row["out"].is_string()).collect::<Vec<_>>(), [false, false, true], "{rows:#?}");
+    assert_eq!(rows.iter().map(|row| row["out"].is_string()).collect::<Vec<_>>(), [false, false, true, true], "{rows:#?}");
     assert_eq!((&rows[2]["settings"]["type"], &rows[2]["value"]), (&Value::from("TQ1_0"), &Value::Null));
 }
 
