@@ -81,8 +81,8 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "check" -d 'Show a host\'s GPUs and who holds them. Stops nothing'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "add" -d 'Add a host to config.toml, or change one'
-complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "list"
-complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "remove"
+complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "list" -d 'List the hosts of config.toml'
+complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "remove" -d 'Take a host out of config.toml'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "hold" -d 'Ask once to stop the holders, and keep them stopped until `host restore`'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "restore" -d 'Start again what was stopped for valctl'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and not __fish_seen_subcommand_from check add list remove hold restore clean help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'
@@ -137,8 +137,8 @@ complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subc
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from clean" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "check" -d 'Show a host\'s GPUs and who holds them. Stops nothing'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "add" -d 'Add a host to config.toml, or change one'
-complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "list"
-complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "remove"
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "list" -d 'List the hosts of config.toml'
+complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "remove" -d 'Take a host out of config.toml'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "hold" -d 'Ask once to stop the holders, and keep them stopped until `host restore`'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "restore" -d 'Start again what was stopped for valctl'
 complete -c valctl -n "__fish_valctl_using_subcommand host; and __fish_seen_subcommand_from help" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'
@@ -176,7 +176,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand launch" -l case -d 'Only t
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l rounds -d 'Start every variant this many times, in alternating order' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l host -d 'A host, or the first free one of A,B or label:NAME. Default: the plan\'s, else the default host, else the only one' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l against -d 'Send the cases to the server of this `valctl serve` run, and start none' -r
-complete -c valctl -n "__fish_valctl_using_subcommand launch" -l issue -r
+complete -c valctl -n "__fish_valctl_using_subcommand launch" -l issue -d 'Groups runs for `results` and `report`. Default: the plan\'s' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l each -d 'Run on every one of the hosts, at once'
 complete -c valctl -n "__fish_valctl_using_subcommand launch" -l detach -d 'Return once the run is on the host'
@@ -245,7 +245,7 @@ complete -c valctl -n "__fish_valctl_using_subcommand approve" -l json -d 'Print
 complete -c valctl -n "__fish_valctl_using_subcommand approve" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand approve" -s h -l help -d 'Print help'
 complete -c valctl -n "__fish_valctl_using_subcommand results" -l issue -d 'Every run of this issue' -r
-complete -c valctl -n "__fish_valctl_using_subcommand results" -l format -r -f -a "table\t''
+complete -c valctl -n "__fish_valctl_using_subcommand results" -l format -d 'How to print them' -r -f -a "table\t''
 json\t''
 csv\t''
 junit\t''"
@@ -374,8 +374,8 @@ complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_
 complete -c valctl -n "__fish_valctl_using_subcommand help; and not __fish_seen_subcommand_from check host init plan launch serve bisect status attach logs show cancel resume approve results compare inspect recheck note baseline report export import remove prune daemon generate help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "check" -d 'Show a host\'s GPUs and who holds them. Stops nothing'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "add" -d 'Add a host to config.toml, or change one'
-complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "list"
-complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "remove"
+complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "list" -d 'List the hosts of config.toml'
+complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "remove" -d 'Take a host out of config.toml'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "hold" -d 'Ask once to stop the holders, and keep them stopped until `host restore`'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "restore" -d 'Start again what was stopped for valctl'
 complete -c valctl -n "__fish_valctl_using_subcommand help; and __fish_seen_subcommand_from host" -f -a "clean" -d 'Delete from a host the runs that are wholly stored here, and valctl\'s checkouts and builds'

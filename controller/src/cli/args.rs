@@ -55,9 +55,15 @@ pub enum Command {
     /// Find the first commit of a plan's repository at which it fails
     Bisect(Bisect),
     /// List open runs and the latest ended ones
-    Status { run: Option<String> },
+    Status {
+        /// Only this run
+        run: Option<String>,
+    },
     /// Follow a run to its end, and exit as launch would
-    Attach { run: String },
+    Attach {
+        /// A run's number, or `last`
+        run: String,
+    },
     /// Print what a run's servers and commands printed
     Logs(Logs),
     /// Print a run's prompts and replies, failures first
@@ -72,9 +78,13 @@ pub enum Command {
         limit: u32,
     },
     /// Stop a run, and put back what it stopped
-    Cancel { run: String },
+    Cancel {
+        /// A run's number, or `last`
+        run: String,
+    },
     /// Start a new run of what an ended one did not finish
     Resume {
+        /// A run's number, or `last`
         run: String,
         /// Run it on this host instead, or on the first free one of several
         #[arg(long = "host", value_name = "HOST")]
@@ -83,17 +93,23 @@ pub enum Command {
         attendance: AttendanceArgs,
     },
     /// At a terminal, answer a waiting run's request to stop a holder
-    Approve { run: String },
+    Approve {
+        /// A run's number, or `last`
+        run: String,
+    },
     /// Show verdicts and figures. Exits 0 whatever they are
     Results {
         #[command(flatten)]
         which: Which,
+        /// How to print them
         #[arg(long, value_enum, default_value_t)]
         format: ResultsFormat,
     },
     /// Score two pictures, videos, folders or runs (run:N) against each other
     Compare {
+        /// A file, a folder, run:N or run:N:VARIANT
         baseline: String,
+        /// What is set against it, in the same form
         candidate: String,
         /// Default: rgb, or rgba with --transparent
         #[arg(long, value_enum, ignore_case = true)]
@@ -104,6 +120,7 @@ pub enum Command {
     },
     /// Look for blank, damaged or garbled pictures, videos, sounds and .txt files
     Inspect {
+        /// Files or folders
         #[arg(required = true)]
         paths: Vec<PathBuf>,
         /// The sounds are meant to be speech
@@ -118,6 +135,7 @@ pub enum Command {
     },
     /// Judge a run's stored evidence again, with no host
     Recheck {
+        /// A run's number, or `last`
         run: String,
         /// Take limits, comparisons, waivers and `extract` from this plan
         #[arg(long)]
@@ -128,12 +146,15 @@ pub enum Command {
     },
     /// Add a caveat to a run, for its reports
     Note {
+        /// A run's number, or `last`
         run: String,
+        /// The caveat
         #[arg(required = true)]
         text: Vec<String>,
     },
     /// Print limits derived from a run, to paste into its plan
     Baseline {
+        /// A run's number, or `last`
         run: String,
         /// How far beyond the measured figures
         #[arg(long, default_value = "25%", value_parser = parse_margin)]
@@ -164,9 +185,13 @@ pub enum Command {
         output: PathBuf,
     },
     /// Add the runs of an archive, and judge them here. Nothing that it names is run
-    Import { file: PathBuf },
+    Import {
+        /// An archive that `valctl export` wrote
+        file: PathBuf,
+    },
     /// Delete ended runs, and the outputs that only they use
     Remove {
+        /// Their numbers
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
         /// Say what would be deleted, and delete nothing
@@ -206,12 +231,16 @@ pub enum HostCommand {
     },
     /// Add a host to config.toml, or change one
     Add(Box<HostAdd>),
+    /// List the hosts of config.toml
     List,
+    /// Take a host out of config.toml
     Remove {
+        /// Its name there
         name: String,
     },
     /// Ask once to stop the holders, and keep them stopped until `host restore`
     Hold {
+        /// Default: the default host, else the only one
         host: Option<String>,
         /// The work that they are stopped for
         #[arg(long)]
@@ -222,6 +251,7 @@ pub enum HostCommand {
     },
     /// Start again what was stopped for valctl
     Restore {
+        /// Default: the default host, else the only one
         host: Option<String>,
         /// Only this unit, container or pid; may be repeated
         #[arg(long = "only", value_name = "NAME")]
@@ -232,6 +262,7 @@ pub enum HostCommand {
     },
     /// Delete from a host the runs that are wholly stored here, and valctl's checkouts and builds
     Clean {
+        /// Default: the default host, else the only one
         host: Option<String>,
         /// Leave the checkouts and builds
         #[arg(long)]
@@ -241,6 +272,7 @@ pub enum HostCommand {
 
 #[derive(Args)]
 pub struct HostAdd {
+    /// What plans and --host call it
     pub name: String,
     /// What ssh would be given. Default: the name
     pub target: Option<String>,
@@ -290,11 +322,15 @@ pub enum PlanCommand {
     /// Validate a plan and show its resolved commands
     Check(PlanArgs),
     /// Print the plan that a run was launched with
-    Show { run: String },
+    Show {
+        /// A run's number, or `last`
+        run: String,
+    },
 }
 
 #[derive(Args)]
 pub struct PlanArgs {
+    /// The plan's TOML file
     pub plan: PathBuf,
     /// Set a var; may be repeated
     #[arg(long = "var", value_name = "K=V", value_parser = assignment)]
@@ -339,6 +375,7 @@ pub struct Launch {
     /// Send the cases to the server of this `valctl serve` run, and start none
     #[arg(long, value_name = "RUN", conflicts_with_all = ["hosts", "each"])]
     pub against: Option<String>,
+    /// Groups runs for `results` and `report`. Default: the plan's
     #[arg(long)]
     pub issue: Option<String>,
     #[command(flatten)]
@@ -368,6 +405,7 @@ pub struct Bisect {
 
 #[derive(Args)]
 pub struct Logs {
+    /// A run's number, or `last`
     pub run: String,
     /// Go on until the run ends
     #[arg(short, long)]
@@ -420,7 +458,10 @@ pub enum ReportFormat {
 #[derive(Subcommand)]
 pub enum Generated {
     /// Completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
     /// The man page
     Man,
     /// The JSON Schema of plans

@@ -26,11 +26,7 @@ use crate::terminal::say;
 use crate::text::credentials::MARKER;
 use crate::text::listing;
 
-const EXAMPLES: &str = "Examples:\n  valctl check http://127.0.0.1:8000\n  \
-                        valctl check --host gpu-box -- vllm serve Qwen/Qwen3-8B";
-
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
 pub struct Check {
     /// A server that is running, as the host reaches it
     #[arg(required_unless_present_any = ["command", "against"], conflicts_with = "command")]

@@ -1,23 +1,23 @@
 //! `generate`: files that are made from valctl's own definitions.
 
 use anyhow::Result;
-use clap::CommandFactory;
 
-use super::args::{Cli, Generated};
+use super::args::Generated;
+use super::help;
 use crate::error::Exit;
 use crate::terminal;
 
 pub fn generate(what: Generated) -> Result<Exit> {
     let mut text = Vec::new();
     match what {
-        Generated::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "valctl", &mut text),
+        Generated::Completions { shell } => clap_complete::generate(shell, &mut help::command(), "valctl", &mut text),
         Generated::Schema => {
             serde_json::to_writer_pretty(&mut text, &schemars::schema_for!(crate::plan::raw::RawPlan))?;
             text.push(b'\n');
         }
         Generated::Man => {
             let mut command =
-                Cli::command().disable_help_subcommand(true).mut_arg("ssh_config", |arg| arg.hide_env_values(true));
+                help::command().disable_help_subcommand(true).mut_arg("ssh_config", |arg| arg.hide_env_values(true));
             let page = clap_mangen::Man::new(command.clone());
             page.render_title(&mut text)?;
             page.render_name_section(&mut text)?;

@@ -13,6 +13,7 @@ mod clean;
 mod compare;
 mod daemon;
 mod generate;
+mod help;
 mod host;
 mod host_list;
 mod launch;
@@ -29,7 +30,7 @@ mod show;
 use std::io::Write;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::FromArgMatches;
 
 use crate::app::App;
 use crate::error::{Exit, OutputClosed, code_of, describe, usage};
@@ -38,7 +39,8 @@ use args::{Cli, Command, HostCommand, PlanCommand};
 
 /// Runs the command line of this process, and exits.
 pub fn main() -> ! {
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
+    let parsed = help::command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli = parsed.unwrap_or_else(|error| {
         if error.use_stderr() && std::env::args().any(|arg| arg == "--json") {
             print_json(&usage(error.to_string()));
         }

@@ -21,10 +21,8 @@ use crate::store::RunLinks;
 use crate::terminal::say;
 
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
-const EXAMPLES: &str = "Examples:\n  valctl serve serve.toml --for 30m\n  valctl launch serve.toml --against 12";
 
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
 pub struct Serve {
     /// The plan whose server is started. Its steps run first, and its cases are not sent
     plan: PathBuf,

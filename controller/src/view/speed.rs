@@ -30,6 +30,10 @@ fn side(name: &str, revision: Option<&Revision>) -> String {
 
 /// A paragraph and a table for each candidate and baseline that have rounds or revisions.
 pub fn before_and_after(run: &RunResult) -> Vec<Block> {
+    if run.ranking.is_some() {
+        // Its own table sets each variant against the first.
+        return Vec::new();
+    }
     let mut pairs: IndexMap<(&str, &str), Vec<&CaseComparison>> = IndexMap::new();
     for row in run.comparisons.iter().filter(|row| !row.changes.is_empty()) {
         pairs.entry((row.candidate(), row.baseline())).or_default().push(row);

@@ -108,5 +108,8 @@ fn the_holder_stays_stopped_throughout_and_the_page_charts_the_trade_offs() {
     resident.wait_until_back();
     assert_eq!(resident.starts(), [0, 0]);
     station.valctl(&["report", "-o", "report.html"]).succeeds();
-    assert!(station.read("report.html").contains("best trade-offs"));
+    let page = station.read("report.html");
+    assert!(
+        page.contains("best trade-offs") && page.find(">Ranking<").unwrap() < page.find("Variants and cases").unwrap()
+    );
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use valctl_proto::event::FailureKind;
 use valctl_proto::metric::{self, Level, Tag, Unit};
 
-use crate::model::{CaseResult, Cause, RunResult, VariantResult};
+use crate::model::{CaseResult, Cause, RunResult, State, VariantResult};
 
 #[derive(Serialize)]
 pub struct Grid {
@@ -46,6 +46,9 @@ fn cell(run: &RunResult, case: &CaseResult) -> GridCell {
             let whose = if case.samples.is_empty() { "server: " } else { "" };
             let what = if kind == FailureKind::Oom { "out of memory".into() } else { format!("{kind} error") };
             (if allowed { "allowed" } else { "fail" }.into(), format!("{whose}{what}"))
+        }
+        None if run.ranking.is_some() && run.state == State::Finished && case.samples.is_empty() => {
+            ("open".into(), "skipped".into())
         }
         None if case.completed || run.verdict.is_some() => (case.verdict.to_string(), case.verdict.to_string()),
         None if case.samples.is_empty() => ("open".into(), "to come".into()),

@@ -9,7 +9,7 @@ const LEADING: [&str; 5] = ["Corrections", "Before and after", "Capacity", "Cave
 #[derive(Serialize, Default)]
 pub struct Prose {
     title: String,
-    /// The verdict and the problems, which the logs of failures follow.
+    /// The verdict, the ranking and the problems, which the logs of failures follow.
     first: Vec<Block>,
     lead: Vec<Block>,
     rest: Vec<Block>,
@@ -24,7 +24,7 @@ enum Position {
 
 impl Position {
     fn of(heading: &str) -> Self {
-        if heading == "Problems" {
+        if heading == "Ranking" || heading == "Problems" {
             Position::First
         } else if LEADING.contains(&heading) {
             Position::Lead

@@ -17,7 +17,11 @@ fn the_shipped_tuning_plan_rules_out_the_ruined_quantisation_however_fast() {
     });
     let run = launch(&station, &plan).succeeds().run();
     let rows = run["ranking"]["rows"].items();
-    assert_eq!(rows.iter().map(|row| row["out"].is_string()).collect::<Vec<_>>(), [false, false, true, true], "{rows:#?}");
+    assert_eq!(
+        rows.iter().map(|row| row["out"].is_string()).collect::<Vec<_>>(),
+        [false, false, true, true],
+        "{rows:#?}"
+    );
     assert_eq!((&rows[2]["settings"]["type"], &rows[2]["value"]), (&Value::from("TQ1_0"), &Value::Null));
 }
 
