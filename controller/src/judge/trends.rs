@@ -28,6 +28,12 @@ const LEAST_SLOWING_S: f64 = 0.01;
 const SAME_WORK: f64 = 1.25;
 /// If other work takes so many more percent of the CPUs, that may be what slows the server.
 const BUSIER_HOST_PCT: f64 = 15.0;
+/// Where other work takes this many percent, a server that computes on the CPUs has to share them.
+const CROWDED_HOST_PCT: f64 = 50.0;
+/// A server that uses fewer cores mostly waits.
+const COMPUTING_CORES: f64 = 0.25;
+/// In a shorter case, a few seconds of other work look like a step, and the host's records are too few to show it.
+const SHORT_CASE_S: f64 = 20.0;
 /// Under a `rate`, latency that rises by this share of the time that passes is a queue that grows.
 const BACKLOG: f64 = 0.02;
 
@@ -70,7 +76,7 @@ fn ends_clearly_above(timeline: &Timeline, trace: Trace, earlier_quarter: usize)
     high_then.zip(low_now).is_some_and(|(then, now)| now > then)
 }
 
-/// Whether a time rose steadily and much, or doubled for the whole last quarter.
+/// Whether a time rose steadily and much, or doubled for the whole last quarter. In a short case, it has to rise in each.
 fn keeps_slowing(timeline: &Timeline, trace: Trace) -> Option<bool> {
     let quarters @ [first, .., last] = timeline.levels::<4>(trace)?;
     let rises = quarters.windows(2).filter(|pair| pair[1] >= SLOWER * pair[0]).count();
@@ -78,7 +84,9 @@ fn keeps_slowing(timeline: &Timeline, trace: Trace) -> Option<bool> {
     let is_steady = rises >= 2 && !has_recovered && last >= MUCH_SLOWER * first;
     let [first_s, .., last_s] = timeline.levels::<4>(Trace::Latency)?;
     let is_clear = timeline.requests >= LEAST_TIMED_REQUESTS && ends_clearly_above(timeline, trace, 0);
-    Some(is_clear && last_s - first_s >= LEAST_SLOWING_S && (is_steady || last >= 2.0 * first))
+    let [began_s, .., ended_s] = timeline.levels::<8>(Trace::Time)?;
+    let is_long_or_even = ended_s - began_s >= SHORT_CASE_S || rises == 3;
+    Some(is_clear && is_long_or_even && last_s - first_s >= LEAST_SLOWING_S && (is_steady || last >= 2.0 * first))
 }
 
 impl<'a> Trends<'a> {
@@ -180,7 +188,11 @@ impl<'a> Trends<'a> {
     }
 
     fn host_got_busier(&self) -> bool {
-        self.timeline.levels::<4>(Trace::OtherCpu).is_some_and(|[first, .., last]| last - first > BUSIER_HOST_PCT)
+        let Some([first_pct, .., last_pct]) = self.timeline.levels::<4>(Trace::OtherCpu) else { return false };
+        let lost_cores = |[first, .., last]: [f64; 4]| first >= COMPUTING_CORES && SLOWER * last < first;
+        let was_crowded_out =
+            last_pct >= CROWDED_HOST_PCT && self.timeline.levels(Trace::OwnCores).is_some_and(lost_cores);
+        last_pct - first_pct > BUSIER_HOST_PCT || was_crowded_out
     }
 
     pub fn slowing(&self) -> Option<Finding> {

@@ -42,6 +42,7 @@ STORY = [
     "Her brother mended nets while the kettle boiled.",
     "By morning every gull had flown inland.",
 ]
+OPENINGS = itertools.cycle(STORY)
 TOPICS = ["dog|puppy", "Stock|Shares", "cake|dessert", "plane|flight", "rain|storms", "goal|football"]
 COLOURS = {(255, 230, 0): "Yellow", (220, 0, 0): "Red", (0, 40, 220): "Blue"}
 
@@ -91,8 +92,12 @@ def answer_to(fields, prompt, colour):
 
 def choice_for(fields, prompt, colour, index):
     """Its tokens, each with the field that it belongs in, and its finish reason."""
-    rng = random.Random(f"{fields.get('seed', random.random())} {index}" if fields.get("temperature", 1) else 0)
-    story = (word for _ in itertools.count() for sentence in rng.sample(STORY, 8) for word in sentence.split())
+    is_sampled = fields.get("temperature", 1)
+    rng = random.Random(f"{fields.get('seed')} {index}" if is_sampled else 0)
+    # Replies without a seed open in turn with each sentence, so that no two in a row are equal by chance.
+    opening = [next(OPENINGS)] if is_sampled and fields.get("seed") is None else []
+    sentences = itertools.chain(opening, (sentence for _ in itertools.count() for sentence in rng.sample(STORY, 8)))
+    story = (word for sentence in sentences for word in sentence.split())
     answer = answer_to(fields, prompt, colour)
     words = itertools.chain((answer or "").split(), story if answer is None or fields.get("ignore_eos") else [])
     tokens = (("content", " " * (place > 0) + word) for place, word in enumerate(words))

@@ -54,7 +54,7 @@ fn a_report_with_500_outputs_stays_small_and_shows_them_all() {
     let station = Workstation::new();
     let demo = "host = 'local'\n[gpu]\ndevices = []\n[serve]\ncommand = '{{agent}} demo-server --port {{port}}'\n";
     let seeds: Vec<u32> = (0..50).map(|index| 10 * index).collect();
-    station.launch(&format!("{demo}[[case]]\nname = 'many'\nkind = 'image'\nparams = {{ prompt = 'x', size = '300x20', n = 10 }}\nseeds = {seeds:?}\n")).succeeds();
+    station.launch(&format!("{demo}[[case]]\nname = 'many'\nkind = 'image'\nparams = {{ prompt = 'x', size = '300x20', n = 10 }}\nseeds = {seeds:?}\nwaive.slowing = 'other tests share the CPUs'\n")).succeeds();
     open_report(&browser, &station);
     browser.click("#outputs-1 summary");
     browser.eval("$$('.card').at(-1).scrollIntoView()");

@@ -22,10 +22,11 @@ pub enum Trace {
     Vram,
     /// 1 if that was higher than for the request before, or else 0.
     VramRose,
-    /// These three are of the host's latest record. Shared memory counts here, as it can leak too.
+    /// These four are of the host's latest record. Shared memory counts here, as it can leak too.
     Ram,
     AvailableRam,
     OtherCpu,
+    OwnCores,
 }
 
 const TRACES: usize = <Trace as strum::EnumCount>::COUNT;
@@ -83,6 +84,7 @@ impl Timeline {
             (Trace::Ram, host.ram_mib.map(|mib| f64::from(mib) + f64::from(host.shared_mib))),
             (Trace::AvailableRam, host.available_mib.map(f64::from)),
             (Trace::OtherCpu, host.other_cpu_pct.map(f64::from)),
+            (Trace::OwnCores, host.cpu_cores.map(f64::from)),
         ]);
     }
 

@@ -13,11 +13,21 @@ struct Request {
     latency_s: f64,
     tokens: f64,
     other_cpu_pct: u32,
+    cores: f64,
+    apart_us: u64,
 }
 
-const STEADY: Request = Request { vram_mib: 8000.0, ram_mib: 500.0, latency_s: 1.0, tokens: 100.0, other_cpu_pct: 5 };
+const STEADY: Request = Request {
+    vram_mib: 8000.0,
+    ram_mib: 500.0,
+    latency_s: 1.0,
+    tokens: 100.0,
+    other_cpu_pct: 5,
+    cores: 1.0,
+    apart_us: 1_000_000,
+};
 
-/// A run of one case with so many requests, a second apart.
+/// A run of one case with so many requests.
 fn run_of(requests: u32, rest: &str, mut request: impl FnMut(f64) -> Request) -> RunResult {
     let case = format!("[[case]]\nname = 'one'\nkind = 'chat'\nprompts = ['Hi']\nrequests = {requests}\n{rest}");
     let replies = vec![PARIS; requests as usize];
@@ -25,10 +35,10 @@ fn run_of(requests: u32, rest: &str, mut request: impl FnMut(f64) -> Request) ->
     let mut index = 0;
     for mut event in std::mem::take(&mut story.events) {
         if let Event::Sample(sample) = &mut event {
-            let Request { vram_mib, ram_mib, latency_s, tokens, other_cpu_pct } =
+            let Request { vram_mib, ram_mib, latency_s, tokens, other_cpu_pct, cores, apart_us } =
                 request(index as f64 / requests as f64);
             index += 1;
-            sample.done_us = index * 1_000_000;
+            sample.done_us = index * apart_us;
             sample.metrics.insert(metric::VRAM_PEAK_MIB.into(), vram_mib.round());
             sample.metrics.insert(metric::LATENCY_S.into(), latency_s);
             sample.metrics.insert(metric::OUTPUT_TOKENS.into(), tokens);
@@ -36,6 +46,7 @@ fn run_of(requests: u32, rest: &str, mut request: impl FnMut(f64) -> Request) ->
             story.events.push(Event::Host(HostSample {
                 ram_mib,
                 other_cpu_pct: Some(other_cpu_pct),
+                cpu_cores: Some(cores),
                 ..Default::default()
             }));
         }
@@ -88,6 +99,10 @@ fn work_is_slowing_only_if_it_is_the_same_and_the_host_is_no_busier() {
     let slower = |at: f64| Request { latency_s: 1.0 + 2.0 * at, ..STEADY };
     assert!(!has_a_trend(|at| Request { tokens: 100.0 - 80.0 * at, ..slower(at) }));
     assert!(!has_a_trend(|at| Request { other_cpu_pct: (40.0 * at) as u32, ..slower(at) }));
+    assert!(!has_a_trend(|at| Request { other_cpu_pct: 70 + (10.0 * at) as u32, cores: 0.6 - 0.3 * at, ..slower(at) }));
+    assert!(has_a_trend(|at| Request { cores: 0.6 - 0.3 * at, ..slower(at) }));
+    let briefly = |latency_s: f64| Request { latency_s, apart_us: 20_000, ..STEADY };
+    assert!(has_a_trend(|at| briefly(1.0 + 2.0 * at)) && !has_a_trend(|at| briefly(if at < 0.4 { 1.0 } else { 3.0 })));
     let queue = run_of(200, "rate = 1", |at| Request { latency_s: 1.0 + 60.0 * at, ..STEADY });
     assert!(trends(&queue).is_empty() && queue.caveats.concat().contains("came faster than they were served"));
     let run = run_of(200, "", slower);
