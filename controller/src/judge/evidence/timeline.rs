@@ -84,7 +84,7 @@ impl Timeline {
             (Trace::Ram, host.ram_mib.map(|mib| f64::from(mib) + f64::from(host.shared_mib))),
             (Trace::AvailableRam, host.available_mib.map(f64::from)),
             (Trace::OtherCpu, host.other_cpu_pct.map(f64::from)),
-            (Trace::OwnCores, host.cpu_cores.map(f64::from)),
+            (Trace::OwnCores, host.cpu_cores),
         ]);
     }
 
