@@ -21,10 +21,53 @@ const nearby = new IntersectionObserver((entries) => {
 
 function enliven(root) {
   root.querySelectorAll("input.swipe").forEach((slider) => nearby.observe(slider.closest(".card")));
+  listContents();
+  filter();
 }
+
+const contents = document.getElementById("contents");
+
+function listContents() {
+  if (!contents) return;
+  const links = [...document.querySelectorAll("h2")].map((heading, index) => {
+    heading.id = `part-${index + 1}`;
+    return Object.assign(document.createElement("a"), { href: `#${heading.id}`, textContent: heading.textContent });
+  });
+  const list = contents.querySelector("span");
+  if (list.textContent !== links.map((link) => link.textContent).join("")) list.replaceChildren(...links);
+  contents.hidden = false;
+}
+
+// Hides each row, chart and output that lacks a word of the filter, and opens the folds that hold the others.
+function filter() {
+  if (!contents) return;
+  const words = contents.querySelector("input").value.toLowerCase().split(/[\s,]+/).filter(Boolean);
+  const items = [...document.querySelectorAll(".card, .chart, table:not(.cells) tbody tr")];
+  for (const item of items) {
+    item.hidden = words.length > 0 && !words.every((word) => item.textContent.toLowerCase().includes(word));
+    const fold = item.closest("details");
+    if (fold && words.length && !item.hidden) fold.open = true;
+  }
+  contents.querySelector("output").value = words.length ? `${items.filter((item) => !item.hidden).length} of ${items.length}` : "";
+}
+
+// A cell of the grid leads to the outputs of its variant and case.
+document.addEventListener("click", ({ target }) => {
+  const cell = target.closest("[data-filter]");
+  if (!cell) return;
+  contents.querySelector("input").value = cell.dataset.filter;
+  filter();
+});
+
+// After Back, a browser may restore a choice that the page does not show.
+addEventListener("pageshow", () => {
+  document.querySelectorAll("form").forEach((form) => form.reset());
+  document.querySelectorAll("select").forEach((list) => delete list.dataset.chosen);
+});
 
 document.addEventListener("input", ({ target }) => {
   const card = target.closest(".card");
+  if (target.matches("#contents input")) filter();
   if (target.matches("select")) target.dataset.chosen = "yes";
   if (target.matches(".swipe")) card.style.setProperty("--swipe", `${target.value}%`);
   if (target.matches(".zoom")) {
@@ -42,6 +85,9 @@ function look(card, x, y) {
   card.style.setProperty("--spot", `${card.dataset.x}% ${card.dataset.y}%`);
 }
 
+// When zoomed, a click brings its place to the middle, and a drag takes the picture along.
+const dragged = { x: 50, y: 50 };
+
 function point(event) {
   const frame = event.target.closest?.(".pane > .frame");
   if (!frame || !event.buttons) return;
@@ -51,9 +97,14 @@ function point(event) {
     const slider = card.querySelector("input.swipe");
     slider.value = x;
     slider.dispatchEvent(new Event("input", { bubbles: true }));
-  } else {
-    look(card, x, y);
+    return;
   }
+  const zoom = Number(card.querySelector("input.zoom")?.value ?? 1);
+  if (zoom === 1) return look(card, x, y);
+  // The picture is scaled around the spot. Moving the spot by `step` moves the picture by (zoom - 1) steps the other way.
+  const [dx, dy] = event.type === "pointerdown" ? [x - 50, y - 50] : [dragged.x - x, dragged.y - y];
+  Object.assign(dragged, { x, y });
+  look(card, Number(card.dataset.x ?? 50) + dx / (zoom - 1), Number(card.dataset.y ?? 50) + dy / (zoom - 1));
 }
 
 document.addEventListener("pointerdown", point);
@@ -72,8 +123,9 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.querySelector("button.copy")?.addEventListener("click", async () => {
-  await catchUp();
+  const trouble = await catchUp();
   const [source, status] = ["markdown", "copied"].map((id) => document.getElementById(id));
+  if (trouble) return status.replaceChildren("Not copied, as this draft may be out of date.");
   source.select();
   const copied = await navigator.clipboard.writeText(source.value).then(() => true, () => false);
   status.textContent = copied ? "Copied." : "Selected. Press Ctrl-C to copy.";
@@ -84,11 +136,13 @@ const served = new Map([...document.querySelectorAll("[data-live]")].map((sectio
 const FOCUSABLE = "a, button, input, select, summary, textarea, [tabindex]";
 let stamp = null;
 
+// An error page is a page too. So a removed run makes way for one, and one makes way for a run that has come.
 async function read(url) {
-  const reply = await fetch(url, { signal: AbortSignal.timeout(60000) }).catch(() => {
+  const accept = url === location.href ? "text/html" : "*/*";
+  const reply = await fetch(url, { headers: { accept }, signal: AbortSignal.timeout(60000) }).catch(() => {
     throw new Error("the daemon does not answer");
   });
-  if (!reply.ok) throw new Error(await reply.text());
+  if (!reply.ok && !reply.headers.get("content-type")?.startsWith("text/html")) throw new Error(await reply.text());
   return reply.text();
 }
 
@@ -123,7 +177,10 @@ async function refresh() {
   if (latest === stamp && !document.querySelector("[data-moving]")) return;
   const page = new DOMParser().parseFromString(await read(location.href), "text/html");
   // The address now means something else, as /runs/last does.
-  if (page.title !== document.title) return location.reload();
+  if (page.title !== document.title) {
+    location.reload();
+    throw new Error("it is being loaded again");
+  }
   let isHeldBack = false;
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const [shown, html] = [document.getElementById(fresh.id), fresh.outerHTML];
@@ -139,9 +196,11 @@ async function refresh() {
   if (isHeldBack) throw new Error("a part of it waits while you select, zoom or play something there");
 }
 
+// Gives what keeps the page from being current, or nothing.
 async function catchUp() {
   const trouble = await refresh().then(() => "", (error) => `This page is not current: ${error.message.trim()}.`);
   document.getElementById("link-state").textContent = trouble;
+  return trouble;
 }
 
 async function follow() {

@@ -104,6 +104,9 @@ pub enum Command {
         /// How to print them
         #[arg(long, value_enum, default_value_t)]
         format: ResultsFormat,
+        /// Print every figure, test and line, and not only the main ones
+        #[arg(long)]
+        all: bool,
     },
     /// Score two pictures, videos, folders or runs (run:N) against each other
     Compare {

@@ -20,6 +20,7 @@ use crate::judge::measured::Inspection;
 use crate::measure::Measurer;
 use crate::model::{CaseComparison, Finding, RunResult};
 use crate::terminal::say;
+use crate::terminal::width;
 use crate::text::{Table, count};
 use crate::view::{summary, terminal};
 
@@ -105,7 +106,7 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool, 
         };
         files.iter().map(inspect).collect::<Vec<_>>()
     };
-    let mut table = Table::new(["file", "format", "size"].into_iter().chain(INSPECTED).chain(["notes"]));
+    let mut table = Table::keyed(&["file"], ["format", "size"].into_iter().chain(INSPECTED).chain(["notes"]));
     let mut listed = Vec::new();
     let mut findings = Vec::new();
     for Inspected { path, medium, inspection, findings: found } in Measurer::new(None).settle(inspect_all).await? {
@@ -121,8 +122,8 @@ pub async fn inspect(app: &App, paths: &[PathBuf], cut_out: bool, speech: bool, 
         findings.extend(found);
     }
     let text = || {
-        let found = terminal::render(vec![summary::findings(&findings)]);
-        format!("{}\n{}", table.text(), if findings.is_empty() { "No findings." } else { &found })
+        let found = terminal::render(vec![summary::findings(&findings)], width());
+        format!("{}\n{}", table.text(width()), if findings.is_empty() { "No findings." } else { &found })
     };
     app.show(json!({ "files": listed, "findings": findings }), text)?;
     Ok(files::verdict(&[], &findings).into())
@@ -213,6 +214,6 @@ pub async fn compare(
     let mut data = if single { json!(rows[0]) } else { json!({ "comparisons": rows }) };
     data["findings"] = json!(findings);
     let blocks = || [summary::comparisons(&comparisons), vec![summary::findings(&findings)]].concat();
-    app.show(data, || terminal::render(blocks()))?;
+    app.show(data, || terminal::render(blocks(), width()))?;
     Ok(files::verdict(&comparisons, &findings).into())
 }

@@ -109,7 +109,7 @@ pub fn list(app: &App) -> Result<Exit> {
         if hosts.is_empty() {
             "No hosts yet. Add one with: valctl host add NAME [user@address]".into()
         } else {
-            table.text()
+            table.text(crate::terminal::width())
         }
     })?;
     Ok(Exit::Done)

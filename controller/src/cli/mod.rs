@@ -35,6 +35,7 @@ use clap::FromArgMatches;
 use crate::app::App;
 use crate::error::{Exit, OutputClosed, code_of, describe, usage};
 use crate::terminal::{self, Escaping};
+use crate::view::Detail;
 use args::{Cli, Command, HostCommand, PlanCommand};
 
 /// Runs the command line of this process, and exits.
@@ -115,7 +116,9 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Cancel { run } => cancel::cancel(app, &run).await,
         Command::Resume { run, hosts, attendance } => launch::resume(app, &run, &hosts, attendance.into()).await,
         Command::Approve { run } => runs::approve(app, &run).await,
-        Command::Results { which, format } => results::results(app, &which, format).await,
+        Command::Results { which, format, all } => {
+            results::results(app, &which, format, if all { Detail::All } else { Detail::Main }).await
+        }
         Command::Compare { baseline, candidate, channels, transparent } => {
             compare::compare(app, &baseline, &candidate, channels, transparent).await
         }

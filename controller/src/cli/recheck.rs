@@ -19,7 +19,7 @@ use crate::run::{baselines, catch_up};
 use crate::store::{RunRecord, Selection, Store};
 use crate::terminal::say;
 use crate::text::{brief, count, listing, now, or_blank};
-use crate::view::summary::text;
+use crate::view::{Detail, summary};
 
 const MAX_CHANGES_SHOWN: usize = 10;
 
@@ -65,7 +65,7 @@ pub async fn recheck(app: &App, name: &str, edited: Option<&Path>, run_scorers: 
     }
     store.add_judgement(&result, edited.map(|_| &stored)).await?;
     let results = Results { runs: vec![results_of(store, &store.run(run.id).await?).await?], absent: Vec::new() };
-    app.show(&results, || text(&results.runs[0]))?;
+    app.show(&results, || summary::text(&results.runs[0], Detail::Main, crate::terminal::width()))?;
     Ok(verdict.into())
 }
 

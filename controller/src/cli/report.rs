@@ -14,10 +14,8 @@ use crate::terminal::say;
 use crate::text::count;
 use crate::view::page::embed::Embedded;
 use crate::view::page::{self, Prose, RunPage, Traces, chart, charts, raster};
-use crate::view::report::Draft;
+use crate::view::report::{COMMENT_CHARS, Draft};
 
-/// GitHub refuses a longer comment.
-const COMMENT_CHARS: usize = 65_536;
 const MAX_NOTE: usize = 4000;
 
 pub async fn report(app: &App, which: &Which, format: Option<ReportFormat>, path: Option<&Path>) -> Result<Exit> {

@@ -13,7 +13,7 @@ use crate::run::results::{Results, results_of};
 use crate::store::Chosen;
 use crate::terminal;
 use crate::text::brief;
-use crate::view::{self, report};
+use crate::view::{self, Detail, report};
 
 /// The runs that are meant, after catching up with them.
 pub async fn choose(app: &App, which: &Which) -> Result<Chosen> {
@@ -41,7 +41,7 @@ pub async fn of_run(app: &App, name: &str) -> Result<RunResult> {
     Ok(gather(app, &Which { run: Some(name.to_owned()), issue: None }).await?.runs.remove(0))
 }
 
-pub async fn results(app: &App, which: &Which, format: ResultsFormat) -> Result<Exit> {
+pub async fn results(app: &App, which: &Which, format: ResultsFormat, detail: Detail) -> Result<Exit> {
     let results = gather(app, which).await?;
     let Results { runs, absent } = &results;
     match format {
@@ -53,7 +53,7 @@ pub async fn results(app: &App, which: &Which, format: ResultsFormat) -> Result<
         )?,
         ResultsFormat::Table | ResultsFormat::Json => {
             let missing: String = absent.iter().map(|absent| no_result(&absent.host, &absent.error)).collect();
-            terminal::print((text(runs) + &missing).trim_start())?
+            terminal::print((text(runs, detail) + &missing).trim_start())?
         }
     }
     Ok(Exit::Done)
@@ -63,11 +63,12 @@ fn no_result(host: &str, error: &Described) -> String {
     format!("\nNO RESULT from {host}: {}\n", brief(error.cause(host), 200))
 }
 
-fn text(runs: &[RunResult]) -> String {
+fn text(runs: &[RunResult], detail: Detail) -> String {
+    let width = terminal::width();
     let side_by_side =
-        report::by_gpu(runs).into_iter().map(|(plan, table)| format!("{plan}, by GPU\n\n{}", table.text()));
+        report::by_gpu(runs).into_iter().map(|(plan, table)| format!("{plan}, by GPU\n\n{}", table.text(width)));
     runs.iter()
-        .map(view::summary::text)
+        .map(|run| view::summary::text(run, detail, width))
         .chain(side_by_side)
         .collect::<Vec<_>>()
         .join(&format!("\n{}\n\n", "-".repeat(40)))
@@ -97,7 +98,8 @@ pub fn conclude(app: &App, outcomes: Vec<AttendedRun>, errors: &[HostError], att
     };
     let missing = |failed: &HostError| no_result(&failed.host, &failed.error);
     app.show(Concluded { runs: &runs, errors }, || {
-        let shown: String = if attendance.detach { runs.iter().map(detached).collect() } else { text(&runs) };
+        let shown: String =
+            if attendance.detach { runs.iter().map(detached).collect() } else { text(&runs, Detail::Main) };
         shown + &errors.iter().map(missing).collect::<String>()
     })?;
     Ok(exit)

@@ -9,16 +9,17 @@ use valctl_proto::message::Request;
 use super::results;
 use crate::app::App;
 use crate::error::{Exit, held, usage};
+use crate::model::State;
 use crate::remote::follow::{self, Follower};
 use crate::remote::link::ConnectMode;
 use crate::run::attend::{self, Attendance, Joining};
-use crate::run::served::Serving;
+use crate::run::served::KeptServer;
 use crate::run::{catch_up, consent};
 use crate::store::{Entry, RunRecord, Selection};
-use crate::terminal::{on_interrupt, say};
-use crate::text::or_blank;
-use crate::text::{Table, brief};
+use crate::terminal::{on_interrupt, say, width};
+use crate::text::{Table, brief, or_blank, wrapped};
 use crate::view::host::debt_lines;
+use crate::view::progress::Progress;
 use crate::view::status::summary;
 
 const RECENT: u32 = 20;
@@ -43,7 +44,7 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
         let started = chrono::DateTime::parse_from_rfc3339(&run.created_at)
             .map(|time| crate::text::local_time(time.timestamp()))
             .unwrap_or_default();
-        let serving = Serving::of(store, run).await?;
+        let serving = KeptServer::of(store, run).await?;
         let note = match &serving {
             _ if disconnected => "disconnected".to_owned(),
             Some(serving) => serving.text(),
@@ -67,12 +68,24 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
         }
         listed.push(entry);
     }
-    let mut text =
-        if runs.is_empty() { "No runs yet. Start one with: valctl launch PLAN".to_owned() } else { table.text() };
+    let mut text = if runs.is_empty() {
+        "No runs yet. Start one with: valctl launch PLAN".to_owned()
+    } else {
+        table.text(width())
+    };
+    if name.is_some()
+        && let [run] = &runs[..]
+        && run.state == State::Running
+    {
+        let mut progress = Progress::default();
+        progress.read(store, run.id).await?;
+        let status = progress.status(&store.plan(run.id).await?.plan.job, run.age_us());
+        text += &format!("\n{}\n", wrapped(&status.line(), "", width()));
+    }
     let store_bytes = store.size();
     if name.is_none() && !runs.is_empty() {
         let size = bytesize::ByteSize(store_bytes);
-        text += &format!("\nThe store takes {size}. `valctl prune --older-than 90d` frees what old runs take.\n");
+        text += &format!("\nThe store takes {size}. To free some: valctl prune --older-than 90d\n");
     }
     for host in store.hosts_with_debts().await? {
         text += &debt_lines(&host, &store.debts(&host).await?);

@@ -15,7 +15,7 @@ use crate::config::Host;
 use crate::error::{Exit, usage};
 use crate::plan::{Overrides, Purpose, StoredPlan};
 use crate::run::attend::Attendance;
-use crate::run::served::{self, Serving};
+use crate::run::served::{self, KeptServer};
 use crate::run::start::{self, LaunchRequest};
 use crate::store::RunLinks;
 use crate::terminal::say;
@@ -85,7 +85,7 @@ pub async fn serve(app: &App, serve: Serve) -> Result<Exit> {
     let attended = start::launch(app, &hosts, request).await?;
     let store = app.store().await?;
     let run = store.run(attended.result.id).await?;
-    let Some(serving) = Serving::of(store, &run).await? else {
+    let Some(serving) = KeptServer::of(store, &run).await? else {
         return results::conclude(app, vec![attended], &[], attendance);
     };
     let id = run.id;

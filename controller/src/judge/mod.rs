@@ -152,6 +152,7 @@ impl Judge<'_> {
             environment: self.environment(),
             rounds: self.has_rounds().then_some(plan.job.rounds),
             against: plan.job.against.as_ref().map(|served| served.id),
+            duration_s: evidence.duration_s,
             builds: self.builds(),
             steps,
             variants,

@@ -176,6 +176,14 @@ pub struct SampleResult {
     pub seed: Option<i64>,
     /// In a conversation, it is what this turn adds.
     pub prompt: Option<String>,
+    /// The end of a prompt that is too long for `prompt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_end: Option<String>,
+    /// In a graded case: its row of the data set, counting from 1, and the answer that was read from the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given: Option<String>,
     /// These two count from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<u32>,
@@ -222,10 +230,20 @@ impl SampleResult {
         (&self.prompt, &self.history)
     }
 
-    /// "conversation 2, turn 3", "seed 42" or, where none was sent, "sample 7".
+    /// The prompt for people. Of a long one it is the start and the end, which has the question.
+    pub fn shown_prompt(&self) -> Option<String> {
+        let prompt = self.prompt.as_ref()?;
+        let Some(end) = &self.prompt_end else { return Some(prompt.clone()) };
+        Some(format!("{} […] {end}", String::from_iter(prompt.chars().take(100))))
+    }
+
+    /// "row 3", "conversation 2, turn 3", "seed 42" or, where none was sent, "sample 7".
     pub fn label(&self) -> String {
         if let (Some(conversation), Some(turn)) = (self.conversation, self.turn) {
             return format!("conversation {conversation}, turn {turn}");
+        }
+        if let Some(row) = self.row {
+            return format!("row {row}");
         }
         self.seed.map_or_else(|| format!("sample {}", self.id), |seed| format!("seed {seed}"))
     }

@@ -62,6 +62,9 @@ pub struct RunResult {
     pub issue: Option<String>,
     pub host: String,
     pub created_at: String,
+    /// How long it ran once it had its GPUs. It is absent if the runner did not see its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_s: Option<f64>,
     pub state: State,
     /// Why it is in that state.
     pub reason: Option<String>,

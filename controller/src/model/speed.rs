@@ -6,7 +6,7 @@ use valctl_proto::search::{Bracket, Slo};
 use valctl_proto::source::short;
 
 use super::{Error, Figures};
-use crate::text::brief;
+use crate::text::{brief, listing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
@@ -100,6 +100,10 @@ impl Probe {
     }
 }
 
+fn percentile_of(time: &str, percent: u8) -> String {
+    format!("{}_p{percent}_s", time.trim_end_matches("_s"))
+}
+
 impl Searched {
     /// What each round found on its own.
     pub fn capacities(&self) -> Vec<f64> {
@@ -107,7 +111,28 @@ impl Searched {
         rounds.map(|probes| Probe::bracket(probes).met.unwrap_or(0.0)).collect()
     }
 
-    /// "concurrency 11, with 95% of requests within ttft_s <= 0.5; 12 missed".
+    /// The 95th percentile of each time that the `slo` bounds, with its bound. Without an `slo`, it is latency's.
+    pub fn bounded_times(&self) -> Vec<(String, Option<f64>)> {
+        let times = self.slo.0.iter().map(|(name, most)| (percentile_of(name, 95), Some(*most)));
+        let times = Vec::from_iter(times.filter(|(name, _)| metric::find(name).is_some()));
+        if times.is_empty() { vec![(metric::LATENCY_P95_S.to_owned(), None)] } else { times }
+    }
+
+    /// How a probe missed, as it follows the probe's value in a sentence: "missed on tpot_s".
+    pub fn miss(&self, probe: &Probe) -> String {
+        let passed_at = |percent: u8| {
+            let is_passed = |(name, most): &(&String, &f64)| {
+                probe.metrics.get(&percentile_of(name, percent)).is_some_and(|value| value > **most)
+            };
+            Vec::from_iter(self.slo.0.iter().filter(is_passed).map(|(name, _)| name))
+        };
+        // Two bounds can each lose too few requests to show at 95%, and too many together.
+        let bounds = [95, 99].map(passed_at).into_iter().find(|bounds| !bounds.is_empty());
+        let on_bounds = bounds.map(|bounds| format!("missed on {}", listing(&bounds)));
+        probe.trouble.clone().or(on_bounds).unwrap_or_else(|| "missed".into())
+    }
+
+    /// "concurrency 11, with 95% of requests within ttft_s <= 0.5; 12 missed on ttft_s".
     pub fn statement(&self) -> String {
         let Searched { key, slo, bracket, probes, .. } = self;
         let goal = if slo.0.is_empty() {
@@ -116,9 +141,9 @@ impl Searched {
             format!("95% of requests within {}", slo.text())
         };
         let miss = bracket.missed.map(|missed| {
-            let trouble =
-                probes.iter().filter(|probe| probe.value == missed).find_map(|probe| probe.trouble.as_deref());
-            format!("{missed} {}", trouble.unwrap_or("missed"))
+            let at_that_value = probes.iter().filter(|probe| probe.value == missed && !probe.met);
+            let worst = at_that_value.max_by_key(|probe| probe.trouble.is_some());
+            format!("{missed} {}", worst.map_or_else(|| "missed".into(), |probe| self.miss(probe)))
         });
         match (bracket.met, miss) {
             (Some(met), Some(miss)) => format!("{key} {met}, with {goal}; {miss}"),

@@ -17,10 +17,13 @@ fn file_name(word: &str) -> &str {
 
 impl Arguments {
     pub fn of(launch: &Launch) -> Self {
-        let words: Vec<String> = match launch.container() {
+        Arguments::of_words(match launch.container() {
             Some(line) => line.values("entrypoint").map(str::to_owned).chain(line.args.clone()).collect(),
             None => launch.shown(),
-        };
+        })
+    }
+
+    pub fn of_words(words: Vec<String>) -> Self {
         let has_a_shell = words.iter().any(|word| SHELLS.contains(&file_name(word)));
         let takes_a_script =
             |word: &String| ["-c", "-lc", "-ec", "-ic", "-xc", "-exc", "-euc"].contains(&word.as_str());

@@ -1,5 +1,7 @@
 //! The model servers that valctl knows: how to recognise each, and where it listens unless it is told.
 
+use super::arguments::Arguments;
+
 pub const LOOPBACK: &str = "127.0.0.1";
 
 /// A model server whose defaults are known.
@@ -82,3 +84,22 @@ pub static ENGINES: [Engine; 6] = [
         port: Some(11434),
     },
 ];
+
+/// Whether a command starts an engine that has no Python in it.
+pub fn needs_no_python(argv: &[String]) -> bool {
+    let arguments = Arguments::of_words(argv.to_vec());
+    ["llama-server", "ollama serve"].iter().any(|program| arguments.runs(program))
+}
+
+/// The model that drafts tokens for speculative decoding, by the flags of llama.cpp, SGLang or vLLM.
+pub fn draft_model(argv: &[String]) -> Option<String> {
+    let arguments = Arguments::of_words(argv.to_vec());
+    let llama_cpp =
+        ["-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf"];
+    let others = ["--speculative-draft-model-path", "--spec-model", "--speculative-config.model"];
+    if let Some(model) = arguments.value(&llama_cpp).or(arguments.value(&others)) {
+        return Some(model.to_owned());
+    }
+    let config: serde_json::Value = serde_json::from_str(arguments.value(&["--speculative-config", "-sc"])?).ok()?;
+    config["model"].as_str().map(str::to_owned)
+}

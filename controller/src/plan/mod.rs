@@ -12,7 +12,7 @@ mod conformance;
 mod container;
 mod container_server;
 mod dialogue;
-mod engines;
+pub mod engines;
 mod grade;
 mod headers;
 mod inputs;

@@ -11,6 +11,8 @@ use super::Plan;
 use crate::error::usage;
 use crate::text::{brief, listing};
 
+const AGAIN: &str = "cancel it and serve this plan, or leave out --against";
+
 fn origin(variant: &Variant) -> Option<&ServerKind> {
     variant.server.as_ref().map(|server| &server.origin)
 }
@@ -97,21 +99,13 @@ impl Plan {
 
     /// How this plan's server would differ from the served one, with the fix.
     fn difference_from(&self, served: &Plan) -> Option<String> {
-        const AGAIN: &str = "cancel it and serve this plan, or leave out --against";
         let theirs = served.job.variants.first()?;
         let is_the_same = |ours: &&Variant| origin(ours) == origin(theirs) && ours.devices == theirs.devices;
         let Some(ours) = self.job.variants.iter().find(|ours| !is_the_same(ours)) else {
-            let recipe =
-                |plan: &Plan| plan.job.source.as_ref().map(|source| (source.repo.clone(), source.build.clone()));
-            let uses_uploads = theirs.launches().any(|launch| launch.uses(Slot::Upload));
-            let is_uploaded = |file: &&super::Upload| uses_uploads && file.path.starts_with("upload/");
-            let is_unchanged =
-                |file: &&super::Upload| self.files.iter().any(|own| own.path == file.path && own.sha256 == file.sha256);
-            return match served.files.iter().filter(is_uploaded).find(|file| !is_unchanged(file)) {
-                _ if self.job.variants.is_empty() => Some("the plan has no server; leave out --against".into()),
-                Some(file) => Some(format!("{} has changed since; {AGAIN}", file.source.display())),
-                None => (recipe(self) != recipe(served)).then(|| format!("its [source] differs; {AGAIN}")),
-            };
+            if self.job.variants.is_empty() {
+                return Some("the plan has no server; leave out --against".into());
+            }
+            return self.difference_in_files(served, theirs);
         };
         if let Some(same) = self.job.variants.iter().find(is_the_same) {
             return Some(format!("only `{}` has its command; add --variant {}", same.name, shell_line(&[&same.name])));
@@ -123,5 +117,18 @@ impl Plan {
             ));
         }
         Some(format!("the command differs; {AGAIN}\n  served: {}\n  wanted: {}", command(theirs), command(ours)))
+    }
+
+    /// How the uploads or the source behind the same command differ.
+    fn difference_in_files(&self, served: &Plan, server: &Variant) -> Option<String> {
+        if server.launches().any(|launch| launch.uses(Slot::Upload)) {
+            for file in served.files.iter().filter(|file| file.path.starts_with("upload/")) {
+                if !self.files.iter().any(|own| own.path == file.path && own.sha256 == file.sha256) {
+                    return Some(format!("{} has changed since; {AGAIN}", file.source.display()));
+                }
+            }
+        }
+        let recipe = |plan: &Plan| plan.job.source.as_ref().map(|source| (source.repo.clone(), source.build.clone()));
+        (recipe(self) != recipe(served)).then(|| format!("its [source] differs; {AGAIN}"))
     }
 }

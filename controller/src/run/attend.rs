@@ -7,7 +7,7 @@ use valctl_proto::event::{Event, StopFailure};
 use valctl_proto::message::Request;
 
 use super::results::{Judging, results_of};
-use super::served::Serving;
+use super::served::KeptServer;
 use super::{consent, placement};
 use crate::app::App;
 use crate::config::Host;
@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::remote::follow::Follower;
 use crate::store::Entry;
 use crate::terminal::say;
-use crate::view::progress::Progress;
+use crate::view::progress::ProgressLines;
 
 pub const AFTERWARDS: &str = "valctl starts it again when the run ends";
 /// How long `--detach` stays to learn whether the run is running, queued or waiting.
@@ -79,7 +79,8 @@ pub async fn attend(
         follower.fetch(&mut watcher).await?;
     }
     let prefix = follower.run.batch.as_ref().map(|_| format!("{} ", follower.contact.host.name)).unwrap_or_default();
-    let mut progress = Progress::new(plan.job, prefix);
+    let mut progress = ProgressLines::new(plan.job, prefix);
+    progress.progress.read(store, follower.run.id).await?;
     let mut judging = Judging::new(measurer);
     let mut gave_up = false;
     let mut answered = 0;
@@ -90,7 +91,7 @@ pub async fn attend(
             progress.clear();
             gave_up = !on_waiting(app, &mut follower, attendance.wait, pool).await?;
         }
-        if is_only_to_start && Serving::of(store, &follower.run).await?.is_some() {
+        if is_only_to_start && KeptServer::of(store, &follower.run).await?.is_some() {
             return Ok(AttendedRun { result: follower.run.head(), exit: Some(Exit::Done) });
         }
         let mut has_a_new_test = false;

@@ -65,7 +65,12 @@ pub async fn all_reported(store: &Store, chosen: &Chosen) -> Result<Vec<Reported
         }
     }
     if sources.iter().all(|source| source.run.verdict.is_none()) && chosen.absent.is_empty() {
-        return Err(usage("there is no ended run to report on; `valctl status` lists the runs"));
+        return Err(usage(match records.last() {
+            Some(RunRecord { id, state, .. }) => format!(
+                "run {id} is still {state}; wait for it with `valctl attach {id}`, or name an ended run of `valctl status`"
+            ),
+            None => "there is no ended run to report on; `valctl status` lists the runs".into(),
+        }));
     }
     sources.reverse();
     Ok(sources)

@@ -1,7 +1,6 @@
 //! A run that keeps a server up: where it is, how long it stays, and sending another plan's cases to it.
 
 use anyhow::Result;
-use serde::Serialize;
 use valctl_proto::event::Event;
 use valctl_proto::job::ServedRun;
 
@@ -14,23 +13,21 @@ use crate::plan::Plan;
 use crate::store::{RunRecord, Selection, Store};
 use crate::text::time_span;
 
-#[derive(Serialize)]
-pub struct Serving {
+pub struct KeptServer {
     /// The server's address on its host.
     pub url: String,
     pub left_s: u64,
 }
 
-impl Serving {
+impl KeptServer {
     /// Nothing unless the run's server is ready.
     pub async fn of(store: &Store, run: &RunRecord) -> Result<Option<Self>> {
         if run.state.has_ended() {
             return Ok(None);
         }
         let Some(Event::Served { url, until_us }) = store.state_event(run).await? else { return Ok(None) };
-        let age = chrono::Utc::now() - chrono::DateTime::parse_from_rfc3339(&run.created_at)?.to_utc();
-        let left_s = (until_us / 1_000_000).saturating_sub(age.num_seconds().max(0) as u64);
-        Ok(Some(Serving { url, left_s }))
+        let left_s = until_us.saturating_sub(run.age_us()) / 1_000_000;
+        Ok(Some(KeptServer { url, left_s }))
     }
 
     pub fn text(&self) -> String {
@@ -49,7 +46,7 @@ pub async fn failed_step(store: &Store, run: &RunRecord) -> Result<Option<String
 pub struct Served {
     pub run: RunRecord,
     pub plan: Plan,
-    pub serving: Serving,
+    pub serving: KeptServer,
 }
 
 impl Served {
@@ -59,7 +56,7 @@ impl Served {
         catch_up::collect_everywhere(app, &Selection { id: Some(id), ..Selection::default() }).await?;
         let run = store.run(id).await?;
         let plan = store.plan(id).await?.plan;
-        let Some(serving) = Serving::of(store, &run).await? else {
+        let Some(serving) = KeptServer::of(store, &run).await? else {
             return Err(usage(if plan.job.serve_s.is_none() {
                 format!("run {id} keeps no server up; start one with `valctl serve PLAN`")
             } else if run.state.has_ended() {

@@ -34,6 +34,12 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
+    /// The time since it was submitted, which is about what its own clock shows.
+    pub fn age_us(&self) -> u64 {
+        let created = chrono::DateTime::parse_from_rfc3339(&self.created_at).unwrap_or_default();
+        (chrono::Utc::now() - created.to_utc()).num_microseconds().unwrap_or(0).max(0) as u64
+    }
+
     /// Held while the run is being submitted or judged.
     pub fn lock_name(uuid: &str) -> String {
         format!("run-{}", &uuid[..2])

@@ -3,6 +3,7 @@
 pub mod credentials;
 mod lines;
 mod table;
+mod title;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -11,6 +12,7 @@ use regex::Regex;
 
 pub use lines::Lines;
 pub use table::Table;
+pub use title::title;
 
 /// Compiles a pattern that is written in valctl's own source, and so is known to be valid.
 pub fn regex(pattern: &str) -> Regex {
@@ -40,16 +42,48 @@ pub fn brief(text: &str, most: usize) -> String {
     if line.chars().count() <= most { line } else { line.chars().take(most.saturating_sub(1)).chain(['…']).collect() }
 }
 
+/// As [`brief`], but cut in the middle. Long names mostly differ at their ends, and a prompt ends with its question.
+pub fn both_ends(text: &str, most: usize) -> String {
+    let letters: Vec<char> = brief(text, usize::MAX).chars().collect();
+    if letters.len() <= most {
+        return letters.into_iter().collect();
+    }
+    let start = &letters[..most / 3];
+    let end = &letters[letters.len() - most * 2 / 3..];
+    start.iter().chain(&['…']).chain(end).collect()
+}
+
+/// Splits a line into text and `code` by turns, text first. A backtick that encloses no words stays text.
+pub fn text_and_code(line: &str) -> Vec<String> {
+    static CODE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:^|[\s(])(`([^`\s](?:[^`]*[^`\s])?)`)\B"));
+    let mut pieces = Vec::new();
+    let mut done = 0;
+    for found in CODE.captures_iter(line) {
+        let span = found.get(1).expect("it is not optional");
+        pieces.extend([line[done..span.start()].to_owned(), found[2].to_owned()]);
+        done = span.end();
+    }
+    pieces.push(line[done..].to_owned());
+    pieces
+}
+
 /// The text in quotes, with line breaks and control characters spelled out.
 pub fn quoted(text: &str) -> String {
     let spelled = |c: char| if c.is_control() || steers(c) { c.escape_default().to_string() } else { c.to_string() };
     format!("\"{}\"", text.chars().map(spelled).collect::<String>())
 }
 
+const ABRIDGED_BYTES: usize = 500;
+
+/// The end of a text of which [`abridged`] keeps only the start.
+pub fn abridged_end(text: &str) -> Option<String> {
+    (text.len() > ABRIDGED_BYTES).then(|| text[text.ceil_char_boundary(text.len() - 400)..].to_owned())
+}
+
 /// The start of `text`, then a digest of the whole if that is not all of it.
 pub fn abridged(text: &str) -> String {
     use sha2::Digest;
-    if text.len() <= 500 {
+    if text.len() <= ABRIDGED_BYTES {
         return text.to_owned();
     }
     format!("{}… [{}]", &text[..text.floor_char_boundary(400)], &hex::encode(sha2::Sha256::digest(text))[..12])

@@ -2,33 +2,37 @@
 
 use textwrap::core::display_width;
 
-use super::brief;
+use super::{brief, title, wrapped};
 
 const MAX_CELL: usize = 200;
 /// Spaces between columns.
-const GAP: u16 = 2;
+const GAP: usize = 2;
+/// A column with a longer cell holds sentences, which may be wrapped. A figure never is.
+const LONGEST_FIGURE: usize = 30;
+const NARROWEST_SENTENCE: usize = 16;
 
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Table {
     pub head: Vec<String>,
     pub rows: Vec<Vec<String>>,
     /// How many columns say what a row is about. The others hold what was found.
-    #[serde(skip)]
     keys: usize,
-    /// It keeps one line for each row, however wide that is.
-    #[serde(skip)]
-    pub stays_upright: bool,
+}
+
+fn shown(cell: &str) -> String {
+    if cell.is_empty() { "-".to_owned() } else { brief(cell, MAX_CELL) }
+}
+
+fn fits(text: &str, width: usize) -> bool {
+    text.lines().all(|line| display_width(line) <= width)
 }
 
 fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let shown = |cell: &String| if cell.is_empty() { "-".to_owned() } else { brief(cell, MAX_CELL) };
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
-    for row in rows {
-        table.add_row(row.iter().map(shown));
-    }
+    table.add_rows(rows);
     for column in table.column_iter_mut() {
-        column.set_padding((0, GAP));
+        column.set_padding((0, GAP as u16));
     }
     table.trim_fmt() + "\n"
 }
@@ -38,9 +42,9 @@ impl Table {
         Table { head: head.into_iter().map(|title| title.to_string()).collect(), keys: 1, ..Table::default() }
     }
 
-    /// With columns that name each row, and then columns of figures.
+    /// With columns that name each row, and then columns of figures. A metric's column gets its [`title`].
     pub fn keyed<'a>(keys: &[&'a str], figures: impl IntoIterator<Item = &'a str>) -> Self {
-        Table { keys: keys.len(), ..Table::new(keys.iter().copied().chain(figures)) }
+        Table { keys: keys.len(), ..Table::new(keys.iter().copied().chain(figures).map(title)) }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
@@ -50,35 +54,84 @@ impl Table {
     /// Without the columns that no row fills.
     pub fn trimmed(self) -> Self {
         let is_filled = |column: &usize| self.rows.iter().any(|row| !row[*column].is_empty());
-        let filled: Vec<usize> = (0..self.head.len()).filter(is_filled).collect();
-        let pick = |row: &Vec<String>| filled.iter().map(|&column| row[column].clone()).collect();
-        let keys = filled.iter().filter(|&&column| column < self.keys).count();
-        Table {
-            head: pick(&self.head),
-            rows: self.rows.iter().map(pick).collect(),
-            keys,
-            stays_upright: self.stays_upright,
-        }
+        self.with_columns(&Vec::from_iter((0..self.head.len()).filter(is_filled)))
     }
 
-    /// In aligned columns; nothing if there are no rows.
-    pub fn text(self) -> String {
-        let Table { head, rows, .. } = self.trimmed();
-        if rows.is_empty() { String::new() } else { aligned([head].into_iter().chain(rows)) }
+    fn with_columns(&self, columns: &[usize]) -> Self {
+        let pick = |row: &Vec<String>| columns.iter().map(|&column| row[column].clone()).collect();
+        let keys = columns.iter().filter(|&&column| column < self.keys).count();
+        Table { head: pick(&self.head), rows: self.rows.iter().map(pick).collect(), keys }
     }
 
-    /// As [`Table::text`] if that fits `width`. Otherwise its rows become columns or, if they are too many, paragraphs.
-    pub fn text_within(self, width: usize) -> String {
+    /// The same columns with other rows.
+    pub fn with_rows(&self, rows: Vec<Vec<String>>) -> Self {
+        Table { head: self.head.clone(), rows, keys: self.keys }
+    }
+
+    /// The first of these that fits `width`: aligned columns; the shorter of rows turned into columns, and of a few
+    /// columns at a time; a paragraph for each row. A table without rows gives nothing.
+    pub fn text(self, width: usize) -> String {
         let table = self.trimmed();
-        let fits = |text: &String| table.stays_upright || text.lines().all(|line| display_width(line) <= width);
-        let upright = Some(table.clone().text()).filter(fits);
-        let turned = || (table.rows.len() < width).then(|| table.turned()).filter(fits);
-        upright.or_else(turned).unwrap_or_else(|| table.paragraphs(width))
+        if table.rows.is_empty() {
+            return String::new();
+        }
+        table.upright(width).unwrap_or_else(|| {
+            let others = table.turned(width).into_iter().chain(table.in_parts(width));
+            others.min_by_key(|text| text.lines().count()).unwrap_or_else(|| table.paragraphs(width))
+        })
     }
 
-    fn turned(&self) -> String {
-        let column = |at: usize| [&self.head].into_iter().chain(&self.rows).map(|row| row[at].clone()).collect();
-        aligned((0..self.head.len()).map(column))
+    /// The width of a column whose heading takes a line for each word, if need be.
+    fn least_width(&self, column: usize) -> usize {
+        let cells = self.rows.iter().map(|row| display_width(&shown(&row[column])));
+        cells.chain(self.head[column].split(' ').map(display_width)).max().unwrap_or(0)
+    }
+
+    /// Aligned columns. Headings are wrapped as far as `width` needs, and then a column of sentences.
+    fn upright(&self, width: usize) -> Option<String> {
+        let mut widths = Vec::from_iter((0..self.head.len()).map(|column| self.least_width(column)));
+        let total = |widths: &[usize]| widths.iter().sum::<usize>() + GAP * (widths.len() - 1);
+        let excess = total(&widths).saturating_sub(width);
+        if excess > 0 {
+            let widest = widths[self.keys..].iter_mut().max().filter(|widest| **widest > LONGEST_FIGURE)?;
+            *widest = widest.checked_sub(excess).filter(|left| *left >= NARROWEST_SENTENCE)?;
+        }
+        // What room is left goes to the headings that take the most lines.
+        let lines = |column: usize, widths: &[usize]| wrapped(&self.head[column], "", widths[column]).lines().count();
+        while total(&widths) < width
+            && let Some(tallest) = (0..widths.len()).max_by_key(|&column| lines(column, &widths))
+            && lines(tallest, &widths) > 1
+        {
+            widths[tallest] += 1;
+        }
+        let fitted = |row: &Vec<String>| {
+            row.iter().zip(&widths).map(|(cell, &width)| wrapped(&shown(cell), "", width)).collect()
+        };
+        Some(aligned([&self.head].into_iter().chain(&self.rows).map(fitted))).filter(|text| fits(text, width))
+    }
+
+    fn turned(&self, width: usize) -> Option<String> {
+        if self.rows.len() > width {
+            return None;
+        }
+        let column = |at: usize| [&self.head].into_iter().chain(&self.rows).map(|row| shown(&row[at])).collect();
+        Some(aligned((0..self.head.len()).map(column))).filter(|text| fits(text, width))
+    }
+
+    /// Tables of as many columns as fit, each with the keys.
+    fn in_parts(&self, width: usize) -> Option<String> {
+        let keys = Vec::from_iter(0..self.keys);
+        let room = |columns: &[usize]| columns.iter().map(|&column| self.least_width(column) + GAP).sum::<usize>();
+        let mut parts = vec![keys.clone()];
+        for column in self.keys..self.head.len() {
+            let last = &parts[parts.len() - 1];
+            if last.len() > keys.len() && room(last) + self.least_width(column) > width {
+                parts.push(keys.clone());
+            }
+            parts.last_mut()?.push(column);
+        }
+        let texts: Option<Vec<String>> = parts.iter().map(|part| self.with_columns(part).upright(width)).collect();
+        Some(texts?.join("\n"))
     }
 
     fn paragraphs(&self, width: usize) -> String {
@@ -97,12 +150,14 @@ impl Table {
             }
             lines.push(line);
         }
-        lines.join("\n") + "\n"
+        lines.iter().map(|line| wrapped(line, "      ", width) + "\n").collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn table(names: &[&str]) -> Table {
@@ -115,15 +170,35 @@ mod tests {
 
     #[test]
     fn wide_characters_take_two_columns() {
-        let expected = "case    latency_s  vram_peak_mib  rps\n猫の絵  1.5        900            7\ncat     1.5        900            7\n";
-        assert_eq!(table(&["猫の絵", "cat"]).text_within(40), expected);
+        let expected = [
+            "case    latency, s  VRAM peak, MiB  requests/s",
+            "猫の絵  1.5         900             7",
+            "cat     1.5         900             7\n",
+        ];
+        assert_eq!(table(&["猫の絵", "cat"]).text(80), expected.join("\n"));
     }
 
     #[test]
-    fn a_table_that_is_too_wide_stays_in_one_piece() {
-        let turned = "case           a    b\nlatency_s      1.5  1.5\nvram_peak_mib  900  900\nrps            7    7\n";
-        assert_eq!(table(&["a", "b"]).text_within(30), turned);
-        let paragraph = "case a\n    latency_s 1.5\n    vram_peak_mib 900    rps 7\n";
-        assert_eq!(table(&["a"; 4]).text_within(30), paragraph.repeat(4));
+    fn a_narrow_terminal_gets_wrapped_headings_and_then_a_turned_table() {
+        assert_eq!(table(&["a"; 17]).text(40).lines().count(), 2 + 17);
+        let turned =
+            "case            a    b\nlatency, s      1.5  1.5\nVRAM peak, MiB  900  900\nrequests/s      7    7\n";
+        assert_eq!(table(&["a", "b"]).text(30), turned);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn any_table_fits_and_keeps_each_figure_whole(rows in 1..30usize, columns in 1..20usize, width in 40..120usize) {
+            let mut table = Table::keyed(&["case"], vec!["vram_peak_mib"; columns]);
+            let figure = |row: usize, column: usize| format!("{row}.{column} (1-2)");
+            for row in 0..rows {
+                table.row([format!("row-{row}")].into_iter().chain((0..columns).map(|column| figure(row, column))));
+            }
+            let text = table.text(width);
+            prop_assert!(fits(&text, width));
+            prop_assert!((0..rows).all(|row| (0..columns).all(|column| text.contains(&figure(row, column)))));
+        }
     }
 }

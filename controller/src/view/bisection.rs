@@ -130,6 +130,6 @@ impl Conclusion<'_> {
             Some(good) => blocks.extend(good.blocks("Good")),
             None => blocks.extend(self.tested.last().into_iter().flat_map(|end| end.blocks("That end"))),
         }
-        terminal::render(blocks)
+        terminal::render(blocks, crate::terminal::width())
     }
 }

@@ -21,6 +21,14 @@ pub enum Block {
     /// A line to paste into a shell, so it is never wrapped or cut.
     #[serde(rename = "code")]
     Command(String),
+    /// A prompt or a reply.
+    #[serde(rename = "code")]
+    Quote(String),
+    /// What few readers need. A page or a draft shows it after a click, and a terminal only names it.
+    Folded {
+        title: String,
+        blocks: Vec<Block>,
+    },
 }
 
 impl Block {
@@ -28,9 +36,19 @@ impl Block {
         Block::Heading { level, text: text.into() }
     }
 
+    pub fn folded(title: impl Into<String>, mut blocks: Vec<Block>) -> Self {
+        blocks.retain(|block| !block.is_empty());
+        Block::Folded { title: title.into(), blocks }
+    }
+
     pub fn is_empty(&self) -> bool {
-        matches!(self, Block::Bullets(items) if items.is_empty())
-            || matches!(self, Block::Table(table) if table.rows.is_empty())
+        match self {
+            Block::Bullets(items) => items.is_empty(),
+            Block::Table(table) => table.rows.is_empty(),
+            Block::Folded { blocks, .. } => blocks.is_empty(),
+            Block::Paragraph(text) | Block::Code(text) => text.is_empty(),
+            _ => false,
+        }
     }
 
     pub fn texts_mut(&mut self) -> Vec<&mut String> {
@@ -39,9 +57,9 @@ impl Block {
             | Block::Verdict { text, .. }
             | Block::Paragraph(text)
             | Block::Code(text)
-            | Block::Command(text) => {
-                vec![text]
-            }
+            | Block::Command(text)
+            | Block::Quote(text) => vec![text],
+            Block::Folded { blocks, .. } => blocks.iter_mut().flat_map(Block::texts_mut).collect(),
             Block::Bullets(items) => items.iter_mut().collect(),
             Block::Table(table) => table.head.iter_mut().chain(table.rows.iter_mut().flatten()).collect(),
         }

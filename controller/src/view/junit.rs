@@ -1,5 +1,7 @@
 //! Results for a CI system. Inconclusive is an error, so that a report is never greener than its run.
 
+use std::collections::HashMap;
+
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::{summary, terminal};
@@ -23,8 +25,14 @@ fn case(class: &str, name: &str, verdict: Verdict, error: Option<&Error>, why: S
     case
 }
 
-fn suite(run: &RunResult) -> TestSuite {
-    let mut suite = TestSuite::new(format!("{} (run {})", run.plan, run.id));
+/// GitLab knows a test from one pipeline to the next by its suite's name, so that does not change with the run.
+fn suite_name(run: &RunResult) -> String {
+    if run.batch.is_some() { format!("{} (on {})", run.plan, run.host) } else { run.plan.clone() }
+}
+
+fn suite(run: &RunResult, name: String) -> TestSuite {
+    let mut suite = TestSuite::new(name);
+    suite.add_property(quick_junit::Property::new("run", run.id.to_string()));
     let none = Figures::default();
     suite.add_test_case(case(&run.plan, "verdict", run.verdict.unwrap_or_default(), None, run.why.join("\n"), &none));
     suite.add_test_cases(run.steps.iter().map(|step| {
@@ -50,7 +58,7 @@ fn suite(run: &RunResult) -> TestSuite {
             let mut test =
                 case(&class, &result.name, result.verdict, error, result.why.lines.join("\n"), &result.metrics);
             if !warnings.is_empty() {
-                test.set_system_out(terminal::render(vec![summary::findings(&warnings)]));
+                test.set_system_out(terminal::render(vec![summary::findings(&warnings)], usize::MAX));
             }
             suite.add_test_case(test);
         }
@@ -74,7 +82,13 @@ fn without_a_run(name: String, class: &str, why: &str) -> TestSuite {
 }
 
 pub fn text(runs: &[RunResult], absent: &[AbsentHost]) -> anyhow::Result<String> {
-    let mut suites: Vec<TestSuite> = runs.iter().map(suite).collect();
+    let newest: HashMap<String, i64> = runs.iter().map(|run| (suite_name(run), run.id)).collect();
+    let mut suites = Vec::new();
+    for run in runs {
+        let name = suite_name(run);
+        // Of two tests with one name, a CI system would show only one.
+        suites.push(suite(run, if newest[&name] == run.id { name } else { format!("{name} (run {})", run.id) }));
+    }
     for AbsentHost { host, plan, error, .. } in absent {
         let why = format!("{host} gave no result: {}", error.cause(host));
         suites.push(without_a_run(format!("{plan} (on {host})"), plan, &why));

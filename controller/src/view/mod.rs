@@ -1,16 +1,16 @@
 //! Results and hosts, laid out for people and for other programs.
 //!
-//! A view is a list of [`Block`]s, whose tables all come from [`tables`]. The terminal, Markdown and HTML each render
-//! those blocks.
+//! A view is a list of [`Block`]s, which the terminal, Markdown and HTML each render.
 
 pub mod bisection;
 mod block;
+mod cases;
 pub mod conformance;
 pub mod csv;
 pub mod first_request;
+mod folding;
 pub mod host;
 pub mod junit;
-mod live_trends;
 mod markdown;
 pub mod page;
 pub mod progress;
@@ -27,3 +27,11 @@ pub mod terminal;
 mod turns;
 
 pub use block::Block;
+
+/// How much of a run's results is shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// What answers the plan's question.
+    Main,
+    All,
+}

@@ -70,7 +70,6 @@ fn table(ranking: &Ranking) -> Table {
     let keys = Vec::from_iter(["variant"].into_iter().chain(settings.iter().copied()));
     let quality = ranking.quality.as_deref().unwrap_or_default();
     let mut table = Table::keyed(&keys, [by, "VRAM, MiB", quality, "result"]);
-    table.stays_upright = true;
     for row in rows {
         let mut cells = vec![if needs_names { base(row).to_owned() } else { String::new() }];
         cells.extend(settings_of(row));

@@ -4,13 +4,19 @@ use valctl_proto::metric::{self, Level, Tag};
 
 use super::Block;
 use super::tables::{by_sides, comparison_cell, is_of_replies};
-use crate::model::{CaseComparison, Pair};
+use crate::model::{CaseComparison, Pair, RunResult};
 use crate::text::{Table, or_blank};
 
 pub const KEYS: [&str; 3] = ["candidate", "baseline", "case"];
 
 fn replies(comparison: &CaseComparison) -> impl Iterator<Item = &Pair> {
     comparison.pairs.iter().filter(|pair| is_of_replies(pair))
+}
+
+/// Whether the plan asked for log-probabilities or graded answers. Whoever does so wants to read about them first.
+pub fn are_the_point(runs: &[RunResult]) -> bool {
+    let mut comparisons = runs.iter().flat_map(|run| &run.comparisons);
+    comparisons.any(|whole| [metric::KL_MEAN, metric::FLIP_RATE].iter().any(|name| whole.figures.get(name).is_some()))
 }
 
 pub fn agreement(comparisons: &[&CaseComparison]) -> Table {

@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use valctl_proto::metric;
 
-use super::Block;
+use super::{Block, Detail};
 use crate::model::{CaseComparison, CaseResult, Revision, RunResult, Searched, figure};
-use crate::text::{Table, count, listing, or_blank};
+use crate::text::{Table, count, listing, or_blank, title};
 
 /// The figures in a table of probes.
 const PROBE_COLUMNS: [&str; 9] = [
@@ -41,14 +41,15 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
     let mut blocks = Vec::new();
     for ((candidate, baseline), rows) in pairs {
         let mut table = Table::keyed(&["case", "metric"], ["before", "after", "change", "95% interval", "reading"]);
+        let has_one_case = rows.len() == 1;
         for row in &rows {
-            let case = row.case().to_owned();
+            let case = if has_one_case { String::new() } else { row.case().to_owned() };
             for change in &row.changes {
                 let interval = change.interval.map(|[low, high]| format!("{} to {}", percent(low), percent(high)));
                 let [before, after] = [change.before, change.after].map(|value| figure(&change.metric, value));
                 let reading = change.doubt.clone().unwrap_or_else(|| change.reading().into());
                 let figures = [before, after, percent(change.after / change.before), or_blank(interval), reading];
-                table.row([case.clone(), change.metric.clone()].into_iter().chain(figures));
+                table.row([case.clone(), title(&change.metric)].into_iter().chain(figures));
             }
         }
         let revision = run.variant(candidate).and_then(|variant| variant.revision.as_ref());
@@ -63,7 +64,8 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
         };
         let before = side(baseline, rows[0].baseline_revision.as_ref());
         let after = side(candidate, revision);
-        blocks.push(Block::Paragraph(format!("Before is {before}. After is {after}. {method}")));
+        let case = if has_one_case { format!(" The case is {}.", rows[0].case()) } else { String::new() };
+        blocks.push(Block::Paragraph(format!("Before is {before}. After is {after}.{case} {method}")));
         blocks.push(Block::Table(table.trimmed()));
     }
     blocks
@@ -84,26 +86,35 @@ pub fn capacity(variant: &str, case: &CaseResult) -> Option<String> {
     Some(text)
 }
 
-fn probes(searched: &Searched) -> Table {
-    let figures = ["outcome", "ok"].into_iter().chain(PROBE_COLUMNS);
+/// The main figures of a probe are its throughput and those that the `slo` bounds.
+fn probes(searched: &Searched, detail: Detail) -> Table {
+    let mut names = PROBE_COLUMNS.map(String::from).to_vec();
+    if detail == Detail::Main {
+        let counts_tokens =
+            searched.probes.iter().any(|probe| probe.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some());
+        names = vec![if counts_tokens { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS }.to_owned()];
+        names.extend(searched.bounded_times().into_iter().map(|(name, _)| name));
+        names.push(metric::VRAM_PEAK_MIB.into());
+    }
+    let figures = ["outcome", "ok"].into_iter().chain(names.iter().map(String::as_str));
     let mut table = Table::keyed(&[searched.key.as_str(), "round"], figures);
     let mut probes = Vec::from_iter(&searched.probes);
     probes.sort_by(|a, b| a.value.total_cmp(&b.value));
     for probe in probes {
-        let outcome = if probe.met { "met" } else { probe.trouble.as_deref().unwrap_or("missed") };
+        let outcome = if probe.met { "met".to_owned() } else { searched.miss(probe) };
         let ok = format!("{}/{}", probe.succeeded, probe.succeeded + probe.failed);
-        let head = [probe.value.to_string(), or_blank(probe.round), outcome.to_owned(), ok];
-        table.row(head.into_iter().chain(PROBE_COLUMNS.map(|name| probe.metrics.shown(name))));
+        let head = [probe.value.to_string(), or_blank(probe.round), outcome, ok];
+        table.row(head.into_iter().chain(names.iter().map(|name| probe.metrics.shown(name))));
     }
     table.trimmed()
 }
 
 /// Each search's result, and its probes from the lowest up.
-pub fn searches(run: &RunResult) -> Vec<Block> {
+pub fn searches(run: &RunResult, detail: Detail) -> Vec<Block> {
     let mut blocks = Vec::new();
     for (variant, case) in run.cases() {
         blocks.extend(capacity(&variant.name, case).map(Block::Paragraph));
-        blocks.extend(case.search.as_ref().map(|searched| Block::Table(probes(searched))));
+        blocks.extend(case.search.as_ref().map(|searched| Block::Table(probes(searched, detail))));
     }
     blocks
 }

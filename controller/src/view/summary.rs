@@ -3,8 +3,9 @@
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::metric::Level;
 
+use super::folding::{MAIN_ROWS, OTHER_ROWS, fold_long};
 use super::host::debt_lines;
-use super::{Block, conformance, ranking, replies, speed, tables, terminal, turns};
+use super::{Block, Detail, cases, conformance, ranking, replies, speed, tables, terminal, turns};
 use crate::model::{
     CaseComparison, Check, DistinctFinding, Finding, Ranking, RunResult, Standing, State, VariantResult, Verdict,
     distinct_findings,
@@ -12,24 +13,34 @@ use crate::model::{
 use crate::text::{Table, brief, count, listing};
 
 const LOG_LINES: usize = 10;
+/// The main view has the logs of so many errors.
+const LOGS: usize = 2;
+/// It lists limits that hold, and variants apart from their cases, only up to these numbers.
+const HELD_LIMITS: usize = 6;
+const VARIANTS: usize = 8;
 const FAILED_TESTS: usize = 10;
 /// The most remarks on variants that the first line has.
 const QUALIFICATIONS: usize = 3;
 const NAMED_VARIANTS: usize = 3;
 const NOTES_OF_A_RANKING: usize = 3;
 
-pub fn text(run: &RunResult) -> String {
+pub fn text(run: &RunResult, detail: Detail, width: usize) -> String {
     let blocks = match &run.ranking {
-        Some(ranking) => ranked(run, ranking),
-        None => in_full(run),
+        Some(ranking) if detail == Detail::Main => ranked(run, ranking),
+        Some(ranking) => [ranking_alone(run, ranking), in_order(run, detail)].concat(),
+        None => [vec![headline(run)], in_order(run, detail)].concat(),
     };
-    terminal::render(blocks) + &debt_lines(&run.host, &run.still_stopped)
+    terminal::render(blocks, width) + &debt_lines(&run.host, &run.still_stopped)
 }
 
-/// A ranking fits one screen, as it says of each loser only why it is out. The report has the rest.
+fn ranking_alone(run: &RunResult, ranking: &Ranking) -> Vec<Block> {
+    let headline = Block::Paragraph(format!("{}; {}", first_words(run), ranking::headline(run, ranking)));
+    [vec![headline], ranking::blocks(ranking)].concat()
+}
+
+/// A ranking fits one screen, as it says of each loser only why it is out.
 fn ranked(run: &RunResult, ranking: &Ranking) -> Vec<Block> {
-    let mut blocks = vec![Block::Paragraph(format!("{}; {}", first_words(run), ranking::headline(run, ranking)))];
-    blocks.extend(ranking::blocks(ranking));
+    let mut blocks = ranking_alone(run, ranking);
     let losers =
         Vec::from_iter(ranking.rows.iter().map(|row| &row.variant).filter(|name| !run.answers_for(Some(name))));
     let is_of_a_loser = |note: &&String| losers.iter().any(|name| note.starts_with(&format!("{name}, ")));
@@ -40,27 +51,57 @@ fn ranked(run: &RunResult, ranking: &Ranking) -> Vec<Block> {
     let notes = run.caveats.iter().filter(|note| !is_of_a_loser(note)).chain(&run.notes);
     lines.extend(notes.take(NOTES_OF_A_RANKING).map(|note| format!("note: {note}")));
     lines.extend(run.holders.clone());
-    lines.push(format!("Every figure, finding and note: valctl report {}", run.id));
+    lines.push(format!("Every figure, finding and note: valctl results {} --all", run.id));
     blocks.push(Block::Bullets(lines));
     blocks
 }
 
-fn in_full(run: &RunResult) -> Vec<Block> {
-    let other_findings = run.findings.iter().filter(|found| !found.repeats_a_test());
-    let mut blocks = vec![headline(run), findings(&Vec::from_iter(other_findings.cloned()))];
-    blocks.extend(errors(run));
-    blocks.extend(conformance::lines(run));
-    blocks.push(Block::Table(tables::steps(&Vec::from_iter(&run.steps), "verdict")));
-    blocks.push(Block::Table(variants(run)));
-    blocks.push(Block::Table(tables::cases(run.cases())));
-    blocks.extend(speed::searches(run));
-    blocks.extend(turns::tables(run));
-    if run.verdict.is_some() {
-        blocks.extend(speed::before_and_after(run));
-        blocks.extend(comparisons(&run.comparisons));
-        blocks.push(checks(&run.checks));
+/// What went wrong, then what answers the plan's question, and then the rest.
+fn in_order(run: &RunResult, detail: Detail) -> Vec<Block> {
+    let short = |blocks: Vec<Block>, rows| if detail == Detail::Main { fold_long(blocks, rows) } else { blocks };
+    let is_judged = run.verdict.is_some();
+    let all_checks = if is_judged { &run.checks[..] } else { &[] };
+    let (held, missed): (Vec<&Check>, Vec<&Check>) =
+        all_checks.iter().partition(|check| check.outcome == Verdict::Pass);
+    let other_findings = Vec::from_iter(run.findings.iter().filter(|found| !found.repeats_a_test()).cloned());
+    let problems = [vec![findings(&other_findings)], errors(run, detail), vec![checks(missed)]].concat();
+    let mut blocks = short(problems, OTHER_ROWS);
+    blocks.extend(conformance::lines(run, detail));
+
+    let mut figures = vec![Block::Table(tables::steps(&Vec::from_iter(&run.steps)))];
+    if is_judged {
+        figures.extend(speed::before_and_after(run));
     }
-    blocks.push(remarks(run));
+    figures.extend(speed::searches(run, detail));
+    figures.extend(turns::tables(run));
+    let mut figures = short(figures, MAIN_ROWS);
+    let compared = if is_judged { short(comparisons(&run.comparisons), OTHER_ROWS) } else { Vec::new() };
+    let runs = std::slice::from_ref(run);
+    let of_cases = match detail {
+        Detail::Main => fold_long(cases::main(runs), MAIN_ROWS),
+        Detail::All => vec![Block::Table(cases::table(runs, detail))],
+    };
+    figures.extend(if replies::are_the_point(runs) { [compared, of_cases] } else { [of_cases, compared] }.concat());
+    blocks.extend(figures);
+
+    let is_in_the_cases = |variant: &VariantResult| variant.cases.iter().any(|case| !case.samples.is_empty());
+    let is_worth_a_row = |variant: &&VariantResult| {
+        let has_figures = variant.metrics.iter().any(|(name, _)| !tables::variant_cell(variant, name).is_empty());
+        detail == Detail::All || !is_in_the_cases(variant) || (has_figures && run.variants.len() <= VARIANTS)
+    };
+    let variants = variants(run, &Vec::from_iter(run.variants.iter().filter(is_worth_a_row)));
+    blocks.extend(short(vec![Block::Table(variants)], MAIN_ROWS));
+    let are_many = held.len() > HELD_LIMITS && held.iter().all(|check| check.reason.is_none());
+    blocks.push(if detail == Detail::Main && are_many {
+        Block::Paragraph(format!("{} hold.", count(held.len(), "limit")))
+    } else {
+        checks(held)
+    });
+    blocks.extend(short(vec![remarks(run)], OTHER_ROWS));
+    blocks.push(Block::Bullets(stops(run)));
+    if detail == Detail::Main && !run.variants.is_empty() {
+        blocks.push(Block::Paragraph(format!("Every figure: valctl results {} --all", run.id)));
+    }
     blocks
 }
 
@@ -87,11 +128,12 @@ fn qualifications(run: &RunResult) -> impl Iterator<Item = String> {
         }
     }
     alike.sort_by(|a, _, b, _| b.cmp(a));
-    let said = |(standing, names): (&Standing, Vec<&str>)| {
-        let names = if names.len() > NAMED_VARIANTS { count(names.len(), "variant") } else { listing(&names) };
-        format!("{names} {}", standing.text())
-    };
+    let said = |(standing, names): (&Standing, Vec<&str>)| format!("{} {}", names_or_count(&names), standing.text());
     alike.into_iter().take(QUALIFICATIONS).map(said)
+}
+
+fn names_or_count(variants: &[&str]) -> String {
+    if variants.len() > NAMED_VARIANTS { count(variants.len(), "variant") } else { listing(variants) }
 }
 
 pub fn findings(findings: &[Finding]) -> Block {
@@ -115,13 +157,15 @@ pub fn findings(findings: &[Finding]) -> Block {
     Block::Bullets(lines)
 }
 
-fn errors(run: &RunResult) -> Vec<Block> {
+fn errors(run: &RunResult, detail: Detail) -> Vec<Block> {
+    let mut logs_left = if detail == Detail::Main { LOGS } else { usize::MAX };
     let mut blocks = Vec::new();
     let mut lines = Vec::new();
     for (place, error) in run.errors() {
         let word = if error.allowed { "allowed" } else { "ERROR" };
         lines.push(format!("{word} {}: {place} {}", error.kind, error.brief(400)));
-        if !error.allowed && !error.log_tail.is_empty() {
+        if !error.allowed && !error.log_tail.is_empty() && logs_left > 0 {
+            logs_left -= 1;
             blocks.push(Block::Bullets(std::mem::take(&mut lines)));
             blocks.push(Block::Code(error.log_tail[error.log_tail.len().saturating_sub(LOG_LINES)..].join("\n")));
         }
@@ -153,11 +197,12 @@ fn verdict_cell(run: &RunResult, variant: &VariantResult) -> String {
     }
 }
 
-fn variants(run: &RunResult) -> Table {
-    let names = tables::columns(Level::Variant, run.variants.iter().map(|variant| &variant.metrics));
-    let mut table = Table::keyed(&["variant"], ["verdict"].into_iter().chain(names.iter().copied()).chain(["vram"]));
+fn variants(run: &RunResult, variants: &[&VariantResult]) -> Table {
+    let names = tables::columns(Level::Variant, variants.iter().map(|variant| &variant.metrics));
+    let mut table =
+        Table::keyed(&["variant"], ["verdict"].into_iter().chain(names.iter().copied()).chain(["VRAM over time"]));
     let highest = run.variants.iter().flat_map(|variant| &variant.vram_outline_mib).max().copied().unwrap_or(0);
-    for variant in &run.variants {
+    for variant in variants {
         let figures = names.iter().map(|name| tables::variant_cell(variant, name));
         let outline = sparkline(&variant.vram_outline_mib, highest);
         table.row([variant.name.clone(), verdict_cell(run, variant)].into_iter().chain(figures).chain([outline]));
@@ -185,8 +230,7 @@ pub fn comparisons(comparisons: &[CaseComparison]) -> Vec<Block> {
 }
 
 /// A line for each check, the worst first.
-fn checks(checks: &[Check]) -> Block {
-    let mut checks = Vec::from_iter(checks);
+fn checks(mut checks: Vec<&Check>) -> Block {
     checks.sort_by_key(|check| std::cmp::Reverse(check.outcome));
     let line = |check: &Check| {
         let outcome = if check.outcome == Verdict::Fail { "FAIL".into() } else { check.outcome.to_string() };
@@ -206,11 +250,12 @@ fn identities(run: &RunResult) -> impl Iterator<Item = String> {
             alike.entry(named.join(", ")).or_default().push(&variant.name);
         }
     }
-    alike.into_iter().map(|(named, variants)| brief(&format!("{}: {named}", listing(&variants)), 600))
+    alike.into_iter().map(|(named, variants)| brief(&format!("{}: {named}", names_or_count(&variants)), 600))
 }
 
 fn remarks(run: &RunResult) -> Block {
-    let mut lines: Vec<String> = identities(run).collect();
+    let mut lines = Vec::from_iter(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
+    lines.extend(identities(run));
     for variant in &run.variants {
         if let Some(revision) = &variant.revision {
             lines.push(format!("{}: commit {}", variant.name, revision.text()));
@@ -229,11 +274,16 @@ fn remarks(run: &RunResult) -> Block {
             lines.push(format!("note: `valctl report` also lists the corrections of {rechecks}"));
         }
     }
-    lines.extend(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
+    Block::Bullets(lines)
+}
+
+/// What was stopped for the run, and what followed it. These lines are never folded.
+fn stops(run: &RunResult) -> Vec<String> {
+    let mut lines = Vec::new();
     for yes in &run.approvals {
         lines.push(format!("{} agreed at {} to stopping {}", yes.by(), yes.at(), yes.holder().label()));
     }
     lines.extend(run.holders.clone());
     lines.extend(run.resumed_by.iter().map(|id| format!("resumed by run {id}")));
-    Block::Bullets(lines)
+    lines
 }

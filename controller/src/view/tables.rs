@@ -2,14 +2,13 @@
 
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::{FailureKind, Medium};
-use valctl_proto::job::Kind;
 use valctl_proto::metric::{self, Level, Tag};
 
 use crate::model::{
     Cached, CaseComparison, CaseResult, Error, Figures, Pair, Pairing, RunResult, StepResult, VariantResult, Verdict,
     span,
 };
-use crate::text::{Table, or_blank};
+use crate::text::{Table, or_blank, title};
 
 /// More pairs than this of one case are shown as their worst.
 const PAIRS_SHOWN: usize = 8;
@@ -41,12 +40,12 @@ fn cell(figures: &Figures, name: &str) -> String {
     if is_the_sum { String::new() } else { figures.shown(name) }
 }
 
-/// A row for each step. `title` heads the column of verdicts.
-pub fn steps(steps: &[&StepResult], title: &str) -> Table {
+/// A row for each step.
+pub fn steps(steps: &[&StepResult]) -> Table {
     let mut names = columns(Level::Step, steps.iter().map(|step| &step.metrics));
     // The counts of tests go first.
     names.sort_by_key(|name| !metric::named(name).has(Tag::Count));
-    let mut table = Table::keyed(&["step"], [title].into_iter().chain(names.iter().copied()));
+    let mut table = Table::keyed(&["step"], ["verdict"].into_iter().chain(names.iter().copied()));
     for step in steps {
         let head = [step.name.clone(), verdict_word(step.verdict, step.error.as_ref())];
         table.row(head.into_iter().chain(names.iter().map(|name| cell(&step.metrics, name))));
@@ -71,37 +70,23 @@ fn is_long(case: &CaseResult) -> bool {
     span.is_some_and(|(first, last)| last.done_s - first.sent_s >= LONG_S)
 }
 
-fn case_cell(case: &CaseResult, name: &str) -> String {
+pub fn case_cell(case: &CaseResult, name: &str) -> String {
     let metric = metric::named(name);
     let has_few_requests = case.succeeded + case.failed <= FEW_REQUESTS;
     if (metric.has(Tag::NeedsLoad) && has_few_requests) || (metric.has(Tag::NeedsTime) && !is_long(case)) {
         return String::new();
     }
-    let first_time =
-        if case.metrics.get(metric::TTFT_P50_S).is_some() { metric::TTFT_P50_S } else { metric::LATENCY_P50_S };
     let mark = match case.cached {
-        Some(Cached::Yes) if name == first_time => " (cached)",
-        Some(Cached::Maybe) if name == first_time => " (maybe cached)",
+        Some(Cached::Yes) if name == first_time(case) => " (cached)",
+        Some(Cached::Maybe) if name == first_time(case) => " (maybe cached)",
         _ => "",
     };
     with_interval(&case.metrics, name, case.intervals.get(name)) + mark
 }
 
-pub fn cases<'a>(cases: impl Iterator<Item = (&'a VariantResult, &'a CaseResult)>) -> Table {
-    let cases: Vec<_> =
-        cases.filter(|(_, case)| !case.samples.is_empty() && case.kind != Some(Kind::Conformance)).collect();
-    let names = main_columns(Level::Case, cases.iter().map(|(_, case)| &case.metrics));
-    let mut table = Table::keyed(&["variant", "case"], ["verdict", "ok"].into_iter().chain(names.iter().copied()));
-    for (variant, case) in &cases {
-        let head = [
-            variant.name.clone(),
-            case.name.clone(),
-            verdict_word(case.verdict, case.deciding_error()),
-            format!("{}/{}", case.succeeded, case.succeeded + case.failed),
-        ];
-        table.row(head.into_iter().chain(names.iter().map(|name| case_cell(case, name))));
-    }
-    table
+/// The time until a case's users see something, which is the one that a prompt cache shortens.
+pub fn first_time(case: &CaseResult) -> &'static str {
+    if case.metrics.get(metric::TTFT_P50_S).is_some() { metric::TTFT_P50_S } else { metric::LATENCY_P50_S }
 }
 
 /// The level's columns, and the figures that the plan itself defines.
@@ -123,8 +108,8 @@ pub fn steps_side_by_side(runs: [&RunResult; 2]) -> Table {
     }
     let mut table =
         Table::new(["step".into(), "metric".into()].into_iter().chain(runs.map(|run| format!("run {}", run.id))));
-    for (keys, cells) in rows {
-        table.row(keys.map(String::from).into_iter().chain(cells));
+    for ([step, name], cells) in rows {
+        table.row([step.to_owned(), title(name)].into_iter().chain(cells));
     }
     table
 }
@@ -156,8 +141,8 @@ pub fn side_by_side<'a>(columns: &[(Option<String>, Vec<&'a VariantResult>)]) ->
     }
     let mut table =
         Table::keyed(&["variant", "case", "metric"], columns.iter().map(|(gpu, _)| gpu.as_deref().unwrap_or("no GPU")));
-    for (keys, cells) in rows {
-        table.row(keys.map(String::from).into_iter().chain(cells));
+    for ([variant, case, name], cells) in rows {
+        table.row([variant.to_owned(), case.to_owned(), title(name)].into_iter().chain(cells));
     }
     table
 }
@@ -257,7 +242,7 @@ pub fn by_sides<'a>(
 }
 
 /// The level's columns, then the figures that the plan itself defines.
-fn main_columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> IndexSet<&'a str> {
+pub fn main_columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> IndexSet<&'a str> {
     let mut names = columns(level, figures);
     names.retain(|name| metric::find(name).is_none_or(|known| known.has(Tag::Column)));
     names

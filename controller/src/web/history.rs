@@ -1,5 +1,7 @@
 //! One metric of a plan over its runs.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
@@ -8,21 +10,26 @@ use valctl_proto::metric::{self, Better};
 use super::pages::RUNS_LISTED;
 use super::{Content, Params, Site, param};
 use crate::error::usage;
-use crate::model::{Check, RunResult, State, Subject, figure};
+use crate::model::{Check, RunResult, State, Subject, Verdict, figure, span};
 use crate::store::{RunRecord, Selection};
+use crate::text::title;
 use crate::view::page::chart::{Chart, Line, WIDE};
 use crate::view::status::summary;
 
 struct Judged {
     run: RunRecord,
     points: IndexMap<(String, String), f64>,
+    intervals: HashMap<(String, String), [f64; 2]>,
     checks: Vec<Check>,
+    /// The steps, variants and cases that failed.
+    failed: Vec<String>,
 }
 
 /// One value of a metric in one run.
 struct Reading<'a> {
     subject: &'a String,
     value: f64,
+    interval: Option<[f64; 2]>,
     /// Each limit on it, as "minimum" or "maximum" with its level.
     limits: Vec<(&'static str, f64)>,
 }
@@ -35,7 +42,8 @@ impl Judged {
             if name == metric {
                 let checks =
                     self.checks.iter().filter(|check| check.metric == metric && check.subject.label() == *subject);
-                readings.push(Reading { subject, value, limits: checks.filter_map(limit).collect() });
+                let interval = self.intervals.get(&(name.clone(), subject.clone())).copied();
+                readings.push(Reading { subject, value, interval, limits: checks.filter_map(limit).collect() });
             }
         }
         readings
@@ -47,15 +55,15 @@ fn chart(runs: &[Judged], metric: &str) -> Chart {
     let hosts: IndexSet<&String> = runs.iter().map(|judged| &judged.run.host).collect();
     let mut lines = IndexMap::<String, Line>::new();
     let mut limits = IndexMap::<String, Line>::new();
-    let mut finished = Vec::from_iter(runs.iter().filter(|judged| judged.run.state == State::Finished));
-    finished.sort_by_key(|judged| judged.run.id);
-    for judged in finished {
-        for Reading { subject, value, limits: bounds } in judged.readings(metric) {
+    let finished = Vec::from_iter(runs.iter().filter(|judged| judged.run.state == State::Finished));
+    for (place, judged) in (1..).zip(&finished) {
+        for Reading { subject, value, interval, limits: bounds } in judged.readings(metric) {
             let name = if hosts.len() > 1 { format!("{subject} on {}", judged.run.host) } else { subject.clone() };
-            let x = judged.run.id as f64;
+            let x = f64::from(place);
             let colour = lines.len();
             let line = lines.entry(name.clone()).or_insert(Line { name: name.clone(), colour, ..Line::default() });
-            line.points.push([x, value]);
+            line.add([x, value], String::new(), judged.failed.contains(subject).then(String::new));
+            line.whiskers.extend(interval.map(|[low, high]| [x, low, high]));
             for (bound, level) in bounds {
                 let name = format!("{bound} of {name}");
                 let empty = Line { name: name.clone(), colour: line.colour, is_a_limit: true, ..Line::default() };
@@ -65,7 +73,8 @@ fn chart(runs: &[Judged], metric: &str) -> Chart {
     }
     let lines = lines.into_values().chain(limits.into_values()).collect();
     Chart {
-        title: metric.into(),
+        title: title(metric),
+        x_names: finished.iter().map(|judged| judged.run.id.to_string()).collect(),
         x_label: "run".into(),
         lines,
         dotted: true,
@@ -83,7 +92,13 @@ impl Site {
         let mut runs = Vec::new();
         for run in records {
             if let Some(result) = self.store.judgement(run.id).await? {
-                runs.push(Judged { run, points: points(&result), checks: result.checks });
+                runs.push(Judged {
+                    run,
+                    points: points(&result),
+                    intervals: intervals(&result),
+                    failed: failed(&result),
+                    checks: result.checks,
+                });
             }
         }
         let limited = runs.iter().rev().flat_map(|judged| &judged.checks).map(|check| check.metric.as_str());
@@ -94,9 +109,10 @@ impl Site {
         let metric = param(params, "metric").or(metrics.first().copied()).unwrap_or_default();
         let mut rows = Vec::new();
         for judged in runs.iter().rev() {
-            let value = |Reading { subject, value, limits }| {
+            let value = |Reading { subject, value, interval, limits }| {
                 let limits = Vec::from_iter(limits.iter().map(|(bound, level)| format!("{bound} {level}")));
-                [subject.clone(), figure(metric, value), limits.join(", ")]
+                let interval = interval.map(|ends| format!(" ({})", span(metric, ends))).unwrap_or_default();
+                [subject.clone(), figure(metric, value) + &interval, limits.join(", ")]
             };
             rows.push((summary(&judged.run), Vec::from_iter(judged.readings(metric).into_iter().map(value))));
         }
@@ -137,4 +153,25 @@ fn points(run: &RunResult) -> IndexMap<(String, String), f64> {
         run.checks.iter().filter_map(|check| Some(((check.metric.clone(), check.subject.label()), check.value?))),
     );
     points
+}
+
+fn intervals(run: &RunResult) -> HashMap<(String, String), [f64; 2]> {
+    let of_cases = run.cases().map(|(variant, case)| (Subject::case(&variant.name, &case.name), &case.intervals));
+    let of_comparisons = run.comparisons.iter().map(|comparison| (comparison.subject(), &comparison.intervals));
+    let mut all = HashMap::new();
+    for (subject, intervals) in of_cases.chain(of_comparisons) {
+        all.extend(intervals.iter().map(|(name, ends)| ((name.clone(), subject.label()), *ends)));
+    }
+    all.extend(
+        run.checks.iter().filter_map(|check| Some(((check.metric.clone(), check.subject.label()), check.interval?))),
+    );
+    all
+}
+
+fn failed(run: &RunResult) -> Vec<String> {
+    let steps = run.steps.iter().map(|step| (Subject::step(&step.name), step.verdict));
+    let variants = run.variants.iter().map(|variant| (Subject::variant(&variant.name), variant.verdict));
+    let cases = run.cases().map(|(variant, case)| (Subject::case(&variant.name, &case.name), case.verdict));
+    let all = steps.chain(variants).chain(cases);
+    all.filter(|(_, verdict)| *verdict == Verdict::Fail).map(|(subject, _)| subject.label()).collect()
 }

@@ -14,6 +14,7 @@ use crate::text::Lines;
 use crate::view::status::summary;
 
 const PAGE_LINES: usize = 500;
+const CONTEXT_LINES: usize = 2;
 const LINE_CHARS: usize = 2000;
 /// A search reads this much from the end of the chosen logs.
 const SEARCHED_BYTES: u64 = 128 << 20;
@@ -28,10 +29,24 @@ pub struct Search<'a> {
     pub bytes: u64,
 }
 
+/// A line that matches. Its number counts all the lines that were searched.
+#[derive(Serialize)]
+pub struct Hit {
+    source: String,
+    number: usize,
+    text: String,
+    /// The lines around it that do not match.
+    before: Vec<String>,
+    after: Vec<String>,
+}
+
+fn shown(line: &str) -> String {
+    line.char_indices().nth(LINE_CHARS).map_or_else(|| line.to_owned(), |(end, _)| format!("{} [cut]", &line[..end]))
+}
+
 #[derive(Default, Serialize)]
 pub struct Found {
-    /// Each line, after the name of its step or variant.
-    pub lines: VecDeque<(String, String)>,
+    pub lines: VecDeque<Hit>,
     matches: usize,
     /// Whether the start of the logs was not read.
     is_partial: bool,
@@ -46,16 +61,33 @@ impl Site {
         logs.retain(|(name, ..)| search.source.is_none_or(|wanted| wanted == name));
         let mut to_skip = logs.iter().map(|(.., size)| size).sum::<u64>().saturating_sub(search.bytes);
         found.is_partial = to_skip > 0;
+        let mut number = 0;
         for (source, process, size) in logs {
+            let first_number = number + 1;
+            let mut before = VecDeque::new();
             let mut keep = |line: &str| {
-                if !pattern.is_match(line) {
-                    return;
-                }
-                found.matches += 1;
-                if found.matches <= search.until {
-                    let cut = line.char_indices().nth(LINE_CHARS).map(|(end, _)| format!("{} [cut]", &line[..end]));
-                    found.lines.push_back((source.clone(), cut.unwrap_or_else(|| line.to_owned())));
-                    found.lines.drain(..found.lines.len().saturating_sub(search.lines));
+                number += 1;
+                if pattern.is_match(line) {
+                    found.matches += 1;
+                    if found.matches <= search.until {
+                        let before = before.drain(..).collect();
+                        found.lines.push_back(Hit {
+                            source: source.clone(),
+                            number,
+                            text: shown(line),
+                            before,
+                            after: Vec::new(),
+                        });
+                        found.lines.drain(..found.lines.len().saturating_sub(search.lines));
+                    }
+                } else if let Some(hit) = found.lines.back_mut()
+                    && hit.number >= first_number
+                    && number - hit.number <= CONTEXT_LINES
+                {
+                    hit.after.push(shown(line));
+                } else {
+                    before.push_back(shown(line));
+                    before.drain(..before.len().saturating_sub(CONTEXT_LINES));
                 }
             };
             let mut lines = Lines::default();
@@ -89,6 +121,7 @@ impl Site {
         let path = format!("/runs/{}/log", run.id);
         let of = source.unwrap_or_default();
         let link = |until: &str| self.link(&path, &[("q", &text), ("of", of), ("until", until)]);
+        let in_place = self.link(&path, &[("of", of), ("until", "")]);
         let mut pages = Vec::new();
         if before > 0 {
             pages.push(("First", link(&PAGE_LINES.to_string())));
@@ -98,6 +131,6 @@ impl Site {
             pages.push(("Later", link(&(last + PAGE_LINES).to_string())));
             pages.push(("Last", link("")));
         }
-        self.page("log.html", json!({ "run": summary(&run), "q": text, "of": of, "first": before + 1, "last": last, "found": found, "pages": pages }))
+        self.page("log.html", json!({ "run": summary(&run), "q": text, "of": of, "first": before + 1, "last": last, "found": found, "pages": pages, "in_place": in_place }))
     }
 }

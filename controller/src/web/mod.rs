@@ -25,6 +25,7 @@ use crate::measure::Measurer;
 use crate::remote::link::Outages;
 use crate::run::results::Judging;
 use crate::store::Store;
+use crate::view::progress::Progress;
 
 const USUAL_PORT: u16 = 7847;
 /// How many pages and pictures are made at once. Further requests wait.
@@ -38,6 +39,7 @@ pub struct Site {
     outages: Outages,
     /// The open runs that were last looked at, oldest first. Each is judged again at every refresh.
     open_runs: Mutex<IndexMap<i64, Judging>>,
+    progress: Mutex<HashMap<i64, Progress>>,
     last_measured: Mutex<MeasuredRun>,
     turns: Semaphore,
 }
@@ -83,6 +85,7 @@ pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> R
         hosts: Default::default(),
         outages,
         open_runs: Mutex::default(),
+        progress: Mutex::default(),
         last_measured,
         turns: Semaphore::new(AT_ONCE),
     };

@@ -12,14 +12,15 @@ use super::media::Linked;
 use super::{Content, MeasuredRun, Params, Site, param};
 use crate::judge::measured::Lookup;
 use crate::measure::Measurer;
-use crate::model::{RunResult, Verdict};
+use crate::model::{RunResult, State};
 use crate::run::reported::{all_reported, reported};
 use crate::run::results::Judging;
-use crate::run::served::Serving;
+use crate::run::served::KeptServer;
 use crate::store::{RunRecord, Selection};
 use crate::view;
 use crate::view::host::debt_lines;
 use crate::view::page::{self, Prose, RunPage, Traces};
+use crate::view::progress::Status;
 use crate::view::report::Draft;
 use crate::view::status::summary;
 
@@ -79,9 +80,29 @@ impl Site {
         entry
     }
 
+    /// How far an open run has come. Only what is new is read each time.
+    async fn status(&self, run: &RunRecord) -> Result<Option<Status>> {
+        let mut progress = self.progress.lock().await.remove(&run.id).unwrap_or_default();
+        if run.verdict.is_some() {
+            return Ok(None);
+        }
+        progress.read(&self.store, run.id).await?;
+        let status = progress.status(&self.store.plan(run.id).await?.plan.job, run.age_us());
+        self.progress.lock().await.insert(run.id, progress);
+        Ok(Some(status))
+    }
+
+    async fn listed_with_progress(&self, run: &RunRecord) -> Result<Value> {
+        let mut entry = self.listed_with_time_left(run).await?;
+        if run.state == State::Running && entry["reason"].is_null() {
+            entry["reason"] = json!(self.status(run).await?.map(|status| status.line()));
+        }
+        Ok(entry)
+    }
+
     async fn listed_with_time_left(&self, run: &RunRecord) -> Result<Value> {
         let mut entry = self.listed(run);
-        if let Some(serving) = Serving::of(&self.store, run).await? {
+        if let Some(serving) = KeptServer::of(&self.store, run).await? {
             entry["reason"] = serving.text().into();
         }
         Ok(entry)
@@ -110,7 +131,7 @@ impl Site {
         };
         let hosts = self.hosts(&open)?;
         let issues = Vec::from_iter(issues.into_iter().enumerate().map(issue));
-        let open = try_join_all(open.iter().map(|run| self.listed_with_time_left(run))).await?;
+        let open = try_join_all(open.iter().map(|run| self.listed_with_progress(run))).await?;
         self.page("overview.html", json!({ "hosts": hosts, "open": open, "issues": issues }))
     }
 
@@ -126,16 +147,16 @@ impl Site {
         };
         let evidence = self.measurer_for(run.id).await.settle(make).await?;
         let prose = result.verdict.map(|_| Prose::new(Draft::unmasked(vec![source], &[], None).blocks));
-        let cases = || result.variants.iter().flat_map(|variant| &variant.cases);
-        let done = cases().filter(|case| case.completed).count()
-            + result.steps.iter().filter(|step| step.verdict != Verdict::Inconclusive).count();
+        let mut errors = result.errors();
+        errors.retain(|(_, error)| !error.allowed);
+        let errors = Vec::from_iter(errors.iter().map(|(place, error)| format!("{place} {}", error.brief(300))));
         let latest = Search { source: None, text: "", until: usize::MAX, lines: 20, bytes: 512 << 10 };
         let lines = if prose.is_none() { self.search(run.id, latest).await?.lines } else { Default::default() };
         self.page(
             "run.html",
             json!({
                 "run": self.listed_with_time_left(&run).await?, "prose": prose, "evidence": evidence, "lines": lines,
-                "done": done, "total": cases().count() + result.steps.len(),
+                "status": self.status(&run).await?, "errors": errors,
                 "findings": view::summary::findings(&result.findings),
                 "stopped": debt_lines(&run.host, &result.still_stopped).trim(),
                 "may_approve": self.app.reloaded()?.host_of(&run).may_stop(),

@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
+use http_range_header::parse_range_header;
 use sha2::{Digest, Sha256};
 
 use super::{Content, Params, Site};
@@ -56,11 +57,29 @@ fn page<F: Future<Output = Result<Content>> + 'static>(
             let runtime = tokio::runtime::Handle::current();
             let made = tokio::task::spawn_blocking(move || runtime.block_on(make(own, path, params))).await;
             match made.unwrap_or_else(|panic| Err(panic.into())) {
-                Ok(content) => ([(header::CONTENT_TYPE, content.media_type)], content.bytes).into_response(),
+                Ok(content) => in_range(content, &headers),
                 Err(error) => failure(&site, &headers, &error),
             }
         },
     )
+}
+
+/// The content, or the one part of it that is asked for. A player cannot seek without that.
+fn in_range(Content { media_type, bytes }: Content, headers: &HeaderMap) -> Response {
+    let head = [(header::CONTENT_TYPE, media_type), (header::ACCEPT_RANGES, "bytes")];
+    let asked = headers.get(header::RANGE).and_then(|range| parse_range_header(range.to_str().ok()?).ok());
+    let length = bytes.len();
+    match asked.map(|asked| asked.validate(length as u64)) {
+        Some(Ok(ranges)) if ranges.len() == 1 && length > 0 => {
+            let [first, last] = [*ranges[0].start() as usize, *ranges[0].end() as usize];
+            let place = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{length}"))];
+            (StatusCode::PARTIAL_CONTENT, head, place, bytes[first..=last].to_vec()).into_response()
+        }
+        Some(Err(_)) => {
+            (StatusCode::RANGE_NOT_SATISFIABLE, [(header::CONTENT_RANGE, format!("bytes */{length}"))]).into_response()
+        }
+        _ => (head, bytes).into_response(),
+    }
 }
 
 /// A page for a browser, and the bare message for a program.

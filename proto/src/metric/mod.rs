@@ -116,8 +116,10 @@ pub enum Tag {
     Statistics,
     /// A failed sample keeps it.
     EvenIfFailed,
-    /// Tables show it.
+    /// Tables of all figures show it.
     Column,
+    /// It is one of the few figures that the first table of cases shows.
+    Main,
     /// It says nothing about a few requests, so tables show it only for more.
     NeedsLoad,
     /// It matters to long runs, so tables show it only for a case that took a minute, and for its variant.

@@ -57,9 +57,9 @@ table! {
 
     // A search, and a case's `slo`.
     CAPACITY = "capacity", "The highest value of a `search` at which 95% of requests succeeded within the `slo`":
-        Number, [Case], Higher, Time, ANY, Direct, [Column, Baseline];
+        Number, [Case], Higher, Time, ANY, Direct, [Column, Main, Baseline];
     SLO_FRACTION = "slo_fraction", "The share of requests that succeeded within the `slo`":
-        Number, [Case], Higher, Time, ANY, Direct, [Column];
+        Number, [Case], Higher, Time, ANY, Direct, [Column, Main];
     GOODPUT_RPS = "goodput_rps", "Those requests": Rps, [Case], Higher, Time, ANY, Direct, [Column, LoadSweep];
 
     // The work that a case did.
@@ -68,19 +68,19 @@ table! {
     OUTPUT_TOKENS_MEAN = "output_tokens_mean", "Tokens written a request":
         Number, [Case], Neither, Steady, TOKENS, MeanOfAll(OUTPUT_TOKENS), [Column];
     AUDIO_MEAN_S = "audio_mean_s", "Length of sound a request":
-        Seconds, [Case], Neither, Steady, SOUND, MeanOfAll(AUDIO_S), [Column];
+        Seconds, [Case], Neither, Steady, SOUND, MeanOfAll(AUDIO_S), [Column, Main];
 
     // Time and memory.
     LATENCY_S = "latency_s", "From the request to the reply's last byte":
         Seconds, [Sample], Lower, Time, ANY, Direct, [Statistics, Card, Chart];
     LATENCY_P50_S = "latency_p50_s":
-        Seconds, [Case], Lower, Time, ANY, Percentile(LATENCY_S, 50), [Column, Baseline, Grid, Sweep];
+        Seconds, [Case], Lower, Time, ANY, Percentile(LATENCY_S, 50), [Column, Main, Baseline, Grid, Sweep];
     LATENCY_P95_S = "latency_p95_s":
         Seconds, [Case], Lower, Time, ANY, Percentile(LATENCY_S, 95), [Column, NeedsLoad, Baseline, LoadSweep];
     LATENCY_MEAN_S = "latency_mean_s": Seconds, [Case], Lower, Time, ANY, Mean(LATENCY_S), [];
     WALL_S = "wall_s", "A command's whole time, with its loading":
         Seconds, [Step, Sample], Lower, Time, ANY, Direct, [Statistics, EvenIfFailed, Card];
-    WALL_P50_S = "wall_p50_s": Seconds, [Case], Lower, Time, ANY, Percentile(WALL_S, 50), [Column, Grid];
+    WALL_P50_S = "wall_p50_s": Seconds, [Case], Lower, Time, ANY, Percentile(WALL_S, 50), [Column, Main, Grid];
     SERVER_GEN_S = "server_gen_s", "The server's own time for generating":
         Seconds, [Sample], Lower, Time, ANY, Direct, [Statistics];
     SERVER_GEN_P50_S = "server_gen_p50_s": Seconds, [Case], Lower, Time, ANY, Percentile(SERVER_GEN_S, 50), [Column];
@@ -89,7 +89,7 @@ table! {
         Seconds, [Sample], Lower, Time, ANY, Direct, [];
     VRAM_PEAK_MIB = "vram_peak_mib", "The whole card as nvidia-smi or amd-smi shows it, summed over the variant's devices":
         Mib, [Step, Variant, Case, Sample], Lower, Memory, ANY, PeakOfAll(VRAM_PEAK_MIB),
-        [EvenIfFailed, Column, Baseline, Card, Grid, Sweep];
+        [EvenIfFailed, Column, Main, Baseline, Card, Grid, Sweep];
     VRAM_CARD_PEAK_MIB = "vram_card_peak_mib", "The fullest single card of those":
         Mib, [Step, Variant, Case, Sample], Lower, Memory, ANY, PeakOfAll(VRAM_CARD_PEAK_MIB), [EvenIfFailed, Column];
     VRAM_OWN_PEAK_MIB = "vram_own_peak_mib", "Our processes' share of `vram_peak_mib`":
@@ -103,21 +103,21 @@ table! {
 
     // Trends, of a case with enough requests under a steady load.
     VRAM_GROWTH_MIB = "vram_growth_mib", "The rise of VRAM over the case's second half":
-        Mib, [Case], Lower, Memory, ANY, Direct, [Column, NeedsTime];
+        Mib, [Case], Lower, Memory, ANY, Direct, [Column, Main, NeedsTime];
     RAM_GROWTH_MIB = "ram_growth_mib", "The same for our processes' RAM":
-        Mib, [Case], Lower, Memory, ANY, Direct, [Column, NeedsTime];
+        Mib, [Case], Lower, Memory, ANY, Direct, [Column, Main, NeedsTime];
     SLOWDOWN = "slowdown", "The last quarter's latency, for each token if they are counted, over the first quarter's":
-        Ratio, [Case], Lower, Time, ANY, Direct, [Column, NeedsTime];
+        Ratio, [Case], Lower, Time, ANY, Direct, [Column, Main, NeedsTime];
 
     // Throughput.
     RPS = "rps", "Successful requests":
-        Rps, [Case], Higher, Time, ANY, RequestsPerSecond, [Column, NeedsLoad, Baseline, LoadSweep];
+        Rps, [Case], Higher, Time, ANY, RequestsPerSecond, [Column, Main, NeedsLoad, Baseline, LoadSweep];
     IMAGES_PER_S = "images_per_s", "Pictures made":
         PerSecond, [Case], Higher, Time, PICTURE, OutputsPerSecond(Medium::Image), [Column, NeedsLoad, Baseline];
     VIDEOS_PER_S = "videos_per_s", "Videos made":
         PerSecond, [Case], Higher, Time, VIDEO, OutputsPerSecond(Medium::Video), [Column, NeedsLoad, Baseline];
     OUTPUT_TOKENS_PER_S = "output_tokens_per_s", "Tokens written":
-        PerSecond, [Case], Higher, Time, TOKENS, TotalPerSecond(OUTPUT_TOKENS), [Column, Baseline, LoadSweep];
+        PerSecond, [Case], Higher, Time, TOKENS, TotalPerSecond(OUTPUT_TOKENS), [Column, Main, Baseline, LoadSweep];
     INPUT_TOKENS_PER_S = "input_tokens_per_s", "Prompt tokens read":
         PerSecond, [Case], Higher, Time, READ, TotalPerSecond(INPUT_TOKENS), [];
     EMBEDDINGS_PER_S = "embeddings_per_s", "Embeddings made":
@@ -144,7 +144,7 @@ table! {
     // Streams.
     TTFT_S = "ttft_s", "To the first token of any kind":
         Seconds, [Sample], Lower, Time, TEXT, Direct, [Statistics, Chart];
-    TTFT_P50_S = "ttft_p50_s": Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 50), [Column, Sweep];
+    TTFT_P50_S = "ttft_p50_s": Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 50), [Column, Main, Sweep];
     TTFT_P95_S = "ttft_p95_s":
         Seconds, [Case], Lower, Time, TEXT, Percentile(TTFT_S, 95), [Column, NeedsLoad, Baseline, LoadSweep];
     FIRST_CONTENT_S = "first_content_s", "To the answer's first token, after any reasoning":
@@ -157,7 +157,7 @@ table! {
     ITL_S = "itl_s", "Gaps between a stream's frames of text": Seconds, [], Lower, Time, TEXT, Direct, [Statistics];
     ITL_P95_S = "itl_p95_s": Seconds, [Case], Lower, Time, TEXT, Percentile(ITL_S, 95), [Column, NeedsLoad];
     TTFB_S = "ttfb_s", "To the first byte of sound": Seconds, [Sample], Lower, Time, SOUND, Direct, [Statistics];
-    TTFB_P50_S = "ttfb_p50_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 50), [Column];
+    TTFB_P50_S = "ttfb_p50_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 50), [Column, Main];
     TTFB_P95_S = "ttfb_p95_s": Seconds, [Case], Lower, Time, SOUND, Percentile(TTFB_S, 95), [Baseline, LoadSweep];
     UNDERRUN_S = "underrun_s", "Of streamed WAV or raw sound: how long a player that starts at the first chunk has to wait for later ones":
         Seconds, [Sample], Lower, Time, TOKENS, Direct, [Statistics];
@@ -165,7 +165,7 @@ table! {
 
     // Speculative decoding, by the counts of vLLM or llama.cpp.
     ACCEPTANCE_RATE = "acceptance_rate", "The share of drafted tokens that were accepted":
-        Number, [Case], Higher, Steady, TEXT, Direct, [Column];
+        Number, [Case], Higher, Steady, TEXT, Direct, [Column, Main];
     ACCEPTANCE_LENGTH = "acceptance_length", "1 + the tokens accepted for each draft. llama.cpp does not count its drafts":
         Number, [Case], Higher, Steady, TEXT, Direct, [Column];
     DRAFTED_TOKENS = "drafted_tokens", "A reply's drafted tokens, where it says":
@@ -195,7 +195,7 @@ table! {
     CORRECT = "correct", "1 for a right answer, and 0 for a wrong one":
         Number, [Sample], Higher, Steady, TEXT, Direct, [NoLimit, Card];
     ACCURACY = "accuracy", "The share of answers that are right":
-        Number, [Case], Higher, Steady, TEXT, Pooled(GRADED_ROWS), [Column, Baseline, Grid];
+        Number, [Case], Higher, Steady, TEXT, Pooled(GRADED_ROWS), [Column, Main, Baseline, Grid];
     FLIP_RATE = "flip_rate", "The share of rows that changed between right and wrong":
         Number, [Comparison], Lower, Steady, TEXT, Pooled(GRADED_ROWS), [Answers];
     ACCURACY_DELTA = "accuracy_delta", "The candidate's accuracy less the baseline's":

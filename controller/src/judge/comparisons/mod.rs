@@ -8,7 +8,7 @@ mod inert;
 mod limits;
 mod movement;
 mod pairs;
-mod ratios;
+pub mod ratios;
 mod rounds;
 pub mod runs;
 pub mod tokens;

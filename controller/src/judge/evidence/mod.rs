@@ -62,6 +62,9 @@ pub struct Evidence {
     pub debts: Vec<Debt>,
     /// How many records the journal has lost to damage. The missing part of a log that is judged counts as one.
     pub lost_records: u64,
+    /// From having its GPUs to the runner's last record.
+    pub duration_s: Option<f64>,
+    running_since_us: Option<u64>,
     samples_seen: u64,
     latest_host: HostSample,
     last_variant: Option<String>,
@@ -458,14 +461,16 @@ impl Evidence {
             Event::Dropped { variant } => self.dropped.push(variant),
             Event::Notice { message } => self.notices.push(message),
             Event::Ended { debts, .. } => self.debts = debts,
+            Event::Running {} => self.running_since_us = self.running_since_us.or(Some(t_us)),
+            Event::Closing { .. } => {
+                self.duration_s = self.running_since_us.map(|since_us| t_us.saturating_sub(since_us) as f64 / 1e6)
+            }
             Event::Queued { .. }
             | Event::Waiting { .. }
-            | Event::Running {}
             | Event::NotReady { .. }
             | Event::Served { .. }
             | Event::Screening { .. }
             | Event::Silence { .. }
-            | Event::Closing { .. }
             | Event::Log { .. }
             | Event::Gpu(_) => {}
         }

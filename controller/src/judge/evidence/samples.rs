@@ -123,8 +123,9 @@ impl Evidence {
             failure.as_ref().map(Diagnosis::narrowest_kind).filter(|kind| !facts.listed_failures.contains(kind));
         facts.listed_failures.extend(new_failure);
         let rules = plan.rules.cases.get(&case.name);
-        let mut mark =
-            |answers: &[Option<&str>]| facts.tally.marks.add(facts.grader.as_ref()?, rules?, &sample, answers);
+        let mut mark = |answers: &[Option<&str>]| {
+            Some(facts.tally.marks.add(facts.grader.as_ref()?, rules?, &sample, answers)?.correct)
+        };
         let may_be_omitted = facts.listed.len() >= most_listed && new_failure.is_none() && !is_kept;
         if failure.is_some() && may_be_omitted && facts.oddities == LISTED_ODDITIES {
             mark(&[]);

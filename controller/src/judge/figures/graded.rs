@@ -11,7 +11,7 @@ use valctl_proto::{metric, recall};
 use super::pooled::{Contribution, Pooled, Scale};
 use crate::model::{CaseResult, Flip, Graded, GradedRow};
 use crate::plan::{CaseRules, Grade, Grader};
-use crate::text::{brief, count, quoted};
+use crate::text::{both_ends, brief, count, quoted};
 
 /// Flips past this many are counted, and not listed.
 const MAX_FLIPS: usize = 200;
@@ -28,16 +28,25 @@ pub struct Marks {
     cut: u64,
 }
 
+/// How one sample answered.
+pub struct Mark {
+    /// Its row, counting from 1.
+    pub row: u32,
+    /// What was read from its first choice.
+    pub given: Option<String>,
+    /// The share of its choices that are right.
+    pub correct: f64,
+}
+
 impl Marks {
-    /// `answers` has the text of each choice, where that is at hand. Gives the share of them that is right.
-    /// A request that failed, or gave no text, is wrong.
+    /// `answers` has the text of each choice, where that is at hand. A request that failed, or gave no text, is wrong.
     pub fn add(
         &mut self,
         grader: &Grader,
         rules: &CaseRules,
         sample: &Sample,
         answers: &[Option<&str>],
-    ) -> Option<f64> {
+    ) -> Option<Mark> {
         if sample.warmup {
             return None;
         }
@@ -55,16 +64,17 @@ impl Marks {
         let row = self.rows.entry(index).or_default();
         let mut right = 0;
         let answers = if answers.is_empty() { vec![""] } else { answers };
-        for answer in &answers {
-            let (given, is_right) = grader.mark(answer, &expected);
+        let marks = Vec::from_iter(answers.iter().map(|answer| grader.mark(answer, &expected)));
+        for &(ref given, is_right) in &marks {
             if row.of == 0 || (!is_right && row.right == row.of) {
-                row.given = given;
+                row.given.clone_from(given);
             }
             row.right += u32::from(is_right);
             row.of += 1;
             right += u32::from(is_right);
         }
-        Some(f64::from(right) / answers.len() as f64)
+        let (given, _) = marks.into_iter().next()?;
+        Some(Mark { row: index + 1, given, correct: f64::from(right) / answers.len() as f64 })
     }
 
     pub fn merge(&mut self, other: &Marks) {
@@ -118,7 +128,7 @@ impl Marks {
             let answers = rules.answers.get(index as usize).map(|answers| answers.join(" or "));
             GradedRow {
                 row: index + 1,
-                prompt: brief(prompt, PROMPT_CHARS),
+                prompt: both_ends(prompt, PROMPT_CHARS),
                 prompt_digest: hex::encode(&Sha256::digest(case.with_row_digest(index, prompt.clone()))[..8]),
                 expected: brief(answers.as_deref().unwrap_or("its planted code"), PROMPT_CHARS),
                 ..row.clone()

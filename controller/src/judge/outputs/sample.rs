@@ -22,7 +22,7 @@ use crate::judge::parts::case::CaseContext;
 use crate::judge::{Judge, Remarks};
 use crate::model::{Figures, Finding, FindingKind, OutputResult, SampleResult};
 use crate::plan::{Bound, ReplyForm};
-use crate::text::abridged;
+use crate::text::{abridged, abridged_end};
 
 const LOST: &str = "its file in this workstation's artifact store is missing or damaged";
 
@@ -44,6 +44,11 @@ impl Judge<'_> {
             seed: context.case.seed(sample.draw),
             prompt: prompt_as_sent(context.case, sample)
                 .map(|prompt| context.case.with_row_digest(sample.draw.prompt, prompt)),
+            prompt_end: if sample.turn.is_none() {
+                context.case.prompt(sample.draw).and_then(abridged_end)
+            } else {
+                None
+            },
             conversation: sample.turn.as_ref().map(|_| sample.index.saturating_add(1)),
             turn: sample.turn.as_ref().map(|turn| turn.number),
             history: sample.turn.as_ref().map(|turn| history_of(context.case, sample, turn)),
@@ -65,12 +70,14 @@ impl Judge<'_> {
         if failure.is_none() {
             result.outputs = sample.outputs.iter().map(|output| self.listed(output)).collect();
         }
-        if let Some(grader) = grader {
-            let share = match unkept {
-                Some(unkept) => unkept.correct,
-                None => tally.marks.add(grader, context.rules, sample, &self.answers(&result)),
-            };
-            result.metrics.set(metric::CORRECT, share);
+        if let Some(unkept) = unkept {
+            result.metrics.set(metric::CORRECT, unkept.correct);
+        } else if let Some(grader) = grader
+            && let Some(mark) = tally.marks.add(grader, context.rules, sample, &self.answers(&result))
+        {
+            result.metrics.set(metric::CORRECT, Some(mark.correct));
+            result.row = Some(mark.row);
+            result.given = mark.given;
         }
         if failure.is_some() {
             return result;

@@ -164,7 +164,9 @@ impl Request {
             return Some(format!("has a run of {} \"{}\": {}", run.length, run.mark, quoted(&run.around)));
         }
         if let Some(found) = self.broken_character(signs) {
-            let may_be_drawn = self.is_sampled && found.has_a_stray_byte;
+            // After a made-up prompt or its natural end, any token is likely, so several bytes in a row are too.
+            let is_adrift = self.forced || self.prompt.is_empty();
+            let may_be_drawn = self.is_sampled && (found.has_a_stray_byte || is_adrift);
             if !may_be_drawn {
                 return Some(no_characters(found));
             }

@@ -3,6 +3,7 @@
 
 use valctl_proto::metric::Better;
 
+use crate::judge::comparisons::ratios::DRIFT;
 use crate::judge::figures::pooled::students_t;
 use crate::model::Series;
 
@@ -70,7 +71,7 @@ impl Rounds {
 
     /// Whether one start's figure beats each fresh round by more than two starts drift apart.
     pub fn is_far_behind(&self, value: f64, better: Better) -> bool {
-        const FAR: f64 = 1.2;
+        const FAR: f64 = 1.0 + 2.0 * DRIFT;
         let is_beaten =
             |(_, own): (u32, f64)| if better == Better::Higher { value > own * FAR } else { value * FAR < own };
         self.fresh().all(is_beaten)

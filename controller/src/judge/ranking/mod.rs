@@ -1,6 +1,6 @@
 //! Judges a plan's `[rank]`: who is out, who leads after the first round, and who wins the fresh ones.
 
-mod fresh;
+pub mod fresh;
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::{DoubtKind, Reasons, Standing};
-use crate::view::summary;
+use crate::view::{Detail, summary};
 
 const RATIO: &str = "[[compare]]\nbaseline = 'a'\nmax.latency_ratio = 1.5";
 
@@ -24,7 +24,7 @@ const PASS: (Verdict, Option<DoubtKind>) = (Verdict::Pass, None);
 const FAIL: (Verdict, Option<DoubtKind>) = (Verdict::Fail, None);
 
 fn first_line(story: &Story) -> String {
-    summary::text(&story.judged()).lines().next().unwrap().to_owned()
+    summary::text(&story.judged(), Detail::Main, 100).lines().next().unwrap().to_owned()
 }
 
 impl Story {
@@ -266,7 +266,7 @@ fn a_warning_that_many_cases_have_takes_one_line() {
     let plan = format!("[[variant]]\nname = 'a'\n{}", String::from_iter(names.iter().map(case)));
     let replies = Vec::from_iter(names.iter().map(|name| (name.as_str(), &[PARIS; 2][..])));
     let run = Story::new(&plan).start("a", &replies, None).with_a_cache("a").judged();
-    let text = summary::text(&run);
+    let text = summary::text(&run, Detail::Main, 100);
     assert_eq!((run.findings.len(), text.matches("cache_hits").count()), (9, 1), "{text}");
     assert!(text.contains("and in 8 other cases"), "{text}");
 }

@@ -312,6 +312,9 @@ fn a_stray_byte_goes_by_share_only_where_tokens_are_drawn_at_random() {
     let stray = "Portuguese used prostigian \u{fffd} \u{fffd}\u{fffd} \u{fffd}\u{fffd}";
     assert_eq!([with_strays("", stray, 1), with_strays("", stray, 7)], [None, Some(Degenerate)]);
     assert_eq!(with_strays("params.temperature = 0", stray, 1), Some(Degenerate));
+    let two_bytes = "\u{fffd}\u{fffd}FINAL YEAR";
+    let forced = |count| with_strays("output_tokens = 8", two_bytes, count);
+    assert_eq!([forced(1), forced(7)], [None, Some(Degenerate)]);
     assert_eq!(with_strays("", "去\u{fffd}\u{fffd}和园看\u{fffd}", 1), Some(Degenerate));
 }
 

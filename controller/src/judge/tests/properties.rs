@@ -149,7 +149,7 @@ proptest! {
         csv::write(&runs, &[], &mut table).unwrap();
         let prose = serde_json::json!({ "prose": Prose::new(draft.blocks.clone()), "runs": [] });
         for (view, expected) in [
-            (summary::text(&runs[0]), format!("Run 1: {}.", verdict.to_string().to_uppercase())),
+            (summary::text(&runs[0], crate::view::Detail::Main, 100), format!("Run 1: {}.", verdict.to_string().to_uppercase())),
             (serde_json::json!(runs[0])["verdict"].to_string(), format!("\"{verdict}\"")),
             (String::from_utf8(table).unwrap(), format!(",run,,,,,,,,{verdict},")),
             (draft.markdown(), format!("**Verdict: {verdict}")),

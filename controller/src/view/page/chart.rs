@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::text::brief;
+use crate::text::both_ends;
 
 /// The most points that a curve has.
 pub const POINTS: u32 = 600;
@@ -70,6 +70,8 @@ pub struct Chart {
     /// The x values are counts, so ticks are whole.
     pub whole_x: bool,
     pub x_from_zero: bool,
+    /// If set, the x values 1, 2, 3 and so on stand for these names.
+    pub x_names: Vec<String>,
     /// The y axis spans only the values, so that a small change shows.
     pub y_is_cropped: bool,
 }
@@ -87,8 +89,41 @@ pub struct Line {
     pub points: Vec<[f64; 2]>,
     /// A label for each point, or no labels.
     pub labels: Vec<String>,
+    /// Points that failed. They are crosses, and the line does not go through them.
+    pub crosses: Vec<Cross>,
+    /// Intervals, each as its x and its two ends.
+    pub whiskers: Vec<[f64; 3]>,
     /// What happened when, shown in a lane below the plot.
     pub spans: Vec<Span>,
+}
+
+#[derive(Serialize)]
+pub struct Cross {
+    pub at: [f64; 2],
+    pub label: String,
+}
+
+impl Line {
+    /// Adds a point with its label, or a cross if there was trouble.
+    pub fn add(&mut self, at: [f64; 2], label: String, trouble: Option<String>) {
+        match trouble {
+            Some(trouble) => self.crosses.push(Cross { at, label: format!("{label} {trouble}").trim().to_owned() }),
+            None => {
+                self.points.push(at);
+                self.labels.push(label);
+            }
+        }
+    }
+
+    pub fn marks(&self) -> usize {
+        self.points.len() + self.crosses.len()
+    }
+
+    /// Every place that the axes have to reach.
+    fn places(&self) -> impl Iterator<Item = [f64; 2]> {
+        let ends = self.whiskers.iter().flat_map(|&[x, low, high]| [[x, low], [x, high]]);
+        self.points.iter().copied().chain(self.crosses.iter().map(|cross| cross.at)).chain(ends)
+    }
 }
 
 /// A chart laid out in pixels.
@@ -120,6 +155,8 @@ pub struct DrawnLine {
     pub colour: [u8; 3],
     pub points: Vec<[f64; 2]>,
     pub labels: Vec<String>,
+    pub crosses: Vec<Cross>,
+    pub whiskers: Vec<[f64; 3]>,
     /// The top of its bar, if it has one.
     pub lane: Option<f64>,
     pub spans: Vec<DrawnSpan>,
@@ -157,17 +194,6 @@ fn placed(marks: &[Mark], pixel: impl Fn(f64) -> f64) -> Vec<Mark> {
     marks.iter().map(|mark| Mark { at: pixel(mark.at), label: mark.label.clone() }).collect()
 }
 
-/// Cuts the middle out of a long name, since such names mostly differ at their ends.
-fn shortened(name: &str) -> String {
-    let letters: Vec<char> = brief(name, usize::MAX).chars().collect();
-    if letters.len() <= NAME_CHARS {
-        return letters.into_iter().collect();
-    }
-    let start = &letters[..NAME_CHARS / 3];
-    let end = &letters[letters.len() - NAME_CHARS * 2 / 3..];
-    start.iter().chain(&['…']).chain(end).collect()
-}
-
 impl Chart {
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let of_lines = self
@@ -178,7 +204,7 @@ impl Chart {
     }
 
     pub fn draw(&self, width: f64) -> Drawn {
-        let points = || self.lines.iter().flat_map(|line| &line.points);
+        let points = || self.lines.iter().flat_map(Line::places);
         let xs = || {
             points().map(|point| point[0]).chain(self.lines.iter().flat_map(|line| &line.spans).map(|span| span.to_s))
         };
@@ -186,10 +212,16 @@ impl Chart {
         let low_x = if self.x_from_zero { 0.0 } else { xs().reduce(f64::min).unwrap_or(0.0) };
         let start_y = if self.y_is_cropped { ys().next().unwrap_or(0.0) } else { 0.0 };
         let low_y = ys().fold(start_y, f64::min);
-        let x_ticks = ticks(low_x, xs().fold(low_x, f64::max), self.whole_x);
+        let mut x_ticks = ticks(low_x, xs().fold(low_x, f64::max), self.whole_x);
+        if !self.x_names.is_empty() {
+            for tick in &mut x_ticks {
+                let name = (tick.at as usize).checked_sub(1).and_then(|index| self.x_names.get(index));
+                tick.label = name.cloned().unwrap_or_default();
+            }
+        }
         let y_ticks = ticks(low_y, ys().fold(start_y, f64::max), false);
 
-        let distinct: HashSet<String> = self.lines.iter().map(|line| shortened(&line.name)).collect();
+        let distinct: HashSet<String> = self.lines.iter().map(|line| both_ends(&line.name, NAME_CHARS)).collect();
         let number =
             |index: usize| if distinct.len() < self.lines.len() { format!("{}. ", index + 1) } else { String::new() };
         let laned = || self.lines.iter().filter(|line| !line.spans.is_empty());
@@ -206,9 +238,10 @@ impl Chart {
             width: (x(span.to_s) - x(span.from_s) - 1.0).max(2.0).round(),
             caption: span.caption.clone(),
         };
+        let cross = |Cross { at, label }: &Cross| Cross { at: [x(at[0]), y(at[1])], label: label.clone() };
         let line = |(index, line): (usize, &Line)| DrawnLine {
             name: number(index) + &line.name,
-            short_name: number(index) + &shortened(&line.name),
+            short_name: number(index) + &both_ends(&line.name, NAME_CHARS),
             readout: line.readout.clone(),
             dashes: if line.is_a_limit { LIMIT_DASHES } else { DASHES[line.colour / COLOURS.len() % DASHES.len()] },
             is_a_limit: line.is_a_limit,
@@ -216,6 +249,8 @@ impl Chart {
             colour: COLOURS[line.colour % COLOURS.len()],
             points: line.points.iter().map(|point| [x(point[0]), y(point[1])]).collect(),
             labels: line.labels.clone(),
+            crosses: line.crosses.iter().map(cross).collect(),
+            whiskers: line.whiskers.iter().map(|&[at, low, high]| [x(at), y(low), y(high)]).collect(),
             lane: if line.spans.is_empty() { None } else { lanes.next() },
             spans: line.spans.iter().map(span).collect(),
         };

@@ -7,9 +7,10 @@ use valctl_proto::event::FailureKind;
 use valctl_proto::metric::{self, Level, Tag, Unit};
 
 use super::chart::{Chart, Line, Mark, POINTS, Phase, Span};
-use crate::model::{CaseResult, Error, Probe, RunResult, Searched, VariantResult, Verdict, figure_in};
+use crate::model::{CaseResult, Error, RunResult, VariantResult, Verdict, figure_in};
 use crate::plan::{MatrixCell, Rules};
 use crate::store::{Curve, CurvePoint};
+use crate::text::{brief, count, title};
 use crate::view::tables::FEW_REQUESTS;
 
 /// A case with more requests than this is drawn as one span, with its failures on top.
@@ -226,7 +227,7 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
     }
     let chart = |((case, metric), lines): ((&String, &str), _)| Chart {
         title: format!("{case}: % of samples within this time"),
-        x_label: metric.into(),
+        x_label: title(metric),
         lines,
         ..Chart::default()
     };
@@ -242,10 +243,10 @@ pub fn by_turn(run: &RunResult) -> Vec<Chart> {
             let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
             for turn in &case.turns {
                 let Some(value) = turn.metrics.get(name) else { continue };
-                line.points.push([turn.turn.into(), value]);
-                line.labels.push(if turn.failed > 0 { format!("{} failed", turn.failed) } else { String::new() });
+                let trouble = (turn.failed > 0).then(|| format!("{} failed", turn.failed));
+                line.add([turn.turn.into(), value], String::new(), trouble);
             }
-            if line.points.len() > 1 {
+            if line.marks() > 1 {
                 let title = format!("{}: {what}, by turn", case.name);
                 let chart = Chart {
                     title: title.clone(),
@@ -287,46 +288,36 @@ pub fn recall(run: &RunResult) -> Option<Chart> {
     })
 }
 
-/// The time that a search's `slo` bounds, and the metric of its 95th percentile.
-fn bounded_time(searched: &Searched) -> (&'static str, &'static str) {
-    let times = [
-        (metric::TTFT_S, metric::TTFT_P95_S),
-        (metric::TPOT_S, metric::TPOT_P95_S),
-        (metric::TTFB_S, metric::TTFB_P95_S),
-    ];
-    let bounded = times.into_iter().find(|(name, _)| searched.slo.0.contains_key(*name));
-    bounded.unwrap_or((metric::LATENCY_S, metric::LATENCY_P95_S))
-}
-
-/// For each case with a search, what latency each throughput costs.
+/// For each case with a search and each time that its `slo` bounds, what each throughput costs of that time.
 pub fn capacities(run: &RunResult) -> Vec<Chart> {
-    let mut charts: IndexMap<&String, Chart> = IndexMap::new();
+    let mut charts: IndexMap<String, Chart> = IndexMap::new();
     for (colour, variant) in run.variants.iter().enumerate() {
         for case in &variant.cases {
             let Some(searched) = &case.search else { continue };
-            let (time, y) = bounded_time(searched);
-            let slo = searched.slo.0.get(time).map(|&most| Mark { at: most, label: format!("slo, {most} s") });
-            let x = if case.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some() {
-                metric::OUTPUT_TOKENS_PER_S
-            } else {
-                metric::RPS
-            };
             let mut probes = Vec::from_iter(&searched.probes);
             probes.sort_by(|a, b| a.value.total_cmp(&b.value));
-            // A probe may have missed by another bound than the one that is drawn.
-            let label = |probe: &Probe| format!("{}{}", probe.value, if probe.met { "" } else { " missed" });
-            let point = |probe: &&Probe| Some(([probe.metrics.get(x)?, probe.metrics.get(y)?], label(probe)));
-            let (points, labels): (Vec<_>, _) = probes.iter().filter_map(point).unzip();
-            if points.len() > 1 {
-                let chart = charts.entry(&case.name).or_insert_with(|| Chart {
-                    title: format!("{}: {y} against throughput, at each {}", case.name, searched.key),
-                    x_label: x.into(),
-                    rules: Vec::from_iter(slo),
+            let counts_tokens = probes.iter().any(|probe| probe.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some());
+            let x = if counts_tokens { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS };
+            for (y, bound) in searched.bounded_times() {
+                let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
+                for probe in &probes {
+                    let Some(at) = probe.metrics.get(x).zip(probe.metrics.get(&y)) else { continue };
+                    let trouble = if probe.met { None } else { Some(brief(&searched.miss(probe), 24)) };
+                    line.add(at.into(), probe.value.to_string(), trouble);
+                }
+                if line.marks() < 2 {
+                    continue;
+                }
+                let heading = format!("{}: {} at each {}", case.name, title(&y), searched.key);
+                let chart = charts.entry(heading.clone()).or_insert_with(|| Chart {
+                    title: heading,
+                    x_label: title(x),
+                    rules: Vec::from_iter(bound.map(|most| Mark { at: most, label: format!("slo, {most} s") })),
                     dotted: true,
                     x_from_zero: true,
                     ..Chart::default()
                 });
-                chart.lines.push(Line { name: variant.name.clone(), colour, points, labels, ..Line::default() });
+                chart.lines.push(line);
             }
         }
     }
@@ -351,22 +342,38 @@ fn axes(cell: &MatrixCell) -> Vec<Axis<'_>> {
     axes
 }
 
-/// The label of a cell that must not be taken for a good one.
-fn trouble_of(case: &CaseResult) -> String {
+/// Why a cell must not be taken for a good one.
+fn trouble_of(case: &CaseResult) -> Option<String> {
     match case.failed {
-        0 if case.verdict == Verdict::Fail => "fails".into(),
-        0 => String::new(),
-        failed => format!("{failed} failed"),
+        0 if case.verdict == Verdict::Pass => None,
+        0 => Some(case.verdict.to_string()),
+        failed => Some(format!("{failed} failed")),
     }
 }
 
 /// The cases along one axis of a matrix, each at its setting.
 type Sweep<'a> = Vec<(f64, &'a CaseResult)>;
 
+fn sweep_line(name: &str, colour: usize, cells: &Sweep, metric: &str) -> Line {
+    let mut line = Line { name: name.to_owned(), colour, ..Line::default() };
+    let mut cells = cells.clone();
+    cells.sort_by(|a, b| a.0.total_cmp(&b.0));
+    // The few requests that outlive an overload look fast.
+    let left_out = cells.extract_if(.., |(_, case)| case.mostly_failed()).count();
+    if left_out > 0 {
+        line.readout = format!("without {} where most requests failed", count(left_out, "cell"));
+    }
+    for (x, case) in cells {
+        if let Some(y) = case.metrics.get(metric) {
+            line.add([x, y], String::new(), trouble_of(case));
+        }
+    }
+    line
+}
+
 pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
     let mut series: IndexMap<&String, IndexMap<String, Sweep>> = IndexMap::new();
-    // The few requests that outlive an overload look fast.
-    for (variant, case) in run.cases().filter(|(_, case)| case.succeeded > 0 && !case.mostly_failed()) {
+    for (variant, case) in run.cases() {
         if let Some(rules) = rules.cases.get(&case.name) {
             for axis in axes(&rules.cell) {
                 let name = format!("{}, {}", variant.name, axis.series);
@@ -389,20 +396,14 @@ pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
         }
         metrics.extend(metric::tagged(Level::Case, Tag::Sweep));
         for metric in metrics {
-            let line = |(colour, (name, cells)): (usize, (&String, &Sweep))| {
-                let mut cells = cells.clone();
-                cells.sort_by(|a, b| a.0.total_cmp(&b.0));
-                let point = |(x, case): (f64, &CaseResult)| Some(([x, case.metrics.get(metric)?], trouble_of(case)));
-                let (points, labels) = cells.into_iter().filter_map(point).unzip();
-                Line { name: name.clone(), colour, points, labels, ..Line::default() }
-            };
-            let lines: Vec<Line> = series.iter().enumerate().map(line).filter(|line| line.points.len() > 1).collect();
+            let all = series.iter().enumerate().map(|(colour, (name, cells))| sweep_line(name, colour, cells, metric));
+            let lines: Vec<Line> = all.filter(|line| line.marks() > 1).collect();
             if lines.is_empty() {
                 continue;
             }
-            let whole_x = lines.iter().flat_map(|line| &line.points).all(|point| point[0].fract() == 0.0);
+            let whole_x = series.values().flatten().all(|(x, _)| x.fract() == 0.0);
             charts.push(Chart {
-                title: format!("{metric} by {key}"),
+                title: format!("{} by {key}", title(metric)),
                 x_label: key.to_string(),
                 lines,
                 dotted: true,

@@ -9,13 +9,13 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::choice::{Item, choose};
-use crate::judge::comparisons::agreement::words;
+use super::replies::{Replies, read, start_of};
 use crate::model::{Check, Finding, FindingKind, RunResult, Subject, Verdict};
-use crate::text::{brief, count, printable};
+use crate::text::{both_ends, quoted};
 use crate::view::report::Mask;
 use crate::view::tables::pair_cell;
 
-const TEXT_SHOWN: usize = 20_000;
+const PROMPT_CHARS: usize = 600;
 pub const HOLDS_A_SECRET: &str = "This output holds a secret, and is left out.";
 
 /// Where a page finds what it shows.
@@ -63,9 +63,8 @@ pub struct Card {
     prompt: String,
     figures: Vec<(&'static str, String)>,
     remarks: Vec<Remark>,
-    text: String,
-    /// The baseline's reply, if it differs from `text`.
-    baseline_text: Option<String>,
+    #[serde(flatten)]
+    replies: Replies,
     reasoning: String,
     tool_calls: String,
     sources: Links,
@@ -78,57 +77,18 @@ impl Card {
             *text = mask.apply(text);
         }
         self.prompt = mask.evidence(&self.prompt);
-        let replies = [&mut self.text, &mut self.reasoning, &mut self.tool_calls];
-        for reply in replies.into_iter().chain(&mut self.baseline_text) {
+        let Replies { shared_start, text, baseline_text } = &self.replies;
+        let has_a_secret = |reply: &String| mask.finds_a_secret(format!("{shared_start}{reply}").as_bytes());
+        if has_a_secret(text) || baseline_text.as_ref().is_some_and(has_a_secret) {
+            self.replies = Replies::new(HOLDS_A_SECRET, None);
+            self.baseline = None;
+        }
+        for reply in [&mut self.reasoning, &mut self.tool_calls] {
             if mask.finds_a_secret(reply.as_bytes()) {
                 *reply = HOLDS_A_SECRET.to_owned();
             }
         }
     }
-}
-
-fn start_of(text: &str) -> String {
-    let text = printable(text);
-    match text.char_indices().nth(TEXT_SHOWN) {
-        Some((end, _)) => {
-            format!("{}\n[{} not shown]", &text[..end], count(text[end..].chars().count(), "more character"))
-        }
-        None => text.into_owned(),
-    }
-}
-
-fn read(path: &Path) -> String {
-    printable(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default())).into_owned()
-}
-
-/// A reply and, if that differs, its baseline. Long ones are shown from a little before they differ.
-fn replies(candidate: &Path, baseline: Option<&Path>) -> (String, Option<String>) {
-    let ours = read(candidate);
-    let Some(theirs) = baseline.map(read).filter(|theirs| *theirs != ours) else { return (start_of(&ours), None) };
-    let shared = ours.bytes().zip(theirs.bytes()).take_while(|(a, b)| a == b).count();
-    let from = ours.floor_char_boundary(shared.saturating_sub(TEXT_SHOWN / 2));
-    let shown = |text: &str| {
-        if from == 0 {
-            start_of(text)
-        } else {
-            format!("[the start is equal, and not shown]\n{}", start_of(&text[from..]))
-        }
-    };
-    (shown(&ours), Some(shown(&theirs)))
-}
-
-/// `text` in three pieces: the words that it shares with `other` at its start, those that differ, and those that it
-/// shares at its end.
-pub fn marked(text: &str, other: &str) -> Vec<String> {
-    let ours: Vec<_> = words(text).collect();
-    let theirs: Vec<_> = words(other).collect();
-    let is_same = |(a, b): &(&regex::Match, &regex::Match)| a.as_str() == b.as_str();
-    let head = ours.iter().zip(&theirs).take_while(is_same).count();
-    let tail = ours[head..].iter().rev().zip(theirs[head..].iter().rev()).take_while(is_same).count();
-    let differing = &ours[head..ours.len() - tail];
-    let from = differing.first().map_or(0, |word| word.start());
-    let to = differing.last().map_or(0, |word| word.end());
-    [&text[..from], &text[from..to], &text[to..]].map(String::from).into()
 }
 
 /// A finding or a missed limit.
@@ -165,8 +125,24 @@ fn missed(checks: &[&Check], item: &Item) -> Vec<Remark> {
     checks.iter().filter_map(remark).collect()
 }
 
+/// Why a graded reply is right or wrong, and what the baseline answered if that is the other.
+fn grading(item: &Item) -> Option<Remark> {
+    let answer = |given: &Option<String>| given.as_deref().map_or_else(|| "no answer".into(), quoted);
+    let mut text = format!("Expected {}, and read {}.", quoted(&item.row?.expected), answer(&item.sample.given));
+    if let Some((flip, pair)) = item.flip.zip(item.pair) {
+        let then = if flip.lost { "right" } else { "wrong" };
+        text += &format!(" Flipped: {} was {then}, with {}.", pair.baseline, answer(&flip.baseline));
+    }
+    Some(Remark { tone: if item.sample.metrics.get(metric::CORRECT) == Some(1.0) { "right" } else { "wrong" }, text })
+}
+
 /// The word on a card's badge. A pair that no plan judges is not said to pass.
 fn badge(item: &Item, findings: &[&Finding]) -> String {
+    if let Some(correct) = item.sample.metrics.get(metric::CORRECT)
+        && item.sample.verdict == Verdict::Pass
+    {
+        return if correct == 1.0 { "right" } else { "wrong" }.into();
+    }
     let Some(pair) = item.pair else { return item.sample.verdict.to_string() };
     match pair.verdict {
         Some(verdict) => verdict.max(item.sample.verdict).to_string(),
@@ -202,10 +178,11 @@ fn files<'a>(items: &[Item<'a>], mut room: u64) -> Vec<CardFiles<'a>> {
     all
 }
 
-/// Whether a figure goes on a card. That a picture is wholly opaque goes without saying.
+/// Whether a figure goes on a card. That a picture is wholly opaque goes without saying, and the badge says
+/// whether an answer is correct.
 fn is_worth_showing(name: &str, shown: &str) -> bool {
     let is_opaque = name == metric::OPAQUE_FRACTION && shown == "1";
-    !shown.is_empty() && !is_opaque
+    !shown.is_empty() && !is_opaque && name != metric::CORRECT
 }
 
 /// The cards, and what is left out.
@@ -225,13 +202,15 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
         let scores = metric::tagged(Level::Pair, Tag::Column).filter_map(|name| Some((name, pair_cell(pair?, name))));
         let findings = findings.get(&Some(sample.id)).map_or(&[][..], Vec::as_slice);
         let mut remarks = Vec::from_iter(findings.iter().map(|found| remark(found)));
+        remarks.extend(grading(item));
         remarks.extend(missed(checks.get(&Subject::case(variant, case).label()).map_or(&[], Vec::as_slice), item));
         remarks.extend(
             pair.into_iter().flat_map(|pair| &pair.notes).map(|note| Remark { tone: "waived", text: note.clone() }),
         );
         let is_text = output.medium == Medium::Text;
         let calls = output.tool_calls.iter().map(|call| format!("{}({})\n", call.name, call.arguments));
-        let (text, baseline_text) = if is_text { replies(path, files.baseline) } else { Default::default() };
+        let replies =
+            if is_text { Replies::new(&read(path), files.baseline.map(read).as_deref()) } else { Replies::default() };
         Card {
             title: format!("{}, {}, {}", variant.replace(',', ", "), case.replace(',', ", "), sample.label()),
             variant: variant.to_owned(),
@@ -239,12 +218,11 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
             verdict: badge(item, findings),
             times,
             medium: output.medium,
-            prompt: brief(sample.prompt.as_deref().unwrap_or_default(), 500),
+            prompt: both_ends(&sample.shown_prompt().unwrap_or_default(), PROMPT_CHARS),
             figures: scores.chain(own).filter(|(name, shown)| is_worth_showing(name, shown)).collect(),
             remarks,
             sources: if is_text { Links::default() } else { media.sources(&files) },
-            text,
-            baseline_text,
+            replies,
             reasoning: output.reasoning_path.as_deref().map(|path| start_of(&read(path))).unwrap_or_default(),
             tool_calls: start_of(&calls.collect::<String>()),
         }

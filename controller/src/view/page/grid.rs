@@ -58,7 +58,7 @@ fn cell(run: &RunResult, case: &CaseResult) -> GridCell {
     for name in metric::tagged(Level::Case, Tag::Grid).filter(|name| case.metrics.get(name).is_some()) {
         let aside = if name == metric::WALL_P50_S { " wall" } else { "" };
         let unit = metric::named(name).unit;
-        let label = if unit == Unit::Number { name.to_owned() } else { unit.to_string() };
+        let label = if unit == Unit::Number { crate::text::title(name) } else { unit.to_string() };
         figures.push(format!("{} {label}{aside}", case.metrics.shown(name)));
     }
     GridCell { verdict, word, figures: figures.join(" · ") }

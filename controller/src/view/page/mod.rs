@@ -9,6 +9,7 @@ mod grid;
 pub mod pictures;
 mod prose;
 pub mod raster;
+mod replies;
 mod run;
 mod trade_offs;
 
@@ -57,8 +58,9 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     environment.add_global("script", minijinja::Value::from_safe_string(SCRIPT.into()));
     environment
         .add_global("style", minijinja::Value::from_safe_string(include_str!("../../../templates/page.css").into()));
-    environment.add_filter("marked", gallery::marked);
-    environment.add_filter("pieces", |text: &str| text.split('`').map(String::from).collect::<Vec<_>>());
+    environment.add_filter("marked", replies::marked);
+    environment.add_filter("pieces", crate::text::text_and_code);
+    environment.add_filter("heading", crate::text::title);
     environment
 });
 

@@ -12,7 +12,7 @@ use embedded_graphics::text::{Alignment, Text};
 use image::{RgbaImage, imageops};
 use rayon::prelude::*;
 
-use super::chart::{Drawn, DrawnSpan, Mark, Phase};
+use super::chart::{Cross, Drawn, DrawnSpan, Mark, Phase};
 use super::pictures;
 
 const INK: [u8; 3] = [30, 30, 30];
@@ -20,6 +20,7 @@ const RED: [u8; 3] = [200, 30, 30];
 const PALE: [u8; 3] = [225, 225, 225];
 const GLYPH: f64 = 7.0;
 const THUMBNAIL: u32 = 256;
+const CAPTION_CHARS: usize = 250;
 
 struct Canvas(RgbaImage);
 
@@ -119,6 +120,11 @@ pub fn chart(chart: &Drawn) -> Vec<u8> {
                 .draw(&mut plot);
             plot.text(label, [x - 7.0, y - 4.0], INK, Alignment::Right);
         }
+        for Cross { at: [x, y], label } in &line.crosses {
+            plot.line([x - 4.0, y - 4.0], [x + 4.0, y + 4.0], line.colour, 2);
+            plot.line([x - 4.0, y + 4.0], [x + 4.0, y - 4.0], line.colour, 2);
+            plot.text(label, [x - 7.0, y - 4.0], RED, Alignment::Right);
+        }
         let Some(top) = line.lane else { continue };
         plot.text(&format!("{}  {}", line.name, line.readout), [left, top - 4.0], line.colour, Alignment::Left);
         for DrawnSpan { phase, left: x, width, .. } in &line.spans {
@@ -161,6 +167,12 @@ fn thumbnail(path: &Path) -> Option<RgbaImage> {
     Some(picture.resize(THUMBNAIL, THUMBNAIL, imageops::Triangle).to_rgba8())
 }
 
+/// A caption in lines as wide as a thumbnail. A long name is broken and not cut, since its end tells it from the next.
+fn caption_lines(caption: &str) -> Vec<String> {
+    let caption = crate::text::both_ends(caption, CAPTION_CHARS);
+    textwrap::wrap(&caption, (f64::from(THUMBNAIL) / GLYPH) as usize).into_iter().map(String::from).collect()
+}
+
 /// Draws each picture on a checkerboard, so that transparency shows.
 pub fn contact_sheet(tiles: &[Tile]) -> Option<Vec<u8>> {
     let shown: Vec<(&Tile, RgbaImage)> =
@@ -170,7 +182,8 @@ pub fn contact_sheet(tiles: &[Tile]) -> Option<Vec<u8>> {
     }
     let columns = shown.len().min(4) as u32;
     let cell_width = THUMBNAIL + 12;
-    let cell_height = THUMBNAIL + 54;
+    let most_lines = shown.iter().map(|(tile, _)| caption_lines(&tile.caption).len()).max().unwrap_or(1);
+    let cell_height = THUMBNAIL + 12 + 14 * most_lines as u32;
     let mut canvas = Canvas::new(columns * cell_width + 12, (shown.len() as u32).div_ceil(columns) * cell_height + 12);
     for (index, (Tile { caption, flawed, .. }, picture)) in (0..).zip(shown) {
         let x = 12 + index % columns * cell_width;
@@ -181,10 +194,9 @@ pub fn contact_sheet(tiles: &[Tile]) -> Option<Vec<u8>> {
             x.into(),
             (y + THUMBNAIL - picture.height()).into(),
         );
-        let fits = (f64::from(THUMBNAIL) / GLYPH) as usize;
-        for (row, line) in (1..=3).zip(crate::text::wrapped(caption, "", fits).lines()) {
+        for (row, line) in (1..).zip(caption_lines(caption)) {
             canvas.text(
-                &crate::text::brief(line, fits),
+                &line,
                 [x.into(), (y + THUMBNAIL + 14 * row).into()],
                 if *flawed { RED } else { INK },
                 Alignment::Left,

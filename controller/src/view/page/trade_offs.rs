@@ -5,6 +5,7 @@ use valctl_proto::metric::{self, Better};
 use super::chart::{Chart, Line};
 use crate::judge::ranking::best_first;
 use crate::model::{RankRow, Ranking};
+use crate::text::title;
 
 const BLUE: usize = 0;
 const GREY: usize = 7;
@@ -51,12 +52,15 @@ fn chart(ranking: &Ranking, cost: &str, cost_of: fn(&RankRow) -> Option<f64>) ->
     let mut lines = vec![
         line("best trade-offs", BLUE, &is_best),
         line("others", GREY, &|point| !point.is_out && !is_best(point)),
-        line("out", RED, &|point| point.is_out),
+        Line { name: "out".into(), colour: RED, ..Line::default() },
     ];
-    lines.retain(|line| !line.points.is_empty());
+    for point in points.iter().filter(|point| point.is_out) {
+        lines[2].add([point.cost, point.value], String::new(), Some(point.place.to_string()));
+    }
+    lines.retain(|line| line.marks() > 0);
     (points.len() > 1).then(|| Chart {
-        title: format!("{} against {cost}, numbered by place in the ranking", ranking.by),
-        x_label: cost.into(),
+        title: format!("{}, numbered by place in the ranking", title(&ranking.by)),
+        x_label: title(cost),
         lines,
         dotted: true,
         ..Chart::default()

@@ -7,12 +7,40 @@ use valctl_proto::job::Kind;
 use valctl_proto::shell_line;
 
 use crate::judge::runs::combine::Group;
-use crate::model::RunResult;
+use crate::model::{RunResult, VariantResult};
 use crate::text::{Table, brief, or_blank};
 use crate::view::Block;
 
+/// Of more variants than this, each that is nearly the same as an earlier one is given by what differs.
+const IN_FULL: usize = 6;
+
 pub fn commands(group: &Group) -> Vec<Block> {
     vec![Block::Code(script(group)), Block::Table(requests(group))]
+}
+
+/// A command's words, with each flag and its values as one. The port is left out, as every start gets its own.
+fn options(argv: &[String]) -> Vec<String> {
+    let groups = argv.chunk_by(|_, next| !next.starts_with('-'));
+    groups.filter(|words| !words[0].starts_with("--port")).map(shell_line).collect()
+}
+
+/// "with --ctx 8 in place of --ctx 4", if the two commands differ only in their flags.
+fn difference(variant: &VariantResult, earlier: &VariantResult) -> Option<String> {
+    let [ours, theirs] = [&variant.argv, &earlier.argv].map(|argv| options(argv));
+    let only = |these: &[String], others: &[String]| {
+        Vec::from_iter(these.iter().filter(|option| !others.contains(option)).map(String::as_str)).join(" ")
+    };
+    let [added, removed] = [only(&ours, &theirs), only(&theirs, &ours)];
+    let has_the_same_setting = variant.env == earlier.env && variant.workdir == earlier.workdir;
+    if !has_the_same_setting || ours.is_empty() || ours.first() != theirs.first() {
+        return None;
+    }
+    Some(match (added.is_empty(), removed.is_empty()) {
+        (true, true) => "the same command".into(),
+        (false, true) => format!("with {added}"),
+        (true, false) => format!("without {removed}"),
+        (false, false) => format!("with {added} in place of {removed}"),
+    })
 }
 
 /// The commands as a shell script, with a comment above each.
@@ -36,7 +64,18 @@ fn script(group: &Group) -> String {
     for step in group.runs.iter().flat_map(|run| &run.steps).filter(|step| step.completed || step.error.is_some()) {
         ran(&format!("step {}", step.name), &step.workdir, &step.env, &step.argv);
     }
-    for (_, variant) in group.variants().filter(|(_, variant)| variant.started) {
+    let started = Vec::from_iter(group.variants().map(|(_, variant)| variant).filter(|variant| variant.started));
+    let mut in_full: Vec<&VariantResult> = Vec::new();
+    for variant in &started {
+        let alike = in_full.iter().find_map(|earlier| Some((earlier, difference(variant, earlier)?)));
+        if let Some((earlier, difference)) = alike
+            && started.len() > IN_FULL
+        {
+            let title = format!("{}: as {}, {difference}", variant.name, earlier.name);
+            ran(&title.replace('\n', "\n# "), &None, &BTreeMap::new(), &[]);
+            continue;
+        }
+        in_full.push(variant);
         let (clients, others): (Vec<_>, Vec<_>) =
             variant.cases.iter().partition(|case| case.kind == Some(Kind::Command));
         let title = match (&variant.url, others.iter().flat_map(|case| &case.samples).nth(1)) {

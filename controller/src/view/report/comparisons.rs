@@ -6,13 +6,14 @@ use valctl_proto::metric::{self, Level, Tag};
 
 use crate::judge::runs::combine::Group;
 use crate::model::{CaseComparison, Pair, Pairing, figure};
-use crate::text::{Table, brief, listing};
+use crate::text::{Table, brief, listing, title};
 use crate::view::{Block, replies, tables};
 
-const TOKENS: &str = "Two greedy replies have the same context up to their first differing token, and only those positions are scored. `kl_mean` is in nats, over the baseline's likeliest tokens and one bucket for the rest, so it understates.";
-const WORDS: &str = "`word_agreement` counts the words up to and including each reply's first differing one.";
+const NAMED_PLACES: usize = 3;
+const TOKENS: &str = "Two greedy replies have the same context up to their first differing token, and only those positions are scored. KL divergence is in nats, over the baseline's likeliest tokens and one bucket for the rest, so it understates.";
+const WORDS: &str = "Word agreement counts the words up to and including each reply's first differing one.";
 
-/// Sums up one figure over the pairs: "PSNR: mean 37.84 dB, from 34.66 to 47.49, over 6 pairs".
+/// Sums up one figure over the pairs: "PSNR, dB: mean 37.84, from 34.66 to 47.49, over 6 pairs".
 fn spread(comparisons: &[&CaseComparison], name: &str) -> Option<String> {
     let rows: Vec<&Pair> = comparisons.iter().flat_map(|comparison| &comparison.pairs).collect();
     let distinct: IndexMap<_, f64> = rows
@@ -29,7 +30,7 @@ fn spread(comparisons: &[&CaseComparison], name: &str) -> Option<String> {
     if distinct.len() < 2 || !some_differ {
         return None;
     }
-    Some(format!("`{name}`: mean {mean}, from {low} to {high}, over {} pairs{aside}", distinct.len()))
+    Some(format!("{}: mean {mean}, from {low} to {high}, over {} pairs{aside}", title(name), distinct.len()))
 }
 
 /// Drops the columns of the candidate and the baseline, which the line above the table names.
@@ -48,7 +49,15 @@ fn notes(comparisons: &[&CaseComparison], place: impl Fn(&CaseComparison) -> Str
             noted.entry(brief(note, 300)).or_default().insert(place(comparison));
         }
     }
-    noted.into_iter().map(|(note, places)| format!("{}: {note}", listing(&Vec::from_iter(places)))).collect()
+    let line = |(note, places): (String, IndexSet<String>)| {
+        let mut places = Vec::from_iter(places);
+        if places.len() > NAMED_PLACES + 1 {
+            let others = places.split_off(NAMED_PLACES).len();
+            places.push(format!("{others} others"));
+        }
+        format!("{}: {note}", listing(&places))
+    };
+    noted.into_iter().map(line).collect()
 }
 
 /// Text has a few figures for each case, so all the candidates fit in one table.
@@ -105,7 +114,7 @@ fn of_media(comparisons: &[&CaseComparison]) -> Vec<Block> {
         comparisons.iter().flat_map(|comparison| comparison.compared()).any(|pair| pair.metrics.get(name).is_some())
     };
     let lpips = if scored(metric::LPIPS_256) {
-        "LPIPS is AlexNet's: `lpips` at native size, `lpips_256` at 256x256."
+        "LPIPS is AlexNet's, at native size and at 256x256."
     } else {
         "LPIPS was not measured."
     };

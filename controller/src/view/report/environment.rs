@@ -3,15 +3,20 @@
 use indexmap::{IndexMap, IndexSet};
 use valctl_proto::container::Image;
 use valctl_proto::host::Gpu;
-use valctl_proto::software::Software;
+use valctl_proto::job::Kind;
+use valctl_proto::software::{Python, Software};
 use valctl_proto::source::short;
 
 use crate::judge::parts::pins::NOTABLE;
 use crate::judge::runs::combine::Group;
 use crate::model::{FindingKind, RunResult};
-use crate::text::{Table, count};
+use crate::plan::engines;
+use crate::text::{Table, count, listing, time_span};
 use crate::view::Block;
 use crate::view::host::driver_text;
+
+/// The line under the verdict names up to so many engines and models.
+const NAMED: usize = 4;
 
 /// Whether a variable only says where things are or how to fetch them, and not how a model runs.
 pub fn is_incidental(name: &str) -> bool {
@@ -26,7 +31,12 @@ pub fn is_incidental(name: &str) -> bool {
 fn of_the_servers(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     let mut engines = IndexMap::<&str, IndexSet<&str>>::new();
     let mut models = IndexMap::<&str, IndexSet<&str>>::new();
-    for variant in &run.variants {
+    let drafts = Vec::from_iter(run.variants.iter().map(|variant| engines::draft_model(&variant.argv)));
+    let mut draft_models = IndexMap::<&str, IndexSet<&str>>::new();
+    for (variant, draft) in run.variants.iter().zip(&drafts) {
+        if let Some(draft) = draft {
+            draft_models.entry(draft).or_default().insert(&variant.name);
+        }
         if let Some(engine) = &variant.engine {
             engines.entry(engine).or_default().insert(&variant.name);
         }
@@ -44,8 +54,12 @@ fn of_the_servers(run: &RunResult, group: &Group) -> Vec<(String, String)> {
     let all = run.steps.iter().map(|step| &step.env).chain(run.variants.iter().map(|variant| &variant.env)).flatten();
     let ambient = all.filter(|(name, _)| !group.own_env.contains(*name) && !is_incidental(name));
     let ambient: IndexSet<String> = ambient.map(|(name, value)| format!("`{name}={value}`")).collect();
-    let facts =
-        [("Engine", said(engines)), ("Model", said(models)), ("Set by the login", Vec::from_iter(ambient).join(" "))];
+    let facts = [
+        ("Engine", said(engines)),
+        ("Model", said(models)),
+        ("Draft model", said(draft_models)),
+        ("Set by the login", Vec::from_iter(ambient).join(" ")),
+    ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
@@ -100,16 +114,24 @@ fn facts(run: &RunResult, group: &Group) -> Vec<(String, String)> {
         facts.push((format!("Commit of `{name}`"), format!("{}{rev}", revision.commit)));
     }
     if let Some(software) = &environment.software {
-        facts.extend(of_the_software(software, group));
+        facts.extend(of_the_software(software, may_use_python(run), group));
     }
     facts
 }
 
+/// Whether the host's Python may have had a part in the run.
+fn may_use_python(run: &RunResult) -> bool {
+    let mut on_the_host = run.variants.iter().filter(|variant| variant.url.is_none() && variant.image.is_none());
+    let has_a_client = run.cases().any(|(_, case)| case.kind == Some(Kind::Command));
+    !run.steps.is_empty() || has_a_client || on_the_host.any(|variant| !engines::needs_no_python(&variant.argv))
+}
+
 /// The packages, checkouts and weights that a run used.
-fn of_the_software(software: &Software, group: &Group) -> Vec<(String, String)> {
+fn of_the_software(software: &Software, may_use_python: bool, group: &Group) -> Vec<(String, String)> {
     let mut facts = Vec::new();
     let changed = |dirty: bool| if dirty { ", with uncommitted changes" } else { "" };
-    for python in &software.pythons {
+    let is_asked_for = |python: &&Python| python.venv.is_some() || !group.rules.pins.packages.is_empty();
+    for python in software.pythons.iter().filter(|python| may_use_python || is_asked_for(python)) {
         let place = match &python.venv {
             Some(venv) if software.pythons.len() > 1 => format!(" ({venv})"),
             _ => String::new(),
@@ -169,13 +191,7 @@ pub fn environment(group: &Group) -> Vec<Block> {
         };
         table.row([name, found.iter().map(said).collect::<Vec<_>>().join("; ")]);
     }
-    let drift: IndexSet<String> = group
-        .runs
-        .iter()
-        .flat_map(|run| &run.findings)
-        .filter(|found| found.kind == FindingKind::PinDrift)
-        .map(|found| format!("Drift: {}{}", found.message, found.waiver_note()))
-        .collect();
+    let drift = drift(group);
     // A pin's reason explains a difference from upstream even when the host matches the pin.
     let mut reasons = Vec::new();
     for (name, pin) in &group.rules.pins.packages {
@@ -186,5 +202,34 @@ pub fn environment(group: &Group) -> Vec<Block> {
             reasons.push(format!("{name} is pinned to {version}: {reason}"));
         }
     }
-    vec![Block::Table(table), Block::Bullets(drift.into_iter().chain(reasons).collect())]
+    vec![Block::Table(table), Block::Bullets(reasons)]
+}
+
+/// Where the software differs from the plan's pins.
+pub fn drift(group: &Group) -> IndexSet<String> {
+    let found = group.runs.iter().flat_map(|run| &run.findings).filter(|found| found.kind == FindingKind::PinDrift);
+    found.map(|found| format!("Drift: {}{}", found.message, found.waiver_note())).collect()
+}
+
+/// What ran and for how long: "Engine: vLLM 0.32.0. Model: Qwen/Qwen3-8B. The run took 4 min."
+pub fn in_brief(group: &Group) -> Block {
+    let variants = || group.variants().map(|(_, variant)| variant);
+    let models = variants().flat_map(|variant| &variant.cases).filter_map(|case| case.model.clone());
+    let cpus = group.runs.iter().filter_map(|run| run.environment.machine.as_ref()?.cpu.clone());
+    let runs_on_a_cpu = group.gpu.is_none() && variants().any(|variant| variant.url.is_none());
+    let facts: [(&str, IndexSet<String>); 4] = [
+        ("Engine", variants().filter_map(|variant| variant.engine.clone()).collect()),
+        ("Model", models.collect()),
+        ("Draft model", variants().filter_map(|variant| engines::draft_model(&variant.argv)).collect()),
+        ("CPU", if runs_on_a_cpu { cpus.collect() } else { IndexSet::new() }),
+    ];
+    let mut sentences = Vec::new();
+    for (name, found) in facts.iter().filter(|(_, found)| (1..=NAMED).contains(&found.len())) {
+        sentences.push(format!("{name}: {}.", listing(&Vec::from_iter(found))));
+    }
+    if let Some(seconds) = group.runs.iter().map(|run| run.duration_s).sum::<Option<f64>>() {
+        let runs = if group.runs.len() == 1 { "run" } else { "runs" };
+        sentences.push(format!("The {runs} took {}.", time_span(seconds.max(1.0))));
+    }
+    Block::Paragraph(sentences.join(" "))
 }

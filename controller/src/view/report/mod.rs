@@ -9,14 +9,18 @@ mod headline;
 mod identities;
 mod mask;
 mod metadata;
+mod problems;
 mod published;
 mod renders;
+mod sample;
 mod sections;
 
 use std::path::Path;
 
 use anyhow::Result;
 
+use super::folding::{MAIN_ROWS, fold_long};
+pub use super::markdown::COMMENT_CHARS;
 use super::{Block, markdown};
 use crate::judge::runs::combine::{self, Group, ReportedRun};
 use crate::model::{RunResult, Verdict};
@@ -74,24 +78,35 @@ impl Draft {
         section(&mut blocks, 3, "Corrections", vec![corrections]);
         let level = if groups.len() > 1 { 4 } else { 3 };
         let gpu_tables = sections::by_gpu(&groups).into_iter().map(|(_, table)| Block::Table(table));
-        section(&mut blocks, 3, "By GPU", gpu_tables.collect());
+        section(&mut blocks, 3, "By GPU", fold_long(gpu_tables.collect(), MAIN_ROWS));
         for group in &groups {
             if groups.len() > 1 {
                 blocks.push(Block::heading(3, group.label()));
             }
-            for (title, content) in sections::of(group) {
+            blocks.push(environment::in_brief(group));
+            for (title, content) in sections::open(group) {
                 section(&mut blocks, level, title, content);
             }
+            if groups.len() == 1 {
+                section(&mut blocks, 3, "Notes", vec![notes.clone()]);
+            }
+            blocks.extend(sections::folded(group, &mask));
         }
-        section(&mut blocks, 3, "Notes", vec![notes]);
+        if groups.len() != 1 {
+            section(&mut blocks, 3, "Notes", vec![notes]);
+        }
         let captions = renders.iter().map(|render| format!("`{}`: {}", render.name, render.caption));
-        section(&mut blocks, 3, "Renders", vec![Block::Bullets(captions.collect())]);
-        blocks.push(sections::method(&groups));
+        blocks.push(Block::folded("Files to attach", vec![Block::Bullets(captions.collect())]));
+        blocks.push(Block::folded(
+            format!("Measured with valctl {}", env!("CARGO_PKG_VERSION")),
+            sections::method(&groups),
+        ));
+        blocks.retain(|block| !block.is_empty());
         Draft { verdict, blocks, renders, groups, mask }
     }
 
     pub fn markdown(&self) -> String {
-        markdown::render(&self.blocks)
+        markdown::comment(&self.blocks)
     }
 
     pub fn write_renders(&self, dir: &Path) -> Result<()> {

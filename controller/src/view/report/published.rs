@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use crate::judge::runs::combine::Group;
 use crate::model::{CaseResult, RunResult, Series, Subject, Verdict, figure};
 use crate::plan::is_named;
-use crate::text::Table;
+use crate::text::{Table, title};
 use crate::view::{Block, tables};
 
 /// What a published figure is about. An absent variant or case means all of them.
@@ -28,7 +28,7 @@ pub fn references(group: &Group) -> Vec<Block> {
     let head = ["variant", "case", "metric", group.gpu.as_deref().unwrap_or("Here")];
     let mut table = Table::new(head.into_iter().chain(labels.iter().copied()));
     for topic in topics {
-        let keys = [topic.variant.unwrap_or_default(), topic.case.unwrap_or_default(), topic.metric];
+        let keys = [topic.variant.unwrap_or_default(), topic.case.unwrap_or_default(), &title(topic.metric)];
         let mut cells = Vec::from(keys.map(String::from));
         cells.push(our_figure(group, topic));
         cells.extend(labels.iter().map(|label| published_figure(group, topic, label)));

@@ -1,4 +1,4 @@
-//! Shows a run's progress on standard error: plain lines, and at a terminal a live one below them.
+//! Shows a run's progress on standard error: plain lines, and at a terminal two live ones below them.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -10,23 +10,27 @@ use valctl_proto::job::Job;
 use valctl_proto::metric::{self, Unit};
 use valctl_proto::source::short;
 
-use super::conformance;
-use super::live_trends::LiveTrends;
+use super::Progress;
+use super::trends::LiveTrends;
 use crate::model::{RunResult, figure_in};
 use crate::store::Entry;
 use crate::terminal::{LIVE, say};
-use crate::text::{Lines, brief, count};
+use crate::text::{Lines, both_ends, brief, count};
+use crate::view::conformance;
 
 /// This many samples of a case get a line each. After that, one does each time their number doubles.
 const TOLD: u32 = 16;
 const PULL_LINES: usize = 500;
+/// Without a terminal, the status is printed this often, or later on each time the run has got a twentieth older.
+const STATUS_US: u64 = 15_000_000;
 
-pub struct Progress {
+pub struct ProgressLines {
+    pub progress: Progress,
     job: Job,
     prefix: String,
     bar: Option<ProgressBar>,
-    doing: String,
-    vram: Option<u32>,
+    /// When the status was last printed.
+    status_us: u64,
     last_line: String,
     failures: u32,
     /// The time of the latest record.
@@ -55,14 +59,14 @@ fn trouble(failure: &Failure) -> String {
     brief(&failure.message, 200)
 }
 
-impl Progress {
+impl ProgressLines {
     pub fn new(job: Job, prefix: String) -> Self {
-        Progress {
+        ProgressLines {
+            progress: Progress::default(),
             job,
             prefix,
             bar: None,
-            doing: "starting".into(),
-            vram: None,
+            status_us: 0,
             last_line: String::new(),
             failures: 0,
             last_us: 0,
@@ -75,6 +79,7 @@ impl Progress {
 
     pub fn show(&mut self, entries: &[Entry]) {
         for entry in entries {
+            self.progress.add(entry.record.t_us, &entry.event);
             let trends = self.trends.add(entry.record.t_us, &entry.event, &self.job);
             for line in self.line(&entry.event).into_iter().chain(self.lines_of_a_pull(entry)).chain(trends) {
                 say(&format!("{}{} {line}", self.prefix, clock(entry.record.t_us)));
@@ -83,6 +88,14 @@ impl Progress {
         }
         if std::io::stderr().is_terminal() {
             self.update_live_line(entries);
+        } else if self.last_us.saturating_sub(self.status_us) >= STATUS_US.max(self.last_us / 20) {
+            self.status_us = self.last_us;
+            say(&format!(
+                "{}{} {}",
+                self.prefix,
+                clock(self.last_us),
+                self.progress.status(&self.job, self.last_us).line()
+            ));
         }
     }
 
@@ -95,17 +108,16 @@ impl Progress {
             }
         }
         let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("valid");
+            let style = ProgressStyle::with_template("{spinner} {prefix}\n  {wide_msg}").expect("valid");
             let bar = LIVE.add(ProgressBar::new_spinner().with_style(style));
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });
-        let parts = [
-            Some(format!("{}{}", self.prefix, brief(&self.doing, 80))),
-            self.vram.map(|mib| format!("{mib} MiB")),
-            Some(self.last_line.clone()),
-        ];
-        bar.set_message(parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" | "));
+        let status = self.progress.status(&self.job, self.last_us);
+        let columns = usize::from(console::Term::stderr().size().1);
+        bar.set_prefix(both_ends(&format!("{}{}", self.prefix, status.place), columns.saturating_sub(3)));
+        let parts = [status.time, status.figures, self.last_line.clone()];
+        bar.set_message(Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" | "));
     }
 
     /// The lines that the container engine prints as it downloads an image.
@@ -145,14 +157,10 @@ impl Progress {
     }
 
     fn line(&mut self, event: &Event) -> Option<String> {
-        let mut doing = |what: String| {
-            self.doing.clone_from(&what);
-            Some(what)
-        };
         match event {
-            Event::Queued { reason: QueueReason::Waiting(words) } => doing(format!("queued: {words}")),
-            Event::Queued { reason } => doing(reason.to_string()),
-            Event::Waiting { .. } => doing("waiting for the GPU".into()),
+            Event::Queued { reason: QueueReason::Waiting(words) } => Some(format!("queued: {words}")),
+            Event::Queued { reason } => Some(reason.to_string()),
+            Event::Waiting { .. } => Some("waiting for the GPU".into()),
             Event::HolderStopped { name, by_owner: false } => Some(format!("stopped {name}")),
             Event::HolderStopped { name, by_owner: true } => Some(format!("{name} was stopped by its owner")),
             Event::HolderRestored { name, error: None } => Some(format!("started {name} again")),
@@ -160,7 +168,7 @@ impl Progress {
                 Some(format!("could not start {name} again: {error}"))
             }
             Event::ProcessStarted(process) => match &process.role {
-                Role::Step(step) => doing(format!("step {step}: running")),
+                Role::Step(step) => Some(format!("step {step}: running")),
                 Role::Pull(_) => {
                     self.pull = Some(Pull { process: process.process, output: Lines::default(), lines_seen: 0 });
                     None
@@ -180,18 +188,18 @@ impl Progress {
             }
             Event::VariantStarted { variant, round: 1, .. } if self.job.screens => {
                 let number = self.job.variants.iter().position(|own| own.name == *variant)? + 1;
-                doing(format!("{variant}: starting, {number} of {}", self.job.variants.len()))
+                Some(format!("{variant}: starting, {number} of {}", self.job.variants.len()))
             }
             Event::VariantStarted { variant, round, .. } if self.job.screens => {
-                doing(format!("{variant}: starting again, {} of {} times", round - 1, self.job.rounds - 1))
+                Some(format!("{variant}: starting again, {} of {} times", round - 1, self.job.rounds - 1))
             }
             Event::Dropped { variant } => Some(format!("{variant}: cannot win, and gets no further case or round")),
-            Event::Served { url, .. } => doing(format!("serving {url}")),
+            Event::Served { url, .. } => Some(format!("serving {url}")),
             Event::VariantStarted { variant, round, .. } if self.job.rounds > 1 => {
-                doing(format!("{variant}: starting round {round} of {}", self.job.rounds))
+                Some(format!("{variant}: starting round {round} of {}", self.job.rounds))
             }
-            Event::VariantStarted { variant, .. } => doing(format!("{variant}: starting")),
-            Event::NotReady { variant, answer } => doing(format!("{variant}: waiting for {}", brief(answer, 200))),
+            Event::VariantStarted { variant, .. } => Some(format!("{variant}: starting")),
+            Event::NotReady { variant, answer } => Some(format!("{variant}: waiting for {}", brief(answer, 200))),
             Event::Ready { variant, ready_s: Some(seconds), .. } => {
                 Some(format!("{variant}: ready in {} s", figure_in(Unit::Seconds, *seconds)))
             }
@@ -201,10 +209,9 @@ impl Progress {
                 Some(format!("{variant}, {case}: {key} {value} {}{lost}", if *met { "met" } else { "missed" }))
             }
             Event::CaseStarted { variant, case, probe: Some(value), .. } => {
-                doing(format!("{variant}, {case}: trying {} {value}", self.job.case(case)?.search.as_ref()?.key))
+                Some(format!("{variant}, {case}: trying {} {value}", self.job.case(case)?.search.as_ref()?.key))
             }
-            Event::CaseStarted { variant, case, .. } => {
-                self.doing = format!("{variant}, {case}");
+            Event::CaseStarted { .. } => {
                 self.failures = 0;
                 self.silent = None;
                 None
@@ -212,11 +219,7 @@ impl Progress {
             Event::Discovered { variant, service, .. } => {
                 Some(format!("{variant} {}", conformance::described(service)))
             }
-            Event::Sample(Sample { variant, question: Some(question), .. }) => {
-                self.doing = format!("{variant}: testing {}", question.test);
-                None
-            }
-            Event::Sample(sample) => self.sample(sample),
+            Event::Sample(sample) if sample.question.is_none() => self.sample(sample),
             Event::VariantEnded { variant, error: Some(error), .. } => {
                 Some(format!("{variant}: the server {}", trouble(error)))
             }
@@ -224,12 +227,8 @@ impl Progress {
                 "{variant}: done{}",
                 metrics.get(metric::VRAM_PEAK_MIB).map(|mib| format!(", VRAM peak {mib} MiB")).unwrap_or_default()
             )),
-            Event::Gpu(gpu) => {
-                self.vram = gpu.used_mib;
-                None
-            }
             Event::Silence { variant, seconds, activity } => {
-                let line = doing(format!("{variant}: no byte has come for {seconds:.0} s, and the server {activity}"));
+                let line = Some(format!("{variant}: no byte has come for {seconds:.0} s, and the server {activity}"));
                 if self.silent.replace(*activity) == Some(*activity) { None } else { line }
             }
             Event::Incident(incident @ Incident::Xid { .. }) => Some(incident.to_string()),
@@ -251,7 +250,6 @@ impl Progress {
         self.failures += u32::from(sample.error.is_some());
         let turn = sample.turn.as_ref().map(|turn| format!(", turn {}/{}", turn.number, turn.of)).unwrap_or_default();
         let which = if sample.warmup { "warm-up".to_owned() } else { format!("{}{total}{turn}", index + 1) };
-        self.doing = format!("{variant}, {case}: {which} done");
         let goes_on = sample.error.is_none() && sample.turn.as_ref().is_some_and(|turn| turn.number < turn.of);
         if (*index >= TOLD && !(index + 1).is_power_of_two()) || (goes_on && *index > 0) {
             return None;
@@ -270,7 +268,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLines {
     fn drop(&mut self) {
         self.clear();
     }

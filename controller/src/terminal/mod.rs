@@ -1,5 +1,7 @@
 //! Standard output for data, standard error for the rest, and questions for a person.
 
+mod colour;
+
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -26,7 +28,9 @@ fn unsaid() -> MutexGuard<'static, Option<Vec<String>>> {
 pub fn say(text: &str) {
     match &mut *unsaid() {
         Some(later) => later.push(text.to_owned()),
-        None => LIVE.suspend(|| drop(writeln!(io::stderr(), "{}", printable(text)))),
+        None => LIVE.suspend(|| {
+            let _ = writeln!(io::stderr(), "{}", colour::painted(text, console::colors_enabled_stderr()));
+        }),
     }
 }
 
@@ -69,7 +73,14 @@ fn print_with(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
 }
 
 pub fn print(text: &str) -> Result<()> {
-    print_with(|out| writeln!(out, "{}", printable(text.trim_end())))
+    print_with(|out| writeln!(out, "{}", colour::painted(text.trim_end(), console::colors_enabled())))
+}
+
+/// How many columns results may take. A pipe or a file gets 100.
+pub fn width() -> usize {
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = console::Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
+    asked.or(measured).unwrap_or(100).clamp(40, 160)
 }
 
 #[derive(Serialize)]
