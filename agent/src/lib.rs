@@ -1,6 +1,6 @@
 //! The part of valctl that runs on the GPU host. It collects facts; the workstation judges them.
 //!
-//! `docs/architecture.md` says which module may import which.
+//! `ARCHITECTURE.md` says which module may import which.
 
 mod containers;
 mod demo;

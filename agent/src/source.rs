@@ -1,4 +1,7 @@
 //! Finds the commits that a plan names, and keeps a copy of them. The user's own clone is only ever read.
+//!
+//! A checkout is a repository of its own, so git works in it inside a container too. Its `origin` is the clone's,
+//! without any password in the URL, so relative submodules work.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! The `valctl` command. Its contract is the command line, the plan format and the JSON; this library has no other.
 //!
-//! `docs/architecture.md` says which module may import which.
+//! `ARCHITECTURE.md` says which module may import which.
 
 mod app;
 mod archive;

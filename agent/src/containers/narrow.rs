@@ -1,4 +1,8 @@
 //! Changes a pasted line, so that its container stays within the run: on the run's cards, on loopback, and attached.
+//!
+//! NVIDIA's cards are given by UUID, in place of `--gpus`, CDI devices and the variables that choose cards. Under WSL2,
+//! and with a CDI spec that has no UUIDs, the container gets every card and `CUDA_VISIBLE_DEVICES` picks the plan's.
+//! AMD's are given as `/dev/kfd` and their files in `/dev/dri`.
 
 use valctl_proto::container::{Published, RunLine};
 

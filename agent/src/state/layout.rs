@@ -1,4 +1,23 @@
-//! The agent's files. `docs/host.md` shows the tree.
+//! The agent's files. All are private to the account.
+//!
+//! ```text
+//! ${XDG_STATE_HOME:-~/.local/state}/valctl/
+//!   bin/valctl-agent-HASH      uploaded when it is missing
+//!   runs/UUID/
+//!     job.json, meta.json      what to run, and under which supervisor; meta.spare is a copy
+//!     journal                  every event and log, append-only
+//!     artifacts/               outputs, by SHA-256
+//!     upload/, inputs/         the plan's files
+//!     approvals/               each yes
+//!     processes/, scratch/     while the run lives
+//!   sources/HASH/              for each repository of a plan's [source]
+//!     copy.git, builds/        the commits fetched so far, and a checkout of each
+//!   machines/ID/               apart for each machine, as homes can be shared
+//!     queue/                   a ticket for each open run
+//!     containers/              a note for each container that may exist
+//!     debts/                   what is stopped
+//!     restored/, settled/      what was just started again, and a mark for each debt that is over
+//! ```
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

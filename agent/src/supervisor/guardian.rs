@@ -1,4 +1,6 @@
 //! Supervision without systemd, by a guardian process.
+//!
+//! If the guardian is killed along with the runner, cleaning up waits for the next contact with the host.
 
 use std::fs::File;
 use std::path::Path;

@@ -1,4 +1,7 @@
 //! The server's own counts of the tokens in a chat reply. Each is a total so far, never a frame's share.
+//!
+//! The count is the first of these that is above zero: `metrics.stage_metrics` for the text stage,
+//! `metrics.num_tokens_out` on a frame of text, `usage.completion_tokens` and `timings.predicted_n`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,10 @@
 //! What a chat stream said, and when.
+//!
+//! A server's parser keeps a tool call's markup to itself, and some servers send no reasoning, though those tokens are
+//! counted. vLLM, SGLang and llama.cpp open a stream when they have its first token. So for one choice without sound,
+//! `tpot_s` runs from that frame to the finish reason, as their own counters do. On any other reply it runs from the
+//! first text to the last. There it is not measured if the reply has a tool call, or counts `reasoning_tokens` and
+//! shows no reasoning.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,4 +1,7 @@
 //! `video`: a job on `/v1/videos`, which is deleted afterwards, or one blocking call to `/v1/videos/sync`.
+//!
+//! Polls are 0.5% of the time so far apart, within 2 to 250 ms. One picture goes as `input_reference`. Several go in
+//! the field that the server's `/openapi.json` lists, and SGLang has none before 1.0.
 
 use std::sync::Mutex;
 use std::time::Duration;

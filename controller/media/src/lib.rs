@@ -1,4 +1,4 @@
-//! Decodes outputs, looks at them, and scores one against another. `docs/metrics.md` defines each figure.
+//! Decodes outputs, looks at them, and scores one against another. `docs/outputs.md` defines each figure.
 
 pub mod audio;
 pub mod damage;

@@ -1,4 +1,7 @@
 //! Pictures as 8-bit RGBA, and what can be said of one alone.
+//!
+//! Palettes are looked up, grey fills all three colours, missing alpha is 255, and a 16-bit sample keeps its high byte.
+//! The channels `rgb` drop alpha without blending.
 
 use std::fs::File;
 use std::io::BufReader;

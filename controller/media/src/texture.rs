@@ -2,6 +2,9 @@
 //!
 //! A picture of something has large shapes, or else edges with calm between them. Noise has neither. Where these
 //! figures cannot tell, as for grey blotches that could be gravel, nothing is reported.
+//!
+//! Noise is static, whether all over, in a quarter of the picture or in a band across it, or else specks of random
+//! colour. Noise that is very faint, or pure black and white like a dither, is missed.
 
 use crate::Flaw;
 use crate::statistics::median;

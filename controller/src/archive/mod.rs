@@ -1,4 +1,4 @@
-//! Archives of evidence: a gzipped tar file of a manifest, runs and outputs. `docs/evidence.md` gives the format.
+//! Archives of evidence: a gzipped tar file of a manifest, runs and outputs. `docs/results.md` gives the format.
 
 mod export;
 mod import;

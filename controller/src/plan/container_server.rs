@@ -1,4 +1,8 @@
 //! Where the server in a container listens: its port, and an address that the host reaches and no other machine does.
+//!
+//! On the host's network a known engine is told to listen on loopback. On any other, one whose default is loopback is
+//! told to listen on every address. A script, as in `IMAGE bash -c '...'`, gets no flag: the engine's variable is set
+//! instead, or the plan is refused with the flag to add. An unknown server on the host's network only gets a warning.
 
 use valctl_proto::container::RunLine;
 use valctl_proto::job::Launch;

@@ -1,4 +1,16 @@
 //! Noise, loops and salad fail with no limit and no baseline, and their sound lookalikes pass.
+//!
+//! The rules were fitted on model-labelled sets. `docs/performance.md` has the figures for other sets, and these are
+//! the items of the fitted ones that fail:
+//!
+//! | Set | Sound | Broken |
+//! | --- | --- | --- |
+//! | The corpus | 0 of 95 | 56 of 60 |
+//! | Pictures alone | 2 of 576 | 104 of 176 |
+//! | Pictures against a baseline | 0 of 688 | 99 of 112 |
+//! | Video | 0 of 120 | 31 of 40 |
+//! | Speech, with its text | 0 of 230 | 96 of 108 |
+//! | Text, without markup and U+FFFD | 0 of 214 | 72 of 84 |
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Imports between top-level modules run one way, in the order that `docs/architecture.md` gives.
+//! Imports between top-level modules run one way, in the order that `ARCHITECTURE.md` gives.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use crate::support::repository;
 
 /// The modules in the first column of that crate's table, lowest first.
 fn layers(heading: &str) -> Vec<String> {
-    let page = std::fs::read_to_string(repository().join("docs/architecture.md")).unwrap();
+    let page = std::fs::read_to_string(repository().join("ARCHITECTURE.md")).unwrap();
     let (_, section) = page.split_once(heading).unwrap();
     let rows = section.lines().skip_while(|line| !line.starts_with('|')).take_while(|line| line.starts_with('|'));
     let names = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
@@ -47,7 +47,7 @@ fn no_module_imports_one_above_it() {
         let layers = layers(heading);
         let rank = |module: &str| {
             let rank = layers.iter().position(|layer| layer == module);
-            rank.unwrap_or_else(|| panic!("docs/architecture.md does not list `{module}` of {folder}"))
+            rank.unwrap_or_else(|| panic!("ARCHITECTURE.md does not list `{module}` of {folder}"))
         };
         for (path, code) in sources(&repository().join(folder)) {
             let own = path.split(['/', '.']).next().unwrap();

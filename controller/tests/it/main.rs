@@ -48,6 +48,7 @@ mod local;
 mod logs;
 mod long_runs;
 mod lpips;
+mod manual;
 mod openssh;
 mod oversized;
 mod pages;

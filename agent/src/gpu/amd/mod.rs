@@ -1,4 +1,8 @@
 //! AMD's cards, from the files of the kernel's amdgpu driver. No ROCm library is needed.
+//!
+//! Cards are those of `/sys/class/drm/card*/device`, numbered by bus address as amd-smi does. VRAM is
+//! `mem_info_vram_used`, plus `mem_info_gtt_used` on an APU. Power, heat and clocks come from `hwmon`, which has no
+//! counter for energy. A card at its critical temperature counts as throttled.
 
 mod fdinfo;
 mod kfd;

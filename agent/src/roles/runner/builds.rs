@@ -1,4 +1,7 @@
 //! Checks out and builds each commit of a run, unless an earlier run has and has left it unchanged.
+//!
+//! Runs share a checkout. If one has changed a tracked file, the next checks out and builds afresh, or ends without a
+//! result while another run still uses that checkout.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};

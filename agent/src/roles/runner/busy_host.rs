@@ -1,4 +1,14 @@
 //! Notices when other work takes most of the CPUs, which lengthens a server's times.
+//!
+//! It reads the host's CPU time, and takes off that of valctl's processes, the run's containers and a `url`'s server.
+//! The rest is set against the CPUs that the run may use:
+//!
+//! - Under `taskset`, Slurm or a cpuset, those in the set. Work on other CPUs does not count.
+//! - Under a quota, the quota. Work outside the container counts once it leaves less than that idle.
+//! - In a virtual machine, its own. Time that the hypervisor takes away counts as other work.
+//!
+//! Nothing is reported while it cannot tell whose time it is: for a `url` that another account or a proxy listens on,
+//! and for the window in which one of the run's commands starts or ends.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};

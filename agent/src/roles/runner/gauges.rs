@@ -1,4 +1,7 @@
 //! The server's own counts of running and waiting requests, and of cached and drafted tokens, from its Prometheus page.
+//!
+//! vLLM-Omni's gauges call a request waiting from its arrival until a stage has output, so one counts as running when
+//! they show none. They can also count a queued one as running, which the report notes.
 
 use std::convert::Infallible;
 use std::time::Duration;

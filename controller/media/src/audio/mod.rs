@@ -1,4 +1,7 @@
 //! What can be said of one sound. WAV is read here, and ffmpeg turns anything else into WAV.
+//!
+//! Two sounds are identical when their rates, channels and sample values are equal, in whatever encoding. A sound is
+//! blank when it has no samples, has one that is not finite, or never swings far enough around its own centre.
 
 mod chunks;
 pub mod script;

@@ -1,4 +1,6 @@
 //! The header of a WAV file, and the meaning of its samples.
+//!
+//! It reads PCM of 8, 16, 24 or 32 bits and floats of 32 or 64, plain or extensible. Compressed WAV needs ffmpeg.
 
 use std::io::Read;
 

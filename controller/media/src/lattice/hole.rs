@@ -1,4 +1,7 @@
 //! Finds a tile that was never decoded, or that NaN turned black.
+//!
+//! Letterboxes, screenshots and a collage's empty place pass. So does black that is off the lattice or spans the
+//! picture.
 
 use std::ops::Range;
 

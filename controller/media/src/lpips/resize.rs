@@ -1,6 +1,9 @@
 //! The resize that torchvision's `Resize((256, 256))` gives an image of Pillow 12.3, to the last bit.
 //!
 //! That is a triangle filter, widened when shrinking, in fixed point: one axis and then the other, rounded after each.
+//!
+//! Filtering the axes in the other order moves a score by about 2e-5. Shrinking hides fine damage: light grain on a
+//! 1024x1024 photo scores 0.0127 as `lpips`, and 0.0001 as `lpips_256`.
 
 use image::RgbaImage;
 use rayon::prelude::*;

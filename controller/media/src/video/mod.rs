@@ -1,4 +1,7 @@
 //! What can be said of one video, and of two whose frames are paired by index. Frames count from 0.
+//!
+//! Only the first video stream is read, and timestamps play no part, so a copy in another container is identical.
+//! Videos that differ in frame count, size or chroma layout get no score.
 
 mod frames;
 mod motion;

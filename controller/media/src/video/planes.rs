@@ -1,4 +1,7 @@
 //! The arithmetic of ffmpeg's `psnr` and `ssim` filters, on one frame.
+//!
+//! The figures are the `average` of `psnr` and the `All` of `ssim`, and agree with `ffmpeg -cpuflags 0` to six
+//! decimals. At some widths the x86 SIMD code of ffmpeg 5.1 reports an SSIM about 0.002 higher.
 
 use fearless_simd::{Level, dispatch};
 

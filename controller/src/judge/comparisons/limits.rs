@@ -53,7 +53,7 @@ fn why_not_measured(name: &str, comparison: &CaseComparison) -> Doubt {
         metric::LATENCY_RATIO => "not measured: one side has no `latency_s`; a script's comes from `extract`",
         _ if noted.is_some() => noted.map_or("", String::as_str),
         metric::LPIPS | metric::LPIPS_256 => {
-            "not measured: LPIPS is for pictures, and needs its weights (see docs/metrics.md)"
+            "not measured: LPIPS is for pictures, and needs its weights (see docs/outputs.md)"
         }
         metric::TOKEN_AGREEMENT | metric::KL_MEAN => {
             "not measured: the server gave no log-probabilities; `word_agreement` needs none"

@@ -1,4 +1,8 @@
 //! The rules for a reply that holds more than was asked for: text past its `max_tokens` or `stop`, or markup.
+//!
+//! Text after a stop string passes with `min_tokens` or `echo`. Markup passes in code, as the prompt's topic and past a
+//! forced end. It also does with `reasoning_format = "none"`, `separate_reasoning = false` or `skip_special_tokens =
+//! false`.
 
 use valctl_media::text::Markup;
 use valctl_proto::event::Sample;

@@ -47,8 +47,9 @@ pub struct Case {
     /// The server's own request fields.
     #[serde(default)]
     pub params: Map<String, Value>,
+    /// The pictures that each request carries.
     pub images: Option<Names>,
-    /// Request field to file.
+    /// Request field to file. One example is `ref_audio`.
     #[serde(default)]
     pub files: Table<String>,
     /// A list, or a file: JSON Lines, JSON, CSV, TSV, or text with one prompt a line. It may be gzipped.
@@ -61,9 +62,11 @@ pub struct Case {
     /// Ask for the 20 likeliest tokens at temperature 0, for `token_agreement` and `kl_mean`.
     #[serde(default)]
     pub logprobs: bool,
-    /// Make up prompts of this many tokens, each unique from its first.
+    /// Make up prompts of this many tokens, each unique from its first. It counts the chat template, and `messages` in
+    /// the params stay a shared prefix.
     pub input_tokens: Option<u32>,
-    /// Send each row turn by turn, with the model's own replies ("live") or the file's ("recorded").
+    /// Send each row turn by turn, with the model's own replies ("live") or the file's ("recorded"). ShareGPT and
+    /// MT-Bench files are live by default.
     pub conversation: Option<Conversation>,
     /// The turns of a made-up conversation, of `input_tokens` each; or the most that are sent of a file's.
     pub turns: Option<u32>,
@@ -79,13 +82,21 @@ pub struct Case {
     /// The most that each figure of one request may be, for `slo_fraction`, `goodput_rps` and `search`.
     #[serde(default)]
     pub slo: Table<f64>,
-    /// One setting with its lowest and highest value, and perhaps a step. Gives `capacity`.
+    /// One setting with its lowest and highest value, and perhaps a step. Gives `capacity`. A probe of `concurrency` or
+    /// `rate` sends the case's `duration` or `requests`, and any other sends the case as it is. Whole numbers are found
+    /// exactly. A `rate`, or a range with a decimal point, is found within 5%.
     pub search: Option<Table<Vec<serde_json::Number>>>,
-    /// Default: `[42]`. With `false`, none is sent.
+    /// Each prompt is sent with each seed. Default: `[42]`, or with `requests` or `duration`, 42 plus the request's
+    /// index. With `false`, none is sent, since a seed moves vLLM to a slower sampler and turns off vLLM-Omni's retry
+    /// of failed speech.
     pub seeds: Option<Seeds>,
+    /// Requests that go first, outside every statistic. Those of a chat start with "(warm-up)". Default: 0.
     pub warmup: Option<u32>,
+    /// How often each prompt and seed is sent. Default: 1.
     pub repeat: Option<u32>,
+    /// Send this many, cycling through the prompts.
     pub requests: Option<u32>,
+    /// Send for this long, cycling through the prompts. Conversations that are under way then finish.
     pub duration: Option<Scalar>,
     /// The most requests in flight. Default: 1, or with a `rate`, 4096.
     pub concurrency: Option<u32>,
@@ -104,11 +115,17 @@ pub struct Case {
     /// Finding to reason.
     #[serde(default)]
     pub waive: Table<String>,
+    /// Multiplies the case by params, `concurrency`, `rate`, `input_tokens`, `output_tokens`, `turns`, `prefix_tokens`
+    /// or `references` (its first N images): a table of lists, or a list of rows.
     pub matrix: Option<Matrix>,
+    /// Metric name to the least that it may be. A limit on a sample's metric holds for each sample.
     #[serde(default)]
     pub min: Limits,
+    /// Metric name to the most that it may be.
     #[serde(default)]
     pub max: Limits,
+    /// True, or the kinds of failure that do not fail the run: oom, http, rate_limit (HTTP 429 alone), timeout, exit,
+    /// protocol, crash or hang.
     pub allow_failure: Option<AllowFailure>,
 }
 
@@ -142,6 +159,8 @@ pub enum Conversation {
 pub struct DataFields {
     /// A field, a list of fields to join, or a template such as "{context}\n\nQuestion: {question}".
     pub prompt: Option<Names>,
+    /// The field that holds the answer. For the grade "choice" that is a letter, an option's text, or its place
+    /// counting from 0.
     pub answer: Option<String>,
     /// How to read an answer that could mean two things.
     pub answer_is: Option<AnswerIs>,

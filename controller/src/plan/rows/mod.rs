@@ -2,6 +2,10 @@
 //! has all the rows that it will send.
 //!
 //! Each field of a row is sent, or is known to be an answer or bookkeeping, or is named in a refusal or a warning.
+//!
+//! A field that is not sent only gets a warning if it is a number, if its name is like that of an answer or a label, or
+//! if the plan names the prompt. A batch file's request goes without its `model` and `stream`. Kinds other than `chat`
+//! send a conversation's first turn. Towards a plan's limit on rows, a list of messages counts twice.
 
 mod answers;
 mod extras;

@@ -3,6 +3,8 @@
 //! A request is a hit if most of its own prompt came from the cache, or if it is a known repeat and half of it did.
 //! So is a near repeat, which is nearly all a shared start, if that start did.
 //! Where a reply does not say, a request that may be a hit is a suspect, and the server's counters may settle that.
+//!
+//! SGLang says that 0 tokens were cached for any prompt with a picture, which counts as not saying.
 
 mod own_tokens;
 

@@ -48,7 +48,7 @@ fn quantisations_rank_in_their_order_and_the_ruined_one_fails_with_no_limit() {
     let agreement = figures("token_agreement");
     let kl = figures("kl_mean");
     assert!(agreement.is_sorted_by(|a, b| a > b) && kl.is_sorted_by(|a, b| a < b), "{agreement:?} {kl:?}");
-    // llama-perplexity's figures, from docs/text.md.
+    // llama-perplexity's figures, from docs/performance.md.
     for (ours, theirs) in [(kl[1], 0.052), (kl[2], 0.31)] {
         assert!((0.5..2.0).contains(&(ours / theirs)), "{kl:?}");
     }
