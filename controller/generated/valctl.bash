@@ -2017,7 +2017,7 @@ _valctl() {
             return 0
             ;;
         valctl__subcmd__results)
-            opts="-v -h --issue --format --json --ssh-config --verbose --help"
+            opts="-v -h --issue --format --all --json --ssh-config --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -250,6 +250,7 @@ json\t''
 csv\t''
 junit\t''"
 complete -c valctl -n "__fish_valctl_using_subcommand results" -l ssh-config -d 'Use this file instead of ~/.ssh/config' -r
+complete -c valctl -n "__fish_valctl_using_subcommand results" -l all -d 'Print every figure, test and line, and not only the main ones'
 complete -c valctl -n "__fish_valctl_using_subcommand results" -l json -d 'Print JSON on standard output'
 complete -c valctl -n "__fish_valctl_using_subcommand results" -s v -l verbose -d 'Trace connections on standard error'
 complete -c valctl -n "__fish_valctl_using_subcommand results" -s h -l help -d 'Print help'

@@ -213,7 +213,8 @@ pub async fn compare(
     let rows = Vec::from_iter(comparisons.iter().flat_map(CaseComparison::rows));
     let mut data = if single { json!(rows[0]) } else { json!({ "comparisons": rows }) };
     data["findings"] = json!(findings);
-    let blocks = || [summary::comparisons(&comparisons), vec![summary::findings(&findings)]].concat();
+    let blocks =
+        || [summary::comparisons(&comparisons, crate::view::Detail::All), vec![summary::findings(&findings)]].concat();
     app.show(data, || terminal::render(blocks(), width()))?;
     Ok(files::verdict(&comparisons, &findings).into())
 }

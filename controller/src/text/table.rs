@@ -68,17 +68,32 @@ impl Table {
         Table { head: self.head.clone(), rows, keys: self.keys }
     }
 
-    /// The first of these that fits `width`: aligned columns; the shorter of rows turned into columns, and of a few
-    /// columns at a time; a paragraph for each row. A table without rows gives nothing.
+    /// Lays the table out within `width`. If it is too wide, the keys that all rows share go into a line above it. Then
+    /// it is turned or split by columns, whichever is shorter. The last resort is a paragraph for each row.
     pub fn text(self, width: usize) -> String {
         let table = self.trimmed();
         if table.rows.is_empty() {
             return String::new();
         }
-        table.upright(width).unwrap_or_else(|| {
-            let others = table.turned(width).into_iter().chain(table.in_parts(width));
-            others.min_by_key(|text| text.lines().count()).unwrap_or_else(|| table.paragraphs(width))
-        })
+        if let Some(text) = table.upright(width) {
+            return text;
+        }
+        let (caption, table) = table.without_shared_keys();
+        let others = || table.turned(width).into_iter().chain(table.in_parts(width));
+        let text = table.upright(width).or_else(|| others().min_by_key(|text| text.lines().count()));
+        let caption =
+            if caption.is_empty() { caption } else { wrapped(&format!("For {caption}:"), "      ", width) + "\n" };
+        caption + &text.unwrap_or_else(|| table.paragraphs(width))
+    }
+
+    /// Takes out each key after the first that all rows share, and names them: "baseline f16, case prose".
+    fn without_shared_keys(&self) -> (String, Table) {
+        let is_shared = |column: &usize| {
+            (1..self.keys).contains(column) && self.rows.iter().all(|row| row[*column] == self.rows[0][*column])
+        };
+        let (shared, others): (Vec<usize>, Vec<usize>) = (0..self.head.len()).partition(is_shared);
+        let named = shared.into_iter().map(|column| format!("{} {}", self.head[column], shown(&self.rows[0][column])));
+        (Vec::from_iter(named).join(", "), self.with_columns(&others))
     }
 
     /// The width of a column whose heading takes a line for each word, if need be.

@@ -7,7 +7,7 @@ use valctl_proto::job::Kind;
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::folding::MAIN_ROWS;
-use super::tables::{case_cell, first_time, main_columns, verdict_word};
+use super::tables::{case_cell, main_columns, verdict_word};
 use super::{Block, Detail};
 use crate::model::{CaseResult, RunResult, VariantResult, Verdict};
 use crate::text::{Table, listing, title};
@@ -15,9 +15,12 @@ use crate::text::{Table, listing, title};
 /// A sweep of up to so many variants has a column for each.
 const VARIANTS_SIDE_BY_SIDE: usize = 6;
 
-fn measured(runs: &[RunResult]) -> Vec<(&VariantResult, &CaseResult)> {
-    let all = runs.iter().flat_map(RunResult::cases);
-    all.filter(|(_, case)| !case.samples.is_empty() && case.kind != Some(Kind::Conformance)).collect()
+/// The cases with figures. The main ones of a search are in its own table.
+fn measured(runs: &[RunResult], detail: Detail) -> Vec<(&VariantResult, &CaseResult)> {
+    let mut cases = Vec::from_iter(runs.iter().flat_map(RunResult::cases));
+    cases.retain(|(_, case)| !case.samples.is_empty() && case.kind != Some(Kind::Conformance));
+    cases.retain(|(_, case)| detail == Detail::All || case.search.is_none());
+    cases
 }
 
 /// Each variant, case and metric that a table of before and after has. Its figures are means over rounds, and a
@@ -35,21 +38,25 @@ fn shown_as_changes(runs: &[RunResult]) -> HashSet<[&str; 3]> {
     shown
 }
 
-/// The main figures are the tagged ones, those with a limit, and the plan's own.
+/// The main figures are those with a limit, the tagged ones, and the plan's own.
 fn names<'a>(runs: &'a [RunResult], cases: &[(&VariantResult, &'a CaseResult)], detail: Detail) -> IndexSet<&'a str> {
     let mut names = main_columns(Level::Case, cases.iter().map(|(_, case)| &case.metrics));
     if detail == Detail::Main {
         names.retain(|name| metric::find(name).is_none_or(|known| known.has(Tag::Main)));
-        if cases.iter().all(|(_, case)| throughput(case) != metric::RPS) {
+        if has(cases, metric::OUTPUT_TOKENS_PER_S) && are_of_one_kind(cases) {
             names.shift_remove(metric::RPS);
         }
     }
-    names.extend(runs.iter().flat_map(|run| &run.checks).map(|check| check.metric.as_str()));
-    names
+    let limited = runs.iter().flat_map(|run| &run.checks).map(|check| check.metric.as_str());
+    if detail == Detail::Main { limited.chain(names).collect() } else { names.into_iter().chain(limited).collect() }
 }
 
-fn throughput(case: &CaseResult) -> &'static str {
-    if case.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some() { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS }
+fn has(cases: &[(&VariantResult, &CaseResult)], name: &str) -> bool {
+    cases.iter().any(|(_, case)| case.metrics.get(name).is_some())
+}
+
+fn are_of_one_kind(cases: &[(&VariantResult, &CaseResult)]) -> bool {
+    cases.windows(2).all(|pair| pair[0].1.kind == pair[1].1.kind)
 }
 
 /// The work behind a case's figures: "512/128".
@@ -67,7 +74,7 @@ fn succeeded(case: &CaseResult) -> String {
 
 /// A row for each case of each variant.
 pub fn table(runs: &[RunResult], detail: Detail) -> Table {
-    let cases = measured(runs);
+    let cases = measured(runs, detail);
     let names = names(runs, &cases, detail);
     let elsewhere = shown_as_changes(runs);
     let head = ["verdict", "ok", "tokens in/out"].into_iter().chain(names.iter().copied());
@@ -86,7 +93,7 @@ pub fn table(runs: &[RunResult], detail: Detail) -> Table {
 }
 
 /// A cell of a sweep. One that did not pass says that first.
-fn sweep_cell(case: &CaseResult, names: [&str; 2]) -> String {
+fn sweep_cell(case: &CaseResult, names: &[&str]) -> String {
     let mut parts = Vec::new();
     if case.verdict != Verdict::Pass {
         parts.push(verdict_word(case.verdict, case.deciding_error()));
@@ -95,33 +102,36 @@ fn sweep_cell(case: &CaseResult, names: [&str; 2]) -> String {
         parts.push(format!("{} ok", succeeded(case)));
     }
     if !case.mostly_failed() {
-        parts.extend(names.map(|name| case_cell(case, name)).into_iter().filter(|cell| !cell.is_empty()));
+        parts.extend(
+            names.iter().map(|name| case_cell(case, name)).map(|cell| if cell.is_empty() { "-".into() } else { cell }),
+        );
     }
     parts.join(" · ")
 }
 
 /// The main figures. A sweep that is too long for a row each gets a column for each variant instead.
 pub fn main(runs: &[RunResult]) -> Vec<Block> {
-    let cases = measured(runs);
+    let cases = measured(runs, Detail::Main);
     let variants: IndexSet<&str> = cases.iter().map(|(variant, _)| variant.name.as_str()).collect();
-    let names_of = |case: &CaseResult| [first_time(case), throughput(case)];
-    let working = cases.iter().filter(|(_, case)| case.succeeded > 0);
-    let distinct_names: IndexSet<[&str; 2]> = working.map(|(_, case)| names_of(case)).collect();
     let is_a_sweep = cases.len() > MAIN_ROWS && (2..=VARIANTS_SIDE_BY_SIDE).contains(&variants.len());
-    if !is_a_sweep || distinct_names.len() != 1 || !shown_as_changes(runs).is_empty() {
+    if !is_a_sweep || !are_of_one_kind(&cases) || !shown_as_changes(runs).is_empty() {
         return vec![Block::Table(table(runs, Detail::Main))];
     }
-    let names = distinct_names[0];
+    let time = if has(&cases, metric::TTFT_P50_S) { metric::TTFT_P50_S } else { metric::LATENCY_P50_S };
+    let names =
+        [time, if has(&cases, metric::OUTPUT_TOKENS_PER_S) { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS }];
+    let names = Vec::from_iter(
+        names.into_iter().filter(|name| cases.iter().any(|(_, case)| !case_cell(case, name).is_empty())),
+    );
     let mut rows: IndexMap<&str, Vec<String>> = IndexMap::new();
     for (variant, case) in &cases {
         let row = rows.entry(&case.name).or_insert_with(|| vec![String::new(); variants.len()]);
-        row[variants.get_index_of(variant.name.as_str()).expect("it was listed")] = sweep_cell(case, names);
+        row[variants.get_index_of(variant.name.as_str()).expect("it was listed")] = sweep_cell(case, &names);
     }
     let mut table = Table::new(["case"].into_iter().chain(variants));
     for (case, cells) in rows {
         table.row([case.to_owned()].into_iter().chain(cells));
     }
-    let is_shown = |name: &&str| cases.iter().any(|(_, case)| !case_cell(case, name).is_empty());
-    let titles = Vec::from_iter(names.into_iter().filter(is_shown).map(|name| format!("\"{}\"", title(name))));
+    let titles = Vec::from_iter(names.into_iter().map(|name| format!("\"{}\"", title(name))));
     vec![Block::Paragraph(format!("Each cell has {}.", listing(&titles))), Block::Table(table)]
 }

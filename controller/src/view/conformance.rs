@@ -55,7 +55,7 @@ fn recall(case: &CaseResult, detail: Detail) -> Vec<Block> {
         Some(tokens) => format!("Usable context: at least {tokens} tokens. No code was missed."),
         None => "Usable context was not measured, as not every code was recalled from the shortest prompt.".into(),
     };
-    if detail == Detail::Main && !has_a_miss {
+    if detail == Detail::Main {
         return vec![Block::Paragraph(usable)];
     }
     vec![Block::Table(table), Block::Paragraph(usable)]

@@ -2,8 +2,8 @@
 
 use valctl_proto::metric::{self, Level, Tag};
 
-use super::Block;
 use super::tables::{by_sides, comparison_cell, is_of_replies};
+use super::{Block, Detail};
 use crate::model::{CaseComparison, Pair, RunResult};
 use crate::text::{Table, or_blank};
 
@@ -19,8 +19,10 @@ pub fn are_the_point(runs: &[RunResult]) -> bool {
     comparisons.any(|whole| [metric::KL_MEAN, metric::FLIP_RATE].iter().any(|name| whole.figures.get(name).is_some()))
 }
 
-pub fn agreement(comparisons: &[&CaseComparison]) -> Table {
-    let names = metric::tagged(Level::Comparison, Tag::Agreement);
+pub fn agreement(comparisons: &[&CaseComparison], detail: Detail) -> Table {
+    let counts_positions = |name: &str| [metric::TOKEN_POSITIONS, metric::WORD_POSITIONS].contains(&name);
+    let names = metric::tagged(Level::Comparison, Tag::Agreement)
+        .filter(|name| detail == Detail::All || !counts_positions(name));
     let mut table = Table::keyed(&KEYS, ["verdict", "identical"].into_iter().chain(names.clone()));
     for (sides, comparison) in by_sides(comparisons.iter().copied()) {
         let pairs = replies(comparison).count();

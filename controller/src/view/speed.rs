@@ -1,10 +1,10 @@
 //! Figures before and after a change, and the probes of a search.
 
 use indexmap::IndexMap;
-use valctl_proto::metric;
+use valctl_proto::metric::{self, Aggregate};
 
 use super::{Block, Detail};
-use crate::model::{CaseComparison, CaseResult, Revision, RunResult, Searched, figure};
+use crate::model::{CaseComparison, CaseResult, Change, Revision, RunResult, Searched, figure};
 use crate::text::{Table, count, listing, or_blank, title};
 
 /// The figures in a table of probes.
@@ -69,6 +69,30 @@ pub fn before_and_after(run: &RunResult) -> Vec<Block> {
         blocks.push(Block::Table(table.trimmed()));
     }
     blocks
+}
+
+/// Each comparison over rounds as a sentence, on the figure that has a limit or else on the first.
+pub fn changes(run: &RunResult) -> impl Iterator<Item = String> {
+    let sentence = |comparison: &CaseComparison| {
+        let limited = run.checks.iter().filter(|check| check.subject == comparison.subject());
+        let limited = Vec::from_iter(limited.map(|check| metric::named(&check.metric).aggregate));
+        let has_a_limit = |change: &&Change| {
+            limited.iter().any(|aggregate| matches!(aggregate, Aggregate::RatioOf(of) if *of == change.metric))
+        };
+        let change = comparison.changes.iter().find(has_a_limit).or(comparison.changes.first())?;
+        let [low, high] = change.interval?.map(percent);
+        let name = title(&change.metric);
+        Some(format!(
+            "`{}` against `{}`, {}: {} {} ({low} to {high}), {}.",
+            comparison.candidate(),
+            comparison.baseline(),
+            comparison.case(),
+            name.split(',').next().unwrap_or_default(),
+            percent(change.after / change.before),
+            change.doubt.as_ref().map_or_else(|| change.reading().to_owned(), |doubt| format!("but {doubt}")),
+        ))
+    };
+    run.comparisons.iter().filter(|_| run.ranking.is_none()).filter_map(sentence)
 }
 
 /// A search's result as a sentence: "Capacity of `fp8`, chat: concurrency 11, with ...".

@@ -1,7 +1,7 @@
 //! One run as the terminal shows it.
 
 use indexmap::{IndexMap, IndexSet};
-use valctl_proto::metric::Level;
+use valctl_proto::metric::{self, Level, Tag};
 
 use super::folding::{MAIN_ROWS, OTHER_ROWS, fold_long};
 use super::host::debt_lines;
@@ -16,7 +16,7 @@ const LOG_LINES: usize = 10;
 /// The main view has the logs of so many errors.
 const LOGS: usize = 2;
 /// It lists limits that hold, and variants apart from their cases, only up to these numbers.
-const HELD_LIMITS: usize = 6;
+const HELD_LIMITS: usize = 3;
 const VARIANTS: usize = 8;
 const FAILED_TESTS: usize = 10;
 /// The most remarks on variants that the first line has.
@@ -75,7 +75,7 @@ fn in_order(run: &RunResult, detail: Detail) -> Vec<Block> {
     figures.extend(speed::searches(run, detail));
     figures.extend(turns::tables(run));
     let mut figures = short(figures, MAIN_ROWS);
-    let compared = if is_judged { short(comparisons(&run.comparisons), OTHER_ROWS) } else { Vec::new() };
+    let compared = if is_judged { short(comparisons(&run.comparisons, detail), OTHER_ROWS) } else { Vec::new() };
     let runs = std::slice::from_ref(run);
     let of_cases = match detail {
         Detail::Main => fold_long(cases::main(runs), MAIN_ROWS),
@@ -86,7 +86,8 @@ fn in_order(run: &RunResult, detail: Detail) -> Vec<Block> {
 
     let is_in_the_cases = |variant: &VariantResult| variant.cases.iter().any(|case| !case.samples.is_empty());
     let is_worth_a_row = |variant: &&VariantResult| {
-        let has_figures = variant.metrics.iter().any(|(name, _)| !tables::variant_cell(variant, name).is_empty());
+        let is_main = |name: &str| metric::find(name).is_none_or(|known| known.has(Tag::Main));
+        let has_figures = variant.metrics.iter().any(|(name, _)| is_main(name));
         detail == Detail::All || !is_in_the_cases(variant) || (has_figures && run.variants.len() <= VARIANTS)
     };
     let variants = variants(run, &Vec::from_iter(run.variants.iter().filter(is_worth_a_row)));
@@ -97,7 +98,7 @@ fn in_order(run: &RunResult, detail: Detail) -> Vec<Block> {
     } else {
         checks(held)
     });
-    blocks.extend(short(vec![remarks(run)], OTHER_ROWS));
+    blocks.extend(short(vec![remarks(run, detail)], OTHER_ROWS));
     blocks.push(Block::Bullets(stops(run)));
     if detail == Detail::Main && !run.variants.is_empty() {
         blocks.push(Block::Paragraph(format!("Every figure: valctl results {} --all", run.id)));
@@ -210,7 +211,7 @@ fn variants(run: &RunResult, variants: &[&VariantResult]) -> Table {
     table
 }
 
-pub fn comparisons(comparisons: &[CaseComparison]) -> Vec<Block> {
+pub fn comparisons(comparisons: &[CaseComparison], detail: Detail) -> Vec<Block> {
     let rows = &Vec::from_iter(comparisons);
     let of_pairs = tables::distinct_pairs(rows).into_iter().map(|row| (row.pair.subject(), &row.pair.notes));
     let of_cases = comparisons.iter().map(|comparison| (comparison.subject(), &comparison.notes));
@@ -220,8 +221,8 @@ pub fn comparisons(comparisons: &[CaseComparison]) -> Vec<Block> {
     }
     vec![
         Block::Table(tables::pairs(rows)),
-        Block::Table(replies::agreement(rows)),
         Block::Table(replies::answers(rows)),
+        Block::Table(replies::agreement(rows, detail)),
         Block::Table(tables::ratios(rows)),
         replies::first_differences(rows),
         replies::first_flips(rows),
@@ -240,11 +241,15 @@ fn checks(mut checks: Vec<&Check>) -> Block {
     Block::Bullets(checks.into_iter().map(line).collect())
 }
 
-/// Each engine and model that the servers named.
-fn identities(run: &RunResult) -> impl Iterator<Item = String> {
+/// Each engine and model that the servers named. The main view leaves out the models if there are many.
+fn identities(run: &RunResult, detail: Detail) -> impl Iterator<Item = String> {
+    let all_models: IndexSet<&String> = run.cases().filter_map(|(_, case)| case.model.as_ref()).collect();
     let mut alike: IndexMap<String, Vec<&str>> = IndexMap::new();
     for variant in &run.variants {
-        let models: IndexSet<&str> = variant.cases.iter().filter_map(|case| case.model.as_deref()).collect();
+        let mut models: IndexSet<&str> = variant.cases.iter().filter_map(|case| case.model.as_deref()).collect();
+        if detail == Detail::Main && all_models.len() > NAMED_VARIANTS {
+            models.clear();
+        }
         let named: Vec<&str> = models.into_iter().chain(variant.engine.as_deref()).collect();
         if !named.is_empty() {
             alike.entry(named.join(", ")).or_default().push(&variant.name);
@@ -253,9 +258,9 @@ fn identities(run: &RunResult) -> impl Iterator<Item = String> {
     alike.into_iter().map(|(named, variants)| brief(&format!("{}: {named}", names_or_count(&variants)), 600))
 }
 
-fn remarks(run: &RunResult) -> Block {
+fn remarks(run: &RunResult, detail: Detail) -> Block {
     let mut lines = Vec::from_iter(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
-    lines.extend(identities(run));
+    lines.extend(identities(run, detail));
     for variant in &run.variants {
         if let Some(revision) = &variant.revision {
             lines.push(format!("{}: commit {}", variant.name, revision.text()));

@@ -85,7 +85,7 @@ pub fn case_cell(case: &CaseResult, name: &str) -> String {
 }
 
 /// The time until a case's users see something, which is the one that a prompt cache shortens.
-pub fn first_time(case: &CaseResult) -> &'static str {
+fn first_time(case: &CaseResult) -> &'static str {
     if case.metrics.get(metric::TTFT_P50_S).is_some() { metric::TTFT_P50_S } else { metric::LATENCY_P50_S }
 }
 

@@ -16,7 +16,7 @@ use crate::store::{RunRecord, Selection};
 use crate::view::page::chart::{Drawn, POINTS, WIDE};
 use crate::view::page::{charts, gallery};
 use crate::view::status::summary;
-use crate::view::{self, Block, replies, tables};
+use crate::view::{self, Block, Detail, replies, tables};
 
 impl Site {
     pub(super) async fn compare(&self, params: &Params) -> Result<Content> {
@@ -98,7 +98,7 @@ impl Site {
             let whole = RunComparison::of(measured, &earlier, &later, Channels::Rgb);
             let (grave, slight): (Vec<_>, Vec<_>) = whole.all_findings().into_iter().partition(Finding::weighs);
             let RunComparison { comparisons, findings, .. } = whole;
-            let mut scores = view::summary::comparisons(&comparisons);
+            let mut scores = view::summary::comparisons(&comparisons, Detail::All);
             scores.push(Block::Table(replies::flips(&comparisons)));
             for block in &mut scores {
                 if let Block::Table(table) = block {

@@ -131,7 +131,7 @@ fn waiting_in_the_client_is_reported_beside_the_latency_and_named_as_the_bottlen
     assert!(metrics["sent_rps"].number() <= 2.0);
     let finding = run["findings"].only();
     assert!(finding["kind"] == "client_bottleneck" && finding["case"] == "starved", "{finding}");
-    station.valctl(&["results", "1"]).succeeds().says("scheduled_latency_p50_s").says("waited in the client");
+    station.valctl(&["results", "1"]).succeeds().says("scheduled").says("waited in the client");
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn a_matrix_over_concurrency_gives_one_table_of_throughput_latency_queue_and_vra
     assert_eq!(names.map(|name| most_in_flight(&measured(case_of(&run, name)))), [1, 4]);
     let report = station.valctl(&["report", "1"]).succeeds().stdout;
     let has_all =
-        |line: &&str| ["rps", "latency_p50_s", "queue_peak", "vram_peak_mib"].iter().all(|n| line.contains(n));
+        |line: &&str| ["requests/s", "latency p50", "queue peak", "VRAM peak"].iter().all(|n| line.contains(n));
     let table: Vec<&str> = report.lines().skip_while(|line| !has_all(line)).take(4).collect();
     assert!(table.len() == 4 && table[2].contains("concurrency=1") && table[3].contains("concurrency=4"), "{report}");
 }

@@ -38,7 +38,7 @@ fn the_report_shows_a_transparent_render_offline_and_its_sliders_move() {
     browser.eval("$('details.tail pre').textContent").mentions(MARKUP);
     assert_eq!(browser.eval(IS_INERT), true);
     assert_eq!(
-        browser.eval("$$('[src], [href]').every((element) => (element.src ?? element.href).startsWith('data:'))"),
+        browser.eval("$$('[src], [href]:not([href^=\"#\"])').every((element) => (element.src ?? element.href).startsWith('data:'))"),
         true
     );
     browser.narrow_to(380);
@@ -100,7 +100,7 @@ fn a_live_run_updates_without_a_reload_and_every_page_keeps_markup_as_text() {
 
     browser.open(&page("/runs/1"));
     browser.eval("window.sameLoad = true");
-    browser.wait_for_text("1 of 2 done");
+    browser.wait_for_text("variant 2/2 fp8, teapot, 0/1 done");
     browser.wait_until("$('polyline') && $('#log').innerText.includes('onerror')");
     host.write("open", "");
     browser.wait_until("$('.verdict.pass') && $('.swiped') && $('.difference img').naturalWidth === 64");

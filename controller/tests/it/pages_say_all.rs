@@ -1,12 +1,8 @@
 //! A page leaves nothing out, and does not go stale, without saying so. The cause of a failure is on its first screen.
 
 use crate::support::browser::{ARROW_RIGHT, Browser, fetch};
-use crate::support::pages::{daemon, open_report};
+use crate::support::pages::{daemon, open_report, text};
 use crate::support::*;
-
-fn text(browser: &Browser, selector: &str) -> serde_json::Value {
-    browser.eval(&format!("$$('{selector}').map((element) => element.textContent).join('|')"))
-}
 
 #[test]
 #[ignore = "needs a test host"]
@@ -180,7 +176,7 @@ fn a_missed_limit_and_a_waiver_are_beside_their_output_and_each_plans_problems_a
     }
     station.valctl(&["report", "--issue", "3", "-o", "report.html"]).succeeds();
     browser.open(&format!("file://{}", station.path("report.html").display()));
-    text(&browser, "h2").mentions("Problems: test on Stand-in GPU 24GB|Problems: second on");
+    text(&browser, "main > :is(h2, h3)").mentions("test on Stand-in GPU 24GB|Problems|").mentions("second on");
     text(&browser, "main > ul:first-of-type").mentions("limit >= 45");
     text(&browser, ".remark.fail").mentions("limit >= 45");
     text(&browser, ".remark.waived").mentions("(waived: a night sky)");
@@ -212,8 +208,8 @@ fn a_matrix_has_a_curve_for_each_setting_and_equal_outputs_each_have_a_card() {
     let curves = |title: &str| {
         browser.eval(&format!("$$('[aria-label=\"{title}\"] polyline').map((line) => line.points.length).join()"))
     };
-    assert_eq!(curves("latency_p95_s by concurrency"), "3,3,3,3");
-    assert_eq!(curves("rps by steps"), "2,2,2,2,2,2");
+    assert_eq!(curves("latency p95, s by concurrency"), "3,3,3,3");
+    assert_eq!(curves("requests/s by steps"), "2,2,2,2,2,2");
     browser.assert_it_fits("matrix");
 }
 

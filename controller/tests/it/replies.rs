@@ -132,7 +132,7 @@ fn a_candidate_that_stops_early_wins_no_time_ratio() {
     assert!(run["findings"].only()["kind"] == "unequal_work" && run["findings"][0]["variant"] == "early");
     run["findings"][0]["message"].mentions("25 output tokens a request against 150");
     for command in ["results", "report"] {
-        station.valctl(&[command]).succeeds().says("input_tokens_mean").says("output_tokens_mean").says("130");
+        station.valctl(&[command]).succeeds().says("in/out").says("100/25");
     }
 }
 

@@ -74,7 +74,7 @@ fn a_greedy_request_that_gives_other_text_is_nondeterministic() {
     found["message"].mentions("word_agreement 0");
 }
 
-fn write_sums(station: &Workstation, rows: usize) {
+pub fn write_sums(station: &Workstation, rows: usize) {
     let row = |index| format!("{}\n", json!({ "question": format!("p{index}"), "answer": format!("#### {index}") }));
     station.write("sums.jsonl", (0..rows).map(row).collect::<String>());
 }

@@ -57,7 +57,7 @@ table! {
 
     // A search, and a case's `slo`.
     CAPACITY = "capacity", "The highest value of a `search` at which 95% of requests succeeded within the `slo`":
-        Number, [Case], Higher, Time, ANY, Direct, [Column, Main, Baseline];
+        Number, [Case], Higher, Time, ANY, Direct, [Column, Baseline];
     SLO_FRACTION = "slo_fraction", "The share of requests that succeeded within the `slo`":
         Number, [Case], Higher, Time, ANY, Direct, [Column, Main];
     GOODPUT_RPS = "goodput_rps", "Those requests": Rps, [Case], Higher, Time, ANY, Direct, [Column, LoadSweep];
@@ -204,7 +204,7 @@ table! {
         Number, [Case, Comparison], Neither, Steady, TEXT, Direct, [NoLimit, Answers];
 
     // Arrivals at a `rate`.
-    SENT_RPS = "sent_rps", "Requests sent, under a `rate`": Rps, [Case], Higher, Arrivals, ANY, Direct, [Column];
+    SENT_RPS = "sent_rps", "Requests sent, under a `rate`": Rps, [Case], Higher, Arrivals, ANY, Direct, [Column, Main];
     CLIENT_WAIT_S = "client_wait_s", "How long after its scheduled time a request was sent":
         Seconds, [Sample], Lower, Arrivals, ANY, Direct, [Statistics];
     CLIENT_WAIT_P95_S = "client_wait_p95_s":
@@ -213,7 +213,7 @@ table! {
     SCHEDULED_LATENCY_S = "scheduled_latency_s", "That wait and the latency together":
         Seconds, [Sample], Lower, Arrivals, ANY, Direct, [Statistics];
     SCHEDULED_LATENCY_P50_S = "scheduled_latency_p50_s":
-        Seconds, [Case], Lower, Arrivals, ANY, Percentile(SCHEDULED_LATENCY_S, 50), [Column];
+        Seconds, [Case], Lower, Arrivals, ANY, Percentile(SCHEDULED_LATENCY_S, 50), [Column, Main];
     SCHEDULED_LATENCY_MEAN_S = "scheduled_latency_mean_s":
         Seconds, [Case], Lower, Arrivals, ANY, Mean(SCHEDULED_LATENCY_S), [];
 

@@ -171,7 +171,7 @@ pub fn judge(record: &Record) -> Judged {
     } else if !was_read_whole {
         undecided("the server counts no tokens, so a cut prompt would not show")
     } else if !refuses_more && longest + reply_room < MOST * f64::from(wanted) {
-        undecided(format!("right up to {longest} tokens; more would take long, so ask with --max-context {wanted}"))
+        undecided(format!("no fault up to {longest} tokens; more would take long, so ask with --max-context {wanted}"))
     } else {
         let is_all_it_takes = refuses_more || (advertised.is_some() && record.options.max_context > advertised);
         let reason = if is_all_it_takes { ", and it takes no longer ones" } else { "" };

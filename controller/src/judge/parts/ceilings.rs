@@ -7,9 +7,10 @@ use valctl_proto::event::FailureKind;
 
 use crate::model::{CaseResult, Ceiling, VariantResult, Verdict};
 use crate::plan::{Row, Rules};
-use crate::text::listing;
+use crate::text::{count, listing};
 
 const WORKED: &str = "worked";
+const NAMED_SETTINGS: usize = 6;
 
 type Matrix<'a> = Vec<(&'a CaseResult, &'a Row)>;
 
@@ -80,7 +81,9 @@ fn statement(rows: impl Iterator<Item = (String, &'static str)>, are_references:
             true => " references",
             false => "",
         };
-        parts.push(format!("{}{noun} {outcome}", listing(&labels)));
+        let are_many = labels.len() > NAMED_SETTINGS && !are_references;
+        let which = if are_many { count(labels.len(), "setting") } else { listing(&labels) };
+        parts.push(format!("{which}{noun} {outcome}"));
     }
     parts.join(", ")
 }

@@ -196,10 +196,9 @@ fn placed(marks: &[Mark], pixel: impl Fn(f64) -> f64) -> Vec<Mark> {
 
 impl Chart {
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let of_lines = self
-            .lines
-            .iter_mut()
-            .flat_map(|line| line.spans.iter_mut().map(|span| &mut span.caption).chain([&mut line.name]));
+        let of_lines = self.lines.iter_mut().flat_map(|line| {
+            line.spans.iter_mut().map(|span| &mut span.caption).chain([&mut line.name, &mut line.readout])
+        });
         of_lines.chain([&mut self.title, &mut self.x_label])
     }
 

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::FailureKind;
 use valctl_proto::metric::{self, Level, Tag, Unit};
 
 use super::chart::{Chart, Line, Mark, POINTS, Phase, Span};
-use crate::model::{CaseResult, Error, RunResult, VariantResult, Verdict, figure_in};
+use crate::model::{CaseResult, Error, RunResult, Searched, VariantResult, Verdict, figure_in};
 use crate::plan::{MatrixCell, Rules};
 use crate::store::{Curve, CurvePoint};
-use crate::text::{brief, count, title};
+use crate::text::{count, listing, title};
 use crate::view::tables::FEW_REQUESTS;
 
 /// A case with more requests than this is drawn as one span, with its failures on top.
@@ -288,6 +288,16 @@ pub fn recall(run: &RunResult) -> Option<Chart> {
     })
 }
 
+/// "× 12 and 16 missed on ttft_s", for the legend.
+fn misses(searched: &Searched) -> String {
+    let mut alike: IndexMap<String, IndexSet<String>> = IndexMap::new();
+    for probe in searched.probes.iter().filter(|probe| !probe.met) {
+        alike.entry(searched.miss(probe)).or_default().insert(probe.value.to_string());
+    }
+    let words = |(miss, values): (String, IndexSet<String>)| format!("× {} {miss}", listing(&Vec::from_iter(values)));
+    Vec::from_iter(alike.into_iter().map(words)).join("; ")
+}
+
 /// For each case with a search and each time that its `slo` bounds, what each throughput costs of that time.
 pub fn capacities(run: &RunResult) -> Vec<Chart> {
     let mut charts: IndexMap<String, Chart> = IndexMap::new();
@@ -302,9 +312,9 @@ pub fn capacities(run: &RunResult) -> Vec<Chart> {
                 let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
                 for probe in &probes {
                     let Some(at) = probe.metrics.get(x).zip(probe.metrics.get(&y)) else { continue };
-                    let trouble = if probe.met { None } else { Some(brief(&searched.miss(probe), 24)) };
-                    line.add(at.into(), probe.value.to_string(), trouble);
+                    line.add(at.into(), probe.value.to_string(), if probe.met { None } else { Some(String::new()) });
                 }
+                line.readout = misses(searched);
                 if line.marks() < 2 {
                     continue;
                 }

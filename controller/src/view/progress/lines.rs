@@ -242,7 +242,8 @@ impl ProgressLines {
     fn sample(&mut self, sample: &Sample) -> Option<String> {
         let Sample { variant, case, index, .. } = sample;
         let planned = self.job.case(case)?;
-        if planned.search.is_some() || self.job.screens {
+        let is_a_later_round = self.progress.start.as_ref().is_some_and(|start| start.round > self.job.first_round);
+        if planned.search.is_some() || self.job.screens || (is_a_later_round && sample.error.is_none()) {
             return None;
         }
         let repeat = self.job.variant(variant).and_then(|variant| variant.task(case)).map_or(1, |task| task.repeat);

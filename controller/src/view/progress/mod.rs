@@ -30,9 +30,10 @@ pub struct Progress {
     waiting: Option<String>,
     /// The variants that a ranking has dropped.
     dropped: HashSet<String>,
-    /// How long the latest start took before its first case, and the latest run of each case.
+    /// How long the latest start took before its first case.
     loading_s: Option<f64>,
-    case_s: HashMap<String, f64>,
+    /// How long each case last took, by its name and then by its variant's.
+    case_s: HashMap<String, HashMap<String, f64>>,
     vram_mib: BTreeMap<u32, u32>,
 }
 
@@ -131,8 +132,11 @@ impl Progress {
     }
 
     fn end_case(&mut self, t_us: u64) {
-        if let Some(case) = self.case.take() {
-            self.case_s.insert(case.name, seconds_between(case.began_us, t_us));
+        if let Some((case, start)) = self.case.take().zip(self.start.as_ref()) {
+            self.case_s
+                .entry(case.name)
+                .or_default()
+                .insert(start.variant.clone(), seconds_between(case.began_us, t_us));
         }
     }
 
@@ -193,25 +197,35 @@ impl Progress {
     /// An estimate from how long loading and each case have taken. `starts` begins with the current one.
     fn left_s(&self, job: &Job, starts: &[(u32, &Variant)], now_us: u64) -> Option<f64> {
         let (_, variant) = starts[0];
-        let mut case_s = self.case_s.clone();
+        let mean = |times: &HashMap<String, f64>| times.values().sum::<f64>() / times.len() as f64;
+        let mut usual_s: HashMap<&String, f64> = self.case_s.iter().map(|(name, times)| (name, mean(times))).collect();
+        let mut to_come = Vec::new();
+        for (_, variant) in starts {
+            to_come.extend(variant.tasks.iter().map(|task| (&variant.name, &task.case)));
+        }
         let mut left_s = self.loading_s? * (starts.len() - 1) as f64;
-        let mut to_come = Vec::from_iter(starts.iter().flat_map(|(_, variant)| &variant.tasks).map(|task| &task.case));
-        match &self.case {
-            Some(case) => {
-                let gone_s = seconds_between(case.began_us, now_us);
-                let share = case.share_done(job, variant, now_us);
-                let whole_s = if share > 0.0 { gone_s / share } else { *case_s.get(&case.name)? };
-                left_s += (whole_s - gone_s).max(0.0);
-                case_s.entry(case.name.clone()).or_insert(whole_s);
-                to_come.drain(..=to_come.iter().position(|name| **name == case.name)?);
-            }
-            None => left_s += (self.loading_s? - seconds_between(self.start.as_ref()?.began_us, now_us)).max(0.0),
+        if let Some(case) = &self.case {
+            let gone_s = seconds_between(case.began_us, now_us);
+            let share = case.share_done(job, variant, now_us);
+            let whole_s = if share > 0.0 {
+                gone_s / share
+            } else {
+                *usual_s.get(&case.name).filter(|usual_s| **usual_s > gone_s)?
+            };
+            left_s += (whole_s - gone_s).max(0.0);
+            usual_s.entry(&case.name).or_insert(whole_s);
+            to_come.drain(..=to_come.iter().position(|(_, name)| **name == case.name)?);
+        } else {
+            left_s += (self.loading_s? - seconds_between(self.start.as_ref()?.began_us, now_us)).max(0.0);
         }
         // A case that has not run yet, and has no duration, is taken to be like those that have.
-        let usual_s = case_s.values().sum::<f64>() / case_s.len().max(1) as f64;
-        let planned: HashMap<&String, f64> =
-            job.cases.iter().filter_map(|case| Some((&case.name, batch::planned_s(case)?))).collect();
-        let expected_s = |name: &String| case_s.get(name).or(planned.get(name)).copied().unwrap_or(usual_s);
-        Some(left_s + to_come.into_iter().map(expected_s).sum::<f64>())
+        let of_any_case_s = usual_s.values().sum::<f64>() / usual_s.len().max(1) as f64;
+        for case in &job.cases {
+            usual_s.entry(&case.name).or_insert_with(|| batch::planned_s(case).unwrap_or(of_any_case_s));
+        }
+        let expected_s = |(variant, case): (&String, &String)| {
+            self.case_s.get(case).and_then(|times| times.get(variant)).or(usual_s.get(case)).copied()
+        };
+        Some(left_s + to_come.into_iter().filter_map(expected_s).sum::<f64>())
     }
 }

@@ -7,7 +7,7 @@ use valctl_proto::metric::{self, Level, Tag};
 use crate::judge::runs::combine::Group;
 use crate::model::{CaseComparison, Pair, Pairing, figure};
 use crate::text::{Table, brief, listing, title};
-use crate::view::{Block, replies, tables};
+use crate::view::{Block, Detail, replies, tables};
 
 const NAMED_PLACES: usize = 3;
 const TOKENS: &str = "Two greedy replies have the same context up to their first differing token, and only those positions are scored. KL divergence is in nats, over the baseline's likeliest tokens and one bucket for the rest, so it understates.";
@@ -66,7 +66,8 @@ fn of_text(rows: &[&CaseComparison]) -> Vec<Block> {
     let by_words = rows.iter().any(|row| {
         row.figures.get(metric::WORD_AGREEMENT).is_some() && row.figures.get(metric::TOKEN_AGREEMENT).is_none()
     });
-    let tables = [replies::agreement(rows), replies::answers(rows), tables::pairs(rows), tables::ratios(rows)];
+    let tables =
+        [replies::answers(rows), replies::agreement(rows, Detail::All), tables::pairs(rows), tables::ratios(rows)];
     let mut blocks = Vec::from(tables.map(|table| Block::Table(table.trimmed())));
     blocks.extend([replies::first_differences(rows), replies::first_flips(rows)]);
     blocks.push(Block::Bullets(notes(rows, |row| format!("`{}` in {}", row.candidate(), row.case()))));

@@ -10,6 +10,8 @@ use crate::view::{Block, ranking, speed};
 
 /// The most capacities that a headline gives. The rest are only in their section.
 const MAX_CAPACITIES: usize = 6;
+/// Of more changes than this it gives none, as a few of them would mislead.
+const MAX_CHANGES: usize = 3;
 
 /// Each variant's worst result over the runs that hold its cases.
 pub fn standings(group: &Group) -> IndexMap<&str, Standing> {
@@ -80,7 +82,9 @@ pub fn headline(verdict: Verdict, groups: &[Group], open: usize, absent: usize) 
             .filter_map(|(variant, case)| Some(speed::capacity(&variant.name, case)? + " "))
             .take(MAX_CAPACITIES)
             .collect();
-        format!("{capacities}{place}{}.", clauses(group).join("; "))
+        let changes = Vec::from_iter(group.runs.iter().flat_map(speed::changes));
+        let changes = if changes.len() <= MAX_CHANGES { changes.join(" ") } else { String::new() };
+        format!("{capacities}{place}{}. {changes}", clauses(group).join("; ")).trim_end().to_owned()
     };
     let mut sentences: Vec<String> = groups.iter().map(sentence).collect();
     if open > 0 {

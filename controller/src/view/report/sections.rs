@@ -103,7 +103,10 @@ pub fn folded(group: &Group, mask: &Mask) -> Vec<Block> {
         blocks.push(Block::folded("Comparisons and limits", [comparisons(group), vec![held_limits(group)]].concat()));
         blocks.push(Block::folded("Conversations", of_each_run(group, turns::tables)));
     }
-    let mut figures = vec![Block::Table(variants(group)), Block::Table(cases::table(&group.runs, Detail::All))];
+    let mut figures = vec![Block::Table(cases::table(&group.runs, Detail::All))];
+    if !peaks_are_of_interest(group) {
+        figures.insert(0, Block::Table(variants(group)));
+    }
     figures.extend(of_each_run(group, |run| speed::searches(run, Detail::All)));
     blocks.extend([
         Block::folded("All tests", of_each_run(group, |run| conformance::tables(run, Detail::All))),
@@ -140,14 +143,18 @@ fn variants(group: &Group) -> Table {
     variants.trimmed()
 }
 
+/// A variant's peak includes its loading, and decides which cards can run it.
+fn peaks_are_of_interest(group: &Group) -> bool {
+    let has_a_peak = group.variants().any(|(_, variant)| variant.metrics.get(metric::VRAM_PEAK_MIB).is_some());
+    has_a_peak && group.ranked().is_none() && (2..=OTHER_ROWS).contains(&group.variants().count())
+}
+
 fn results(group: &Group) -> Vec<Block> {
     let mut blocks = cases::main(&group.runs);
     if group.variants().flat_map(|(_, variant)| &variant.cases).any(|case| case.cached.is_some()) {
         blocks.push(Block::Paragraph(CACHED.into()));
     }
-    // A variant's peak includes its loading, and decides which cards can run it.
-    let has_a_peak = group.variants().any(|(_, variant)| variant.metrics.get(metric::VRAM_PEAK_MIB).is_some());
-    if has_a_peak && (2..=OTHER_ROWS).contains(&group.variants().count()) {
+    if peaks_are_of_interest(group) {
         blocks.push(Block::Table(variants(group)));
     }
     blocks

@@ -3,6 +3,11 @@
 use super::Workstation;
 use super::browser::Browser;
 
+/// The text of each element that matches, with `|` between them.
+pub fn text(browser: &Browser, selector: &str) -> serde_json::Value {
+    browser.eval(&format!("$$('{selector}').map((element) => element.textContent).join('|')"))
+}
+
 pub fn open_report(browser: &Browser, station: &Workstation) {
     station.valctl(&["report", "--format", "html", "-o", "report.html"]).succeeds();
     browser.open(&format!("file://{}", station.path("report.html").display()));

@@ -6,7 +6,7 @@ use super::*;
 
 /// Blanks what depends on the clock or on the machine that runs the tests.
 fn steady(report: &str) -> String {
-    let timed = ["wall_s", "ready_s", "latency_p50_s", "wall_p50_s", "latency_ratio"];
+    let timed = ["wall, s", "ready, s", "latency p50, s", "wall p50, s", "latency ratio"];
     let mut head: Vec<&str> = Vec::new();
     let mut lines = Vec::new();
     for line in report.lines() {
@@ -28,6 +28,7 @@ fn steady(report: &str) -> String {
     }
     let varying = [
         (r"\| (System|CPU|Python) \| .* \|", "| $1 | [varies] |"),
+        (r"took \d+ s", "took [time]"),
         (r"--port \d{5}", "--port [free]"),
         (r"valctl \d+\.\d+\.\d+", "valctl [version]"),
     ];

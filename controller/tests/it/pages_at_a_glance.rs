@@ -1,0 +1,121 @@
+//! A page puts what matters in sight, on a phone too, and draws no failure as a good result.
+
+use crate::support::browser::{ARROW_RIGHT, Browser, fetch};
+use crate::support::pages::{daemon, open_report, text};
+use crate::support::*;
+use crate::text_quality::two_servers;
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_graded_card_has_its_question_and_reason_and_flipped_answers_come_first() {
+    let station = Workstation::local();
+    let browser = Browser::new();
+    let examples = "Q: What is one and one? A: Two. ".repeat(40);
+    let prompt = |index| format!("{examples}Q: What is {index} times one?");
+    let row = |index| format!("{}\n", serde_json::json!({ "question": prompt(index), "answer": index }));
+    station.write("sums.jsonl", (0..70).map(row).collect::<String>());
+    let rest = "prompts = 'sums.jsonl'\ngrade = 'number'\n[[compare]]\nbaseline = 'a'\nmax.flip_rate = 0";
+    let plan = two_servers(&station, &[], &[], rest);
+    for (name, lead, wrong) in [("a.json", "It is", 68), ("b.json", "That makes", 69)] {
+        let reply = |index| (prompt(index), format!("{lead} {}.", if index == wrong { 5 } else { index }));
+        station.write(name, serde_json::Value::from_iter((0..70).map(reply)).to_string());
+    }
+    station.launch(&plan).exits(Exit::Failed);
+    open_report(&browser, &station);
+    assert!(text(&browser, ".card h3").text().starts_with("wrong b, text, row 70|right b, text, row 69|"));
+    text(&browser, ".card.wrong .remark").mentions("Expected \"69\", and read \"5\". Flipped: a was right");
+    text(&browser, ".card.wrong .prompt").mentions("What is 69 times one?");
+    text(&browser, "#flips-1 td").mentions("What is 69 times one?");
+    browser.assert_it_fits("graded");
+
+    text(&browser, "#contents a").mentions("Problems|Comparisons|");
+    browser.press("#contents input", "row 70");
+    assert!(text(&browser, ".card:not([hidden]) h3").text().starts_with("wrong b, text, row 70"));
+    assert!(browser.eval("$$('.card:not([hidden])').length").number() < 4.0);
+    browser.assert_console_is_clean();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_change_is_on_a_phones_first_screen_and_a_zoomed_click_goes_to_its_spot() {
+    let station = Workstation::local();
+    let browser = Browser::new();
+    let plan = plan(&[("a", ""), ("b", "--noise 3")], "[[compare]]\nbaseline = 'a'\n");
+    for _ in 0..2 {
+        station.launch(&format!("rounds = 2\n{plan}")).succeeds();
+    }
+    open_report(&browser, &station);
+    browser.assert_it_fits("rounds");
+    browser.narrow_to(390);
+    let interval = browser.eval("$('[data-title=\"95% interval\"]').getBoundingClientRect()");
+    assert!(interval["right"].number() < 390.0 && interval["bottom"].number() < 800.0, "{interval}");
+
+    browser.narrow_to(1280);
+    browser.press("input.zoom", &ARROW_RIGHT.repeat(3));
+    browser.eval("$('.zoomed .baseline').scrollIntoView({ block: 'center' })");
+    let left = || browser.eval("$('.zoomed .baseline img').getBoundingClientRect().left").number();
+    let before = left();
+    browser.point_at(".zoomed .baseline .frame", [40, 0], true);
+    assert!((left() - (before - 40.0)).abs() < 3.0, "what was 40 pixels to the right is now in the middle");
+
+    let (_daemon, page) = daemon(&station);
+    browser.open(&page("/history?plan=test&metric=latency_ratio"));
+    assert_eq!(browser.eval("$$('.whisker').length"), 2);
+    browser.assert_it_fits("intervals");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_probe_that_missed_is_a_cross_and_names_its_bound() {
+    let station = Workstation::local();
+    let browser = Browser::new();
+    let search =
+        "input_tokens = 40\nrequests = 8\nslo = { ttft_s = 900, latency_s = 2 }\nsearch.concurrency = [1, 8, 7]";
+    let case = format!("[[case]]\nname = 'chat'\nkind = 'chat'\n{search}");
+    station.launch(&omni_plan("--cache off --context 999 --max-num-seqs 1 --delay-s 0.4", &[case])).succeeds();
+    station.valctl(&["results"]).says("8 missed on latency_s");
+    open_report(&browser, &station);
+    assert_eq!(text(&browser, "text.trouble"), "8|8");
+    text(&browser, ".legend").mentions("8 missed on latency_s");
+    assert_eq!(browser.eval("$('text.cross').parentNode.querySelector('polyline').points.length"), 1);
+    browser.assert_it_fits("probes");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_live_page_tells_of_a_failure_at_once_and_makes_way_when_its_run_is_removed() {
+    let station = Workstation::local();
+    let browser = Browser::new();
+    station.launch("[[step]]\nname = 'count'\ncommand = 'seq 2000'").succeeds();
+    let (_daemon, page) = daemon(&station);
+    browser.open(&page("/runs/2"));
+    browser.wait_for_text("There is no run 2");
+    station.write_plan("plan.toml", plan(&[("broken", "--fail http"), ("held", "--gate open")], ""));
+    station.valctl(&["launch", "plan.toml", "--detach"]).succeeds();
+    browser.wait_for_text("variant 2/2 held, teapot, 0/1 done");
+    browser.wait_for_text("broken, teapot: HTTP 500");
+    browser.assert_it_fits("live");
+    station.write("open", "");
+    browser.wait_until("$('.verdict.fail')");
+
+    let picture = browser.eval("$('.candidate img').src");
+    let part = fetch(|client| client.get(picture.text()).header("range", "bytes=1-3"));
+    assert_eq!(part, Some((206, "PNG".into())));
+    assert_eq!(fetch(|client| client.get(picture.text()).header("range", "bytes=9999999-")).unwrap().0, 416);
+
+    browser.open(&page("/compare?a=1&b=2"));
+    browser.eval("($('select[name=a]').value = '2') && $('form').submit()");
+    browser.wait_for_text("Run 2 against run 2");
+    browser.eval("history.back()");
+    browser.wait_until("document.body.innerText.includes('against run 1') && $('select[name=a]').value == '1'");
+
+    browser.open(&page("/runs/1/log?q=1234"));
+    text(&browser, ".log").mentions("1232\n1233\n1234\n1235\n1236");
+    browser.assert_it_fits("search");
+    browser.click(".log a");
+    browser.wait_until("$(':target')?.textContent == 'count 1234'");
+
+    browser.open(&page("/draft?run=2"));
+    station.valctl(&["remove", "2"]).succeeds();
+    browser.wait_for_text("There is no run 2");
+}
