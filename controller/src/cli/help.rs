@@ -66,7 +66,8 @@ pub fn command() -> Command {
     for (title, names) in GROUPS {
         groups += &format!("{title}:\n");
         for verb in names.iter().filter_map(|name| command.find_subcommand(name)) {
-            groups += &format!("  {:<10}{}\n", verb.get_name(), verb.get_about().unwrap_or_default());
+            let line = format!("  {:<10}{}", verb.get_name(), verb.get_about().unwrap_or_default());
+            groups += &(crate::text::wrapped(&line, &" ".repeat(12), 80) + "\n");
         }
         groups += "\n";
     }

@@ -25,7 +25,7 @@ static SCHEME: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)^\s*(?:(?:bearer|b
 pub static KEY: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u) (?: ^ | [^A-Za-z0-9] | \[[0-9;]*m | \\[nrt] | %[0-9A-F]{2} )
         ( (?:hf|gh[pousr])_[A-Za-z0-9]{16,} | (?:sk-|glpat-|nvapi-|xox[abp]-|github_pat_) [\w-]*[A-Za-z0-9]{16}[\w-]*
-        | AKIA[A-Z0-9]{16} | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,} )";
+        | (?i: AKIA[A-Z0-9]{16} | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,} ) )";
     regex::bytes::Regex::new(pattern).expect("valid")
 });
 /// A bearer token, the password or the token of a login or in a URL, and the path of a webhook.
@@ -43,13 +43,18 @@ static UNNAMED: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     patterns.map(regex)
 });
 
+/// A random key may begin with a dash too, but a flag with only one is short.
+fn is_a_flag(word: &str) -> bool {
+    word.starts_with("--") || (word.starts_with('-') && word.len() < 16)
+}
+
 /// How many bytes at the start of `rest` are the value. Its `quote` may be one that closes the text around the name.
 fn length_of_value(rest: &str, quote: Option<&str>, other_ends: &str) -> usize {
     let until = |is_end: &dyn Fn(char) -> bool| &rest[..rest.find(is_end).unwrap_or(rest.len())];
     match quote {
         Some(_) if rest.starts_with(char::is_whitespace) => 0,
         Some(quote) => until(&|c| quote.contains(c) || c == '\n').trim_end_matches('\\').len(),
-        None if rest.starts_with('-') => 0,
+        None if is_a_flag(until(&char::is_whitespace)) => 0,
         None => {
             let word = until(&|c| c.is_whitespace() || "\"'\x1b".contains(c) || other_ends.contains(c));
             word.trim_end_matches([';', ',', ')', '\\']).len()
@@ -191,6 +196,7 @@ mod tests {
         ] {
             assert_eq!(masked(&form.replace('#', "abcdef1234567890")), form.replace('#', "***"));
         }
+        assert_eq!(masked("--api-key -Xy7hunter2hunter2 -ngl 9"), "--api-key *** -ngl 9");
         assert_eq!(masked("--password 'two words' REDIS_PASS=abc"), "--password '***' REDIS_PASS=***");
         assert_eq!(masked("\x1b[32mhf_abcdefghijklmnopqrst\x1b[0m"), "\x1b[32m***\x1b[0m");
     }

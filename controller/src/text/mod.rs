@@ -42,6 +42,11 @@ pub fn brief(text: &str, most: usize) -> String {
     if line.chars().count() <= most { line } else { line.chars().take(most.saturating_sub(1)).chain(['…']).collect() }
 }
 
+/// The first `most` characters, as they are. Every cut is marked so, as a report looks there for what is left of a secret.
+pub fn start_of(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
 /// As [`brief`], but cut in the middle. Long names mostly differ at their ends, and a prompt ends with its question.
 pub fn both_ends(text: &str, most: usize) -> String {
     let letters: Vec<char> = brief(text, usize::MAX).chars().collect();

@@ -14,6 +14,7 @@ use crate::text::{Table, listing, title};
 
 /// A sweep of up to so many variants has a column for each.
 const VARIANTS_SIDE_BY_SIDE: usize = 6;
+const FIGURES_IN_A_CELL: usize = 4;
 
 /// The cases with figures. The main ones of a search are in its own table.
 fn measured(runs: &[RunResult], detail: Detail) -> Vec<(&VariantResult, &CaseResult)> {
@@ -113,16 +114,21 @@ fn sweep_cell(case: &CaseResult, names: &[&str]) -> String {
 pub fn main(runs: &[RunResult]) -> Vec<Block> {
     let cases = measured(runs, Detail::Main);
     let variants: IndexSet<&str> = cases.iter().map(|(variant, _)| variant.name.as_str()).collect();
+    let time = if has(&cases, metric::TTFT_P50_S) { metric::TTFT_P50_S } else { metric::LATENCY_P50_S };
+    let throughput = if has(&cases, metric::OUTPUT_TOKENS_PER_S) { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS };
+    let is_asked_for = |name: &&str| {
+        let mut checks = runs.iter().flat_map(|run| &run.checks);
+        *name == metric::ACCURACY || metric::find(name).is_none() || checks.any(|check| check.metric == *name)
+    };
+    let mut names = names(runs, &cases, Detail::Main);
+    names.retain(|name| is_asked_for(name) || [time, throughput, metric::VRAM_PEAK_MIB].contains(name));
+    names.retain(|name| cases.iter().any(|(_, case)| !case_cell(case, name).is_empty()));
+    let names = Vec::from_iter(names);
     let is_a_sweep = cases.len() > MAIN_ROWS && (2..=VARIANTS_SIDE_BY_SIDE).contains(&variants.len());
-    if !is_a_sweep || !are_of_one_kind(&cases) || !shown_as_changes(runs).is_empty() {
+    if !is_a_sweep || names.len() > FIGURES_IN_A_CELL || !are_of_one_kind(&cases) || !shown_as_changes(runs).is_empty()
+    {
         return vec![Block::Table(table(runs, Detail::Main))];
     }
-    let time = if has(&cases, metric::TTFT_P50_S) { metric::TTFT_P50_S } else { metric::LATENCY_P50_S };
-    let names =
-        [time, if has(&cases, metric::OUTPUT_TOKENS_PER_S) { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS }];
-    let names = Vec::from_iter(
-        names.into_iter().filter(|name| cases.iter().any(|(_, case)| !case_cell(case, name).is_empty())),
-    );
     let mut rows: IndexMap<&str, Vec<String>> = IndexMap::new();
     for (variant, case) in &cases {
         let row = rows.entry(&case.name).or_insert_with(|| vec![String::new(); variants.len()]);

@@ -10,14 +10,21 @@ const ITEMS: usize = 8;
 /// Folding so few would save no room.
 const FEW: usize = 2;
 
-fn shows_trouble(text: &str) -> bool {
-    ["fail", "FAIL", "ERROR", "oom", "inconclusive", "worse"].iter().any(|word| text.starts_with(word))
+/// How much a cell or a line needs to stay in sight.
+fn weight(text: &str) -> u8 {
+    let begins_with = |words: &[&str]| words.iter().any(|word| text.starts_with(word));
+    match text {
+        _ if text.contains("(allowed)") => 1,
+        _ if begins_with(&["fail", "FAIL", "ERROR"]) => 3,
+        _ if begins_with(&["inconclusive", "worse", "missed"]) => 2,
+        _ => u8::from(text.contains(" ok · ")),
+    }
 }
 
-/// Keeps `most` items in their order, and gives the others. Those with trouble are kept first.
-fn split_off<T>(items: &mut Vec<T>, most: usize, has_trouble: impl Fn(&T) -> bool) -> Vec<T> {
+/// Keeps the `most` weightiest items in their order, and gives the others.
+fn split_off<T>(items: &mut Vec<T>, most: usize, weight: impl Fn(&T) -> u8) -> Vec<T> {
     let mut numbered = Vec::from_iter(items.drain(..).enumerate());
-    numbered.sort_by_key(|(_, item)| !has_trouble(item));
+    numbered.sort_by_key(|(_, item)| std::cmp::Reverse(weight(item)));
     let rest = numbered.split_off(most.min(numbered.len()));
     numbered.sort_by_key(|(index, _)| *index);
     items.extend(numbered.into_iter().map(|(_, item)| item));
@@ -28,11 +35,16 @@ fn split_off<T>(items: &mut Vec<T>, most: usize, has_trouble: impl Fn(&T) -> boo
 fn shorten(block: &mut Block, rows: usize, items: usize) -> Option<(String, Block)> {
     match block {
         Block::Table(table) if table.rows.len() > rows + FEW => {
-            let rest = split_off(&mut table.rows, rows, |row| row.iter().any(|cell| shows_trouble(cell)));
+            let ok = table.head.iter().position(|title| title == "ok");
+            let weight_of = |row: &Vec<String>| {
+                let lost_requests = ok.and_then(|ok| row[ok].split_once('/')).is_some_and(|(ok, sent)| ok != sent);
+                row.iter().map(|cell| weight(cell)).fold(u8::from(lost_requests), u8::max)
+            };
+            let rest = split_off(&mut table.rows, rows, weight_of);
             Some((count(rest.len(), "more row"), Block::Table(table.with_rows(rest))))
         }
         Block::Bullets(lines) if lines.len() > items + FEW => {
-            let rest = split_off(lines, items, |line| shows_trouble(line));
+            let rest = split_off(lines, items, |line| weight(line));
             Some((count(rest.len(), "more line"), Block::Bullets(rest)))
         }
         _ => None,

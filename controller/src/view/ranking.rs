@@ -95,3 +95,9 @@ pub fn method(ranking: &Ranking) -> Block {
         ranking.case
     ))
 }
+
+/// The loosened limits that the winner is held to.
+pub fn loosened_limits(run: &RunResult) -> impl Iterator<Item = String> {
+    let own = run.checks.iter().filter(|check| run.answers_for(check.subject.variant.as_ref()));
+    own.filter_map(|check| Some(format!("{}; {}", check.text_with_subject(), check.loosening()?)))
+}

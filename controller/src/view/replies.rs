@@ -2,7 +2,7 @@
 
 use valctl_proto::metric::{self, Level, Tag};
 
-use super::tables::{by_sides, comparison_cell, is_of_replies};
+use super::tables::{by_sides, comparison_cell, furthest_first, is_of_replies};
 use super::{Block, Detail};
 use crate::model::{CaseComparison, Pair, RunResult};
 use crate::text::{Table, or_blank};
@@ -24,7 +24,9 @@ pub fn agreement(comparisons: &[&CaseComparison], detail: Detail) -> Table {
     let names = metric::tagged(Level::Comparison, Tag::Agreement)
         .filter(|name| detail == Detail::All || !counts_positions(name));
     let mut table = Table::keyed(&KEYS, ["verdict", "identical"].into_iter().chain(names.clone()));
-    for (sides, comparison) in by_sides(comparisons.iter().copied()) {
+    let disagreement =
+        |comparison: &CaseComparison| 1.0 - comparison.figures.get(metric::WORD_AGREEMENT).unwrap_or(1.0);
+    for (sides, comparison) in by_sides(furthest_first(comparisons, disagreement)) {
         let pairs = replies(comparison).count();
         if pairs == 0 {
             continue;
@@ -47,8 +49,9 @@ pub fn agreement(comparisons: &[&CaseComparison], detail: Detail) -> Table {
 pub fn answers(comparisons: &[&CaseComparison]) -> Table {
     let names = metric::tagged(Level::Comparison, Tag::Answers);
     let mut table = Table::keyed(&KEYS, names.clone());
-    let graded = comparisons.iter().copied().filter(|comparison| comparison.figures.get(metric::FLIP_RATE).is_some());
-    for (sides, comparison) in by_sides(graded) {
+    let flip_rate = |comparison: &CaseComparison| comparison.figures.get(metric::FLIP_RATE);
+    let graded = Vec::from_iter(comparisons.iter().copied().filter(|comparison| flip_rate(comparison).is_some()));
+    for (sides, comparison) in by_sides(furthest_first(&graded, |comparison| flip_rate(comparison).unwrap_or(0.0))) {
         table.row(sides.into_iter().chain(names.clone().map(|name| comparison_cell(comparison, name))));
     }
     table

@@ -137,7 +137,12 @@ fn probes(searched: &Searched, detail: Detail) -> Table {
 pub fn searches(run: &RunResult, detail: Detail) -> Vec<Block> {
     let mut blocks = Vec::new();
     for (variant, case) in run.cases() {
-        blocks.extend(capacity(&variant.name, case).map(Block::Paragraph));
+        let tokens = [metric::INPUT_TOKENS_MEAN, metric::OUTPUT_TOKENS_MEAN].map(|name| case.metrics.get(name));
+        let work = match tokens {
+            [Some(read), Some(written)] => format!(" A request had {read:.0} tokens in and {written:.0} out."),
+            _ => String::new(),
+        };
+        blocks.extend(capacity(&variant.name, case).map(|text| Block::Paragraph(text + &work)));
         blocks.extend(case.search.as_ref().map(|searched| Block::Table(probes(searched, detail))));
     }
     blocks

@@ -45,6 +45,7 @@ fn ranked(run: &RunResult, ranking: &Ranking) -> Vec<Block> {
         Vec::from_iter(ranking.rows.iter().map(|row| &row.variant).filter(|name| !run.answers_for(Some(name))));
     let is_of_a_loser = |note: &&String| losers.iter().any(|name| note.starts_with(&format!("{name}, ")));
     let mut lines = run.why.clone();
+    lines.extend(ranking::loosened_limits(run));
     if ranking.winner.is_none() {
         lines.extend(run.errors().first().map(|(place, error)| format!("{place} {}", error.brief(400))));
     }
@@ -213,12 +214,6 @@ fn variants(run: &RunResult, variants: &[&VariantResult]) -> Table {
 
 pub fn comparisons(comparisons: &[CaseComparison], detail: Detail) -> Vec<Block> {
     let rows = &Vec::from_iter(comparisons);
-    let of_pairs = tables::distinct_pairs(rows).into_iter().map(|row| (row.pair.subject(), &row.pair.notes));
-    let of_cases = comparisons.iter().map(|comparison| (comparison.subject(), &comparison.notes));
-    let mut notes = IndexSet::new();
-    for (subject, own) in of_pairs.chain(of_cases) {
-        notes.extend(own.iter().map(|note| format!("  {}: {}", subject.label(), brief(note, 300))));
-    }
     vec![
         Block::Table(tables::pairs(rows)),
         Block::Table(replies::answers(rows)),
@@ -226,13 +221,13 @@ pub fn comparisons(comparisons: &[CaseComparison], detail: Detail) -> Vec<Block>
         Block::Table(tables::ratios(rows)),
         replies::first_differences(rows),
         replies::first_flips(rows),
-        Block::Bullets(notes.into_iter().collect()),
+        Block::Bullets(tables::notes(rows, |row| row.subject().label())),
     ]
 }
 
 /// A line for each check, the worst first.
 fn checks(mut checks: Vec<&Check>) -> Block {
-    checks.sort_by_key(|check| std::cmp::Reverse(check.outcome));
+    checks.sort_by_key(|check| (std::cmp::Reverse(check.outcome), check.reason.is_none()));
     let line = |check: &Check| {
         let outcome = if check.outcome == Verdict::Fail { "FAIL".into() } else { check.outcome.to_string() };
         let loosening = check.loosening().map(|why| format!("; {why}")).unwrap_or_default();
@@ -259,7 +254,7 @@ fn identities(run: &RunResult, detail: Detail) -> impl Iterator<Item = String> {
 }
 
 fn remarks(run: &RunResult, detail: Detail) -> Block {
-    let mut lines = Vec::from_iter(run.caveats.iter().chain(&run.notes).map(|note| format!("note: {note}")));
+    let mut lines = Vec::from_iter(run.notes.iter().chain(&run.caveats).map(|note| format!("note: {note}")));
     lines.extend(identities(run, detail));
     for variant in &run.variants {
         if let Some(revision) = &variant.revision {

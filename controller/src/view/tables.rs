@@ -4,14 +4,16 @@ use indexmap::{IndexMap, IndexSet};
 use valctl_proto::event::{FailureKind, Medium};
 use valctl_proto::metric::{self, Level, Tag};
 
+use super::folding::OTHER_ROWS;
 use crate::model::{
     Cached, CaseComparison, CaseResult, Error, Figures, Pair, Pairing, RunResult, StepResult, VariantResult, Verdict,
     span,
 };
-use crate::text::{Table, or_blank, title};
+use crate::text::{Table, brief, listing, or_blank, title};
 
 /// More pairs than this of one case are shown as their worst.
 const PAIRS_SHOWN: usize = 8;
+const NAMED_PLACES: usize = 3;
 /// Throughput and tails say nothing about so few requests.
 pub const FEW_REQUESTS: u64 = 3;
 
@@ -191,8 +193,8 @@ pub fn pair_cell(row: &Pair, name: &str) -> String {
 }
 
 /// A row in the table of pairs.
-pub struct PairRow<'a> {
-    pub pair: &'a Pair,
+struct PairRow<'a> {
+    pair: &'a Pair,
     /// Set if the row shows only the worst of this many pairs.
     worst_of: Option<usize>,
 }
@@ -204,7 +206,7 @@ fn likeness(pair: &Pair) -> f64 {
 }
 
 /// One row for each distinct pair, or for a case with many, the worst and how many there were.
-pub fn distinct_pairs<'a>(comparisons: &[&'a CaseComparison]) -> Vec<PairRow<'a>> {
+fn distinct_pairs<'a>(comparisons: &[&'a CaseComparison]) -> Vec<PairRow<'a>> {
     let mut groups: IndexMap<_, IndexMap<_, &Pair>> = IndexMap::new();
     for row in comparisons.iter().flat_map(|comparison| &comparison.pairs) {
         groups
@@ -241,6 +243,18 @@ pub fn by_sides<'a>(
     distinct
 }
 
+/// The comparisons in the plan's order or, if a view may cut them, with the furthest from their baselines first.
+pub fn furthest_first<'a>(
+    comparisons: &[&'a CaseComparison],
+    distance: impl Fn(&CaseComparison) -> f64,
+) -> Vec<&'a CaseComparison> {
+    let mut measured = Vec::from_iter(comparisons.iter().map(|comparison| (distance(comparison), *comparison)));
+    if measured.len() > OTHER_ROWS {
+        measured.sort_by(|a, b| b.0.total_cmp(&a.0));
+    }
+    measured.into_iter().map(|(_, comparison)| comparison).collect()
+}
+
 /// The level's columns, then the figures that the plan itself defines.
 pub fn main_columns<'a>(level: Level, figures: impl Iterator<Item = &'a Figures>) -> IndexSet<&'a str> {
     let mut names = columns(level, figures);
@@ -263,7 +277,9 @@ pub fn pairs(comparisons: &[&CaseComparison]) -> Table {
     let has_no_scores = |row: &Pair| is_of_replies(row) || (row.status == Pairing::Compared && row.medium.is_none());
     let figures = ["verdict", "outputs", "channels"].into_iter().chain(names.clone());
     let mut table = Table::keyed(&["candidate", "baseline", "case", "seed"], figures);
-    for PairRow { pair: row, worst_of } in distinct_pairs(comparisons) {
+    let least_alike =
+        |comparison: &CaseComparison| -comparison.pairs.iter().map(likeness).fold(f64::INFINITY, f64::min);
+    for PairRow { pair: row, worst_of } in distinct_pairs(&furthest_first(comparisons, least_alike)) {
         if has_no_scores(row) && !is_scored(row) {
             continue;
         }
@@ -283,7 +299,10 @@ pub fn pairs(comparisons: &[&CaseComparison]) -> Table {
 pub fn ratios(comparisons: &[&CaseComparison]) -> Table {
     let names = main_columns(Level::Comparison, comparisons.iter().map(|comparison| &comparison.figures));
     let mut table = Table::keyed(&["candidate", "baseline", "case"], names.iter().copied());
-    for (sides, comparison) in by_sides(comparisons.iter().copied()) {
+    let furthest_from_one = |comparison: &CaseComparison| {
+        names.iter().filter_map(|name| comparison.figures.get(name)).map(|ratio| ratio.ln().abs()).fold(0.0, f64::max)
+    };
+    for (sides, comparison) in by_sides(furthest_first(comparisons, furthest_from_one)) {
         // The table of before and after has the ratios of such a case.
         let is_shown = |name: &str| comparison.changes.is_empty() || metric::find(name).is_none();
         let cell = |name: &&str| if is_shown(name) { comparison_cell(comparison, name) } else { String::new() };
@@ -293,4 +312,23 @@ pub fn ratios(comparisons: &[&CaseComparison]) -> Table {
         }
     }
     table
+}
+
+/// Each note once, with the candidates or cases that it is about.
+pub fn notes(comparisons: &[&CaseComparison], place: impl Fn(&CaseComparison) -> String) -> Vec<String> {
+    let mut noted: IndexMap<String, IndexSet<String>> = IndexMap::new();
+    for comparison in comparisons {
+        for note in comparison.pairs.iter().flat_map(|pair| &pair.notes).chain(&comparison.notes) {
+            noted.entry(brief(note, 300)).or_default().insert(place(comparison));
+        }
+    }
+    let line = |(note, places): (String, IndexSet<String>)| {
+        let mut places = Vec::from_iter(places);
+        if places.len() > NAMED_PLACES + 1 {
+            let others = places.split_off(NAMED_PLACES).len();
+            places.push(format!("{others} others"));
+        }
+        format!("{}: {note}", listing(&places))
+    };
+    noted.into_iter().map(line).collect()
 }

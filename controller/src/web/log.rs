@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Content, Params, Site, param};
 use crate::error::usage;
 use crate::store::LogPlace;
-use crate::text::Lines;
+use crate::text::{Lines, start_of};
 use crate::view::status::summary;
 
 const PAGE_LINES: usize = 500;
@@ -38,10 +38,6 @@ pub struct Hit {
     /// The lines around it that do not match.
     before: Vec<String>,
     after: Vec<String>,
-}
-
-fn shown(line: &str) -> String {
-    line.char_indices().nth(LINE_CHARS).map_or_else(|| line.to_owned(), |(end, _)| format!("{} [cut]", &line[..end]))
 }
 
 #[derive(Default, Serialize)]
@@ -74,7 +70,7 @@ impl Site {
                         found.lines.push_back(Hit {
                             source: source.clone(),
                             number,
-                            text: shown(line),
+                            text: start_of(line, LINE_CHARS),
                             before,
                             after: Vec::new(),
                         });
@@ -84,9 +80,9 @@ impl Site {
                     && hit.number >= first_number
                     && number - hit.number <= CONTEXT_LINES
                 {
-                    hit.after.push(shown(line));
+                    hit.after.push(start_of(line, LINE_CHARS));
                 } else {
-                    before.push_back(shown(line));
+                    before.push_back(start_of(line, LINE_CHARS));
                     before.drain(..before.len().saturating_sub(CONTEXT_LINES));
                 }
             };

@@ -6,6 +6,10 @@ const CHAT: &str =
     "[[case]]\nname = 'chat'\nkind = 'chat'\nprompts = ['Why is the sky blue?']\nparams.temperature = 0\n";
 const SOUND_SERVER: &str = "--cache off --word 'light ' --chunks 2";
 
+fn without_folds(draft: &str) -> String {
+    regex::Regex::new(r"(?s)<details>.*?</details>").unwrap().replace_all(draft, "").into_owned()
+}
+
 fn lines_before_a_fold(draft: &str) -> usize {
     draft.lines().take_while(|line| !line.starts_with("<details>")).count()
 }
@@ -53,7 +57,7 @@ fn a_sweep_of_four_variants_and_72_cells_fits_one_comment_and_its_failures_stay_
     let draft =
         station.valctl(&["report"]).succeeds().says("did not fit into one comment").never_says("warning:").stdout;
     assert!(draft.chars().count() <= 65_536);
-    let in_sight = regex::Regex::new(r"(?s)<details>.*?</details>").unwrap().replace_all(&draft, "");
+    let in_sight = without_folds(&draft);
     assert!(in_sight.contains("| fail · 0/4 ok |") && in_sight.lines().count() < 130, "{in_sight}");
     station.valctl(&["report", "--format", "html"]).succeeds().never_says("did not fit");
 }
@@ -88,4 +92,27 @@ fn progress_has_the_round_the_variant_current_figures_and_the_time_left() {
     station.at_a_terminal(&["attach", "1"]).expect(place).expect("left | latency").press("\x03");
     station.valctl(&["report", "last"]).exits(Exit::Usage).says("run 1 is still running");
     station.valctl(&["cancel", "1"]).succeeds();
+}
+
+#[test]
+fn what_fails_the_run_and_what_the_author_wrote_stay_in_sight_among_many_allowed_failures() {
+    let station = Workstation::local();
+    let cases = "allow_failure = ['http']\nmatrix.steps = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]\n\
+        [[case]]\nname = 'gate'\nkind = 'image'\nparams = { prompt = 'x', size = '64x48' }\nmax.latency_s = 1e-9\n\
+        allow_failure = ['http']\n[report]\ncaveats = ['The weights are dummies.']";
+    let variants = [("a", "--fail http"), ("b", "--fail http"), ("c", "--fail http"), ("sound", "")];
+    station.launch(&plan(&variants, cases)).exits(Exit::Failed);
+    let in_sight = without_folds(&station.valctl(&["report"]).succeeds().stdout);
+    for line in ["sound, gate missed a limit", "| fail · ", "The weights are dummies."] {
+        assert!(in_sight.contains(line), "{line}: {in_sight}");
+    }
+}
+
+#[test]
+fn a_ranking_tells_of_a_loosened_limit() {
+    let station = Workstation::local();
+    let rest = "max.latency_s = { value = 500, reason = 'a slow disk' }\n[rank]\nby = 'latency_p50_s'";
+    station.launch(&format!("rounds = 2\n{}", plan(&[("a", ""), ("b", "--noise 1")], rest)));
+    station.valctl(&["results"]).says("a slow disk");
+    assert!(without_folds(&station.valctl(&["report"]).stdout).contains("loosened: a slow disk"));
 }

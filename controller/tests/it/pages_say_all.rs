@@ -293,4 +293,5 @@ fn a_sweep_draws_no_cell_in_which_most_requests_failed_and_labels_one_in_which_s
     station.valctl(&["report", "-o", "report.htm"]).succeeds();
     let page = station.read("report.htm");
     assert!(page.contains(">1 failed</text>") && !page.contains(">3 failed</text>"), "{page}");
+    assert!(page.contains("without 1 cell where most requests failed") && page.contains("1 of 4 failed"), "{page}");
 }

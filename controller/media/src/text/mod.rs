@@ -107,7 +107,11 @@ impl Markup {
 }
 
 fn piece(text: &str, from: usize) -> String {
-    text[text.floor_char_boundary(from)..].chars().take(QUOTED_CHARS).collect()
+    let rest = &text[text.floor_char_boundary(from)..];
+    let piece: String = rest.chars().take(QUOTED_CHARS).collect();
+    // A report looks for the remains of a secret wherever a cut is marked.
+    let mark = |is_cut: bool| if is_cut { "…" } else { "" };
+    format!("{}{piece}{}", mark(rest.len() < text.len()), mark(piece.len() < rest.len()))
 }
 
 fn around(text: &str, at: usize) -> String {

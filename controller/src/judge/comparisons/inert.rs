@@ -40,6 +40,10 @@ fn equal_pairs<'a>(parent: &VariantResult, child: &'a VariantResult) -> Option<(
     let mut pairs = 0;
     let mut cases = Vec::new();
     for (ours, theirs) in child.cases.iter().filter_map(|case| Some((case, parent.case(&case.name)?))) {
+        // A setting that makes requests fail, or stops them failing, has had an effect.
+        if (ours.failed > 0) != (theirs.failed > 0) {
+            return None;
+        }
         let known: HashMap<_, _> =
             theirs.measured().filter_map(|sample| Some(((sample.asked(), sample.seed), content(sample)?))).collect();
         for sample in ours.measured() {

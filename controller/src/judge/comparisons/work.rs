@@ -43,10 +43,12 @@ pub fn unequal(ours: &CaseResult, theirs: &CaseResult, baseline: &str) -> Option
     let mut differences = Vec::new();
     for (length, ignored) in lengths {
         let Some(((ours, theirs), unit)) = length else { continue };
-        let differs = |(a, b): &(f64, f64)| (a - b).abs() > (TOLERANCE * b).max(ignored);
-        if let Some((a, b)) = ours.into_iter().zip(theirs).find(differs) {
+        let differs = |((a, b), _): &((f64, f64), &str)| (a - b).abs() > (TOLERANCE * b).max(ignored);
+        if let Some(((a, b), which)) =
+            ours.into_iter().zip(theirs).zip(["a request", "in the median request"]).find(differs)
+        {
             differences.push(format!(
-                "{} {unit} a request against {}",
+                "{} {unit} {which} against {}",
                 figure_in(Unit::Number, a),
                 figure_in(Unit::Number, b)
             ));

@@ -26,7 +26,7 @@ pub fn last_of<'a>(lines: impl DoubleEndedIterator<Item = &'a String>) -> Vec<St
     // valctl's own polls, and the marks under a line of Python.
     static NOISE: LazyLock<Regex> = LazyLock::new(|| regex(r#""GET /(metrics|health) HTTP/1.1" 200|^[\s^~]*$"#));
     let telling = lines.rev().map(|line| without_prefix(line)).filter(|line| !NOISE.is_match(line));
-    let mut last: Vec<String> = telling.take(LINES).map(|line| line.chars().take(LINE_CHARS).collect()).collect();
+    let mut last: Vec<String> = telling.take(LINES).map(|line| crate::text::start_of(line, LINE_CHARS)).collect();
     last.reverse();
     last
 }

@@ -14,7 +14,7 @@ use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric;
 
 use crate::model::{Finding, FindingKind};
-use crate::text::quoted;
+use crate::text::{quoted, start_of};
 
 /// A reply that ended by itself has to repeat far more before that is called a loop.
 const MIN_REPEATS_IF_ENDED: usize = 16;
@@ -250,13 +250,15 @@ fn no_characters(found: &BrokenCharacter) -> String {
 }
 
 fn looping(text: &str, found: &Loop) -> String {
-    let piece: String = found.piece.chars().take(QUOTED_CHARS).collect();
-    let piece = quoted(&if piece.len() < found.piece.len() { piece + "…" } else { piece });
+    let piece = quoted(&start_of(&found.piece, QUOTED_CHARS));
     let before = &text[..found.start];
-    let lead = before.char_indices().rev().take(QUOTED_CHARS / 2).last().map_or("", |(at, _)| &before[at..]);
-    let place = if before.trim().is_empty() { "from its start".to_owned() } else { format!("after {}", quoted(lead)) };
-    let start: String = text.chars().take(QUOTED_CHARS / 2).collect();
-    let shown = if found.is_one_token { format!(": {}", quoted(&start)) } else { String::new() };
+    let lead = match before.char_indices().nth_back(QUOTED_CHARS / 2 - 1) {
+        Some((at @ 1.., _)) => format!("…{}", &before[at..]),
+        _ => before.to_owned(),
+    };
+    let place = if before.trim().is_empty() { "from its start".to_owned() } else { format!("after {}", quoted(&lead)) };
+    let shown =
+        if found.is_one_token { format!(": {}", quoted(&start_of(text, QUOTED_CHARS / 2))) } else { String::new() };
     format!("repeats {piece} {} times, {place}{shown}", found.repeats)
 }
 

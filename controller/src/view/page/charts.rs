@@ -145,6 +145,9 @@ pub fn memory(run: &RunResult, curves: &[Curve]) -> Option<Chart> {
         let variant = &run.variants[line.colour];
         line.spans = spans(variant, line.points.last().map_or(0.0, |point| point[0]));
         line.readout = peak(variant.metrics.get(metric::VRAM_PEAK_MIB));
+        if variant.verdict == Verdict::Fail {
+            line.readout = format!("{}, {}", line.readout, variant.standing.text()).trim_start_matches(", ").into();
+        }
     }
     for variant in &run.variants {
         let cards = run.environment.gpus.iter().filter(|gpu| variant.gpus.contains(&gpu.index));
@@ -187,18 +190,19 @@ pub fn latency_over_time(run: &RunResult) -> Vec<Chart> {
                 ..Chart::default()
             });
             let points = case.latency_curve.clone();
-            chart.lines.push(Line { name: variant.name.clone(), colour, points, ..Line::default() });
+            let readout = trouble_of(case).unwrap_or_default();
+            chart.lines.push(Line { name: variant.name.clone(), colour, readout, points, ..Line::default() });
         }
     }
     charts.into_values().collect()
 }
 
-/// The steps of the cumulative distribution of `values`, in percent, thinned to about [`POINTS`].
-fn cumulative(mut values: Vec<f64>) -> Vec<[f64; 2]> {
+/// The steps of the cumulative distribution of `values`, in percent, thinned to about [`POINTS`]. It ends at `top`.
+fn cumulative(mut values: Vec<f64>, top: f64) -> Vec<[f64; 2]> {
     values.sort_by(f64::total_cmp);
     let count = values.len();
     let stride = count.div_ceil(POINTS as usize / 2).max(1);
-    let percent = |below: usize| 100.0 * below as f64 / count as f64;
+    let percent = |below: usize| top * below as f64 / count as f64;
     let mut points = Vec::new();
     for (rank, value) in values.into_iter().enumerate() {
         if rank % stride == 0 || rank + 1 == count {
@@ -218,8 +222,14 @@ pub fn latencies(run: &RunResult) -> Vec<Chart> {
                 let counted = case.measured().filter(|sample| sample.probe == capacity);
                 let values: Vec<f64> = counted.filter_map(|sample| sample.metrics.get(metric)).collect();
                 if values.len() > 1 {
-                    let line =
-                        Line { name: variant.name.clone(), colour, points: cumulative(values), ..Line::default() };
+                    // A request that failed was never answered, so the curve stays below 100%.
+                    let sent = case.succeeded + case.failed;
+                    let points = cumulative(values, 100.0 * case.succeeded as f64 / sent.max(1) as f64);
+                    let readout = match case.failed {
+                        0 => trouble_of(case).unwrap_or_default(),
+                        failed => format!("{failed} of {sent} failed"),
+                    };
+                    let line = Line { name: variant.name.clone(), colour, readout, points, ..Line::default() };
                     charts.entry((&case.name, metric)).or_default().push(line);
                 }
             }

@@ -18,29 +18,32 @@ pub fn commands(group: &Group) -> Vec<Block> {
     vec![Block::Code(script(group)), Block::Table(requests(group))]
 }
 
-/// A command's words, with each flag and its values as one. The port is left out, as every start gets its own.
-fn options(argv: &[String]) -> Vec<String> {
-    let groups = argv.chunk_by(|_, next| !next.starts_with('-'));
-    groups.filter(|words| !words[0].starts_with("--port")).map(shell_line).collect()
+/// A command's words, each with the word before it. The port is blank, as every start gets its own.
+fn settings(argv: &[String]) -> Vec<[&str; 2]> {
+    argv.windows(2).map(|pair| [pair[0].as_str(), if pair[0] == "--port" { "" } else { pair[1].as_str() }]).collect()
 }
 
-/// "with --ctx 8 in place of --ctx 4", if the two commands differ only in their flags.
+/// "with --ctx 8 in place of --ctx 4", if that is enough to make one command from the other.
 fn difference(variant: &VariantResult, earlier: &VariantResult) -> Option<String> {
-    let [ours, theirs] = [&variant.argv, &earlier.argv].map(|argv| options(argv));
-    let only = |these: &[String], others: &[String]| {
-        Vec::from_iter(these.iter().filter(|option| !others.contains(option)).map(String::as_str)).join(" ")
-    };
-    let [added, removed] = [only(&ours, &theirs), only(&theirs, &ours)];
+    let [ours, theirs] = [&variant.argv, &earlier.argv].map(|argv| settings(argv));
     let has_the_same_setting = variant.env == earlier.env && variant.workdir == earlier.workdir;
-    if !has_the_same_setting || ours.is_empty() || ours.first() != theirs.first() {
+    let has_the_same_program = !variant.argv.is_empty() && variant.argv.first() == earlier.argv.first();
+    if !has_the_same_setting || !has_the_same_program || ours.len() < theirs.len() {
         return None;
     }
-    Some(match (added.is_empty(), removed.is_empty()) {
-        (true, true) => "the same command".into(),
-        (false, true) => format!("with {added}"),
-        (true, false) => format!("without {removed}"),
-        (false, false) => format!("with {added} in place of {removed}"),
-    })
+    let mut changes = Vec::new();
+    for (new, old) in ours.iter().zip(&theirs).filter(|(new, old)| new[1] != old[1]) {
+        let is_a_flags_value = new[0] == old[0] && old[0].starts_with('-');
+        if !is_a_flags_value || theirs.iter().filter(|setting| *setting == old).count() > 1 {
+            return None;
+        }
+        changes.push(format!("with {} in place of {}", shell_line(new), shell_line(old)));
+    }
+    let added = &variant.argv[earlier.argv.len()..];
+    if !added.is_empty() {
+        changes.push(format!("with {} at the end", shell_line(added)));
+    }
+    Some(if changes.is_empty() { "with the same words".into() } else { changes.join(", ") })
 }
 
 /// The commands as a shell script, with a comment above each.

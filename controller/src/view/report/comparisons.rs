@@ -6,10 +6,11 @@ use valctl_proto::metric::{self, Level, Tag};
 
 use crate::judge::runs::combine::Group;
 use crate::model::{CaseComparison, Pair, Pairing, figure};
-use crate::text::{Table, brief, listing, title};
+use crate::text::{Table, title};
 use crate::view::{Block, Detail, replies, tables};
 
-const NAMED_PLACES: usize = 3;
+/// Up to so many candidates get tables of their own.
+const CANDIDATES_APART: usize = 3;
 const TOKENS: &str = "Two greedy replies have the same context up to their first differing token, and only those positions are scored. KL divergence is in nats, over the baseline's likeliest tokens and one bucket for the rest, so it understates.";
 const WORDS: &str = "Word agreement counts the words up to and including each reply's first differing one.";
 
@@ -41,25 +42,6 @@ fn without_sides(mut table: Table) -> Block {
     Block::Table(table.trimmed())
 }
 
-/// Each note once, with the candidates or cases that it is about.
-fn notes(comparisons: &[&CaseComparison], place: impl Fn(&CaseComparison) -> String) -> Vec<String> {
-    let mut noted: IndexMap<String, IndexSet<String>> = IndexMap::new();
-    for comparison in comparisons {
-        for note in comparison.pairs.iter().flat_map(|pair| &pair.notes).chain(&comparison.notes) {
-            noted.entry(brief(note, 300)).or_default().insert(place(comparison));
-        }
-    }
-    let line = |(note, places): (String, IndexSet<String>)| {
-        let mut places = Vec::from_iter(places);
-        if places.len() > NAMED_PLACES + 1 {
-            let others = places.split_off(NAMED_PLACES).len();
-            places.push(format!("{others} others"));
-        }
-        format!("{}: {note}", listing(&places))
-    };
-    noted.into_iter().map(line).collect()
-}
-
 /// Text has a few figures for each case, so all the candidates fit in one table.
 fn of_text(rows: &[&CaseComparison]) -> Vec<Block> {
     let has = |name: &str| rows.iter().any(|row| row.figures.get(name).is_some());
@@ -70,7 +52,7 @@ fn of_text(rows: &[&CaseComparison]) -> Vec<Block> {
         [replies::answers(rows), replies::agreement(rows, Detail::All), tables::pairs(rows), tables::ratios(rows)];
     let mut blocks = Vec::from(tables.map(|table| Block::Table(table.trimmed())));
     blocks.extend([replies::first_differences(rows), replies::first_flips(rows)]);
-    blocks.push(Block::Bullets(notes(rows, |row| format!("`{}` in {}", row.candidate(), row.case()))));
+    blocks.push(Block::Bullets(tables::notes(rows, |row| format!("`{}` in {}", row.candidate(), row.case()))));
     let mut method = Vec::new();
     if has(metric::TOKEN_AGREEMENT) {
         method.push(TOKENS);
@@ -101,8 +83,16 @@ fn of_media(comparisons: &[&CaseComparison]) -> Vec<Block> {
         pairs.entry((comparison.candidate(), comparison.baseline())).or_default().push(comparison);
     }
     let mut blocks = Vec::new();
+    if pairs.len() > CANDIDATES_APART {
+        pairs.clear();
+        blocks.extend(
+            [tables::pairs(comparisons), tables::ratios(comparisons)].map(|table| Block::Table(table.trimmed())),
+        );
+        blocks
+            .push(Block::Bullets(tables::notes(comparisons, |row| format!("`{}` in {}", row.candidate(), row.case()))));
+    }
     for ((candidate, baseline), rows) in &pairs {
-        let notes = notes(rows, |row| row.case().to_owned());
+        let notes = tables::notes(rows, |row| row.case().to_owned());
         let spreads = metric::tagged(Level::Pair, Tag::Range).filter_map(|name| spread(rows, name));
         blocks.extend([
             Block::Paragraph(format!("`{candidate}` against `{baseline}`:")),

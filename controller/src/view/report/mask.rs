@@ -39,6 +39,12 @@ static ADDRESS: LazyLock<Regex> =
     LazyLock::new(|| regex(r"\b\d+(?:\.\d+){3,}\b|\b[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}\b"));
 /// How llama.cpp begins a line of its log: with the time, which can look like an address, and the level.
 static LOG_TIME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\d+\.[0-5]\d\.\d{3}\.\d{3} [DIWE] "));
+/// Less of a secret than this tells nothing.
+const TELLING_BYTES: usize = 6;
+static WORD_AT_A_CUT: LazyLock<Regex> = LazyLock::new(|| {
+    let word = format!("([A-Za-z0-9_+/=-]{{{TELLING_BYTES},}})");
+    regex(&format!(r"{word}(?: \[)?…(?:(?:\] )?{word})?|…(?:\] )?{word}"))
+});
 /// Names that identify nobody. Masking them would hide ordinary words, as in "root cause".
 const COMMON_NAMES: &str = "127.0.0.1 address admin gpu host local localhost max min model root server ubuntu user";
 
@@ -101,7 +107,9 @@ impl Mask {
         let (distinctive, words): (Vec<_>, Vec<_>) = known.secrets.iter().partition(|secret| is_distinctive(secret));
         let secrets = BTreeSet::from_iter(distinctive.into_iter().flat_map(|secret| spellings(secret)));
         let secrets = alternatives(secrets.iter().map(String::as_str), regex::escape).map(|secrets| {
-            regex::bytes::RegexBuilder::new(&secrets).size_limit(usize::MAX).build().expect("its words are escaped")
+            // A graded answer is quoted in lower case.
+            let mut builder = regex::bytes::RegexBuilder::new(&secrets);
+            builder.case_insensitive(true).size_limit(usize::MAX).build().expect("its words are escaped")
         });
         let words = words.into_iter().filter(|word| word.len() >= MIN_MASKED_BYTES);
         let names = known.users.iter().chain(&known.hosts).chain(words).map(String::as_str);
@@ -156,7 +164,21 @@ impl Mask {
         if let Some(secrets) = &self.secrets {
             text = String::from_utf8_lossy(&secrets.replace_all(text.as_bytes(), MASK.as_bytes())).into_owned();
         }
-        credentials::replace(&text, &keys_in(text.as_bytes()), |_| MASK.to_owned())
+        let text = credentials::replace(&text, &keys_in(text.as_bytes()), |_| MASK.to_owned());
+        let cut_words =
+            WORD_AT_A_CUT.captures_iter(&text).flat_map(|found| [1, 2, 3].map(|group| found.get(group))).flatten();
+        let cut_secrets = cut_words.filter(|word| self.is_cut_from_a_secret(word.as_str())).map(|word| word.range());
+        credentials::replace(&text, &Vec::from_iter(cut_secrets), |_| MASK.to_owned())
+    }
+
+    /// Quotations are cut short before they are masked, so a word at a cut may be all that is left of a secret.
+    fn is_cut_from_a_secret(&self, word: &str) -> bool {
+        let lower = word.to_ascii_lowercase();
+        let ends = [&lower[..TELLING_BYTES], &lower[lower.len() - TELLING_BYTES..]];
+        let mut known = self.known.secrets.iter().filter(|secret| is_distinctive(secret));
+        let completed = format!("{word}0123456789ABCDEF");
+        known.any(|secret| ends.iter().any(|end| secret.to_ascii_lowercase().contains(end)))
+            || !keys_in(completed.as_bytes()).is_empty()
     }
 
     pub fn is_a_secret(&self, text: &str) -> bool {
@@ -289,6 +311,15 @@ mod tests {
         assert!(!mask.apply("ada on H100, /data/ada/llama").contains("ada"));
         let reply = "8.8.8.8 or self.local, says ada in /home/ada: password=hunter2, sk-xxxxxxxxxxxxxxxxxxxx";
         assert_eq!(mask.evidence(reply), reply);
+    }
+
+    #[test]
+    fn a_secret_is_masked_when_a_quotation_has_cut_it_or_changed_its_case() {
+        let mut known = Identities::default();
+        known.secrets.insert("s3cr3tTEAMvalue99".into());
+        let mask = Mask::for_archive(known);
+        let quoted = "s3cr3tteamvalue99, akiaiosfodnn7example, hf_ZZzzefghi…, KEY=s3cr3tTE…, …AMvalue99, a harbou…";
+        assert_eq!(mask.evidence(quoted), "***, ***, ***…, ***…, …***, a harbou…");
     }
 
     proptest! {

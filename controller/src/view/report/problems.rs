@@ -7,7 +7,8 @@ use super::environment::drift;
 use crate::judge::runs::combine::Group;
 use crate::model::{DistinctFinding, Finding, FindingKind, RunResult, State, Verdict, distinct_findings};
 use crate::text::{brief, count};
-use crate::view::Block;
+use crate::view::folding::{OTHER_ROWS, fold_long};
+use crate::view::{Block, ranking};
 
 fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String> {
     let chosen = distinct_findings(&run.findings)
@@ -29,13 +30,18 @@ fn finding_lines(run: &RunResult, failing: bool) -> impl Iterator<Item = String>
 
 pub fn problems(group: &Group) -> Block {
     let mut lines: Vec<String> = group.runs.iter().flat_map(|run| finding_lines(run, true)).collect();
+    let mut allowed = Vec::new();
     for (place, error) in group.runs.iter().flat_map(RunResult::errors) {
         let what = match (error.wanted_mib, error.free_mib) {
             (Some(wanted), Some(free)) => format!("ran out of memory, wanting {wanted:.0} MiB with {free:.0} MiB free"),
             _ => error.brief(300),
         };
-        let allowed = if error.allowed { " (the plan allows this)" } else { "" };
-        lines.push(format!("{place} {}{allowed}.", what.trim_end_matches('.')));
+        let line = format!("{place} {}", what.trim_end_matches('.'));
+        if error.allowed {
+            allowed.push(format!("{line} (the plan allows this)."));
+        } else {
+            lines.push(format!("{line}."));
+        }
     }
     let mut missed =
         Vec::from_iter(group.runs.iter().flat_map(|run| &run.checks).filter(|check| check.outcome != Verdict::Pass));
@@ -46,17 +52,22 @@ pub fn problems(group: &Group) -> Block {
         let loosening = check.loosening().map(|why| format!("; {why}")).unwrap_or_default();
         lines.push(format!("{} {what}: {}{loosening}.", check.subject.label(), check.text()));
     }
-    Block::Bullets(lines)
+    Block::Bullets([lines, allowed].concat())
 }
 
 fn puts_quality_in_doubt(finding: &Finding) -> bool {
     finding.fails() || (finding.kind == FindingKind::Diverged && finding.waived.is_none())
 }
 
-pub fn caveats(group: &Group) -> Block {
-    let mut lines: IndexSet<String> =
-        group.runs.iter().flat_map(|run| finding_lines(run, false).chain(run.caveats.iter().cloned())).collect();
-    lines.extend(drift(group));
+/// The caveats that valctl found. Those of a run as a whole come before those of single cases.
+fn found_caveats(group: &Group) -> Block {
+    let mut lines = IndexSet::new();
+    for run in group.runs.iter().filter(|run| run.state != State::Finished) {
+        let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        lines.insert(format!("Run {} was {}{reason}.", run.id, run.state));
+    }
+    lines.extend(group.left_out.iter().cloned().chain(drift(group)));
+    lines.extend(group.runs.iter().flat_map(|run| finding_lines(run, false).chain(run.caveats.iter().cloned())));
     for (run, variant) in group.variants() {
         let mut findings = run.findings.iter().filter(|found| found.subject.variant.as_ref() == Some(&variant.name));
         if findings.any(puts_quality_in_doubt)
@@ -74,9 +85,14 @@ pub fn caveats(group: &Group) -> Block {
                 .into(),
         );
     }
-    for run in group.runs.iter().filter(|run| run.state != State::Finished) {
-        let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        lines.insert(format!("Run {} was {}{reason}.", run.id, run.state));
+    Block::Bullets(lines.into_iter().collect())
+}
+
+/// What the plan's author wrote, and each limit that they loosened, is never folded.
+pub fn caveats(group: &Group) -> Vec<Block> {
+    let mut own = group.rules.report.caveats.clone();
+    if let Some((run, _)) = group.ranked() {
+        own.extend(ranking::loosened_limits(run));
     }
-    Block::Bullets(lines.into_iter().chain(group.left_out.iter().chain(&group.rules.report.caveats).cloned()).collect())
+    [vec![Block::Bullets(own)], fold_long(vec![found_caveats(group)], OTHER_ROWS)].concat()
 }

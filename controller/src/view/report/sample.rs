@@ -5,7 +5,7 @@ use valctl_proto::event::Medium;
 use super::mask::Mask;
 use crate::judge::runs::combine::Group;
 use crate::model::SampleResult;
-use crate::text::printable;
+use crate::text::{printable, start_of};
 use crate::view::Block;
 
 const VARIANTS: usize = 3;
@@ -18,8 +18,7 @@ fn reply(sample: &SampleResult, mask: &Mask) -> Option<String> {
     if text.trim().is_empty() || mask.apply(&text) != text {
         return None;
     }
-    let text = printable(&text);
-    Some(text.char_indices().nth(REPLY_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end])))
+    Some(start_of(&printable(&text), REPLY_CHARS))
 }
 
 /// The first measured prompt of the first case with replies, and what the first few variants made of it.

@@ -88,7 +88,7 @@ pub fn open(group: &Group) -> Vec<(&'static str, Vec<Block>)> {
         ("Beside published figures", main(references(group))),
         ("Tests", main(steps(group))),
         ("Ceilings", other(vec![ceilings(group)])),
-        ("Caveats", other(vec![caveats(group)])),
+        ("Caveats", caveats(group)),
     ]);
     sections
 }
