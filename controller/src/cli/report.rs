@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::terminal::say;
 use crate::text::count;
 use crate::view::page::embed::Embedded;
-use crate::view::page::{self, Prose, RunPage, Traces, chart, charts, raster};
+use crate::view::page::{self, Prose, RunPage, Traces, capacity, chart, charts, raster};
 use crate::view::report::{COMMENT_CHARS, Draft};
 
 const MAX_NOTE: usize = 4000;
@@ -81,8 +81,7 @@ async fn write_figures(store: &Store, draft: &Draft, dir: &Path, stem: &str) -> 
             charts::memory(run, &Traces::load(store, run).await?.curves).map(|chart| ("vram".to_owned(), chart));
         let numbered =
             |(index, chart)| (if index == 0 { "capacity".into() } else { format!("capacity{}", index + 1) }, chart);
-        for (name, mut chart) in memory.into_iter().chain(charts::capacities(run).into_iter().enumerate().map(numbered))
-        {
+        for (name, mut chart) in memory.into_iter().chain(capacity::charts(run).into_iter().enumerate().map(numbered)) {
             for text in chart.texts_mut() {
                 *text = draft.mask.apply(text);
             }

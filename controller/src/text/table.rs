@@ -136,11 +136,12 @@ impl Table {
     /// Tables of as many columns as fit, each with the keys.
     fn in_parts(&self, width: usize) -> Option<String> {
         let keys = Vec::from_iter(0..self.keys);
-        let room = |columns: &[usize]| columns.iter().map(|&column| self.least_width(column) + GAP).sum::<usize>();
+        let widths = Vec::from_iter((0..self.head.len()).map(|column| self.least_width(column)));
+        let room = |columns: &[usize]| columns.iter().map(|&column| widths[column] + GAP).sum::<usize>();
         let mut parts = vec![keys.clone()];
-        for column in self.keys..self.head.len() {
+        for (column, own) in widths.iter().enumerate().skip(self.keys) {
             let last = &parts[parts.len() - 1];
-            if last.len() > keys.len() && room(last) + self.least_width(column) > width {
+            if last.len() > keys.len() && room(last) + own > width {
                 parts.push(keys.clone());
             }
             parts.last_mut()?.push(column);

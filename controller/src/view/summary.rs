@@ -93,15 +93,11 @@ fn in_order(run: &RunResult, detail: Detail) -> Vec<Block> {
     };
     let variants = variants(run, &Vec::from_iter(run.variants.iter().filter(is_worth_a_row)));
     blocks.extend(short(vec![Block::Table(variants)], MAIN_ROWS));
-    let are_many = held.len() > HELD_LIMITS && held.iter().all(|check| check.reason.is_none());
-    blocks.push(if detail == Detail::Main && are_many {
-        Block::Paragraph(format!("{} hold.", count(held.len(), "limit")))
-    } else {
-        checks(held)
-    });
+    blocks.extend(held_limits(held, detail));
     blocks.extend(short(vec![remarks(run, detail)], OTHER_ROWS));
     blocks.push(Block::Bullets(stops(run)));
-    if detail == Detail::Main && !run.variants.is_empty() {
+    let has_more = !run.variants.is_empty() || blocks.iter().any(|block| matches!(block, Block::Folded { .. }));
+    if detail == Detail::Main && has_more {
         blocks.push(Block::Paragraph(format!("Every figure: valctl results {} --all", run.id)));
     }
     blocks
@@ -234,6 +230,16 @@ fn checks(mut checks: Vec<&Check>) -> Block {
         format!("{outcome} {}: {}{loosening}", check.subject.label(), check.text())
     };
     Block::Bullets(checks.into_iter().map(line).collect())
+}
+
+/// Of many, the main view lists only those that were loosened.
+fn held_limits(mut held: Vec<&Check>, detail: Detail) -> Vec<Block> {
+    if detail == Detail::All || held.len() <= HELD_LIMITS {
+        return vec![checks(held)];
+    }
+    let all = Block::Paragraph(format!("{} hold.", count(held.len(), "limit")));
+    held.retain(|check| check.reason.is_some());
+    [vec![all], fold_long(vec![checks(held)], OTHER_ROWS)].concat()
 }
 
 /// Each engine and model that the servers named. The main view leaves out the models if there are many.

@@ -51,7 +51,8 @@ use crate::state::layout::{Meta, RUNNER_ID, RunDir};
 use crate::state::queue;
 use crate::{gpu, software, supervisor};
 
-const CANCEL_POLL: Duration = Duration::from_millis(50);
+/// It has to be well within the two waits below. Each look costs several system calls.
+const CANCEL_POLL: Duration = Duration::from_millis(150);
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
 /// How long whoever is deleting the state folder is given to finish.
 const DELETING: Duration = Duration::from_millis(500);

@@ -1,17 +1,15 @@
-//! Which charts a run has.
+//! The charts of a run over time, and of how its requests went.
 
 use std::collections::BTreeSet;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use valctl_proto::event::FailureKind;
 use valctl_proto::metric::{self, Level, Tag, Unit};
 
 use super::chart::{Chart, Line, Mark, POINTS, Phase, Span};
-use crate::model::{CaseResult, Error, RunResult, Searched, VariantResult, Verdict, figure_in};
-use crate::plan::{MatrixCell, Rules};
+use crate::model::{CaseResult, Error, RunResult, VariantResult, Verdict, figure_in};
 use crate::store::{Curve, CurvePoint};
-use crate::text::{count, listing, title};
-use crate::view::tables::FEW_REQUESTS;
+use crate::text::title;
 
 /// A case with more requests than this is drawn as one span, with its failures on top.
 const REQUESTS_MARKED: usize = 100;
@@ -298,139 +296,11 @@ pub fn recall(run: &RunResult) -> Option<Chart> {
     })
 }
 
-/// "× 12 and 16 missed on ttft_s", for the legend.
-fn misses(searched: &Searched) -> String {
-    let mut alike: IndexMap<String, IndexSet<String>> = IndexMap::new();
-    for probe in searched.probes.iter().filter(|probe| !probe.met) {
-        alike.entry(searched.miss(probe)).or_default().insert(probe.value.to_string());
-    }
-    let words = |(miss, values): (String, IndexSet<String>)| format!("× {} {miss}", listing(&Vec::from_iter(values)));
-    Vec::from_iter(alike.into_iter().map(words)).join("; ")
-}
-
-/// For each case with a search and each time that its `slo` bounds, what each throughput costs of that time.
-pub fn capacities(run: &RunResult) -> Vec<Chart> {
-    let mut charts: IndexMap<String, Chart> = IndexMap::new();
-    for (colour, variant) in run.variants.iter().enumerate() {
-        for case in &variant.cases {
-            let Some(searched) = &case.search else { continue };
-            let mut probes = Vec::from_iter(&searched.probes);
-            probes.sort_by(|a, b| a.value.total_cmp(&b.value));
-            let counts_tokens = probes.iter().any(|probe| probe.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some());
-            let x = if counts_tokens { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS };
-            for (y, bound) in searched.bounded_times() {
-                let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
-                for probe in &probes {
-                    let Some(at) = probe.metrics.get(x).zip(probe.metrics.get(&y)) else { continue };
-                    line.add(at.into(), probe.value.to_string(), if probe.met { None } else { Some(String::new()) });
-                }
-                line.readout = misses(searched);
-                if line.marks() < 2 {
-                    continue;
-                }
-                let heading = format!("{}: {} at each {}", case.name, title(&y), searched.key);
-                let chart = charts.entry(heading.clone()).or_insert_with(|| Chart {
-                    title: heading,
-                    x_label: title(x),
-                    rules: Vec::from_iter(bound.map(|most| Mark { at: most, label: format!("slo, {most} s") })),
-                    dotted: true,
-                    x_from_zero: true,
-                    ..Chart::default()
-                });
-                chart.lines.push(line);
-            }
-        }
-    }
-    charts.into_values().collect()
-}
-
-/// Where a cell lies along one numeric setting of its matrix.
-struct Axis<'a> {
-    key: &'a String,
-    value: f64,
-    /// The cell's name without this setting, which the cells of one line share.
-    series: String,
-}
-
-fn axes(cell: &MatrixCell) -> Vec<Axis<'_>> {
-    let mut axes = Vec::new();
-    for (key, value) in &cell.row {
-        let Some(value) = value.as_f64() else { continue };
-        let others = cell.row.iter().filter(|(other, _)| other != key).cloned().collect();
-        axes.push(Axis { key, value, series: MatrixCell { base: cell.base.clone(), row: others }.name() });
-    }
-    axes
-}
-
-/// Why a cell must not be taken for a good one.
-fn trouble_of(case: &CaseResult) -> Option<String> {
+/// Why a case must not be taken for a good one.
+pub fn trouble_of(case: &CaseResult) -> Option<String> {
     match case.failed {
         0 if case.verdict == Verdict::Pass => None,
         0 => Some(case.verdict.to_string()),
         failed => Some(format!("{failed} failed")),
     }
-}
-
-/// The cases along one axis of a matrix, each at its setting.
-type Sweep<'a> = Vec<(f64, &'a CaseResult)>;
-
-fn sweep_line(name: &str, colour: usize, cells: &Sweep, metric: &str) -> Line {
-    let mut line = Line { name: name.to_owned(), colour, ..Line::default() };
-    let mut cells = cells.clone();
-    cells.sort_by(|a, b| a.0.total_cmp(&b.0));
-    // The few requests that outlive an overload look fast.
-    let left_out = cells.extract_if(.., |(_, case)| case.mostly_failed()).count();
-    if left_out > 0 {
-        line.readout = format!("without {} where most requests failed", count(left_out, "cell"));
-    }
-    for (x, case) in cells {
-        if let Some(y) = case.metrics.get(metric) {
-            line.add([x, y], String::new(), trouble_of(case));
-        }
-    }
-    line
-}
-
-pub fn sweeps(run: &RunResult, rules: &Rules) -> Vec<Chart> {
-    let mut series: IndexMap<&String, IndexMap<String, Sweep>> = IndexMap::new();
-    for (variant, case) in run.cases() {
-        if let Some(rules) = rules.cases.get(&case.name) {
-            for axis in axes(&rules.cell) {
-                let name = format!("{}, {}", variant.name, axis.series);
-                series.entry(axis.key).or_default().entry(name).or_default().push((axis.value, case));
-            }
-        }
-        if let Some(rules) = rules.variants.get(&variant.name) {
-            for axis in axes(&rules.cell) {
-                let name = format!("{}, {}", axis.series, case.name);
-                series.entry(axis.key).or_default().entry(name).or_default().push((axis.value, case));
-            }
-        }
-    }
-    let mut charts = Vec::new();
-    for (key, series) in &series {
-        let loaded = series.values().flatten().any(|(_, case)| case.succeeded > FEW_REQUESTS);
-        let mut metrics = Vec::new();
-        if loaded {
-            metrics.extend(metric::tagged(Level::Case, Tag::LoadSweep));
-        }
-        metrics.extend(metric::tagged(Level::Case, Tag::Sweep));
-        for metric in metrics {
-            let all = series.iter().enumerate().map(|(colour, (name, cells))| sweep_line(name, colour, cells, metric));
-            let lines: Vec<Line> = all.filter(|line| line.marks() > 1).collect();
-            if lines.is_empty() {
-                continue;
-            }
-            let whole_x = series.values().flatten().all(|(x, _)| x.fract() == 0.0);
-            charts.push(Chart {
-                title: format!("{} by {key}", title(metric)),
-                x_label: key.to_string(),
-                lines,
-                dotted: true,
-                whole_x,
-                ..Chart::default()
-            });
-        }
-    }
-    charts
 }

@@ -1,5 +1,6 @@
 //! HTML, for the HTML report and the daemon's pages alike. Templates escape all that they are given.
 
+pub mod capacity;
 pub mod chart;
 pub mod charts;
 mod choice;
@@ -11,6 +12,7 @@ mod prose;
 pub mod raster;
 mod replies;
 mod run;
+mod sweeps;
 mod trade_offs;
 
 use std::sync::LazyLock;

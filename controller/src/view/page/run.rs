@@ -6,10 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::chart::{self, Chart, Drawn};
-use super::charts;
 use super::gallery::{self, Card, Media};
 use super::grid::Grid;
-use super::trade_offs;
+use super::{capacity, charts, sweeps, trade_offs};
 use crate::model::{RunResult, VariantResult, Verdict};
 use crate::plan::Rules;
 use crate::store::{Curve, Store};
@@ -110,7 +109,7 @@ impl RunPage {
         let mut others: Vec<Chart> = run.ranking.iter().flat_map(trade_offs::charts).collect();
         others.extend(charts::memory_of_cards(run, &traces.card_curves));
         others.extend(charts::recall(run).into_iter().chain(charts::by_turn(run)));
-        others.extend(charts::capacities(run).into_iter().chain(charts::sweeps(run, rules)));
+        others.extend(capacity::charts(run).into_iter().chain(sweeps::charts(run, rules)));
         others.extend(charts::latency_over_time(run));
         others.extend(charts::activity(run, &traces.curves).into_iter().chain(charts::host(run, &traces.host_curves)));
         others.extend(charts::latencies(run));
