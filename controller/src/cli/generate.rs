@@ -16,8 +16,10 @@ pub fn generate(what: Generated) -> Result<Exit> {
             text.push(b'\n');
         }
         Generated::Man => {
-            let mut command =
-                help::command().disable_help_subcommand(true).mut_arg("ssh_config", |arg| arg.hide_env_values(true));
+            let mut command = help::command()
+                .term_width(80)
+                .disable_help_subcommand(true)
+                .mut_arg("ssh_config", |arg| arg.hide_env_values(true));
             let page = clap_mangen::Man::new(command.clone());
             page.render_title(&mut text)?;
             page.render_name_section(&mut text)?;

@@ -119,3 +119,24 @@ fn a_live_page_tells_of_a_failure_at_once_and_makes_way_when_its_run_is_removed(
     station.valctl(&["remove", "2"]).succeeds();
     browser.wait_for_text("There is no run 2");
 }
+
+#[test]
+#[ignore = "needs a test host"]
+fn a_variant_that_ran_out_of_memory_in_one_round_is_the_upper_curve_and_is_not_called_better() {
+    let host = TestHost::new();
+    let browser = Browser::new();
+    let station = host.workstation();
+    let second_start_fails = "#!/bin/sh\n[ -e started ] && more='--vram 24000 --fail oom'\n\
+        touch started\nexec model_server.py --port $1 --vram 500 $more\n";
+    host.install("frail", second_start_fails);
+    let variants = "[[variant]]\nname = 'a'\nargs = '--vram 9000 --delay-s 0.4'\n\
+        [[variant]]\nname = 'b'\ncommand = 'frail {{port}}'";
+    let plan = format!("rounds = 3\nserve.command = '{SERVER}'\n{variants}{TEAPOT}[[compare]]\nbaseline = 'a'");
+    station.launch(&plan).exits(Exit::Failed);
+    station.valctl(&["results"]).says("rounds have it").never_says("better");
+    open_report(&browser, &station);
+    text(&browser, ".legend span").mentions("b, peak 24000 MiB, ran out of memory");
+    let tops = browser.eval("$$('[aria-label=\"VRAM, MiB\"] polyline').map((line) => line.getBBox().y)");
+    assert!(tops[1].number() < tops[0].number() && browser.eval("$$('text.oom').length") == 1, "{tops}");
+    browser.assert_it_fits("oom-in-a-round");
+}

@@ -16,6 +16,7 @@ use crate::view::report::Mask;
 use crate::view::tables::pair_cell;
 
 const PROMPT_CHARS: usize = 600;
+const CARDS_OF_A_NOTE: usize = 3;
 pub const HOLDS_A_SECRET: &str = "This output holds a secret, and is left out.";
 
 /// Where a page finds what it shows.
@@ -196,6 +197,11 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
     for check in run.checks.iter().filter(|check| check.outcome == Verdict::Fail) {
         checks.entry(check.subject.label()).or_default().push(check);
     }
+    // A note on many pairs is about their case, and the tables have it.
+    let mut noted = HashMap::<&String, usize>::new();
+    for note in run.pairs().flat_map(|pair| &pair.notes) {
+        *noted.entry(note).or_default() += 1;
+    }
     let card = |(item, files): (&Item, CardFiles)| {
         let Item { variant, case, sample, output, path, pair, times, .. } = *item;
         let own = metric::tagged(Level::Sample, Tag::Card).map(|name| (name, sample.metrics.shown(name)));
@@ -204,9 +210,8 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
         let mut remarks = Vec::from_iter(findings.iter().map(|found| remark(found)));
         remarks.extend(grading(item));
         remarks.extend(missed(checks.get(&Subject::case(variant, case).label()).map_or(&[], Vec::as_slice), item));
-        remarks.extend(
-            pair.into_iter().flat_map(|pair| &pair.notes).map(|note| Remark { tone: "waived", text: note.clone() }),
-        );
+        let notes = pair.into_iter().flat_map(|pair| &pair.notes).filter(|note| noted[note] <= CARDS_OF_A_NOTE);
+        remarks.extend(notes.map(|note| Remark { tone: "waived", text: note.clone() }));
         let is_text = output.medium == Medium::Text;
         let calls = output.tool_calls.iter().map(|call| format!("{}({})\n", call.name, call.arguments));
         let replies =

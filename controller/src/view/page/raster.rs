@@ -95,7 +95,13 @@ fn shade(phase: Phase, colour: [u8; 3]) -> [u8; 3] {
 pub fn chart(chart: &Drawn) -> Vec<u8> {
     const HEAD: u32 = 24;
     let Drawn { left, right, bottom, .. } = *chart;
-    let mut plot = Canvas::new(chart.width as u32, chart.height as u32 + 8);
+    // A line with a lane has its readout there.
+    let footnotes = Vec::from_iter(chart.lines.iter().filter(|line| line.lane.is_none() && !line.readout.is_empty()));
+    let mut plot = Canvas::new(chart.width as u32, chart.height as u32 + 8 + 16 * footnotes.len() as u32);
+    for (row, line) in (1..).zip(footnotes) {
+        let text = format!("{}: {}", line.short_name, line.readout);
+        plot.text(&text, [left, chart.height + 16.0 * f64::from(row)], line.colour, Alignment::Left);
+    }
     for Mark { at: y, label } in &chart.y_ticks {
         plot.line([left, *y], [right, *y], PALE, 1);
         plot.text(label, [left - 6.0, y + 4.0], INK, Alignment::Right);
