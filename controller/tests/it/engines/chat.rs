@@ -118,7 +118,9 @@ pub fn choices_tools_schemas_and_an_overflow_are_judged_by_what_each_engine_does
             assert!(call["name"] == "weather" && call["arguments"].text().contains("city"), "{call}");
             overflow["error"]["message"].mentions("exceeds the available context size");
         }
-        Engine::Ollama => assert!(run["caveats"].to_string().contains("so it cut the prompt"), "{overflow:#}"),
+        Engine::Ollama => {
+            run["findings"].with("kind", "wrong_length")["message"].mentions("so it cut the prompt");
+        }
         // It has no limit, and reads past the model's.
         Engine::Transformers => assert!(overflow["metrics"]["input_tokens"].number() > 600.0),
     }

@@ -88,7 +88,7 @@ min = {{ psnr_db = 30, ssim = 0.97 }}
     let error = &served(&run, "refused")["samples"].only()["error"];
     error["message"].mentions("divisible by 8");
     let last = error["log_tail"].items().iter().rfind(|line| !line.text().starts_with("INFO"));
-    assert!(last.unwrap().text().starts_with("RuntimeError: `height` and `width`"), "{error:#}");
+    assert!(last.unwrap().text().starts_with("ValueError: `height` and `width`"), "{error:#}");
     assert!(!error["log_tail"].to_string().to_lowercase().contains("shut"), "{error:#}");
     station.valctl(&["report"]).succeeds().says("| Engine | vLLM 0.32.0").says("| vllm-omni | 0.32.0rc1 |");
     bench.host.assert_nothing_is_left();
