@@ -16,6 +16,7 @@ from functools import partial
 from rig import NO_GPU, Rig, Row, in_turns, ms, ratio, timed
 
 CASE = '[[case]]\nname = "small"\nkind = "image"\nparams = { prompt = "x", size = "64x64" }\n'
+CASE += 'waive = { gpu_unused = "the demo server has no model" }\n'
 ROUND = itertools.count()
 DEMO = "{{agent}} demo-server --port {{port}}"
 

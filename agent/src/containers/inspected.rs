@@ -1,5 +1,8 @@
 //! Asks Docker, Podman or nerdctl about a container.
 
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 use serde_json::Value;
 use valctl_proto::container::is_engine;
 
@@ -18,8 +21,12 @@ impl Container {
         if !is_stoppable(engine) {
             return None;
         }
-        let text = tool::run(&[engine, "inspect", id], tool::QUICK).ok()?;
-        Some(Container(serde_json::from_str::<Value>(&text).ok()?.get(0)?.clone()))
+        Container::inspect_within(engine, id, tool::QUICK).ok()
+    }
+
+    pub fn inspect_within(engine: &str, id: &str, patience: Duration) -> Result<Self> {
+        let listed: Value = serde_json::from_str(&tool::run(&[engine, "inspect", id], patience)?)?;
+        Ok(Container(listed.get(0).context("its answer is empty")?.clone()))
     }
 
     fn text(&self, pointer: &str) -> &str {

@@ -119,7 +119,8 @@ pub fn create(
 }
 
 fn image_of(line: &RunLine, container: &str) -> Result<Image> {
-    let shown = Container::inspect(&line.engine, container).context("the engine does not show the new container")?;
+    let shown = Container::inspect_within(&line.engine, container, PATIENCE)
+        .context("the engine does not show the new container")?;
     let id = format!("sha256:{}", shown.image_id().trim_start_matches("sha256:"));
     let image = inspect_image(&line.engine, shown.image_id()).unwrap_or_default();
     let known: Vec<(&str, &str)> = image["RepoDigests"]

@@ -66,7 +66,8 @@ pub fn tokens_and_text_are_what_the_engine_itself_reports(engine: Engine) {
     bench.host.spawn(&engine.command(&bench).replace("{{port}}", &port.to_string()));
     let one = case("one", prompt, "max_tokens = 12, temperature = 0", "");
     let station = bench.host.workstation();
-    let plan = format!("[gpu]\ndevices = []\n[serve]\nurl = \"http://127.0.0.1:{port}/v1\"\n{one}");
+    let plan =
+        format!("[gpu]\ndevices = []\n[serve]\nurl = \"http://127.0.0.1:{port}/v1\"\nready_timeout = \"10m\"\n{one}");
     let run = launch(&station, &plan).succeeds().run();
 
     let model = &case_of(&run, "one")["model"];
