@@ -10,8 +10,9 @@ fn without_folds(draft: &str) -> String {
     regex::Regex::new(r"(?s)<details>.*?</details>").unwrap().replace_all(draft, "").into_owned()
 }
 
-fn lines_before_a_fold(draft: &str) -> usize {
-    draft.lines().take_while(|line| !line.starts_with("<details>")).count()
+/// The lines that a reader sees before opening a fold.
+fn lines_in_sight(draft: &str) -> usize {
+    without_folds(draft).lines().filter(|line| !line.is_empty() && !line.starts_with("| ---")).count()
 }
 
 #[test]
@@ -58,7 +59,7 @@ fn a_sweep_of_four_variants_and_72_cells_fits_one_comment_and_its_failures_stay_
         station.valctl(&["report"]).succeeds().says("did not fit into one comment").never_says("warning:").stdout;
     assert!(draft.chars().count() <= 65_536);
     let in_sight = without_folds(&draft);
-    assert!(in_sight.contains("| fail · 0/4 ok |") && in_sight.lines().count() < 130, "{in_sight}");
+    assert!(in_sight.contains("| fail · 0/4 ok |") && lines_in_sight(&draft) < 110, "{in_sight}");
     station.valctl(&["report", "--format", "html"]).succeeds().never_says("did not fit");
 }
 
@@ -67,7 +68,7 @@ fn the_draft_of_a_check_fits_one_screen_before_its_folds() {
     let station = Workstation::local();
     station.valctl(&["check", "--cpu", "--", "conforming_server.py", "--port", "{{port}}"]).succeeds();
     let draft = station.valctl(&["report"]).succeeds().says("The run took").stdout;
-    assert!(lines_before_a_fold(&draft) <= 24, "{draft}");
+    assert!(lines_in_sight(&draft) <= 20, "{draft}");
 }
 
 #[test]
