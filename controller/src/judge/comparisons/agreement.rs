@@ -77,10 +77,7 @@ pub fn shared_words(baseline: &Written, candidate: &Written) -> (u64, Option<Dif
         }
     };
     let split = |written: &'_ Written, word: Option<regex::Match>| word.map_or(written.text.len(), |word| word.start());
-    let rest = |text: &str| match text.char_indices().nth(CHARS_AFTER) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    };
+    let rest = |text: &str| crate::text::start_of(text, CHARS_AFTER);
     let (before, our_rest) = candidate.text.split_at(split(candidate, our_word));
     let shared = match before.trim_end().char_indices().nth_back(CHARS_BEFORE) {
         Some((start, _)) => format!("…{}", before[start..].trim_end()),

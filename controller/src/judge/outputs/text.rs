@@ -1,9 +1,9 @@
 //! Decides whether the signs in a text make it degenerate, given what was asked for and how the reply ended.
 //!
-//! A lone U+FFFD goes by share unless the case is greedy, and two in a row always fail. A completion that repeats a
-//! sentence counts only against a baseline, and may end in a control token, which TGI streams. Forced text may loop and
-//! go on into further turns. A loop counts there only if it is of marks, or is one word or fragment that begins within
-//! the first few words.
+//! A lone U+FFFD goes by share unless the case is greedy. So do several in a row, if the reply is also forced or follows
+//! a made-up prompt. A completion that repeats a sentence counts only against a baseline, and may end in a control
+//! token, which TGI streams. Forced text may loop and go on into further turns. A loop counts there only if it is of
+//! marks, or is one word or fragment that begins within the first few words.
 
 use std::sync::LazyLock;
 
