@@ -47,15 +47,22 @@ pub fn start_of(text: &str, most: usize) -> String {
     text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
+/// The last `most` characters, or fewer if they would begin inside a key.
+pub fn end_of(text: &str, most: usize) -> &str {
+    after_a_cut(text, text.char_indices().rev().take(most).last().map_or(text.len(), |(start, _)| start))
+}
+
+/// A report knows a key by how it begins, and so could not mask the rest of one. That rest is left out.
+fn after_a_cut(text: &str, cut: usize) -> &str {
+    let mut keys = credentials::KEY.captures_iter(text.as_bytes()).filter_map(|found| found.get(1));
+    let split_key = keys.find(|key| key.start() < cut && cut < key.end());
+    &text[split_key.map_or(cut, |key| key.end())..]
+}
+
 /// As [`brief`], but cut in the middle. Long names mostly differ at their ends, and a prompt ends with its question.
 pub fn both_ends(text: &str, most: usize) -> String {
-    let letters: Vec<char> = brief(text, usize::MAX).chars().collect();
-    if letters.len() <= most {
-        return letters.into_iter().collect();
-    }
-    let start = &letters[..most / 3];
-    let end = &letters[letters.len() - most * 2 / 3..];
-    start.iter().chain(&['…']).chain(end).collect()
+    let line = brief(text, usize::MAX);
+    if line.chars().count() <= most { line } else { start_of(&line, most / 3) + end_of(&line, most * 2 / 3) }
 }
 
 /// Splits a line into text and `code` by turns, text first. A backtick that encloses no words stays text.
@@ -82,7 +89,7 @@ const ABRIDGED_BYTES: usize = 500;
 
 /// The end of a text of which [`abridged`] keeps only the start.
 pub fn abridged_end(text: &str) -> Option<String> {
-    (text.len() > ABRIDGED_BYTES).then(|| text[text.ceil_char_boundary(text.len() - 400)..].to_owned())
+    (text.len() > ABRIDGED_BYTES).then(|| after_a_cut(text, text.ceil_char_boundary(text.len() - 400)).to_owned())
 }
 
 /// The start of `text`, then a digest of the whole if that is not all of it.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use valctl_proto::job::Case;
 
 use crate::plan::Plan;
-use crate::text::printable;
+use crate::text::{end_of, printable};
 
 /// Of a longer text, the terminal gets the start and the end.
 const SHOWN_CHARS: usize = 240;
@@ -24,8 +24,8 @@ fn abridged(value: &Value) -> Value {
             let length = text.chars().count();
             let half = if text.starts_with("data:") { SHOWN_CHARS / 8 } else { SHOWN_CHARS / 2 };
             let start = String::from_iter(text.chars().take(half));
-            let end = String::from_iter(text.chars().skip(length - half));
-            format!("{start}[… {} more characters …]{end}", length - 2 * half).into()
+            let end = end_of(text, half);
+            format!("{start}[… {} more characters …]{end}", length - half - end.chars().count()).into()
         }
         Value::Array(items) if items.len() > SHOWN_ITEMS => {
             let gap = Value::from(format!("[… {} more …]", items.len() - SHOWN_ITEMS));

@@ -13,7 +13,7 @@ use super::recorded::Recorded;
 use crate::model::{CaseResult, Error, Finding, RunResult, SampleResult, TestOutcome, TestResult, Verdict};
 use crate::store::Store;
 use crate::text::credentials::MARKER;
-use crate::text::{brief, count, steers};
+use crate::text::{brief, count, end_of, steers};
 
 /// The most that is read of one reply's text.
 const MAX_TEXT_BYTES: u64 = 4 << 20;
@@ -223,8 +223,8 @@ fn cut(text: &str, most: usize) -> String {
         return text.to_owned();
     }
     let start: String = text.chars().take(most - most / 2).collect();
-    let end: String = text.chars().skip(length - most / 2).collect();
-    format!("{start} [… {} …] {end}", count(length - most, "character"))
+    let end = end_of(text, most / 2);
+    format!("{start} [… {} …] {end}", count(length - start.chars().count() - end.chars().count(), "character"))
 }
 
 /// Texts under their labels. Each line is behind a bar and control characters are spelled out, so that a text can

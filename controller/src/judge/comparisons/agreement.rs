@@ -10,9 +10,9 @@ use valctl_proto::metric;
 use crate::judge::Lookup;
 use crate::judge::figures::pooled::{Contribution, Pooled, Scale};
 use crate::model::{Difference, OutputResult};
-use crate::text::regex;
+use crate::text::{end_of, regex, start_of};
 
-const CHARS_BEFORE: usize = 40;
+const CHARS_BEFORE: usize = 41;
 const CHARS_AFTER: usize = 50;
 /// With fewer prompts, a sound model may begin every reply in another way by chance.
 const MIN_PROMPTS_TO_DIVERGE: usize = 3;
@@ -77,12 +77,11 @@ pub fn shared_words(baseline: &Written, candidate: &Written) -> (u64, Option<Dif
         }
     };
     let split = |written: &'_ Written, word: Option<regex::Match>| word.map_or(written.text.len(), |word| word.start());
-    let rest = |text: &str| crate::text::start_of(text, CHARS_AFTER);
+    let rest = |text: &str| start_of(text, CHARS_AFTER);
     let (before, our_rest) = candidate.text.split_at(split(candidate, our_word));
-    let shared = match before.trim_end().char_indices().nth_back(CHARS_BEFORE) {
-        Some((start, _)) => format!("…{}", before[start..].trim_end()),
-        None => before.trim().to_owned(),
-    };
+    let before = before.trim_end();
+    let lead = end_of(before, CHARS_BEFORE);
+    let shared = if lead == before { before.trim().to_owned() } else { format!("…{lead}") };
     let their_rest = &baseline.text[split(baseline, their_word)..];
     (agreed, Some(Difference { after_words: agreed, shared, baseline: rest(their_rest), candidate: rest(our_rest) }))
 }

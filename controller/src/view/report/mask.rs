@@ -322,6 +322,18 @@ mod tests {
         assert_eq!(mask.evidence(quoted), "***, ***, ***…, ***…, …***, a harbou…");
     }
 
+    #[test]
+    fn no_cut_leaves_a_telling_part_of_a_key_that_is_known_only_by_its_format() {
+        let mask = Mask::for_archive(Identities::default());
+        let random = "Qx7Lm2Zp9Rt4Vb8Nc1Kd6Hs3Wf5Yg0JaEu";
+        let text = format!("Here is the token you asked for: hf_{random} and that is all.");
+        for most in 3..text.len() {
+            let shown = mask.evidence(&crate::text::both_ends(&text, most));
+            let mut parts = (0..=random.len() - TELLING_BYTES).map(|at| &random[at..at + TELLING_BYTES]);
+            assert!(!parts.any(|part| shown.contains(part)), "{shown}");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(100))]
 
