@@ -57,6 +57,7 @@ fn the_change_is_on_a_phones_first_screen_and_a_zoomed_click_goes_to_its_spot() 
     let before = left();
     browser.point_at(".zoomed .baseline .frame", [40, 0], true);
     assert!((left() - (before - 40.0)).abs() < 3.0, "what was 40 pixels to the right is now in the middle");
+    browser.assert_it_fits("zoomed");
 
     let (_daemon, page) = daemon(&station);
     browser.open(&page("/history?plan=test&metric=latency_ratio"));
@@ -108,6 +109,7 @@ fn a_live_page_tells_of_a_failure_at_once_and_makes_way_when_its_run_is_removed(
     browser.wait_for_text("Run 2 against run 2");
     browser.eval("history.back()");
     browser.wait_until("document.body.innerText.includes('against run 1') && $('select[name=a]').value == '1'");
+    browser.assert_it_fits("back");
 
     browser.open(&page("/runs/1/log?q=1234"));
     text(&browser, ".log").mentions("1232\n1233\n1234\n1235\n1236");
@@ -118,6 +120,7 @@ fn a_live_page_tells_of_a_failure_at_once_and_makes_way_when_its_run_is_removed(
     browser.open(&page("/draft?run=2"));
     station.valctl(&["remove", "2"]).succeeds();
     browser.wait_for_text("There is no run 2");
+    browser.assert_it_fits("removed");
 }
 
 #[test]
@@ -139,4 +142,32 @@ fn a_variant_that_ran_out_of_memory_in_one_round_is_the_upper_curve_and_is_not_c
     let tops = browser.eval("$$('[aria-label=\"VRAM, MiB\"] polyline').map((line) => line.getBBox().y)");
     assert!(tops[1].number() < tops[0].number() && browser.eval("$$('text.oom').length") == 1, "{tops}");
     browser.assert_it_fits("oom-in-a-round");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn history_draws_imported_runs_in_the_order_of_its_table_and_a_host_may_have_no_gpu() {
+    let sender = Workstation::local();
+    let station = Workstation::local();
+    for score in [1, 2, 3] {
+        let step = format!("[[step]]\nname = 'unit'\ncommand = 'echo score {score}'\nextract.score = 'score (.*)'");
+        sender.launch(&format!("name = 'nightly'\n{step}")).succeeds();
+    }
+    for run in ["3", "1", "2"] {
+        let archive = sender.path(&format!("{run}.tar.gz")).display().to_string();
+        sender.valctl(&["export", run, "-o", &archive]).succeeds();
+        station.valctl(&["import", &archive]).succeeds();
+    }
+    let browser = Browser::new();
+    let (_daemon, page) = daemon(&station);
+    browser.open(&page("/history?plan=nightly&metric=score"));
+    let heights = browser.eval("$$('circle').map((point) => point.cy.baseVal.value)");
+    assert!(heights.items().len() == 3 && heights.items().is_sorted_by(|a, b| a.number() > b.number()), "{heights}");
+    assert_eq!(text(&browser, "tbody a"), "Run 1|Run 3|Run 2");
+    browser.assert_it_fits("imported");
+
+    station.configure("[hosts.local]");
+    browser.open(&page("/"));
+    browser.wait_for_text("no GPU");
+    browser.assert_it_fits("no-gpu");
 }

@@ -211,3 +211,17 @@ pub fn contact_sheet(tiles: &[Tile]) -> Option<Vec<u8>> {
     }
     Some(canvas.png())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_caption_keeps_the_end_that_tells_it_from_the_next() {
+        for length in [10, 100, 1000] {
+            let lines = caption_lines(&format!("{}-fp8", "x".repeat(length)));
+            assert!(lines.concat().ends_with("x-fp8"), "{lines:?}");
+            assert!(lines.iter().all(|line| line.chars().count() as f64 * GLYPH <= f64::from(THUMBNAIL)), "{lines:?}");
+        }
+    }
+}
