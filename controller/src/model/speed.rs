@@ -111,6 +111,12 @@ impl Searched {
         rounds.map(|probes| Probe::bracket(probes).met.unwrap_or(0.0)).collect()
     }
 
+    /// The figure that gives its throughput: tokens a second where they were counted, and else requests.
+    pub fn throughput(&self) -> &'static str {
+        let counts_tokens = self.probes.iter().any(|probe| probe.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some());
+        if counts_tokens { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS }
+    }
+
     /// The 95th percentile of each time that the `slo` bounds, with its bound. Without an `slo`, it is latency's.
     pub fn bounded_times(&self) -> Vec<(String, Option<f64>)> {
         let times = self.slo.0.iter().map(|(name, most)| (percentile_of(name, 95), Some(*most)));

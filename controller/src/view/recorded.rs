@@ -66,7 +66,7 @@ pub async fn load(
             let is_wanted = wanted(id, &sample);
             let mut so_far = conversations.remove(&sample.index).unwrap_or_default();
             let replies = if is_wanted { so_far.clone() } else { Vec::new() };
-            if sample.error.is_none() && sample.turn.as_ref().is_some_and(|turn| turn.number < turn.of) {
+            if sample.has_a_next_turn() {
                 so_far.push(sample.reply());
                 conversations.insert(sample.index, so_far);
             }

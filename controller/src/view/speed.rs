@@ -114,9 +114,7 @@ pub fn capacity(variant: &str, case: &CaseResult) -> Option<String> {
 fn probes(searched: &Searched, detail: Detail) -> Table {
     let mut names = PROBE_COLUMNS.map(String::from).to_vec();
     if detail == Detail::Main {
-        let counts_tokens =
-            searched.probes.iter().any(|probe| probe.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some());
-        names = vec![if counts_tokens { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS }.to_owned()];
+        names = vec![searched.throughput().to_owned()];
         names.extend(searched.bounded_times().into_iter().map(|(name, _)| name));
         names.push(metric::VRAM_PEAK_MIB.into());
     }

@@ -110,6 +110,7 @@ impl Site {
 
     pub(super) async fn overview(self: &Arc<Self>, params: &Params) -> Result<Content> {
         let open = self.store.runs(&Selection { unjudged: true, ..Selection::default() }).await?;
+        self.progress.lock().await.retain(|id, _| open.iter().any(|run| run.id == *id));
         // An empty `issue` asks for the runs that have none.
         let wanted = params.get("issue").map(|issue| Some(issue.trim().to_owned()).filter(|issue| !issue.is_empty()));
         let runs = self.runs_by_start(&Selection { issue: wanted.clone().flatten(), ..Selection::default() }).await?;

@@ -77,6 +77,11 @@ impl Sample {
         self.turn.as_ref().map_or(1, |turn| turn.number.max(1))
     }
 
+    /// Whether its conversation goes on with another turn.
+    pub fn has_a_next_turn(&self) -> bool {
+        self.error.is_none() && self.turn.as_ref().is_some_and(|turn| turn.number < turn.of)
+    }
+
     /// Its first reply of text, as a later turn would be sent with it.
     pub fn reply(&self) -> Choice {
         self.outputs.iter().find_map(|output| output.choice.as_deref()).cloned().unwrap_or_default()

@@ -1,7 +1,6 @@
 //! The charts of a search.
 
 use indexmap::{IndexMap, IndexSet};
-use valctl_proto::metric;
 
 use super::chart::{Chart, Line, Mark};
 use crate::model::{RunResult, Searched};
@@ -25,8 +24,7 @@ pub fn charts(run: &RunResult) -> Vec<Chart> {
             let Some(searched) = &case.search else { continue };
             let mut probes = Vec::from_iter(&searched.probes);
             probes.sort_by(|a, b| a.value.total_cmp(&b.value));
-            let counts_tokens = probes.iter().any(|probe| probe.metrics.get(metric::OUTPUT_TOKENS_PER_S).is_some());
-            let x = if counts_tokens { metric::OUTPUT_TOKENS_PER_S } else { metric::RPS };
+            let x = searched.throughput();
             for (y, bound) in searched.bounded_times() {
                 let mut line = Line { name: variant.name.clone(), colour, ..Line::default() };
                 for probe in &probes {

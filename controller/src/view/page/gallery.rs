@@ -9,7 +9,7 @@ use valctl_proto::event::Medium;
 use valctl_proto::metric::{self, Level, Tag};
 
 use super::choice::{Item, choose};
-use super::replies::{Replies, read, start_of};
+use super::replies::{Replies, read, shown_part};
 use crate::model::{Check, Finding, FindingKind, RunResult, Subject, Verdict};
 use crate::text::{both_ends, quoted};
 use crate::view::report::Mask;
@@ -228,8 +228,8 @@ pub fn cards(run: &RunResult, media: &dyn Media) -> (Vec<Card>, Vec<String>) {
             remarks,
             sources: if is_text { Links::default() } else { media.sources(&files) },
             replies,
-            reasoning: output.reasoning_path.as_deref().map(|path| start_of(&read(path))).unwrap_or_default(),
-            tool_calls: start_of(&calls.collect::<String>()),
+            reasoning: output.reasoning_path.as_deref().map(|path| shown_part(&read(path))).unwrap_or_default(),
+            tool_calls: shown_part(&calls.collect::<String>()),
         }
     };
     (items.par_iter().zip(files(&items, media.room_for_clips())).map(card).collect(), left_out)

@@ -10,7 +10,7 @@ const TEXT_SHOWN: usize = 20_000;
 const LEAD_BYTES: usize = 160;
 const LEAD_LINES: usize = 4;
 
-pub fn start_of(text: &str) -> String {
+pub fn shown_part(text: &str) -> String {
     let text = printable(text);
     match text.char_indices().nth(TEXT_SHOWN) {
         Some((end, _)) => {
@@ -36,16 +36,16 @@ pub struct Replies {
 impl Replies {
     pub fn new(ours: &str, theirs: Option<&str>) -> Self {
         let Some(theirs) = theirs.filter(|theirs| *theirs != ours) else {
-            return Replies { text: start_of(ours), ..Replies::default() };
+            return Replies { text: shown_part(ours), ..Replies::default() };
         };
         let shared = ours.floor_char_boundary(ours.bytes().zip(theirs.bytes()).take_while(|(a, b)| a == b).count());
         let by_bytes = ours.floor_char_boundary(shared.saturating_sub(LEAD_BYTES));
         let by_lines = ours[..shared].rmatch_indices('\n').nth(LEAD_LINES).map_or(0, |(at, _)| at + 1);
         let from = by_bytes.max(by_lines);
         Replies {
-            shared_start: start_of(&ours[..from]),
-            text: start_of(&ours[from..]),
-            baseline_text: Some(start_of(&theirs[from..])),
+            shared_start: shown_part(&ours[..from]),
+            text: shown_part(&ours[from..]),
+            baseline_text: Some(shown_part(&theirs[from..])),
         }
     }
 }

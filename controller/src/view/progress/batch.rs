@@ -56,8 +56,7 @@ impl Mean {
 
 impl Batch {
     fn add(&mut self, sample: &Sample) {
-        let goes_on = sample.error.is_none() && sample.turn.as_ref().is_some_and(|turn| turn.number < turn.of);
-        self.done += u64::from(!goes_on);
+        self.done += u64::from(!sample.has_a_next_turn());
         let first_us = self.span_us.map_or(sample.sent_us, |[first_us, _]| first_us.min(sample.sent_us));
         self.span_us = Some([first_us, sample.done_us]);
         if sample.error.is_some() {

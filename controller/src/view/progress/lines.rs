@@ -251,8 +251,7 @@ impl ProgressLines {
         self.failures += u32::from(sample.error.is_some());
         let turn = sample.turn.as_ref().map(|turn| format!(", turn {}/{}", turn.number, turn.of)).unwrap_or_default();
         let which = if sample.warmup { "warm-up".to_owned() } else { format!("{}{total}{turn}", index + 1) };
-        let goes_on = sample.error.is_none() && sample.turn.as_ref().is_some_and(|turn| turn.number < turn.of);
-        if (*index >= TOLD && !(index + 1).is_power_of_two()) || (goes_on && *index > 0) {
+        if (*index >= TOLD && !(index + 1).is_power_of_two()) || (sample.has_a_next_turn() && *index > 0) {
             return None;
         }
         let outcome = match &sample.error {
