@@ -73,8 +73,12 @@ int main(void) {
   unsigned count = cards();
   put(spelt(KFD "/topology/nodes/0/gpu_id"), "0");
   for (unsigned card = 0; card < count; card++) lay_out(card), keep_up(card);
+  put(spelt("/sys/class/.passes"), "0");
   /* A driver's figures do not wait for a processor. */
   if (nice(-20) == -1 || daemon(0, 0)) return 1;
-  for (;; usleep(1000))
+  /* A real driver counts memory before it hands it out. Whoever takes some here waits for a whole pass instead. */
+  for (u64 passes = 0;; usleep(1000)) {
     for (unsigned card = 0; card < count; card++) keep_up(card);
+    put(spelt("/sys/class/.passes"), spelt("%llu", ++passes));
+  }
 }

@@ -26,6 +26,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 GPU_STATE = Path("/run/fake-gpu")
+AMD_PASSES = Path("/sys/class/.passes")
 CONTROL_DEVICE = Path("/dev/nvidiactl")
 OUT_OF_MEMORY = (
     "CUDA out of memory. Tried to allocate 490.00 MiB. "
@@ -130,6 +131,10 @@ def hold_vram(mib: int) -> None:
         draft = GPU_STATE / f".{os.getpid()}-{time.monotonic_ns()}"
         draft.write_text(f"{mib} gpu={card}")
         draft.replace(GPU_STATE / str(os.getpid()))
+    if AMD_PASSES.exists():
+        under_way = int(AMD_PASSES.read_text()) + 1
+        while int(AMD_PASSES.read_text()) <= under_way:
+            time.sleep(0.001)
 
 
 def record(flags: argparse.Namespace, **facts: object) -> None:

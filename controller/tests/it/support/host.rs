@@ -281,7 +281,16 @@ impl TestHost {
     /// Has NVML list the process, with `what` such as `22700` or `300 graphics`.
     pub fn hold_vram(&self, pid: u32, what: &str) -> u32 {
         self.set_gpu(&pid.to_string(), what);
+        self.wait_until_the_driver_shows_it();
         pid
+    }
+
+    /// The stand-in for amdgpu shows a change only after a whole pass over its files.
+    pub fn wait_until_the_driver_shows_it(&self) {
+        let passes = || fs::read_to_string(self.inside("/sys/class/.passes".as_ref())).ok()?.trim().parse::<u64>().ok();
+        if let Some(done) = passes() {
+            wait_until("a pass of the stand-in driver", || passes() > Some(done + 1));
+        }
     }
 
     /// Makes every reading of the memory block, as a hung driver does, until what this gives is dropped.

@@ -59,7 +59,9 @@ impl<'a> Resident<'a> {
     #[track_caller]
     pub fn wait_until_back(&self) -> u32 {
         let holds_vram = |pid: &u32| self.host.path(&format!("../gpu/{pid}")).exists();
-        wait_for("the resident to hold the GPU", || self.pid().filter(holds_vram))
+        let pid = wait_for("the resident to hold the GPU", || self.pid().filter(holds_vram));
+        self.host.wait_until_the_driver_shows_it();
+        pid
     }
 
     /// For each of its starts, the MiB that it found in use.
