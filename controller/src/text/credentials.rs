@@ -22,7 +22,7 @@ static SETTING: LazyLock<Regex> = LazyLock::new(|| {
 });
 static SCHEME: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)^\s*(?:(?:bearer|basic|token) +)?"));
 /// The keys of well-known services. One also begins after a colour's code, or after what JSON or a URL has escaped.
-pub static KEY: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+static KEY: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u) (?: ^ | [^A-Za-z0-9] | \[[0-9;]*m | \\[nrt] | %[0-9A-F]{2} )
         ( (?:hf|gh[pousr])_[A-Za-z0-9]{16,} | (?:sk-|glpat-|nvapi-|xox[abp]-|github_pat_) [\w-]*[A-Za-z0-9]{16}[\w-]*
         | (?i: AKIA[A-Z0-9]{16} | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,} ) )";
@@ -104,9 +104,14 @@ pub fn settings(text: &str) -> Vec<(&str, Range<usize>)> {
     settings
 }
 
+/// Where there are keys of well-known services, in order.
+pub fn keys(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    KEY.captures_iter(bytes).filter_map(|found| Some(found.get(1)?.range()))
+}
+
 /// Where the text has credentials, in order and without overlaps.
 pub fn find(text: &str) -> Vec<Range<usize>> {
-    let mut places = Vec::from_iter(KEY.captures_iter(text.as_bytes()).filter_map(|found| Some(found.get(1)?.range())));
+    let mut places = Vec::from_iter(keys(text.as_bytes()));
     for found in UNNAMED.iter().flat_map(|pattern| pattern.captures_iter(text)) {
         places
             .extend(found.get(1).filter(|value| is_credential("password", value.as_str())).map(|value| value.range()));

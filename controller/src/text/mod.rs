@@ -52,11 +52,16 @@ pub fn end_of(text: &str, most: usize) -> &str {
     after_a_cut(text, text.char_indices().rev().take(most).last().map_or(text.len(), |(start, _)| start))
 }
 
+/// As [`end_of`], with a mark where it was cut.
+pub fn marked_end_of(text: &str, most: usize) -> String {
+    let end = end_of(text, most);
+    if end == text { text.to_owned() } else { format!("…{end}") }
+}
+
 /// A report knows a key by how it begins, and so could not mask the rest of one. That rest is left out.
 fn after_a_cut(text: &str, cut: usize) -> &str {
-    let mut keys = credentials::KEY.captures_iter(text.as_bytes()).filter_map(|found| found.get(1));
-    let split_key = keys.find(|key| key.start() < cut && cut < key.end());
-    &text[split_key.map_or(cut, |key| key.end())..]
+    let split_key = credentials::keys(text.as_bytes()).find(|key| key.start < cut && cut < key.end);
+    &text[split_key.map_or(cut, |key| key.end)..]
 }
 
 /// As [`brief`], but cut in the middle. Long names mostly differ at their ends, and a prompt ends with its question.

@@ -10,7 +10,7 @@ use valctl_proto::metric;
 use crate::judge::Lookup;
 use crate::judge::figures::pooled::{Contribution, Pooled, Scale};
 use crate::model::{Difference, OutputResult};
-use crate::text::{end_of, regex, start_of};
+use crate::text::{marked_end_of, regex, start_of};
 
 const CHARS_BEFORE: usize = 41;
 const CHARS_AFTER: usize = 50;
@@ -79,9 +79,7 @@ pub fn shared_words(baseline: &Written, candidate: &Written) -> (u64, Option<Dif
     let split = |written: &'_ Written, word: Option<regex::Match>| word.map_or(written.text.len(), |word| word.start());
     let rest = |text: &str| start_of(text, CHARS_AFTER);
     let (before, our_rest) = candidate.text.split_at(split(candidate, our_word));
-    let before = before.trim_end();
-    let lead = end_of(before, CHARS_BEFORE);
-    let shared = if lead == before { before.trim().to_owned() } else { format!("…{lead}") };
+    let shared = marked_end_of(before.trim(), CHARS_BEFORE);
     let their_rest = &baseline.text[split(baseline, their_word)..];
     (agreed, Some(Difference { after_words: agreed, shared, baseline: rest(their_rest), candidate: rest(our_rest) }))
 }

@@ -14,7 +14,7 @@ use valctl_proto::job::{Case, Kind};
 use valctl_proto::metric;
 
 use crate::model::{Finding, FindingKind};
-use crate::text::{end_of, quoted, start_of};
+use crate::text::{marked_end_of, quoted, start_of};
 
 /// A reply that ended by itself has to repeat far more before that is called a loop.
 const MIN_REPEATS_IF_ENDED: usize = 16;
@@ -252,8 +252,7 @@ fn no_characters(found: &BrokenCharacter) -> String {
 fn looping(text: &str, found: &Loop) -> String {
     let piece = quoted(&start_of(&found.piece, QUOTED_CHARS));
     let before = &text[..found.start];
-    let end = end_of(before, QUOTED_CHARS / 2);
-    let lead = if end == before { before.to_owned() } else { format!("…{end}") };
+    let lead = marked_end_of(before, QUOTED_CHARS / 2);
     let place = if before.trim().is_empty() { "from its start".to_owned() } else { format!("after {}", quoted(&lead)) };
     let shown =
         if found.is_one_token { format!(": {}", quoted(&start_of(text, QUOTED_CHARS / 2))) } else { String::new() };

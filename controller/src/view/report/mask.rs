@@ -12,7 +12,7 @@ use valctl_proto::secret::{MASK, MIN_MASKED_BYTES, is_distinctive, spellings};
 
 use super::{Identities, metadata};
 use crate::judge::runs::combine::ReportedRun;
-use crate::text::credentials::{self, KEY};
+use crate::text::credentials;
 use crate::text::regex;
 
 type Patterns = LazyLock<Vec<(Regex, &'static str)>>;
@@ -88,8 +88,7 @@ fn stands_alone(text: &str, place: Range<usize>) -> bool {
 
 /// Finds keys of a known format. It skips examples such as `sk-xxxxxxxxxxxxxxxx`, which models write.
 fn keys_in(bytes: &[u8]) -> Vec<Range<usize>> {
-    let keys = KEY.captures_iter(bytes).filter_map(|found| found.get(1));
-    keys.filter(|key| BTreeSet::from_iter(key.as_bytes()).len() > 8).map(|key| key.range()).collect()
+    credentials::keys(bytes).filter(|key| BTreeSet::from_iter(&bytes[key.clone()]).len() > 8).collect()
 }
 
 impl Mask {
