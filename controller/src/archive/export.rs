@@ -38,6 +38,14 @@ pub struct Exported {
     pub bytes: u64,
 }
 
+/// What to export.
+pub struct Wanted {
+    /// Oldest first.
+    pub runs: Vec<RunRecord>,
+    pub absent: Vec<AbsentHost>,
+    pub is_a_whole_issue: bool,
+}
+
 struct Leaving {
     record: RunRecord,
     description: RunFile,
@@ -55,8 +63,8 @@ struct Gathered {
     outputs: BTreeMap<String, String>,
 }
 
-pub async fn export(store: &Store, chosen: Vec<RunRecord>, absent: Vec<AbsentHost>, path: &Path) -> Result<Exported> {
-    let Gathered { mut runs, identities, outputs } = gather(store, chosen, absent).await?;
+pub async fn export(store: &Store, wanted: Wanted, path: &Path) -> Result<Exported> {
+    let Gathered { mut runs, identities, outputs } = gather(store, wanted).await?;
     let beside = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = |error| usage(format!("cannot write {}: {error}; give -o the name of a file", path.display()));
     fs::create_dir_all(beside).map_err(unwritable)?;
@@ -111,7 +119,8 @@ fn number_in_archive(imported: Option<&Imported>, here: i64) -> i64 {
 }
 
 /// The hosts that gave no run go with the last of the runs.
-async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<AbsentHost>) -> Result<Gathered> {
+async fn gather(store: &Store, wanted: Wanted) -> Result<Gathered> {
+    let Wanted { runs: mut wanted, mut absent, mut is_a_whole_issue } = wanted;
     let mut gathered = Gathered::default();
     for host in &absent {
         gathered.identities.add_target(&host.host);
@@ -174,8 +183,10 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, mut absent: Vec<Absen
         let description = RunFile {
             store: record.sender.clone().unwrap_or(store.name().await?),
             absent: std::mem::take(&mut absent),
+            // Whoever passes a run on may not have all of its sender's issue.
+            ends_a_whole_issue: std::mem::take(&mut is_a_whole_issue) && !record.is_imported(),
             host: record.host.clone(),
-            created_at: record.created_at.clone(),
+            created_at: record.created_at,
             state: record.state,
             reason: record.reason.clone(),
             batch: record.batch.clone(),

@@ -117,7 +117,6 @@ fn describe(unpacked: &Unpacked, uuid: &str) -> Result<(ArrivingRun, Vec<String>
     let mut file: RunFile = serde_json::from_str(&unpacked.text(&name)?).with_context(|| name.clone())?;
     ensure!(file.state.has_ended(), "run {uuid} has not ended");
     ensure!(file.plan.job.rounds <= MAX_ROUNDS, "run {uuid} has more than {MAX_ROUNDS} rounds");
-    chrono::DateTime::parse_from_rfc3339(&file.created_at).with_context(|| format!("{name}: created_at"))?;
     let mut numbers = file.plan.rules.cited_runs_mut().map(|number| *number).chain(file.resumed_from);
     ensure!(numbers.all(|number| file.cited.contains_key(&number)), "run {uuid} cites a run without its UUID");
     drop(numbers);
@@ -151,10 +150,8 @@ fn describe(unpacked: &Unpacked, uuid: &str) -> Result<(ArrivingRun, Vec<String>
         overrides: Overrides { vars: file.vars, ..Overrides::default() },
         baselines: file.baselines.into_iter().map(|(source, collected)| (source.key(), collected)).collect(),
     };
-    Ok((
-        ArrivingRun { record, stored, notes: file.notes, absent: file.absent, sender: file.sender, cited: file.cited },
-        digests,
-    ))
+    let RunFile { notes, absent, ends_a_whole_issue, sender, cited, .. } = file;
+    Ok((ArrivingRun { record, stored, notes, absent, ends_a_whole_issue, sender, cited }, digests))
 }
 
 fn journal(unpacked: &Unpacked, uuid: &str) -> Result<impl Iterator<Item = Result<JournalLine<String>>> + use<>> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{SendersView, State};
 use crate::plan::{BaselineSource, Collected, Plan};
 use crate::store::AbsentHost;
-pub use export::{Exported, export};
+pub use export::{Exported, Wanted, export};
 pub use import::{Arrival, import};
 
 const FORMAT: u32 = 1;
@@ -44,7 +44,7 @@ struct RunFile {
     /// The random name of the store that it was launched from.
     store: String,
     host: String,
-    created_at: String,
+    created_at: chrono::DateTime<chrono::Utc>,
     state: State,
     reason: Option<String>,
     batch: Option<String>,
@@ -56,6 +56,9 @@ struct RunFile {
     baselines: Vec<(BaselineSource, Vec<Collected>)>,
     notes: Vec<String>,
     absent: Vec<AbsentHost>,
+    /// It is the last run of an `export --issue`, so `absent` has every host that the issue lacks.
+    #[serde(default)]
+    ends_a_whole_issue: bool,
     sender: SendersView,
 }
 

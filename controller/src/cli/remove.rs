@@ -30,12 +30,9 @@ pub async fn remove(app: &App, names: &[String], dry_run: bool) -> Result<Exit> 
 pub async fn prune(app: &App, older_than: Duration, dry_run: bool) -> Result<Exit> {
     let age =
         chrono::TimeDelta::from_std(older_than).map_err(|_| usage("that age is too great; give one such as 90d"))?;
-    let is_old = |created_at: &str| {
-        chrono::DateTime::parse_from_rfc3339(created_at)
-            .is_ok_and(|created| chrono::Utc::now() - created.to_utc() >= age)
-    };
     let runs = app.store().await?.runs(&Selection::default()).await?;
-    carry_out(app, &runs.iter().filter(|run| is_old(&run.created_at)).map(|run| run.id).collect(), dry_run).await?;
+    let old = runs.iter().filter(|run| chrono::Utc::now() - run.created_at >= age);
+    carry_out(app, &old.map(|run| run.id).collect(), dry_run).await?;
     Ok(Exit::Done)
 }
 

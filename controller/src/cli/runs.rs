@@ -41,9 +41,6 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
     let mut listed = Vec::new();
     for run in &runs {
         let disconnected = !run.state.has_ended() && unreachable.contains_key(&run.host);
-        let started = chrono::DateTime::parse_from_rfc3339(&run.created_at)
-            .map(|time| crate::text::local_time(time.timestamp()))
-            .unwrap_or_default();
         let serving = KeptServer::of(store, run).await?;
         let note = match &serving {
             _ if disconnected => "disconnected".to_owned(),
@@ -55,7 +52,7 @@ pub async fn status(app: &App, name: Option<&str>) -> Result<Exit> {
             run.name.clone(),
             run.issue.clone().unwrap_or_default(),
             run.host.clone(),
-            started,
+            crate::text::local_time(run.created_at.timestamp()),
             run.state.to_string(),
             or_blank(run.verdict),
             note,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize, Serializer};
 use valctl_proto::container::Image;
 use valctl_proto::event::FailureKind;
 use valctl_proto::host::{Approval, Debt, Gpu, Machine};
@@ -61,7 +62,8 @@ pub struct RunResult {
     pub plan: String,
     pub issue: Option<String>,
     pub host: String,
-    pub created_at: String,
+    #[serde(serialize_with = "in_whole_seconds")]
+    pub created_at: DateTime<Utc>,
     /// How long it ran once it had its GPUs. It is absent if the runner did not see its end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
@@ -109,11 +111,14 @@ pub struct RunResult {
     pub scored: Vec<ScorerFigures>,
 }
 
+fn in_whole_seconds<S: Serializer>(time: &DateTime<Utc>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&crate::text::utc_time(*time))
+}
+
 impl RunResult {
     /// Orders the runs of one store. That is by number, unless they came in archives, which may be imported in any order.
     pub fn age(&self) -> i64 {
-        let created = || chrono::DateTime::parse_from_rfc3339(&self.created_at).map_or(0, |time| time.timestamp());
-        if self.imported { created() } else { self.id }
+        if self.imported { self.created_at.timestamp_micros() } else { self.id }
     }
 
     pub fn variant(&self, name: &str) -> Option<&VariantResult> {

@@ -39,8 +39,7 @@ pub async fn collect(store: &Store, host: &Host, mut link: Link, runs: Vec<RunRe
 }
 
 fn is_recent(run: &RunRecord) -> bool {
-    let created = chrono::DateTime::parse_from_rfc3339(&run.created_at);
-    created.is_ok_and(|created| (chrono::Utc::now() - created.to_utc()).num_days() < SEARCH_DAYS)
+    (chrono::Utc::now() - run.created_at).num_days() < SEARCH_DAYS
 }
 
 /// Collects the selected runs, and judges nothing. Gives the hosts that could not be reached, each with the cause.

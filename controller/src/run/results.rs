@@ -110,6 +110,7 @@ async fn resumed_runs(store: &Store, run: &RunRecord) -> Result<Vec<RunResult>> 
 /// Adds what can change after a verdict: notes, later runs, and what is still stopped.
 async fn add_news(store: &Store, run: &RunRecord, result: &mut RunResult) -> Result<()> {
     result.uuid.clone_from(&run.uuid);
+    result.created_at = run.created_at;
     result.notes = store.notes_on(run).await?;
     let later = store.runs(&Selection { resumed_from: Some(run.id), ..Selection::default() }).await?;
     result.resumed_by = later.iter().map(|run| run.id).collect();

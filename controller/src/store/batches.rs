@@ -12,6 +12,22 @@ use crate::plan::Plan;
 const WITH_BATCH_HOSTS: i64 = 3;
 const WITH_SENDERS: i64 = 5;
 
+/// A later run of the plan on that host makes up for an absence, and a later `--each` of the plan says anew which hosts
+/// are meant. Where one batch is asked for (`?1`), only its own runs count.
+const STILL_ABSENT_HERE: &str = "SELECT id FROM own AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
+    AND NOT EXISTS (SELECT 1 FROM runs WHERE id > meant.after_run AND host = meant.host AND name = meant.plan \
+        AND issue IS meant.issue AND (?1 IS NULL OR batch = ?1)) \
+    AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM own AS later WHERE later.id > meant.id \
+        AND later.batch != meant.batch AND later.plan = meant.plan AND later.issue IS meant.issue))";
+
+/// Each archive numbers its hosts anew, so only the sender knows whether one has had a run since. An imported absence
+/// stands until a later export of the whole issue says anew which hosts are absent. It came with run `after_run + 1`.
+const STILL_ABSENT_AT_SENDERS: &str = "SELECT id FROM batch_hosts AS meant WHERE sender IS NOT NULL \
+    AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM runs AS later JOIN imports ON imports.run = later.id \
+        WHERE later.sender = meant.sender AND later.issue IS meant.issue AND imports.json ->> 'ends_a_whole_issue' \
+        AND unixepoch(later.created_at, 'subsec') > \
+            (SELECT unixepoch(created_at, 'subsec') FROM runs WHERE id = meant.after_run + 1)))";
+
 /// A host that a launch was for, and that has no run of it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AbsentHost {
@@ -43,21 +59,19 @@ impl Store {
         Ok(update.bind(to_json(error)).bind(batch).bind(host).execute(&self.pool).await.map(drop)?)
     }
 
-    /// Of one batch, of one issue, or of all. A later run of the plan on that host makes up for an absence, and a
-    /// later `--each` of the plan says anew which hosts are meant.
+    /// Of one batch, of one issue, or of all.
     pub async fn absent_hosts(&self, batch: Option<&str>, issue: Option<&str>) -> Result<Vec<AbsentHost>> {
         if self.format < WITH_BATCH_HOSTS {
             return Ok(Vec::new());
         }
-        let select = "SELECT * FROM batch_hosts AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
-             AND NOT EXISTS (SELECT 1 FROM runs WHERE id > meant.after_run AND host = meant.host AND name = meant.plan \
-                 AND issue IS meant.issue AND (?1 IS NULL OR batch = ?1)) \
-             AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM batch_hosts AS later WHERE later.id > meant.id \
-                 AND later.batch != meant.batch AND later.plan = meant.plan AND later.issue IS meant.issue)) ORDER BY id";
-        let select = match self.format >= WITH_SENDERS {
-            true => select.replace("later.plan = ", "later.sender IS meant.sender AND later.plan = "),
-            false => select.to_owned(),
+        let (own, imported) = match self.format >= WITH_SENDERS {
+            true => ("SELECT * FROM batch_hosts WHERE sender IS NULL", STILL_ABSENT_AT_SENDERS),
+            false => ("SELECT * FROM batch_hosts", "SELECT id FROM batch_hosts WHERE false"),
         };
+        let select = format!(
+            "WITH own AS ({own}) SELECT * FROM batch_hosts WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
+             AND id IN ({STILL_ABSENT_HERE} UNION {imported}) ORDER BY id"
+        );
         let absent = |row: sqlx::sqlite::SqliteRow| {
             let unheard = || Described {
                 kind: "host".into(),

@@ -9,7 +9,7 @@ use valctl_proto::event::{Event, GpuSample};
 use valctl_proto::record::Record;
 
 use super::journal::insert_entries;
-use super::runs::{insert_plan, no_such_run};
+use super::runs::{exact_time, insert_plan, no_such_run};
 use super::{AbsentHost, Entry, RunRecord, Store, from_json, to_json};
 use crate::model::{Imported, SendersView};
 use crate::plan::StoredPlan;
@@ -33,6 +33,7 @@ pub struct ArrivingRun {
     pub notes: Vec<String>,
     /// The hosts that its launch or its issue was also for, and that gave no run.
     pub absent: Vec<AbsentHost>,
+    pub ends_a_whole_issue: bool,
     pub sender: SendersView,
     /// The UUID of each run that it cites, by the sender's number. Each is stored already, or arrives before it.
     pub cited: BTreeMap<i64, String>,
@@ -96,12 +97,14 @@ impl Store {
         let mut numbers = Vec::new();
         self.skip_numbers_of_open_runs(&mut transaction).await?;
         for arriving in runs {
-            let (run, journal) = arriving?;
+            let (mut run, journal) = arriving?;
             if let Some(id) = number_of(&mut transaction, &run.record.uuid).await? {
+                note_absent_hosts(&mut transaction, id, &run).await?;
                 numbers.push((id, false));
                 continue;
             }
-            let id = insert_run(&mut transaction, run).await?;
+            let id = insert_run(&mut transaction, &mut run).await?;
+            note_absent_hosts(&mut transaction, id, &run).await?;
             let records = insert_journal(&mut transaction, id, journal).await?;
             // Nothing more is awaited from a host, and nobody is to be notified.
             let update = "UPDATE runs SET state_seq = ?1, cursor_seq = ?1, notified_seq = ?1 WHERE id = ?2";
@@ -131,7 +134,7 @@ async fn number_of(connection: &mut SqliteConnection, uuid: &str) -> Result<Opti
     Ok(sqlx::query_scalar("SELECT id FROM runs WHERE uuid = ?").bind(uuid).fetch_optional(connection).await?)
 }
 
-async fn insert_run(connection: &mut SqliteConnection, mut run: ArrivingRun) -> Result<i64> {
+async fn insert_run(connection: &mut SqliteConnection, run: &mut ArrivingRun) -> Result<i64> {
     let mut cited = BTreeMap::new();
     for (theirs, uuid) in &run.cited {
         cited.extend(number_of(connection, uuid).await?.map(|here| (*theirs, here)));
@@ -148,7 +151,7 @@ async fn insert_run(connection: &mut SqliteConnection, mut run: ArrivingRun) -> 
         .bind(&record.issue)
         .bind(&record.host)
         .bind(to_json(&record.address))
-        .bind(&record.created_at)
+        .bind(exact_time(record.created_at))
         .bind(record.resumed_from.map(|theirs| cited[&theirs]))
         .bind(&record.batch)
         .bind(record.state.to_string())
@@ -159,7 +162,29 @@ async fn insert_run(connection: &mut SqliteConnection, mut run: ArrivingRun) -> 
     insert_plan(connection, id, &run.stored).await?;
     for note in &run.notes {
         let insert = sqlx::query("INSERT INTO notes (run, created_at, text) VALUES (?, ?, ?)");
-        insert.bind(id).bind(&record.created_at).bind(note).execute(&mut *connection).await?;
+        insert.bind(id).bind(exact_time(record.created_at)).bind(note).execute(&mut *connection).await?;
+    }
+    let imported = to_json(&Imported { sender: run.sender.clone(), cited, ..Imported::default() });
+    sqlx::query("INSERT INTO imports VALUES (?, ?)").bind(id).bind(imported).execute(connection).await?;
+    Ok(id)
+}
+
+/// A run that is here already may come again in an archive that says more of its issue.
+async fn note_absent_hosts(connection: &mut SqliteConnection, id: i64, run: &ArrivingRun) -> Result<()> {
+    let record = &run.record;
+    let is_imported = sqlx::query_scalar("SELECT sender IS NOT NULL FROM runs WHERE id = ?").bind(id);
+    let is_imported: bool = is_imported.fetch_one(&mut *connection).await?;
+    if !is_imported {
+        return Ok(());
+    }
+    if run.ends_a_whole_issue {
+        let mark = "UPDATE imports SET json = json_set(json, '$.ends_a_whole_issue', json('true')) WHERE run = ?";
+        sqlx::query(mark).bind(id).execute(&mut *connection).await?;
+    }
+    if !run.absent.is_empty() {
+        // Another archive may have had other placeholders for the same hosts.
+        let forget = sqlx::query("DELETE FROM batch_hosts WHERE after_run = ? AND sender = ?");
+        forget.bind(id - 1).bind(&record.sender).execute(&mut *connection).await?;
     }
     for host in &run.absent {
         let insert = sqlx::query(
@@ -172,9 +197,7 @@ async fn insert_run(connection: &mut SqliteConnection, mut run: ArrivingRun) -> 
             .bind(&record.issue);
         insert.bind(id - 1).bind(to_json(&host.error)).bind(&record.sender).execute(&mut *connection).await?;
     }
-    let imported = to_json(&Imported { sender: run.sender, cited });
-    sqlx::query("INSERT INTO imports VALUES (?, ?)").bind(id).bind(imported).execute(connection).await?;
-    Ok(id)
+    Ok(())
 }
 
 /// Gives the number of its records.

@@ -1,6 +1,7 @@
 //! Runs and their plans.
 
 use anyhow::Result;
+use chrono::{DateTime, SecondsFormat, Utc};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite, SqliteConnection};
 use valctl_proto::message::Cursor;
@@ -19,7 +20,8 @@ pub struct RunRecord {
     pub issue: Option<String>,
     pub host: String,
     pub address: Address,
-    pub created_at: String,
+    /// To the microsecond, as nothing else orders the runs that come in archives.
+    pub created_at: DateTime<Utc>,
     pub resumed_from: Option<i64>,
     pub batch: Option<String>,
     pub state: State,
@@ -36,8 +38,7 @@ pub struct RunRecord {
 impl RunRecord {
     /// The time since it was submitted, which is about what its own clock shows.
     pub fn age_us(&self) -> u64 {
-        let created = chrono::DateTime::parse_from_rfc3339(&self.created_at).unwrap_or_default();
-        (chrono::Utc::now() - created.to_utc()).num_microseconds().unwrap_or(0).max(0) as u64
+        (Utc::now() - self.created_at).num_microseconds().unwrap_or(0).max(0) as u64
     }
 
     /// Held while the run is being submitted or judged.
@@ -88,7 +89,7 @@ impl RunRecord {
             issue: row.get("issue"),
             host: row.get("host"),
             address: from_json(row.get("address"))?,
-            created_at: row.get("created_at"),
+            created_at: row.get::<&str, _>("created_at").parse()?,
             resumed_from: row.get("resumed_from"),
             batch: row.get("batch"),
             state: row.get::<&str, _>("state").parse()?,
@@ -133,6 +134,10 @@ pub(super) fn no_such_run(id: i64) -> anyhow::Error {
     usage(format!("there is no run {id}; `valctl status` lists the runs"))
 }
 
+pub(super) fn exact_time(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Micros, true)
+}
+
 pub(super) async fn insert_plan(connection: &mut SqliteConnection, run: i64, stored: &StoredPlan) -> Result<()> {
     let insert = sqlx::query("INSERT INTO plans VALUES (?, ?, ?, ?, ?)")
         .bind(run)
@@ -171,7 +176,7 @@ impl Store {
             .bind(&stored.plan.issue)
             .bind(&host.name)
             .bind(to_json(&host.address))
-            .bind(crate::text::now())
+            .bind(exact_time(Utc::now()))
             .bind(links.resumed_from)
             .bind(links.batch);
         let run = RunRecord::of(insert.fetch_one(&mut *transaction).await?)?;

@@ -130,8 +130,13 @@ pub fn local_time(unix_seconds: i64) -> String {
     time.with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M").to_string()
 }
 
+/// A time in JSON. It has whole seconds, as `fromdate` in jq takes no fraction.
+pub fn utc_time(time: chrono::DateTime<chrono::Utc>) -> String {
+    time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
 pub fn now() -> String {
-    chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+    utc_time(chrono::Utc::now())
 }
 
 /// The value as text, which is empty for `None`.

@@ -82,7 +82,9 @@ fn without_a_run(name: String, class: &str, why: &str) -> TestSuite {
 }
 
 pub fn text(runs: &[RunResult], absent: &[AbsentHost]) -> anyhow::Result<String> {
-    let newest: HashMap<String, i64> = runs.iter().map(|run| (suite_name(run), run.id)).collect();
+    let mut by_start = Vec::from_iter(runs);
+    by_start.sort_by_key(|run| run.created_at);
+    let newest: HashMap<String, i64> = by_start.iter().map(|run| (suite_name(run), run.id)).collect();
     let mut suites = Vec::new();
     for run in runs {
         let name = suite_name(run);

@@ -68,7 +68,7 @@ impl Site {
     /// The runs, oldest first. Their numbers would not order them, as archives may be imported in any order.
     pub(super) async fn runs_by_start(&self, selection: &Selection) -> Result<Vec<RunRecord>> {
         let mut runs = self.store.runs(selection).await?;
-        runs.sort_by(|a, b| a.created_at.cmp(&b.created_at));
+        runs.sort_by_key(|run| run.created_at);
         Ok(runs)
     }
 

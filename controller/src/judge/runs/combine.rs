@@ -66,7 +66,7 @@ impl StepOrCase {
 #[derive(Clone, Copy)]
 struct Claim {
     run: i64,
-    /// Its own number, or that of the first run of its `launch --each`. Those are equally new.
+    /// Its own age, or that of the first run of its `launch --each`. Those are equally new.
     age: i64,
     finished: bool,
     verdict: Verdict,
@@ -327,6 +327,7 @@ fn owners(claims: &[Claim]) -> Vec<i64> {
 fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
     let owners: IndexMap<StepOrCase, Vec<i64>> =
         claims(runs).into_iter().map(|(part, claims)| (part, owners(&claims))).collect();
+    let ages: HashMap<i64, i64> = runs.iter().map(|run| (run.id, run.age())).collect();
     for run in runs.iter_mut() {
         let id = run.id;
         let size = extent(run);
@@ -348,7 +349,7 @@ fn prune(runs: &mut Vec<RunResult>) -> Vec<RunResult> {
                 // A resumed run compares what it ran with what the run before it did.
                 let is_of_the_run_before = run.resumed_from.is_some() && !variants.contains(variant);
                 let owners = owners_of(Some(variant), case);
-                owners.contains(&id) || (is_of_the_run_before && owners.iter().all(|&owner| owner <= id))
+                owners.contains(&id) || (is_of_the_run_before && owners.iter().all(|owner| ages[owner] <= ages[&id]))
             }
             Subject { variant: Some(variant), .. } => variants.contains(variant),
             Subject { variant: None, .. } => true,
