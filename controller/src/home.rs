@@ -1,6 +1,7 @@
 //! Where valctl keeps its config and its data on the workstation.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -35,4 +36,19 @@ pub fn create_private(dir: &Path) -> Result<()> {
         .mode(0o700)
         .create(dir)
         .with_context(|| format!("cannot create {}", dir.display()))
+}
+
+/// A random word that is kept in a private file of this name. Deleting the file renews it.
+pub fn secret(name: &str) -> Result<String> {
+    let path = data().join(name);
+    let stored = fs::read_to_string(&path).unwrap_or_default();
+    let known = stored.trim();
+    if known.len() >= 32 && known.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Ok(known.to_owned());
+    }
+    let secret = uuid::Uuid::new_v4().simple().to_string();
+    let mut file = tempfile::NamedTempFile::new_in(data())?;
+    writeln!(file, "{secret}")?;
+    file.persist(path)?;
+    Ok(secret)
 }

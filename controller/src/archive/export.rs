@@ -10,10 +10,11 @@ use flate2::write::GzEncoder;
 use serde::Serialize;
 use valctl_proto::event::Event;
 
+use super::host_names::HostNames;
 use super::journal::JournalWriter;
 use super::masking::Masking;
 use super::outputs::Outputs;
-use super::{FORMAT, MANIFEST, MAX_BYTES, MAX_FILES, Manifest, RunFile, paths_of};
+use super::{Absence, FORMAT, MANIFEST, MAX_BYTES, MAX_FILES, Manifest, RunFile, paths_of};
 use crate::app::label_in;
 use crate::error::usage;
 use crate::model::{Imported, SendersView};
@@ -38,14 +39,6 @@ pub struct Exported {
     pub bytes: u64,
 }
 
-/// What to export.
-pub struct Wanted {
-    /// Oldest first.
-    pub runs: Vec<RunRecord>,
-    pub absent: Vec<AbsentHost>,
-    pub is_a_whole_issue: bool,
-}
-
 struct Leaving {
     record: RunRecord,
     description: RunFile,
@@ -63,8 +56,9 @@ struct Gathered {
     outputs: BTreeMap<String, String>,
 }
 
-pub async fn export(store: &Store, wanted: Wanted, path: &Path) -> Result<Exported> {
-    let Gathered { mut runs, identities, outputs } = gather(store, wanted).await?;
+/// `issue` is set if the runs are all of that issue.
+pub async fn export(store: &Store, chosen: Vec<RunRecord>, issue: Option<&str>, path: &Path) -> Result<Exported> {
+    let Gathered { mut runs, identities, outputs } = gather(store, chosen, issue).await?;
     let beside = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = |error| usage(format!("cannot write {}: {error}; give -o the name of a file", path.display()));
     fs::create_dir_all(beside).map_err(unwritable)?;
@@ -118,13 +112,12 @@ fn number_in_archive(imported: Option<&Imported>, here: i64) -> i64 {
     cited.iter().find(|(_, known)| **known == here).map_or(lowest.saturating_sub(here), |(theirs, _)| *theirs)
 }
 
-/// The hosts that gave no run go with the last of the runs.
-async fn gather(store: &Store, wanted: Wanted) -> Result<Gathered> {
-    let Wanted { runs: mut wanted, mut absent, mut is_a_whole_issue } = wanted;
+/// A host that still has no run goes with a run of its plan, or of the whole issue.
+async fn gather(store: &Store, mut wanted: Vec<RunRecord>, whole_issue: Option<&str>) -> Result<Gathered> {
     let mut gathered = Gathered::default();
-    for host in &absent {
-        gathered.identities.add_target(&host.host);
-    }
+    store.check_writable()?;
+    let names = HostNames::new()?;
+    let mut all_absent = store.absent_hosts(None, None).await?;
     let travelling = store.with_cited(wanted.iter().map(|record| record.id).collect()).await?;
     while let Some(record) = wanted.pop() {
         let id = record.id;
@@ -180,12 +173,29 @@ async fn gather(store: &Store, wanted: Wanted) -> Result<Gathered> {
         }
         stored.plan.rules.scorers.iter_mut().for_each(Scorer::forget_command);
         let sources = stored.plan.rules.compares.iter().map(|compare| &compare.baseline);
+        let is_of_the_whole_issue = whole_issue.is_some() && whole_issue == record.issue.as_deref();
+        let goes_with_it = |absent: &mut AbsentHost| {
+            absent.sender == record.sender
+                && absent.issue == record.issue
+                && (absent.plan == record.name || is_of_the_whole_issue)
+        };
+        let mut absent = Vec::new();
+        for AbsentHost { host, plan, mut error, launch, .. } in all_absent.extract_if(.., goes_with_it) {
+            gathered.identities.add_target(&host);
+            error.message = error.cause(&host).to_owned();
+            absent.push(Absence {
+                host: names.leaving(&host, record.is_imported()),
+                plan,
+                error,
+                launch: Some(launch),
+            });
+        }
         let description = RunFile {
             store: record.sender.clone().unwrap_or(store.name().await?),
-            absent: std::mem::take(&mut absent),
-            // Whoever passes a run on may not have all of its sender's issue.
-            ends_a_whole_issue: std::mem::take(&mut is_a_whole_issue) && !record.is_imported(),
-            host: record.host.clone(),
+            absent,
+            number: imported.as_ref().map_or(Some(id), |imported| imported.number),
+            launched_after: store.launched_after(&record).await?,
+            host: names.leaving(&record.host, record.is_imported()),
             created_at: record.created_at,
             state: record.state,
             reason: record.reason.clone(),
@@ -216,11 +226,12 @@ async fn gather(store: &Store, wanted: Wanted) -> Result<Gathered> {
     Ok(gathered)
 }
 
-/// By number, except that a recheck may have given a run a later one as its baseline.
+/// By their starts, except that a recheck may have given a run a later one as its baseline.
 fn in_order_of_citing(runs: &BTreeMap<i64, Leaving>) -> Vec<String> {
     let mut ordered = Vec::new();
     let mut entered = HashSet::new();
-    let mut stack: Vec<(i64, bool)> = runs.keys().rev().map(|&id| (id, false)).collect();
+    let mut stack: Vec<(i64, bool)> = runs.keys().map(|&id| (id, false)).collect();
+    stack.sort_by_cached_key(|&(id, _)| std::cmp::Reverse((runs[&id].record.created_at, id)));
     while let Some((id, is_ready)) = stack.pop() {
         let Leaving { record, cited, .. } = &runs[&id];
         if is_ready {

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use valctl_proto::event::Event;
 
 use super::unpack::Unpacked;
-use super::{MAX_LINE_BYTES, RunFile, paths_of};
+use super::{Absence, MAX_LINE_BYTES, RunFile, host_names, paths_of};
 use crate::error::usage;
 use crate::model::{SendersView, Verdict};
 use crate::plan::{MAX_ROUNDS, Overrides, Scorer, StoredPlan};
 use crate::run::catch_up::can_be_judged_apart;
-use crate::store::{ArrivingRun, JournalLine, RunRecord, Store};
+use crate::store::{AbsentHost, ArrivingRun, JournalLine, Launch, RunRecord, Store};
 use crate::text::brief;
 
 /// One run of an archive.
@@ -124,34 +124,43 @@ fn describe(unpacked: &Unpacked, uuid: &str) -> Result<(ArrivingRun, Vec<String>
     let digests = file.baseline_digests().cloned().collect();
     let is_a_name = (1..=16).contains(&file.store.len()) && file.store.bytes().all(|byte| byte.is_ascii_hexdigit());
     ensure!(is_a_name, "{name}: {:?} is not the name of a store", file.store);
-    // So that no host or batch is taken for one of this workstation's, or of another sender's.
-    let marked = |name: &str| {
-        format!("{} (imported from {})", brief(name.split(" (imported").next().unwrap_or(name), 100), file.store)
-    };
-    for absent in &mut file.absent {
-        absent.host = marked(&absent.host);
-    }
+    let marked = |name: &str| host_names::marked(name, &file.store);
     let record = RunRecord {
         uuid: uuid.to_owned(),
         name: file.plan.name.clone(),
         issue: file.plan.issue.clone(),
         host: marked(&file.host),
         batch: file.batch.as_deref().map(marked),
-        sender: Some(file.store),
+        sender: Some(file.store.clone()),
         created_at: file.created_at,
         resumed_from: file.resumed_from,
         state: file.state,
         reason: file.reason,
         ..RunRecord::default()
     };
+    let absent = file.absent.into_iter().map(|Absence { host, plan, error, launch }| {
+        let launch = match launch {
+            Some(Launch { batch, after_run }) => Launch { batch: marked(&batch), after_run },
+            None => Launch { batch: record.batch.clone().unwrap_or_else(|| uuid.to_owned()), after_run: 0 },
+        };
+        AbsentHost {
+            host: marked(&host),
+            plan,
+            issue: record.issue.clone(),
+            error,
+            launch,
+            sender: record.sender.clone(),
+        }
+    });
+    let absent = absent.collect();
     let stored = StoredPlan {
         plan: file.plan,
         source: unpacked.text(&source)?,
         overrides: Overrides { vars: file.vars, ..Overrides::default() },
         baselines: file.baselines.into_iter().map(|(source, collected)| (source.key(), collected)).collect(),
     };
-    let RunFile { notes, absent, ends_a_whole_issue, sender, cited, .. } = file;
-    Ok((ArrivingRun { record, stored, notes, absent, ends_a_whole_issue, sender, cited }, digests))
+    let RunFile { notes, number, launched_after, sender, cited, .. } = file;
+    Ok((ArrivingRun { record, stored, notes, absent, number, launched_after, sender, cited }, digests))
 }
 
 fn journal(unpacked: &Unpacked, uuid: &str) -> Result<impl Iterator<Item = Result<JournalLine<String>>> + use<>> {

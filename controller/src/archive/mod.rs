@@ -1,6 +1,7 @@
 //! Archives of evidence: a gzipped tar file of a manifest, runs and outputs. `docs/results.md` gives the format.
 
 mod export;
+mod host_names;
 mod import;
 mod journal;
 mod masking;
@@ -11,10 +12,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Described;
 use crate::model::{SendersView, State};
 use crate::plan::{BaselineSource, Collected, Plan};
-use crate::store::AbsentHost;
-pub use export::{Exported, Wanted, export};
+use crate::store::Launch;
+pub use export::{Exported, export};
 pub use import::{Arrival, import};
 
 const FORMAT: u32 = 1;
@@ -55,11 +57,22 @@ struct RunFile {
     vars: BTreeMap<String, String>,
     baselines: Vec<(BaselineSource, Vec<Collected>)>,
     notes: Vec<String>,
-    absent: Vec<AbsentHost>,
-    /// It is the last run of an `export --issue`, so `absent` has every host that the issue lacks.
-    #[serde(default)]
-    ends_a_whole_issue: bool,
+    absent: Vec<Absence>,
+    /// Its number in that store.
+    number: Option<i64>,
+    /// The number there of the newest run when its `--each` began.
+    launched_after: Option<i64>,
     sender: SendersView,
+}
+
+/// A host that the run's plan or issue was also for, and that gave no run.
+#[derive(Serialize, Deserialize)]
+struct Absence {
+    host: String,
+    plan: String,
+    error: Described,
+    /// An archive of 0.2.0 has none.
+    launch: Option<Launch>,
 }
 
 impl RunFile {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::args::Which;
 use crate::app::App;
-use crate::archive::{self, Arrival, Exported, Wanted};
+use crate::archive::{self, Arrival, Exported};
 use crate::error::{Exit, usage};
 use crate::text::{count, or_blank};
 use crate::view::status::summary;
@@ -23,8 +23,8 @@ pub async fn export(app: &App, which: &Which, path: &Path) -> Result<Exit> {
         return Err(usage("there is no such run to export; `valctl status` lists the runs"));
     }
     let asked_for = runs.len();
-    let wanted = Wanted { runs, absent: chosen.absent, is_a_whole_issue: which.issue.is_some() };
-    let exported = archive::export(store, wanted, path).await?;
+    let issue = chosen.runs.and_then(|selection| selection.issue);
+    let exported = archive::export(store, runs, issue.as_deref(), path).await?;
     let mut data = serde_json::to_value(&exported)?;
     data["path"] = json!(path);
     app.show(data, || exported_text(&exported, asked_for, path))?;

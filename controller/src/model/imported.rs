@@ -24,8 +24,8 @@ pub struct Imported {
     pub sender: SendersView,
     /// From the sender's number of each run that it cites to that run's number here.
     pub cited: BTreeMap<i64, i64>,
-    /// It came as the last run of an `export --issue`, and so with every host that the issue then lacked.
-    pub ends_a_whole_issue: bool,
+    /// Its number in the store that it was launched from. An archive of 0.2.0 has none.
+    pub number: Option<i64>,
 }
 
 impl SendersView {

@@ -12,30 +12,27 @@ use crate::plan::Plan;
 const WITH_BATCH_HOSTS: i64 = 3;
 const WITH_SENDERS: i64 = 5;
 
-/// A later run of the plan on that host makes up for an absence, and a later `--each` of the plan says anew which hosts
-/// are meant. Where one batch is asked for (`?1`), only its own runs count.
-const STILL_ABSENT_HERE: &str = "SELECT id FROM own AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
-    AND NOT EXISTS (SELECT 1 FROM runs WHERE id > meant.after_run AND host = meant.host AND name = meant.plan \
-        AND issue IS meant.issue AND (?1 IS NULL OR batch = ?1)) \
-    AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM own AS later WHERE later.id > meant.id \
-        AND later.batch != meant.batch AND later.plan = meant.plan AND later.issue IS meant.issue))";
-
-/// Each archive numbers its hosts anew, so only the sender knows whether one has had a run since. An imported absence
-/// stands until a later export of the whole issue says anew which hosts are absent. It came with run `after_run + 1`.
-const STILL_ABSENT_AT_SENDERS: &str = "SELECT id FROM batch_hosts AS meant WHERE sender IS NOT NULL \
-    AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM runs AS later JOIN imports ON imports.run = later.id \
-        WHERE later.sender = meant.sender AND later.issue IS meant.issue AND imports.json ->> 'ends_a_whole_issue' \
-        AND unixepoch(later.created_at, 'subsec') > \
-            (SELECT unixepoch(created_at, 'subsec') FROM runs WHERE id = meant.after_run + 1)))";
+/// The `--each` that was for a host.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub batch: String,
+    /// The newest run when it began, by its number in the store that it was launched from.
+    pub after_run: i64,
+}
 
 /// A host that a launch was for, and that has no run of it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct AbsentHost {
     pub host: String,
     pub plan: String,
     #[serde(skip)]
     pub issue: Option<String>,
     pub error: Described,
+    #[serde(skip)]
+    pub launch: Launch,
+    /// Set if it was imported.
+    #[serde(skip)]
+    pub sender: Option<String>,
 }
 
 /// The runs that a command is about, and the hosts that should have had one.
@@ -59,18 +56,27 @@ impl Store {
         Ok(update.bind(to_json(error)).bind(batch).bind(host).execute(&self.pool).await.map(drop)?)
     }
 
-    /// Of one batch, of one issue, or of all.
+    /// Of one batch, of one issue, or of all. A later run of the plan on that host makes up for an absence, unless it is
+    /// cut short, and a later `--each` of the plan says anew which hosts are meant. What is later goes by the numbers of
+    /// the store that it was launched from, as archives come in any order.
     pub async fn absent_hosts(&self, batch: Option<&str>, issue: Option<&str>) -> Result<Vec<AbsentHost>> {
         if self.format < WITH_BATCH_HOSTS {
             return Ok(Vec::new());
         }
-        let (own, imported) = match self.format >= WITH_SENDERS {
-            true => ("SELECT * FROM batch_hosts WHERE sender IS NULL", STILL_ABSENT_AT_SENDERS),
-            false => ("SELECT * FROM batch_hosts", "SELECT id FROM batch_hosts WHERE false"),
+        let (hosts, number) = match self.format >= WITH_SENDERS {
+            true => ("*", "iif(sender IS NULL, id, (SELECT json ->> 'number' FROM imports WHERE run = runs.id))"),
+            false => ("*, NULL AS sender", "id"),
         };
         let select = format!(
-            "WITH own AS ({own}) SELECT * FROM batch_hosts WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
-             AND id IN ({STILL_ABSENT_HERE} UNION {imported}) ORDER BY id"
+            "WITH hosts AS (SELECT {hosts} FROM batch_hosts) \
+             SELECT * FROM hosts AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
+             AND NOT EXISTS (SELECT 1 FROM runs WHERE host = meant.host AND name = meant.plan AND issue IS meant.issue \
+                 AND (batch = meant.batch \
+                     OR ?1 IS NULL AND state NOT IN ('cancelled', 'interrupted') AND {number} > meant.after_run)) \
+             AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM hosts AS later WHERE later.batch != meant.batch \
+                 AND later.sender IS meant.sender AND later.plan = meant.plan AND later.issue IS meant.issue \
+                 AND iif(meant.sender IS NULL, later.id > meant.id, later.after_run > meant.after_run))) \
+             ORDER BY id"
         );
         let absent = |row: sqlx::sqlite::SqliteRow| {
             let unheard = || Described {
@@ -78,7 +84,9 @@ impl Store {
                 message: "the launch was stopped, or is still going on, before this host had a run".into(),
             };
             let error = row.get::<Option<&str>, _>("error").map(from_json).transpose()?.unwrap_or_else(unheard);
-            Ok(AbsentHost { host: row.get("host"), plan: row.get("plan"), issue: row.get("issue"), error })
+            let launch = Launch { batch: row.get("batch"), after_run: row.get("after_run") };
+            let (host, plan) = (row.get("host"), row.get("plan"));
+            Ok(AbsentHost { host, plan, issue: row.get("issue"), error, launch, sender: row.get("sender") })
         };
         sqlx::query(sqlx::AssertSqlSafe(select))
             .bind(batch)
@@ -88,6 +96,12 @@ impl Store {
             .into_iter()
             .map(absent)
             .collect()
+    }
+
+    /// The [`Launch::after_run`] of a run's `--each`.
+    pub async fn launched_after(&self, run: &RunRecord) -> Result<Option<i64>> {
+        let select = sqlx::query_scalar("SELECT after_run FROM batch_hosts WHERE batch = ? AND host = ?");
+        Ok(select.bind(&run.batch).bind(&run.host).fetch_optional(&self.pool).await?)
     }
 
     /// People's notes on a run and, on the first of a batch, how many hosts have no run.
@@ -115,8 +129,10 @@ impl Store {
             (Some(name), None) => selection.id = Some(self.find_run(name).await?.id),
             (None, None) => {
                 let last = self.runs(&Selection { newest: Some(1), ..Selection::default() }).await?.pop();
-                let select = "SELECT batch FROM batch_hosts WHERE after_run >= ? ORDER BY id DESC LIMIT 1";
-                let later = sqlx::query_scalar(select).bind(last.as_ref().map_or(0, |run| run.id));
+                let own = if self.format >= WITH_SENDERS { "AND sender IS NULL" } else { "" };
+                let select =
+                    format!("SELECT batch FROM batch_hosts WHERE after_run >= ? {own} ORDER BY id DESC LIMIT 1");
+                let later = sqlx::query_scalar(sqlx::AssertSqlSafe(select)).bind(last.as_ref().map_or(0, |run| run.id));
                 let later =
                     if self.format < WITH_BATCH_HOSTS { None } else { later.fetch_optional(&self.pool).await? };
                 selection.batch = later.or(last.as_ref().and_then(|run| run.batch.clone()));

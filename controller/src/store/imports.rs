@@ -31,9 +31,12 @@ pub struct ArrivingRun {
     pub record: RunRecord,
     pub stored: StoredPlan,
     pub notes: Vec<String>,
-    /// The hosts that its launch or its issue was also for, and that gave no run.
+    /// The hosts that its plan or its issue was also for, and that gave no run.
     pub absent: Vec<AbsentHost>,
-    pub ends_a_whole_issue: bool,
+    /// See [`Imported::number`].
+    pub number: Option<i64>,
+    /// See [`Store::launched_after`].
+    pub launched_after: Option<i64>,
     pub sender: SendersView,
     /// The UUID of each run that it cites, by the sender's number. Each is stored already, or arrives before it.
     pub cited: BTreeMap<i64, String>,
@@ -99,12 +102,12 @@ impl Store {
         for arriving in runs {
             let (mut run, journal) = arriving?;
             if let Some(id) = number_of(&mut transaction, &run.record.uuid).await? {
-                note_absent_hosts(&mut transaction, id, &run).await?;
+                insert_absent_hosts(&mut transaction, id, &run.absent).await?;
                 numbers.push((id, false));
                 continue;
             }
             let id = insert_run(&mut transaction, &mut run).await?;
-            note_absent_hosts(&mut transaction, id, &run).await?;
+            insert_absent_hosts(&mut transaction, id, &run.absent).await?;
             let records = insert_journal(&mut transaction, id, journal).await?;
             // Nothing more is awaited from a host, and nobody is to be notified.
             let update = "UPDATE runs SET state_seq = ?1, cursor_seq = ?1, notified_seq = ?1 WHERE id = ?2";
@@ -164,38 +167,24 @@ async fn insert_run(connection: &mut SqliteConnection, run: &mut ArrivingRun) ->
         let insert = sqlx::query("INSERT INTO notes (run, created_at, text) VALUES (?, ?, ?)");
         insert.bind(id).bind(exact_time(record.created_at)).bind(note).execute(&mut *connection).await?;
     }
-    let imported = to_json(&Imported { sender: run.sender.clone(), cited, ..Imported::default() });
+    if let Some(after_run) = run.launched_after {
+        let insert = "INSERT OR IGNORE INTO batch_hosts (batch, host, plan, issue, sender, after_run) \
+                      SELECT batch, host, name, issue, sender, ? FROM runs WHERE id = ?";
+        sqlx::query(insert).bind(after_run).bind(id).execute(&mut *connection).await?;
+    }
+    let imported = to_json(&Imported { sender: run.sender.clone(), cited, number: run.number });
     sqlx::query("INSERT INTO imports VALUES (?, ?)").bind(id).bind(imported).execute(connection).await?;
     Ok(id)
 }
 
-/// A run that is here already may come again in an archive that says more of its issue.
-async fn note_absent_hosts(connection: &mut SqliteConnection, id: i64, run: &ArrivingRun) -> Result<()> {
-    let record = &run.record;
-    let is_imported = sqlx::query_scalar("SELECT sender IS NOT NULL FROM runs WHERE id = ?").bind(id);
-    let is_imported: bool = is_imported.fetch_one(&mut *connection).await?;
-    if !is_imported {
-        return Ok(());
-    }
-    if run.ends_a_whole_issue {
-        let mark = "UPDATE imports SET json = json_set(json, '$.ends_a_whole_issue', json('true')) WHERE run = ?";
-        sqlx::query(mark).bind(id).execute(&mut *connection).await?;
-    }
-    if !run.absent.is_empty() {
-        // Another archive may have had other placeholders for the same hosts.
-        let forget = sqlx::query("DELETE FROM batch_hosts WHERE after_run = ? AND sender = ?");
-        forget.bind(id - 1).bind(&record.sender).execute(&mut *connection).await?;
-    }
-    for host in &run.absent {
-        let insert = sqlx::query(
-            "INSERT OR IGNORE INTO batch_hosts (batch, host, plan, issue, after_run, error, sender) VALUES (?, ?, ?, ?, ?, ?, ?)",
-        );
-        let insert = insert
-            .bind(record.batch.as_ref().unwrap_or(&record.uuid))
-            .bind(&host.host)
-            .bind(&host.plan)
-            .bind(&record.issue);
-        insert.bind(id - 1).bind(to_json(&host.error)).bind(&record.sender).execute(&mut *connection).await?;
+/// A run that is here already may come again with more of them.
+async fn insert_absent_hosts(connection: &mut SqliteConnection, run: i64, absent: &[AbsentHost]) -> Result<()> {
+    // It adds nothing if the run has come back to the store that launched it.
+    let insert = "INSERT OR IGNORE INTO batch_hosts (batch, host, plan, after_run, error, issue, sender) \
+                  SELECT ?, ?, ?, ?, ?, issue, sender FROM runs WHERE id = ? AND sender IS NOT NULL";
+    for AbsentHost { host, plan, launch, error, .. } in absent {
+        let insert = sqlx::query(insert).bind(&launch.batch).bind(host).bind(plan).bind(launch.after_run);
+        insert.bind(to_json(error)).bind(run).execute(&mut *connection).await?;
     }
     Ok(())
 }

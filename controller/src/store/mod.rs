@@ -33,7 +33,7 @@ use sqlx::{Sqlite, SqlitePool, Transaction};
 use crate::error::{TooNew, Unusable, message_of};
 use crate::home;
 pub use artifacts::{Artifacts, Incoming, digest_of, is_intact};
-pub use batches::{AbsentHost, Chosen};
+pub use batches::{AbsentHost, Chosen, Launch};
 pub use curves::{Curve, CurvePoint};
 pub use imports::{ArrivingRun, JournalLine};
 pub use journal::Entry;

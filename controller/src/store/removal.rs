@@ -79,6 +79,9 @@ impl Store {
             // A launch's host is not absent because its run was removed. The launch goes with the last of its runs.
             "DELETE FROM batch_hosts WHERE (batch, host) IN (SELECT batch, host FROM runs WHERE id IN (SELECT value FROM json_each(?1))) \
              OR batch IN (SELECT coalesce(batch, uuid) FROM runs GROUP BY 1 HAVING min(id IN (SELECT value FROM json_each(?1))))",
+            // An imported launch that gave no run at all goes with the last of its sender's runs of that issue.
+            "DELETE FROM batch_hosts WHERE sender IS NOT NULL AND (SELECT min(runs.id IN (SELECT value FROM json_each(?1))) \
+             FROM runs WHERE runs.sender = batch_hosts.sender AND runs.issue IS batch_hosts.issue)",
             "DELETE FROM runs WHERE id IN (SELECT value FROM json_each(?1))",
         ] {
             sqlx::query(statement).bind(&ids).execute(&mut *transaction).await?;

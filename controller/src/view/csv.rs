@@ -191,7 +191,7 @@ pub fn write(runs: &[RunResult], absent: &[AbsentHost], out: &mut dyn Write) -> 
         cells.extend(names.iter().map(|name| or_blank(row.figure(name))));
         writer.write_record(cells)?;
     }
-    for AbsentHost { host, plan, issue, error } in absent {
+    for AbsentHost { host, plan, issue, error, .. } in absent {
         let cell = |key: &str| match key {
             "plan" => text(plan),
             "issue" => text(issue.as_deref().unwrap_or_default()),

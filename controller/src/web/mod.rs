@@ -10,7 +10,6 @@ mod pages;
 mod routes;
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -75,7 +74,8 @@ pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> R
         None => TcpListener::bind(&[USUAL_PORT, 0].map(|port| SocketAddr::from(([127, 0, 0, 1], port)))[..]).await?,
     };
     let store = app.store().await?.clone();
-    let token = token()?;
+    // It is kept, so that bookmarks and Prometheus outlast a restart.
+    let token = crate::home::secret("web-token")?;
     let last_measured = Mutex::new(MeasuredRun { id: 0, measurer: Measurer::new(Some(&store)) });
     let url = format!("http://{}/?token={token}", listener.local_addr()?);
     let site = Site {
@@ -91,20 +91,4 @@ pub async fn start(app: &App, listen: Option<SocketAddr>, outages: Outages) -> R
     };
     tokio::spawn(axum::serve(listener, routes::router(Arc::new(site))).into_future());
     Ok(url)
-}
-
-/// The token is kept in a private file, so that bookmarks and Prometheus outlast a restart. Deleting the file renews
-/// it.
-fn token() -> Result<String> {
-    let path = crate::home::data().join("web-token");
-    let stored = std::fs::read_to_string(&path).unwrap_or_default();
-    let known = stored.trim();
-    if known.len() >= 32 && known.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        return Ok(known.to_owned());
-    }
-    let token = uuid::Uuid::new_v4().simple().to_string();
-    let mut file = tempfile::NamedTempFile::new_in(crate::home::data())?;
-    writeln!(file, "{token}")?;
-    file.persist(path)?;
-    Ok(token)
 }

@@ -298,33 +298,6 @@ fn one_senders_pass_hides_neither_anothers_failure_nor_a_host_that_gave_no_run()
 }
 
 #[test]
-fn only_a_later_export_of_the_issue_makes_up_for_a_host_that_gave_no_run() {
-    let sender = Workstation::new();
-    let maintainer = Workstation::new();
-    let import = |archive: &str| {
-        maintainer.valctl(&["import", sender.path(archive).to_str().unwrap()]).succeeds();
-        maintainer.valctl(&["report", "--issue", "1", "--json"]).succeeds().json()["verdict"].clone()
-    };
-    sender.write("plan.toml", steps("true"));
-    sender.configure_ssh("Host a-first\nProxyCommand false");
-    sender.valctl(&["launch", "plan.toml", "--host", "local,a-first", "--each"]).exits(Exit::Trouble);
-    sender.valctl(&["export", "1", "-o", "run.tar.gz"]).succeeds();
-    sender.valctl(&["export", "--issue", "1", "-o", "lacking.tar.gz"]).succeeds();
-    sender.configure("hosts.a-first.ssh = 'local'\nhosts.a-second.ssh = 'local'");
-    // In an archive of its own, this host gets the placeholder that the other has in the first.
-    sender.valctl(&["launch", "plan.toml", "--host", "a-second"]).succeeds();
-    sender.valctl(&["export", "2", "-o", "other.tar.gz"]).succeeds();
-    sender.valctl(&["launch", "plan.toml", "--host", "a-first"]).succeeds();
-    sender.valctl(&["export", "--issue", "1", "-o", "whole.tar.gz"]).succeeds();
-
-    let archives = ["run", "lacking", "other", "whole", "lacking"];
-    let verdicts = archives.map(|name| import(&format!("{name}.tar.gz")));
-    assert_eq!(verdicts, ["pass", "inconclusive", "inconclusive", "pass", "pass"]);
-    maintainer.valctl(&["remove", "1", "2", "3"]).succeeds();
-    assert_eq!(["lacking.tar.gz", "other.tar.gz"].map(import), ["inconclusive", "inconclusive"]);
-}
-
-#[test]
 fn a_recheck_takes_no_other_run_for_the_baseline_and_says_what_never_ran() {
     let sender = Workstation::new();
     let maintainer = Workstation::new();

@@ -5,6 +5,7 @@
 
 mod support;
 
+mod absent_hosts;
 mod amd;
 mod any_host;
 mod archives;

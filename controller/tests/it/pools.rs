@@ -176,6 +176,10 @@ fn a_twin_that_was_cut_short_or_never_began_is_not_hidden_by_one_that_passed() {
     station.valctl(&["cancel", &waiting]).succeeds();
     station.valctl(&["attach", &passed]).succeeds();
     assert_eq!(verdict(&["--issue", "7"]), "inconclusive");
+    let waiting =
+        station.valctl(&["resume", &waiting, "--wait", "--detach", "--json"]).succeeds().run()["id"].to_string();
+    station.valctl(&["cancel", &waiting]).succeeds();
+    assert_eq!(verdict(&["--issue", "7"]), "inconclusive");
     first.kill(&[holder]);
     first.write("go", "");
     station.valctl(&["resume", &waiting]).succeeds();

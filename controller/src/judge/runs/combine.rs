@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::identity::RunIdentity;
 use crate::judge::explain;
 use crate::judge::verdicts::of_what_is_left;
-use crate::model::{CaseResult, Ranking, RunResult, Subject, VariantResult, Verdict};
+use crate::model::{CaseResult, Ranking, RunResult, State, Subject, VariantResult, Verdict};
 use crate::plan::Rules;
 
 /// A judged run, and what its report needs from elsewhere.
@@ -218,7 +218,8 @@ fn needless_runs(sources: &[ReportedRun], ages: &HashMap<i64, (i64, i64)>) -> Ha
         let alike = sources.iter().filter(|other| other.run.plan == run.plan && other.identity.matches(identity));
         let mut alike = alike.map(|other| &other.run);
         let makes_up_for_it = |other: &RunResult| {
-            ages[&other.id] > ages[&run.id] && (other.host == run.host || other.resumed_from == Some(run.id))
+            let takes_its_place = other.host == run.host || other.resumed_from == Some(run.id);
+            ages[&other.id] > ages[&run.id] && takes_its_place && !was_given_up(other, sources)
         };
         let is_awaited = run.batch.is_some() && !alike.clone().any(makes_up_for_it);
         if !is_awaited && alike.any(had_its_turn) {
@@ -226,6 +227,13 @@ fn needless_runs(sources: &[ReportedRun], ages: &HashMap<i64, (i64, i64)>) -> Ha
         }
     }
     needless
+}
+
+/// Whether the run was cut short, and so was every run that resumed it.
+fn was_given_up(run: &RunResult, sources: &[ReportedRun]) -> bool {
+    let mut resuming = sources.iter().filter(|source| source.run.resumed_from == Some(run.id));
+    matches!(run.state, State::Cancelled | State::Interrupted)
+        && resuming.all(|source| was_given_up(&source.run, sources))
 }
 
 fn tell_apart(groups: &mut [Group]) {
