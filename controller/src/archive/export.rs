@@ -180,9 +180,11 @@ async fn gather(store: &Store, mut wanted: Vec<RunRecord>, whole_issue: Option<&
                 && (absent.plan == record.name || is_of_the_whole_issue)
         };
         let mut absent = Vec::new();
-        for AbsentHost { host, plan, mut error, launch, .. } in all_absent.extract_if(.., goes_with_it) {
-            gathered.identities.add_target(&host);
-            error.message = error.cause(&host).to_owned();
+        for host in all_absent.extract_if(.., goes_with_it) {
+            gathered.identities.add_absent(&host);
+            let AbsentHost { host, plan, mut error, launch, .. } = host;
+            // It may name machines and users that no run does, which could not be masked.
+            error.message = "its sender's store has the cause".into();
             absent.push(Absence {
                 host: names.leaving(&host, record.is_imported()),
                 plan,

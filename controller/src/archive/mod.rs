@@ -60,7 +60,7 @@ struct RunFile {
     absent: Vec<Absence>,
     /// Its number in that store.
     number: Option<i64>,
-    /// The number there of the newest run when its `--each` began.
+    /// The [`Launch::after_run`] of its `--each`.
     launched_after: Option<i64>,
     sender: SendersView,
 }

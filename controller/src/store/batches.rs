@@ -11,12 +11,13 @@ use crate::plan::Plan;
 /// The first format of the database that has the table.
 const WITH_BATCH_HOSTS: i64 = 3;
 const WITH_SENDERS: i64 = 5;
+const CUT_SHORT: &str = "state IN ('cancelled', 'interrupted')";
 
 /// The `--each` that was for a host.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub batch: String,
-    /// The newest run when it began, by its number in the store that it was launched from.
+    /// The last number that its store had given a run when it began, even if that run was removed.
     pub after_run: i64,
 }
 
@@ -46,7 +47,8 @@ pub struct Chosen {
 impl Store {
     pub async fn begin_batch(&self, batch: &str, plan: &Plan, hosts: &[&str]) -> Result<()> {
         let insert = "INSERT INTO batch_hosts (batch, host, plan, issue, after_run) \
-                      SELECT ?, value, ?, ?, (SELECT coalesce(max(id), 0) FROM runs) FROM json_each(?)";
+                      SELECT ?, value, ?, ?, coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'runs'), 0) \
+                      FROM json_each(?)";
         let insert = sqlx::query(insert).bind(batch).bind(&plan.name).bind(&plan.issue).bind(to_json(&hosts));
         Ok(insert.execute(&self.pool).await.map(drop)?)
     }
@@ -56,9 +58,9 @@ impl Store {
         Ok(update.bind(to_json(error)).bind(batch).bind(host).execute(&self.pool).await.map(drop)?)
     }
 
-    /// Of one batch, of one issue, or of all. A later run of the plan on that host makes up for an absence, unless it is
-    /// cut short, and a later `--each` of the plan says anew which hosts are meant. What is later goes by the numbers of
-    /// the store that it was launched from, as archives come in any order.
+    /// Of one batch, of one issue, or of all. A later run of the plan on that host makes up for an absence, and a later
+    /// `--each` of the plan says anew which hosts are meant, unless it is cut short. What is later goes by the numbers
+    /// of the store that it was launched from, as archives come in any order.
     pub async fn absent_hosts(&self, batch: Option<&str>, issue: Option<&str>) -> Result<Vec<AbsentHost>> {
         if self.format < WITH_BATCH_HOSTS {
             return Ok(Vec::new());
@@ -72,10 +74,11 @@ impl Store {
              SELECT * FROM hosts AS meant WHERE (?1 IS NULL OR batch = ?1) AND (?2 IS NULL OR issue = ?2) \
              AND NOT EXISTS (SELECT 1 FROM runs WHERE host = meant.host AND name = meant.plan AND issue IS meant.issue \
                  AND (batch = meant.batch \
-                     OR ?1 IS NULL AND state NOT IN ('cancelled', 'interrupted') AND {number} > meant.after_run)) \
+                     OR ?1 IS NULL AND NOT {CUT_SHORT} AND {number} > meant.after_run)) \
              AND (?1 IS NOT NULL OR NOT EXISTS (SELECT 1 FROM hosts AS later WHERE later.batch != meant.batch \
                  AND later.sender IS meant.sender AND later.plan = meant.plan AND later.issue IS meant.issue \
-                 AND iif(meant.sender IS NULL, later.id > meant.id, later.after_run > meant.after_run))) \
+                 AND iif(meant.sender IS NULL, later.id > meant.id, later.after_run > meant.after_run) \
+                 AND NOT EXISTS (SELECT 1 FROM runs WHERE batch = later.batch AND host = later.host AND {CUT_SHORT}))) \
              ORDER BY id"
         );
         let absent = |row: sqlx::sqlite::SqliteRow| {

@@ -86,8 +86,36 @@ fn only_a_later_run_on_that_host_makes_up_for_it() {
 
     sender.0.valctl(&["import", &lacking]).succeeds();
     assert_eq!(verdict(&sender.0), "pass");
-    let salt = sender.0.read("valctl/archive-salt");
-    sender.0.run("zcat", &["-f", &lacking]).says("masked-").never_says("second").never_says(salt.trim());
+}
+
+#[test]
+fn neither_its_name_nor_the_machine_behind_that_leaves() {
+    let sender = Sender::new();
+    let station = &sender.0;
+    station.configure_ssh("Host tulip\nHostName rack7.corp.example");
+    sender.launch_on_each("first,tulip").exits(Exit::Trouble).says("rack7.corp.example");
+    station.valctl(&["note", "1", "tulip is off, as rack7.corp.example is being moved"]).succeeds();
+    let archive = station.run("zcat", &[&export(station, ISSUE, "lacking")]);
+    let salt = station.read("valctl/archive-salt");
+    for text in [archive, station.valctl(&["report"])] {
+        text.says("is being moved").never_says("tulip").never_says("rack7").never_says(salt.trim());
+    }
+}
+
+#[test]
+fn a_run_that_the_sender_has_removed_is_still_the_older() {
+    let sender = Sender::new();
+    sender.turn_all_on();
+    sender.launch_on_each("first,second").succeeds();
+    let complete = export(&sender.0, ISSUE, "complete");
+    sender.0.valctl(&["remove", "1", "2"]).succeeds();
+    sender.0.configure("hosts.first.ssh = 'local'");
+    sender.launch_on_each("first,second").exits(Exit::Trouble);
+    let lacking = export(&sender.0, ISSUE, "lacking");
+    assert_in_either_order(&complete, &lacking, "inconclusive");
+    sender.0.valctl(&["remove", "3"]).succeeds();
+    sender.launch_on_each("first").succeeds();
+    assert_in_either_order(&lacking, &export(&sender.0, ISSUE, "without-it"), "pass");
 }
 
 #[test]
@@ -143,10 +171,12 @@ fn a_run_that_is_cancelled_does_not_make_up_for_it() {
     sender.launch_on_each("first,second").exits(Exit::Trouble);
     sender.turn_all_on();
     let stall = station.write("stall", "");
-    station.valctl(&["launch", "p.toml", "--host", "second", "--detach"]).succeeds();
-    station.wait_for_log("2", "waits");
-    station.valctl(&["cancel", "2"]).succeeds();
-    assert_eq!(verdict(station), "inconclusive");
+    for (run, hosts) in [("2", &["second"][..]), ("3", &["first", "--each"])] {
+        station.valctl(&[&["launch", "p.toml", "--detach", "--host"], hosts].concat()).succeeds();
+        station.wait_for_log(run, "waits");
+        station.valctl(&["cancel", run]).succeeds();
+        assert_eq!(verdict(station), "inconclusive");
+    }
     assert_eq!(verdict(&with_imported(&[&export(station, ISSUE, "cancelled")])), "inconclusive");
     std::fs::remove_file(stall).unwrap();
     station.valctl(&["resume", "2"]).succeeds();

@@ -8,6 +8,7 @@ use valctl_proto::host::Holder;
 use crate::home::user_home;
 use crate::judge::runs::combine::ReportedRun;
 use crate::model::RunResult;
+use crate::store::AbsentHost;
 use crate::text::{brief, credentials, quoted};
 
 pub struct Identities {
@@ -39,6 +40,15 @@ impl Identities {
         let (user, host) = target.rsplit_once('@').map_or((None, target), |(user, host)| (Some(user), host));
         self.users.extend(user.map(String::from));
         self.hosts.insert(host.split(':').next().unwrap_or(host).to_owned());
+    }
+
+    /// No run tells the machine's own name, but the failure to reach it may.
+    pub fn add_absent(&mut self, absent: &AbsentHost) {
+        self.add_target(&absent.host);
+        let unreached = absent.error.message.split_once("cannot reach ");
+        if let Some(target) = unreached.and_then(|(_, rest)| rest.split(' ').next()) {
+            self.add_target(target);
+        }
     }
 
     fn add_holders<'a>(&mut self, holders: impl IntoIterator<Item = &'a Holder>) {

@@ -12,6 +12,7 @@ use valctl_proto::secret::{MASK, MIN_MASKED_BYTES, is_distinctive, spellings};
 
 use super::{Identities, metadata};
 use crate::judge::runs::combine::ReportedRun;
+use crate::store::AbsentHost;
 use crate::text::credentials;
 use crate::text::regex;
 
@@ -92,10 +93,13 @@ fn keys_in(bytes: &[u8]) -> Vec<Range<usize>> {
 }
 
 impl Mask {
-    pub fn new(sources: &[ReportedRun]) -> Self {
+    pub fn new(sources: &[ReportedRun], absent: &[AbsentHost]) -> Self {
         let mut known = Identities::default();
         for source in sources {
             known.add_run(source);
+        }
+        for host in absent {
+            known.add_absent(host);
         }
         Mask { keeps_names_apart: false, ..Mask::for_archive(known) }
     }
@@ -267,7 +271,8 @@ mod tests {
             home: "/srv/ada".into(),
             ..Machine::default()
         });
-        let mask = Mask::new(&[ReportedRun { run, target: "ada@box.lab.example".into(), ..ReportedRun::default() }]);
+        let mask =
+            Mask::new(&[ReportedRun { run, target: "ada@box.lab.example".into(), ..ReportedRun::default() }], &[]);
         for (text, masked) in [
             (
                 "/srv/ada/venv/bin/x --out=/home/bob/y /data/ada/z /tmp/torchinductor_ada",

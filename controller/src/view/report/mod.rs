@@ -59,7 +59,7 @@ impl Draft {
 
     /// Makes a draft with nothing masked, which only the owner should see.
     pub fn unmasked(sources: Vec<ReportedRun>, absent: &[AbsentHost], stem: Option<&str>) -> Self {
-        let mask = Mask::new(&sources);
+        let mask = Mask::new(&sources, absent);
         let title = sources.iter().rev().find_map(|source| source.rules.report.title.clone());
         let (judged, open): (Vec<ReportedRun>, Vec<ReportedRun>) =
             sources.into_iter().partition(|source| source.run.verdict.is_some());

@@ -66,7 +66,7 @@ impl BugReport {
     /// `dir` is where it will be written.
     pub async fn new(store: &Store, source: ReportedRun, fault: &Fault<'_>, dir: &Path) -> Result<Self> {
         let StoredPlan { plan, source: plan_text, overrides, .. } = store.plan(source.run.id).await?;
-        let mask = Mask::new(std::slice::from_ref(&source));
+        let mask = Mask::new(std::slice::from_ref(&source), &[]);
         let ids = fault.samples_to_send();
         let samples = recorded::load(store, source.run.id, &plan.job, |id, _| ids.contains(&id)).await?;
         let failed = samples.iter().find(|recorded| fault.sample.is_some_and(|sample| sample.id == recorded.id));

@@ -148,7 +148,7 @@ mod tests {
             pieces in prop::collection::vec("[a-f'\"\\\\$`(){}~*!#;, \n\r\x1b\u{9b}\u{202e}é]{0,8}|%secret\\.(KEY|PATH)%", 0..6),
         ) {
             let text = pieces.concat();
-            let mask = Mask::new(&[]);
+            let mask = Mask::new(&[], &[]);
             let word = Words::new(&mask, "%secret.KEY%").word(&text);
             prop_assert!(!word.contains(|c| steers(c) || c == '\n'));
             let mut bash = std::process::Command::new("bash");
